@@ -1,0 +1,56 @@
+"""Profile PyTorch on Ascend NPUs from a notebook.
+
+The names in ``__all__`` are the public API. The modules behind them are private and may change.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from npuprof_nb.errors import CaptureError, MissingDataError, NpuprofError, OptionError, ReadError
+from npuprof_nb.options import Schedule
+
+if TYPE_CHECKING:
+    from npuprof_nb.capture.parsing import parse
+    from npuprof_nb.capture.recorder import last, record
+    from npuprof_nb.profile import Profile, load, read_kernel_details, read_op_statistic, read_step_trace, sample
+
+__version__ = "0.1.0"
+__all__ = [
+    "CaptureError",
+    "MissingDataError",
+    "NpuprofError",
+    "OptionError",
+    "Profile",
+    "ReadError",
+    "Schedule",
+    "last",
+    "load",
+    "parse",
+    "read_kernel_details",
+    "read_op_statistic",
+    "read_step_trace",
+    "record",
+    "sample",
+]
+
+_CAPTURE_MODULES = {"record": "capture.recorder", "last": "capture.recorder", "parse": "capture.parsing"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use whatever needs pandas, so that ``%load_ext`` is quick."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_CAPTURE_MODULES.get(name, 'profile')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Register the magics. IPython calls this on ``%load_ext npuprof_nb``."""
+    from npuprof_nb.magics import register
+
+    register(shell)

@@ -1,0 +1,91 @@
+"""The figures of a profile's summary, per step and device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from npuprof_nb.analysis.hotspots import hotspots, hotspots_from_statistic
+from npuprof_nb.info import Info
+
+PARTS = ("computing_us", "exposed_communication_us", "free_us")
+_BOUNDS = dict(zip(PARTS, ("computing", "communication", "idle"), strict=True))
+
+
+@dataclass(frozen=True)
+class Split:
+    """The mean step of one device, or the whole capture where the number of steps is unknown."""
+
+    computing_us: float
+    exposed_communication_us: float
+    free_us: float
+    overlapped_us: float
+
+    @property
+    def step_us(self) -> float:
+        return self.computing_us + self.exposed_communication_us + self.free_us
+
+    def share(self, part: str) -> float:
+        return getattr(self, part) / self.step_us
+
+    @property
+    def largest(self) -> str:
+        return max(PARTS, key=self.share)
+
+    @property
+    def bound(self) -> str:
+        return _BOUNDS[self.largest]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Everything that a summary shows. `kernel_counts` total the capture, and the times are per step."""
+
+    info: Info
+    devices: int
+    kernel_counts: dict[str, int] | None
+    split: Split | None
+    steps: pd.DataFrame | None
+    host_step_us: float | None
+    hotspots: pd.DataFrame | None
+    notes: list[str]
+
+
+def count_steps(table: pd.DataFrame | None) -> int | None:
+    return None if table is None else table["step"].nunique() or None
+
+
+def count_devices(table: pd.DataFrame | None) -> int:
+    return max(table["device"].nunique(), 1) if table is not None and "device" in table else 1
+
+
+def count_kernels(kernels: pd.DataFrame) -> dict[str, int]:
+    counts = kernels["kind"].value_counts()
+    return {kind: int(counts.get(kind, 0)) for kind in ("compute", "communication", "copy")}
+
+
+def split_per_step(step_trace: pd.DataFrame, steps: int | None) -> Split | None:
+    totals = step_trace[[*PARTS, "overlapped_us"]].sum(min_count=1) / ((steps or 1) * count_devices(step_trace))
+    split = Split(*map(float, totals))
+    return split if split.step_us > 0 else None
+
+
+def hotspots_per_step(
+    kernels: pd.DataFrame | None, statistic: pd.DataFrame | None, steps: int | None, by: str = "type", top: int | None = None
+) -> pd.DataFrame | None:
+    """Hotspots with `count` and `total_us` per step and device, leaving out kernels outside every step."""
+    if kernels is not None:
+        table = kernels[kernels["step"].notna()] if kernels["step"].hasnans and kernels["step"].notna().any() else kernels
+        ranked, devices = hotspots(table, by, top), count_devices(table.loc[table["kind"] != "copy", ["device"]])
+    elif statistic is not None:
+        ranked, devices = hotspots_from_statistic(statistic, by, top), count_devices(statistic)
+    else:
+        return None
+    divisor = (steps or 1) * devices
+    return ranked.assign(count=ranked["count"].astype("float64") / divisor, total_us=ranked["total_us"] / divisor)
+
+
+def each_step(step_trace: pd.DataFrame) -> pd.DataFrame:
+    """The split of each step that has an id, as a mean over devices."""
+    return step_trace.groupby("step")[["step_us", *PARTS]].mean().reset_index()

@@ -1,0 +1,46 @@
+"""What is known of a capture apart from its tables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Info:
+    """What was captured. Whatever the files do not say is None.
+
+    Attributes
+    ----------
+    path
+        The file or folder that was read.
+    format
+        The format of the files, such as ``ascend-text`` or ``kineto``.
+    backend
+        ``npu``, ``cuda`` (ROCm too) or ``cpu``. On ``cpu``, operators' self time stands in for kernels.
+    device
+        The name of the chip.
+    rank
+        The global rank of the process.
+    versions
+        Software versions by name.
+    steps
+        The number of whole steps recorded.
+    level
+        The kit's preset, where the kit made the capture.
+    profiler_level
+        The vendor's level, such as ``Level1``.
+    simulated
+        True where the figures come from a generator and not from hardware.
+    """
+
+    path: Path
+    format: str
+    backend: str
+    device: str | None = None
+    rank: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    steps: int | None = None
+    level: str | None = None
+    profiler_level: str | None = None
+    simulated: bool = False

@@ -1,0 +1,101 @@
+"""The cells of a sheet as typed columns, in whatever way their numbers are written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from npuprof_nb.errors import ReadError
+from npuprof_nb.readers.numbers import Column, first_refused, microseconds_to_ns, to_integers, to_reals, to_series
+from npuprof_nb.readers.sheet import Sheet
+
+# NULL is not here: it is the name of a tensor format.
+_MISSING = pa.array(["", "N/A", "n/a", "#N/A"])
+_SAMPLE_ROWS = 5000
+
+
+def _any(column: Column, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
+
+
+class Cells:
+    """Converts the columns of one sheet, which are given by position."""
+
+    def __init__(self, sheet: Sheet, numeric: Iterable[int]) -> None:
+        self._sheet = sheet
+        self._decimal_mark = self._find_decimal_mark(list(numeric))
+
+    def text(self, position: int) -> pd.Series:
+        return to_series(self._clean(position))
+
+    def integers(self, position: int) -> pd.Series:
+        return self._convert(position, self._plain(position, self._decimal_mark), to_integers, "a whole number")
+
+    def reals(self, position: int) -> pd.Series:
+        return self._convert(position, self._plain(position, self._decimal_mark), _finite_reals, "a number")
+
+    def instants(self, position: int) -> pd.Series:
+        """Microseconds as exact nanoseconds. A spreadsheet keeps these as text, so they have a mark of their own."""
+        mark = "," if _any(self._clean(position)[:_SAMPLE_ROWS], r"^[^,]*,\d+([eE]\+?\d+)?$") else "."
+        return self._convert(position, self._plain(position, mark), microseconds_to_ns, "a time in microseconds")
+
+    def matches(self, position: int, pattern: str) -> bool:
+        """Whether any cell, as written, matches."""
+        return _any(self._sheet.columns[position], pattern)
+
+    def _clean(self, position: int) -> Column:
+        trimmed = pc.utf8_trim_whitespace(self._sheet.columns[position])
+        return pc.if_else(pc.is_in(trimmed, _MISSING), pa.scalar(None, pa.string()), trimmed)
+
+    def _plain(self, position: int, mark: str) -> Column:
+        """Numbers with a decimal point and no grouping. A malformed one stays as it is, to be refused."""
+        column = self._clean(position)
+        group = "[., '\u00a0\u202f]".replace(mark, "")
+        if mark == "." and not _any(column, group):
+            return column
+        grouped = pc.match_substring_regex(column, rf"^-?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
+        column = pc.if_else(grouped, pc.replace_substring_regex(column, group, ""), column)
+        return pc.replace_substring(column, ",", ".") if mark == "," else column
+
+    def _convert(self, position: int, column: Column, convert: Callable[[Column], Column], wanted: str) -> pd.Series:
+        try:
+            return to_series(convert(column))
+        except pa.ArrowInvalid as error:
+            row = first_refused(column, convert)
+            raise ReadError(
+                f"{self._sheet.path}, data row {row + 1}, column {self._sheet.header[position].strip()!r}: "
+                f"{self._sheet.columns[position][row].as_py()[:80]!r} is not {wanted}. "
+                "Correct that cell, or export the file again."
+            ) from error
+
+    def _find_decimal_mark(self, numeric: list[int]) -> str:
+        """``1,234`` can be read two ways, so the mark is taken from numbers that can be read only one way."""
+        chunks = [chunk for position in numeric for chunk in self._sheet.columns[position][:_SAMPLE_ROWS].chunks]
+        sample = pc.utf8_trim_whitespace(pa.chunked_array(chunks, pa.string()))
+        # Cells that end in a tab stay text in a spreadsheet, with the vendor's point, and are no evidence.
+        sample = sample.filter(pc.invert(pc.ends_with(pa.chunked_array(chunks, pa.string()), "\t")))
+        if not _any(sample, ","):
+            return "."
+        proofs = [
+            mark
+            for mark, other in (".,", ",.")
+            if _any(sample, rf"^-?((0|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d{{1,2}}|\d{{4,}})|.*\d[{other} ]\d{{3}}[{mark}]\d+)$")
+        ]
+        if len(proofs) == 1:
+            return proofs[0]
+        if self._sheet.delimiter in ",;" and not (proofs and self._sheet.delimiter == ";"):
+            return "," if self._sheet.delimiter == ";" else "."
+        example = sample.filter(pc.match_substring(sample, ","))[0].as_py()
+        raise ReadError(
+            f"{self._sheet.path}: the comma in {example!r} may be a decimal mark or may group thousands. "
+            "Save the file again with one decimal mark and no thousands separator."
+        )
+
+
+def _finite_reals(text: Column) -> Column:
+    """Infinities and NaN, which counters that divide by zero give, are unknown."""
+    values = to_reals(text)
+    return pc.if_else(pc.is_finite(values), values, pa.scalar(None, pa.float64()))

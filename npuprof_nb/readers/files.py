@@ -1,0 +1,57 @@
+"""Opening users' files, with errors that name the file."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from npuprof_nb.errors import ReadError
+
+HEAD_BYTES = 1 << 16
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the operating system's refusals into ReadError."""
+    try:
+        yield
+    except OSError as error:
+        raise ReadError(
+            f"{error.filename or path} cannot be read: {error.strerror or error}. Check the path and its permissions."
+        ) from error
+
+
+def head(path: Path, size: int = HEAD_BYTES) -> bytes:
+    with reading(path), path.open("rb") as stream:
+        return stream.read(size)
+
+
+def unicode_encoding(start: bytes) -> str:
+    """UTF-16 where a byte order mark or the zero bytes show it, else UTF-8."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = start[0:200:2], start[1:200:2]
+    if odd.count(0) > len(odd) / 2 > even.count(0):
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 > odd.count(0):
+        return "utf-16-be"
+    return "utf-8"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A small file that holds one JSON object."""
+    with reading(path):
+        data = path.read_bytes()
+    if not data.strip():
+        raise ReadError(f"{path} is empty. Copy or export it again.")
+    try:
+        content = json.loads(data.decode(unicode_encoding(data), errors="replace").lstrip("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise ReadError(f"{path} is not valid JSON ({error}). Copy or export it again.") from error
+    if not isinstance(content, dict):
+        raise ReadError(f"{path} should hold a JSON object, but holds a {type(content).__name__}. Export it again.")
+    return content

@@ -1,0 +1,145 @@
+"""The events table from flat host intervals: ids, nesting, steps, and links from backward to forward."""
+
+from __future__ import annotations
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from npuprof_nb.readers.kernel_names import map_distinct
+from npuprof_nb.tables import INTEGER, TEXT
+
+Integers = npt.NDArray[np.int64]
+
+_STEP = "ProfilerStep#"
+_BACKWARD_WRAPPER = "autograd::engine::evaluate_function"
+
+
+def _integers(column: pd.Series) -> Integers:
+    return column.to_numpy("int64")
+
+
+def _end_ns(events: pd.DataFrame) -> Integers:
+    return _integers(events["start_ns"]) + np.rint(events["duration_us"].to_numpy() * 1000).astype("int64")
+
+
+def containers(process: Integers, thread: Integers, start: Integers, end: Integers) -> Integers:
+    """For each interval, the position of the innermost other one on its thread that contains it, or -1.
+
+    Of two equal intervals the earlier contains the later. Intervals that only overlap are not related.
+    """
+    order = np.lexsort((-end, start, thread, process))
+    process, thread, end = process[order], thread[order], end[order]
+    # The container is the nearest earlier interval that ends no sooner. Each interval starts by pointing at its
+    # predecessor and takes over that one's pointer until it fits, which settles all in a few dozen passes.
+    pointer = np.arange(len(order)) - 1
+    pointer[1:][(process[1:] != process[:-1]) | (thread[1:] != thread[:-1])] = -1
+    unsettled = np.arange(len(order))
+    while len(unsettled := unsettled[(pointer[unsettled] >= 0) & (end[pointer[unsettled]] < end[unsettled])]):
+        pointer[unsettled] = pointer[pointer[unsettled]]
+    found = np.empty(len(order), "int64")
+    found[order] = np.where(pointer >= 0, order[pointer], -1)
+    return found
+
+
+def _ids(events: pd.DataFrame, positions: Integers) -> pd.arrays.IntegerArray:
+    return events["id"].array.take(positions, allow_fill=True)
+
+
+def parents(events: pd.DataFrame) -> pd.Series:
+    """The id of each event's innermost container among `events`."""
+    keys = (_integers(events[column]) for column in ("process", "thread", "start_ns"))
+    return pd.Series(_ids(events, containers(*keys, _end_ns(events))), index=events.index)  # type: ignore[call-arg]
+
+
+def enclosing(events: pd.DataFrame, points: pd.DataFrame) -> pd.Series:
+    """For points with process, thread and start_ns, the id of the innermost of `events` around each."""
+    process, thread, start = (
+        np.concatenate([_integers(events[column]), _integers(points[column])])
+        for column in ("process", "thread", "start_ns")
+    )
+    # In half nanoseconds a point lies after the events that start with it, and outside those that end with it.
+    half = 2 * (start - start.min(initial=np.iinfo("int64").max))
+    half[len(events) :] += 1
+    end = half.copy()
+    end[: len(events)] += np.maximum(2 * (_end_ns(events) - start[: len(events)]), 1)
+    found = containers(process, thread, half, end)
+    while (among_points := found >= len(events)).any():  # Points at one instant contain each other.
+        found[among_points] = found[found[among_points]]
+    return pd.Series(_ids(events, found[len(events) :]), index=points.index)
+
+
+def build_events(raw: pd.DataFrame) -> pd.DataFrame:
+    """Sort and nest rows with process, thread, kind, name, start_ns and duration_us. Other columns are kept.
+
+    Steps and modules are told by name. `sequence` and `forward_thread`, where present, give `forward`.
+    """
+    events = raw.sort_values(["start_ns", "duration_us"], ascending=[True, False], kind="stable", ignore_index=True)
+    events["name"] = events["name"].astype(TEXT).fillna("")
+    events["kind"] = map_distinct(events["name"], _kind_by_name).fillna(events["kind"].astype(TEXT))
+    events["id"] = pd.array(np.arange(len(events)), dtype=INTEGER)
+    events["parent"] = parents(events)
+    events["forward"] = _forward_by_sequence(events) if "sequence" in events else pd.Series(dtype=INTEGER)
+    return events.drop(columns=["sequence", "forward_thread"], errors="ignore")
+
+
+def _kind_by_name(name: str) -> str | None:
+    if name.startswith(_STEP) and name.removeprefix(_STEP).isdecimal():
+        return "step"
+    return "module" if name.startswith("nn.Module: ") else None
+
+
+def _forward_by_sequence(events: pd.DataFrame) -> pd.Series:
+    """Several forward operators show one sequence number. The last of them is the one that used it."""
+    numbered = events.loc[(events["sequence"] >= 0).fillna(False), ["id", "process", "sequence", "forward_thread"]]
+    backward = (numbered["forward_thread"] > 0).fillna(False)
+    latest = numbered["id"].mask(backward).groupby([numbered["process"], numbered["sequence"]]).ffill()
+    return latest.where(backward).reindex(events.index)
+
+
+def flow_ends(flows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The starts and finishes of complete flows, row by row, from rows with ph and id."""
+    starts, finishes = (flows[flows["ph"] == phase].dropna(subset="id") for phase in "sf")
+    starts = starts.drop_duplicates("id").set_index("id")
+    finishes = finishes[finishes["id"].isin(starts.index)]
+    return starts.loc[finishes["id"]].reset_index(), finishes.reset_index(drop=True)
+
+
+def link_backward(events: pd.DataFrame, forward: pd.Series, backward: pd.Series) -> None:
+    """Set `forward` from pairs of event ids, also on the autograd engine's range around each backward operator."""
+    pairs = pd.DataFrame({"forward": forward, "backward": backward}).dropna()
+    wrapper = events["parent"].iloc[pairs["backward"]].reset_index(drop=True)
+    wrapped = wrapper.map(events["name"]).astype(TEXT).str.startswith(_BACKWARD_WRAPPER).fillna(False).to_numpy(bool)
+    events.loc[_integers(pairs["backward"]), "forward"] = _integers(pairs["forward"])
+    events.loc[_integers(wrapper[wrapped]), "forward"] = _integers(pairs["forward"])[wrapped]
+
+
+def step_ranges(events: pd.DataFrame) -> pd.DataFrame:
+    """The step events in order, with their numbers as `step`."""
+    steps = events[events["kind"] == "step"]
+    return steps.assign(step=steps["name"].str.removeprefix(_STEP).astype(INTEGER))
+
+
+def step_at(events: pd.DataFrame, instants: pd.Series) -> pd.Series:
+    """The host step under way at each instant, on whichever thread. A step lasts until the next one begins."""
+    steps = step_ranges(events)
+    if steps.empty:
+        return pd.Series(index=instants.index, dtype=INTEGER)
+    times = _integers(instants.fillna(np.iinfo("int64").min))
+    position = np.searchsorted(_integers(steps["start_ns"]), times, side="right") - 1
+    followed = (steps["step"].shift(-1) == steps["step"] + 1).fillna(False).to_numpy(bool)
+    position[(times > _end_ns(steps)[position]) & ~followed[position]] = -1
+    return pd.Series(steps["step"].array.take(position, allow_fill=True), index=instants.index)
+
+
+def mean_step_us(events: pd.DataFrame, kernels: pd.DataFrame) -> float | None:
+    """The mean length on the host of the steps that have kernels."""
+    steps = step_ranges(events)
+    lengths = steps.loc[steps["step"].isin(kernels["step"].dropna()), "duration_us"]
+    return float(lengths.mean()) if len(lengths) else None
+
+
+def self_time_us(events: pd.DataFrame) -> pd.Series:
+    """Each event's duration less that of its children among `events`."""
+    children = events["duration_us"].groupby(parents(events)).sum()
+    return (events["duration_us"] - events["id"].map(children).astype("float64").fillna(0)).clip(lower=0).round(3)

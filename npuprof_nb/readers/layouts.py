@@ -1,0 +1,146 @@
+"""A vendor table, described by a layout, as a DataFrame with the kit's names and units."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+from npuprof_nb.errors import ReadError
+from npuprof_nb.readers.cells import Cells
+from npuprof_nb.readers.files import head
+from npuprof_nb.readers.numbers import scaled_to_integers
+from npuprof_nb.readers.sheet import Sheet, read_sheet
+
+Kind = Literal["text", "integer", "real", "instant", "percent", "KB", "MB"]
+Note = Callable[[str], None]
+
+_BYTES = {"KB": 1 << 10, "MB": 1 << 20}
+_MEASURES = ("_us", "_ratio", "_rate", "_cycles", "_percent", "_gb_s")
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column: the vendor's headers for it, separated by ``|``, and how to read it."""
+
+    headers: str
+    kind: Kind = "text"
+    required: bool = False
+
+    def position(self, header: Sequence[str]) -> int | None:
+        keys = [header_key(cell) for cell in header]
+        return next((keys.index(key) for key in map(header_key, self.headers.split("|")) if key in keys), None)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One kind of vendor table: its usual file name and its fields by the kit's column names."""
+
+    file: str
+    fields: dict[str, Field]
+
+    def lacking(self, header: Sequence[str]) -> list[str]:
+        required = (field for field in self.fields.values() if field.required)
+        return [field.headers.split("|")[0] for field in required if field.position(header) is None]
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        return not self.lacking(cells)
+
+
+def snake_case(header: str) -> str:
+    """``aic_mac_time(us)`` becomes ``aic_mac_time_us``, and ``cube_utilization(%)`` ``cube_utilization_percent``."""
+    plain = unicodedata.normalize("NFKC", header).replace("%", " percent").replace("\u03bc", "u")
+    return "_".join(re.findall(r"[^\W_]+", plain.lower()))
+
+
+def header_key(header: str) -> str:
+    return snake_case(header).replace("_", "")
+
+
+def read_layout(path: Path, layout: Layout, note: Note) -> pd.DataFrame:
+    """Every row and column of a file. Columns that the layout does not list keep their names, in snake case."""
+    sheet = read_sheet(path, layout.is_header)
+    if sheet is None:
+        raise _not_this_table(path, layout)
+    known = {name: position for name, field in layout.fields.items() if (position := field.position(sheet.header)) is not None}
+    others = {position: snake_case(cell) for position, cell in enumerate(sheet.header) if position not in known.values()}
+    numeric = [position for name, position in known.items() if layout.fields[name].kind not in ("text", "instant")]
+    cells = Cells(sheet, numeric + [position for position, name in others.items() if name.endswith(_MEASURES)])
+
+    columns = {name: _convert(cells, position, layout.fields[name].kind) for name, position in known.items()}
+    for position, name in others.items():
+        column = _convert_unlisted(cells, position, name, note)
+        if name or column.notna().any():
+            columns[name if name and name not in columns else f"{name or 'column'}_{position + 1}"] = column
+    frame = pd.DataFrame(columns, copy=False)
+    for name, position in known.items():
+        if layout.fields[name].kind == "instant" and _is_rounded(frame, name, cells, position):
+            note(
+                f"{path.name}: a spreadsheet has rounded the times in {sheet.header[position].strip()!r}, so they are "
+                "left out, and with them gaps and overlaps. Durations are intact. Load the original file for the timeline."
+            )
+            frame[name] = pd.Series(index=frame.index, dtype=frame[name].dtype)
+    _check_required(frame, sheet, layout, known)
+    return frame
+
+
+def _convert(cells: Cells, position: int, kind: Kind) -> pd.Series:
+    if kind == "text":
+        return cells.text(position)
+    if kind == "integer":
+        return cells.integers(position)
+    if kind == "instant":
+        return cells.instants(position)
+    values = cells.reals(position)
+    if kind in _BYTES:
+        return scaled_to_integers(values, _BYTES[kind])
+    return values / 100 if kind == "percent" else values
+
+
+def _convert_unlisted(cells: Cells, position: int, name: str, note: Note) -> pd.Series:
+    try:
+        return cells.reals(position)
+    except ReadError as error:
+        if name.endswith(_MEASURES):
+            note(f"The column {name} is kept as text. {error}")
+        return cells.text(position)
+
+
+def _is_rounded(frame: pd.DataFrame, name: str, cells: Cells, position: int) -> bool:
+    """Whether epoch times have lost digits. Spreadsheets keep 15, which leaves steps of 10 us at best."""
+    times = frame[name].dropna()
+    coarse = times[(times >= 10**18) & (times % 10_000 == 0)]
+    if coarse.empty:
+        return False
+    if cells.matches(position, r"\d[eE]\+?\d"):
+        return True
+    # The vendor's own times end in a tab. Made-up data is round throughout, its measures too.
+    measures = frame.select_dtypes("float64").filter(regex=r"^duration_us$")
+    measured = measures.empty or bool((measures % 1 > 0).any(axis=None))
+    return len(coarse) == len(times) and measured and not cells.matches(position, r"\t")
+
+
+def _check_required(frame: pd.DataFrame, sheet: Sheet, layout: Layout, known: dict[str, int]) -> None:
+    """A row without its measure, such as a totals row or a remark, would make every sum wrong."""
+    for name, position in known.items():
+        field = layout.fields[name]
+        if field.required and field.kind == "real" and (faulty := frame[name].isna() | (frame[name] < 0)).any():
+            row = int(faulty.idxmax())
+            raise ReadError(
+                f"{sheet.path}, data row {row + 1}, column {sheet.header[position].strip()!r}: "
+                f"{sheet.columns[position][row].as_py()!r} is not a duration. Correct or remove that row."
+            )
+
+
+def _not_this_table(path: Path, layout: Layout) -> ReadError:
+    if not head(path).strip(b" \t\r\n\xef\xbb\xbf"):
+        return ReadError(f"{path} is empty. Copy or export it again.")
+    return ReadError(
+        f"{path} is not a {layout.file} table: no row near its top has all of the columns "
+        f"{', '.join(layout.lacking([]))}. npuprof_nb.load opens any table of a profile."
+    )

@@ -1,0 +1,60 @@
+"""The kit's record of one recorded window, which it stores in that window's folder.
+
+Users keep these files. A new field needs a default, and any other change a new version and a migration.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+
+from npuprof_nb.errors import ReadError
+from npuprof_nb.readers.files import read_json
+
+RECORD_FILE = "npuprof_record.json"
+VERSION = 1
+
+
+class Record(msgspec.Struct, kw_only=True):
+    """What the profiler's own files do not say. docs/reference.md describes the fields."""
+
+    format_version: int = VERSION
+    capture: str
+    window: int
+    backend: str
+    level: str
+    device: str | None = None
+    schedule: dict[str, int] | None = None
+    first_step: int
+    steps: int
+    steps_us: float
+    unfinished_us: float = 0.0
+    versions: dict[str, str] = {}
+    notes: list[str] = []
+    simulated: bool = False
+
+    @property
+    def ran_on(self) -> bool:
+        """Whether more than a trifle ran between the last ``prof.step()`` and the end of the window."""
+        return self.unfinished_us > max(0.1 * self.steps_us, 2000)
+
+
+def write_record(folder: Path, record: Record) -> None:
+    draft = folder / f".{RECORD_FILE}"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+    draft.replace(folder / RECORD_FILE)
+
+
+def read_record(folder: Path) -> Record | None:
+    path = folder / RECORD_FILE
+    if not path.is_file():
+        return None
+    content = read_json(path)
+    version = content.get("format_version")
+    if isinstance(version, int) and version > VERSION:
+        raise ReadError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade npuprof_nb.")
+    try:
+        return msgspec.convert(content, Record)
+    except msgspec.ValidationError as error:
+        raise ReadError(f"{path} is damaged ({error}). Move it away to load the capture without it.") from error

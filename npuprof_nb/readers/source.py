@@ -1,0 +1,48 @@
+"""What a reader offers to the layers above it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import pandas as pd
+
+from npuprof_nb.info import Info
+from npuprof_nb.tables import conform
+
+
+class Source(ABC):
+    """One profile in one format. Creating it reads no table."""
+
+    def __init__(self) -> None:
+        self._notes: list[str] = []
+        self._tables: dict[str, pd.DataFrame | None] = {}
+
+    @abstractmethod
+    def info(self) -> Info:
+        """What the files say of the capture. `steps` stays None where only the step ids can tell."""
+
+    @abstractmethod
+    def read(self, name: str) -> pd.DataFrame | None:
+        """The columns that the files have of a table, or None where they do not hold it."""
+
+    @abstractmethod
+    def recorded(self) -> set[str]:
+        """Which of ``host``, ``stacks`` and ``memory`` the files hold, judged at little cost."""
+
+    def host_step_us(self) -> float | None:
+        """The mean length of a step on the host, where that is known at little cost."""
+        return None
+
+    def table(self, name: str) -> pd.DataFrame | None:
+        """A canonical table, read once."""
+        if name not in self._tables:
+            frame = self.read(name)
+            self._tables[name] = None if frame is None else conform(name, frame)
+        return self._tables[name]
+
+    def note(self, text: str) -> None:
+        self._notes.append(text)
+
+    def notes(self) -> list[str]:
+        """What was skipped or repaired in the tables read so far."""
+        return list(dict.fromkeys(self._notes))

@@ -1,0 +1,1 @@
+"""Text, HTML and plots. They are handed figures, and compute none."""

@@ -1,0 +1,131 @@
+"""The words, units and colours that all views share."""
+
+from __future__ import annotations
+
+from npuprof_nb.analysis.summary import Summary
+from npuprof_nb.info import Info
+
+# Mid tones, which stand out on light and dark backgrounds and stay apart for colour-blind readers.
+COLOURS = {"computing_us": "#2f7ed8", "exposed_communication_us": "#f08c1a", "free_us": "#9aa0a6"}
+
+SIMULATED = "Simulated data, not measured on hardware."
+ON_CPU = "CPU profile: operators' self time stands in for kernels."
+
+_BACKENDS = {"npu": "Ascend NPU", "cuda": "GPU", "cpu": "CPU"}
+# A host step this much longer than the device's leaves the verdict with only part of the story.
+_HOST_MARGIN = 1.25
+
+
+def part_label(part: str, info: Info) -> str:
+    if part == "exposed_communication_us":
+        return "Exposed communication"
+    if info.backend == "cpu":
+        return "In operators" if part == "computing_us" else "Between operators"
+    return "Computing" if part == "computing_us" else "Free (device idle)"
+
+
+def time_unit(largest_us: float) -> tuple[str, float]:
+    """A readable unit for times up to `largest_us`, and its length in microseconds."""
+    return ("s", 1e6) if largest_us >= 1e7 else ("ms", 1e3) if largest_us >= 1e3 else ("us", 1.0)
+
+
+def duration(us: float) -> str:
+    unit, size = time_unit(us)
+    return f"{us / size:,.{1 if us / size >= 10 else 2}f} {unit}"
+
+
+def microseconds(us: float) -> str:
+    return f"{us:,.3f}"
+
+
+def percent(share: float) -> str:
+    return "n/a" if share != share else f"{share:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: object) -> str:
+    """Text without the control characters that would move a terminal's cursor."""
+    return "".join(character if character.isprintable() else " " for character in str(text))
+
+
+def shorten(name: object, width: int) -> str:
+    """Cut out the middle of a long name, since both its start and its end tell kernels apart."""
+    text = printable(name) if isinstance(name, str) else "(unknown)"
+    tail = (width - 3) // 3
+    return text if len(text) <= width else f"{text[: width - 3 - tail]}...{text[-tail:]}"
+
+
+def caveats(info: Info) -> list[str]:
+    """What every view of this profile must say."""
+    return [text for text, applies in ((SIMULATED, info.simulated), (ON_CPU, info.backend == "cpu")) if applies]
+
+
+def basis(info: Info, devices: int = 1) -> str:
+    """What the times cover."""
+    span = "whole capture" if info.steps is None else "per step" + (f", mean of {info.steps}" if info.steps > 1 else "")
+    return span + (f", mean of {devices} devices" if devices > 1 else "")
+
+
+def facts(summary: Summary) -> list[str]:
+    """What was captured, in a few words each."""
+    info, counts = summary.info, summary.kernel_counts
+    found = [printable(info.device or _BACKENDS.get(info.backend, info.backend))]
+    if info.rank is not None:
+        found.append(f"rank {info.rank}")
+    if level := info.level or info.profiler_level:
+        found.append(printable(level))
+    found.append("number of steps unknown" if info.steps is None else counted(info.steps, "step"))
+    if counts:
+        kernels = counted(counts["compute"] + counts["communication"], "operator call" if info.backend == "cpu" else "kernel")
+        found.append(kernels + (f" ({counts['communication']:,} communication)" if counts["communication"] else ""))
+        if counts["copy"]:
+            found.append(f"{counts['copy']:,} {'copy' if counts['copy'] == 1 else 'copies'}")
+    return found
+
+
+def verdict(summary: Summary) -> str:
+    """One sentence on what bounds the step."""
+    split, on_cpu = summary.split, summary.info.backend == "cpu"
+    if split is None:
+        if summary.hotspots is not None and len(summary.hotspots):
+            return "What bounds the step is unknown: this profile has no usable timeline."
+        if on_cpu:
+            return "No kernel was recorded: no PyTorch operator ran in the profiled process."
+        return "No kernel was recorded: device data is absent from this profile."
+    span = "capture" if summary.info.steps is None else "step"
+    subject, doing = {
+        "computing": ("Computing bounds", "operators run" if on_cpu else "the device computes"),
+        "communication": ("Communication bounds", "nothing but communication runs"),
+        "idle": ("Time between operators bounds", "no operator runs") if on_cpu else ("An idle device bounds", "no kernel runs"),
+    }[split.bound]
+    share = split.share(split.largest)
+    rounded = f"{share:.0%}" if share < 0.995 or share == 1 else "over 99%"
+    return f"{subject} the {span}: {doing} for {rounded} of its {duration(split.step_us)}."
+
+
+def remarks(summary: Summary) -> list[str]:
+    """Times that are no part of the split, but belong beside it."""
+    split, host = summary.split, summary.host_step_us
+    lines = []
+    if split and split.overlapped_us >= 0.0005:
+        lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
+    if split and host is not None and summary.info.steps is not None:
+        line = f"On the host a step takes {duration(host)}."
+        if host > _HOST_MARGIN * split.step_us:
+            work = "operator" if summary.info.backend == "cpu" else "kernel"
+            line += (
+                f" The split leaves out {duration(host - split.step_us)} of that, before the first {work} and after "
+                "the last. Record more steps to see it as free time."
+            )
+        lines.append(line)
+    return lines
+
+
+def absences(not_recorded: dict[str, list[str]]) -> list[str]:
+    return [
+        f"Not in this profile: {', '.join(things)}. --level {level} records {'that' if len(things) == 1 else 'these'}."
+        for level, things in not_recorded.items()
+    ]
