@@ -72,11 +72,17 @@ def split_per_step(step_trace: pd.DataFrame, steps: int | None) -> Split | None:
 
 
 def hotspots_per_step(
-    kernels: pd.DataFrame | None, statistic: pd.DataFrame | None, steps: int | None, by: str = "type", top: int | None = None
+    kernels: pd.DataFrame | None,
+    statistic: pd.DataFrame | None,
+    steps: int | None,
+    by: str = "type",
+    top: int | None = None,
 ) -> pd.DataFrame | None:
     """Hotspots with `count` and `total_us` per step and device, leaving out kernels outside every step."""
     if kernels is not None:
-        table = kernels[kernels["step"].notna()] if kernels["step"].hasnans and kernels["step"].notna().any() else kernels
+        table = (
+            kernels[kernels["step"].notna()] if kernels["step"].hasnans and kernels["step"].notna().any() else kernels
+        )
         ranked, devices = hotspots(table, by, top), count_devices(table.loc[table["kind"] != "copy", ["device"]])
     elif statistic is not None:
         ranked, devices = hotspots_from_statistic(statistic, by, top), count_devices(statistic)

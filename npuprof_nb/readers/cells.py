@@ -82,7 +82,10 @@ class Cells:
         proofs = [
             mark
             for mark, other in (".,", ",.")
-            if _any(sample, rf"^-?((0|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d{{1,2}}|\d{{4,}})|.*\d[{other} ]\d{{3}}[{mark}]\d+)$")
+            if _any(
+                sample,
+                rf"^-?((0|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d{{1,2}}|\d{{4,}})|.*\d[{other} ]\d{{3}}[{mark}]\d+)$",
+            )
         ]
         if len(proofs) == 1:
             return proofs[0]

@@ -13,7 +13,8 @@ from npuprof_nb.tables import TEXT
 _CATEGORIES = {
     "fused communication": r"moedistribute|allgathermatmul|matmul(allreduce|reducescatter|al+toall)",
     "attention": r"attention|attn|flash(fwd|bwd)|fmha|sdpa",
-    "convolution": r"conv(?!ert)|fprop|(xmma|cudnn|tensorop|simt).*[dw]grad|^[dw]grad|winograd|im2col|col2im|^igemm|implicitgemm",
+    "convolution": r"conv(?!ert)|fprop|(xmma|cudnn|tensorop|simt).*[dw]grad|^[dw]grad"
+    r"|winograd|im2col|col2im|^igemm|implicitgemm",
     "matmul": r"matmul|gemm|gemv|nvjet|^cijk|splitkreduce|^aten::(mm|bmm|addmm|baddbmm|mv|addmv|linear)$",
     "layout": r"^cast$|transdata|transpose|nchwtonhwc|nhwctonchw|^aten::(to|tocopy|t|permute|contiguous)$",
     "optimizer": r"adam|foreach|multitensorapply|^apply(?!rotary)|sgd",
@@ -28,7 +29,9 @@ _CATEGORIES = {
     r"|^(aten::)?(add|sub(?!tensor)|mul(?!ti)|(real)?div|pow|r?sqrt|square|exp|log|neg|abs|sin|cos|clip|clamp|lerp"
     r"|select|where|reciprocal|maximum|minimum|(not)?equal|greater|less)(?!.*backward\d)",
 }
-_COMMUNICATION = re.compile(r"^(void )?(hcom_|hccl|lccl|aivkernel|nccl|rccl|msccl|gloo:)|nccl(dev)?kernel", re.IGNORECASE)
+_COMMUNICATION = re.compile(
+    r"^(void )?(hcom_|hccl|lccl|aivkernel|nccl|rccl|msccl|gloo:)|nccl(dev)?kernel", re.IGNORECASE
+)
 
 _ASCEND_TYPES = [
     re.compile(pattern)

@@ -65,7 +65,9 @@ class Kineto(Source):
             del tables["events"]
             tables.pop("launches", None)
         if backend == "cpu" and not self._backend and trace.header.get("deviceProperties"):
-            self.note("The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.")
+            self.note(
+                "The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it."
+            )
         present = {
             "host": (events["kind"] == "operator").any(),
             "stacks": (events["kind"] == "python").any(),
@@ -155,25 +157,25 @@ def _operators_as_kernels(events: pd.DataFrame) -> pd.DataFrame:
 
 def _in_steps(kernels: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
     """A kernel belongs to the step that launched it, however much later it runs."""
-    launched_ns = pd.Series(events["start_ns"].array.take(kernels["event"].fillna(-1).to_numpy("int64"), allow_fill=True))
+    launched_ns = pd.Series(
+        events["start_ns"].array.take(kernels["event"].fillna(-1).to_numpy("int64"), allow_fill=True)
+    )
     return kernels.assign(step=host_events.step_at(events, launched_ns))
 
 
 def _info(path: Path, backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> Info:
-    used = set(kernels["device"].dropna()) if "device" in kernels else set()
+    used = kernels["device"].dropna().unique().tolist() if "device" in kernels else []
     devices = header.get("deviceProperties")
-    names = [
-        str(device["name"])
-        for device in (devices if isinstance(devices, list) else [])
-        if isinstance(device, dict) and device.get("name") and isinstance(device.get("id"), int) and device["id"] in used
-    ]
+    listed = [device for device in devices if isinstance(device, dict)] if isinstance(devices, list) else []
+    # ROCm numbers its kernels' devices differently from this list, which then tells the name only if all are alike.
+    names = {str(device.get("name") or "") for device in [d for d in listed if d.get("id") in used] or listed}
     distributed = header.get("distributedInfo")
     rank = distributed.get("rank") if isinstance(distributed, dict) else None
     return Info(
         path=path,
         format="kineto",
         backend=backend,
-        device=names[0] if names else None,
+        device=(names.pop() or None) if len(names) == 1 and backend != "cpu" else None,
         rank=rank if isinstance(rank, int) else None,
         versions={name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header},
     )

@@ -67,8 +67,14 @@ def read_layout(path: Path, layout: Layout, note: Note) -> pd.DataFrame:
     sheet = read_sheet(path, layout.is_header)
     if sheet is None:
         raise _not_this_table(path, layout)
-    known = {name: position for name, field in layout.fields.items() if (position := field.position(sheet.header)) is not None}
-    others = {position: snake_case(cell) for position, cell in enumerate(sheet.header) if position not in known.values()}
+    known = {
+        name: position
+        for name, field in layout.fields.items()
+        if (position := field.position(sheet.header)) is not None
+    }
+    others = {
+        position: snake_case(cell) for position, cell in enumerate(sheet.header) if position not in known.values()
+    }
     numeric = [position for name, position in known.items() if layout.fields[name].kind not in ("text", "instant")]
     cells = Cells(sheet, numeric + [position for position, name in others.items() if name.endswith(_MEASURES)])
 
@@ -82,7 +88,8 @@ def read_layout(path: Path, layout: Layout, note: Note) -> pd.DataFrame:
         if layout.fields[name].kind == "instant" and _is_rounded(frame, name, cells, position):
             note(
                 f"{path.name}: a spreadsheet has rounded the times in {sheet.header[position].strip()!r}, so they are "
-                "left out, and with them gaps and overlaps. Durations are intact. Load the original file for the timeline."
+                "left out, and with them gaps and overlaps. Durations are intact. "
+                "Load the original file for the timeline."
             )
             frame[name] = pd.Series(index=frame.index, dtype=frame[name].dtype)
     _check_required(frame, sheet, layout, known)

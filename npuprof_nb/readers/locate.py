@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,13 +56,24 @@ def open_source(path: Path, rank: int | None) -> Source:
     windows = _pick(path, _group_windows(found), rank)
     if windows[0].record is None:
         return windows[0].open()
-    folder = windows[0].path if len(windows) == 1 else windows[0].path.parent
+    folder = windows[0].path.parent if path in windows[0].path.parents else windows[0].path
     return CaptureWindows(folder, [Window(each.open(), each.record) for each in windows if each.record])
 
 
 def is_raw_capture(folder: Path) -> bool:
     """Whether a folder holds what torch_npu writes before it parses."""
     return (folder / "FRAMEWORK").is_dir() or any(folder.glob("PROF_*/"))
+
+
+def raw_captures(folder: Path, depth: int = MAX_DEPTH) -> list[Path]:
+    """The folders at or under `folder` that hold raw data of torch_npu, parsed or not."""
+    with reading(folder):
+        if not folder.is_dir():
+            return []
+        if is_raw_capture(folder):
+            return [folder]
+        below = sorted(entry for entry in folder.iterdir() if depth and not entry.name.startswith("."))
+        return [capture for entry in below for capture in raw_captures(entry, depth - 1)]
 
 
 def _search(folder: Path, depth: int) -> Iterator[Found]:
@@ -124,13 +136,14 @@ def _single_file(file: Path) -> Found:
 
 
 def _group_windows(found: list[Found]) -> list[list[Found]]:
-    """Windows that the kit recorded in one capture make one profile. Copies of a window do not."""
+    """The windows of one capture by the kit make one profile. A copy of a window starts another."""
     groups: dict[object, list[Found]] = {}
+    seen: Counter[object] = Counter()
     for each in found:
-        key: object = (each.record.capture, each.path.parent, each.rank) if each.record else each.path
-        if each.record and any(other.record and other.record.window == each.record.window for other in groups.get(key, [])):
-            key = each
-        groups.setdefault(key if not isinstance(key, Found) else id(key), []).append(each)
+        capture = (each.record.capture, each.path.parent, each.rank) if each.record else each.path
+        window = (capture, each.record and each.record.window)
+        groups.setdefault((capture, seen[window]), []).append(each)
+        seen[window] += 1
     return list(groups.values())
 
 
@@ -145,7 +158,10 @@ def _pick(path: Path, profiles: list[list[Found]], rank: int | None) -> list[Fou
         lines.append(f"  {place}" + ("" if windows[0].rank is None else f"  (rank {windows[0].rank})"))
     if len(listed) > _LISTED:
         lines.append(f"  and {len(listed) - _LISTED} more")
-    by_rank = len({windows[0].rank for windows in listed} - {None}) > 1
-    problem = f"holds {len(chosen)} profiles" if chosen else f"holds no profile of rank {rank}"
-    advice = "Pick one with rank= (--rank), or give its path" if by_rank else "Give the path of one, without a rank"
-    raise ReadError(f"{path} {problem}. {advice.removesuffix(', without a rank') if chosen else advice}:\n" + "\n".join(lines))
+    if not chosen:
+        problem = f"holds no profile of rank {rank}. It holds"
+    elif len({windows[0].rank for windows in chosen}) == len(chosen):
+        problem = f"holds {len(chosen)} ranks. Pick one with rank= (--rank), or give its path"
+    else:
+        problem = f"holds {len(chosen)} profiles. Give the path of one"
+    raise ReadError(f"{path} {problem}:\n" + "\n".join(lines))

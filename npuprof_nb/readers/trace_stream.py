@@ -183,7 +183,9 @@ class TraceStream:
         text = data.decode(errors="replace")
         for attempt in (text, _NAME.sub(lambda name: name[1] + json.dumps(name[2])[1:-1] + name[3], text, count=1)):
             try:
-                events = _DECODER.decode(json.dumps([_LENIENT.decode(attempt)], ensure_ascii=False).encode(errors="replace"))
+                events = _DECODER.decode(
+                    json.dumps([_LENIENT.decode(attempt)], ensure_ascii=False).encode(errors="replace")
+                )
             except (ValueError, msgspec.DecodeError):
                 continue
             self._repaired += 1

@@ -41,7 +41,10 @@ def read_trace(path: Path, arguments: Sequence[str], note: Callable[[str], None]
     decoder = msgspec.json.Decoder(list[wanted])  # type: ignore[valid-type]
 
     def batch(events: list[Event]) -> pa.Table:
-        columns = {name: pa.array(map(attrgetter(name), events), pa.string(), size=len(events)) for name in ("ph", "cat", "name")}
+        columns = {
+            name: pa.array(map(attrgetter(name), events), pa.string(), size=len(events))
+            for name in ("ph", "cat", "name")
+        }
         columns |= {name: _unquoted(_json_text(events, name)) for name in ("pid", "tid", "id")}
         args = _json_text(events, "args")
         columns["args"] = pc.if_else(pc.is_in(columns["ph"], pa.array(["C", "M"])), args, _NO_TEXT)
@@ -98,7 +101,9 @@ def decode(column: pd.Series, convert: Callable[[Any], object], dtype: object = 
 def integers(column: pd.Series) -> pd.Series:
     """A categorical column as whole numbers, with NA for any other value."""
     text = pc.ascii_trim(pa.array(column.cat.categories, pa.string()), '"')
-    whole = pc.cast(pc.if_else(pc.match_substring_regex(text, r"^-?(\d{1,18}|[1-8]\d{18})$"), text, _NO_TEXT), pa.int64())
+    whole = pc.cast(
+        pc.if_else(pc.match_substring_regex(text, r"^-?(\d{1,18}|[1-8]\d{18})$"), text, _NO_TEXT), pa.int64()
+    )
     values = to_series(whole).array.take(column.cat.codes.to_numpy(), allow_fill=True)
     return pd.Series(values, index=column.index, dtype=INTEGER)
 

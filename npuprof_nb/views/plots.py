@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from npuprof_nb.analysis.summary import PARTS, Split
 from npuprof_nb.info import Info
@@ -40,7 +39,7 @@ def breakdown(split: Split, info: Info, devices: int, ax: Axes | None) -> Axes:
 def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> Axes:
     by = table.columns[0]
     ax = canvas.prepare(ax, height=1.4 + 0.3 * max(len(table), 2))
-    names = [wording.shorten(name, 36) for name in table[by]]
+    names = wording.short_names(table[by], 36)
     colours = [wording.COLOURS["computing_us"]] * len(table)
     unit = _ranked_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
@@ -67,8 +66,8 @@ def steps(table: pd.DataFrame, labels: list[str], ylabel: str, info: Info, ax: A
     margin = max(0.6, (5 - len(table)) / 2)
     ax.set_xlim(-margin, len(table) - 1 + margin)
     ax.set_ylim(0, 1.05 * table["step_us"].max() / size or 1)
-    ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: labels[int(x)] if 0 <= x < len(labels) else ""))
+    every = -(-len(table) // 12)
+    ax.set_xticks(range(0, len(table), every), labels[::every])
     ax.set_xlabel("Step")
     ax.set_ylabel(f"{ylabel} ({unit})")
     ax.grid(axis="y", alpha=0.3)

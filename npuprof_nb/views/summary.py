@@ -53,9 +53,10 @@ def _grids(summary: Summary) -> list[Grid]:
         rows.append(Row("Total", [wording.microseconds(split.step_us), ""]))
         grids.append(Grid(f"Split ({basis})", ["us", "share"], rows))
     if summary.hotspots is not None and len(summary.hotspots):
+        names = wording.short_names(summary.hotspots["type"], _NAME_WIDTH)
         rows = [
             Row(
-                wording.shorten(spot["type"], _NAME_WIDTH),
+                name,
                 [
                     f"{spot['count']:,.1f}".removesuffix(".0"),
                     wording.microseconds(spot["total_us"]),
@@ -64,7 +65,7 @@ def _grids(summary: Summary) -> list[Grid]:
                 spot["share"] if spot["share"] > 0 else None,
                 full_label=str(spot["type"]),
             )
-            for spot in summary.hotspots.to_dict("records")
+            for name, spot in zip(names, summary.hotspots.to_dict("records"), strict=True)
         ]
         grids.append(Grid(f"Hotspots ({basis})", ["calls", "us", "of compute"], rows))
     if summary.steps is not None and len(summary.steps) > 1:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
+
 from npuprof_nb.analysis.summary import Summary
 from npuprof_nb.info import Info
 
@@ -58,6 +61,17 @@ def shorten(name: object, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3 - tail]}...{text[-tail:]}"
 
 
+def short_names(names: Iterable[object], width: int) -> list[str]:
+    """Shortened names, numbered where the cut would make two look alike."""
+    seen: Counter[str] = Counter()
+    shortened = []
+    for name in names:
+        text = shorten(name, width)
+        seen[text] += 1
+        shortened.append(text if seen[text] == 1 else f"{text} #{seen[text]}")
+    return shortened
+
+
 def caveats(info: Info) -> list[str]:
     """What every view of this profile must say."""
     return [text for text, applies in ((SIMULATED, info.simulated), (ON_CPU, info.backend == "cpu")) if applies]
@@ -79,7 +93,9 @@ def facts(summary: Summary) -> list[str]:
         found.append(printable(level))
     found.append("number of steps unknown" if info.steps is None else counted(info.steps, "step"))
     if counts:
-        kernels = counted(counts["compute"] + counts["communication"], "operator call" if info.backend == "cpu" else "kernel")
+        kernels = counted(
+            counts["compute"] + counts["communication"], "operator call" if info.backend == "cpu" else "kernel"
+        )
         found.append(kernels + (f" ({counts['communication']:,} communication)" if counts["communication"] else ""))
         if counts["copy"]:
             found.append(f"{counts['copy']:,} {'copy' if counts['copy'] == 1 else 'copies'}")
@@ -99,7 +115,9 @@ def verdict(summary: Summary) -> str:
     subject, doing = {
         "computing": ("Computing bounds", "operators run" if on_cpu else "the device computes"),
         "communication": ("Communication bounds", "nothing but communication runs"),
-        "idle": ("Time between operators bounds", "no operator runs") if on_cpu else ("An idle device bounds", "no kernel runs"),
+        "idle": ("Time between operators bounds", "no operator runs")
+        if on_cpu
+        else ("An idle device bounds", "no kernel runs"),
     }[split.bound]
     share = split.share(split.largest)
     rounded = f"{share:.0%}" if share < 0.995 or share == 1 else "over 99%"
