@@ -1,0 +1,203 @@
+"""Captures by the real torch-npu wheels over stand-in CANN libraries, in a real kernel. Device times are invented."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import npuprof_nb
+from tests.builders import read_csv
+from tests.kernel import started
+
+OUTPUT = "ASCEND_PROFILER_OUTPUT"
+
+
+def loop(iterations):
+    return f"for _ in range({iterations}):\n    work()\n    prof.step()\n"
+
+
+@pytest.fixture(scope="module")
+def kernel(standin, tmp_path_factory):
+    with started(tmp_path_factory.mktemp("npu"), standin()) as running:
+        yield running
+
+
+@pytest.fixture
+def msprof(kernel):
+    """Sets how the stand-in msprof misbehaves."""
+    yield lambda mode: kernel.ok(f"os.environ['STANDIN_MSPROF'] = {mode!r}")
+    kernel.ok("os.environ['STANDIN_MSPROF'] = ''")
+
+
+def capture(kernel, folder, flags, body):
+    """The reply, and the profile as a colleague would load it."""
+    reply = kernel.ok(f"%%npu_profile --dir {folder} {flags}\n{body}")
+    return reply, npuprof_nb.load(folder)
+
+
+def configuration(folder):
+    config = json.loads(next(folder.rglob("profiler_info.json")).read_text())["config"]
+    common, experimental = config["common_config"], config["experimental_config"]
+    return (
+        sorted(name.split(".")[1] for name in common["activities"]),
+        [name for name in ("record_shapes", "with_stack", "profile_memory") if common[name]],
+        experimental["_profiler_level"],
+        experimental["_aic_metrics"],
+    )
+
+
+def test_a_three_step_level0_capture_divides_by_three(kernel, tmp_path):
+    reply, profile = capture(kernel, tmp_path, "--skip-first 1 --active 3", loop(6))
+    assert configuration(tmp_path) == (["NPU"], [], "Level0", "ACL_AICORE_NONE")
+    rows = read_csv(next(tmp_path.rglob("kernel_details.csv")))
+    assert "Step Id" not in rows[0]
+    assert not list(tmp_path.rglob("op_statistic.csv"))
+    summary = profile.to_dict()
+    assert summary["split"]["computing_us"] == summary["hotspots"][0]["total_us"] == 600 * len(rows) / 3
+    assert profile.op_statistic[["type", "count"]].to_numpy().tolist() == [["MatMulV2", len(rows)]]
+    info = profile.info
+    assert (info.backend, info.device, info.steps, info.level, info.profiler_level) == (
+        "npu",
+        "Ascend910B3",
+        3,
+        "L0",
+        "Level0",
+    )
+    assert reply.displays[0]["text/plain"] == repr(profile)
+    assert reply.stdout == ""
+    assert "Parsing" in reply.stderr
+    assert "TASK_QUEUE_ENABLE=0" in profile.notes[0]
+
+
+def test_level1_with_two_windows_gives_one_profile(kernel, tmp_path):
+    reply, profile = capture(kernel, tmp_path, "--level L1 --wait 1 --active 2 --repeat 2 --quiet", loop(9))
+    assert configuration(tmp_path) == (["CPU", "NPU"], ["record_shapes"], "Level1", "ACL_AICORE_PIPE_UTILIZATION")
+    assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([2, 3, 6, 7], 4)
+    assert len(profile.kernels) == sum(len(read_csv(file)) for file in tmp_path.rglob("kernel_details.csv"))
+    assert profile.op_statistic["count"].tolist() == [len(profile.kernels)]
+    assert (reply.stdout, reply.stderr, reply.displays) == ("", "", [])
+
+
+def test_level2_that_ends_in_the_window(kernel, tmp_path):
+    _, profile = capture(kernel, tmp_path, "--level L2 --active 5", loop(3) + "work()")
+    assert configuration(tmp_path)[1:3] == (["record_shapes", "with_stack", "profile_memory"], "Level1")
+    assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([1, 2], 2)
+    assert any("2 of 5 active steps" in note for note in profile.notes)
+
+
+def test_an_error_in_a_cell_without_steps_leaves_a_whole_window(kernel, tmp_path):
+    assert kernel.run(f"%%npu_profile --level L1 --dir {tmp_path}\nwork()\n1 / 0").error == "ZeroDivisionError"
+    profile = npuprof_nb.load(tmp_path)
+    assert profile.info.steps is None
+    assert profile.step_trace["step"].isna().tolist() == [True]
+
+
+@pytest.mark.parametrize("iterations", [1, 3], ids=["in skip", "in warmup"])
+def test_a_loop_that_is_too_short(kernel, tmp_path, iterations):
+    reply = kernel.run(f"%%npu_profile --dir {tmp_path} --skip-first 2 --warmup 2\n{loop(iterations)}")
+    assert f"ran {iterations} step" in reply.message
+    assert "needs 5" in reply.message
+
+
+def test_a_failed_parse_quotes_the_log_and_can_be_retried_without_loss(kernel, msprof, tmp_path):
+    msprof("fail")
+    reply = kernel.run(f"%%npu_profile --dir {tmp_path}\nwork()")
+    assert reply.error == "CaptureError"
+    assert "[ERROR]" in reply.message
+    (folder,) = tmp_path.glob("*/*_ascend_pt")
+    (folder / OUTPUT).mkdir()
+    (folder / OUTPUT / "mine.txt").write_text("earlier")
+    msprof("")
+    assert kernel.value(f"[str(path) for path in npuprof_nb.parse({str(tmp_path)!r})]") == [str(folder)]
+    assert len(npuprof_nb.load(tmp_path).kernels) >= 4
+    assert (folder / f"{OUTPUT}.earlier1" / "mine.txt").read_text() == "earlier"
+    assert kernel.value(f"npuprof_nb.parse({str(tmp_path)!r})") == []
+
+
+def test_a_capture_without_kernels_says_so(kernel, msprof, tmp_path):
+    msprof("idle")
+    reply = kernel.run(f"%%npu_profile --level L1 --dir {tmp_path}\nwork()")
+    said = (reply.message or reply.displays[0]["text/plain"]).lower()
+    assert "no kernel was recorded" in said
+    assert "subprocess" in said
+
+
+def test_an_interrupted_parse_ends_the_parser_and_spoils_nothing(kernel, standin, msprof, tmp_path):
+    pid_file = tmp_path / "pid"
+    msprof(f"hang={pid_file}")
+    cell = f"%%npu_profile --dir {tmp_path / 'cut'}\nwork()"
+    reply = kernel.run(cell, interrupt_on=lambda _: pid_file.exists() and pid_file.read_text())
+    assert reply.error == "KeyboardInterrupt"
+    assert "npuprof_nb.parse" in reply.stderr
+    status = Path(f"/proc/{pid_file.read_text()}/stat")
+    assert not status.exists() or ") Z " in status.read_text()
+    assert not list(tmp_path.rglob(".parsing-*"))
+
+    command = [sys.executable, "-m", "npuprof_nb", "parse", tmp_path / "cut"]
+    assert subprocess.check_output(command, env=os.environ | standin(), text=True).startswith("Parsed")
+    assert len(npuprof_nb.load(tmp_path / "cut").kernels) >= 4
+    msprof("")
+    assert len(capture(kernel, tmp_path / "again", "", "work()")[1].kernels) >= 4
+
+
+def test_an_error_that_torch_npu_swallows_is_raised(kernel, tmp_path):
+    kernel.ok(
+        "from unittest import mock\nfrom torch_npu.profiler.profiler_interface import _ProfInterface as Interface\n"
+        "patch = mock.patch.object(Interface, 'init_trace', side_effect=RuntimeError('no driver'))\npatch.start()"
+    )
+    kernel.ok(
+        "more = mock.patch.multiple(Interface, stop_trace=mock.DEFAULT, finalize_trace=mock.DEFAULT)\nmore.start()"
+    )
+    reply = kernel.run(f"%%npu_profile --dir {tmp_path}\nwork()")
+    kernel.ok("patch.stop(); more.stop()")
+    assert reply.error == "CaptureError"
+    assert "no driver" in reply.message
+
+
+def test_a_missing_msprof_is_refused_before_the_cell(kernel):
+    kernel.ok("path, os.environ['PATH'] = os.environ['PATH'], ''")
+    reply = kernel.run("%%npu_profile\nprint('ran')")
+    kernel.ok("os.environ['PATH'] = path")
+    assert ("msprof is not on PATH" in reply.message, reply.stdout) == (True, "")
+
+
+def test_the_npu_is_chosen_although_transfer_to_npu_fakes_cuda(standin, tmp_path):
+    with started(tmp_path, standin()) as kernel:
+        kernel.ok("from torch_npu.contrib import transfer_to_npu")
+        assert kernel.value("torch.cuda.is_available()")
+        assert capture(kernel, tmp_path / "runs", "", "work()")[1].info.format == "ascend-text"
+        for backend in ("cuda", "cpu"):
+            assert "transfer_to_npu" in kernel.run(f"%%npu_profile --backend {backend}\nwork()").message
+
+
+def test_a_profiler_that_the_environment_turns_off_is_refused(standin, tmp_path):
+    with started(tmp_path, standin() | {"PROFILING_MODE": "dynamic"}) as kernel:
+        reply = kernel.run("%%npu_profile\nprint('ran')")
+    assert ("PROFILING_MODE" in reply.message, reply.stdout) == (True, "")
+
+
+def test_a_torch_npu_that_cannot_be_imported_is_no_reason_to_fall_back(standin, tmp_path):
+    with started(tmp_path, {"PYTHONPATH": standin()["PYTHONPATH"], "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}) as kernel:
+        assert "set_env.sh" in kernel.run("%%npu_profile\nwork()").message
+
+
+@pytest.mark.parametrize("version", ["2.1.0.post10", "2.7.1"])
+def test_older_generations(standin, tmp_path, version):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    with started(tmp_path, standin(version)) as kernel:
+        _, profile = capture(kernel, tmp_path / "link", "--active 3", loop(4))
+        assert (profile.info.steps, profile.info.versions["torch_npu"]) == (3, version)
+        assert profile.to_dict()["split"]["computing_us"] == 600 * len(profile.kernels) / 3
+        assert not any("reported" in note for note in profile.notes)
+
+        _, profile = capture(kernel, tmp_path / "l2", "--level L2", "work()")
+        assert configuration(tmp_path / "l2")[2:] == ("Level1", "ACL_AICORE_PIPE_UTILIZATION")
+        assert profile.kernels["input_shapes"].iloc[0] == "4,64;64,64"
+        assert list(tmp_path.glob("l2/*/*/FRAMEWORK"))
+
+        reply = kernel.run("%%npu_profile --dir 'run@(1)'\nprint('ran')")
+        assert ("refuses the folder" in reply.message, reply.stdout) == (True, "")

@@ -1,0 +1,49 @@
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from tests import npu_standin
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The folder of real public profiles, which are not part of the project."""
+    folder = Path(os.environ.get("NPUPROF_REAL_PROFILES", REPOSITORY.parent / "shared" / "profiles"))
+    if not folder.is_dir():
+        pytest.skip("the real profiles are absent; set NPUPROF_REAL_PROFILES")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def standin():
+    """A function from a torch-npu version to the environment that runs it."""
+    obstacles = {
+        "it needs Linux, gcc and nm": sys.platform != "linux" or not (shutil.which("gcc") and shutil.which("nm")),
+        f"it needs torch {npu_standin.CURRENT}": not importlib.metadata.version("torch").startswith(
+            npu_standin.CURRENT
+        ),
+        "a real torch_npu is installed": importlib.util.find_spec("torch_npu"),
+    }
+    if reason := next((reason for reason, applies in obstacles.items() if applies), None):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the NPU stand-in cannot run: {reason}")
+    return npu_standin.environment
+
+
+@pytest.fixture
+def sample_copy(tmp_path):
+    """A copy of the simulated L2 capture's folder, free to change."""
+    source = REPOSITORY / "data_samples/profiles/transformer/simulated_ascend_pt"
+    return Path(shutil.copytree(source, tmp_path / source.name))

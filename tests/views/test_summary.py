@@ -1,0 +1,74 @@
+import json
+import re
+
+import pytest
+
+import npuprof_nb
+from tests.builders import kernel_file, record_file
+
+
+def profile_of(tmp_path, kernels):
+    return npuprof_nb.load(kernel_file(tmp_path / "kernel_details.csv", kernels))
+
+
+@pytest.mark.parametrize(
+    ("kernels", "sentence"),
+    [
+        (
+            [(1, "A", 0, 80), (1, "A", 90, 10)],
+            "Computing bounds the step: the device computes for 90% of its 100.0 us.",
+        ),
+        (
+            [(1, "A", 0, 500), (1, "hcom_x", 0, 2000)],
+            "Communication bounds the step: nothing but communication runs for 75% of its 2.00 ms.",
+        ),
+        (
+            [(1, "A", 0, 1), (1, "A", 999, 1)],
+            "An idle device bounds the step: no kernel runs for over 99% of its 1.00 ms.",
+        ),
+        ([("", "A", 0, 50)], "Computing bounds the capture: the device computes for 100% of its 50.0 us."),
+    ],
+)
+def test_the_verdict_is_the_same_in_every_form(tmp_path, kernels, sentence):
+    profile = profile_of(tmp_path, kernels)
+    assert (
+        repr(profile).splitlines()[0]
+        == json.loads(json.dumps(profile.to_dict(), allow_nan=False))["verdict"]
+        == sentence
+    )
+    assert sentence in profile._repr_html_()
+
+
+def test_a_much_longer_host_step_is_pointed_out(tmp_path):
+    record_file(tmp_path, steps_us=500_000.0)
+    kernel_file(tmp_path / "kernel_details.csv", [(1, "A", 0, 10_000)])
+    assert "On the host a step takes 500.0 ms. The split leaves out 490.0 ms" in repr(npuprof_nb.load(tmp_path))
+
+
+def test_fused_communication_is_pointed_out(tmp_path):
+    profile = profile_of(tmp_path, [(1, "MoeDistributeCombineV2", 0, 40)])
+    assert any("40.0 us in all, also communicate" in note for note in profile.notes)
+
+
+def test_names_stay_text(tmp_path):
+    profile = profile_of(tmp_path, [(1, '"><img src=x>\x1b[2J', 0, 10)])
+    assert "<img" not in profile._repr_html_()
+    assert "&lt;img src=x&gt;" in profile._repr_html_()
+    assert "\x1b" not in repr(profile)
+
+
+def test_long_names_that_would_look_alike_are_told_apart(tmp_path):
+    profile = profile_of(tmp_path, [(1, f"{'a' * 60}{middle}{'z' * 60}", 0, 10) for middle in "xy"])
+    assert "zzz #2" in repr(profile)
+
+
+def test_html_needs_nothing_that_an_untrusted_notebook_strips():
+    html = npuprof_nb.sample()._repr_html_()
+    assert not re.search(r"<(style|script|svg|iframe|link)|var\(| id=|[\s\"]color:", html)
+
+
+def test_what_a_level_could_not_record_is_listed():
+    assert "host operators, shapes, step ids, core types, hardware counters" in " ".join(
+        npuprof_nb.sample("transformer-l0").notes
+    )
+    assert npuprof_nb.sample().notes == []
