@@ -1,0 +1,41 @@
+"""Create .venv with the kit and its tools.
+
+Where this interpreter has torch_npu, the environment borrows its packages, so that the host's torch, torch_npu and
+numpy stay exactly as they are. Elsewhere it gets the torch that the tests' NPU stand-in needs.
+"""
+
+import importlib.metadata
+import importlib.util
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PYTHON = ROOT / ".venv" / "bin" / "python"
+TORCH = "torch==2.13.0"
+
+
+def borrow_host_packages() -> list[str]:
+    """Put the host's package folders behind the environment's own, and return pins for what must not be shadowed."""
+    # Unlike --system-site-packages, this also works where the host's Python is itself a virtual environment.
+    own = subprocess.check_output([PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"], text=True)
+    folders = [*([site.getusersitepackages()] if site.ENABLE_USER_SITE else []), *site.getsitepackages()]
+    lines = [f"import site; site.addsitedir({folder!r})\n" for folder in folders if folder != own.strip()]
+    if lines:
+        Path(own.strip(), "host_packages.pth").write_text("".join(lines))
+    return [f"{name}=={importlib.metadata.version(name)}" for name in ("numpy",) if importlib.util.find_spec(name)]
+
+
+def main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        raise SystemExit("npuprof_nb needs Python 3.10 or later. Name one with: make PYTHON=python3.10")
+    if not PYTHON.exists():
+        venv.create(ROOT / ".venv", with_pip=True, symlinks=True)
+    more = borrow_host_packages() if importlib.util.find_spec("torch_npu") else [TORCH]
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-e", ".[notebook,dev]", *more], cwd=ROOT, check=True)
+
+
+if __name__ == "__main__":
+    main()
