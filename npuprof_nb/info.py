@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,8 @@ class Info:
         The name of the chip.
     rank
         The global rank of the process.
+    world_size
+        The number of ranks in the job.
     versions
         Software versions by name.
     steps
@@ -32,6 +35,8 @@ class Info:
         The vendor's level, such as ``Level1``.
     simulated
         True where the figures come from a generator and not from hardware.
+    metadata
+        torch_npu's profiler_metadata: its tuning variables, the parallel layout, and what the user added.
     """
 
     path: Path
@@ -39,8 +44,10 @@ class Info:
     backend: str
     device: str | None = None
     rank: int | None = None
+    world_size: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
     steps: int | None = None
     level: str | None = None
     profiler_level: str | None = None
     simulated: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict, repr=False)

@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import os
 import warnings
-from dataclasses import asdict, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from npuprof_nb.analysis import coverage, summary
-from npuprof_nb.analysis.hotspots import derive_op_statistic, hotspots, hotspots_from_statistic
-from npuprof_nb.analysis.step_trace import derive_step_trace
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.analysis.hotspots import hotspots, hotspots_from_statistic
+from npuprof_nb.catalog import Catalog, Selection
+from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.info import Info
 from npuprof_nb.options import whole_number
 from npuprof_nb.readers.ascend_tables import TYPES_INFERRED, read_table
 from npuprof_nb.readers.locate import existing_path, open_source
 from npuprof_nb.readers.samples import DEFAULT_SAMPLE, sample_path
 from npuprof_nb.readers.source import Source
-from npuprof_nb.tables import TABLES, conform
+from npuprof_nb.tables import conform
 from npuprof_nb.views import summary as summary_view
 from npuprof_nb.views import wording
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from npuprof_nb.plotting import Plots
 
-_DERIVED = {"op_statistic": derive_op_statistic, "step_trace": derive_step_trace}
 _SUMMARY_HOTSPOTS = 8
 
 
@@ -39,17 +37,12 @@ class Profile:
     """
 
     def __init__(self, source: Source) -> None:
-        self._source = source
-        self._derived: dict[str, pd.DataFrame] = {}
+        self._catalog = Catalog(source)
 
-    @cached_property
+    @property
     def info(self) -> Info:
         """What was captured: format, device, rank, versions, steps and level."""
-        info = self._source.info()
-        if info.steps is not None:
-            return info
-        steps = summary.count_steps(self._source.table("step_trace")) or summary.count_steps(self._find("kernels"))
-        return replace(info, steps=steps)
+        return self._catalog.info
 
     @property
     def notes(self) -> list[str]:
@@ -71,6 +64,61 @@ class Profile:
         """Each step's computing, communication and free time: the vendor's table, else derived from the kernels."""
         return self._copy("step_trace")
 
+    @property
+    def events(self) -> pd.DataFrame:
+        """What the host did, nested: steps, modules, ranges, Python calls, operators and runtime calls."""
+        return self._copy("events")
+
+    @property
+    def launches(self) -> pd.DataFrame:
+        """For each kernel (its row in `kernels`), the id of the event that launched it."""
+        return self._copy("launches")
+
+    @property
+    def operators(self) -> pd.DataFrame:
+        """Each call of a host operator, with its host and device time."""
+        return self._copy("operators")
+
+    @property
+    def api_statistic(self) -> pd.DataFrame:
+        """Time in the calls of the device's runtime, by name."""
+        return self._copy("api_statistic")
+
+    @property
+    def memory(self) -> pd.DataFrame:
+        """Allocated and reserved memory over time. Components overlap, so never sum them."""
+        return self._copy("memory")
+
+    @property
+    def component_memory(self) -> pd.DataFrame:
+        """The memory that each part of CANN reserves, over time."""
+        return self._copy("component_memory")
+
+    @property
+    def operator_memory(self) -> pd.DataFrame:
+        """Each allocation, with the operator that made it and its lifetime."""
+        return self._copy("operator_memory")
+
+    @property
+    def collectives(self) -> pd.DataFrame:
+        """Each collective, with its transit, wait and idle time where those were recorded."""
+        return self._copy("collectives")
+
+    @property
+    def links(self) -> pd.DataFrame:
+        """The traffic between each pair of ranks."""
+        return self._copy("links")
+
+    @property
+    def l2_cache(self) -> pd.DataFrame:
+        """The L2 cache's hit and victim rate for each kernel."""
+        return self._copy("l2_cache")
+
+    @property
+    def counters(self) -> pd.DataFrame:
+        """Sampled counters of the device, such as its clock frequency."""
+        return self._copy("counters")
+
     def hotspots(self, by: str = "type", top: int | None = None) -> pd.DataFrame:
         """Compute kernels of the whole capture, grouped and sorted by their total time.
 
@@ -86,14 +134,43 @@ class Profile:
         DataFrame
             The column named by `by`, then count, total_us, mean_us and share.
         """
-        if self._find("kernels") is None and (statistic := self._find("op_statistic")) is not None:
+        catalog = self._catalog
+        if catalog.quick("kernels") is None and (statistic := catalog.source.table("op_statistic")) is not None:
             return hotspots_from_statistic(statistic, by, top)
-        return hotspots(self._need("kernels"), by, top)
+        return hotspots(catalog.need("kernels"), by, top)
+
+    def select(self, steps: int | Iterable[int] | None = None, device: int | None = None) -> Profile:
+        """A Profile of only these steps, by their ids, or only this device.
+
+        Examples
+        --------
+        >>> sample().select(steps=[6, 7]).info.steps
+        2
+        """
+        listed = None if steps is None else steps if isinstance(steps, Iterable) else [steps]
+        ids = None if listed is None else sorted({whole_number("steps", step, 0) for step in listed})
+        if ids == []:
+            raise OptionError("steps is empty. Give at least one step id, or None for all.")
+        return Profile(Selection(self._catalog, ids, None if device is None else whole_number("device", device, 0)))
+
+    def sql(self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None) -> pd.DataFrame:
+        """Run a DuckDB query over the tables, by name. `parameters` fill its ``?`` or ``$name`` places.
+
+        Examples
+        --------
+        >>> sample().sql("SELECT count(*) AS n FROM kernels WHERE type = ?", ["MatMulV3"])["n"].item()
+        81
+        """
+        from npuprof_nb.analysis.sql import run_sql  # DuckDB is slow to import.
+
+        return run_sql(query, parameters, self._catalog.need)
 
     @property
     def plot(self) -> Plots:
         """The plots: ``breakdown()``, ``hotspots()`` and ``steps()``."""
-        return Plots(self)
+        from npuprof_nb.plotting import Plots  # matplotlib is slow to import.
+
+        return Plots(self._catalog)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary as plain data, as ``npuprof summary --json`` prints it."""
@@ -105,38 +182,24 @@ class Profile:
     def _repr_html_(self) -> str:
         return summary_view.as_html(self._summarize())
 
-    def _find(self, name: str) -> pd.DataFrame | None:
-        """A table from the files, else derived, else None. It is shared, so callers must not change it."""
-        table = self._source.table(name)
-        if table is None and name in _DERIVED and (kernels := self._source.table("kernels")) is not None:
-            if name not in self._derived:
-                self._derived[name] = _DERIVED[name](kernels)
-            return self._derived[name]
-        return table
-
-    def _need(self, name: str) -> pd.DataFrame:
-        table = self._find(name)
-        if table is None:
-            raise MissingDataError(f"{self._source.info().path} holds no {TABLES[name].holds}. {TABLES[name].remedy}")
-        return table
-
     def _copy(self, name: str) -> pd.DataFrame:
         # From version 3, pandas copies on write, and a shallow copy is enough.
-        return self._need(name).copy(deep=pd.__version__.startswith("2."))
+        return self._catalog.need(name).copy(deep=pd.__version__.startswith("2."))
 
     def _summarize(self) -> summary.Summary:
-        info, kernels = self.info, self._find("kernels")
+        catalog, source = self._catalog, self._catalog.source
+        info, kernels = catalog.info, catalog.quick("kernels")
         notes = [] if kernels is None else coverage.kernel_notes(info, kernels)
         try:
-            step_trace = self._find("step_trace")
+            step_trace = source.table("step_trace") if kernels is None else catalog.find("step_trace")
         except MissingDataError as error:
             step_trace = None
             notes.append(str(error))
-        statistic = self._find("op_statistic") if kernels is None else None
+        statistic = source.table("op_statistic") if kernels is None else None
         if kernels is None:
             notes.append(coverage.NO_KERNELS if step_trace is None and statistic is None else coverage.NO_KERNEL_TABLE)
-        host_step_us = self._source.host_step_us()
-        absences = wording.absences(coverage.not_recorded(info, kernels, self._source.recorded()))
+        host_step_us = source.host_step_us()
+        absences = wording.absences(coverage.not_recorded(info, kernels, source.recorded()))
         return summary.Summary(
             info=info,
             devices=summary.count_devices(step_trace),
@@ -145,61 +208,17 @@ class Profile:
             steps=None if step_trace is None else summary.each_step(step_trace),
             host_step_us=host_step_us,
             hotspots=summary.hotspots_per_step(kernels, statistic, info.steps, top=_SUMMARY_HOTSPOTS),
-            notes=[*self._source.notes(), *notes, *absences],
+            notes=[*source.notes(), *notes, *absences],
         )
 
 
-class Plots:
-    """The plots of a profile, per step. Each draws on `ax` or a new figure, and returns the matplotlib Axes."""
-
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
-
-    def breakdown(self, *, ax: Axes | None = None) -> Axes:
-        """The mean step's computing, exposed communication and free time."""
-        from npuprof_nb.views import plots
-
-        return plots.breakdown(self._split(), self._profile.info, self._devices(), ax)
-
-    def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
-        """The groups of compute kernels that take the most time. `by` and `top` are as in `Profile.hotspots`."""
-        from npuprof_nb.views import plots
-
-        profile = self._profile
-        kernels = profile._find("kernels")
-        statistic = profile._need("op_statistic") if kernels is None else None
-        table = summary.hotspots_per_step(kernels, statistic, profile.info.steps, by, top)
-        return plots.hotspots(table, profile.info, summary.count_devices(kernels), ax)
-
-    def steps(self, *, ax: Axes | None = None) -> Axes:
-        """The split of each step. Without step ids there is one bar, for the mean step or the whole capture."""
-        from npuprof_nb.views import plots
-
-        info, split = self._profile.info, self._split()
-        table = summary.each_step(self._profile._need("step_trace"))
-        labels = table["step"].astype(str).tolist()
-        if table.empty:
-            table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
-            labels = [f"{wording.basis(info)} (no step ids)"]
-        return plots.steps(table, labels, "Time" if self._devices() == 1 else "Mean time per device", info, ax)
-
-    def _devices(self) -> int:
-        return summary.count_devices(self._profile._need("step_trace"))
-
-    def _split(self) -> summary.Split:
-        split = summary.split_per_step(self._profile._need("step_trace"), self._profile.info.steps)
-        if split is None:
-            raise MissingDataError(f"There is no step to plot. {coverage.NO_KERNELS}")
-        return split
-
-
 def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
-    """Open a profile. Nothing is written, and tables are read when first asked for.
+    """Open a profile. Nothing is written beside it, and tables are read when first asked for.
 
     Parameters
     ----------
     path
-        A capture's folder, a folder above it, or one of its files.
+        A capture's folder, a folder above it, one of its files, or a zip or tar archive of it.
     rank
         Which rank to open, where `path` holds several.
 

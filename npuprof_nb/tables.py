@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import pandas as pd
+import pyarrow as pa
 
 TEXT = pd.StringDtype("pyarrow")
 INTEGER = pd.Int64Dtype()
@@ -35,6 +36,8 @@ def _columns(names: str, *, integers: str = "", reals: str = "") -> dict[str, ob
 
 
 _DEVICE_DATA = "Every level records device data, provided that the profiled process itself runs work on the device."
+_HOST_DATA = "Capture with --level L1 (CPU activity), and keep the trace with the other files."
+_MEMORY_DATA = "Capture with --level L2 (profile_memory=True)."
 
 TABLES = {
     "kernels": Table(
@@ -61,16 +64,57 @@ TABLES = {
     ),
     "events": Table(
         "host events",
-        "Capture with --level L1.",
+        _HOST_DATA,
         _columns(
-            "id parent process thread kind name start_ns duration_us forward input_shapes",
+            "id parent process thread kind name start_ns duration_us forward input_shapes level",
             integers="id parent process thread forward",
-        ),
+        )
+        | {"call_stack": "category"},  # A few long texts, each repeated many times
     ),
     "launches": Table(
         "links from kernels to the host events that launched them",
-        "Capture with --level L1.",
+        _HOST_DATA,
         _columns("kernel event", integers="kernel event"),
+    ),
+    "operators": Table(
+        "host operators",
+        _HOST_DATA,
+        _columns("name input_shapes call_stack host_self_us host_total_us device_self_us device_total_us"),
+    ),
+    "api_statistic": Table(
+        "runtime API calls", _HOST_DATA, _columns("level name count total_us min_us mean_us max_us")
+    ),
+    "memory": Table(
+        "memory records", _MEMORY_DATA, _columns("device component time_ns allocated_bytes reserved_bytes")
+    ),
+    "component_memory": Table(
+        "memory of CANN's components",
+        "On an NPU, capture with --level L2 (profile_memory=True).",
+        _columns("device component time_ns reserved_bytes"),
+    ),
+    "operator_memory": Table("allocations", _MEMORY_DATA, _columns("device name size_bytes allocated_ns released_ns")),
+    "collectives": Table(
+        "collectives",
+        _DEVICE_DATA,
+        _columns("step name type group start_ns duration_us transit_us wait_us idle_us size_bytes"),
+    ),
+    "links": Table(
+        "traffic per link",
+        "On an NPU, capture with --level L1.",
+        _columns(
+            "step type group source_rank target_rank transport size_bytes transit_us bandwidth_gb_s",
+            integers="source_rank target_rank",
+        ),
+    ),
+    "l2_cache": Table(
+        "L2 cache rates",
+        "On an NPU, capture with torch_npu's l2_cache=True and the text export.",
+        _columns("stream task_id name hit_rate victim_rate", integers="stream task_id", reals="hit_rate victim_rate"),
+    ),
+    "counters": Table(
+        "sampled counters",
+        "An Ascend capture has them in trace_view.json or its database.",
+        _columns("device name metric time_ns value", reals="value"),
     ),
 }
 
@@ -84,3 +128,13 @@ def conform(name: str, frame: pd.DataFrame | None = None) -> pd.DataFrame:
     }
     others = {column: frame[column] for column in frame if column not in columns}
     return pd.DataFrame(columns | others, copy=False)
+
+
+def to_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
+    """An Arrow column with the dtype that the canonical tables use for its type."""
+    dtypes = {pa.int64(): INTEGER, pa.string(): TEXT, pa.large_string(): TEXT}
+    return column.to_pandas(types_mapper=dtypes.get)
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    return pd.DataFrame({name: to_series(table[name]) for name in table.column_names}, copy=False)

@@ -1,7 +1,8 @@
-"""profiler_info.json, which torch_npu writes beside every capture."""
+"""profiler_info.json and profiler_metadata.json, which torch_npu writes beside every capture."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,26 @@ def _section(content: Any, *keys: str) -> Any:
     return content
 
 
-def read_info(path: Path, format: str, folder: Path | None, note: Note) -> Info:
-    """What the capture folder says of itself. The tables do not depend on it, so damage gives only a note."""
-    content: dict[str, Any] = {}
-    if folder and (file := min(folder.glob("profiler_info*.json"), default=None)):
-        try:
-            content = read_json(file)
-        except ReadError as error:
-            note(f"The rank, level and versions are unknown. {error}")
-    rank = str(content.get("rank_id"))
+def _optional_json(folder: Path | None, pattern: str, note: Note) -> dict[str, Any]:
+    """The tables do not depend on these files, so damage gives only a note."""
+    file = min(folder.glob(pattern), default=None) if folder else None
+    try:
+        return read_json(file) if file else {}
+    except ReadError as error:
+        note(f"What this file says of the capture is unknown: {error}")
+        return {}
+
+
+def rank_in_name(file: Path) -> int | None:
+    found = re.fullmatch(r"(?:profiler_info|ascend_\w+_profiler)_(\d+)\.(?:json|db)", file.name)
+    return int(found[1]) if found else None
+
+
+def read_info(path: Path, format: str, folder: Path | None, note: Note, metadata: dict[str, Any] | None = None) -> Info:
+    """What the capture folder says of itself. `metadata` is what a database holds in place of a file."""
+    content = _optional_json(folder, "profiler_info*.json", note)
+    metadata = (metadata or {}) | _optional_json(folder, "profiler_metadata.json", note)
+    rank, world_size = str(content.get("rank_id")), _section(metadata, "distributed_args", "world_size")
     level = _section(content, "config", "experimental_config", "_profiler_level")
     versions = {name: content.get(f"{name}_version") for name in ("torch_npu", "cann")}
     return Info(
@@ -35,6 +47,8 @@ def read_info(path: Path, format: str, folder: Path | None, note: Note) -> Info:
         format=format,
         backend="npu",
         rank=int(rank) if rank.isdecimal() else None,
+        world_size=world_size if isinstance(world_size, int) else None,
         versions={name: str(version) for name, version in versions.items() if version and version != "not known"},
         profiler_level=level if isinstance(level, str) else None,
+        metadata=metadata,
     )

@@ -1,4 +1,4 @@
-"""The CSV tables of torch_npu and msprof, in each of their dialects."""
+"""The CSV files of torch_npu and msprof as canonical tables."""
 
 from __future__ import annotations
 
@@ -8,88 +8,36 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.readers.ascend_layouts import LAYOUTS
 from npuprof_nb.readers.kernel_names import ascend_type, classify, map_distinct
-from npuprof_nb.readers.layouts import Field, Layout, Note, read_layout
-from npuprof_nb.readers.sheet import read_header
-from npuprof_nb.tables import conform
+from npuprof_nb.readers.layouts import Note, read_layout
+from npuprof_nb.readers.sheet import read_headers
+from npuprof_nb.tables import INTEGER, TABLES, conform
 
 TYPES_INFERRED = "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them."
+# The device tasks that are kernels, as against events, copies and the like.
+KERNEL_TASKS = r"AI_?CORE|AI_VECTOR_CORE|MIX_AI[CV]|AI_?CPU|DSA(_SQE)?|KERNEL_\w+"
 
 _NO_MODEL = 4294967295
-_DEVICE = Field("Device_id", "integer")
-
-LAYOUTS = {
-    "kernels": Layout(
-        "kernel_details",
-        {
-            "step": Field("Step Id", "integer"),
-            "device": _DEVICE,
-            "stream": Field("Stream ID", "integer"),
-            "name": Field("Name|Op Name", required=True),
-            "type": Field("Type|OP Type"),
-            "core": Field("Accelerator Core|Task Type"),
-            "start_ns": Field("Start Time(us)|Task Start Time(us)", "instant", required=True),
-            "duration_us": Field("Duration(us)|Task Duration(us)", "real", required=True),
-            "wait_us": Field("Wait Time(us)|Task Wait Time(us)", "real"),
-            "input_shapes": Field("Input Shapes"),
-            "input_dtypes": Field("Input Data Types"),
-            "output_shapes": Field("Output Shapes"),
-            "output_dtypes": Field("Output Data Types"),
-            "input_formats": Field("Input Formats"),
-            "output_formats": Field("Output Formats"),
-            "model_id": Field("Model ID", "integer"),
-            "task_id": Field("Task ID", "integer"),
-            "context_id": Field("Context ID", "integer"),
-            "block_dim": Field("Block Dim|Block Num", "integer"),
-            "mix_block_dim": Field("Mix Block Dim|Mix Block Num", "integer"),
-            "op_state": Field("OP State"),
-            "hf32_eligible": Field("HF32 Eligible"),
-        },
-    ),
-    "op_statistic": Layout(
-        "op_statistic",
-        {
-            "device": _DEVICE,
-            "type": Field("OP Type", required=True),
-            "core": Field("Core Type"),
-            "count": Field("Count", "integer", required=True),
-            "total_us": Field("Total Time(us)", "real", required=True),
-            "min_us": Field("Min Time(us)", "real"),
-            "mean_us": Field("Avg Time(us)", "real"),
-            "max_us": Field("Max Time(us)", "real"),
-            "share": Field("Ratio(%)", "percent"),
-        },
-    ),
-    "step_trace": Layout(
-        "step_trace_time",
-        {
-            "device": _DEVICE,
-            "step": Field("Step", "integer"),
-            "computing_us": Field("Computing", "real", required=True),
-            "exposed_communication_us": Field("Communication(Not Overlapped)", "real", required=True),
-            "overlapped_us": Field("Overlapped", "real"),
-            "communication_us": Field("Communication", "real"),
-            "free_us": Field("Free", "real", required=True),
-            "stage_us": Field("Stage", "real"),
-            "bubble_us": Field("Bubble", "real"),
-            "preparing_us": Field("Preparing", "real"),
-            "communication_not_overlapped_and_exclude_receive_us": Field(
-                "Communication(Not Overlapped and Exclude Receive)", "real"
-            ),
-        },
-    ),
-}
 
 
-def table_in(path: Path) -> str | None:
-    """Which table a file holds, judged by its header."""
-    header = read_header(path, lambda cells: any(layout.is_header(cells) for layout in LAYOUTS.values()))
-    return next((name for name, layout in LAYOUTS.items() if header and layout.is_header(header)), None)
+def tables_in(path: Path) -> list[str]:
+    """Which tables a file holds, judged by their headers."""
+    headers = read_headers(path, lambda cells: any(layout.is_header(cells) for layout in LAYOUTS.values()))
+    return [next(name for name, layout in LAYOUTS.items() if layout.is_header(header)) for header in headers]
 
 
 def read_table(name: str, path: Path, note: Note) -> pd.DataFrame:
-    frame = conform(name, read_layout(path, LAYOUTS[name], note))
-    if name == "kernels" and (nameless := frame["name"].isna() & frame["type"].isna() & frame["core"].isna()).any():
+    frame = read_layout(path, LAYOUTS[name], note)
+    if name in TABLES:
+        frame = conform(name, frame)
+    if "device_label" in frame:
+        numbers = frame.pop("device_label").str.extract(r"(\d+)$", expand=False).astype(INTEGER)
+        frame["device"] = frame["device"].fillna(numbers)
+    if (
+        name in ("kernels", "op_statistic")
+        and (nameless := frame.filter(["name", "type", "core"]).isna().all(axis=1)).any()
+    ):
         raise ReadError(
             f"{path}, data row {int(nameless.idxmax()) + 1} has a duration but names no kernel. "
             "If it is a totals row, remove it."
@@ -97,10 +45,27 @@ def read_table(name: str, path: Path, note: Note) -> pd.DataFrame:
     return _FINISH[name](frame, note) if name in _FINISH else frame
 
 
+def merge_statistics(statistics: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """One row for each key, from the rows of several windows."""
+    how = {"count": "sum", "total_us": "sum", "min_us": "min", "max_us": "max"}
+    merged = statistics.groupby(keys, dropna=False).agg(how).reset_index()
+    return merged.assign(mean_us=merged["total_us"] / merged["count"].astype("float64"))
+
+
+def plain_shapes(shapes: str) -> str | None:
+    """Shapes without the vendor's quotes and line breaks."""
+    return "".join(shapes.strip('"').split()) or None
+
+
+def plain_stack(stack: str) -> str | None:
+    """One frame a line, innermost first."""
+    return "\n".join(frame.strip().removesuffix(";") for frame in stack.splitlines()) or None
+
+
 def finish_kernels(kernels: pd.DataFrame, note: Note) -> pd.DataFrame:
     """Clean the vendor's cells, and add what the names tell."""
     for column in ("input_shapes", "output_shapes"):
-        kernels[column] = map_distinct(kernels[column], lambda shapes: shapes.strip('"') or None)
+        kernels[column] = map_distinct(kernels[column], plain_shapes)
     if "model_id" in kernels:
         kernels["model_id"] = kernels["model_id"].mask(kernels["model_id"].isin([_NO_MODEL]))
     if (untyped := kernels["type"].isna()).any():
@@ -117,7 +82,21 @@ def finish_step_trace(steps: pd.DataFrame, note: Note) -> pd.DataFrame:
     )
 
 
+def _finish_operators(operators: pd.DataFrame, note: Note) -> pd.DataFrame:
+    return operators.assign(
+        input_shapes=map_distinct(operators["input_shapes"], plain_shapes),
+        call_stack=map_distinct(operators["call_stack"], plain_stack),
+    )
+
+
+def _tasks_as_kernels(tasks: pd.DataFrame, note: Note) -> pd.DataFrame:
+    note("The kernels come from task_time, which has no shapes, counters or collectives.")
+    return finish_kernels(conform("kernels", tasks[tasks["core"].str.fullmatch(KERNEL_TASKS).fillna(False)]), note)
+
+
 _FINISH: dict[str, Callable[[pd.DataFrame, Note], pd.DataFrame]] = {
     "kernels": finish_kernels,
     "step_trace": finish_step_trace,
+    "operators": _finish_operators,
+    "tasks": _tasks_as_kernels,
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.info import Info
+from npuprof_nb.readers.ascend_tables import merge_statistics
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
 
@@ -94,7 +95,13 @@ class CaptureWindows(Source):
             for other in rows_before:
                 table = window.source.table(other)
                 rows_before[other] += 0 if table is None else len(table)
-        return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True) if parts else None
+        if not parts:
+            return None
+        joined = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+        return merge_statistics(joined, ["level", "name"]) if name == "api_statistic" and len(parts) > 1 else joined
+
+    def is_slow(self, name: str) -> bool:
+        return any(window.source.is_slow(name) for window in self._windows)
 
     def recorded(self) -> set[str]:
         return set().union(*(window.source.recorded() for window in self._windows))

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers.numbers import Column, first_refused, microseconds_to_ns, to_integers, to_reals, to_series
+from npuprof_nb.readers.numbers import Column, first_refused, microseconds_to_ns, to_integers, to_reals
 from npuprof_nb.readers.sheet import Sheet
+from npuprof_nb.tables import to_series
 
 # NULL is not here: it is the name of a tensor format.
 _MISSING = pa.array(["", "N/A", "n/a", "#N/A"])

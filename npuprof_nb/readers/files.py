@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,9 @@ from typing import Any
 from npuprof_nb.errors import ReadError
 
 HEAD_BYTES = 1 << 16
+# Real traces compress 10 to 30 times.
+MAX_EXPANSION = 300
+ALWAYS_ALLOWED_BYTES = 128 << 20
 
 
 @contextmanager
@@ -30,6 +33,14 @@ def head(path: Path, size: int = HEAD_BYTES) -> bytes:
         return stream.read(size)
 
 
+def check_expansion(path: Path, unpacked: int, packed: int) -> None:
+    if unpacked > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed):
+        raise ReadError(
+            f"{path} expands to over {MAX_EXPANSION} times its size, far more than any profile. "
+            "If you trust it, unpack it yourself and load the result."
+        )
+
+
 def unicode_encoding(start: bytes) -> str:
     """UTF-16 where a byte order mark or the zero bytes show it, else UTF-8."""
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -42,14 +53,16 @@ def unicode_encoding(start: bytes) -> str:
     return "utf-8"
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
     """A small file that holds one JSON object."""
     with reading(path):
         data = path.read_bytes()
     if not data.strip():
         raise ReadError(f"{path} is empty. Copy or export it again.")
     try:
-        content = json.loads(data.decode(unicode_encoding(data), errors="replace").lstrip("\ufeff"))
+        content = json.loads(
+            data.decode(unicode_encoding(data), errors="replace").lstrip("\ufeff"), parse_float=parse_float
+        )
     except (ValueError, RecursionError) as error:
         raise ReadError(f"{path} is not valid JSON ({error}). Copy or export it again.") from error
     if not isinstance(content, dict):

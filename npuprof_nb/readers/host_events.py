@@ -86,6 +86,8 @@ def build_events(raw: pd.DataFrame) -> pd.DataFrame:
 def _kind_by_name(name: str) -> str | None:
     if name.startswith(_STEP) and name.removeprefix(_STEP).isdecimal():
         return "step"
+    if name.startswith(("Optimizer.", "enumerate(DataLoader)#")):  # Ranges that not every format tells from operators
+        return "range"
     return "module" if name.startswith("nn.Module: ") else None
 
 
@@ -98,11 +100,21 @@ def _forward_by_sequence(events: pd.DataFrame) -> pd.Series:
 
 
 def flow_ends(flows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The starts and finishes of complete flows, row by row, from rows with ph and id."""
+    """The starts and finishes of complete flows, row by row, from rows with ph and id.
+
+    Flows that share an id pair up in order, and one start may have several finishes.
+    """
     starts, finishes = (flows[flows["ph"] == phase].dropna(subset="id") for phase in "sf")
-    starts = starts.drop_duplicates("id").set_index("id")
-    finishes = finishes[finishes["id"].isin(starts.index)]
-    return starts.loc[finishes["id"]].reset_index(), finishes.reset_index(drop=True)
+    start_id, finish_id = (end["id"].cat.codes.astype("int64") for end in (starts, finishes))
+    turn = np.minimum(finish_id.groupby(finish_id).cumcount(), finish_id.map(start_id.value_counts()).fillna(0) - 1)
+    keys = pd.MultiIndex.from_arrays([start_id, start_id.groupby(start_id).cumcount()])
+    position = keys.get_indexer(pd.MultiIndex.from_arrays([finish_id, turn.astype("int64")]))
+    return starts.iloc[position[position >= 0]].reset_index(drop=True), finishes[position >= 0].reset_index(drop=True)
+
+
+def link_backward_flows(events: pd.DataFrame, flows: pd.DataFrame) -> None:
+    operators = events[events["kind"] == "operator"]
+    link_backward(events, *(enclosing(operators, end) for end in flow_ends(flows)))
 
 
 def link_backward(events: pd.DataFrame, forward: pd.Series, backward: pd.Series) -> None:
@@ -130,6 +142,18 @@ def step_at(events: pd.DataFrame, instants: pd.Series) -> pd.Series:
     followed = (steps["step"].shift(-1) == steps["step"] + 1).fillna(False).to_numpy(bool)
     position[(times > _end_ns(steps)[position]) & ~followed[position]] = -1
     return pd.Series(steps["step"].array.take(position, allow_fill=True), index=instants.index)
+
+
+def launching_step(events: pd.DataFrame, launchers: pd.Series) -> pd.Series:
+    """The step in which each of these event ids began. A kernel belongs to it, however much later it runs."""
+    began = events["start_ns"].array.take(_integers(launchers.fillna(-1)), allow_fill=True)
+    return step_at(events, pd.Series(began, index=launchers.index))
+
+
+def launch_table(launchers: pd.Series) -> pd.DataFrame | None:
+    """The launches, from each kernel's event id. None where there are kernels and none has one."""
+    known = launchers.dropna()
+    return pd.DataFrame({"kernel": known.index, "event": known.array}) if len(known) or launchers.empty else None
 
 
 def mean_step_us(events: pd.DataFrame, kernels: pd.DataFrame) -> float | None:

@@ -33,6 +33,11 @@ _COMMUNICATION = re.compile(
     r"^(void )?(hcom_|hccl|lccl|aivkernel|nccl|rccl|msccl|gloo:)|nccl(dev)?kernel", re.IGNORECASE
 )
 
+_COLLECTIVES = (
+    r"allreduce|reducescatter|allgather|alltoall(vc|v)?|(batch)?sendrecv|broadcast|barrier"
+    r"|reduce|scatter|gather|send|receive|recv"
+)
+
 _ASCEND_TYPES = [
     re.compile(pattern)
     for pattern in (
@@ -82,6 +87,12 @@ def _mangled_function(name: str) -> str:
         if not name.startswith("_ZN"):
             break
     return function or name
+
+
+def collective_type(name: str) -> str:
+    """``allreduce`` from ``hcom_allReduce__868_0_1``, ``ncclDevKernel_AllReduce_Sum`` or ``gloo:all_reduce``."""
+    found = re.search(_COLLECTIVES, name.lower().replace("_", ""))
+    return found[0] if found else "other"
 
 
 def category(name: str) -> str:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from npuprof_nb.info import Info
-from npuprof_nb.readers import host_events
-from npuprof_nb.readers.kernel_names import classify, function_name, map_distinct
+from npuprof_nb.readers import host_events, kineto_memory
+from npuprof_nb.readers.cache import CachedTrace, Derived
+from npuprof_nb.readers.gpu_kernels import link_kernels
+from npuprof_nb.readers.kernel_names import classify, map_distinct
+from npuprof_nb.readers.layouts import Note
 from npuprof_nb.readers.source import Source
-from npuprof_nb.readers.trace_table import decode, identifiers, integers, read_trace
+from npuprof_nb.readers.trace_table import Trace, decode, integers, nested_shapes, read_trace
 from npuprof_nb.tables import INCLUSIVE, TEXT
 
 # The capitalised categories are those of 2021.
@@ -25,10 +27,13 @@ _HOST_KINDS = {
     "cuda_driver": "runtime",
     "Runtime": "runtime",
 }
+_LEVELS = {"cuda_runtime": "runtime", "Runtime": "runtime", "cuda_driver": "driver"}
 _KERNELS = ["kernel", "Kernel"]
 _COPIES = ["gpu_memcpy", "gpu_memset", "Memcpy", "Memset"]
 _ARGUMENTS = [
-    *("correlation", "device", "stream", "Input Dims", "Input dims", "Input type", "Sequence number", "Fwd thread id"),
+    *("correlation", "device", "stream", "Process Group Name", "Collective name"),
+    *("Input Dims", "Input dims", "Input type", "Sequence number", "Fwd thread id"),
+    *kineto_memory.ARGUMENTS,
 ]
 _VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer")
 
@@ -38,144 +43,112 @@ class Kineto(Source):
         """`backend` is the one that made the capture, where that is known."""
         super().__init__()
         self._path = path
-        self._backend = backend
-
-    @cached_property
-    def _content(self) -> tuple[dict[str, pd.DataFrame], Info, set[str]]:
-        trace = read_trace(self._path, _ARGUMENTS, self.note)
-        rows = trace.events.dropna(subset="start_ns")
-        rows = rows.assign(process=identifiers(rows["pid"]), thread=identifiers(rows["tid"]))
-        spans = rows[(rows["ph"] == "X") & (rows["duration_ns"] >= 0).fillna(False)]
-        spans = spans.assign(duration_us=spans["duration_ns"].astype("float64") / 1000)
-        events = _events(spans[spans["cat"].isin(list(_HOST_KINDS))], rows[rows["cat"] == "fwdbwd"])
-        on_device = spans[spans["cat"].isin(_KERNELS + _COPIES)]
-        backend = self._backend or ("cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu")
-
-        kernels = _operators_as_kernels(events) if backend == "cpu" else _device_kernels(on_device, events)
-        kernels = _in_steps(kernels, events)
-        launched = kernels["event"].dropna()
-        tables = {
-            "kernels": kernels.drop(columns="event").assign(window=0),
-            "events": events.drop(columns=["correlation", "input_dtypes"]),
-            "launches": pd.DataFrame({"kernel": launched.index, "event": launched.array}),
-        }
-        if kernels.empty:
-            del tables["kernels"], tables["launches"]
-        if events.empty:
-            del tables["events"]
-            tables.pop("launches", None)
-        if backend == "cpu" and not self._backend and trace.header.get("deviceProperties"):
-            self.note(
-                "The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it."
-            )
-        present = {
-            "host": (events["kind"] == "operator").any(),
-            "stacks": (events["kind"] == "python").any(),
-            "memory": (rows["name"] == "[memory]").any(),
-        }
-        return tables, _info(self._path, backend, trace.header, kernels), {name for name in present if present[name]}
+        self._trace = CachedTrace([path], lambda note: _derive(path, backend, note), self.note, f"kineto {backend}")
 
     def info(self) -> Info:
-        return self._content[1]
+        return Info(path=self._path, format="kineto", **self._trace.facts["info"])
 
     def read(self, name: str) -> pd.DataFrame | None:
-        return self._content[0].get(name)
+        return self._trace.table(name)
 
     def recorded(self) -> set[str]:
-        return self._content[2]
+        return set(self._trace.facts["recorded"])
 
     def host_step_us(self) -> float | None:
-        events, kernels = self.table("events"), self.table("kernels")
-        return None if events is None or kernels is None else host_events.mean_step_us(events, kernels)
+        return self._trace.facts["host_step_us"]
 
 
-def _shapes(dims: Any) -> str | None:
-    """``[[32, 1024], [1024], []]`` as ``32,1024;1024;``. The members of a tensor list each get a slot."""
+def _derive(path: Path, backend: str | None, note: Note) -> Derived:
+    trace = read_trace([path], _ARGUMENTS, note)
+    events = _events(trace)
+    spans = trace.phase("X")
+    on_device = spans[spans["cat"].isin(_KERNELS + _COPIES)]
+    if backend is None:
+        backend = "cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu"
+        if backend == "cpu" and trace.header.get("deviceProperties"):
+            note("The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.")
+    kernels, launchers = _operators_as_kernels(events) if backend == "cpu" else link_kernels(_tasks(on_device), events)
 
-    def slots(value: Any) -> list[str]:
-        if isinstance(value, list) and any(isinstance(member, list) for member in value):
-            return [slot for member in value for slot in slots(member)]
-        return [",".join(map(str, value)) if isinstance(value, list) else str(value)]
-
-    return ";".join(slots(dims)) if dims else None
+    tables: dict[str, pd.DataFrame | None] = {}
+    if len(kernels):
+        tables |= {"kernels": kernels, "launches": host_events.launch_table(launchers)}
+    if len(events):
+        tables["events"] = events.drop(columns=["correlation", "input_dtypes"])
+    marks = trace.phase("i", "I").query("name == '[memory]'")
+    if len(marks) or trace.header.get("profile_memory"):
+        tables |= kineto_memory.memory_tables(marks, events)
+    present = {
+        "host": (events["kind"] == "operator").any(),
+        "stacks": (events["kind"] == "python").any(),
+        "memory": "memory" in tables,
+    }
+    facts = {
+        "info": _describe(backend, trace.header, kernels),
+        "recorded": [name for name in present if present[name]],
+        "host_step_us": host_events.mean_step_us(events, kernels),
+    }
+    return Derived(tables, facts)
 
 
 def _dtypes(types: Any) -> str | None:
     return ";".join(map(str, types)) if isinstance(types, list) and types else None
 
 
-def _events(spans: pd.DataFrame, backward_flows: pd.DataFrame) -> pd.DataFrame:
+def _events(trace: Trace) -> pd.DataFrame:
+    spans = trace.phase("X")
+    spans = spans[spans["cat"].isin(list(_HOST_KINDS))]
     events = host_events.build_events(
         spans[["process", "thread", "name", "start_ns", "duration_us"]].assign(
             kind=map_distinct(spans["cat"], _HOST_KINDS.get),
-            input_shapes=decode(spans["Input Dims"], _shapes).fillna(decode(spans["Input dims"], _shapes)),
+            level=map_distinct(spans["cat"], _LEVELS.get),
+            input_shapes=decode(spans["Input Dims"], nested_shapes).fillna(decode(spans["Input dims"], nested_shapes)),
             input_dtypes=decode(spans["Input type"], _dtypes),
             correlation=integers(spans["correlation"]),
             sequence=integers(spans["Sequence number"]),
             forward_thread=integers(spans["Fwd thread id"]),
         )
     )
-    operators = events[events["kind"] == "operator"]
-    forward, backward = (host_events.enclosing(operators, end) for end in host_events.flow_ends(backward_flows))
-    host_events.link_backward(events, forward, backward)
+    host_events.link_backward_flows(events, trace.phase("s", "f").query("cat == 'fwdbwd'"))
     return events
 
 
-def _device_kernels(spans: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
-    """Kernels and copies, each with the call that launched it and the shapes of the operator around that call."""
-    spans = spans.sort_values("start_ns", kind="stable", ignore_index=True)
-    calls = events[events["kind"] == "runtime"].dropna(subset="correlation").drop_duplicates("correlation")
-    calls = calls.assign(operator=host_events.enclosing(events[events["kind"] == "operator"], calls))
-    call = calls.set_index("correlation").reindex(integers(spans["correlation"])).reset_index(drop=True)
-    operator = events.set_index("id").reindex(call["operator"]).reset_index(drop=True)
-    names = spans["name"].astype(TEXT)
-    kernels = pd.DataFrame(
-        {
-            "device": integers(spans["device"]).fillna(spans["process"]),
-            "stream": integers(spans["stream"]).fillna(spans["thread"]),
-            "name": names,
-            "type": map_distinct(names, function_name),
-            "start_ns": spans["start_ns"],
-            "duration_us": spans["duration_us"],
-            "input_shapes": operator["input_shapes"],
-            "input_dtypes": operator["input_dtypes"],
-            "event": call["id"],
-        }
+def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
+    tasks = spans[["start_ns", "duration_us"]].assign(
+        device=integers(spans["device"]).fillna(spans["process"]),
+        stream=integers(spans["stream"]).fillna(spans["thread"]),
+        name=spans["name"].astype(TEXT),
+        correlation=integers(spans["correlation"]),
+        is_copy=spans["cat"].isin(_COPIES),
     )
-    return classify(kernels, copies=spans["cat"].isin(_COPIES))
+    named = {"group": spans["Process Group Name"], "collective": spans["Collective name"]}
+    return tasks.assign(**{name: decode(column, str) for name, column in named.items() if column.notna().any()})
 
 
-def _operators_as_kernels(events: pd.DataFrame) -> pd.DataFrame:
+def _operators_as_kernels(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
     """On the CPU, each operator call stands in for a kernel, with its self time. Gloo's ranges are communication."""
     calls = events[(events["kind"] == "operator") | events["name"].str.startswith("gloo:")].reset_index(drop=True)
     kernels = calls[["name", "start_ns", "input_shapes", "input_dtypes"]].assign(
-        stream=calls["thread"], type=calls["name"], duration_us=host_events.self_time_us(calls), event=calls["id"]
+        step=host_events.launching_step(events, calls["id"]),
+        stream=calls["thread"],
+        type=calls["name"],
+        duration_us=host_events.self_time_us(calls),
+        window=0,
     )
     kernels[INCLUSIVE] = calls["duration_us"]
-    return classify(kernels)
+    return classify(kernels), calls["id"]
 
 
-def _in_steps(kernels: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
-    """A kernel belongs to the step that launched it, however much later it runs."""
-    launched_ns = pd.Series(
-        events["start_ns"].array.take(kernels["event"].fillna(-1).to_numpy("int64"), allow_fill=True)
-    )
-    return kernels.assign(step=host_events.step_at(events, launched_ns))
-
-
-def _info(path: Path, backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> Info:
+def _describe(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> dict[str, Any]:
+    """The fields of Info. The rest of the header can hold the machine's environment, and is never kept."""
     used = kernels["device"].dropna().unique().tolist() if "device" in kernels else []
     devices = header.get("deviceProperties")
     listed = [device for device in devices if isinstance(device, dict)] if isinstance(devices, list) else []
     # ROCm numbers its kernels' devices differently from this list, which then tells the name only if all are alike.
     names = {str(device.get("name") or "") for device in [d for d in listed if d.get("id") in used] or listed}
-    distributed = header.get("distributedInfo")
-    rank = distributed.get("rank") if isinstance(distributed, dict) else None
-    return Info(
-        path=path,
-        format="kineto",
-        backend=backend,
-        device=(names.pop() or None) if len(names) == 1 and backend != "cpu" else None,
-        rank=rank if isinstance(rank, int) else None,
-        versions={name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header},
-    )
+    job = job if isinstance(job := header.get("distributedInfo"), dict) else {}
+    return {
+        "backend": backend,
+        "device": (names.pop() or None) if len(names) == 1 and backend != "cpu" else None,
+        **{key: job[key] for key in ("rank", "world_size") if isinstance(job.get(key), int)},
+        "versions": {name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header},
+    }

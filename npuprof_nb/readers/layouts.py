@@ -85,13 +85,10 @@ def read_layout(path: Path, layout: Layout, note: Note) -> pd.DataFrame:
             columns[name if name and name not in columns else f"{name or 'column'}_{position + 1}"] = column
     frame = pd.DataFrame(columns, copy=False)
     for name, position in known.items():
-        if layout.fields[name].kind == "instant" and _is_rounded(frame, name, cells, position):
-            note(
-                f"{path.name}: a spreadsheet has rounded the times in {sheet.header[position].strip()!r}, so they are "
-                "left out, and with them gaps and overlaps. Durations are intact. "
-                "Load the original file for the timeline."
+        if layout.fields[name].kind == "instant":
+            _check_precision(
+                frame, name, cells, position, f"{path.name}: the times in {sheet.header[position].strip()!r}", note
             )
-            frame[name] = pd.Series(index=frame.index, dtype=frame[name].dtype)
     _check_required(frame, sheet, layout, known)
     return frame
 
@@ -118,25 +115,29 @@ def _convert_unlisted(cells: Cells, position: int, name: str, note: Note) -> pd.
         return cells.text(position)
 
 
-def _is_rounded(frame: pd.DataFrame, name: str, cells: Cells, position: int) -> bool:
-    """Whether epoch times have lost digits. Spreadsheets keep 15, which leaves steps of 10 us at best."""
+def _check_precision(frame: pd.DataFrame, name: str, cells: Cells, position: int, what: str, note: Note) -> None:
+    """Make epoch times NA where a spreadsheet has cut them to 15 digits or fewer, which leaves steps of 10 us."""
     times = frame[name].dropna()
-    coarse = times[(times >= 10**18) & (times % 10_000 == 0)]
-    if coarse.empty:
-        return False
-    if cells.matches(position, r"\d[eE]\+?\d"):
-        return True
-    # The vendor's own times end in a tab. Made-up data is round throughout, its measures too.
-    measures = frame.select_dtypes("float64").filter(regex=r"^duration_us$")
-    measured = measures.empty or bool((measures % 1 > 0).any(axis=None))
-    return len(coarse) == len(times) and measured and not cells.matches(position, r"\t")
+    if times.empty or times.max() < 10**18:
+        return
+    # The vendor's own times end in a tab. Made-up data is round throughout, its durations too.
+    made_up = "duration_us" in frame and not (frame["duration_us"] % 1 > 0).any()
+    resaved = not made_up and not cells.matches(position, r"\t")
+    if cells.matches(position, r"^\s*\d([.,]\d{0,14})?[eE]") or (resaved and (times % 10_000 == 0).all()):
+        frame[name] = pd.Series(index=frame.index, dtype=frame[name].dtype)
+        note(
+            f"{what} were rounded by a spreadsheet, so they are left out. "
+            "Durations are intact. Gaps and overlaps need the original file."
+        )
+    elif resaved and len(times) >= 10 and (times % 50 == 0).all():
+        note(f"{what} have lost their last digits, so each gap may be off by up to 1 us.")
 
 
 def _check_required(frame: pd.DataFrame, sheet: Sheet, layout: Layout, known: dict[str, int]) -> None:
     """A row without its measure, such as a totals row or a remark, would make every sum wrong."""
     for name, position in known.items():
         field = layout.fields[name]
-        if field.required and field.kind == "real" and (faulty := frame[name].isna() | (frame[name] < 0)).any():
+        if field.required and name.endswith("_us") and (faulty := frame[name].isna() | (frame[name] < 0)).any():
             row = int(faulty.idxmax())
             raise ReadError(
                 f"{sheet.path}, data row {row + 1}, column {sheet.header[position].strip()!r}: "

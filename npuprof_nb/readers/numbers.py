@@ -10,15 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from npuprof_nb.tables import INTEGER, TEXT
+from npuprof_nb.tables import INTEGER
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-
-
-def to_series(column: Column) -> pd.Series:
-    """An Arrow column with the dtype that the canonical tables use for its type."""
-    dtypes = {pa.int64(): INTEGER, pa.string(): TEXT, pa.large_string(): TEXT}
-    return column.to_pandas(types_mapper=dtypes.get)
 
 
 def to_reals(text: Column) -> Column:

@@ -14,6 +14,7 @@ import pyarrow.csv as arrow_csv
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.csv_dialect import BYTE_ENCODINGS, Dialect, HeaderTest, sniff_dialect
 from npuprof_nb.readers.files import head, reading
+from npuprof_nb.readers.workbook import is_workbook, worksheets
 
 # Arrow parses in blocks, and a row must fit in one.
 MAX_ROW_BYTES = 16 << 20
@@ -32,13 +33,20 @@ class Sheet:
         return len(self.columns[0])
 
 
-def read_header(path: Path, is_header: HeaderTest) -> list[str] | None:
+def read_headers(path: Path, is_header: HeaderTest) -> list[list[str]]:
+    """The header of each table in a file. Only a workbook can have several."""
+    if is_workbook(path):
+        return [header for header, _ in worksheets(path, is_header)]
     dialect = sniff_dialect(head(path), is_header)
-    return dialect.header if dialect else None
+    return [dialect.header] if dialect else []
 
 
 def read_sheet(path: Path, is_header: HeaderTest) -> Sheet | None:
     """The table in a file, or None where no row near the top passes `is_header`."""
+    if is_workbook(path):
+        for header, rows in worksheets(path, is_header):
+            return Sheet(path, header, _without_empty_rows(_columns_of(list(rows), len(header))), ",")
+        return None
     dialect = sniff_dialect(head(path), is_header)
     if dialect is None:
         return None
@@ -100,6 +108,10 @@ def _parse_ragged(path: Path, dialect: Dialect, encoding: str) -> list[pa.Chunke
         ) from error
     finally:
         csv.field_size_limit(limit)
+    return _columns_of(rows, width)
+
+
+def _columns_of(rows: list[list[str]], width: int) -> list[pa.ChunkedArray]:
     return [pa.chunked_array([cells], pa.string()) for cells in (zip(*rows, strict=True) if rows else [()] * width)]
 
 

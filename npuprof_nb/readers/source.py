@@ -33,6 +33,10 @@ class Source(ABC):
         """The mean length of a step on the host, where that is known at little cost."""
         return None
 
+    def is_slow(self, name: str) -> bool:
+        """Whether reading a table means a wait that a summary, having other files to go by, should not cause."""
+        return False
+
     def table(self, name: str) -> pd.DataFrame | None:
         """A canonical table, read once."""
         if name not in self._tables:
@@ -42,6 +46,9 @@ class Source(ABC):
 
     def note(self, text: str) -> None:
         self._notes.append(text)
+
+    def retract(self, text: str) -> None:
+        self._notes = [note for note in self._notes if note != text]
 
     def notes(self) -> list[str]:
         """What was skipped or repaired in the tables read so far."""

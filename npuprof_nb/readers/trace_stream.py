@@ -19,7 +19,7 @@ import msgspec
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.progress import progress_bar
-from npuprof_nb.readers.files import head, reading, unicode_encoding
+from npuprof_nb.readers.files import check_expansion, head, reading, unicode_encoding
 
 CHUNK_BYTES = 4 << 20
 MAX_EVENT_BYTES = 16 << 20
@@ -52,14 +52,21 @@ _DECODER = msgspec.json.Decoder(list[Event])
 _LENIENT = json.JSONDecoder(strict=False, parse_float=str, parse_constant=lambda _: None)
 
 
+def first_bytes(path: Path) -> bytes:
+    start = head(path)
+    try:
+        return (
+            zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, 1 << 20)
+            if start.startswith(GZIP_MAGIC)
+            else start
+        )
+    except zlib.error as error:
+        raise ReadError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
+
+
 def text_start(path: Path) -> bytes:
     """The first bytes of a possibly gzipped file, as UTF-8."""
-    start = head(path)
-    if start.startswith(GZIP_MAGIC):
-        try:
-            start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, 1 << 20)
-        except zlib.error as error:
-            raise ReadError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
+    start = first_bytes(path)
     return start.decode(unicode_encoding(start), errors="replace").lstrip("\ufeff").encode()
 
 
@@ -106,7 +113,8 @@ class TraceStream:
                 raw = stack.enter_context(self._path.open("rb"))
             stream = stack.enter_context(gzip.open(raw)) if head(self._path, 2) == GZIP_MAGIC else raw
             bar = stack.enter_context(progress_bar(f"Reading {self._path.name}", total=size, unit="B", unit_scale=True))
-            decoder, more = None, True
+            encoding, more = unicode_encoding(first_bytes(self._path)), True
+            decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)(errors="replace")
             while more:
                 chunk = bytearray()
                 try:
@@ -114,9 +122,8 @@ class TraceStream:
                         chunk += piece
                 except EOFError:  # A gzip file that is cut off. What came before the cut is good.
                     more = False
-                if not bar.n and not self._buffer and (encoding := unicode_encoding(bytes(chunk[:200]))) != "utf-8":
-                    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
                 bar.update(raw.tell() - bar.n)
+                check_expansion(self._path, stream.tell(), size)
                 yield decoder.decode(chunk).encode() if decoder else bytes(chunk)
 
     def _read_to_list(self, chunks: Iterator[bytes]) -> bytes:

@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers.numbers import Column, first_refused, microseconds_to_ns, to_series
+from npuprof_nb.readers.numbers import Column, first_refused, microseconds_to_ns
 from npuprof_nb.readers.trace_stream import Event, TraceStream
-from npuprof_nb.tables import INTEGER, TEXT
+from npuprof_nb.tables import INTEGER, TEXT, to_frame, to_series
 
 _NULL = msgspec.Raw(b"null")
 _NO_TEXT = pa.scalar(None, pa.string())
@@ -26,7 +26,7 @@ _NO_TEXT = pa.scalar(None, pa.string())
 
 @dataclass(frozen=True)
 class Trace:
-    """`events` has ph, cat, name, pid, tid, id, start_ns, duration_ns and a column of JSON text per argument.
+    """`events` has ph, cat, name, process, thread, id, start_ns, duration_us and a column of JSON text per argument.
 
     Counter and metadata events also have `args`, the JSON text of all their arguments. Text is categorical.
     """
@@ -34,13 +34,19 @@ class Trace:
     events: pd.DataFrame
     header: dict[str, Any]
 
+    def phase(self, *phases: str) -> pd.DataFrame:
+        """The events of these phases that have the times they need."""
+        rows = self.events[self.events["ph"].isin(phases) & self.events["start_ns"].notna()]
+        return rows[(rows["ph"] != "X") | (rows["duration_us"] >= 0)]
 
-def read_trace(path: Path, arguments: Sequence[str], note: Callable[[str], None]) -> Trace:
+
+def read_trace(paths: Sequence[Path], arguments: Sequence[str], note: Callable[[str], None]) -> Trace:
+    """The events of one trace, which may be sliced into several files."""
     fields = {f"a{number}": name for number, name in enumerate(arguments)}
     wanted = msgspec.defstruct("Args", [(field, msgspec.Raw, _NULL) for field in fields], rename=fields, gc=False)
     decoder = msgspec.json.Decoder(list[wanted])  # type: ignore[valid-type]
 
-    def batch(events: list[Event]) -> pa.Table:
+    def batch(path: Path, events: list[Event]) -> pa.Table:
         columns = {
             name: pa.array(map(attrgetter(name), events), pa.string(), size=len(events))
             for name in ("ph", "cat", "name")
@@ -55,13 +61,17 @@ def read_trace(path: Path, arguments: Sequence[str], note: Callable[[str], None]
         times = {"start_ns": _times(path, events, "ts"), "duration_ns": _times(path, events, "dur")}
         return pa.table({name: pc.dictionary_encode(column) for name, column in columns.items()} | times)
 
-    stream = TraceStream(path, note)
-    table = pa.concat_tables([batch(events) for events in stream if events] or [batch([])])
-    events = pd.DataFrame({name: to_series(table[name]) for name in table.column_names}, copy=False)
-    base = stream.header.get("baseTimeNanoseconds")
+    streams = {path: TraceStream(path, note) for path in paths}
+    batches = [batch(path, events) for path, stream in streams.items() for events in stream if events]
+    table = pa.concat_tables(batches or [batch(paths[0], [])])
+    header = streams[paths[0]].header
+    events = to_frame(table)
+    base = header.get("baseTimeNanoseconds")
     if isinstance(base, int | str) and str(base).isdecimal() and int(base) < 2**62:
         events["start_ns"] += int(base)
-    return Trace(events, stream.header)
+    events["process"], events["thread"] = _identifiers(events.pop("pid")), _identifiers(events.pop("tid"))
+    events["duration_us"] = events.pop("duration_ns").astype("float64") / 1000
+    return Trace(events, header)
 
 
 def _json_text(structs: Sequence[Any], field: str) -> Column:
@@ -98,6 +108,17 @@ def decode(column: pd.Series, convert: Callable[[Any], object], dtype: object = 
     return pd.Series(converted.take(column.cat.codes.to_numpy(), allow_fill=True), index=column.index)
 
 
+def nested_shapes(dims: Any) -> str | None:
+    """``[[32, 1024], [1024], []]`` as ``32,1024;1024;``. The members of a tensor list each get a slot."""
+
+    def slots(value: Any) -> list[str]:
+        if isinstance(value, list) and any(isinstance(member, list) for member in value):
+            return [slot for member in value for slot in slots(member)]
+        return [",".join(map(str, value)) if isinstance(value, list) else str(value)]
+
+    return ";".join(slots(dims)) if dims else None
+
+
 def integers(column: pd.Series) -> pd.Series:
     """A categorical column as whole numbers, with NA for any other value."""
     text = pc.ascii_trim(pa.array(column.cat.categories, pa.string()), '"')
@@ -108,7 +129,7 @@ def integers(column: pd.Series) -> pd.Series:
     return pd.Series(values, index=column.index, dtype=INTEGER)
 
 
-def identifiers(column: pd.Series) -> pd.Series:
+def _identifiers(column: pd.Series) -> pd.Series:
     """Process or thread ids as numbers. Those that are words get negative ones."""
     digits = column.cat.categories.astype(TEXT).str.extract(r"^(?:stream |thread )?(-?\d{1,18})$", expand=False)
     numbers = pd.Series(digits).astype(INTEGER).fillna(pd.Series(-2 - np.arange(len(digits))))

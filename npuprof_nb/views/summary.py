@@ -131,7 +131,8 @@ def as_data(summary: Summary) -> dict[str, Any]:
 
     times = None if split is None else {"step_us": split.step_us} | asdict(split)
     return {
-        "info": asdict(summary.info) | {"path": str(summary.info.path)},
+        "info": {key: value for key, value in asdict(summary.info).items() if key != "metadata"}
+        | {"path": str(summary.info.path)},
         "verdict": wording.verdict(summary),
         "bound": split.bound if split else None,
         "per": "capture" if summary.info.steps is None else "step",

@@ -1,0 +1,51 @@
+"""`Profile.plot`: gathers the figures for each plot."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from npuprof_nb.analysis import coverage, summary
+from npuprof_nb.catalog import Catalog
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.views import plots, wording
+
+
+class Plots:
+    """The plots of a profile, per step. Each draws on `ax` or a new figure, and returns the matplotlib Axes."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def breakdown(self, *, ax: Axes | None = None) -> Axes:
+        """The mean step's computing, exposed communication and free time."""
+        return plots.breakdown(self._split(), self._catalog.info, self._devices(), ax)
+
+    def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
+        """The groups of compute kernels that take the most time. `by` and `top` are as in `Profile.hotspots`."""
+        catalog = self._catalog
+        kernels = catalog.quick("kernels")
+        statistic = catalog.need("op_statistic") if kernels is None else None
+        table = summary.hotspots_per_step(kernels, statistic, catalog.info.steps, by, top)
+        return plots.hotspots(table, catalog.info, summary.count_devices(kernels), ax)
+
+    def steps(self, *, ax: Axes | None = None) -> Axes:
+        """The split of each step. Without step ids there is one bar, for the mean step or the whole capture."""
+        info, split = self._catalog.info, self._split()
+        table = summary.each_step(self._catalog.need("step_trace"))
+        labels = table["step"].astype(str).tolist()
+        if table.empty:
+            table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
+            labels = [f"{wording.basis(info)} (no step ids)"]
+        return plots.steps(table, labels, "Time" if self._devices() == 1 else "Mean time per device", info, ax)
+
+    def _devices(self) -> int:
+        return summary.count_devices(self._catalog.need("step_trace"))
+
+    def _split(self) -> summary.Split:
+        split = summary.split_per_step(self._catalog.need("step_trace"), self._catalog.info.steps)
+        if split is None:
+            raise MissingDataError(f"There is no step to plot. {coverage.NO_KERNELS}")
+        return split

@@ -1,0 +1,25 @@
+"""GPU kernels joined to the host through correlation ids, which Kineto and Nsight share."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from npuprof_nb.readers import host_events
+from npuprof_nb.readers.kernel_names import classify, function_name, map_distinct
+
+
+def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+    """The kernels table, and the id of the call that launched each kernel.
+
+    `tasks` has the kernels' own columns, `correlation` and `is_copy`. Shapes are those of the operator around the call.
+    """
+    tasks = tasks.sort_values("start_ns", kind="stable", ignore_index=True)
+    calls = events[events["kind"] == "runtime"].dropna(subset="correlation").drop_duplicates("correlation")
+    calls = calls.assign(operator=host_events.enclosing(events[events["kind"] == "operator"], calls))
+    call = calls.set_index("correlation")[["id", "operator"]].reindex(tasks.pop("correlation")).reset_index(drop=True)
+    shapes = events.set_index("id").filter(["input_shapes", "input_dtypes"]).reindex(call["operator"])
+    copies = tasks.pop("is_copy")
+    kernels = pd.concat([tasks, shapes.reset_index(drop=True)], axis=1).assign(
+        type=map_distinct(tasks["name"], function_name), step=host_events.launching_step(events, call["id"]), window=0
+    )
+    return classify(kernels, copies=copies), call["id"]
