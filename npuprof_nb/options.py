@@ -120,7 +120,7 @@ class CaptureOptions:
         if not isinstance(self.schedule, Schedule | None):
             raise OptionError(
                 f"schedule must be an npuprof_nb.Schedule, such as Schedule(skip_first=5, active=3), "
-                f"not a {type(self.schedule).__name__}."
+                f"not {self.schedule!r}."
             )
         if not isinstance(self.dir, str | os.PathLike) or not os.fspath(self.dir):
             raise OptionError(f"dir must be the path of a folder, not {self.dir!r}.")

@@ -28,7 +28,7 @@ class Plots:
         catalog = self._catalog
         kernels = catalog.quick("kernels")
         statistic = catalog.need("op_statistic") if kernels is None else None
-        table = summary.hotspots_per_step(kernels, statistic, catalog.info.steps, by, top)
+        table = summary.hotspots_per_step(kernels, statistic, summary.kernel_steps(catalog.info, kernels), by, top)
         return plots.hotspots(table, catalog.info, summary.count_devices(kernels), ax)
 
     def steps(self, *, ax: Axes | None = None) -> Axes:

@@ -32,8 +32,8 @@ _SUMMARY_HOTSPOTS = 8
 class Profile:
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
-    It displays as a summary. Each table is read when first asked for, and totals the whole capture. You get a copy,
-    which you may change. Asking for something that was not recorded raises `MissingDataError`.
+    It displays as a summary. Each table is read when first asked for, and totals the whole capture. Each access gives
+    a fresh copy: keep it in a variable to change it. Asking for something that was not recorded raises `MissingDataError`.
     """
 
     def __init__(self, source: Source) -> None:
@@ -132,7 +132,7 @@ class Profile:
         Returns
         -------
         DataFrame
-            The column named by `by`, then count, total_us, mean_us and share.
+            The column named by `by`, then count, total_us, mean_us and share. By shape, `types` follows.
         """
         catalog = self._catalog
         if catalog.quick("kernels") is None and (statistic := catalog.source.table("op_statistic")) is not None:
@@ -198,8 +198,10 @@ class Profile:
         statistic = source.table("op_statistic") if kernels is None else None
         if kernels is None:
             notes.append(coverage.NO_KERNELS if step_trace is None and statistic is None else coverage.NO_KERNEL_TABLE)
+        elif step_trace is not None:
+            notes += coverage.disagreements(kernels, step_trace)
         host_step_us = source.host_step_us()
-        absences = wording.absences(coverage.not_recorded(info, kernels, source.recorded()))
+        absences = wording.absences(coverage.not_recorded(info, kernels, source.recorded()), info)
         return summary.Summary(
             info=info,
             devices=summary.count_devices(step_trace),
@@ -207,7 +209,10 @@ class Profile:
             split=None if step_trace is None else summary.split_per_step(step_trace, info.steps),
             steps=None if step_trace is None else summary.each_step(step_trace),
             host_step_us=host_step_us,
-            hotspots=summary.hotspots_per_step(kernels, statistic, info.steps, top=_SUMMARY_HOTSPOTS),
+            hotspots=summary.hotspots_per_step(
+                kernels, statistic, summary.kernel_steps(info, kernels), top=_SUMMARY_HOTSPOTS
+            ),
+            outside_us=0 if kernels is None else summary.outside_steps(kernels).sum() / (info.steps or 1),
             notes=[*source.notes(), *notes, *absences],
         )
 

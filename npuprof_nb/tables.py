@@ -35,7 +35,10 @@ def _columns(names: str, *, integers: str = "", reals: str = "") -> dict[str, ob
     return {name: dtype(name) for name in names.split()}
 
 
-_DEVICE_DATA = "Every level records device data, provided that the profiled process itself runs work on the device."
+_DEVICE_DATA = (
+    "Every level records device data, so either its files (kernel_details.csv, or a trace) were left out, "
+    "or the profiled process ran nothing on the device."
+)
 _HOST_DATA = "Capture with --level L1 (CPU activity), and keep the trace with the other files."
 _MEMORY_DATA = "Capture with --level L2 (profile_memory=True)."
 

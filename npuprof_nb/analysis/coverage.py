@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import pandas as pd
 
+from npuprof_nb.analysis.summary import outside_steps
 from npuprof_nb.info import Info
 
 NO_KERNELS = (
     "No kernel was recorded. Check that the model is on the profiled device. Work in a subprocess, such as "
-    "`!python train.py`, is not recorded: use npuprof_nb.record inside that program."
+    "`!python train.py`, is not recorded: use npuprof_nb.record inside that program. "
+    "On the CPU, neither is work in another thread."
 )
 NO_KERNEL_TABLE = "The table of kernels, kernel_details.csv, is not among the files."
 
@@ -33,12 +35,17 @@ def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -
 def kernel_notes(info: Info, kernels: pd.DataFrame) -> list[str]:
     """What a reader of per-step figures must know about these kernels."""
     notes = []
-    outside = kernels.loc[kernels["step"].isna() & (kernels["kind"] != "copy"), "duration_us"]
-    if len(outside) and kernels["step"].notna().any():
+    outside = outside_steps(kernels)
+    if len(outside):
         what = "operator call(s)" if info.backend == "cpu" else "kernel(s)"
         notes.append(
             f"{len(outside):,} {what}, {outside.sum():,.1f} us in all, ran outside every whole step. "
             "Tables include them, and per-step figures do not."
+        )
+    if info.level and info.steps and 0 < (seen := kernels["step"].nunique()) < info.steps:
+        notes.append(
+            f"{info.steps - seen} of the {info.steps} steps ran no kernel, which lowers the means. "
+            "prof.step() belongs at the end of an iteration."
         )
     fused = kernels.loc[kernels["category"] == "fused communication", "duration_us"]
     if len(fused):
@@ -47,3 +54,20 @@ def kernel_notes(info: Info, kernels: pd.DataFrame) -> list[str]:
             "They count as computing, as they do for the vendor."
         )
     return notes
+
+
+def disagreements(kernels: pd.DataFrame, step_trace: pd.DataFrame) -> list[str]:
+    """Signs that the two tables are not of the same steps, as when a file is cut off at the end of a line."""
+    work = kernels[["step", "kind", "duration_us"]].query("kind != 'copy'")
+    ours, theirs = (set(table["step"].dropna().unique().tolist()) for table in (work, step_trace))
+    # A union of intervals is never longer than their sum.
+    summed, computing = work.loc[work["kind"] == "compute", "duration_us"].sum(), step_trace["computing_us"].sum()
+    if ours and theirs and ours != theirs:
+        problem = f"The kernels are of {len(ours)} step(s), and the step times of {len(theirs)}, not all the same"
+    elif summed < 0.99 * computing - 1:
+        problem = (
+            f"The kernels add up to {summed:,.1f} us, less than the {computing:,.1f} us of computing in the step times"
+        )
+    else:
+        return []
+    return [f"{problem}. A file may be cut off or filtered, so the split and the hotspots may not match."]

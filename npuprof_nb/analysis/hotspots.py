@@ -39,6 +39,10 @@ def hotspots(kernels: pd.DataFrame, by: str = "type", top: int | None = None) ->
     if by in _REMEDIES and len(key) and key.isna().all():
         raise MissingDataError(_REMEDIES[by])
     ranked = _rank(compute["duration_us"], [key]).drop(columns=["min_us", "max_us"])
+    if by == "shape":  # One shape can serve unrelated kernels.
+        pairs = _rank(compute["duration_us"], [key, compute["type"]]).dropna(subset="type")
+        types = pairs.groupby("shape", dropna=False)["type"].agg(", ".join).rename("types")
+        ranked = ranked.merge(types.reset_index(), on="shape", how="left")
     return ranked if top is None else ranked.head(whole_number("top", top, 1))
 
 

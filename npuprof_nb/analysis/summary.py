@@ -33,10 +33,6 @@ class Split:
     def largest(self) -> str:
         return max(PARTS, key=self.share)
 
-    @property
-    def bound(self) -> str:
-        return _BOUNDS[self.largest]
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -50,10 +46,39 @@ class Summary:
     host_step_us: float | None
     hotspots: pd.DataFrame | None
     notes: list[str]
+    outside_us: float = 0.0
+
+    @property
+    def unseen_idle_us(self) -> float:
+        """The part of the host's step that neither the split nor kernels outside every step can account for."""
+        if self.split is None or self.host_step_us is None:
+            return 0.0
+        return max(self.host_step_us - self.split.step_us - self.outside_us, 0.0)
+
+    @property
+    def mostly_unseen(self) -> bool:
+        """Whether the device idles for longer before its first kernel and after its last than it works in between."""
+        return self.split is not None and self.unseen_idle_us > self.split.step_us
+
+    @property
+    def bound(self) -> str | None:
+        return self.split and ("idle" if self.mostly_unseen else _BOUNDS[self.split.largest])
 
 
 def count_steps(table: pd.DataFrame | None) -> int | None:
     return None if table is None else table["step"].nunique() or None
+
+
+def outside_steps(kernels: pd.DataFrame) -> pd.Series:
+    """The durations of the kernels that belong to no step, where others do."""
+    return kernels.loc[
+        kernels["step"].isna() & (kernels["kind"] != "copy") & kernels["step"].notna().any(), "duration_us"
+    ]
+
+
+def kernel_steps(info: Info, kernels: pd.DataFrame | None) -> int | None:
+    """What to divide the kernels' times by. Unless the kit counted the steps, their own ids are the best guide."""
+    return info.steps if info.level else count_steps(kernels) or info.steps
 
 
 def count_devices(table: pd.DataFrame | None) -> int:

@@ -36,6 +36,10 @@ class Backend(ABC):
     def device(self) -> str | None:
         """The name of the chip."""
 
+    def rivals(self) -> list[Any]:
+        """The profiler classes that must not start while this one runs."""
+        return [type(self.profiler), sys.modules["torch"].autograd.profiler.profile]
+
     def versions(self) -> dict[str, str]:
         return {"torch": str(sys.modules["torch"].__version__)}
 

@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from types import TracebackType
@@ -16,7 +16,7 @@ from typing import ClassVar
 from npuprof_nb import __version__
 from npuprof_nb.capture.backend import Backend, resolve_backend
 from npuprof_nb.capture.folders import fresh_folder
-from npuprof_nb.capture.shield import deferred_interrupt, error_lines, output_to, quote
+from npuprof_nb.capture.shield import deferred_interrupt, error_lines, other_profilers_refused, output_to, quote
 from npuprof_nb.capture.stepping import Stepper, Tally
 from npuprof_nb.errors import CaptureError, NpuprofError
 from npuprof_nb.options import DEFAULT_DIR, DEFAULT_LEVEL, CaptureOptions, Schedule
@@ -51,6 +51,7 @@ class Recorder:
         self._result: Profile | None = None
         self._why_no_result = "The capture has not ended. Read prof.result after the `with` block, or in the next cell."
         self._used = False
+        self._hooks = ExitStack()
 
     @property
     def result(self) -> Profile:
@@ -87,9 +88,11 @@ class Recorder:
             with deferred_interrupt():
                 self._used, Recorder._running = True, self
                 self._switch(self._backend.profiler.start)
+                self._hooks.enter_context(other_profilers_refused(self._backend.rivals()))
         except BaseException:
             if Recorder._running is self:
                 Recorder._running = None
+                self._hooks.close()
                 with suppress(Exception), output_to(self._log):
                     self._backend.profiler.stop()
             shutil.rmtree(folder, ignore_errors=True)
@@ -111,8 +114,8 @@ class Recorder:
             self._why_no_result = str(failure)
             if error is None:
                 raise
-            if self._records:  # The user's own error comes first.
-                tell(str(failure))
+            # The user's own error comes first.
+            tell(str(failure) if self._records else "Nothing was recorded. Results of earlier captures are unchanged.")
         except KeyboardInterrupt:
             tell(f"Interrupted. What was recorded is kept in {self._backend.folder}; npuprof_nb.parse on it resumes.")
             raise
@@ -134,6 +137,7 @@ class Recorder:
     def _stop(self) -> None:
         with deferred_interrupt():
             Recorder._running = None
+            self._hooks.close()
             try:
                 with output_to(self._log):
                     self._backend.profiler.stop()

@@ -1,4 +1,4 @@
-"""Guards around the moments in which a profiler starts or stops."""
+"""Guards that keep a running profiler, and the moments in which it starts or stops, from harm."""
 
 from __future__ import annotations
 
@@ -10,9 +10,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from itertools import product
+from typing import Any
+
+from npuprof_nb.errors import CaptureError
 
 _QUOTED_LINES = 8
+_ABSENT = object()
 
 
 @contextmanager
@@ -47,6 +52,35 @@ def output_to(log: list[str]) -> Iterator[None]:
             os.close(saved)
             native.seek(0)
             log += (printed.getvalue() + native.read().decode(errors="replace")).splitlines()
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute for a while. One that was inherited is inherited again afterwards."""
+    own = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if own is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
+
+
+@contextmanager
+def other_profilers_refused(classes: list[Any]) -> Iterator[None]:
+    """A second profiler would stop the first one's native state, and stopping that again crashes the process."""
+
+    def refuse(profiler: Any) -> None:
+        profiler.stopped = True  # torch_npu would otherwise stop it when it is collected.
+        raise CaptureError("Another profiler cannot start during a capture. Remove it, or the magic.")
+
+    with ExitStack() as stack:
+        for owner, name in product(classes, ("start", "__enter__")):
+            if hasattr(owner, name):
+                stack.enter_context(replaced(owner, name, refuse))
+        yield
 
 
 def error_lines(log: list[str]) -> list[str]:

@@ -88,6 +88,8 @@ def parse_flags(line: str, namespace: Mapping[str, Any]) -> Request:
     except ValueError as error:
         raise OptionError(f"The flags cannot be split: {error}.") from error
     given, unknown = PARSER.parse_known_args([_expand(word, namespace) for word in words])
+    if {"--help", "-h"} & set(unknown):
+        raise OptionError(f"%%npu_profile takes these flags.\n\n{PARSER.format_help()}")
     if unknown:
         close = get_close_matches(unknown[0].partition("=")[0], FLAGS, n=1)
         PARSER.error(f"{unknown[0]!r} is not a flag" + (f" (did you mean {close[0]}?)" if close else ""))

@@ -119,7 +119,10 @@ class ProfileMagics(Magics):
             request = parse_flags(line, self.shell.user_ns)
         except OptionError as error:
             raise UsageError(str(error)) from None
-        body = Cell(self.shell, f"%%npu_profile {line}", cell)
+        try:
+            body = Cell(self.shell, f"%%npu_profile {line}", cell)
+        except SyntaxError as error:
+            raise error.with_traceback(None) from None
         return _Capture(self.shell.user_ns, request), body
 
     def route_awaiting_cell(self, lines: list[str]) -> list[str]:

@@ -34,8 +34,8 @@ class Window:
         if frame is None or "step" not in frame:
             return frame
         finished = self._finished(frame["step"])
-        if name == "step_trace" and finished.any():
-            return frame[finished]
+        if name == "step_trace" and frame["step"].notna().any():
+            return frame[finished] if finished.any() else None  # With no whole step, the kernels give the split.
         return frame.assign(step=frame["step"].where(finished))
 
     def _finished(self, step: pd.Series) -> pd.Series:
@@ -107,8 +107,10 @@ class CaptureWindows(Source):
         return set().union(*(window.source.recorded() for window in self._windows))
 
     def host_step_us(self) -> float | None:
-        steps = sum(window.record.steps for window in self._windows)
-        return sum(window.record.steps_us for window in self._windows) / steps if steps else None
+        records = [window.record for window in self._windows]
+        if self._steps() is None:
+            return sum(record.steps_us + record.unfinished_us for record in records)
+        return sum(record.steps_us for record in records) / sum(record.steps for record in records)
 
     def notes(self) -> list[str]:
         theirs = (note for window in self._windows for note in (*window.record.notes, *window.source.notes()))

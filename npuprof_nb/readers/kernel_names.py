@@ -14,7 +14,7 @@ _CATEGORIES = {
     "fused communication": r"moedistribute|allgathermatmul|matmul(allreduce|reducescatter|al+toall)",
     "attention": r"attention|attn|flash(fwd|bwd)|fmha|sdpa",
     "convolution": r"conv(?!ert)|fprop|(xmma|cudnn|tensorop|simt).*[dw]grad|^[dw]grad"
-    r"|winograd|im2col|col2im|^igemm|implicitgemm",
+    r"|scudnn|bwd(weight|data)|winograd|im2col|col2im|^igemm|implicitgemm",
     "matmul": r"matmul|gemm|gemv|nvjet|^cijk|splitkreduce|^aten::(mm|bmm|addmm|baddbmm|mv|addmv|linear)$",
     "layout": r"^cast$|transdata|transpose|nchwtonhwc|nhwctonchw|^aten::(to|tocopy|t|permute|contiguous)$",
     "optimizer": r"adam|foreach|multitensorapply|^apply(?!rotary)|sgd",

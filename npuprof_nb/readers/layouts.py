@@ -149,6 +149,6 @@ def _not_this_table(path: Path, layout: Layout) -> ReadError:
     if not head(path).strip(b" \t\r\n\xef\xbb\xbf"):
         return ReadError(f"{path} is empty. Copy or export it again.")
     return ReadError(
-        f"{path} is not a {layout.file} table: no row near its top has all of the columns "
+        f"{path} holds no {layout.file} table: no row near its top has all of the columns "
         f"{', '.join(layout.lacking([]))}. npuprof_nb.load opens any table of a profile."
     )

@@ -30,7 +30,7 @@ class Source(ABC):
         """Which of ``host``, ``stacks`` and ``memory`` the files hold, judged at little cost."""
 
     def host_step_us(self) -> float | None:
-        """The mean length of a step on the host, where that is known at little cost."""
+        """The mean length of a step on the host, or of the whole where there are no steps, if known cheaply."""
         return None
 
     def is_slow(self, name: str) -> bool:

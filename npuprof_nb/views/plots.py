@@ -40,6 +40,8 @@ def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> 
     by = table.columns[0]
     ax = canvas.prepare(ax, height=1.4 + 0.3 * max(len(table), 2))
     names = wording.short_names(table[by], 36)
+    if "types" in table:
+        names = [f"{name} ({wording.shorten(types, 22)})" for name, types in zip(names, table["types"], strict=True)]
     colours = [wording.COLOURS["computing_us"]] * len(table)
     unit = _ranked_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")

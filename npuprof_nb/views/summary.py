@@ -134,7 +134,7 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "info": {key: value for key, value in asdict(summary.info).items() if key != "metadata"}
         | {"path": str(summary.info.path)},
         "verdict": wording.verdict(summary),
-        "bound": split.bound if split else None,
+        "bound": summary.bound,
         "per": "capture" if summary.info.steps is None else "step",
         "kernels": counts,
         "split": times and {name: round(us, 6) if us == us else None for name, us in times.items()},

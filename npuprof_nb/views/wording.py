@@ -15,8 +15,8 @@ SIMULATED = "Simulated data, not measured on hardware."
 ON_CPU = "CPU profile: operators' self time stands in for kernels."
 
 _BACKENDS = {"npu": "Ascend NPU", "cuda": "GPU", "cpu": "CPU"}
-# A host step this much longer than the device's leaves the verdict with only part of the story.
-_HOST_MARGIN = 1.25
+# Idle time outside the split is worth a remark from this share of the split.
+_HOST_MARGIN = 0.25
 
 
 def part_label(part: str, info: Info) -> str:
@@ -89,7 +89,7 @@ def facts(summary: Summary) -> list[str]:
     found = [printable(info.device or _BACKENDS.get(info.backend, info.backend))]
     if info.rank is not None:
         found.append(f"rank {info.rank}")
-    if level := info.level or info.profiler_level:
+    if level := info.level or (info.profiler_level and f"vendor's {info.profiler_level}"):
         found.append(printable(level))
     found.append("number of steps unknown" if info.steps is None else counted(info.steps, "step"))
     if counts:
@@ -109,7 +109,7 @@ def verdict(summary: Summary) -> str:
         if summary.hotspots is not None and len(summary.hotspots):
             return "What bounds the step is unknown: this profile has no usable timeline."
         if on_cpu:
-            return "No kernel was recorded: no PyTorch operator ran in the profiled process."
+            return "No kernel was recorded: no PyTorch operator ran in the profiled thread."
         return "No kernel was recorded: device data is absent from this profile."
     span = "capture" if summary.info.steps is None else "step"
     subject, doing = {
@@ -118,7 +118,12 @@ def verdict(summary: Summary) -> str:
         "idle": ("Time between operators bounds", "no operator runs")
         if on_cpu
         else ("An idle device bounds", "no kernel runs"),
-    }[split.bound]
+    }[str(summary.bound)]
+    if summary.mostly_unseen and summary.host_step_us:
+        return (
+            f"{subject} the {span}: {'operators' if on_cpu else 'kernels'} span only {duration(split.step_us)} "
+            f"of its {duration(summary.host_step_us)} on the host."
+        )
     share = split.share(split.largest)
     rounded = f"{share:.0%}" if share < 0.995 or share == 1 else "over 99%"
     return f"{subject} the {span}: {doing} for {rounded} of its {duration(split.step_us)}."
@@ -130,20 +135,22 @@ def remarks(summary: Summary) -> list[str]:
     lines = []
     if split and split.overlapped_us >= 0.0005:
         lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
-    if split and host is not None and summary.info.steps is not None:
-        line = f"On the host a step takes {duration(host)}."
-        if host > _HOST_MARGIN * split.step_us:
+    if split and host is not None:
+        stepped = summary.info.steps is not None
+        line = f"On the host {'a step' if stepped else 'the capture'} takes {duration(host)}."
+        if summary.unseen_idle_us > _HOST_MARGIN * split.step_us:
             work = "operator" if summary.info.backend == "cpu" else "kernel"
-            line += (
-                f" The split leaves out {duration(host - split.step_us)} of that, before the first {work} and after "
-                "the last. Record more steps to see it as free time."
-            )
+            line += f" The split leaves out {duration(summary.unseen_idle_us)} of that, before the first {work} and after the last."
+            line += " With a larger --active it shows as free time." if stepped else ""
         lines.append(line)
     return lines
 
 
-def absences(not_recorded: dict[str, list[str]]) -> list[str]:
-    return [
-        f"Not in this profile: {', '.join(things)}. --level {level} records {'that' if len(things) == 1 else 'these'}."
-        for level, things in not_recorded.items()
-    ]
+def absences(not_recorded: dict[str, list[str]], info: Info) -> list[str]:
+    lines = []
+    for level, things in not_recorded.items():
+        line = f"Not in this profile: {', '.join(things)}."
+        if info.level is None or info.level < level:
+            line += f" The kit's --level {level} records {'that' if len(things) == 1 else 'these'}."
+        lines.append(line)
+    return lines

@@ -34,6 +34,10 @@ def test_every_grouping_sums_to_all_compute_time(profile, by, totals):
     assert (table.columns[0], table["total_us"].tolist()) == (by, totals)
 
 
+def test_a_shape_names_the_types_that_share_it(profile):
+    assert profile.hotspots(by="shape")["types"].tolist() == ["MatMul, Add", "Add"]
+
+
 def test_top_keeps_shares_of_the_whole(profile):
     assert profile.hotspots(top=1)["share"].tolist() == [0.7]
 

@@ -93,6 +93,7 @@ def test_an_error_in_a_cell_without_steps_leaves_a_whole_window(kernel, tmp_path
     profile = npuprof_nb.load(tmp_path)
     assert profile.info.steps is None
     assert profile.step_trace["step"].isna().tolist() == [True]
+    assert profile.step_trace["computing_us"].sum() == profile.hotspots()["total_us"].sum()
 
 
 @pytest.mark.parametrize("iterations", [1, 3], ids=["in skip", "in warmup"])

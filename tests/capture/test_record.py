@@ -108,9 +108,10 @@ def test_an_error_passes_through_and_leaves_what_was_recorded(record, kind):
     assert not torch.autograd._profiler_enabled()
 
 
-def test_the_users_error_is_not_replaced_by_the_schedules(record):
+def test_the_users_error_is_not_replaced_by_the_schedules(record, capsys):
     with pytest.raises(ZeroDivisionError):
         loop(record(schedule=Schedule(skip_first=9)), 1, after=lambda: 1 / 0)
+    assert "Nothing was recorded" in capsys.readouterr().err
 
 
 def test_an_interrupt_while_the_profiler_stops_waits_for_it(record, tmp_path, monkeypatch):
@@ -144,6 +145,17 @@ def test_nesting_is_refused_and_spares_the_outer_capture(record):
     assert products(loop(record(), 1, after=nest)) == {0: 1}
     with torch.profiler.profile(), pytest.raises(CaptureError, match="already running"):
         loop(record(), 1)
+
+
+@pytest.mark.parametrize("other", [torch.profiler.profile, torch.autograd.profiler.profile])
+def test_another_profiler_is_refused_during_a_capture_and_works_after_it(record, other):
+    def use():
+        with other():
+            torch.mm(X, X)
+
+    with pytest.raises(CaptureError, match="Another profiler"):
+        loop(record(), 1, after=use)
+    use()
 
 
 def test_an_unusable_folder_is_refused_before_the_block(record, tmp_path):

@@ -128,7 +128,7 @@ def test_a_header_alone_is_an_empty_table(tmp_path):
     ("text", "message"),
     [
         ("", "is empty"),
-        ("a,b\n1,2\n", "is not a kernel_details table"),
+        ("a,b\n1,2\n", "holds no kernel_details table"),
         (LEVEL1[:-60], "line 4: .* cut off"),
         (LEVEL1.replace(",6.7,", ",fast,"), r"data row 1, column 'Duration\(us\)': 'fast' is not a number"),
         (LEVEL1.replace(",6.7,", ",,"), "data row 1, .* is not a duration"),

@@ -36,7 +36,7 @@ def test_function_name(name, short):
     ("expected", "types"),
     [
         ("matmul", "MatMulV3 BatchMatMulV2 aten::addmm ampere_sgemm_32x32_tn"),
-        ("convolution", "Conv2DBackpropFilter Conv2DTranspose sm80_xmma_fprop_implicit_gemm"),
+        ("convolution", "Conv2DBackpropFilter Conv2DTranspose sm80_xmma_fprop_implicit_gemm ampere_scudnn_128x64_relu"),
         ("attention", "FlashAttentionScoreGrad flash_fwd_kernel"),
         ("layout", "Cast TransData Transpose"),
         ("pooling", "AdaptiveAvgPool3dGrad"),

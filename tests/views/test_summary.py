@@ -39,10 +39,46 @@ def test_the_verdict_is_the_same_in_every_form(tmp_path, kernels, sentence):
     assert sentence in profile._repr_html_()
 
 
-def test_a_much_longer_host_step_is_pointed_out(tmp_path):
-    record_file(tmp_path, steps_us=500_000.0)
-    kernel_file(tmp_path / "kernel_details.csv", [(1, "A", 0, 10_000)])
-    assert "On the host a step takes 500.0 ms. The split leaves out 490.0 ms" in repr(npuprof_nb.load(tmp_path))
+def with_host_step(tmp_path, host_us, kernels):
+    record_file(tmp_path, steps_us=host_us)
+    kernel_file(tmp_path / "kernel_details.csv", kernels)
+    return npuprof_nb.load(tmp_path)
+
+
+def test_a_longer_host_step_is_pointed_out(tmp_path):
+    profile = with_host_step(tmp_path, 15_000.0, [(1, "A", 0, 10_000)])
+    assert "On the host a step takes 15.0 ms. The split leaves out 5.00 ms" in repr(profile)
+    assert profile.to_dict()["bound"] == "computing"
+
+
+def test_one_short_burst_in_a_long_host_step_is_an_idle_device(tmp_path):
+    summary = with_host_step(tmp_path, 500_000.0, [(1, "A", 0, 10_000)]).to_dict()
+    assert (
+        summary["verdict"] == "An idle device bounds the step: kernels span only 10.0 ms of its 500.0 ms on the host."
+    )
+    assert summary["bound"] == "idle"
+
+
+def test_time_that_kernels_of_other_steps_fill_is_not_called_idle(tmp_path):
+    profile = with_host_step(tmp_path, 40_000.0, [("", "A", 0, 30_000), (1, "A", 30_000, 10_000)])
+    assert "leaves out" not in repr(profile)
+    assert profile.to_dict()["bound"] == "computing"
+
+
+def test_steps_without_kernels_are_pointed_out(tmp_path):
+    record_file(tmp_path, steps=3)
+    kernel_file(tmp_path / "kernel_details.csv", [(2, "A", 0, 10), (3, "A", 20, 10)])
+    assert any("1 of the 3 steps ran no kernel" in note for note in npuprof_nb.load(tmp_path).notes)
+
+
+@pytest.mark.parametrize(("file", "lines"), [("kernel_details.csv", 300), ("step_trace_time.csv", 2)])
+def test_files_that_disagree_are_pointed_out(sample_copy, file, lines):
+    (sample_copy / "npuprof_record.json").unlink()
+    path = sample_copy / "ASCEND_PROFILER_OUTPUT" / file
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
+    profile = npuprof_nb.load(sample_copy)
+    assert any("may be cut off" in note for note in profile.notes)
+    assert profile.to_dict()["hotspots"][0]["count"] <= 27
 
 
 def test_fused_communication_is_pointed_out(tmp_path):
