@@ -33,7 +33,7 @@ class Profile:
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
     It displays as a summary. Each table is read when first asked for, and totals the whole capture. Each access gives
-    a fresh copy: keep it in a variable to change it. Asking for something that was not recorded raises `MissingDataError`.
+    a fresh copy: keep it in a variable to change it. Asking for what was not recorded raises `MissingDataError`.
     """
 
     def __init__(self, source: Source) -> None:

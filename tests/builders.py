@@ -2,6 +2,10 @@
 
 import csv
 import json
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
 
 EPOCH_US = 1778655624745710
 LEVEL0_HEADER = ["Name", "Type", "Accelerator Core", "Start Time(us)", "Duration(us)", "Wait Time(us)", "Block Dim"]
@@ -50,3 +54,27 @@ def kineto_file(path, events, **header):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"schemaVersion": 1, **header, "traceEvents": events}))
     return path
+
+
+def database(path, **tables):
+    """A SQLite file from lists of rows, each a dict."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for name, rows in tables.items():
+            columns = list(dict.fromkeys(column for row in rows for column in row))
+            connection.execute(f"CREATE TABLE {name} ({', '.join(map(json.dumps, columns))})")
+            places = ", ".join("?" * len(columns))
+            connection.executemany(f"INSERT INTO {name} VALUES ({places})", [[*map(row.get, columns)] for row in rows])
+    return path
+
+
+def strings(*texts):
+    return [{"id": number, "value": text} for number, text in enumerate(texts)]
+
+
+def cells(frame, *columns):
+    """Rows as lists, with None for NA."""
+    return [
+        [None if pd.isna(cell) else cell for cell in row]
+        for row in zip(*(frame[name] for name in columns), strict=True)
+    ]

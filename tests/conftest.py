@@ -16,6 +16,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+SAMPLE_OUTPUT = REPOSITORY / "data_samples/profiles/transformer/simulated_ascend_pt/ASCEND_PROFILER_OUTPUT"
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -52,5 +53,5 @@ def standin():
 @pytest.fixture
 def sample_copy(tmp_path):
     """A copy of the simulated L2 capture's folder, free to change."""
-    source = REPOSITORY / "data_samples/profiles/transformer/simulated_ascend_pt"
+    source = SAMPLE_OUTPUT.parent
     return Path(shutil.copytree(source, tmp_path / source.name))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import duckdb
 import pandas as pd
@@ -14,20 +13,19 @@ import pyarrow as pa
 from npuprof_nb.errors import OptionError
 from npuprof_nb.tables import TABLES, to_frame
 
-_SEALED: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "temp_directory": "",
-    "enable_external_access": False,
-}
+# In this order: each of the last two forbids setting those before it.
+_SEAL = """
+SET autoinstall_known_extensions = false; SET autoload_known_extensions = false; SET python_enable_replacements = false;
+SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true
+"""
 
 
 def run_sql(
     query: str, parameters: Sequence[object] | Mapping[str, object] | None, table: Callable[[str], pd.DataFrame]
 ) -> pd.DataFrame:
     """Run a query, reading only the tables that it turns out to need."""
-    with duckdb.connect(config=dict(_SEALED)) as connection:
-        connection.execute("SET python_enable_replacements = false; SET lock_configuration = true")
+    with duckdb.connect() as connection:
+        connection.execute(_SEAL)
         unread = set(TABLES)
         while True:
             try:

@@ -62,7 +62,7 @@ class Summary:
 
     @property
     def bound(self) -> str | None:
-        return self.split and ("idle" if self.mostly_unseen else _BOUNDS[self.split.largest])
+        return None if self.split is None else "idle" if self.mostly_unseen else _BOUNDS[self.split.largest]
 
 
 def count_steps(table: pd.DataFrame | None) -> int | None:

@@ -83,10 +83,13 @@ def launchers(connections: pd.Series, events: pd.DataFrame, links: pd.DataFrame)
 def read_events(database: Database, strings: Lookup, links: pd.DataFrame) -> pd.DataFrame:
     """All events, with `source_row` for those of PyTorch and `connection` for those of CANN."""
     times = "startNs endNs globalTid"
-    torch = database.read("PYTORCH_API", f"rowid {times} name type sequenceNumber fwdThreadId inputShapes callchainId")
+    torch = database.read(
+        "PYTORCH_API", f"rowid {times} name type sequenceNumber fwdThreadId inputShapes inputDtypes callchainId"
+    )
     cann = database.read("CANN_API", f"{times} name type connectionId")
     pauses = database.read("GC_RECORD", times)
     marks = database.read("MSTX_EVENTS", f"{times} message domainId")
+    marks["endNs"] = marks["endNs"].fillna(marks["startNs"])
     marks = _on_host(
         marks, name=strings(marks["message"]), kind="range", end_ns=marks["endNs"], domain=strings(marks["domainId"])
     )
@@ -95,7 +98,7 @@ def read_events(database: Database, strings: Lookup, links: pd.DataFrame) -> pd.
             torch,
             name=strings(torch["name"]),
             kind=torch["type"].fillna(_OPERATOR).map(_KINDS).fillna("range"),
-            input_shapes=map_distinct(strings(torch["inputShapes"]), plain_shapes),
+            input_shapes=_shapes(strings(torch["inputShapes"]), strings(torch["inputDtypes"])),
             call_stack=_call_stacks(database, strings, torch["callchainId"]),
             sequence=torch["sequenceNumber"],
             forward_thread=torch["fwdThreadId"],
@@ -118,6 +121,12 @@ def read_events(database: Database, strings: Lookup, links: pd.DataFrame) -> pd.
         events, *(ids.reindex(rows).reset_index(drop=True) for rows in (pairs.first(), pairs.last()))
     )
     return events
+
+
+def _shapes(shapes: pd.Series, dtypes: pd.Series) -> pd.Series:
+    """Some releases of torch_npu write these two columns the wrong way round."""
+    swapped = shapes.str.contains("[A-Za-z]").any() and not dtypes.str.contains("[A-Za-z]").any()
+    return map_distinct(dtypes if swapped else shapes, plain_shapes)
 
 
 def _call_stacks(database: Database, strings: Lookup, chain_ids: pd.Series) -> pd.Series:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.ascend_layouts import LAYOUTS
 from npuprof_nb.readers.kernel_names import ascend_type, classify, map_distinct
-from npuprof_nb.readers.layouts import Note, read_layout
+from npuprof_nb.readers.layouts import Layout, Note, read_layout
 from npuprof_nb.readers.sheet import read_headers
 from npuprof_nb.tables import INTEGER, TABLES, conform
 
@@ -19,12 +19,23 @@ TYPES_INFERRED = "Kernel types were not recorded, and are inferred from the kern
 KERNEL_TASKS = r"AI_?CORE|AI_VECTOR_CORE|MIX_AI[CV]|AI_?CPU|DSA(_SQE)?|KERNEL_\w+"
 
 _NO_MODEL = 4294967295
+# A row with none of these, among rows that have them, is a total that someone added, and would double every sum.
+_FILLED_IN_EVERY_ROW = {
+    "kernels": ["start_ns", "type", "core"],
+    "op_statistic": ["core", "min_us"],
+    "step_trace": ["step"],
+}
 
 
 def tables_in(path: Path) -> list[str]:
     """Which tables a file holds, judged by their headers."""
-    headers = read_headers(path, lambda cells: any(layout.is_header(cells) for layout in LAYOUTS.values()))
-    return [next(name for name, layout in LAYOUTS.items() if layout.is_header(header)) for header in headers]
+    # Reading a table that only nearly fits names the missing column.
+    return _fitting(path, Layout.is_header) or _fitting(path, Layout.is_nearly_header)
+
+
+def _fitting(path: Path, fits: Callable[[Layout, Sequence[str]], bool]) -> list[str]:
+    headers = read_headers(path, lambda cells: any(fits(layout, cells) for layout in LAYOUTS.values()))
+    return [next(name for name, layout in LAYOUTS.items() if fits(layout, header)) for header in headers]
 
 
 def read_table(name: str, path: Path, note: Note) -> pd.DataFrame:
@@ -34,14 +45,13 @@ def read_table(name: str, path: Path, note: Note) -> pd.DataFrame:
     if "device_label" in frame:
         numbers = frame.pop("device_label").str.extract(r"(\d+)$", expand=False).astype(INTEGER)
         frame["device"] = frame["device"].fillna(numbers)
-    if (
-        name in ("kernels", "op_statistic")
-        and (nameless := frame.filter(["name", "type", "core"]).isna().all(axis=1)).any()
-    ):
-        raise ReadError(
-            f"{path}, data row {int(nameless.idxmax()) + 1} has a duration but names no kernel. "
-            "If it is a totals row, remove it."
-        )
+    if name in _FILLED_IN_EVERY_ROW:
+        blank = frame[_FILLED_IN_EVERY_ROW[name]].isna().all(axis=1)
+        if blank.any() and not blank.all():
+            raise ReadError(
+                f"{path}, data row {int(blank.idxmax()) + 1}, has times but, unlike the other rows, no "
+                f"{_FILLED_IN_EVERY_ROW[name][0]}. If it is a totals row, remove it."
+            )
     return _FINISH[name](frame, note) if name in _FINISH else frame
 
 

@@ -88,13 +88,13 @@ def _events(trace: Trace, names: pd.Series, labels: pd.Series, ranges: pd.DataFr
 
 
 def marked_ranges(rows: pd.DataFrame) -> pd.DataFrame:
-    """MSTX ranges, with thread, name, start_ns, end_ns and perhaps domain, as raw events."""
+    """MSTX ranges, with thread, name, start_ns, end_ns and perhaps domain, as raw events. A mark has no length."""
     in_modules = rows["domain"].isin(["Module"]) if "domain" in rows else pd.Series(False, index=rows.index)
     ranges = rows[["process", "thread", "name", "start_ns"]].assign(
-        duration_us=(rows["end_ns"] - rows["start_ns"]).astype("float64") / 1000,
+        duration_us=(rows["end_ns"] - rows["start_ns"]).fillna(0).clip(lower=0).astype("float64") / 1000,
         kind=in_modules.map({True: "module", False: "range"}).astype(TEXT),
     )
-    return ranges[ranges["duration_us"] >= 0].fillna({"process": 0, "thread": 0})
+    return ranges.dropna(subset="start_ns").fillna({"process": 0, "thread": 0})
 
 
 def _tasks(trace: Trace, names: pd.Series, devices: pd.Series) -> pd.DataFrame:

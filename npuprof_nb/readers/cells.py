@@ -27,16 +27,21 @@ class Cells:
 
     def __init__(self, sheet: Sheet, numeric: Iterable[int]) -> None:
         self._sheet = sheet
-        self._decimal_mark = self._find_decimal_mark(list(numeric))
+        samples = [self._sample(position) for position in numeric]
+        self._marks_in_file = set().union(*map(_proven_marks, samples)) if any(_any(s, ",") for s in samples) else {"."}
 
     def text(self, position: int) -> pd.Series:
         return to_series(self._clean(position))
 
     def integers(self, position: int) -> pd.Series:
-        return self._convert(position, self._plain(position, self._decimal_mark), to_integers, "a whole number")
+        return self._convert(
+            position, self._plain(position, self._decimal_mark(position)), to_integers, "a whole number"
+        )
 
-    def reals(self, position: int) -> pd.Series:
-        return self._convert(position, self._plain(position, self._decimal_mark), _finite_reals, "a number")
+    def reals(self, position: int, unit: str = "") -> pd.Series:
+        """Numbers, which may be followed by the sign `unit`."""
+        column = self._plain(position, self._decimal_mark(position))
+        return self._convert(position, pc.utf8_rtrim(column, f"{unit} ") if unit else column, _finite_reals, "a number")
 
     def instants(self, position: int) -> pd.Series:
         """Microseconds as exact nanoseconds. A spreadsheet keeps these as text, so they have a mark of their own."""
@@ -72,31 +77,29 @@ class Cells:
                 "Correct that cell, or export the file again."
             ) from error
 
-    def _find_decimal_mark(self, numeric: list[int]) -> str:
+    def _sample(self, position: int) -> Column:
+        return pc.utf8_trim_whitespace(self._sheet.columns[position][:_SAMPLE_ROWS])
+
+    def _decimal_mark(self, position: int) -> str:
         """``1,234`` can be read two ways, so the mark is taken from numbers that can be read only one way."""
-        chunks = [chunk for position in numeric for chunk in self._sheet.columns[position][:_SAMPLE_ROWS].chunks]
-        sample = pc.utf8_trim_whitespace(pa.chunked_array(chunks, pa.string()))
-        # Cells that end in a tab stay text in a spreadsheet, with the vendor's point, and are no evidence.
-        sample = sample.filter(pc.invert(pc.ends_with(pa.chunked_array(chunks, pa.string()), "\t")))
+        sample, delimiter = self._sample(position), self._sheet.delimiter
+        for marks in (_proven_marks(sample), self._marks_in_file):
+            if len(marks) == 1:
+                return next(iter(marks))
         if not _any(sample, ","):
             return "."
-        proofs = [
-            mark
-            for mark, other in (".,", ",.")
-            if _any(
-                sample,
-                rf"^-?((0|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d{{1,2}}|\d{{4,}})|.*\d[{other} ]\d{{3}}[{mark}]\d+)$",
-            )
-        ]
-        if len(proofs) == 1:
-            return proofs[0]
-        if self._sheet.delimiter in ",;" and not (proofs and self._sheet.delimiter == ";"):
-            return "," if self._sheet.delimiter == ";" else "."
+        if delimiter == ";" or (delimiter == "," and not self._marks_in_file):
+            return "," if delimiter == ";" else "."
         example = sample.filter(pc.match_substring(sample, ","))[0].as_py()
         raise ReadError(
-            f"{self._sheet.path}: the comma in {example!r} may be a decimal mark or may group thousands. "
-            "Save the file again with one decimal mark and no thousands separator."
+            f"{self._sheet.path}, column {self._sheet.header[position].strip()!r}: the comma in {example!r} may be a "
+            "decimal mark or may group thousands. Save the file with one decimal mark and no thousands separator."
         )
+
+
+def _proven_marks(sample: Column) -> set[str]:
+    unambiguous = r"^-?((0|\d{{4,}})[{0}]\d+|\d+[{0}](\d{{1,2}}|\d{{4,}})|.*\d[{1} ]\d{{3}}[{0}]\d+)$"
+    return {mark for mark, other in (".,", ",.") if _any(sample, unambiguous.format(mark, other))}
 
 
 def _finite_reals(text: Column) -> Column:

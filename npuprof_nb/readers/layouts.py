@@ -15,7 +15,7 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.cells import Cells
 from npuprof_nb.readers.files import head
 from npuprof_nb.readers.numbers import scaled_to_integers
-from npuprof_nb.readers.sheet import Sheet, read_sheet
+from npuprof_nb.readers.sheet import Sheet, read_headers, read_sheet
 
 Kind = Literal["text", "integer", "real", "instant", "percent", "KB", "MB"]
 Note = Callable[[str], None]
@@ -47,6 +47,10 @@ class Layout:
     def lacking(self, header: Sequence[str]) -> list[str]:
         required = (field for field in self.fields.values() if field.required)
         return [field.headers.split("|")[0] for field in required if field.position(header) is None]
+
+    def is_nearly_header(self, cells: Sequence[str]) -> bool:
+        present = sum(field.position(cells) is not None for field in self.fields.values())
+        return len(self.lacking(cells)) == 1 and present >= 4
 
     def is_header(self, cells: Sequence[str]) -> bool:
         return not self.lacking(cells)
@@ -100,7 +104,7 @@ def _convert(cells: Cells, position: int, kind: Kind) -> pd.Series:
         return cells.integers(position)
     if kind == "instant":
         return cells.instants(position)
-    values = cells.reals(position)
+    values = cells.reals(position, "%" if kind == "percent" else "")
     if kind in _BYTES:
         return scaled_to_integers(values, _BYTES[kind])
     return values / 100 if kind == "percent" else values
@@ -122,7 +126,9 @@ def _check_precision(frame: pd.DataFrame, name: str, cells: Cells, position: int
         return
     # The vendor's own times end in a tab. Made-up data is round throughout, its durations too.
     made_up = "duration_us" in frame and not (frame["duration_us"] % 1 > 0).any()
-    resaved = not made_up and not cells.matches(position, r"\t")
+    # A few times can be round by chance, but then they still show their decimals.
+    by_chance = len(times) < 4 and cells.matches(position, r"[.,]")
+    resaved = not (made_up or by_chance or cells.matches(position, r"\t"))
     if cells.matches(position, r"^\s*\d([.,]\d{0,14})?[eE]") or (resaved and (times % 10_000 == 0).all()):
         frame[name] = pd.Series(index=frame.index, dtype=frame[name].dtype)
         note(
@@ -148,6 +154,10 @@ def _check_required(frame: pd.DataFrame, sheet: Sheet, layout: Layout, known: di
 def _not_this_table(path: Path, layout: Layout) -> ReadError:
     if not head(path).strip(b" \t\r\n\xef\xbb\xbf"):
         return ReadError(f"{path} is empty. Copy or export it again.")
+    if headers := read_headers(path, layout.is_nearly_header):
+        return ReadError(
+            f"{path} lacks the column {layout.lacking(headers[0])[0]!r} of {layout.file}. Export it again."
+        )
     return ReadError(
         f"{path} holds no {layout.file} table: no row near its top has all of the columns "
         f"{', '.join(layout.lacking([]))}. npuprof_nb.load opens any table of a profile."

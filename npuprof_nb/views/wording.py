@@ -140,7 +140,8 @@ def remarks(summary: Summary) -> list[str]:
         line = f"On the host {'a step' if stepped else 'the capture'} takes {duration(host)}."
         if summary.unseen_idle_us > _HOST_MARGIN * split.step_us:
             work = "operator" if summary.info.backend == "cpu" else "kernel"
-            line += f" The split leaves out {duration(summary.unseen_idle_us)} of that, before the first {work} and after the last."
+            line += f" The split leaves out {duration(summary.unseen_idle_us)} of that, "
+            line += f"before the first {work} and after the last."
             line += " With a larger --active it shows as free time." if stepped else ""
         lines.append(line)
     return lines

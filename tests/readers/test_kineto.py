@@ -5,7 +5,7 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb import MissingDataError
-from tests.builders import kineto_file, launched, span
+from tests.builders import cells, kineto_file, launched, span
 
 TWO_STEPS = [
     span("user_annotation", "ProfilerStep#4", 0, 100),
@@ -86,3 +86,46 @@ def test_host_events_without_device_data_are_not_an_idle_device(tmp_path):
 
 def test_a_trace_without_events(tmp_path):
     assert "No kernel was recorded" in repr(npuprof_nb.load(kineto_file(tmp_path / "t.json", [])))
+
+
+def test_memory_events(tmp_path):
+    def mark(ts, size, address, total):
+        args = {
+            "Bytes": size,
+            "Addr": address,
+            "Device Type": 1,
+            "Device Id": 0,
+            "Total Allocated": total,
+            "Total Reserved": 99,
+        }
+        return {"ph": "i", "name": "[memory]", "pid": 1, "tid": 1, "ts": ts, "args": args}
+
+    marks = [mark(1, -5, 2**50, 0), mark(6, 8, 2**50, 8), mark(40, -8, 2**50, 0), mark(50, 3, 2**50 + 1, 3)]
+    profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", TWO_STEPS + marks))
+    assert profile.memory["allocated_bytes"].tolist() == [0, 8, 0, 3]
+    assert cells(profile.operator_memory, "name", "size_bytes", "allocated_ns", "released_ns") == [
+        [None, 5, None, 1000],
+        ["aten::mm", 8, 6000, 40_000],
+        [None, 3, 50_000, None],
+    ]
+
+
+def test_operators_and_their_stacks_are_derived(tmp_path):
+    around = [
+        span("python_function", "a.py(1): main", 1, 60),
+        span("python_function", "a.py(9): f", 2, 50),
+        span("cpu_op", "aten::matmul", 3, 25),
+    ]
+    profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", TWO_STEPS + around))
+    assert cells(profile.operators, "name", "call_stack", "host_self_us", "device_self_us", "device_total_us") == [
+        ["aten::matmul", "a.py(9): f\na.py(1): main", 5, 0, 30],
+        ["aten::mm", "a.py(9): f\na.py(1): main", 20, 30, 30],
+    ]
+    assert cells(profile.api_statistic, "name", "count", "total_us") == [["cudaLaunchKernel", 4, 4]]
+    assert cells(profile.collectives, "step", "type", "duration_us", "wait_us") == [[5, "allreduce", 50, None]]
+
+
+def test_without_communication_its_tables_are_empty(tmp_path):
+    profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", TWO_STEPS[:4]))
+    assert (len(profile.collectives), len(profile.links)) == (0, 0)
+    assert {"transit_us", "size_bytes"} <= set(profile.collectives) & set(profile.links)
