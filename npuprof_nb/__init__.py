@@ -12,9 +12,12 @@ from npuprof_nb.errors import CaptureError, MissingDataError, NpuprofError, Opti
 from npuprof_nb.options import Schedule
 
 if TYPE_CHECKING:
+    from npuprof_nb.capture.attach import attach
+    from npuprof_nb.capture.module_ranges import mark_modules
     from npuprof_nb.capture.parsing import parse
     from npuprof_nb.capture.recorder import last, record
     from npuprof_nb.profile import Profile, load, read_kernel_details, read_op_statistic, read_step_trace, sample
+    from npuprof_nb.views.panel import panel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,8 +28,11 @@ __all__ = [
     "Profile",
     "ReadError",
     "Schedule",
+    "attach",
     "last",
     "load",
+    "mark_modules",
+    "panel",
     "parse",
     "read_kernel_details",
     "read_op_statistic",
@@ -35,14 +41,21 @@ __all__ = [
     "sample",
 ]
 
-_CAPTURE_MODULES = {"record": "capture.recorder", "last": "capture.recorder", "parse": "capture.parsing"}
+_MODULES = {
+    "attach": "capture.attach",
+    "last": "capture.recorder",
+    "mark_modules": "capture.module_ranges",
+    "panel": "views.panel",
+    "parse": "capture.parsing",
+    "record": "capture.recorder",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use whatever needs pandas, so that ``%load_ext`` is quick."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_CAPTURE_MODULES.get(name, 'profile')}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'profile')}"), name)
 
 
 def __dir__() -> list[str]:

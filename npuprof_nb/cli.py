@@ -6,8 +6,11 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import npuprof_nb
+from npuprof_nb.capture.launch import Launch, add_run_flags, run
+from npuprof_nb.flags import add_doctor_flags
 
 
 def _summary(arguments: argparse.Namespace) -> None:
@@ -23,8 +26,31 @@ def _parse(arguments: argparse.Namespace) -> None:
         print("\n".join(f"Parsed {folder}" for folder in folders) or "Everything there is parsed already.")
 
 
+def _run(arguments: argparse.Namespace) -> int:
+    # With --json, stdout is kept for the JSON.
+    outcome = run(Launch.from_flags(vars(arguments), arguments.command), sys.stderr if arguments.json else sys.stdout)
+    if arguments.json:
+        summary = outcome.profile and outcome.profile.to_dict()
+        print(json.dumps({"status": outcome.status, "folder": str(outcome.folder), "summary": summary}, indent=2))
+    elif outcome.profile:
+        print(f"\n{outcome.profile}\n\nThe capture is in {outcome.folder}")
+    if outcome.problem:
+        print(f"npuprof: {outcome.problem}", file=sys.stderr)
+    return outcome.status or int(outcome.profile is None)
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from npuprof_nb.capture.doctor import examine
+
+    checkup = examine(arguments.device, arguments.dir)
+    print(json.dumps(asdict(checkup) | {"ok": checkup.ok}, indent=2) if arguments.json else checkup)
+    return int(not checkup.ok)
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="npuprof", description="Read profiles of PyTorch on Ascend NPUs and GPUs.")
+    parser = argparse.ArgumentParser(
+        prog="npuprof", description="Capture and read profiles of PyTorch on Ascend NPUs and GPUs."
+    )
     parser.add_argument("--version", action="version", version=f"npuprof {npuprof_nb.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -37,20 +63,33 @@ def _parser() -> argparse.ArgumentParser:
     parse.add_argument("path", metavar="PATH", help="a capture's folder, or a folder above it")
     parse.set_defaults(run=_parse)
 
-    for command in (summary, parse):
+    launch = commands.add_parser(
+        "run", help="profile an unmodified program", usage="npuprof run [flags] -- COMMAND...", allow_abbrev=False
+    )
+    add_run_flags(launch)
+    launch.add_argument("command", nargs="*", metavar="COMMAND", help="the program and its arguments, after --")
+    launch.set_defaults(run=_run)
+
+    doctor = commands.add_parser("doctor", help="check that a capture would work here")
+    add_doctor_flags(doctor)
+    doctor.set_defaults(run=_doctor)
+
+    for command in (summary, parse, launch, doctor):
         command.add_argument("--json", action="store_true", help="print JSON instead of text")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    arguments = _parser().parse_args(words[:cut])
+    arguments.command = words[cut + 1 :] or getattr(arguments, "command", [])  # argparse would drop a further --.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal's encoding lacks
     try:
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except npuprof_nb.NpuprofError as error:
         print(f"npuprof: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0

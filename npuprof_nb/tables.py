@@ -69,7 +69,7 @@ TABLES = {
         "host events",
         _HOST_DATA,
         _columns(
-            "id parent process thread kind name start_ns duration_us forward input_shapes level",
+            "id parent process thread kind name start_ns duration_us forward module attribute input_shapes level",
             integers="id parent process thread forward",
         )
         | {"call_stack": "category"},  # A few long texts, each repeated many times

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -47,8 +48,25 @@ class Backend(ABC):
         """What about this process skews the figures."""
         return []
 
-    def make_readable(self, windows: list[Path], *, progress: bool) -> None:  # noqa: B027
-        """Turn closed windows into files that `load` reads, where they are not that already."""
+
+def experimental_settings(options: CaptureOptions) -> dict[str, Any]:
+    """torch_npu's experimental options, with names in place of its constants."""
+    level = options.preset.profiler_level
+    passed_on = ("l2_cache", "op_attr", "record_op_args", "gc_detect_threshold", "data_simplification")
+    return {
+        "profiler_level": level,
+        "aic_metrics": "AiCoreNone" if level == "Level0" else options.metrics or "PipeUtilization",
+        "export_type": ["text", "db"] if options.export == "both" else options.export,
+        **{name: getattr(options, name) for name in passed_on},
+    }
+
+
+def global_rank() -> int | None:
+    """None outside a distributed job. LOCAL_RANK would pick one process on every node."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else None
 
 
 def resolve_backend(asked: str) -> str:

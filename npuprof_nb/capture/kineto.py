@@ -31,6 +31,8 @@ class CpuBackend(Backend):
             record_shapes=preset.shapes,
             with_stack=preset.stack,
             profile_memory=preset.memory,
+            with_flops=self.options.with_flops,
+            with_modules=self.options.with_modules,
         )
 
     def _action(self, step: int) -> Any:

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch_npu
 from torch_npu import profiler
 
-from npuprof_nb.capture.backend import Backend
-from npuprof_nb.capture.parsing import parse_captures, require_msprof
+from npuprof_nb.capture.backend import Backend, experimental_settings
+from npuprof_nb.capture.parsing import require_msprof
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.options import CaptureOptions
 
 
-def _call_with_accepted(function: Callable[..., Any], **arguments: Any) -> Any:
-    """Call with the arguments that this generation of torch_npu has. Version numbers do not tell."""
-    accepted = inspect.signature(function).parameters
-    return function(**{name: value for name, value in arguments.items() if name in accepted})
+def _experimental_config(options: CaptureOptions) -> Any:
+    """Generations of torch_npu are told apart by signature, since version numbers do not tell."""
+    accepted = inspect.signature(profiler._ExperimentalConfig).parameters
+    arguments = experimental_settings(options)
+    if options.modules:
+        arguments["mstx" if "mstx" in accepted else "msprof_tx"] = True
+    if not hasattr(profiler.AiCMetrics, arguments["aic_metrics"]):
+        raise CaptureError(
+            f"torch_npu {torch_npu.__version__} has no counter group {options.metrics}. Choose another --metrics."
+        )
+    arguments["aic_metrics"] = getattr(profiler.AiCMetrics, arguments["aic_metrics"])
+    arguments["profiler_level"] = getattr(profiler.ProfilerLevel, arguments["profiler_level"])
+    config = profiler._ExperimentalConfig(**{name: value for name, value in arguments.items() if name in accepted})
+    if options.export == "both" and isinstance(config.export_type, str):  # It has reset the list that it cannot take.
+        raise CaptureError(f"torch_npu {torch_npu.__version__} writes only one export. Choose --export text or db.")
+    return config
 
 
 class NpuBackend(Backend):
@@ -37,7 +48,6 @@ class NpuBackend(Backend):
                 f"This torch_npu refuses the folder {self.folder.parent}. Pass --dir a path made of letters, digits, "
                 "spaces and . _ - only."
             )
-        counters = "AiCoreNone" if preset.profiler_level == "Level0" else "PipeUtilization"
         activities = profiler.ProfilerActivity
         created = profiler.profile(
             activities=[activities.CPU, activities.NPU] if preset.host else [activities.NPU],
@@ -47,12 +57,9 @@ class NpuBackend(Backend):
             record_shapes=preset.shapes,
             with_stack=preset.stack,
             profile_memory=preset.memory,
-            experimental_config=_call_with_accepted(
-                profiler._ExperimentalConfig,
-                profiler_level=getattr(profiler.ProfilerLevel, preset.profiler_level),
-                aic_metrics=getattr(profiler.AiCMetrics, counters),
-                export_type="text",
-            ),
+            with_flops=self.options.with_flops,
+            with_modules=self.options.with_modules,
+            experimental_config=_experimental_config(self.options),
         )
         if not getattr(created.prof_if, "_is_env_valid", True):
             created.stopped = True  # Or it would stop itself, noisily, when collected
@@ -85,6 +92,3 @@ class NpuBackend(Backend):
                 "so a script may show less free time."
             ]
         return []
-
-    def make_readable(self, windows: list[Path], *, progress: bool) -> None:
-        parse_captures(windows, progress=progress)

@@ -20,8 +20,7 @@ from pathlib import Path
 from npuprof_nb.capture.shield import deferred_interrupt, error_lines, quote
 from npuprof_nb.errors import CaptureError, ReadError
 from npuprof_nb.progress import progress_bar
-from npuprof_nb.readers.ascend_info import OUTPUT_FOLDER
-from npuprof_nb.readers.locate import existing_path, raw_captures
+from npuprof_nb.readers.files import OUTPUT_FOLDER
 
 _ANALYSE = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
 _NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", ".parsing-*", "mindstudio_profiler_output", "logs")
@@ -38,6 +37,8 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
     list of Path
         The capture folders that were parsed.
     """
+    from npuprof_nb.readers.locate import existing_path, raw_captures  # A profiled program need not import pandas.
+
     folder = existing_path(path)
     captures = raw_captures(folder)
     if not captures:
@@ -79,7 +80,13 @@ def parse_captures(captures: list[Path], *, progress: bool) -> None:
 
 
 def _has_kernels(output: Path) -> bool:
-    return (output / "kernel_details.csv").is_file()
+    if (output / "kernel_details.csv").is_file():
+        return True
+    from npuprof_nb.readers.database import Database
+
+    with suppress(ReadError):
+        return any(Database(file).has("COMPUTE_TASK_INFO") for file in output.glob("ascend_pytorch_profiler*.db"))
+    return False
 
 
 def _parse_one(capture: Path, tick: Callable[[], object]) -> None:
@@ -102,6 +109,9 @@ def _parse_one(capture: Path, tick: Callable[[], object]) -> None:
                 names = (capture / f"{OUTPUT_FOLDER}.earlier{number}" for number in itertools.count(1))
                 earlier.rename(next(name for name in names if not name.exists()))
             output.rename(capture / OUTPUT_FOLDER)
+            for kept in copy.glob("PROF_*/mindstudio_profiler_output"):  # Without data simplification
+                if not (place := capture / kept.relative_to(copy)).exists():
+                    kept.rename(place)
 
 
 def _run(command: list[str], log: Path, tick: Callable[[], object]) -> int:

@@ -1,239 +1,192 @@
-"""`record`: run a profiler around a block of code, and judge the capture by its files."""
+"""`record`: run a profiler around a block of code, and give its Profile."""
 
 from __future__ import annotations
 
-import os
-import shutil
-import time
-import uuid
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import asdict
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any
 
-from npuprof_nb import __version__
-from npuprof_nb.capture.backend import Backend, resolve_backend
-from npuprof_nb.capture.folders import fresh_folder
-from npuprof_nb.capture.shield import deferred_interrupt, error_lines, other_profilers_refused, output_to, quote
-from npuprof_nb.capture.stepping import Stepper, Tally
+from npuprof_nb.capture.backend import global_rank
+from npuprof_nb.capture.parsing import parse_captures
+from npuprof_nb.capture.session import Session
+from npuprof_nb.capture.shield import error_lines, quote
+from npuprof_nb.capture.step_calls import block_calls_step
 from npuprof_nb.errors import CaptureError, NpuprofError
-from npuprof_nb.options import DEFAULT_DIR, DEFAULT_LEVEL, CaptureOptions, Schedule
-from npuprof_nb.profile import Profile, load
+from npuprof_nb.options import DEFAULT_LEVEL, CaptureOptions
 from npuprof_nb.progress import tell
-from npuprof_nb.readers.record import Record, write_record
+
+if TYPE_CHECKING:
+    from npuprof_nb.capture.auto_step import OptimizerSteps
+    from npuprof_nb.profile import Profile
+
+_newest: list[Profile] = []
 
 
-def _backend_class(name: str) -> type[Backend]:
-    if name == "npu":
-        from npuprof_nb.capture.npu import NpuBackend
+def remember(profile: Profile) -> Profile:
+    _newest[:] = [profile]
+    return profile
 
-        return NpuBackend
-    from npuprof_nb.capture.kineto import CpuBackend, CudaBackend
 
-    return CudaBackend if name == "cuda" else CpuBackend
+def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:
+    """What other processes recorded under `folder`. Every rank is parsed, and the first is returned."""
+    from npuprof_nb.profile import load
+    from npuprof_nb.readers.locate import profiles_in, raw_captures
+
+    if parse:
+        parse_captures(raw_captures(folder), progress=progress)
+    (path, rank), *others = profiles_in(folder)
+    if others:
+        tell(
+            f"{len(others) + 1} processes were recorded, and this is the first. npuprof_nb.load({str(folder)!r}, "
+            "rank=...) opens another."
+        )
+    return remember(load(path, rank))
+
+
+def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> OptimizerSteps | None:
+    """Mark modules and follow an optimizer, as the options ask, until the session ends."""
+    from npuprof_nb.capture.auto_step import OptimizerSteps
+    from npuprof_nb.capture.module_ranges import ModuleRanges
+
+    if options.modules:
+        session.hooks.enter_context(ModuleRanges(session.backend, models, lambda: session.is_recording).installed())
+    if options.step == "manual":
+        return None
+    return session.hooks.enter_context(OptimizerSteps(session.step))
 
 
 class Recorder:
-    """One capture. Call `step` after each iteration, and read `result` after the block."""
+    """One capture. Read `result` after the block."""
 
-    _running: ClassVar[Recorder | None] = None
-    _newest: ClassVar[Profile | None] = None
-
-    def __init__(self, options: CaptureOptions, *, progress: bool = True) -> None:
+    def __init__(self, options: CaptureOptions, *, progress: bool = True, models: Iterable[object] = ()) -> None:
+        """Attribute paths start from those of `models` that are modules."""
         self._options = options
         self._progress = progress
-        self._stepper = Stepper(options.schedule)
-        self._id = uuid.uuid4().hex
-        self._log: list[str] = []
-        self._records: dict[Path, Record] = {}
+        self._models = models
+        self._session: Session | None = None
+        self._automatic: OptimizerSteps | None = None
         self._result: Profile | None = None
         self._why_no_result = "The capture has not ended. Read prof.result after the `with` block, or in the next cell."
         self._used = False
-        self._hooks = ExitStack()
 
     @property
-    def result(self) -> Profile:
-        """The Profile of the finished capture."""
-        if self._result is None:
+    def result(self) -> Profile | None:
+        """The Profile of the finished capture, or None on a rank that is not recorded."""
+        if self._result is None and self._why_no_result:
             raise CaptureError(self._why_no_result)
         return self._result
 
-    def step(self) -> None:
-        """End the current step. Once the capture is over, this does nothing."""
-        if Recorder._running is not self:
+    def step(self, *, synchronize: bool = False) -> None:
+        """End the current step, after waiting for the device if asked to. Outside a capture this does nothing."""
+        if self._session is None or not self._session.is_running or self._options.step == "optimizer":
             return
-        elapsed_us = self._elapsed_us()
-        if self._stepper.next == self._stepper.here:
-            self._backend.profiler.step()
-            self._stepper.end_step(elapsed_us)
-        else:
-            with deferred_interrupt():
-                self._stepper.end_step(elapsed_us)
-                self._switch(self._backend.profiler.step)
-        self._step_began = time.perf_counter()
+        counted = 0
+        if self._automatic:  # The call was hidden in a function. It takes over from the optimizer.
+            counted, self._automatic = self._automatic.give_way(), None
+        if counted > 1:
+            self._session.notes.append(
+                f"The first {counted} steps followed the optimizer, until prof.step() was called. "
+                "--step manual avoids that."
+            )
+        if not counted:
+            self._session.step(synchronize=synchronize)
 
     def __enter__(self) -> Recorder:
-        if Recorder._running is not None:
-            raise CaptureError("A capture is already running, and captures cannot be nested. Remove the inner one.")
         if self._used:
             raise CaptureError("A recorder captures once. Call npuprof_nb.record again for another capture.")
-        backend = _backend_class(resolve_backend(self._options.backend))
-        folder = fresh_folder(self._options.dir)
-        try:
-            with output_to(self._log):
-                self._backend = backend(self._options, folder)
-                self._device = self._backend.device()
-            with deferred_interrupt():
-                self._used, Recorder._running = True, self
-                self._switch(self._backend.profiler.start)
-                self._hooks.enter_context(other_profilers_refused(self._backend.rivals()))
-        except BaseException:
-            if Recorder._running is self:
-                Recorder._running = None
-                self._hooks.close()
-                with suppress(Exception), output_to(self._log):
-                    self._backend.profiler.stop()
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-        self._step_began = time.perf_counter()
+        if self._options.step == "auto" and block_calls_step(sys._getframe(1)):
+            self._options = replace(self._options, step="manual")
+        if self._options.records_rank(global_rank() or 0):
+            import npuprof_nb.profile  # noqa: F401  Now, so that it delays nothing while the profiler runs.
+
+            self._session = Session(self._options)
+            try:
+                self._automatic = add_hooks(self._session, self._options, self._models)
+            except BaseException:
+                self.__exit__(*sys.exc_info())
+                raise
+            self._session.restart_clock()
+        else:
+            self._why_no_result = ""
+        self._used, self._models = True, ()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._stepper.end_loop(self._elapsed_us())
-        self._why_no_result = (
-            f"The capture was interrupted. npuprof_nb.parse({str(self._backend.folder)!r}) resumes it."
-        )
+        session = self._session
+        if session is None or not session.is_running:
+            return
+        self._why_no_result = f"The capture was interrupted. npuprof_nb.parse({str(session.folder)!r}) resumes it."
         try:
-            self._stop()
-            self._result = Recorder._newest = self._collect(kind)
+            if self._automatic:
+                self._automatic.flush()
+            session.finish(kind)
+            self._result = remember(self._read(session))
         except NpuprofError as failure:
             self._why_no_result = str(failure)
             if error is None:
                 raise
             # The user's own error comes first.
-            tell(str(failure) if self._records else "Nothing was recorded. Results of earlier captures are unchanged.")
+            tell(
+                str(failure) if session.windows else "Nothing was recorded. Results of earlier captures are unchanged."
+            )
         except KeyboardInterrupt:
-            tell(f"Interrupted. What was recorded is kept in {self._backend.folder}; npuprof_nb.parse on it resumes.")
+            tell(f"Interrupted. What was recorded is kept in {session.folder}; npuprof_nb.parse on it resumes.")
             raise
         else:
             if error is not None:
                 tell(f"What was recorded up to the {type(error).__name__} is in npuprof_nb.last().")
 
-    def _elapsed_us(self) -> float:
-        return (time.perf_counter() - self._step_began) * 1e6
+    def _read(self, session: Session) -> Profile:
+        from npuprof_nb.profile import load
 
-    def _switch(self, call: Callable[[], None]) -> None:
-        """Make a call in which the profiler may open or close a window."""
-        with output_to(self._log):
-            if self._stepper.here[1] == "active":
-                self._backend.synchronize()  # Or kernels of earlier steps would spill into the window.
-            call()
-        self._write_records()
-
-    def _stop(self) -> None:
-        with deferred_interrupt():
-            Recorder._running = None
-            self._hooks.close()
-            try:
-                with output_to(self._log):
-                    self._backend.profiler.stop()
-                self._write_records()
-            except Exception as error:
-                raise CaptureError(f"The profiler failed to stop: {error}. {quote(self._log)}") from error
-
-    def _write_records(self) -> None:
-        """A window gets its record as it closes, so that it is whole even if the process dies later."""
-        for folder, tally in zip(self._backend.windows, self._stepper.tallies, strict=False):
-            if folder not in self._records:
-                self._records[folder] = self._record(tally)
-                write_record(folder, self._records[folder])
-
-    def _record(self, tally: Tally) -> Record:
-        schedule = self._options.schedule
-        return Record(
-            capture=self._id,
-            backend=self._backend.name,
-            level=self._options.level,
-            device=self._device,
-            schedule=asdict(schedule) if schedule else None,
-            versions={"npuprof_nb": __version__} | self._backend.versions(),
-            notes=self._backend.notes(),
-            **asdict(tally),
-        )
-
-    def _collect(self, error: type[BaseException] | None) -> Profile:
-        folder, stepper = self._backend.folder, self._stepper
-        if len(self._records) < len(stepper.tallies):
-            raise CaptureError(
-                f"The profiler wrote {len(self._records)} of {len(stepper.tallies)} recorded window(s) to {folder}. "
-                f"Check the disk space, and that no other profiler is running. {quote(self._log)}"
-            )
-        self._drop_stepless_window(failed=error is not None)
-        if not self._records:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise CaptureError(stepper.shortfall())
-        newest, record = next(reversed(self._records.items()))
-        record.notes += stepper.notes(error)
-        record.notes += [f"The profiler reported: {line}" for line in error_lines(self._log)[:3]]
-        write_record(newest, record)
         try:
-            self._backend.make_readable(list(self._records), progress=self._progress)
+            if session.backend == "npu":
+                parse_captures(session.windows, progress=self._progress)
         except CaptureError as failure:
-            if not error_lines(self._log):
+            if not error_lines(session.log):
                 raise
-            raise CaptureError(f"{failure}\nThe profiler had failed while recording. {quote(self._log)}") from failure
-        return load(folder)
-
-    def _drop_stepless_window(self, *, failed: bool) -> None:
-        """The loop's last ``step()`` can open a window that then holds only what follows the loop."""
-        if self._options.schedule is None or not self._records:
-            return
-        folder, record = next(reversed(self._records.items()))
-        only = len(self._records) == 1
-        cut_short = failed and (only or record.ran_on)
-        lacks_its_step_call = only and record.ran_on and self._stepper.steps_run > 0
-        if not (record.steps or cut_short or lacks_its_step_call):
-            shutil.rmtree(folder, ignore_errors=True)
-            del self._records[folder]
+            raise CaptureError(f"{failure}\nThe profiler had failed while recording. {quote(session.log)}") from failure
+        return load(session.folder)
 
 
-def record(
-    level: str = DEFAULT_LEVEL,
-    *,
-    schedule: Schedule | None = None,
-    dir: str | os.PathLike[str] = DEFAULT_DIR,
-    backend: str = "auto",
-) -> Recorder:
+def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
     """Profile the code in a ``with`` block.
 
     Parameters
     ----------
     level
         ``L0`` records the device only. ``L1`` adds host operators, shapes and counters, and ``L2`` stacks and memory.
-    schedule
+    schedule : Schedule
         Which steps to record. Without one, the whole block is recorded.
-    dir
+    dir : path
         The folder in which each capture gets a fresh subfolder.
-    backend
-        ``npu``, ``cuda`` or ``cpu``. ``auto`` takes the first of these that is present.
+    backend : str
+        ``npu``, ``cuda`` or ``cpu``. ``auto``, the default, takes the first of these that is present.
+    step : str
+        ``manual`` ends a step at ``prof.step()``, and ``optimizer`` after an optimizer's step. ``auto``, the default,
+        is the first if the block calls ``prof.step()``, and else the second.
+    ranks : int, list of int or str
+        The global ranks that record: 0 by default, or ``"all"``.
+    **options
+        Every other capture flag of ``%%npu_profile``, such as ``modules=True`` or ``metrics="Memory"``.
 
     Examples
     --------
     >>> with record(level="L1", schedule=Schedule(skip_first=5, active=3)) as prof:  # doctest: +SKIP
     ...     for batch in loader:
     ...         train_step(batch)
-    ...         prof.step()
     >>> prof.result.hotspots()  # doctest: +SKIP
     """
-    return Recorder(CaptureOptions(level=level, schedule=schedule, dir=dir, backend=backend))
+    return Recorder(CaptureOptions.of(level=level, **options))
 
 
 def last() -> Profile:
-    """The newest Profile that `record` or the magic made in this process."""
-    if Recorder._newest is None:
+    """The newest Profile that was captured from this process."""
+    if not _newest:
         raise CaptureError("Nothing has been captured yet. Use %%npu_profile or npuprof_nb.record, or load a folder.")
-    return Recorder._newest
+    return _newest[0]

@@ -10,6 +10,8 @@ import inspect
 from types import CodeType
 from typing import Any
 
+from npuprof_nb.capture.step_calls import calls_step
+
 
 class Cell:
     """Compiling is apart from running, so that a syntax error shows before a profiler starts."""
@@ -23,7 +25,10 @@ class Cell:
         running = shell.displayhook.exec_result
         number = running.execution_count if running and running.execution_count else shell.execution_count
         self._name = shell.compile.cache(source, number, raw_code=source)
-        statements = shell.transform_ast(shell.compile.ast_parse(source, filename=self._name)).body
+        parsed = shell.transform_ast(shell.compile.ast_parse(source, filename=self._name))
+        # A nested magic's body is a string, so that is searched as text.
+        self.calls_step = calls_step(parsed, "prof") or ("_magic(" in source and "prof.step(" in source)
+        statements = parsed.body
 
         shows = shell.ast_node_interactivity
         if shows == "last_expr_or_assign" and statements and (name := _assigned_name(statements[-1])):

@@ -7,19 +7,23 @@ from typing import Any
 
 from IPython.core.completer import SimpleCompletion, context_matcher
 
-from npuprof_nb.magics.flags import CHOICES, FLAGS
+from npuprof_nb.capture.launch import TOOLS
+from npuprof_nb.flags import CHOICES
+from npuprof_nb.magics.parsing import PARSERS
+
+_VALUES = CHOICES | {"--tool": list(TOOLS)}
 
 
 @context_matcher(priority=100)
 def complete_flags(context: Any) -> dict[str, Any]:
-    typed = context.text_until_cursor
-    if not re.match(r"\s*%%npu_profile\s", typed):
+    words = re.split(r"[\s=]+", context.text_until_cursor.lstrip())
+    if words[0] not in PARSERS or len(words) < 2 or "--" in words[:-1]:
         return {"completions": []}
-    *_, previous, word = re.split(r"[\s=]+", typed)
-    if previous in CHOICES:
-        candidates = CHOICES[previous]
-    elif word.startswith("-") or not (word or (previous in FLAGS and previous != "--quiet")):
-        candidates = [flag for flag in FLAGS if flag not in typed.split()[:-1]]
+    flags, (previous, word) = PARSERS[words[0]].flags, words[-2:]
+    if previous in _VALUES:
+        candidates = _VALUES[previous]
+    elif word.startswith("-") or not (word or flags.get(previous)):
+        candidates = [flag for flag in flags if flag not in words[:-1]]
     else:
         return {"completions": []}
     # IPython replaces only its own token, which can be the part of the word after a dash.

@@ -11,8 +11,6 @@ from npuprof_nb.info import Info
 from npuprof_nb.readers.files import read_json
 from npuprof_nb.readers.layouts import Note
 
-OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
-
 
 def _section(content: Any, *keys: str) -> Any:
     for key in keys:

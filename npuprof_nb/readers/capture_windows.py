@@ -39,6 +39,8 @@ class Window:
         return frame.assign(step=frame["step"].where(finished))
 
     def _finished(self, step: pd.Series) -> pd.Series:
+        if self.record.first_step is None:
+            return step.notna() & bool(self.record.steps)
         return (step < self.record.first_step + self.record.steps).fillna(False).astype(bool)
 
 
@@ -58,6 +60,7 @@ class CaptureWindows(Source):
             path=self._path,
             backend=first.record.backend,
             device=first.record.device or found.device,
+            rank=first.record.rank if found.rank is None else found.rank,
             versions=found.versions | first.record.versions,
             steps=self._steps(),
             level=first.record.level,
@@ -108,6 +111,8 @@ class CaptureWindows(Source):
 
     def host_step_us(self) -> float | None:
         records = [window.record for window in self._windows]
+        if not any(record.steps_us or record.unfinished_us for record in records):  # Another process stepped.
+            return self._windows[0].source.host_step_us()
         if self._steps() is None:
             return sum(record.steps_us + record.unfinished_us for record in records)
         return sum(record.steps_us for record in records) / sum(record.steps for record in records)

@@ -11,6 +11,7 @@ from typing import Any
 
 from npuprof_nb.errors import ReadError
 
+OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
 HEAD_BYTES = 1 << 16
 # Real traces compress 10 to 30 times.
 MAX_EXPANSION = 300

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
@@ -12,6 +14,8 @@ from npuprof_nb.tables import INTEGER, TEXT
 Integers = npt.NDArray[np.int64]
 
 _STEP = "ProfilerStep#"
+# "nn.Module: Linear_3" from the profiler, "nn.Module: Linear (layers.0.fc)" from the kit, or a range's bare label.
+_MODULE = re.compile(r"(?s)^(?P<prefix>nn\.Module: )?(?P<module>.*?)(?:(?P<instance>_\d+)| \((?P<attribute>.*)\))?$")
 _BACKWARD_WRAPPER = "autograd::engine::evaluate_function"
 
 
@@ -77,6 +81,7 @@ def build_events(raw: pd.DataFrame) -> pd.DataFrame:
     events = raw.sort_values(["start_ns", "duration_us"], ascending=[True, False], kind="stable", ignore_index=True)
     events["name"] = events["name"].astype(TEXT).fillna("")
     events["kind"] = map_distinct(events["name"], _kind_by_name).fillna(events["kind"].astype(TEXT))
+    _describe_marks(events)
     events["id"] = pd.array(np.arange(len(events)), dtype=INTEGER)
     events["parent"] = parents(events)
     events["forward"] = _forward_by_sequence(events) if "sequence" in events else pd.Series(dtype=INTEGER)
@@ -89,6 +94,28 @@ def _kind_by_name(name: str) -> str | None:
     if name.startswith(("Optimizer.", "enumerate(DataLoader)#")):  # Ranges that not every format tells from operators
         return "range"
     return "module" if name.startswith("nn.Module: ") else None
+
+
+def _describe_marks(events: pd.DataFrame) -> None:
+    """Give modules their `module` and `attribute`, and leave one event for each call that several tools marked."""
+    events.loc[events["name"].where(events["kind"] == "step").duplicated() & (events["kind"] == "step"), "kind"] = (
+        "range"
+    )
+    names = events["name"].where(events["kind"] == "module")
+    origin = map_distinct(names, _module_origin)
+    if best := next((each for each in ("kit", "profiler") if origin.isin([each]).any()), None):
+        repeated = names.notna() & ~origin.isin([best])
+        events.loc[repeated, "kind"] = "range"
+        names = names.mask(repeated)
+    codes, distinct = pd.factorize(names)
+    parts = pd.Series(distinct, dtype=TEXT).str.extract(_MODULE)
+    for part in ("module", "attribute"):
+        events[part] = parts[part].astype(TEXT).array.take(codes, allow_fill=True)
+
+
+def _module_origin(name: str) -> str:
+    found = _MODULE.fullmatch(name)
+    return "range" if not (found and found["prefix"]) else "profiler" if found["instance"] else "kit"
 
 
 def _forward_by_sequence(events: pd.DataFrame) -> pd.Series:

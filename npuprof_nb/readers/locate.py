@@ -10,9 +10,8 @@ from pathlib import Path
 from npuprof_nb.errors import OptionError, ReadError
 from npuprof_nb.readers import sniff
 from npuprof_nb.readers.archive import Archive, is_archive
-from npuprof_nb.readers.ascend_info import OUTPUT_FOLDER
 from npuprof_nb.readers.capture_windows import CaptureWindows, Window
-from npuprof_nb.readers.files import reading
+from npuprof_nb.readers.files import OUTPUT_FOLDER, reading
 from npuprof_nb.readers.record import RECORD_FILE
 from npuprof_nb.readers.sniff import Found
 from npuprof_nb.readers.source import Source
@@ -50,6 +49,15 @@ def open_source(path: Path, rank: int | None) -> Source:
             return windows[0].open()
         folder = windows[0].path.parent if path in windows[0].path.parents else windows[0].path
         return CaptureWindows(folder, [Window(each.open(), each.record) for each in windows if each.record])
+
+
+def profiles_in(folder: Path) -> list[tuple[Path, int | None]]:
+    """The path and rank by which to open each profile under a folder, lowest rank first."""
+    with reading(folder):
+        groups = sorted(_group_windows(_in_tree(folder)), key=lambda windows: windows[0].rank or 0)
+    if not groups:
+        raise ReadError(f"The profiler wrote nothing that can be read to {folder}. See its output above.")
+    return [(first.path.parent if first.record else first.path, first.rank) for first, *_ in groups]
 
 
 def raw_captures(folder: Path, depth: int = MAX_DEPTH) -> list[Path]:

@@ -26,9 +26,10 @@ class Record(msgspec.Struct, kw_only=True):
     level: str
     device: str | None = None
     schedule: dict[str, int] | None = None
-    first_step: int
+    rank: int | None = None
+    first_step: int | None = None
     steps: int
-    steps_us: float
+    steps_us: float = 0.0
     unfinished_us: float = 0.0
     versions: dict[str, str] = {}
     notes: list[str] = []

@@ -13,11 +13,11 @@ from typing import NoReturn
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers import ascend_db, nsight
 from npuprof_nb.readers.ascend_files import Files, files_in
-from npuprof_nb.readers.ascend_info import OUTPUT_FOLDER, rank_in_name
+from npuprof_nb.readers.ascend_info import rank_in_name
 from npuprof_nb.readers.ascend_tables import tables_in
 from npuprof_nb.readers.ascend_text import AscendText
 from npuprof_nb.readers.database import Database, is_database
-from npuprof_nb.readers.files import head
+from npuprof_nb.readers.files import OUTPUT_FOLDER, head
 from npuprof_nb.readers.kineto import Kineto
 from npuprof_nb.readers.record import RECORD_FILE, Record, read_record
 from npuprof_nb.readers.source import Source
@@ -171,4 +171,6 @@ def _kineto(file: Path) -> Found:
     record = read_record(file.parent)
     rank = re.search(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)', text_start(file))
     opener = partial(Kineto, file, record.backend if record else None)
-    return Found(file.parent if record else file, opener, int(rank[1]) if rank else None, record)
+    return Found(
+        file.parent if record else file, opener, int(rank[1]) if rank else record.rank if record else None, record
+    )

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import textwrap
 from dataclasses import asdict, dataclass
-from functools import cache
 from typing import Any
 
-import jinja2
 import pandas as pd
 
 from npuprof_nb.analysis.summary import PARTS, Summary
 from npuprof_nb.views import wording
+from npuprof_nb.views.templating import render
 
 _TEXT_WIDTH = 100
 _NAME_WIDTH = 44
@@ -102,17 +101,9 @@ def as_text(summary: Summary) -> str:
     return "\n\n".join(filter(None, [*blocks, _wrapped(summary.notes, "- ")]))
 
 
-@cache
-def _template() -> jinja2.Template:
-    loader = jinja2.PackageLoader("npuprof_nb.views")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    return environment.get_template("summary.html")
-
-
 def as_html(summary: Summary) -> str:
-    return _template().render(
+    return render(
+        "summary.html",
         caveats=wording.caveats(summary.info),
         verdict=wording.verdict(summary),
         facts=wording.facts(summary),

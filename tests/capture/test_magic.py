@@ -128,7 +128,7 @@ def test_work_in_a_subprocess_is_reported_as_not_recorded(kernel):
 @pytest.mark.parametrize(
     ("typed", "completed"),
     [
-        ("--le", ["--level"]),
+        ("--lev", ["--level"]),
         ("--skip-f", ["--skip-first"]),
         ("--wait 1 --wa", ["--wait 1 --warmup"]),
         ("--level ", ["--level L0", "--level L1", "--level L2"]),

@@ -21,19 +21,14 @@ class Tally:
 class Stepper:
     """Counts and times the steps of each window."""
 
+    here: tuple[int, Phase]
+    next: tuple[int, Phase]
+
     def __init__(self, schedule: Schedule | None) -> None:
         self.schedule = schedule
         self.steps_run = 0
         self.tallies: list[Tally] = []
         self._arrive()
-
-    @property
-    def here(self) -> tuple[int, Phase]:
-        return position(self.schedule, self.steps_run)
-
-    @property
-    def next(self) -> tuple[int, Phase]:
-        return position(self.schedule, self.steps_run + 1)
 
     def end_step(self, elapsed_us: float) -> None:
         if self.here[1] == "active":
@@ -47,6 +42,8 @@ class Stepper:
             self.tallies[-1].unfinished_us = elapsed_us
 
     def _arrive(self) -> None:
+        self.here = position(self.schedule, self.steps_run)
+        self.next = position(self.schedule, self.steps_run + 1)
         window, phase = self.here
         if phase == "active" and (not self.tallies or self.tallies[-1].window != window):
             self.tallies.append(Tally(window, self.steps_run))
@@ -59,7 +56,8 @@ class Stepper:
         remedy = (
             "Run more steps, or lower --skip-first, --wait or --warmup."
             if self.steps_run
-            else "Call prof.step() at the end of each iteration, or give no schedule to record everything."
+            else "A step ends with an optimizer's step or with prof.step(). For inference use --loop, "
+            "or give no schedule to record everything."
         )
         return (
             f"Nothing was recorded: the loop ran {_steps(self.steps_run)}, and the schedule needs {s.steps_needed} "

@@ -1,0 +1,99 @@
+"""A range around every nn.Module call, in each form that a profiler can record."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+
+from npuprof_nb.capture.backend import resolve_backend
+from npuprof_nb.capture.shield import replaced
+
+is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+_PREFIX = "nn.Module: "
+_MARKED = "_npuprof_marks"
+
+
+def _device_marks(backend: str) -> tuple[Callable[[str], Any], Callable[[Any], Any]]:
+    """Functions that open and close a range for msprof or Nsight."""
+    if backend == "npu":
+        mstx = torch.npu.mstx
+        domain = {"domain": "Module"} if "domain" in inspect.signature(mstx.range_start).parameters else {}
+        return lambda label: mstx.range_start(label, **domain), lambda id: id and mstx.range_end(id, **domain)
+    if backend == "cuda":
+
+        def push(label: str) -> bool:
+            # Under emit_nvtx, PyTorch already turns the range below into one of NVTX.
+            wanted = torch._C._autograd._profiler_type().name != "NVTX"
+            if wanted:
+                torch.cuda.nvtx.range_push(_PREFIX + label)
+            return wanted
+
+        return push, lambda pushed: pushed and torch.cuda.nvtx.range_pop()
+    return lambda _: None, lambda _: None
+
+
+class ModuleRanges:
+    """Wraps ``Module.__call__``. Hooks would leave ranges open on an interrupt, and turn some fast paths off."""
+
+    def __init__(self, backend: str, models: Iterable[object] = (), enabled: Callable[[], bool] = lambda: True) -> None:
+        self._open, self._close = _device_marks(backend)
+        self._enabled = enabled
+        self._models = [model for model in models if issubclass(type(model), torch.nn.Module)]
+        # The modules are kept beside their labels, so that no id is reused.
+        self._labels: dict[int, tuple[str, Any]] = {}
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        call = torch.nn.Module.__call__
+        if hasattr(call, _MARKED):
+            yield
+            return
+        for model in sorted(self._models, key=lambda model: -len(list(model.modules()))):  # type: ignore[attr-defined]
+            self._learn(model)
+        enter, leave = torch.ops.profiler._record_function_enter_new, torch.ops.profiler._record_function_exit
+
+        def marked(module: Any, /, *arguments: Any, **options: Any) -> Any:
+            __tracebackhide__ = True
+            if is_compiling() or not self._enabled():
+                return call(module, *arguments, **options)
+            label = (self._labels.get(id(module)) or self._learn(module))[0]
+            # Not through record_function, whose ranges the automatic stepping waits for.
+            handle, mark = enter(_PREFIX + label, None), self._open(label)
+            try:
+                return call(module, *arguments, **options)
+            finally:
+                self._close(mark)
+                with torch._C.DisableTorchFunctionSubclass():
+                    leave._RecordFunction(handle)
+
+        setattr(marked, _MARKED, True)
+        try:
+            with replaced(torch.nn.Module, "__call__", marked):
+                yield
+        finally:
+            self._labels.clear()
+            self._models.clear()
+
+    def _learn(self, root: Any) -> tuple[str, Any]:
+        """Label a module that no known model holds, and those below it by their paths from it."""
+        for path, module in root.named_modules():
+            self._labels.setdefault(id(module), (type(module).__name__ + (f" ({path})" if path else ""), module))
+        return self._labels[id(root)]
+
+
+def mark_modules(*models: object) -> AbstractContextManager[None]:
+    """Mark every nn.Module call within a ``with`` block, for a profiler that the kit does not run.
+
+    The ranges are NVTX on CUDA, MSTX in the domain ``Module`` on an NPU, and ``record_function`` everywhere.
+
+    Parameters
+    ----------
+    *models
+        Where attribute paths start. Otherwise they start at the outermost module that is called.
+    """
+    return ModuleRanges(resolve_backend("auto"), models).installed()

@@ -1,0 +1,55 @@
+"""What the framework callbacks share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from npuprof_nb.capture.recorder import Recorder
+from npuprof_nb.errors import CaptureError, OptionError
+from npuprof_nb.options import DEFAULT_LEVEL, CaptureOptions
+from npuprof_nb.progress import tell
+
+if TYPE_CHECKING:
+    from npuprof_nb.profile import Profile
+
+
+class TrainingCapture:
+    """A capture that a framework begins, steps and ends. Each run of the trainer makes a new one."""
+
+    def __init__(self, level: str = DEFAULT_LEVEL, **options: Any) -> None:
+        checked = CaptureOptions.of(level=level, **options)
+        if checked.step != "auto":
+            raise OptionError("The trainer's steps are the capture's steps, so a callback takes no step=.")
+        self._options = replace(checked, step="manual")
+        self._recorder: Recorder | None = None
+
+    @property
+    def result(self) -> Profile | None:
+        """The Profile of the last run. It is None before any run, and on a rank that is not recorded."""
+        return self._recorder.result if self._recorder else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_recorder": None}
+
+    def _begin(self, model: object, planned_steps: float) -> None:
+        schedule = self._options.schedule
+        if schedule and planned_steps <= schedule.skip_first + schedule.wait + schedule.warmup:
+            raise CaptureError(
+                f"Nothing would be recorded: the run has {planned_steps} steps, "
+                f"and the schedule needs {schedule.steps_needed}. "
+                "Train for longer, or lower skip_first, wait or warmup."
+            )
+        self._recorder = Recorder(self._options, models=[model])
+        self._recorder.__enter__()
+
+    def _step(self) -> None:
+        if self._recorder:
+            self._recorder.step(synchronize=True)
+
+    def _end(self, error: BaseException | None = None) -> None:
+        try:
+            if self._recorder:
+                self._recorder.__exit__(type(error) if error else None, error, None)
+        except CaptureError as failure:  # It must not cost the trained model. `result` raises it.
+            tell(str(failure))

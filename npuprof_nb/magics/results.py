@@ -1,0 +1,37 @@
+"""How the magics report: errors without the kit's frames, and a Profile as a summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.display import display
+
+from npuprof_nb.errors import NpuprofError, OptionError
+from npuprof_nb.progress import tell
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """The kit's messages say all that there is to say, so IPython shows them without a traceback."""
+    try:
+        yield
+    except OptionError as error:
+        raise UsageError(str(error)) from None
+    except NpuprofError as error:
+        text = f"{type(error).__name__}: {error}"
+        error._render_traceback_ = lambda: [text]  # type: ignore[attr-defined]
+        raise
+
+
+def present(profile: Any, *, quiet: bool) -> None:
+    if profile is None:
+        tell("This process's rank is not among --ranks, so nothing was recorded.")
+        return
+    summary = profile.to_dict()  # A damaged capture must fail the cell, and display would swallow the error.
+    if not quiet:
+        display(profile)
+    elif summary["kernels"] is None:
+        tell(summary["verdict"])

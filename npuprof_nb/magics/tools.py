@@ -1,0 +1,85 @@
+"""The line magics: ``%npu_run``, ``%npu_panel`` and ``%npu_doctor``."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
+
+from npuprof_nb.capture.launch import Launch, run
+from npuprof_nb.errors import CaptureError
+from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
+from npuprof_nb.magics.results import plain_errors, present
+
+
+@magics_class
+class ToolMagics(Magics):
+    def __init__(self, shell: Any, defaults: Callable[[], dict[str, Any]]) -> None:
+        super().__init__(shell)
+        self._defaults = defaults
+
+    @no_var_expand
+    @line_magic
+    @documented(PARSERS["%npu_run"])
+    def npu_run(self, line: str) -> None:
+        """Profile an unmodified program in processes of its own, with the timings of a script.
+
+        Usage::
+
+            %npu_run --level L1 --skip-first 20 -o p -- torchrun --nproc-per-node 8 train.py
+
+        Steps follow the optimizer. All ranks record unless --ranks says otherwise, and the lowest is shown.
+        """
+        namespace = self.shell.user_ns
+        with plain_errors():
+            flags, command = parse_line("%npu_run", line, namespace)
+            launch = Launch.from_flags(flags, command, self._defaults(), scheduled_by(flags["schedule"], namespace))
+            outcome = run(launch, sys.stdout, progress=not flags["quiet"])
+            if outcome.profile is not None:
+                if flags["output"]:
+                    namespace[flags["output"]] = outcome.profile
+                present(outcome.profile, quiet=flags["quiet"])
+            if outcome.status:
+                raise CaptureError(f"The program ended with exit status {outcome.status}. {outcome.problem}".strip())
+            if outcome.problem:
+                raise CaptureError(outcome.problem)
+
+    @no_var_expand
+    @line_magic
+    @documented(PARSERS["%npu_panel"])
+    def npu_panel(self, line: str) -> Any:
+        """Choose a capture's settings with widgets.
+
+        Usage::
+
+            %npu_panel -o plan
+
+        Then use ``%%npu_profile --schedule plan``, or copy the line that the panel shows.
+        """
+        from npuprof_nb.views.panel import Panel, panel  # ipywidgets is slow to import.
+
+        with plain_errors():
+            flags, _ = parse_line("%npu_panel", line, self.shell.user_ns)
+            made = (
+                panel(flags["preset"])
+                if flags["preset"]
+                else Panel(defaults)
+                if (defaults := self._defaults())
+                else panel()
+            )
+        if flags["output"]:
+            self.shell.user_ns[flags["output"]] = made
+        return made
+
+    @no_var_expand
+    @line_magic
+    @documented(PARSERS["%npu_doctor"])
+    def npu_doctor(self, line: str) -> Any:
+        """Check that a capture would work on this machine, and say what to do where it would not."""
+        from npuprof_nb.capture.doctor import examine
+
+        with plain_errors():
+            flags, _ = parse_line("%npu_doctor", line, self.shell.user_ns)
+            return examine(flags["device"], flags["dir"] or self._defaults().get("dir"))

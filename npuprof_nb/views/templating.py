@@ -1,0 +1,17 @@
+"""The HTML templates. Every value is escaped."""
+
+from functools import cache
+
+import jinja2
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("npuprof_nb.views")
+    return jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
