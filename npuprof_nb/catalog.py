@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -34,11 +35,12 @@ class Catalog:
         return replace(info, steps=count_steps(self.source.table("step_trace")) or count_steps(self.quick("kernels")))
 
     def find(self, name: str) -> pd.DataFrame | None:
-        if (table := self.source.table(name)) is not None:
+        table = self.source.table(name)
+        if table is not None and (len(table) or name not in ("step_trace", "op_statistic")):
             return table
         if name not in self._derived:
             self._derived[name] = self._derive(name)
-        return self._derived[name]
+        return table if self._derived[name] is None else self._derived[name]
 
     def quick(self, name: str) -> pd.DataFrame | None:
         """The table, unless it would mean waiting for a large trace."""
@@ -56,9 +58,10 @@ class Catalog:
                 return None
             if name == "api_statistic":
                 return derive_api_statistic(events)
-            return derive_operators(
-                events, self.find("kernels"), None if self.info.backend == "cpu" else self.find("launches")
-            )
+            launches = None
+            with suppress(MissingDataError):  # Device times are then unknown.
+                launches = None if self.info.backend == "cpu" else self.find("launches")
+            return derive_operators(events, self.find("kernels"), launches)
         derive = _FROM_KERNELS.get(name)
         return None if derive is None or (kernels := self.find("kernels")) is None else derive(kernels)
 
@@ -99,6 +102,8 @@ class Selection(Source):
         self._check(listing["step"], steps, "step", "Capture with --level L1, and call prof.step().")
         self._check(listing["device"], None if device is None else [device], "device", "It is of one device only.")
         self._drops_devices = device is not None and listing["device"].nunique() > 1
+        if not self._drops_devices:  # ROCm gives one GPU different numbers in its kernels and its memory events.
+            self._device = None
 
     @staticmethod
     def _check(column: pd.Series, asked: list[int] | None, what: str, remedy: str) -> None:

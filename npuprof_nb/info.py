@@ -35,6 +35,8 @@ class Info:
         The vendor's level, such as ``Level1``.
     simulated
         True where the figures come from a generator and not from hardware.
+    cut_off
+        True where the trace that gives the kernels ends early.
     metadata
         torch_npu's profiler_metadata: its tuning variables, the parallel layout, and what the user added.
     """
@@ -50,4 +52,5 @@ class Info:
     level: str | None = None
     profiler_level: str | None = None
     simulated: bool = False
+    cut_off: bool = False
     metadata: dict[str, Any] = field(default_factory=dict, repr=False)

@@ -197,10 +197,10 @@ class Profile:
             notes.append(str(error))
         statistic = source.table("op_statistic") if kernels is None else None
         if kernels is None:
-            notes.append(coverage.NO_KERNELS if step_trace is None and statistic is None else coverage.NO_KERNEL_TABLE)
+            notes.append(coverage.NO_KERNELS if info.level else coverage.NO_KERNEL_TABLE)
         elif step_trace is not None:
             notes += coverage.disagreements(kernels, step_trace)
-        host_step_us = source.host_step_us()
+        host_step_us = None if info.cut_off else source.host_step_us()
         absences = wording.absences(coverage.not_recorded(info, kernels, source.recorded()), info)
         return summary.Summary(
             info=info,

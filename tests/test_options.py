@@ -43,3 +43,24 @@ def test_bad_schedules_are_refused(numbers):
 def test_bad_options_are_refused(options):
     with pytest.raises(OptionError, match=next(iter(options))):
         npuprof_nb.record(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"host": False, "modules": True}, "--modules needs host activity"),
+        ({"metrics": "Memory"}, "Add --level L1"),
+        ({"level": "L1", "metrics": "Memroy"}, "Did you mean Memory"),
+        ({"op_attr": True}, "--export db"),
+        ({"backend": "cpu", "l2_cache": True}, "--l2-cache is an option of torch_npu"),
+        ({"backend": "cpu", "host": False}, "record nothing"),
+        ({"ranks": "0,x"}, "ranks must be"),
+        ({"memory": "yes"}, "True or False"),
+        ({"gc_detect_threshold": -1}, "milliseconds"),
+        ({"moduels": True}, "Did you mean modules"),
+        ({"active": 3}, r"Schedule\(active="),
+    ],
+)
+def test_conflicts_are_refused_up_front(options, message):
+    with pytest.raises(OptionError, match=message):
+        npuprof_nb.record(**options)

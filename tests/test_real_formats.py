@@ -207,3 +207,8 @@ def test_known_values_of_the_nsight_export(real):
     assert totals == [270875.926, 264324.724]
     assert (len(first.collectives), round(first.collectives["duration_us"].sum(), 3)) == (33, 17172.652)
     assert first.launches["kernel"].is_unique
+
+
+def test_selecting_the_only_gpu_keeps_its_memory_although_rocm_numbers_it_twice(real):
+    profile = npuprof_nb.load(real / "kineto/bert-mi300.json.gz")
+    assert len(profile.select(device=2).memory) == len(profile.memory) == 236

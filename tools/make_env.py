@@ -1,4 +1,4 @@
-"""Create .venv with the kit and its tools.
+"""Create .venv with the kit, its tools and any further extras that are named.
 
 Where this interpreter has torch_npu, the environment borrows its packages, so that the host's torch, torch_npu and
 numpy stay exactly as they are. Elsewhere it gets the torch that the tests' NPU stand-in needs.
@@ -25,7 +25,8 @@ def borrow_host_packages() -> list[str]:
     lines = [f"import site; site.addsitedir({folder!r})\n" for folder in folders if folder != own.strip()]
     if lines:
         Path(own.strip(), "host_packages.pth").write_text("".join(lines))
-    return [f"{name}=={importlib.metadata.version(name)}" for name in ("numpy",) if importlib.util.find_spec(name)]
+    pinned = (name for name in ("numpy", "torch") if importlib.util.find_spec(name))
+    return [f"{name}=={importlib.metadata.version(name)}" for name in pinned]
 
 
 def main() -> None:
@@ -34,7 +35,8 @@ def main() -> None:
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True, symlinks=True)
     more = borrow_host_packages() if importlib.util.find_spec("torch_npu") else [TORCH]
-    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-e", ".[notebook,dev]", *more], cwd=ROOT, check=True)
+    extras = ",".join(["notebook", "dev", *sys.argv[1:]])
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-e", f".[{extras}]", *more], cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,9 @@ def main() -> None:
             kernel = AsyncKernelManager(kernel_spec_manager=specs, transport="ipc", ip=f"{scratch}/kernel")
             client = NotebookClient(notebook, km=kernel, timeout=600, record_timing=False, coalesce_streams=True)
             client.execute(cwd=scratch, cleanup_kc=True)
+        for cell in notebook.cells:
+            if "nbval-ignore-output" in cell.metadata.get("tags", []):  # Libraries' chatter names this machine's paths.
+                cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]
         nbformat.write(notebook, arguments.to / path.name)
         for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
             if arguments.print and "npuprof-summary" in output.get("data", {}).get("text/html", ""):

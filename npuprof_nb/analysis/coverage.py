@@ -9,10 +9,12 @@ from npuprof_nb.info import Info
 
 NO_KERNELS = (
     "No kernel was recorded. Check that the model is on the profiled device. Work in a subprocess, such as "
-    "`!python train.py`, is not recorded: use npuprof_nb.record inside that program. "
+    "`!python train.py`, is not recorded: use %npu_run for that. "
     "On the CPU, neither is work in another thread."
 )
-NO_KERNEL_TABLE = "The table of kernels, kernel_details.csv, is not among the files."
+NO_KERNEL_TABLE = (
+    "No kernels are among the files: no kernel_details.csv, and no trace with device activity. Other tables may load."
+)
 
 
 def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -> dict[str, list[str]]:
@@ -46,6 +48,15 @@ def kernel_notes(info: Info, kernels: pd.DataFrame) -> list[str]:
         notes.append(
             f"{info.steps - seen} of the {info.steps} steps ran no kernel, which lowers the means. "
             "prof.step() belongs at the end of an iteration."
+        )
+    twins = kernels.loc[
+        kernels["start_ns"].duplicated(keep=False) & kernels["start_ns"].notna(),
+        ["start_ns", "name", "device", "stream", "duration_us"],
+    ]
+    if repeated := int(twins.duplicated().sum()):
+        notes.append(
+            f"{repeated:,} kernel row(s) repeat another exactly, and count twice in the hotspots. "
+            "Was a file pasted twice?"
         )
     fused = kernels.loc[kernels["category"] == "fused communication", "duration_us"]
     if len(fused):

@@ -35,7 +35,7 @@ def run_sql(
                 absent = re.search(r'Table with name "?(\w+)"? does not exist', str(error))
                 if not absent or (name := absent[1].lower()) not in unread:
                     tables = f"\nThe tables are {', '.join(TABLES)}." if absent else ""
-                    raise OptionError(f"The query failed. {error}{tables}") from None
+                    raise OptionError(f"The query failed. {absent[0] + '.' if absent else error}{tables}") from None
             unread.remove(name)
             connection.register(name, pa.Table.from_pandas(table(name), preserve_index=False))
 

@@ -25,7 +25,7 @@ from npuprof_nb.readers.record import Record, write_record
 
 _NEXT_STEP, _NEVER = -1, 0
 _POLL_S = 0.5
-_EXITED = "Profiler stop when process exit"
+_STARTED, _STOPPED = "Start Dynamic Profiler", "Stop Dynamic Profiler"
 
 
 class Job:
@@ -160,8 +160,10 @@ class Job:
         )
 
     def _job_exited_since(self, began: float) -> bool:
+        """A job that exits closes the window too, but then logs no stop."""
         logs = (file for file in self._file.parent.glob("log/*") if file.is_file() and file.stat().st_mtime >= began)
-        return any(_EXITED in file.read_text(errors="replace")[-1000:] for file in logs)
+        texts = (file.read_text(errors="replace") for file in logs)
+        return any(text.rfind(_STARTED) > text.rfind(_STOPPED) for text in texts)
 
 
 def _request(original: dict[str, Any], options: CaptureOptions, folder: Path) -> dict[str, Any]:

@@ -39,7 +39,8 @@ class OptimizerSteps:
         self._hooks = ExitStack()
         self._followed: Callable[[], object] = lambda: None
         self._open_ranges: list[Any] = []
-        self._due: Any = None  # While a step is due, the hook that takes it at the next module
+        self._due = False
+        self._module_hook: Any = None
         self._taken = 0
         self._engines_wrapped = False
         self._engine_calls = 0
@@ -84,9 +85,9 @@ class OptimizerSteps:
             self._step()
 
     def _cancel(self) -> None:
-        if self._due:
-            self._due.remove()
-        self._due = None
+        if self._module_hook:
+            self._module_hook.remove()
+        self._due, self._module_hook = False, None
 
     def _follows(self, stepper: object) -> bool:
         if threading.get_ident() != self._thread:
@@ -95,22 +96,21 @@ class OptimizerSteps:
             self._followed = weakref.ref(stepper)
         return self._followed() is stepper
 
-    def _mark_due(self) -> None:
-        self._due = self._due or register_module_forward_pre_hook(lambda *_: self._overdue())
-
     def _after_optimizer(self, optimizer: object, *_: object) -> None:
         if self._engine_calls or is_compiling():
             return
         if not self._engines_wrapped and self._wrap_engines() and _in_engine_step():
             # The engine's call is already under way, unwrapped. Its step waits for the next module.
             self._open_ranges.append(_UNWRAPPED_CALL)
-            self._mark_due()
+            self._due = True
         elif _UNWRAPPED_CALL not in self._open_ranges and self._follows(optimizer):
-            self._mark_due()
+            self._due = True
 
     def _take_if_clear(self) -> None:
-        if not self._open_ranges and not self._engine_calls:
+        if not (self._open_ranges or self._engine_calls):
             self.flush()
+        elif self._due and not self._module_hook:
+            self._module_hook = register_module_forward_pre_hook(lambda *_: self._overdue())
 
     def _overdue(self) -> None:
         """New work begins, so the ranges that are still open enclose the whole loop, and are not waited for again."""
@@ -141,7 +141,7 @@ class OptimizerSteps:
             finally:
                 self._engine_calls -= 1
             if engine.global_steps != before and self._follows(engine):
-                self._mark_due()
+                self._due = True
                 self._take_if_clear()
             return result
 

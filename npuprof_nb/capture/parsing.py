@@ -101,8 +101,8 @@ def _parse_one(capture: Path, tick: Callable[[], object]) -> None:
             raise CaptureError(
                 f"Parsing {capture} gave no kernels. Either no kernel was recorded, "
                 "because the model is not on the NPU "
-                "or runs in a subprocess, or the parser failed. The raw data is kept, and `npuprof parse` tries again. "
-                + quote(log)
+                "or runs in a subprocess (use %npu_run), or the parser failed. The raw data is kept, "
+                "and `npuprof parse` tries again. " + quote(log)
             )
         with deferred_interrupt():
             if (earlier := capture / OUTPUT_FOLDER).exists():

@@ -54,3 +54,14 @@ def files_in(folder: Path) -> tuple[Files, list[Path]]:
         files[table] = [slices[number] for number in sorted(slices)] if newest[0]["slice"] else [newest[1]]
         aside += [file for _, file in candidates if file not in files[table]]
     return files, aside
+
+
+def missing_slices(files: Files) -> list[str]:
+    notes = []
+    for paths in files.values():
+        numbers = [int(found[1]) for file in paths if (found := re.search(r"_slice_(\d+)", file.name))]
+        if absent := sorted(set(range(max(numbers, default=0))) - set(numbers)):
+            notes.append(
+                f"Slice {absent[0]} of {paths[0].name.partition('_slice_')[0]} is missing, so its totals are too low."
+            )
+    return notes

@@ -145,9 +145,10 @@ class AscendText(Source):
         kernels = self.table("kernels")
         if kernels is None or (launchers := self._launchers(kernels)) is None:
             return None
-        if len(kernels) and kernels["start_ns"].isna().all():
+        # A few rounded times match by chance.
+        if launchers.isna().mean() > 0.5 and (kernels["start_ns"].dropna() % 50 == 0).all():
             raise MissingDataError(
-                "Kernels are joined to their launches by their start times, which a spreadsheet has rounded. "
+                "Kernels are joined to their launches by their start times, which have been rounded. "
                 "Load the original kernel_details.csv."
             )
         return host_events.launch_table(launchers)

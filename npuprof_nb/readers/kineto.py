@@ -83,7 +83,7 @@ def _derive(path: Path, backend: str | None, note: Note) -> Derived:
         "memory": "memory" in tables,
     }
     facts = {
-        "info": _describe(backend, trace.header, kernels),
+        "info": _describe(backend, trace.header, kernels) | {"cut_off": trace.cut_off},
         "recorded": [name for name in present if present[name]],
         "host_step_us": host_events.mean_step_us(events, kernels),
     }

@@ -42,7 +42,7 @@ def open_source(path: Path, rank: int | None) -> Source:
             raise ReadError(
                 f"{path} {'holds no profile' if path.is_dir() else 'is not a profile'}. Give an Ascend capture "
                 f"(a folder with {OUTPUT_FOLDER}, or one of its files), a trace from torch.profiler, "
-                "an Nsight SQLite export, or a .zip or .tar.gz of one of these."
+                "an Nsight SQLite export, or the path of a .zip or .tar.gz of one of these. Unpack a gzipped CSV first."
             )
         windows = _pick(path, _group_windows(found), rank)
         if windows[0].record is None:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers import ascend_db, nsight
-from npuprof_nb.readers.ascend_files import Files, files_in
+from npuprof_nb.readers.ascend_files import Files, files_in, missing_slices
 from npuprof_nb.readers.ascend_info import rank_in_name
 from npuprof_nb.readers.ascend_tables import tables_in
 from npuprof_nb.readers.ascend_text import AscendText
@@ -61,18 +61,31 @@ def in_folder(folder: Path, named: Files | None = None) -> Found | None:
         for table, paths in (named or {}).items()
         if table == "database" or paths[0] not in files.get(table, [])
     }
+    notes = [
+        f"Left aside, as an earlier export or a copy of a file that is read: {', '.join(file.name for file in aside)}."
+    ] * bool(aside and not named)
+    notes += [
+        f"{paths[0].name} stands in for {files[table][0].name}, and the rest comes from its folder. "
+        "If it is of another run, move it out."
+        for table, paths in named.items()
+        if files.get(table, paths) != paths
+    ]
     files |= named
+    notes += missing_slices(files)
     candidates = [*capture.glob("profiler_info_*.json"), *files.get("database", [])]
     rank = next((rank for rank in map(rank_in_name, candidates) if rank is not None), None)
     if files.keys() & _SUBSTANCE or (files and output != capture) or named:
         use_database = "database" in files and ("database" in named or "kernels" not in files)
-        aside = [file for file in aside if not named]
-        return Found(capture, partial(_open_ascend, capture, files, aside, use_database), rank, read_record(capture))
+        return Found(capture, partial(_open_ascend, capture, files, notes, use_database), rank, read_record(capture))
     if _is_framework_capture(capture) and is_raw_capture(capture):
         message = (
             f"{capture} is an unparsed capture: it holds only raw data. On a machine with CANN and torch_npu, run "
             f"`npuprof parse {shlex.quote(str(capture))}`, or npuprof_nb.parse(path). That keeps the raw files."
         )
+        if capture.name.endswith("_ascend_ms"):
+            message = (
+                f"{capture} is an unparsed MindSpore capture. Parse it with MindSpore's offline analyse, then load it."
+            )
         return Found(capture, partial(_refuse, message), rank, read_record(capture), "unparsed")
     if capture.name.startswith("PROF_"):
         message = (
@@ -89,22 +102,24 @@ def _is_framework_capture(folder: Path) -> bool:
     return by_name or (folder / "FRAMEWORK").is_dir() or any(folder.glob("profiler_info*.json"))
 
 
-def _open_ascend(capture: Path, files: Files, aside: list[Path], use_database: bool) -> Source:
+def _open_ascend(capture: Path, files: Files, notes: list[str], use_database: bool) -> Source:
     source: Source
     if use_database:
         source = ascend_db.AscendDb(capture, files["database"][0], next(iter(files.get("analysis", [])), None), capture)
     else:
         source = AscendText(capture, files, capture, _text_format(files))
-    if aside:
-        source.note(
-            "Left aside, as an earlier export or a copy of a file that is read: "
-            f"{', '.join(file.name for file in aside)}."
-        )
+    for text in notes:
+        source.note(text)
     return source
 
 
 def _text_format(files: Files) -> str:
-    by_msprof = any(file.name.startswith(("op_summary", "msprof")) for paths in files.values() for file in paths)
+    if files.keys() == {"analysis"}:
+        return "ascend-db"
+    every = [file for paths in files.values() for file in paths]
+    by_msprof = any(
+        file.name.startswith(("op_summary", "msprof")) or file.parent.name == MSPROF_FOLDER for file in every
+    )
     return "msprof" if by_msprof else "ascend-text"
 
 

@@ -71,7 +71,7 @@ def text_start(path: Path) -> bytes:
 
 
 class TraceStream:
-    """Iterate it for the events. Afterwards, `header` holds the object's other members."""
+    """Iterate it for the events. Then `header` holds the other members, and `ended` whether the list was whole."""
 
     def __init__(self, path: Path, note: Callable[[str], None]) -> None:
         self.header: dict[str, Any] = {}
@@ -79,7 +79,7 @@ class TraceStream:
         self._note = note
         self._buffer = b""
         self._offset = 0  # Of the buffer, in the uncompressed text
-        self._ended = False
+        self.ended = False
         self._repaired = 0
         self._dropped: list[int] = []
 
@@ -95,13 +95,13 @@ class TraceStream:
         chunks = self._chunks()
         before = self._read_to_list(chunks)
         for chunk in chunks:
-            if not self._ended:
+            if not self.ended:
                 yield self._take(final=False)
             if len(self._buffer) < MAX_HEADER_BYTES:
                 self._buffer += chunk
-        if not self._ended:
+        if not self.ended:
             yield self._take(final=False)
-        if not self._ended:
+        if not self.ended:
             yield self._take(final=True)
         self._read_header(before)
         self._report()
@@ -163,7 +163,7 @@ class TraceStream:
         at = 0
         while (at := _skip_separator(text, at)) < len(text):
             if text[at] == "]":
-                self._ended = True
+                self.ended = True
                 break
             try:
                 end = _LENIENT.raw_decode(text, at)[1]
@@ -203,7 +203,7 @@ class TraceStream:
     def _read_header(self, before: bytes) -> None:
         if before.lstrip(b"\xef\xbb\xbf \t\r\n") == b"[":
             return
-        for after in (self._buffer if self._ended else b"]}", b"]}"):
+        for after in (self._buffer if self.ended else b"]}", b"]}"):
             try:
                 self.header = json.loads((before + after).decode("utf-8-sig", errors="replace"), strict=False)
                 return
@@ -217,7 +217,7 @@ class TraceStream:
             self._note(f"{name}: repaired {self._repaired} event(s) with a stray quote, backslash or bad byte.")
         if self._dropped:
             self._note(f"{name}: left out {len(self._dropped)} damaged event(s), the first at byte {self._dropped[0]}.")
-        if not self._ended:
+        if not self.ended:
             self._note(
                 f"{name} is cut off at byte {self._offset + len(self._buffer)}. The events before the cut are loaded, "
                 "so counts and totals may be too low. Copy or export it again."

@@ -33,6 +33,7 @@ class Trace:
 
     events: pd.DataFrame
     header: dict[str, Any]
+    cut_off: bool
 
     def phase(self, *phases: str) -> pd.DataFrame:
         """The events of these phases that have the times they need."""
@@ -71,7 +72,7 @@ def read_trace(paths: Sequence[Path], arguments: Sequence[str], note: Callable[[
         events["start_ns"] += int(base)
     events["process"], events["thread"] = _identifiers(events.pop("pid")), _identifiers(events.pop("tid"))
     events["duration_us"] = events.pop("duration_ns").astype("float64") / 1000
-    return Trace(events, header)
+    return Trace(events, header, cut_off=not all(stream.ended for stream in streams.values()))
 
 
 def _json_text(structs: Sequence[Any], field: str) -> Column:

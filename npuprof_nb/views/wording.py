@@ -12,6 +12,7 @@ from npuprof_nb.info import Info
 COLOURS = {"computing_us": "#2f7ed8", "exposed_communication_us": "#f08c1a", "free_us": "#9aa0a6"}
 
 SIMULATED = "Simulated data, not measured on hardware."
+CUT_OFF = "The trace is cut off: these figures cover only what is left of it."
 ON_CPU = "CPU profile: operators' self time stands in for kernels."
 
 _BACKENDS = {"npu": "Ascend NPU", "cuda": "GPU", "cpu": "CPU"}
@@ -74,7 +75,8 @@ def short_names(names: Iterable[object], width: int) -> list[str]:
 
 def caveats(info: Info) -> list[str]:
     """What every view of this profile must say."""
-    return [text for text, applies in ((SIMULATED, info.simulated), (ON_CPU, info.backend == "cpu")) if applies]
+    applies = {SIMULATED: info.simulated, CUT_OFF: info.cut_off, ON_CPU: info.backend == "cpu"}
+    return [text for text in applies if applies[text]]
 
 
 def basis(info: Info, devices: int = 1) -> str:

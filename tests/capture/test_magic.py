@@ -65,7 +65,7 @@ def test_a_syntax_error_starts_no_capture(kernel):
     assert not (kernel.folder / "unused").exists()
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(100)", "await __import__('asyncio').sleep(100)"])
+@pytest.mark.parametrize("wait", ["time.sleep(100)", "for _ in range(999): await __import__('asyncio').sleep(0.1)"])
 def test_an_interrupt_fails_the_cell_and_a_rerun_works(kernel, wait):
     cell = f"{MAGIC} --active 9 -o cut\n{LOOP}print('waiting', flush=True)\n{wait}"
     reply = kernel.run(cell, interrupt_on=lambda reply: "waiting" in reply.stdout)
@@ -155,3 +155,61 @@ def test_help_lists_every_flag_also_after_a_reload(kernel):
         "--quiet",
     ]
     assert [flag for flag in flags if flag not in page["data"]["text/plain"]] == []
+
+
+def test_the_optimizer_steps_a_cell_without_prof_step(kernel):
+    kernel.ok("optimizer = torch.optim.SGD(model.parameters(), lr=0.1)")
+    kernel.ok(f"{MAGIC} --active 3 -o p\nfor _ in range(4):\n    work()\n    optimizer.step()")
+    assert kernel.value("p.step_trace.step.tolist()") == [1, 2, 3]
+    kernel.ok(f"{MAGIC} -o p\n%%time\nfor _ in range(2):\n    optimizer.step(); optimizer.step(); work(); prof.step()")
+    assert kernel.value("p.info.steps") == 2
+
+
+def test_loop_runs_the_cell_once_for_each_step(kernel):
+    kernel.ok("runs = 0")
+    reply = kernel.ok(f"{MAGIC} --loop --skip-first 1 --active 3 -o p\nruns += 1\nwork()\nruns")
+    assert (reply.value, kernel.value("p.step_trace.step.tolist()")) == ("5", [2, 3, 4])
+    assert "Remove prof.step()" in kernel.run(f"{MAGIC} --loop\n{LOOP}").message
+    assert "never end" in kernel.run(f"{MAGIC} --loop --repeat 0\nwork()").message
+
+
+def test_paths_start_at_the_notebooks_models(kernel):
+    kernel.ok("net = torch.nn.ModuleDict({'encoder': torch.nn.ReLU()})")
+    kernel.ok(f"{MAGIC} --modules -o p\nnet['encoder'](torch.ones(1))")
+    assert kernel.value("p.events.attribute.dropna().tolist()") == ["encoder"]
+
+
+def test_flags_win_over_a_schedule_or_panel_and_those_over_config(kernel):
+    def recorded(flags):
+        kernel.ok(f"{MAGIC} -o p {flags}\n{LOOP}")
+        return kernel.value("(p.info.level, p.step_trace.step.tolist())")
+
+    kernel.ok("%config NpuProfile.level = 'L2'\n%config NpuProfile.active = 3\nplan = npuprof_nb.Schedule(active=2)")
+    try:
+        assert recorded("") == ("L2", [1, 2, 3])
+        assert recorded("--schedule plan") == ("L2", [1, 2])
+        assert recorded("--schedule plan --skip-first 1 --level L1") == ("L1", [2, 3])
+        assert kernel.ok("%npu_panel -o panel").value.startswith("%%npu_profile --level L2 --active 3\n")
+        kernel.ok("panel.controls['level'].value = 'L0'")
+        assert recorded("--schedule panel --active 1") == ("L0", [1])
+        assert "no such variable" in kernel.run(f"{MAGIC} --schedule absent\nwork()").message
+    finally:
+        kernel.ok("%config NpuProfile.level = None\n%config NpuProfile.active = None")
+
+
+def test_npu_run_streams_loads_and_fails_with_the_program(kernel):
+    (kernel.folder / "job.py").write_text(
+        "import sys, torch\ntorch.nn.ReLU()(torch.ones(1))\nprint(sys.argv[1:])\nsys.exit(4)"
+    )
+    kernel.ok("import sys; name = 'two words'")
+    reply = kernel.run("""%npu_run --backend cpu -o ran -- {sys.executable} job.py {name} '{"a": 1}'""")
+    assert (reply.stdout.strip(), reply.message) == (
+        """['two words', '{"a": 1}']""",
+        "The program ended with exit status 4.",
+    )
+    assert "aten::relu" in reply.displays[0]["text/plain"]
+    assert kernel.value("ran is npuprof_nb.last()")
+
+
+def test_npu_doctor_shows_a_table(kernel):
+    assert kernel.ok("%npu_doctor --device cuda:63").value.startswith("Not ready to capture on cuda:63")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import npuprof_nb
-from tests.builders import read_csv
+from tests.builders import cells, read_csv
 from tests.kernel import started
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
@@ -21,7 +22,9 @@ def loop(iterations):
 
 @pytest.fixture(scope="module")
 def kernel(standin, tmp_path_factory):
-    with started(tmp_path_factory.mktemp("npu"), standin()) as running:
+    with started(
+        tmp_path_factory.mktemp("npu"), standin() | {"STANDIN_LOG": str(tmp_path_factory.getbasetemp() / "cann.log")}
+    ) as running:
         yield running
 
 
@@ -79,6 +82,52 @@ def test_level1_with_two_windows_gives_one_profile(kernel, tmp_path):
     assert len(profile.kernels) == sum(len(read_csv(file)) for file in tmp_path.rglob("kernel_details.csv"))
     assert profile.op_statistic["count"].tolist() == [len(profile.kernels)]
     assert (reply.stdout, reply.stderr, reply.displays) == ("", "", [])
+
+
+def test_optimizer_steps_give_three_ids_and_modules_come_back(kernel, tmp_path, tmp_path_factory):
+    kernel.ok("net = torch.nn.Sequential(model); optimizer = torch.optim.SGD(model.parameters(), lr=0.1)")
+    body = (
+        "for _ in range(4):\n    work()\n    with torch.profiler.record_function('update'):\n        optimizer.step()"
+    )
+    _, profile = capture(kernel, tmp_path, "--modules --active 3", body)
+    assert configuration(tmp_path)[:3] == (["CPU", "NPU"], [], "Level0")
+    rows = read_csv(next(tmp_path.rglob("kernel_details.csv")))
+    assert {row["Step Id"] for row in rows} - {""} == {"1", "2", "3"}
+    assert cells(profile.events.query("kind == 'module'"), "module", "attribute") == [["Linear", "0"]] * 3
+    calls = (tmp_path_factory.getbasetemp() / "cann.log").read_text()
+    assert (
+        calls.count("domain=Module stream=0 Linear (0)")
+        == len(re.findall(r"rangeEnd id=\d+ domain=Module", calls))
+        == 3
+    )
+
+
+def test_every_experimental_option_reaches_torch_npu(kernel, tmp_path):
+    flags = "--profiler-level Level2 --metrics Memory --l2-cache --record-op-args --gc-detect-threshold 2 --op-attr"
+    kernel.run(
+        f"%%npu_profile --dir {tmp_path} {flags} --export both --no-data-simplification --with-flops "
+        "--with-modules\nwork()"
+    )
+    config = json.loads(next(tmp_path.rglob("profiler_info.json")).read_text())["config"]
+    expected = {
+        "_profiler_level": "Level2",
+        "_aic_metrics": "ACL_AICORE_MEMORY_BANDWIDTH",
+        "_l2_cache": True,
+        "record_op_args": True,
+        "_gc_detect_threshold": 2,
+        "_op_attr": True,
+        "_data_simplification": False,
+        "with_flops": True,
+        "with_modules": True,
+    }
+    found = config["experimental_config"] | config["common_config"]
+    assert {name: found[name] for name in expected} == expected
+    assert sorted(found["_export_type"]) == ["db", "text"]
+
+
+def test_npu_run_does_not_pass_on_the_notebooks_task_queue_setting(kernel):
+    assert kernel.value("os.environ['TASK_QUEUE_ENABLE']") == "0"
+    assert kernel.run("%npu_run -- printenv TASK_QUEUE_ENABLE").stdout == "2\n"
 
 
 def test_level2_that_ends_in_the_window(kernel, tmp_path):
@@ -195,10 +244,14 @@ def test_older_generations(standin, tmp_path, version):
         assert profile.to_dict()["split"]["computing_us"] == 600 * len(profile.kernels) / 3
         assert not any("reported" in note for note in profile.notes)
 
-        _, profile = capture(kernel, tmp_path / "l2", "--level L2", "work()")
+        _, profile = capture(kernel, tmp_path / "l2", "--level L2 --modules", "work()")
         assert configuration(tmp_path / "l2")[2:] == ("Level1", "ACL_AICORE_PIPE_UTILIZATION")
         assert profile.kernels["input_shapes"].iloc[0] == "4,64;64,64"
         assert list(tmp_path.glob("l2/*/*/FRAMEWORK"))
+
+        if version == "2.1.0.post10":
+            assert "only one export" in kernel.run("%%npu_profile --export both\nwork()").message
+            assert "no counter group" in kernel.run("%%npu_profile --level L1 --metrics MemoryAccess\nwork()").message
 
         reply = kernel.run("%%npu_profile --dir 'run@(1)'\nprint('ran')")
         assert ("refuses the folder" in reply.message, reply.stdout) == (True, "")

@@ -14,11 +14,6 @@ from npuprof_nb.options import CaptureOptions
 X = torch.ones(8, 8)
 
 
-@pytest.fixture
-def record(tmp_path):
-    return lambda **options: npuprof_nb.record(**{"dir": tmp_path, "backend": "cpu"} | options)
-
-
 def loop(recorder, iterations, after=lambda: None):
     """Iteration n multiplies n + 1 times, so that the calls show which steps were recorded."""
     with recorder as prof:

@@ -12,6 +12,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+from filelock import FileLock
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1] / "build" / "npu-standin" / sys.implementation.cache_tag
 CURRENT = "2.13.0"
@@ -25,6 +27,7 @@ _ALIASES = [
     "msprofiler",
     "ms_tools_ext",
     "ascend_hal",
+    "ascend_dump",
 ]
 _LOOKED_UP = re.compile(rb"(?<=\0)(?:acl(?!nn)[A-Za-z]|rt[A-Z]|Msprof|Hccl[A-Z]|mstx[A-Z])\w+(?=\0)")
 _LINKED = re.compile(r" U ((?:acl|rt[A-Z]|Msprof|Hccl|_ZNK?2ge)\w+)")
@@ -83,19 +86,25 @@ def _write_msprof(cann):
     for file in (marker, tool):
         file.parent.mkdir(parents=True, exist_ok=True)
     marker.touch()
-    tool.write_text(f"#!{sys.executable}\n" + (HERE / "msprof.py").read_text())
-    tool.chmod(0o755)
+    draft = tool.with_name("draft")
+    draft.write_text(f"#!{sys.executable}\n" + (HERE / "msprof.py").read_text())
+    draft.chmod(0o755)
+    draft.replace(tool)
     return tool
 
 
 def environment(version=CURRENT):
     """The variables under which ``import torch_npu`` gives that release. Needs pip, gcc and nm."""
     cann = ROOT / "cann"
-    _build_libraries(_unpacked(CURRENT) / "torch_npu", cann)
+    ROOT.mkdir(parents=True, exist_ok=True)
+    with FileLock(ROOT / "lock"):  # Tests run in several processes.
+        _build_libraries(_unpacked(CURRENT) / "torch_npu", cann)
+        _unpacked(version)
+        msprof = _write_msprof(cann)
     variables = {
         "ASCEND_HOME_PATH": cann,
         "ASCEND_OPP_PATH": cann / "opp",
-        "PATH": f"{_write_msprof(cann).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{msprof.parent}{os.pathsep}{os.environ['PATH']}",
     }
     if version == CURRENT:
         variables |= {"LD_LIBRARY_PATH": cann / "lib64", "PYTHONPATH": _unpacked(version)}

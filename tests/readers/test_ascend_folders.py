@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 
 import npuprof_nb
@@ -109,3 +110,29 @@ def test_communication_without_step_numbers(sample_copy):
     file = sample_copy / OUTPUT / "communication.json"
     file.write_text(json.dumps({"step": json.loads(file.read_text())["step6"]}))
     assert cells(npuprof_nb.load(file).collectives, "step", "type") == [[None, "allreduce"]] * 3
+
+
+def test_a_missing_slice_is_pointed_out(tmp_path):
+    for number in (0, 2):
+        op_summary(tmp_path / f"op_summary_slice_{number}_20260101130000.csv", ("a", number, 2))
+    assert "Slice 1 of op_summary is missing" in npuprof_nb.load(tmp_path).notes[0]
+
+
+def test_times_that_went_through_a_float_give_no_false_launches(sample_copy):
+    file = sample_copy / OUTPUT / "kernel_details.csv"
+    pd.read_csv(file).to_csv(file, index=False)
+    profile = npuprof_nb.load(sample_copy)
+    with pytest.raises(MissingDataError, match="rounded"):
+        _ = profile.launches
+    assert profile.select(steps=6).operators["device_self_us"].isna().all()
+
+
+def test_a_step_table_without_rows_is_derived(sample_copy):
+    file = sample_copy / OUTPUT / "step_trace_time.csv"
+    file.write_text(file.read_text().splitlines()[0])
+    assert npuprof_nb.load(sample_copy).step_trace["step"].tolist() == [6, 7, 8]
+
+
+def test_repeated_rows_are_pointed_out(tmp_path):
+    profile = npuprof_nb.load(op_summary(tmp_path / "k.csv", ("a", 1, 2), ("a", 1, 3), ("a", 1, 2)))
+    assert "1 kernel row(s) repeat" in profile.notes[0]

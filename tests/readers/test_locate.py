@@ -24,6 +24,7 @@ def test_every_way_to_name_a_capture(sample_copy, path):
 def test_a_named_file_replaces_its_namesake(sample_copy):
     file = kernel_file(sample_copy / OUTPUT / "edited.csv", [(6, "Add1", 0, 5)])
     assert npuprof_nb.load(file).kernels["name"].tolist() == ["Add1"]
+    assert "edited.csv stands in for kernel_details.csv" in npuprof_nb.load(file).notes[0]
 
 
 def test_several_ranks_are_listed_and_one_can_be_picked(tmp_path):

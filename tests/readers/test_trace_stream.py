@@ -64,6 +64,7 @@ def test_an_event_beyond_repair_is_left_out_and_counted(tmp_path):
 def test_a_trace_that_is_cut_off_keeps_the_events_before(tmp_path, cut):
     profile = load(tmp_path, TRACE[:cut])
     assert profile.kernels["name"].tolist() == ["one", "two"]
+    assert repr(profile).startswith("The trace is cut off")
     assert f"cut off at byte {cut}" in profile.notes[0]
 
 

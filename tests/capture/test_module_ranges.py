@@ -1,0 +1,65 @@
+import pytest
+import torch
+
+import npuprof_nb
+from npuprof_nb.capture.module_ranges import ModuleRanges
+from tests.builders import cells
+from tests.capture.training import Counting
+
+X = torch.ones(2, 4)
+MARKS = [["Counting", None], ["Sequential", "layers"], ["Linear", "layers.0"], ["ReLU", "layers.1"]]
+
+
+def modules(profile):
+    return cells(profile.events.query("kind == 'module'"), "module", "attribute")
+
+
+@pytest.mark.parametrize("level", ["L0", "L2"])
+def test_every_call_is_marked_once_with_its_class_and_path(record, level):
+    model = Counting()
+    with record(level=level, modules=True) as prof:
+        model(X)
+    assert modules(prof.result) == MARKS
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_ranges_close_on_exceptions_and_nothing_stays_behind(record, kind):
+    class Failing(torch.nn.Module):
+        def forward(self, module):
+            raise kind
+
+    call = torch.nn.Module.__call__
+    with record(modules=True) as prof:
+        with pytest.raises(kind):
+            Failing()(module=None)
+        torch.nn.ReLU()(X)
+    events = prof.result.events
+    assert cells(events.query("kind == 'module'"), "module", "parent") == [["Failing", 0], ["ReLU", 0]]
+    assert torch.nn.Module.__call__ is call
+
+
+def test_results_are_unchanged_also_when_compiled(record):
+    model = torch.nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True)
+    x = torch.randn(2, 3, 4)
+    compiled = torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 4)), backend="eager", fullgraph=True)
+    expected = model(x), compiled(x)
+    with record(modules=True):
+        found = model(x), compiled(x)
+    assert all(map(torch.equal, expected, found))
+
+
+def test_mark_modules_serves_a_profiler_of_the_users(tmp_path):
+    model = Counting()
+    with torch.profiler.profile() as profiler, npuprof_nb.mark_modules(model), npuprof_nb.mark_modules():
+        model.layers(X)
+    profiler.export_chrome_trace(str(tmp_path / "t.json"))
+    assert modules(npuprof_nb.load(tmp_path / "t.json")) == MARKS[1:]
+
+
+def test_cuda_gets_balanced_nvtx_ranges(monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch.cuda.nvtx, "range_push", calls.append)
+    monkeypatch.setattr(torch.cuda.nvtx, "range_pop", lambda: calls.append("pop"))
+    with ModuleRanges("cuda").installed():
+        torch.nn.Sequential(torch.nn.ReLU())(X)
+    assert calls == ["nn.Module: Sequential", "nn.Module: ReLU (0)", "pop", "pop"]
