@@ -90,6 +90,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return arguments.run(arguments) or 0
     except npuprof_nb.NpuprofError as error:
         print(f"npuprof: {error}", file=sys.stderr)
-        return 1
+        return 2 if isinstance(error, npuprof_nb.OptionError) else 1
     except KeyboardInterrupt:
         return 130

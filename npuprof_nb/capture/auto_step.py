@@ -42,6 +42,7 @@ class OptimizerSteps:
         self._due = False
         self._module_hook: Any = None
         self._taken = 0
+        self._ignored = 0
         self._engines_wrapped = False
         self._engine_calls = 0
 
@@ -77,6 +78,14 @@ class OptimizerSteps:
         self.__exit__()
         return self._taken
 
+    def notes(self) -> list[str]:
+        if self._ignored <= 4 * self._taken:
+            return []
+        return [
+            f"Steps followed the first optimizer, which stepped {self._taken} time(s), while others stepped "
+            f"{self._ignored} times. If those are the steps you mean, call prof.step()."
+        ]
+
     def flush(self) -> None:
         """Take a step that is due, whatever is open."""
         if self._due:
@@ -94,6 +103,7 @@ class OptimizerSteps:
             return False
         if self._followed() is None:  # The first, or the first since the last one was discarded
             self._followed = weakref.ref(stepper)
+        self._ignored += self._followed() is not stepper
         return self._followed() is stepper
 
     def _after_optimizer(self, optimizer: object, *_: object) -> None:

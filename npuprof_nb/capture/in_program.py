@@ -39,16 +39,16 @@ class _Program:
         self._automatic: Any = None
 
     def wait_for_work(self) -> None:
-        call, zero_grad = torch.nn.Module.__call__, torch.optim.Optimizer.zero_grad
+        call, zero_grad = torch.nn.Module._call_impl, torch.optim.Optimizer.zero_grad
 
         def first_call(module: Any, /, *arguments: Any, **options: Any) -> Any:
-            return (torch.nn.Module.__call__ if self._begin() else call)(module, *arguments, **options)
+            return (torch.nn.Module._call_impl if self._begin() else call)(module, *arguments, **options)
 
         def first_zero_grad(*arguments: Any, **options: Any) -> None:
             self._begin()
             zero_grad(*arguments, **options)
 
-        self._waiting.enter_context(replaced(torch.nn.Module, "__call__", first_call))
+        self._waiting.enter_context(replaced(torch.nn.Module, "_call_impl", first_call))
         self._waiting.enter_context(replaced(torch.optim.Optimizer, "zero_grad", first_zero_grad))
 
     def _begin(self) -> bool:

@@ -38,7 +38,11 @@ def _device_marks(backend: str) -> tuple[Callable[[str], Any], Callable[[Any], A
 
 
 class ModuleRanges:
-    """Wraps ``Module.__call__``. Hooks would leave ranges open on an interrupt, and turn some fast paths off."""
+    """Wraps ``Module._call_impl``.
+
+    Hooks would leave ranges open on an interrupt, and turn some fast paths off. ``__call__`` must stay as it is: the
+    profilers' Python tracers take whatever code it has for a module's call, and crash on any other.
+    """
 
     def __init__(self, backend: str, models: Iterable[object] = (), enabled: Callable[[], bool] = lambda: True) -> None:
         self._open, self._close = _device_marks(backend)
@@ -49,7 +53,7 @@ class ModuleRanges:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        call = torch.nn.Module.__call__
+        call = torch.nn.Module._call_impl
         if hasattr(call, _MARKED):
             yield
             return
@@ -73,7 +77,7 @@ class ModuleRanges:
 
         setattr(marked, _MARKED, True)
         try:
-            with replaced(torch.nn.Module, "__call__", marked):
+            with replaced(torch.nn.Module, "_call_impl", marked):
                 yield
         finally:
             self._labels.clear()

@@ -88,11 +88,15 @@ class Recorder:
             counted, self._automatic = self._automatic.give_way(), None
         if counted > 1:
             self._session.notes.append(
-                f"The first {counted} steps followed the optimizer, until prof.step() was called. "
-                "--step manual avoids that."
+                f"prof.step() came only after {counted} optimizer steps, which were counted as steps 0 to {counted - 1}. "
+                "If it marks the steps you mean, capture again with --step manual."
             )
         if not counted:
             self._session.step(synchronize=synchronize)
+
+    def _note_if_recording(self, text: str) -> None:
+        if self._session and self._session.is_running and self._session.is_recording:
+            self._session.notes.append(text)
 
     def __enter__(self) -> Recorder:
         if self._used:
@@ -124,6 +128,7 @@ class Recorder:
         try:
             if self._automatic:
                 self._automatic.flush()
+                session.notes += self._automatic.notes()
             session.finish(kind)
             self._result = remember(self._read(session))
         except NpuprofError as failure:

@@ -85,12 +85,12 @@ class Session:
         return self._stepper.here[1] == "active"
 
     @property
-    def is_complete(self) -> bool:
+    def _is_complete(self) -> bool:
         schedule = self._options.schedule
         return schedule is not None and schedule.repeat > 0 and self._stepper.steps_run >= schedule.steps_needed
 
     def step(self, *, synchronize: bool = False) -> None:
-        if not self.is_running:
+        if not self.is_running or self._is_complete:
             return
         if synchronize and self.is_recording:
             self._backend.synchronize()
@@ -102,6 +102,8 @@ class Session:
             with deferred_interrupt():
                 self._stepper.end_step(elapsed_us)
                 self._switch(self._backend.profiler.step)
+                if self._is_complete:  # The rest of the program runs untouched.
+                    self.hooks.close()
         self.restart_clock()
 
     def restart_clock(self) -> None:

@@ -47,6 +47,12 @@ class TrainingCapture:
         if self._recorder:
             self._recorder.step(synchronize=True)
 
+    def _evaluating(self) -> None:
+        if self._recorder:
+            self._recorder._note_if_recording(
+                "An evaluation ran within a recorded step, and lengthens it. Move the window, or use select(steps=...)."
+            )
+
     def _end(self, error: BaseException | None = None) -> None:
         try:
             if self._recorder:

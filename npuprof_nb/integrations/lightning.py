@@ -39,6 +39,9 @@ class ProfilerCallback(TrainingCapture, *_BASES):  # type: ignore[misc]
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         self._step()
 
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        self._evaluating()
+
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._end()
 

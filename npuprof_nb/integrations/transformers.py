@@ -29,6 +29,9 @@ class ProfilerCallback(TrainingCapture, TrainerCallback):
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self._step()
 
+    def on_evaluate(self, *_: Any, **__: Any) -> None:
+        self._evaluating()
+
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self._end()
 

@@ -113,3 +113,21 @@ def test_ranks_are_global(record, monkeypatch, tmp_path, ranks, recorded):
         3 if recorded else None,
         recorded,
     )
+
+
+def test_ignoring_a_busier_optimizer_is_pointed_out(record):
+    model = Counting()
+    once, usual = sgd(model), sgd(model)
+    with record() as prof:
+        train(model, once, iterations=1)
+        train(model, usual, iterations=9)
+    assert any("others stepped 9 times" in note for note in prof.result.notes)
+
+
+def test_once_the_schedule_is_done_the_program_may_profile_itself(record):
+    model = Counting()
+    with record(schedule=THREE) as prof:
+        train(model, sgd(model))
+        with torch.profiler.profile():
+            model(X)
+    assert sines(prof.result) == EXPECTED

@@ -4,6 +4,7 @@ import importlib
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -142,3 +143,18 @@ def test_deepspeed_steps_follow_the_engine(tmp_path):
         profile = npuprof_nb.load(tmp_path / stage)
         assert sines(profile) == {1: 3 + 4, 2: 5 + 6, 3: 7 + 8}, stage
         assert nested_steps(profile) == []
+
+
+@pytest.mark.parametrize(("step", "noted"), [(0, False), (1, True)])
+def test_an_evaluation_within_the_window_is_pointed_out(tmp_path, step, noted):
+    from npuprof_nb.integrations.transformers import ProfilerCallback
+
+    callback = ProfilerCallback(dir=tmp_path, backend="cpu", schedule=Schedule())
+    callback.on_train_begin(None, SimpleNamespace(max_steps=2, global_step=0), None)
+    for number in range(2):
+        if number == step:
+            callback.on_evaluate()
+        torch.sin(torch.ones(1))
+        callback.on_step_end()
+    callback.on_train_end()
+    assert any("evaluation" in note for note in callback.result.notes) == noted

@@ -28,14 +28,14 @@ def test_ranges_close_on_exceptions_and_nothing_stays_behind(record, kind):
         def forward(self, module):
             raise kind
 
-    call = torch.nn.Module.__call__
+    call = torch.nn.Module._call_impl
     with record(modules=True) as prof:
         with pytest.raises(kind):
             Failing()(module=None)
         torch.nn.ReLU()(X)
     events = prof.result.events
     assert cells(events.query("kind == 'module'"), "module", "parent") == [["Failing", 0], ["ReLU", 0]]
-    assert torch.nn.Module.__call__ is call
+    assert torch.nn.Module._call_impl is call
 
 
 def test_results_are_unchanged_also_when_compiled(record):

@@ -131,7 +131,7 @@ def test_npu_run_does_not_pass_on_the_notebooks_task_queue_setting(kernel):
 
 
 def test_level2_that_ends_in_the_window(kernel, tmp_path):
-    _, profile = capture(kernel, tmp_path, "--level L2 --active 5", loop(3) + "work()")
+    _, profile = capture(kernel, tmp_path, "--level L2 --modules --active 5", loop(3) + "work()")
     assert configuration(tmp_path)[1:3] == (["record_shapes", "with_stack", "profile_memory"], "Level1")
     assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([1, 2], 2)
     assert any("2 of 5 active steps" in note for note in profile.notes)

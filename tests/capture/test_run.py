@@ -44,7 +44,7 @@ def run(tmp_path, monkeypatch):
 
 def test_a_script_is_profiled_and_its_output_and_status_passed_on(run, tmp_path, capsys):
     (tmp_path / "train.py").write_text(TRAIN + "sys.exit(7)")
-    assert run("--backend cpu --active 3 --modules", sys.executable, "train.py", "--", "--level") == 7
+    assert run("--backend cpu --level L2 --active 3 --modules", sys.executable, "train.py", "--", "--level") == 7
     printed = capsys.readouterr().out
     assert printed.index("trained with 2 1 ['--', '--level']") < printed.index("3 steps")
     profile = npuprof_nb.load("runs")
@@ -170,6 +170,6 @@ def test_outside_tools_wrap_the_program(run, tmp_path, monkeypatch, capsys, tool
     ],
 )
 def test_bad_requests_start_nothing(run, capsys, flags, command, message):
-    assert run(flags, *command) == 1
+    assert run(flags, *command) == (1 if command == ["train.py"] else 2)
     said = capsys.readouterr()
     assert (message in said.err, said.out) == (True, "")
