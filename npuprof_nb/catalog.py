@@ -9,6 +9,7 @@ from functools import cached_property
 import pandas as pd
 
 from npuprof_nb.analysis import selection
+from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.analysis.host import derive_api_statistic, derive_operators
 from npuprof_nb.analysis.hotspots import derive_op_statistic
 from npuprof_nb.analysis.step_trace import derive_step_trace
@@ -25,6 +26,7 @@ class Catalog:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self._evidence: dict[bool, Evidence] = {}
         self._derived: dict[str, pd.DataFrame | None] = {}
 
     @cached_property
@@ -51,6 +53,19 @@ class Catalog:
         if table is None:
             raise MissingDataError(f"{self.source.info().path} holds no {TABLES[name].holds}. {TABLES[name].remedy}")
         return table
+
+    def need_quickly(self, name: str) -> pd.DataFrame:
+        if self.source.is_slow(name):
+            raise MissingDataError(f"{name} needs the trace, which is large and has not been read.")
+        return self.need(name)
+
+    def evidence(self, *, quick: bool = False) -> Evidence:
+        """The analyses. With `quick` they do without a large trace that has not been read."""
+        quick = quick and self.source.is_slow("events")
+        if quick not in self._evidence:
+            within = self.source.within(quick) if isinstance(self.source, Selection) else None
+            self._evidence[quick] = Evidence(self.info, self.need_quickly if quick else self.need, within)
+        return self._evidence[quick]
 
     def _derive(self, name: str) -> pd.DataFrame | None:
         if name in ("operators", "api_statistic"):
@@ -117,6 +132,9 @@ class Selection(Source):
     def info(self) -> Info:
         return self._whole.info if self._steps is None else replace(self._whole.info, steps=len(self._steps))
 
+    def within(self, quick: bool) -> tuple[Evidence, list[int] | None, int | None]:
+        return self._whole.evidence(quick=quick), self._steps, self._device
+
     def recorded(self) -> set[str]:
         return self._whole.source.recorded()
 
@@ -124,7 +142,8 @@ class Selection(Source):
         return self._whole.source.host_step_us() if self._steps is None else None
 
     def is_slow(self, name: str) -> bool:
-        return self._whole.source.is_slow(name)
+        by_time = self._steps is not None and name in ("memory", "operator_memory")  # They need the steps' times.
+        return self._whole.source.is_slow("events" if by_time else name)
 
     def notes(self) -> list[str]:
         return self._whole.source.notes()

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from npuprof_nb.analysis import coverage, summary
+from npuprof_nb.analysis.advice import Advice, advise
+from npuprof_nb.analysis.communication import communication
+from npuprof_nb.analysis.efficiency import peak_of
+from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.analysis.hotspots import hotspots, hotspots_from_statistic
+from npuprof_nb.analysis.memory import at_peak
+from npuprof_nb.analysis.modules import module_times
 from npuprof_nb.catalog import Catalog, Selection
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.info import Info
@@ -27,6 +33,7 @@ if TYPE_CHECKING:
     from npuprof_nb.plotting import Plots
 
 _SUMMARY_HOTSPOTS = 8
+_SUMMARY_FINDINGS = 3
 
 
 class Profile:
@@ -38,6 +45,7 @@ class Profile:
 
     def __init__(self, source: Source) -> None:
         self._catalog = Catalog(source)
+        self._advised: dict[Evidence, Advice] = {}
 
     @property
     def info(self) -> Info:
@@ -46,8 +54,9 @@ class Profile:
 
     @property
     def notes(self) -> list[str]:
-        """What is missing, skipped or repaired."""
-        return list(self._summarize().notes)
+        """What is missing, skipped, repaired or not checked."""
+        made = self._summarize()
+        return [*made.notes, *(wording.unchecked(self._advice(quick=True).unchecked) if made.split else [])]
 
     @property
     def kernels(self) -> pd.DataFrame:
@@ -125,7 +134,7 @@ class Profile:
         Parameters
         ----------
         by
-            ``type``, ``name``, ``shape``, ``category`` or ``core``.
+            ``type``, ``name``, ``shape``, ``category``, ``core``, ``module`` or ``source``.
         top
             Keep only this many rows. Shares stay those of all compute time.
 
@@ -137,7 +146,50 @@ class Profile:
         catalog = self._catalog
         if catalog.quick("kernels") is None and (statistic := catalog.source.table("op_statistic")) is not None:
             return hotspots_from_statistic(statistic, by, top)
-        return hotspots(catalog.need("kernels"), by, top)
+        return hotspots(catalog.evidence().attributed(by), by, top)
+
+    def modules(self, instances: bool = False) -> pd.DataFrame:
+        """Compute time by nn.Module: path, phase, calls, kernels, self_us and total_us.
+
+        A path is class names joined by ``/``, so repeated layers fold. With `instances` each stays apart, and has its
+        `attribute` where that was recorded. The row ``(outside modules)`` makes self_us sum to all compute time.
+        """
+        evidence = self._catalog.evidence()
+        return module_times(evidence.module_events(), evidence.kernels, evidence.launched, instances=instances)
+
+    def gaps(self) -> pd.DataFrame:
+        """Each stretch of free time: start_ns, duration_us, cause, operator, source, step and device."""
+        return (
+            self._catalog.evidence()
+            .gaps[["start_ns", "duration_us", "cause", "operator", "source", "step", "device"]]
+            .copy()
+        )
+
+    def efficiency(self, peak_tflops: float | None = None, peak_gb_s: float | None = None) -> pd.DataFrame:
+        """For each kernel type and shape: count, total_us, bound, tflops, bandwidth_gb_s and peak_share.
+
+        Give the chip's peak rates where the kit does not know them, or for kernels that are not 16-bit.
+        """
+        return self._catalog.evidence().efficiency(peak_of(self.info.device, peak_tflops, peak_gb_s))
+
+    def peak_memory(self) -> pd.DataFrame:
+        """The allocations alive at the peak, largest first, and an ``(untracked)`` row so that they sum to it."""
+        return at_peak(self._catalog.evidence().memory, self._catalog.need("operator_memory"))
+
+    def communication(self, by: str = "type") -> pd.DataFrame:
+        """The collectives by ``type``, ``group`` or ``name``: exposed, transit, wait and idle time."""
+        return communication(self._catalog.evidence().collectives, by)
+
+    def advise(self) -> pd.DataFrame:
+        """Findings, largest first: rule, at_stake_us (an upper bound, per step), finding, action and where.
+
+        Rules that lacked their data are in `notes`, and in the result's ``attrs["not_checked"]``.
+        """
+        self._catalog.need("step_trace")
+        advice = self._advice(quick=False)
+        findings = advice.findings.copy()
+        findings.attrs["not_checked"] = dict(advice.unchecked)
+        return findings
 
     def select(self, steps: int | Iterable[int] | None = None, device: int | None = None) -> Profile:
         """A Profile of only these steps, by their ids, or only this device.
@@ -167,7 +219,7 @@ class Profile:
 
     @property
     def plot(self) -> Plots:
-        """The plots: ``breakdown()``, ``hotspots()`` and ``steps()``."""
+        """The plots: breakdown, hotspots, steps, modules, memory and roofline."""
         from npuprof_nb.plotting import Plots  # matplotlib is slow to import.
 
         return Plots(self._catalog)
@@ -181,6 +233,12 @@ class Profile:
 
     def _repr_html_(self) -> str:
         return summary_view.as_html(self._summarize())
+
+    def _advice(self, *, quick: bool) -> Advice:
+        evidence = self._catalog.evidence(quick=quick)
+        if evidence not in self._advised:
+            self._advised[evidence] = advise(evidence)
+        return self._advised[evidence]
 
     def _copy(self, name: str) -> pd.DataFrame:
         # From version 3, pandas copies on write, and a shallow copy is enough.
@@ -202,7 +260,9 @@ class Profile:
             notes += coverage.disagreements(kernels, step_trace)
         host_step_us = None if info.cut_off else source.host_step_us()
         absences = wording.absences(coverage.not_recorded(info, kernels, source.recorded()), info)
+        findings = None if step_trace is None else self._advice(quick=True).findings.head(_SUMMARY_FINDINGS)
         return summary.Summary(
+            findings=findings,
             info=info,
             devices=summary.count_devices(step_trace),
             kernel_counts=None if kernels is None else summary.count_kernels(kernels),

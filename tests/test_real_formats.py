@@ -98,28 +98,6 @@ def test_known_values_of_the_text_profile(real):
         assert len(getattr(profile, name)) == len(read_csv(output(real, TEXT) / f"{file}.csv"))
 
 
-def time_under(profile, module):
-    """Forward and backward compute time of a module, by walking up from each launch."""
-    events, kernels = profile.events.to_dict("index"), profile.kernels
-    totals = [0, 0]
-    for kernel, event in cells(profile.launches, "kernel", "event"):
-        backward = False
-        while event is not None and events[event]["name"] != f"nn.Module: {module}":
-            backward |= events[event]["forward"] is not None
-            event = events[event]["parent" if events[event]["forward"] is None else "forward"]
-        if event is not None and kernels["kind"][kernel] == "compute":
-            totals[backward] += kernels["duration_us"][kernel]
-    return totals
-
-
-@pytest.mark.parametrize(
-    ("module", "expected"),
-    [("Conv2d_0", [401.248, 465.708]), ("Linear_0", [346.567, 393.047]), ("CrossEntropyLoss_0", [54.820, 21.960])],
-)
-def test_events_and_launches_give_the_known_module_times(real, module, expected):
-    assert time_under(npuprof_nb.load(real / TEXT), module) == pytest.approx(expected, abs=0.002)
-
-
 def test_the_trace_alone_gives_what_the_csv_files_do(real, tmp_path):
     alone, whole = (
         npuprof_nb.load(shutil.copy(output(real, TEXT) / "trace_view.json", tmp_path / "t")),
@@ -154,7 +132,7 @@ def test_the_database_and_the_text_of_one_model_agree(real):
         ours, theirs = (Counter(map(tuple, cells(getattr(each, table), *columns))) for each in (database, text))
         assert ours == theirs, table
     assert set(text.kernels.filter(like="_ratio")) <= set(database.kernels)
-    assert time_under(database, "Conv2d_0") == pytest.approx(time_under(text, "Conv2d_0"), rel=0.05)
+    assert cells(database.modules(), "path", "phase", "kernels") == cells(text.modules(), "path", "phase", "kernels")
 
 
 @pytest.mark.parametrize("level", [0, 1])

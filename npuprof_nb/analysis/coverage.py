@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
+from npuprof_nb.analysis.efficiency import impossible_counters
 from npuprof_nb.analysis.summary import outside_steps
 from npuprof_nb.info import Info
 
@@ -57,6 +58,14 @@ def kernel_notes(info: Info, kernels: pd.DataFrame) -> list[str]:
         notes.append(
             f"{repeated:,} kernel row(s) repeat another exactly, and count twice in the hotspots. "
             "Was a file pasted twice?"
+        )
+    if impossible := int(impossible_counters(kernels).sum()):
+        notes.append(
+            f"{impossible:,} kernel(s) have impossible counters, such as a ratio above 1. Their bound is left unknown."
+        )
+    if "model_id" in kernels and (replayed := int(kernels["model_id"].notna().sum())):
+        notes.append(
+            f"{replayed:,} kernel(s) ran in a graph, which hides their modules and operators. Run eagerly to see them."
         )
     fused = kernels.loc[kernels["category"] == "fused communication", "duration_us"]
     if len(fused):

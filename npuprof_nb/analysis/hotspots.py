@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import pandas as pd
 
+from npuprof_nb.analysis.attribution import OUTSIDE
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.options import choose, whole_number
-from npuprof_nb.tables import INTEGER, conform
+from npuprof_nb.tables import INTEGER, TEXT, conform
 
-_GROUPINGS = {"type": "type", "name": "name", "shape": "input_shapes", "category": "category", "core": "core"}
+_GROUPINGS = {
+    "type": "type",
+    "name": "name",
+    "shape": "input_shapes",
+    "category": "category",
+    "core": "core",
+    "module": "module",
+    "source": "source",
+}
 _REMEDIES = {
     "shape": "This profile has no shapes. Capture with --level L1, which records them.",
+    "source": "This profile has no call stacks that reach your code. Capture with --level L2 or --stack.",
     "core": "This profile does not say which core ran each kernel. On an NPU, capture with --level L1.",
 }
 
@@ -35,7 +45,8 @@ def hotspots(kernels: pd.DataFrame, by: str = "type", top: int | None = None) ->
     """Kernels without a value for the grouping make one NA row, so that the shares sum to 1."""
     by = choose("by", by, _GROUPINGS)
     compute = _compute(kernels, _GROUPINGS[by])
-    key = compute[_GROUPINGS[by]].rename(by)
+    key = compute[_GROUPINGS[by]].astype(TEXT).rename(by)
+    key = key.fillna(OUTSIDE) if by == "module" else key
     if by in _REMEDIES and len(key) and key.isna().all():
         raise MissingDataError(_REMEDIES[by])
     ranked = _rank(compute["duration_us"], [key]).drop(columns=["min_us", "max_us"])

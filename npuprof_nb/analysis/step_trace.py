@@ -12,22 +12,43 @@ from npuprof_nb.tables import INCLUSIVE, conform
 _TIMES = ["computing_us", "communication_us", "exposed_communication_us", "free_us", "bubble_us"]
 
 
+def timelines(kernels: pd.DataFrame) -> list[pd.DataFrame]:
+    """The kernels of each device and window in order of time, without copies."""
+    columns = ["device", "window", "step", "kind", "name", "start_ns", "duration_us", INCLUSIVE]
+    work = kernels.filter(columns)[kernels["kind"] != "copy"]
+    if work["start_ns"].isna().any():
+        raise MissingDataError(
+            "The timeline needs every kernel's exact start time, and this profile's were rounded by a spreadsheet "
+            "or are missing. Load the original file. For the step split alone, step_trace_time.csv is enough."
+        )
+    return [rows for _, rows in work.sort_values("start_ns", kind="stable").groupby(["device", "window"], dropna=False)]
+
+
+def spans(rows: pd.DataFrame) -> tuple[intervals.Integers, intervals.Integers]:
+    """The starts and ends of kernels, events or gaps."""
+    start = rows["start_ns"].to_numpy("int64")
+    return start, start + np.rint(rows.get(INCLUSIVE, rows["duration_us"]).to_numpy("float64") * 1000).astype("int64")
+
+
+def exposed_us(kernels: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
+    """How much of each of these rows no compute kernel covers."""
+    compute = kernels[(kernels["kind"] == "compute") & kernels["start_ns"].notna()].sort_values("start_ns")
+    timed = rows.dropna(subset=["start_ns", "duration_us"])
+    start, end = spans(timed)
+    hidden = intervals.overlap(start, end, *intervals.disjoint(*spans(compute)))
+    known = len(compute) or not (kernels["kind"] == "compute").any()
+    return pd.Series((end - start - hidden) / 1000 if known else np.nan, index=timed.index).reindex(rows.index)
+
+
 def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
     """One row per device and step, or per device and window where there are no step ids.
 
     As in the vendor's table, kernels outside every step have no row, and copies count as nothing.
     """
-    work = kernels[kernels["kind"] != "copy"]
-    if work.empty:
+    parts = [_shares(timeline) for timeline in timelines(kernels)]
+    if not parts:
         return conform("step_trace")
-    if work["start_ns"].isna().any():
-        raise MissingDataError(
-            "The step split needs every kernel's exact start time, and this profile's were rounded by a spreadsheet "
-            "or are missing. Load the original file, or put step_trace_time.csv beside it."
-        )
-    work = work.filter(["device", "window", "step", "kind", "name", "start_ns", "duration_us", INCLUSIVE])
-    timelines = work.sort_values("start_ns", kind="stable").groupby(["device", "window"], dropna=False)
-    shares = pd.concat([_shares(timeline) for _, timeline in timelines])
+    shares = pd.concat(parts)
     if shares["step"].notna().any():
         shares = shares.dropna(subset="step")
     steps = (shares.groupby(["device", "window", "step"], dropna=False)[_TIMES].sum() / 1000).reset_index()
@@ -39,8 +60,7 @@ def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
 
 def _shares(timeline: pd.DataFrame) -> pd.DataFrame:
     """The nanoseconds that each kernel of one device and window adds to its step."""
-    start = timeline["start_ns"].to_numpy("int64")
-    end = start + np.rint(timeline.get(INCLUSIVE, timeline["duration_us"]).to_numpy() * 1000).astype("int64")
+    start, end = spans(timeline)
     computes = (timeline["kind"] == "compute").to_numpy(bool)
     times = {name: np.zeros_like(start) for name in _TIMES}
 

@@ -47,6 +47,7 @@ class Summary:
     hotspots: pd.DataFrame | None
     notes: list[str]
     outside_us: float = 0.0
+    findings: pd.DataFrame | None = None
 
     @property
     def unseen_idle_us(self) -> float:

@@ -88,7 +88,8 @@ class Recorder:
             counted, self._automatic = self._automatic.give_way(), None
         if counted > 1:
             self._session.notes.append(
-                f"prof.step() came only after {counted} optimizer steps, which were counted as steps 0 to {counted - 1}. "
+                f"prof.step() came only after {counted} optimizer steps, "
+                f"which were counted as steps 0 to {counted - 1}. "
                 "If it marks the steps you mean, capture again with --step manual."
             )
         if not counted:

@@ -56,7 +56,8 @@ class Stepper:
         remedy = (
             "Run more steps, or lower --skip-first, --wait or --warmup."
             if self.steps_run
-            else "A step ends with prof.step(), or with an optimizer's step outside compiled code. For inference use --loop, "
+            else "A step ends with prof.step(), or with an optimizer's step outside compiled code. "
+            "For inference use --loop, "
             "or give no schedule to record everything."
         )
         return (

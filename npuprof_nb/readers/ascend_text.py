@@ -68,14 +68,9 @@ class AscendText(Source):
         return None if on_host is None else host_events.mean_step_us(on_host, steps)
 
     def is_slow(self, name: str) -> bool:
-        has_others = bool(self._files.keys() & {"step_trace", "op_statistic"})
-        return (
-            name == "kernels"
-            and name not in self._files
-            and has_others
-            and bool(self._trace)
-            and not self._trace_is_quick()
-        )
+        has_others = bool(self._files.keys() & {"kernels", "step_trace", "op_statistic"})
+        from_trace = name in ("events", "launches", "counters") or (name == "kernels" and name not in self._files)
+        return from_trace and has_others and bool(self._trace) and not self._trace_is_quick()
 
     def _csv(self, name: str) -> pd.DataFrame:
         slices = [read_table(name, file, self.note) for file in self._files[name]]
@@ -111,7 +106,8 @@ class AscendText(Source):
         assert self._trace
         size = sum(file.stat().st_size for file in self._files["trace"])
         skipped = (
-            f"The summary skips {self._files['trace'][0].name} ({size / 1e6:,.0f} MB), and so the host's step time. "
+            f"The summary skips {self._files['trace'][0].name} ({size / 1e6:,.0f} MB), "
+            "and so the host's step time and some checks. "
             "Asking for p.events reads and caches it."
         )
         self.retract(skipped)

@@ -6,9 +6,10 @@ import pandas as pd
 
 from npuprof_nb.readers import host_events
 from npuprof_nb.readers.kernel_names import classify, function_name, map_distinct
+from npuprof_nb.readers.layouts import Note
 
 
-def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple[pd.DataFrame, pd.Series]:
     """The kernels table, and the id of the call that launched each kernel.
 
     `tasks` has the kernels' own columns, `correlation` and `is_copy`. Shapes are those of the operator around the call.
@@ -16,8 +17,16 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame) -> tuple[pd.DataFram
     tasks = tasks.sort_values("start_ns", kind="stable", ignore_index=True)
     calls = events[events["kind"] == "runtime"].dropna(subset="correlation").drop_duplicates("correlation")
     calls = calls.assign(operator=host_events.enclosing(events[events["kind"] == "operator"], calls))
-    call = calls.set_index("correlation")[["id", "operator"]].reindex(tasks.pop("correlation")).reset_index(drop=True)
+    call = (
+        calls.set_index("correlation")[["id", "operator", "name"]]
+        .reindex(tasks.pop("correlation"))
+        .reset_index(drop=True)
+    )
     shapes = events.set_index("id").filter(["input_shapes", "input_dtypes"]).reindex(call["operator"])
+    if replayed := int(call["name"].str.contains("GraphLaunch", regex=False).sum()):
+        note(
+            f"{replayed:,} kernel(s) ran in a graph, which hides their modules and operators. Run eagerly to see them."
+        )
     copies = tasks.pop("is_copy")
     kernels = pd.concat([tasks, shapes.reset_index(drop=True)], axis=1).assign(
         type=map_distinct(tasks["name"], function_name), step=host_events.launching_step(events, call["id"]), window=0

@@ -67,7 +67,9 @@ def _derive(path: Path, backend: str | None, note: Note) -> Derived:
         backend = "cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu"
         if backend == "cpu" and trace.header.get("deviceProperties"):
             note("The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.")
-    kernels, launchers = _operators_as_kernels(events) if backend == "cpu" else link_kernels(_tasks(on_device), events)
+    kernels, launchers = (
+        _operators_as_kernels(events) if backend == "cpu" else link_kernels(_tasks(on_device), events, note)
+    )
 
     tables: dict[str, pd.DataFrame | None] = {}
     if len(kernels):

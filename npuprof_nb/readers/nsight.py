@@ -91,7 +91,7 @@ class Nsight(Source):
 
     @cached_property
     def _linked(self) -> tuple[pd.DataFrame, pd.Series]:
-        return link_kernels(self._tasks, self._events)
+        return link_kernels(self._tasks, self._events, self.note)
 
     @cached_property
     def _tasks(self) -> pd.DataFrame:

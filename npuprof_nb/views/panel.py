@@ -156,10 +156,10 @@ def _controls() -> dict[str, Any]:
     for option in FLAG_FIELDS:
         flag, help = option.metadata["flag"], option.metadata["help"]
         if "choices" in flag:
-            listed = [("by level", None)] * (option.default is None) + [(each, each) for each in flag["choices"]]
+            listed = [("by level", "")] * (option.default is None) + [(each, each) for each in flag["choices"]]
             width = "120px" if option.name == "level" else "235px"
             controls[option.name] = widgets.Dropdown(
-                options=listed, value=option.default, **looks(option.name, help, width)
+                options=listed, value=option.default or "", **looks(option.name, help, width)
             )
         elif flag:
             controls[option.name] = widgets.Text(option.default or "", **looks(option.name, help, "235px"))

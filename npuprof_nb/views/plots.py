@@ -5,16 +5,19 @@ from __future__ import annotations
 import pandas as pd
 from matplotlib.axes import Axes
 
+from npuprof_nb.analysis.efficiency import Peak
 from npuprof_nb.analysis.summary import PARTS, Split
 from npuprof_nb.info import Info
+from npuprof_nb.units import duration, time_unit
+from npuprof_nb.units import size as in_words
 from npuprof_nb.views import canvas, wording
 
 
 def _ranked_bars(ax: Axes, names: list[str], times_us: list[float], shares: list[float], colours: list[str]) -> str:
     """Labelled horizontal bars. Returns the unit of the axis."""
-    unit, size = wording.time_unit(max(times_us, default=0))
+    unit, size = time_unit(max(times_us, default=0))
     bars = ax.barh(range(len(names)), [us / size for us in times_us], height=0.7, color=colours)
-    labels = [f"{wording.duration(us)} ({wording.percent(share)})" for us, share in zip(times_us, shares, strict=True)]
+    labels = [f"{duration(us)} ({wording.percent(share)})" for us, share in zip(times_us, shares, strict=True)]
     ax.bar_label(bars, labels, padding=4, fontsize="small")
     ax.set_xlim(0, 1.3 * max(times_us, default=0) / size or 1)
     canvas.label_rows(ax, names)
@@ -32,7 +35,7 @@ def breakdown(split: Split, info: Info, devices: int, ax: Axes | None) -> Axes:
     )
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
     span = "capture" if info.steps is None else "step"
-    canvas.set_title(ax, f"Where the {wording.duration(split.step_us)} of the {span} go", info)
+    canvas.set_title(ax, f"Where the {duration(split.step_us)} of the {span} go", info)
     return ax
 
 
@@ -52,7 +55,7 @@ def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> 
 def steps(table: pd.DataFrame, labels: list[str], ylabel: str, info: Info, ax: Axes | None) -> Axes:
     """Stacked bars, one for each row of `table`."""
     ax = canvas.prepare(ax, height=3.6)
-    unit, size = wording.time_unit(table["step_us"].max())
+    unit, size = time_unit(table["step_us"].max())
     bottom = 0
     for part in PARTS:
         heights = table[part].to_numpy() / size
@@ -75,4 +78,79 @@ def steps(table: pd.DataFrame, labels: list[str], ylabel: str, info: Info, ax: A
     ax.grid(axis="y", alpha=0.3)
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", reverse=True)
     canvas.set_title(ax, "The split of each step", info)
+    return ax
+
+
+def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> Axes:
+    """Stacked bars from self time by path (rows) and phase (columns)."""
+    ax = canvas.prepare(ax, height=1.6 + 0.3 * max(len(table), 2))
+    unit, size = time_unit(table.sum(axis=1).max())
+    left = 0
+    for phase, colour in wording.PHASE_COLOURS.items():
+        if phase in table:
+            ax.barh(range(len(table)), table[phase] / size, left=left, height=0.7, color=colour, label=phase)
+            left = left + table[phase].to_numpy() / size
+    canvas.label_rows(ax, wording.short_names(("/".join(path.split("/")[-2:]) for path in table.index), 40))
+    ax.set_xlabel(f"Self time in {unit} ({wording.basis(info, devices)})")
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    canvas.set_title(ax, "Compute time by module", info)
+    return ax
+
+
+def memory(used: pd.DataFrame, step_starts: pd.Series, info: Info, ax: Axes | None) -> Axes:
+    ax = canvas.prepare(ax, height=3.6)
+    origin = min([used["time_ns"].iloc[0], *step_starts])
+    elapsed_us = (used["time_ns"] - origin).astype("float64") / 1000
+    unit, size = time_unit(elapsed_us.max())
+    for name, colour in (("reserved", wording.COLOURS["free_us"]), ("allocated", wording.COLOURS["computing_us"])):
+        if used[f"{name}_bytes"].notna().any():
+            label = f"{name} (peak {in_words(used[f'{name}_bytes'].max())})"
+            ax.step(
+                elapsed_us / size,
+                used[f"{name}_bytes"].astype("float64") / 2**20,
+                where="post",
+                color=colour,
+                label=label,
+            )
+    for start in step_starts if len(step_starts) <= 30 else []:
+        ax.axvline((start - origin) / 1000 / size, color=wording.COLOURS["free_us"], linestyle=":", linewidth=1)
+    ax.set(xlabel=f"Time ({unit}); dotted lines begin steps", ylabel="Memory (MB)", ylim=(0, 1.05 * ax.get_ylim()[1]))
+    ax.legend(loc="best", frameon=False, fontsize="small")
+    canvas.set_title(ax, "Memory of the framework", info)
+    return ax
+
+
+def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Axes:
+    """One dot for each type and shape, whose area shows its time."""
+    ax = canvas.prepare(ax, height=4.4)
+    intensity = 1000 * table["tflops"] / table["bandwidth_gb_s"]
+    area = 12 + 400 * table["total_us"] / table["total_us"].max()
+    types = list(dict.fromkeys(table["type"]))[:7]
+    for type, label in zip([*types, None], [*wording.short_names(types, 28), "others"], strict=True):
+        if (rows := ~table["type"].isin(types) if type is None else table["type"] == type).any():
+            colour = wording.COLOURS["free_us"] if type is None else None
+            ax.scatter(
+                intensity[rows],
+                table["tflops"][rows],
+                area[rows],
+                color=colour,
+                alpha=0.7,
+                linewidths=0,
+                label=f" {label}".replace("$", r"\$"),
+            )
+    ax.set(xscale="log", yscale="log", xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")
+    low, high = ax.get_xlim()
+    if peak.tflops:
+        ridge = 1000 * peak.tflops / peak.gb_s if peak.gb_s else low
+        x = [min(low, ridge), ridge, max(high, ridge)]
+        ax.plot(
+            x,
+            [peak.tflops * x[0] / ridge, peak.tflops, peak.tflops],
+            color="#555",
+            linewidth=1,
+            label=f" peak, {peak.tflops:,.0f} TFLOP/s",
+        )
+    for handle in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small").legend_handles:
+        getattr(handle, "set_sizes", bool)([40])
+    canvas.set_title(ax, "Roofline: each dot is one type and shape, sized by its time", info)
     return ax

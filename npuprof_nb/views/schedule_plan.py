@@ -60,7 +60,8 @@ def script(options: CaptureOptions, loop: bool) -> str:
         body = [f"for _ in range({options.schedule.steps_needed}):", "    model(batch)", "    prof.step()"]
     elif options.step == "manual":
         body.append("    prof.step()")
-    call = f"with npuprof_nb.record({', '.join(f'{name}={value}' for name, value in keywords.items())}) as prof:"
+    arguments = "".join(f"\n    {name}={value}," for name, value in keywords.items()) + "\n" * bool(keywords)
+    call = f"with npuprof_nb.record({arguments}) as prof:"
     return "\n".join(["import npuprof_nb", "", call, *(f"    {line}" for line in body), "print(prof.result)"])
 
 

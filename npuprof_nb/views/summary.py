@@ -98,6 +98,18 @@ def as_text(summary: Summary) -> str:
     blocks = [_wrapped(top), *map(_text_grid, _grids(summary))]
     if remarks := wording.remarks(summary):
         blocks[1] += "\n" + _wrapped(remarks)
+    advice = [
+        _wrapped(
+            [
+                f"{row['stake']} {row['finding']} {row['action']}".strip()
+                + f" Where: {row['where']}" * bool(row["where"])
+            ],
+            f"{number}. ",
+        )
+        for number, row in enumerate(wording.findings(summary), 1)
+    ]
+    if advice:
+        blocks.insert(2, "\n".join(["Findings", *advice]))
     return "\n\n".join(filter(None, [*blocks, _wrapped(summary.notes, "- ")]))
 
 
@@ -109,6 +121,7 @@ def as_html(summary: Summary) -> str:
         facts=wording.facts(summary),
         grids=_grids(summary),
         remarks=wording.remarks(summary),
+        findings=wording.findings(summary),
         notes=summary.notes,
     )
 
@@ -132,5 +145,6 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "host_step_us": summary.host_step_us,
         "steps": records(summary.steps),
         "hotspots": records(summary.hotspots),
+        "findings": records(summary.findings),
         "notes": summary.notes,
     }

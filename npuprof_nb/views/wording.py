@@ -7,9 +7,12 @@ from collections.abc import Iterable
 
 from npuprof_nb.analysis.summary import Summary
 from npuprof_nb.info import Info
+from npuprof_nb.units import duration
 
 # Mid tones, which stand out on light and dark backgrounds and stay apart for colour-blind readers.
 COLOURS = {"computing_us": "#2f7ed8", "exposed_communication_us": "#f08c1a", "free_us": "#9aa0a6"}
+
+PHASE_COLOURS = {"forward": "#2f7ed8", "backward": "#8fc1f2", "other": "#9aa0a6"}
 
 SIMULATED = "Simulated data, not measured on hardware."
 CUT_OFF = "The trace is cut off: these figures cover only what is left of it."
@@ -26,16 +29,6 @@ def part_label(part: str, info: Info) -> str:
     if info.backend == "cpu":
         return "In operators" if part == "computing_us" else "Between operators"
     return "Computing" if part == "computing_us" else "Free (device idle)"
-
-
-def time_unit(largest_us: float) -> tuple[str, float]:
-    """A readable unit for times up to `largest_us`, and its length in microseconds."""
-    return ("s", 1e6) if largest_us >= 1e7 else ("ms", 1e3) if largest_us >= 1e3 else ("us", 1.0)
-
-
-def duration(us: float) -> str:
-    unit, size = time_unit(us)
-    return f"{us / size:,.{1 if us / size >= 10 else 2}f} {unit}"
 
 
 def microseconds(us: float) -> str:
@@ -157,3 +150,15 @@ def absences(not_recorded: dict[str, list[str]], info: Info) -> list[str]:
             line += f" The kit's --level {level} records {'that' if len(things) == 1 else 'these'}."
         lines.append(line)
     return lines
+
+
+def unchecked(needs: dict[str, str]) -> list[str]:
+    return [
+        f"Not checked without the data of {need}: {', '.join(rule for rule in needs if needs[rule] == need)}."
+        for need in dict.fromkeys(needs.values())
+    ]
+
+
+def findings(summary: Summary) -> list[dict[str, str]]:
+    rows = [] if summary.findings is None else summary.findings.fillna({"where": ""}).to_dict("records")
+    return [row | {"stake": f"Up to {duration(row['at_stake_us'])}." if row["at_stake_us"] > 0 else ""} for row in rows]

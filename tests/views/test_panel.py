@@ -25,7 +25,7 @@ def test_the_line_and_the_script_mean_what_the_panel_does(preset):
     panel = change(npuprof_nb.panel("memory"), dir="my {runs}/$x", preset="custom")
     panel.controls["preset"].value = preset
     flags, _ = parse_line("%%npu_profile", panel.magic_line.removeprefix("%%npu_profile"), {})
-    scripted = eval(re.search(r"with (.*) as prof", panel.script)[1], {"npuprof_nb": npuprof_nb})
+    scripted = eval(re.search(r"(?s)with (.*) as prof", panel.script)[1], {"npuprof_nb": npuprof_nb})
     assert options_from(flags) == scripted._options == CaptureOptions(**panel.options)
     assert options_from(flags).preset == options_from(PRESETS[preset]).preset
     assert bool(flags["loop"]) == (preset == "inference")

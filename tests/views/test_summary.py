@@ -107,4 +107,4 @@ def test_what_a_level_could_not_record_is_listed():
     assert "host operators, shapes, step ids, core types, hardware counters" in " ".join(
         npuprof_nb.sample("transformer-l0").notes
     )
-    assert npuprof_nb.sample().notes == []
+    assert not any("Not in this profile" in note for note in npuprof_nb.sample().notes)

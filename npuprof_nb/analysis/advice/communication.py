@@ -1,0 +1,125 @@
+"""Communication that holds the step up."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from npuprof_nb.analysis.advice.rule import ANY, DEVICES, NPU, Finding, count, family, per_step, require, span
+from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.units import duration
+
+RULES, rule = family()
+
+_SMALL_BYTES = 1_000_000
+_READINGS = {
+    "idle_us": (
+        "It is idle time, not bandwidth: the collectives are under way, but neither move data nor wait for a signal.",
+        "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
+        "A faster network will not help.",
+    ),
+    "wait_us": (
+        "It is waiting for other ranks, not bandwidth.",
+        "Profile all ranks, and even out their work: look for a slow rank, "
+        "or for unequal pipeline stages and too few micro-batches.",
+    ),
+    "transit_us": (
+        "It is the transfer itself.",
+        "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: "
+        "16-bit gradients, more accumulation.",
+    ),
+}
+
+
+def _transit_wait_idle(e: Evidence) -> dict[str, float] | None:
+    """The vendor's split, unless the links show far more transfer than it does, as some releases' do."""
+    parts = {part: per_step(e, e.collectives, part) for part in _READINGS}
+    with suppress(MissingDataError):
+        links = e.table("links").query("source_rank != target_rank")
+        if links.groupby("target_rank")["transit_us"].sum().max() / e.divisor > 10 * parts["transit_us"]:
+            return None
+    return parts if sum(parts.values()) > 0 else None
+
+
+@rule("--level L0", ANY)
+def exposed_communication(e: Evidence) -> Finding | None:
+    split = e.split
+    if split.share("exposed_communication_us") < 0.05:
+        return None
+    exposed, share = duration(split.exposed_communication_us), split.share("exposed_communication_us")
+    finding, where = f"Communication holds up computing for {exposed} {span(e)} ({share:.0%}).", None
+    action = "Overlap it with computing, and profile all ranks to see whether one arrives late."
+    with suppress(MissingDataError):
+        rows = e.collectives
+        held = rows["exposed_us"].fillna(rows["duration_us"])
+        if len(rows):
+            where = str(rows["name"][held.idxmax()]).partition("(")[0]
+        if held[rows["type"].str.contains("send|rec")].sum() > 0.5 * held.sum():
+            finding += " Most of it is in sends and receives, where a pipeline stage waits for its neighbour."
+            action = "Even out the stages' layers, and use more micro-batches or an interleaved schedule."
+        elif parts := _transit_wait_idle(e):
+            reading, action = _READINGS[max(parts, key=parts.__getitem__)]
+            transit, wait, idle = (duration(parts[f"{name}_us"]) for name in ("transit", "wait", "idle"))
+            finding += f" {reading} The collectives spend {transit} in transit, {wait} waiting and {idle} idle."
+        elif e.info.backend == "npu" and rows["transit_us"].isna().all():
+            action += " --level L1 tells transfer from waiting."
+    return Finding(split.exposed_communication_us, finding, action, where)
+
+
+@rule("--level L1", NPU)
+def small_packets(e: Evidence) -> Finding | None:
+    rows = e.collectives
+    require(rows.empty or rows["size_bytes"].notna().any())
+    small = rows[rows["size_bytes"].between(1, _SMALL_BYTES).fillna(False)]
+    if len(small) < max(20 * e.divisor, 0.2 * len(rows)):
+        return None
+    own = small.assign(duration_us=(small["duration_us"] - small["wait_us"]).clip(upper=small["exposed_us"]))
+    return Finding(
+        per_step(e, own),
+        f"{count(e, small)} collectives {span(e)} move under 1 MB each, "
+        f"and hold the step up for {duration(per_step(e, own))}.",
+        "Merge them: larger gradient buckets, more accumulation, a lower ZeRO stage, or one reduction for all metrics.",
+        str(small["type"].mode().iloc[0]),
+    )
+
+
+@rule("--level L1", NPU)
+def slow_link(e: Evidence) -> Finding | None:
+    links = e.table("links")
+    links = links[
+        (links["size_bytes"] >= 16 * _SMALL_BYTES).fillna(False)
+        & (links["source_rank"] != links["target_rank"]).fillna(False)
+    ]
+    usual = links.groupby(["transport", "type"])["bandwidth_gb_s"].transform("median")
+    resent = links["transport"].isin(["RDMA"]) & (links["transit_us"] > 4e6)  # HCCL retransmits after about 4 s.
+    slow = links[(links["bandwidth_gb_s"] < 0.5 * usual) | resent]
+    if slow.empty:
+        return None
+    worst = slow["transit_us"].idxmax()
+    return Finding(
+        min(per_step(e, slow, "transit_us"), e.split.exposed_communication_us),
+        f"A {slow['transport'][worst]} link moves {slow['bandwidth_gb_s'][worst]:.1f} GB/s, "
+        f"where its like move {usual[worst]:.1f} GB/s."
+        + " It takes long enough to be retransmitting."
+        * bool(resent[worst]),
+        "Check that link's cabling, switch port and error counters.",
+        f"rank {slow['source_rank'][worst]} to rank {slow['target_rank'][worst]}",
+    )
+
+
+@rule("--level L0", DEVICES)
+def sync_batch_norm(e: Evidence) -> Finding | None:
+    merging = e.stepped[e.stepped["type"].str.contains("SyncBatchNormGatherStats|batch_norm_reduce_statistics")]
+    if len(merging) < 10 * e.divisor:
+        return None
+    gathers = e.collectives[e.collectives["type"] == "allgather"]
+    if (launched := e.launched_if_known) is not None and launched["module"].notna().any():
+        inside = launched["module"].astype("string").str.endswith("SyncBatchNorm").fillna(False)
+        gathers = e.collectives[e.collectives["start_ns"].isin(e.kernels.loc[inside, "start_ns"])]
+    at_stake = per_step(e, merging) + min(per_step(e, gathers, "exposed_us"), e.split.exposed_communication_us)
+    return Finding(
+        at_stake,
+        f"SyncBatchNorm exchanges statistics {count(e, merging)} times {span(e)}.",
+        "Use plain BatchNorm if each rank's batch is large enough, or GroupNorm.",
+        "SyncBatchNorm",
+    )

@@ -1,0 +1,191 @@
+"""Why the device waits for the host."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import pandas as pd
+
+from npuprof_nb.analysis.advice.rule import ANY, DEVICES, NPU, Finding, count, family, largest, per_step, require, span
+from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.analysis.gaps import ACTIVITIES, named
+from npuprof_nb.analysis.step_trace import spans
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.units import duration
+
+RULES, rule = family()
+
+_HOST_BOUND = 0.1
+_DISPATCH = ("late launch", "unknown", "back-to-back overhead")
+_GRAPHS = {
+    "npu": "capture the step as a graph (torch.npu.NPUGraph, or torch.compile)",
+    "cuda": "capture the step as a CUDA graph (torch.compile with mode='reduce-overhead')",
+    "cpu": "use torch.compile",
+}
+
+
+def _caused(e: Evidence, cause: str) -> pd.DataFrame:
+    require(e.launched["operator"].notna().any())
+    return e.gaps[e.gaps["cause"] == cause]
+
+
+def _blame(gaps: pd.DataFrame) -> str | None:
+    source = largest(gaps, gaps["source"])
+    there = gaps if source is None else gaps[gaps["source"].isin([source])]
+    return ", ".join(filter(None, [largest(there, there["operator"]), source])) or None
+
+
+def _dispatch_us(e: Evidence) -> float:
+    """Free time that nothing more particular explains."""
+    with suppress(MissingDataError):
+        return per_step(e, e.gaps[e.gaps["cause"].isin(_DISPATCH)])
+    return e.split.free_us
+
+
+@rule("--level L0", ANY)
+def idle_device(e: Evidence) -> Finding | None:
+    at_stake, split = _dispatch_us(e), e.split
+    if at_stake < _HOST_BOUND * split.step_us:
+        return None
+    subject = "No operator runs" if e.info.backend == "cpu" else "The device is idle"
+    finding = f"{subject} for {duration(split.free_us)} {span(e)} ({split.share('free_us'):.0%})."
+    action = f"Do more per launch: use a larger batch or fused operators, or {_GRAPHS[e.info.backend]}."
+    where = None
+    with suppress(MissingDataError):
+        gaps = e.gaps[e.gaps["cause"].isin(_DISPATCH)]
+        late, few = gaps[gaps["cause"] == "late launch"], gaps.nlargest(3 * e.divisor, "duration_us")
+        if len(late) and e.info.backend != "cpu":
+            finding += f" For {duration(per_step(e, late))} it waits for the host to launch the next kernel."
+        if few["duration_us"].sum() > 0.5 * gaps["duration_us"].sum() and len(gaps) > 5 * len(few):
+            finding += f" Most of that is a few long pauses, of up to {duration(few['duration_us'].max())}."
+            action = "Find the host's work in those pauses, and move it out of the step. p.gaps() lists them."
+            gaps = few
+        else:
+            kernel, gap = (duration(rows["duration_us"].median()) for rows in (e.stepped, gaps))
+            finding += f" The median kernel takes {kernel}, and the median gap {gap}."
+        where = _blame(gaps)
+    if where is None:
+        action += " The host's trace, from --level L1, shows the causes."
+    elif e.launched["source"].notna().any():
+        action += " Recording stacks slows the host, so confirm the size at --level L0."
+    return Finding(at_stake, finding, action, where)
+
+
+@rule("--level L1", ANY)
+def data_loading(e: Evidence) -> Finding | None:
+    gaps = _caused(e, "data loading")
+    fetches = named(e.table("events"), r"^enumerate\(DataLoader\)")
+    # A window's first batch loads before its first kernel, where there is no gap to show it.
+    first = fetches[spans(fetches)[1] <= e.kernels["start_ns"].min()] if e.info.steps == 1 else fetches.head(0)
+    if not len(gaps) + len(first):
+        return None
+    waited = per_step(e, gaps) + per_step(e, first)
+    return Finding(
+        waited,
+        f"Nothing runs for {duration(waited)} {span(e)} while the next batch loads.",
+        "Give the DataLoader more num_workers, with persistent_workers=True and pin_memory=True, or lighten its work.",
+        _blame(gaps) or "DataLoader",
+    )
+
+
+@rule("--level L1", DEVICES)
+def synchronisation(e: Evidence) -> Finding | None:
+    gaps = _caused(e, "synchronisation")
+    return Finding(
+        per_step(e, gaps),
+        f"The host waits for the device {count(e, gaps)} time(s) {span(e)}, "
+        f"and the emptied queue then costs {duration(per_step(e, gaps))}.",
+        "Keep values on the device: avoid .item(), .cpu(), printing and branching on tensors, "
+        "or do so every few steps.",
+        _blame(gaps),
+    )
+
+
+@rule("--level L2, or --gc-detect-threshold", ANY)
+def garbage_collection(e: Evidence) -> Finding | None:
+    gaps = _caused(e, "garbage collection")
+    require(len(gaps) or (e.table("events")["kind"] == "python").any())
+    return Finding(
+        per_step(e, gaps),
+        f"Garbage collection stalls the step for {duration(per_step(e, gaps))}.",
+        "Call gc.freeze() after setup, or gc.disable() and collect every few hundred steps, on all ranks at once.",
+        _blame(gaps),
+    )
+
+
+@rule("--level L1", DEVICES)
+def compilation(e: Evidence) -> Finding | None:
+    gaps = _caused(e, "compilation")
+    on_npu = (
+        "Call torch.npu.set_compile_mode(jit_compile=False) and set torch.npu.config.allow_internal_format = False."
+    )
+    return Finding(
+        per_step(e, gaps),
+        f"The device waits {duration(per_step(e, gaps))} {span(e)} for operators that go through the compiler.",
+        on_npu if e.info.backend == "npu" else "Skip more steps, so that compilation ends before the capture.",
+        _blame(gaps),
+    )
+
+
+@rule("--level L1", DEVICES)
+def dynamic_shapes(e: Evidence) -> Finding | None:
+    require(e.stepped["input_shapes"].notna().any())
+    steps = e.stepped.groupby(["type", "input_shapes"])["step"].nunique()
+    varying = (steps < e.stepped["step"].nunique()).mean() if len(steps) else 0
+    if varying < 0.3:
+        return None
+    gaps = pd.concat([_caused(e, "compilation"), _caused(e, "memory allocation")])
+    return Finding(
+        per_step(e, gaps),
+        f"{varying:.0%} of the kernels' shapes change from step to step, "
+        f"and compiling or allocating for them costs {duration(per_step(e, gaps))}.",
+        "Pad or bucket the inputs to a few fixed shapes.",
+        _blame(gaps),
+    )
+
+
+@rule("--level L1", DEVICES)
+def allocator_churn(e: Evidence) -> Finding | None:
+    gaps = _caused(e, "memory allocation")
+    calls = named(e.table("events"), ACTIVITIES["memory allocation"])
+    if e.info.steps is None and gaps["duration_us"].max() > 0.5 * gaps["duration_us"].sum():
+        finding = (
+            f"One call to the allocator stalls the device for {duration(gaps['duration_us'].max())}, as at start-up."
+        )
+        return Finding(per_step(e, gaps), finding, "Leave the warm-up out with --skip-first.", _blame(gaps))
+    return Finding(
+        per_step(e, gaps),
+        f"{count(e, calls)} call(s) {span(e)} to get or free device memory stall it for {duration(per_step(e, gaps))}.",
+        f"Remove empty_cache(), and set PYTORCH_{e.info.backend.upper()}_ALLOC_CONF=expandable_segments:True.",
+        _blame(gaps),
+    )
+
+
+@rule("profiler_metadata.json", NPU)
+def environment(e: Evidence) -> Finding | None:
+    variables = e.info.metadata.get("ENV_VARIABLES")
+    require(isinstance(variables, dict))
+    harmful = {"ASCEND_LAUNCH_BLOCKING": ("1",), "ASCEND_GLOBAL_LOG_LEVEL": ("0", "1")}
+    found = [
+        f"{name}={variables[name]}" for name, values in harmful.items() if variables and variables.get(name) in values
+    ]
+    if not found:
+        return None
+    finding = (
+        f"{' and '.join(found)} slows every launch, and the device is idle for {duration(e.split.free_us)} {span(e)}."
+    )
+    return Finding(e.split.free_us, finding, "Unset it, except for debugging.", "the environment")
+
+
+@rule("--level L0", NPU)
+def host_settings(e: Evidence) -> Finding | None:
+    if _dispatch_us(e) < 3 * _HOST_BOUND * e.split.step_us:
+        return None
+    return Finding(
+        None,
+        f"The host sets the pace ({e.split.share('free_us'):.0%} free time), so its settings matter. "
+        "The profile does not show them.",
+        "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), tcmalloc or jemalloc through "
+        "LD_PRELOAD, transparent huge pages, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each.",
+        "the host",
+    )

@@ -1,0 +1,42 @@
+"""Memory that grows, or is held without being used. These findings put no time at stake."""
+
+from __future__ import annotations
+
+from npuprof_nb.analysis import memory
+from npuprof_nb.analysis.advice.rule import ANY, DEVICES, Finding, family, require
+from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.units import size
+
+RULES, rule = family()
+
+
+@rule("--level L2 and --active 3", ANY)
+def memory_growth(e: Evidence) -> Finding | None:
+    steps = memory.per_step(e.memory, e.step_starts())
+    require(len(steps) >= 3)
+    growth = steps.diff().dropna()
+    if not (growth >= 1 << 20).all(axis=None):
+        return None
+    return Finding(
+        None,
+        f"Allocated memory grows in each of {len(steps)} steps, by {size(growth['max'].mean())} a step.",
+        "Look for tensors that are kept with their graph, such as losses in a list, and .detach() them. "
+        "p.operator_memory lists the blocks that are never released.",
+    )
+
+
+@rule("--level L2", DEVICES)
+def reserved_memory(e: Evidence) -> Finding | None:
+    require(e.memory["reserved_bytes"].notna().any())
+    allocated, reserved = int(e.memory["allocated_bytes"].max()), int(e.memory["reserved_bytes"].max())
+    if reserved - allocated < max(0.4 * reserved, 2 << 30):
+        return None
+    variable = f"PYTORCH_{e.info.backend.upper()}_ALLOC_CONF"
+    expandable = "expandable_segments:True" in str(e.info.metadata.get("ENV_VARIABLES"))
+    return Finding(
+        None,
+        f"{size(reserved)} are reserved, but at most {size(allocated)} are allocated.",
+        "Look for a higher peak before the capture."
+        if expandable
+        else f"If memory is short, set {variable}=expandable_segments:True.",
+    )

@@ -1,0 +1,85 @@
+"""What a rule is, and the helpers that rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.errors import MissingDataError
+
+NPU = ("npu",)
+DEVICES = ("npu", "cuda")
+ANY = (*DEVICES, "cpu")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`at_stake_us` is an upper bound per step, or None where the matter is not one of time or cannot be measured."""
+
+    at_stake_us: float | None
+    finding: str
+    action: str
+    where: str | None = None
+
+
+Check = Callable[[Evidence], Finding | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`check` raises MissingDataError where it lacks its data, which a capture with `needs` would have."""
+
+    name: str
+    check: Check
+    needs: str
+    backends: tuple[str, ...]
+
+
+def family() -> tuple[list[Rule], Callable[[str, tuple[str, ...]], Callable[[Check], Check]]]:
+    """A list of rules, and the decorator that adds a function to it under the function's name."""
+    rules: list[Rule] = []
+
+    def rule(needs: str, backends: tuple[str, ...]) -> Callable[[Check], Check]:
+        def add(check: Check) -> Check:
+            rules.append(Rule(check.__name__, check, needs, backends))
+            return check
+
+        return add
+
+    return rules, rule
+
+
+def require(present: object) -> None:
+    if not present:
+        raise MissingDataError("The profile lacks what this rule needs.")
+
+
+def per_step(e: Evidence, rows: pd.DataFrame, column: str = "duration_us") -> float:
+    return float(rows[column].sum()) / e.divisor
+
+
+def count(e: Evidence, rows: pd.DataFrame | list[object]) -> str:
+    return f"{len(rows) / e.divisor:,.1f}".removesuffix(".0")
+
+
+def span(e: Evidence) -> str:
+    return "in the capture" if e.info.steps is None else "a step"
+
+
+def largest(rows: pd.DataFrame, labels: pd.Series) -> str | None:
+    """The label with the most time."""
+    totals = rows["duration_us"].groupby(labels.reindex(rows.index), observed=True).sum()
+    return str(totals.idxmax()) if len(totals) else None
+
+
+def place(e: Evidence, kernels: pd.DataFrame) -> str | None:
+    """Where most of these kernels' time comes from: a module and a line, else an operator, else their type."""
+    if (launched := e.launched_if_known) is None:
+        return largest(kernels, kernels["type"])
+    module = largest(kernels, launched["module"].astype("string").fillna(""))
+    inside = kernels[launched["module"].astype("string").fillna("").reindex(kernels.index) == module]
+    found = [module or largest(inside, launched["operator"]), largest(inside, launched["source"])]
+    return ", ".join(filter(None, found)) or largest(kernels, kernels["type"])

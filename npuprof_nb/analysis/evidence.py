@@ -1,0 +1,121 @@
+"""The analyses of one profile, each made once, from a function that gives its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+
+import pandas as pd
+
+from npuprof_nb.analysis import attribution, gaps, memory, selection, summary
+from npuprof_nb.analysis.efficiency import Peak, efficiency
+from npuprof_nb.analysis.step_trace import exposed_us
+from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.info import Info
+
+
+class Evidence:
+    """`table` raises MissingDataError for what the profile lacks, and so does whatever here needs that."""
+
+    def __init__(
+        self,
+        info: Info,
+        table: Callable[[str], pd.DataFrame],
+        within: tuple[Evidence, list[int] | None, int | None] | None = None,
+    ) -> None:
+        """`within` is the wider profile, and the steps and device that were selected from it."""
+        self.info = info
+        self.table = table
+        self._within = within
+
+    @property
+    def kernels(self) -> pd.DataFrame:
+        return self.table("kernels")
+
+    @cached_property
+    def split(self) -> summary.Split:
+        split = summary.split_per_step(self.table("step_trace"), self.info.steps)
+        if split is None:
+            raise MissingDataError("This profile has no step with any time in it.")
+        return split
+
+    @cached_property
+    def divisor(self) -> int:
+        """From a total for the capture to a figure per step and device."""
+        return (self.info.steps or 1) * summary.count_devices(self.table("step_trace"))
+
+    @cached_property
+    def stepped(self) -> pd.DataFrame:
+        """The compute kernels that per-step figures cover."""
+        kernels = self.kernels
+        rows = kernels[(kernels["kind"] == "compute") & (kernels["step"].notna() | kernels["step"].isna().all())]
+        return rows.assign(type=rows["type"].fillna(rows["name"]))
+
+    @cached_property
+    def described(self) -> pd.DataFrame:
+        return attribution.describe_events(self.table("events"))
+
+    @cached_property
+    def launched(self) -> pd.DataFrame:
+        """For each kernel, who launched it."""
+        return attribution.of_kernels(self.described, self.table("launches"), self.kernels)
+
+    @cached_property
+    def launched_if_known(self) -> pd.DataFrame | None:
+        with suppress(NpuprofError):
+            return self.launched
+        return None
+
+    def module_events(self) -> pd.DataFrame:
+        remedy = "Capture with --modules, or with --level L2. A replayed or compiled graph hides them."
+        with suppress(MissingDataError):
+            if ((events := self.table("events"))["kind"] == "module").any():
+                return events
+        raise MissingDataError(f"This profile has no module ranges. {remedy}")
+
+    def attributed(self, by: object) -> pd.DataFrame:
+        """The kernels, with the column `by` where that comes from the host."""
+        by = str(by).lower()
+        if by == "module":
+            self.module_events()
+        return self.kernels.assign(**{by: self.launched[by]}) if by in ("module", "source") else self.kernels
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        if self._within:  # A step's last gap ends at a kernel of the next step.
+            wider, steps, device = self._within
+            return wider.gaps[selection.rows_of(wider.gaps, steps, device)].reset_index(drop=True)
+        launched = self.launched_if_known
+        host = None if launched is None else (self.table("events"), self.described, launched["event"])
+        found = gaps.explain(gaps.find_gaps(self.kernels), self.kernels, host, on_cpu=self.info.backend == "cpu")
+        return found.assign(after_type=self.kernels["type"].array.take(found["before"].to_numpy())).drop(
+            columns=["before", "after"]
+        )
+
+    @cached_property
+    def collectives(self) -> pd.DataFrame:
+        rows = self.table("collectives")
+        with suppress(MissingDataError):
+            return rows.assign(exposed_us=exposed_us(self.kernels, rows))
+        return rows.assign(exposed_us=float("nan"))
+
+    @cached_property
+    def memory(self) -> pd.DataFrame:
+        return memory.usage(self.table("memory"))
+
+    def efficiency(self, peak: Peak) -> pd.DataFrame:
+        return efficiency(self.kernels, None if self.info.backend == "npu" else self.launched_if_known, peak)
+
+    def step_starts(self) -> pd.Series:
+        """When each step began: on the host, or else on the device."""
+        with suppress(MissingDataError):
+            marks = self.table("events").query("kind == 'step'")
+            numbers = marks["name"].str.rpartition("#")[2].astype("int64") if len(marks) else marks["id"]
+            if len(
+                starts := marks["start_ns"]
+                .set_axis(numbers)
+                .loc[lambda each: each.index.isin(self.table("step_trace")["step"].dropna())]
+            ):
+                return starts
+        return self.kernels.dropna(subset="start_ns").groupby("step")["start_ns"].min()
