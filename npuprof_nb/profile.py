@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from npuprof_nb.analysis import coverage, summary
-from npuprof_nb.analysis.advice import Advice, advise
+from npuprof_nb.analysis.advice import Advice
 from npuprof_nb.analysis.communication import communication
 from npuprof_nb.analysis.efficiency import peak_of
 from npuprof_nb.analysis.evidence import Evidence
@@ -56,7 +56,7 @@ class Profile:
     def notes(self) -> list[str]:
         """What is missing, skipped, repaired or not checked."""
         made = self._summarize()
-        return [*made.notes, *(wording.unchecked(self._advice(quick=True).unchecked) if made.split else [])]
+        return [*made.notes, *(wording.unchecked(self._advice(quick=True).unchecked()) if made.split else [])]
 
     @property
     def kernels(self) -> pd.DataFrame:
@@ -187,8 +187,8 @@ class Profile:
         """
         self._catalog.need("step_trace")
         advice = self._advice(quick=False)
-        findings = advice.findings.copy()
-        findings.attrs["not_checked"] = dict(advice.unchecked)
+        findings = advice.findings()
+        findings.attrs["not_checked"] = advice.unchecked()
         return findings
 
     def select(self, steps: int | Iterable[int] | None = None, device: int | None = None) -> Profile:
@@ -237,7 +237,7 @@ class Profile:
     def _advice(self, *, quick: bool) -> Advice:
         evidence = self._catalog.evidence(quick=quick)
         if evidence not in self._advised:
-            self._advised[evidence] = advise(evidence)
+            self._advised[evidence] = Advice(evidence)
         return self._advised[evidence]
 
     def _copy(self, name: str) -> pd.DataFrame:
@@ -260,7 +260,7 @@ class Profile:
             notes += coverage.disagreements(kernels, step_trace)
         host_step_us = None if info.cut_off else source.host_step_us()
         absences = wording.absences(coverage.not_recorded(info, kernels, source.recorded()), info)
-        findings = None if step_trace is None else self._advice(quick=True).findings.head(_SUMMARY_FINDINGS)
+        findings = None if step_trace is None else self._advice(quick=True).findings(_SUMMARY_FINDINGS)
         return summary.Summary(
             findings=findings,
             info=info,

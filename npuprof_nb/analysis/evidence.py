@@ -13,6 +13,7 @@ from npuprof_nb.analysis.efficiency import Peak, efficiency
 from npuprof_nb.analysis.step_trace import exposed_us
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.info import Info
+from npuprof_nb.tables import TABLES
 
 
 class Evidence:
@@ -48,7 +49,7 @@ class Evidence:
     @cached_property
     def stepped(self) -> pd.DataFrame:
         """The compute kernels that per-step figures cover."""
-        kernels = self.kernels
+        kernels = self.kernels.filter([*TABLES["kernels"].columns, "block_dim"])
         rows = kernels[(kernels["kind"] == "compute") & (kernels["step"].notna() | kernels["step"].isna().all())]
         return rows.assign(type=rows["type"].fillna(rows["name"]))
 

@@ -32,7 +32,8 @@ def spans(rows: pd.DataFrame) -> tuple[intervals.Integers, intervals.Integers]:
 
 def exposed_us(kernels: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
     """How much of each of these rows no compute kernel covers."""
-    compute = kernels[(kernels["kind"] == "compute") & kernels["start_ns"].notna()].sort_values("start_ns")
+    times = kernels.filter(["start_ns", "duration_us", INCLUSIVE])
+    compute = times[(kernels["kind"] == "compute") & kernels["start_ns"].notna()].sort_values("start_ns")
     timed = rows.dropna(subset=["start_ns", "duration_us"])
     start, end = spans(timed)
     hidden = intervals.overlap(start, end, *intervals.disjoint(*spans(compute)))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.ascend_layouts import LAYOUTS
 from npuprof_nb.readers.kernel_names import ascend_type, classify, map_distinct
 from npuprof_nb.readers.layouts import Layout, Note, read_layout
+from npuprof_nb.readers.numbers import to_integers
 from npuprof_nb.readers.sheet import read_headers
-from npuprof_nb.tables import INTEGER, TABLES, conform
+from npuprof_nb.tables import TABLES, conform, to_series
 
 TYPES_INFERRED = "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them."
 # The device tasks that are kernels, as against events, copies and the like.
@@ -43,8 +46,8 @@ def read_table(name: str, path: Path, note: Note) -> pd.DataFrame:
     if name in TABLES:
         frame = conform(name, frame)
     if "device_label" in frame:
-        numbers = frame.pop("device_label").str.extract(r"(\d+)$", expand=False).astype(INTEGER)
-        frame["device"] = frame["device"].fillna(numbers)
+        numbers = map_distinct(frame.pop("device_label"), lambda label: "".join(re.findall(r"\d{1,9}$", label)) or None)
+        frame["device"] = frame["device"].fillna(to_series(to_integers(pa.array(numbers))))
     if name in _FILLED_IN_EVERY_ROW:
         blank = frame[_FILLED_IN_EVERY_ROW[name]].isna().all(axis=1)
         if blank.any() and not blank.all():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import pandas as pd
 import pyarrow as pa
@@ -34,19 +35,16 @@ class Cells:
         return to_series(self._clean(position))
 
     def integers(self, position: int) -> pd.Series:
-        return self._convert(
-            position, self._plain(position, self._decimal_mark(position)), to_integers, "a whole number"
-        )
+        return self._convert(position, self._decimal_mark(position), to_integers, "a whole number")
 
     def reals(self, position: int, unit: str = "") -> pd.Series:
         """Numbers, which may be followed by the sign `unit`."""
-        column = self._plain(position, self._decimal_mark(position))
-        return self._convert(position, pc.utf8_rtrim(column, f"{unit} ") if unit else column, _finite_reals, "a number")
+        return self._convert(position, self._decimal_mark(position), _finite_reals, "a number", unit)
 
     def instants(self, position: int) -> pd.Series:
         """Microseconds as exact nanoseconds. A spreadsheet keeps these as text, so they have a mark of their own."""
-        mark = "," if _any(self._clean(position)[:_SAMPLE_ROWS], r"^[^,]*,\d+([eE]\+?\d+)?$") else "."
-        return self._convert(position, self._plain(position, mark), microseconds_to_ns, "a time in microseconds")
+        mark = "," if _any(self._sample(position), r"^[^,]*,\d+([eE]\+?\d+)?$") else "."
+        return self._convert(position, mark, microseconds_to_ns, "a time in microseconds")
 
     def matches(self, position: int, pattern: str) -> bool:
         """Whether any cell, as written, matches."""
@@ -60,13 +58,17 @@ class Cells:
         """Numbers with a decimal point and no grouping. A malformed one stays as it is, to be refused."""
         column = self._clean(position)
         group = "[., '\u00a0\u202f]".replace(mark, "")
-        if mark == "." and not _any(column, group):
-            return column
         grouped = pc.match_substring_regex(column, rf"^-?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
         column = pc.if_else(grouped, pc.replace_substring_regex(column, group, ""), column)
         return pc.replace_substring(column, ",", ".") if mark == "," else column
 
-    def _convert(self, position: int, column: Column, convert: Callable[[Column], Column], wanted: str) -> pd.Series:
+    def _convert(
+        self, position: int, mark: str, convert: Callable[[Column], Column], wanted: str, unit: str = ""
+    ) -> pd.Series:
+        if mark == ".":
+            with suppress(pa.ArrowInvalid):  # The vendor's own spelling needs no search for grouping.
+                return to_series(convert(self._clean(position)))
+        column = pc.utf8_rtrim(self._plain(position, mark), f"{unit} ")
         try:
             return to_series(convert(column))
         except pa.ArrowInvalid as error:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, replace
 
 import pandas as pd
 
 from npuprof_nb.analysis.advice import communication, fusion, idle, kernels, memory
-from npuprof_nb.analysis.advice.rule import Rule
+from npuprof_nb.analysis.advice.rule import Finding, Rule
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.errors import NpuprofError
 from npuprof_nb.tables import TEXT
@@ -17,28 +17,40 @@ RULES: list[Rule] = [rule for family in (idle, communication, kernels, fusion, m
 WORTHWHILE = 0.01
 
 
-@dataclass(frozen=True)
 class Advice:
-    """`unchecked` gives, for each rule that lacked its data, what would record that."""
+    """The rules over one profile. Each runs at most once, when its result is first needed."""
 
-    findings: pd.DataFrame
-    unchecked: dict[str, str]
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._rules = [rule for rule in RULES if evidence.info.backend in rule.backends]
+        self._found: dict[str, Finding | None] = {}
+        self._unchecked: dict[str, str] = {}
 
+    def findings(self, top: int | None = None) -> pd.DataFrame:
+        rows: list[tuple[object, ...]] = []
+        for rule in self._rules:
+            # Memory findings rank last, and their tables are the largest to read.
+            if top is not None and len(rows) >= top and rule in memory.RULES:
+                break
+            if found := self._run(rule):
+                rows.append((rule.name, *astuple(found)))
+        dtypes = {"rule": TEXT, "at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT}
+        table = pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
+        return table.sort_values("at_stake_us", ascending=False, kind="stable", ignore_index=True).iloc[:top]
 
-def advise(evidence: Evidence) -> Advice:
-    rows, unchecked = [], {}
-    for rule in RULES:
-        if evidence.info.backend not in rule.backends:
-            continue
-        try:
-            step_us = evidence.split.step_us
-            found = rule.check(evidence)
-        except NpuprofError:
-            unchecked[rule.name] = rule.needs
-            continue
-        if found and (found.at_stake_us is None or found.at_stake_us >= WORTHWHILE * step_us):
-            at_stake = None if found.at_stake_us is None else min(found.at_stake_us, step_us)
-            rows.append((rule.name, at_stake, found.finding, found.action, found.where))
-    dtypes = {"rule": TEXT, "at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT}
-    table = pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
-    return Advice(table.sort_values("at_stake_us", ascending=False, kind="stable", ignore_index=True), unchecked)
+    def unchecked(self) -> dict[str, str]:
+        """For each rule that lacks its data, what would record that."""
+        self.findings()
+        return dict(self._unchecked)
+
+    def _run(self, rule: Rule) -> Finding | None:
+        if rule.name not in self._found:
+            try:
+                step_us, found = self._evidence.split.step_us, rule.check(self._evidence)
+            except NpuprofError:
+                self._unchecked[rule.name], found = rule.needs, None
+            if found and found.at_stake_us is not None:
+                worthwhile = found.at_stake_us >= WORTHWHILE * step_us
+                found = replace(found, at_stake_us=min(found.at_stake_us, step_us)) if worthwhile else None
+            self._found[rule.name] = found
+        return self._found[rule.name]

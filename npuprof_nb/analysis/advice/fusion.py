@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -39,19 +40,29 @@ def _letter(name: str) -> str:
     return next((letter for letter, pattern in _LETTERS.items() if re.fullmatch(pattern, plain)), "x")
 
 
+_SPELT: WeakKeyDictionary[Evidence, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
+
+
+def _spelt(e: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the compute kernels, stream by stream, and their letters."""
+    if e not in _SPELT:
+        rows = e.stepped[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
+        names = rows["type"] if e.info.backend != "cuda" else e.launched["operator"].reindex(rows.index)
+        codes, distinct = pd.factorize(names.fillna("?"))
+        unspelt = "" if e.info.backend == "cpu" else "x"
+        letters = np.array([_letter(name) or unspelt for name in distinct], dtype="S1")[codes]
+        _SPELT[e] = rows.index.to_numpy()[letters != b""], letters[letters != b""]
+    return _SPELT[e]
+
+
 def _runs(e: Evidence, pattern: str, spared: str = "") -> tuple[pd.DataFrame, list[object]]:
     """The kernels in each run that matches, without those whose letters are `spared`, and the runs."""
-    rows = e.stepped.sort_values(["device", "stream"], kind="stable")
-    names = rows["type"] if e.info.backend != "cuda" else e.launched["operator"].reindex(rows.index).fillna("")
-    codes, distinct = pd.factorize(names)
-    letters = np.array([_letter(name) for name in distinct] or [""], dtype="S1")[codes]
-    if e.info.backend != "cpu":
-        letters[letters == b""] = b"x"
-    rows, letters = rows[letters != b""], letters[letters != b""]
+    rows, letters = _spelt(e)
     runs = [found.span() for found in re.finditer(pattern.encode(), letters.tobytes())]
     starts, ends = np.array(runs, int).reshape(-1, 2).T
     edges = np.bincount(starts, minlength=len(rows) + 1) - np.bincount(ends, minlength=len(rows) + 1)
-    return rows[(edges.cumsum()[:-1] > 0) & ~np.isin(letters, [each.encode() for each in spared])], list(runs)
+    inside = (edges.cumsum()[:-1] > 0) & ~np.isin(letters, [each.encode() for each in spared])
+    return e.stepped.loc[rows[inside]], list(runs)
 
 
 def _unfused(e: Evidence, what: str, pattern: str, on_npu: str, elsewhere: str, spared: str = "") -> Finding | None:

@@ -135,6 +135,8 @@ def no_busy_pipe(e: Evidence) -> Finding | None:
     table = e.efficiency(Peak())
     require(table["bound"].notna().any())
     stalled = table[table["bound"].isin(["latency", "scalar"]) & (table["total_us"] / table["count"] >= _LONG_US)]
+    if stalled.empty:
+        return None
     keys = ["type", "input_shapes"]
     rows = e.stepped[
         pd.MultiIndex.from_frame(e.stepped[keys].fillna("")).isin(pd.MultiIndex.from_frame(stalled[keys].fillna("")))
