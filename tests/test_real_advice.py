@@ -72,3 +72,29 @@ def test_gaps_and_findings_stay_within_the_step(real, path, rank, _):
     assert (profile.advise()["at_stake_us"].dropna() <= summary["split"]["step_us"] + 1e-3).all()
     if summary["kernels"]:
         assert profile.gaps()["duration_us"].sum() == pytest.approx(profile.step_trace["free_us"].sum(), abs=0.1)
+
+
+def test_transfers_that_the_vendor_counts_as_idle_give_no_bandwidth(real):
+    profile = npuprof_nb.load(real / "ascend/qwen3-pp2-dp2", 2)
+    assert cells(profile.communication().query("type == 'allreduce'"), "transit_us", "idle_us", "bandwidth_gb_s") == [
+        [None] * 3
+    ]
+    assert "not bandwidth" not in profile.advise()["finding"][0]
+
+
+def test_nccl_all_to_all_is_no_pipeline(real):
+    profile = npuprof_nb.load(real / "nsys/fsdp-2gpu-h100.sqlite", 0)
+    assert profile.communication()["type"][0] == "alltoall"
+    assert not profile.advise()["finding"].str.contains("pipeline").any()
+
+
+def test_a_blocking_copy_is_blamed_for_its_gap(real):
+    longest = npuprof_nb.load(real / "kineto/qwen3-graph-decode.json.gz").gaps().nlargest(1, "duration_us")
+    assert cells(longest, "cause", "operator") == [["synchronisation", "aten::copy_"]]
+
+
+def test_recomputed_modules_fold_into_their_model(real):
+    table = npuprof_nb.load(real / "kineto/resnet-train-mi300.json.gz").modules()
+    assert not table["path"].str.startswith("Sequential").any()
+    roots = table[~table["path"].str.contains("/")]
+    assert roots["total_us"].sum() == pytest.approx(table["self_us"].sum())

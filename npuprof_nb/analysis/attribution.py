@@ -55,6 +55,20 @@ def _starts_with(names: pd.Series, *prefixes: str) -> pd.Series:
     return names.str.startswith(prefixes).fillna(False).astype(bool)
 
 
+def in_backward(events: pd.DataFrame) -> np.ndarray:
+    marks = events["forward"].notna() | _starts_with(events["name"], "autograd::engine::")
+    return ancestry.nearest(events, marks)[:-1] >= 0
+
+
+def module_tree(events: pd.DataFrame) -> pd.DataFrame:
+    """The events' parents, but with a module that checkpointing recomputes placed where it last ran forward."""
+    is_module, parent = (events["kind"] == "module").to_numpy(bool), events["parent"].fillna(-1)
+    backward = in_backward(events)
+    is_root = ancestry.nearest(events, events["kind"] == "module")[ancestry.positions(events["parent"])] < 0
+    original = parent[is_module].where(~backward[is_module]).groupby(events["name"][is_module]).ffill()
+    return pd.DataFrame({"parent": original.reindex(events.index).where(backward & is_root).fillna(parent)})
+
+
 def describe_events(events: pd.DataFrame) -> pd.DataFrame:
     """For each event: operator, call (that operator's id), module_event, module, phase, source and in_optimizer.
 
@@ -72,9 +86,9 @@ def describe_events(events: pd.DataFrame) -> pd.DataFrame:
     # A module that began later than the backward operator around it is being recomputed, and keeps its own work.
     through_forward = linked > module[:-1]
     anchor = np.where(through_forward, ancestry.positions(events["forward"])[linked], np.arange(len(events)))
-    backward = (linked >= 0) | (ancestry.nearest(events, _starts_with(names, "autograd::engine::"))[:-1] >= 0)
+    backward = in_backward(events)
 
-    codes, chains = ancestry.chains(events, events["kind"] == "module", events["module"])
+    codes, chains = ancestry.chains(module_tree(events), events["kind"] == "module", events["module"])
     phases = np.select([backward, module[anchor] >= 0], [1, 0], 2)
     return pd.DataFrame(
         {

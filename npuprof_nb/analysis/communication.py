@@ -20,4 +20,6 @@ def communication(collectives: pd.DataFrame, by: str) -> pd.DataFrame:
     table["bandwidth_gb_s"] = (
         table["size_bytes"].astype("float64") / table["transit_us"].where(table["transit_us"] > 0) / 1000
     )
+    # A sum over only some of the collectives would pass for the whole.
+    table.loc[groups["transit_us"].count() < groups.size(), ["transit_us", "idle_us", "bandwidth_gb_s"]] = float("nan")
     return table.reset_index().sort_values("total_us", ascending=False, kind="stable", ignore_index=True)

@@ -13,6 +13,7 @@ from npuprof_nb.tables import INTEGER, TEXT
 BACK_TO_BACK_US = 10
 # Host work that explains a gap if it fills a good part of it.
 ACTIVITIES = {
+    "synchronisation": r"^(?:cuda|hip|aclrt)Memcpy(?:WithStream)?$",  # Copies that block the host
     "data loading": r"^enumerate\(DataLoader\)|dataloader\.py\(\d+\): __next__",
     "garbage collection": r"^GC$|built-in function collect>",
     "compilation": r"^(?:acl)?opCompile|^cuModuleLoad|^hipModuleLoad|compile_inner|^_compile\.|^entire_frame_compile",
@@ -79,6 +80,7 @@ def explain(
         for name, pattern in ACTIVITIES.items():
             busy = named(events, pattern)
             wins = ~short & ((covered := _covered(busy, start, end)) > best)
+            wins &= (cause != "device wait") | (name != "synchronisation")
             if wins.any():
                 cause[wins], best[wins] = name, covered[wins]
                 culprit[wins] = busy.index.to_numpy()[np.searchsorted(spans(busy)[0], end[wins]) - 1]

@@ -49,6 +49,7 @@ def hotspots(kernels: pd.DataFrame, by: str = "type", top: int | None = None) ->
     key = key.fillna(OUTSIDE) if by == "module" else key
     if by in _REMEDIES and len(key) and key.isna().all():
         raise MissingDataError(_REMEDIES[by])
+    key = key.fillna("(no line of yours)") if by == "source" else key
     ranked = _rank(compute["duration_us"], [key]).drop(columns=["min_us", "max_us"])
     if by == "shape":  # One shape can serve unrelated kernels.
         pairs = _rank(compute["duration_us"], [key, compute["type"]]).dropna(subset="type")

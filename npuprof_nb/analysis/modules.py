@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis import ancestry
-from npuprof_nb.analysis.attribution import OUTSIDE
+from npuprof_nb.analysis.attribution import OUTSIDE, in_backward, module_tree
 from npuprof_nb.tables import INTEGER, TEXT
 
 
@@ -31,9 +31,10 @@ def module_times(
 ) -> pd.DataFrame:
     """One row for each path and phase, in the order of the model, and one for the time outside modules."""
     is_module = (events["kind"] == "module").astype(bool)
-    parent = ancestry.nearest(events, is_module)[ancestry.positions(events["parent"])]
+    tree = module_tree(events)
+    parent = ancestry.nearest(tree, is_module)[ancestry.positions(tree["parent"])]
     codes, chains = ancestry.chains(
-        events, is_module, _instance_names(events, is_module, parent) if instances else events["module"]
+        tree, is_module, _instance_names(events, is_module, parent) if instances else events["module"]
     )
     rows = np.flatnonzero(is_module)
     paths = pd.array(["/".join(chain) for chain in chains], dtype=TEXT).take(codes[rows])
@@ -55,7 +56,7 @@ def module_times(
                 "total_us": ancestry.with_descendants(parent, own)[rows],
             }
         )
-        parts.append(calls if phase == "forward" else calls[calls["total_us"] > 0])
+        parts.append(calls[~in_backward(events)[rows]] if phase == "forward" else calls[calls["total_us"] > 0])
     sums = {name: (name, "sum") for name in ("kernels", "self_us", "total_us")}
     table = (
         pd.concat(parts)

@@ -24,6 +24,7 @@ _TIMES = {"duration_us": "Elapse", "transit_us": "Transit", "wait_us": "Wait", "
 # SDMA is the sum of HCCS, PCIE and SIO, which are listed beside it.
 _ALL_TRANSPORTS = ("SDMA", "RDMA")
 _MB = 1e6
+_FASTEST_GB_S = 10_000  # Far above any interconnect
 
 
 def group_id(name: str) -> str:
@@ -138,13 +139,21 @@ def finish(table: str, rows: pd.DataFrame, info: Info, kernels: pd.DataFrame | N
         rows["group"].map({id: str(group.get("group_name")) for id, group in groups.items()}).astype(TEXT)
     )
     return (
-        _finish_collectives(rows, kernels) if table == "collectives" else _finish_links(rows, groups, info.rank, note)
+        _finish_collectives(rows, kernels, note)
+        if table == "collectives"
+        else _finish_links(rows, groups, info.rank, note)
     )
 
 
-def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None) -> pd.DataFrame:
-    """These starts went through a float, so the kernel of the same name gives the exact one."""
-    if kernels is not None:
+def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None, note: Note) -> pd.DataFrame:
+    # Some releases record no transit for a large transfer, and count it as idle time instead.
+    if (impossible := (rows["size_bytes"] > _MB + 1000 * _FASTEST_GB_S * rows["transit_us"]).fillna(False)).any():
+        rows.loc[impossible, ["transit_us", "idle_us"]] = float("nan")
+        note(
+            f"{impossible.sum():,} collective(s) moved data in no time, "
+            "so their transit and idle time are unknown. See p.links."
+        )
+    if kernels is not None:  # These starts went through a float. The kernel of the same name has the exact one.
         named = kernels[kernels["kind"] == "communication"].drop_duplicates("name", keep=False).set_index("name")
         exact = named["start_ns"].reindex(rows["name"]).set_axis(rows.index)
         rows["start_ns"] = exact.where(((exact - rows["start_ns"]).abs() < 1000).fillna(False), rows["start_ns"])

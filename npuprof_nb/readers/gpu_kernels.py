@@ -7,6 +7,7 @@ import pandas as pd
 from npuprof_nb.readers import host_events
 from npuprof_nb.readers.kernel_names import classify, function_name, map_distinct
 from npuprof_nb.readers.layouts import Note
+from npuprof_nb.tables import TEXT
 
 
 def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple[pd.DataFrame, pd.Series]:
@@ -17,8 +18,12 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple
     tasks = tasks.sort_values("start_ns", kind="stable", ignore_index=True)
     calls = events[events["kind"] == "runtime"].dropna(subset="correlation").drop_duplicates("correlation")
     calls = calls.assign(operator=host_events.enclosing(events[events["kind"] == "operator"], calls))
+    # NCCL runs all-to-all with its send and receive kernel. PyTorch's range around the call tells which it is.
+    calls["collective"] = host_events.enclosing(events[events["name"].str.startswith("nccl:")], calls).map(
+        events["name"]
+    )
     call = (
-        calls.set_index("correlation")[["id", "operator", "name"]]
+        calls.set_index("correlation")[["id", "operator", "name", "collective"]]
         .reindex(tasks.pop("correlation"))
         .reset_index(drop=True)
     )
@@ -27,6 +32,8 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple
         note(
             f"{replayed:,} kernel(s) ran in a graph, which hides their modules and operators. Run eagerly to see them."
         )
+    if call["collective"].notna().any():
+        tasks["collective"] = call["collective"].astype(TEXT).fillna(tasks.get("collective", pd.NA))
     copies = tasks.pop("is_copy")
     kernels = pd.concat([tasks, shapes.reset_index(drop=True)], axis=1).assign(
         type=map_distinct(tasks["name"], function_name), step=host_events.launching_step(events, call["id"]), window=0

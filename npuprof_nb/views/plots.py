@@ -152,5 +152,6 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
         )
     for handle in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small").legend_handles:
         getattr(handle, "set_sizes", bool)([40])
-    canvas.set_title(ax, "Roofline: each dot is one type and shape, sized by its time", info)
+    hint = "" if peak.tflops else " (peak_tflops= adds the roof)"
+    canvas.set_title(ax, f"Roofline: a dot for each type and shape, sized by time{hint}", info)
     return ax

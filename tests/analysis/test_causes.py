@@ -59,7 +59,7 @@ def test_a_real_model_on_the_cpu(tmp_path):
     table = prof.result.modules(instances=True)
     assert table.query("phase == 'backward'")["attribute"].dropna().tolist() == ["0", "1", "2"]
     assert table["self_us"].sum() == pytest.approx(prof.result.kernels["duration_us"].sum())
-    assert "test_causes.py" in prof.result.hotspots(by="source")["source"].dropna().iloc[0]
+    assert prof.result.hotspots(by="source")["source"].str.contains("test_causes.py").any()
 
 
 def test_the_users_frame_is_the_innermost_that_is_no_machinery():

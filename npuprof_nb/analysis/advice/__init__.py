@@ -49,8 +49,11 @@ class Advice:
                 step_us, found = self._evidence.split.step_us, rule.check(self._evidence)
             except NpuprofError:
                 self._unchecked[rule.name], found = rule.needs, None
-            if found and found.at_stake_us is not None:
-                worthwhile = found.at_stake_us >= WORTHWHILE * step_us
-                found = replace(found, at_stake_us=min(found.at_stake_us, step_us)) if worthwhile else None
+            if found and (at_stake := found.at_stake_us) is not None:
+                if at_stake > step_us:
+                    text = f"{found.finding} That is more than the whole split, so the gain may be larger."
+                    found = replace(found, at_stake_us=step_us, finding=text)
+                elif at_stake < WORTHWHILE * step_us:
+                    found = None
             self._found[rule.name] = found
         return self._found[rule.name]

@@ -32,13 +32,9 @@ _READINGS = {
 
 
 def _transit_wait_idle(e: Evidence) -> dict[str, float] | None:
-    """The vendor's split, unless the links show far more transfer than it does, as some releases' do."""
-    parts = {part: per_step(e, e.collectives, part) for part in _READINGS}
-    with suppress(MissingDataError):
-        links = e.table("links").query("source_rank != target_rank")
-        if links.groupby("target_rank")["transit_us"].sum().max() / e.divisor > 10 * parts["transit_us"]:
-            return None
-    return parts if sum(parts.values()) > 0 else None
+    """The vendor's split, where it covers nearly all of the time."""
+    parts = {part: per_step(e, e.collectives.dropna(subset="transit_us"), part) for part in _READINGS}
+    return parts if sum(parts.values()) > 0.9 * per_step(e, e.collectives) else None
 
 
 @rule("--level L0", ANY)
@@ -61,7 +57,11 @@ def exposed_communication(e: Evidence) -> Finding | None:
             reading, action = _READINGS[max(parts, key=parts.__getitem__)]
             transit, wait, idle = (duration(parts[f"{name}_us"]) for name in ("transit", "wait", "idle"))
             finding += f" {reading} The collectives spend {transit} in transit, {wait} waiting and {idle} idle."
-        elif e.info.backend == "npu" and rows["transit_us"].isna().all():
+        elif rows["wait_us"].notna().any():
+            links = e.table("links").query("source_rank != target_rank").groupby("target_rank")["transit_us"].sum()
+            finding += f" The busiest peer's transfers take {duration(max(links, default=0) / e.divisor)}, "
+            finding += f"and waiting for other ranks {duration(per_step(e, rows, 'wait_us'))}."
+        elif e.info.backend == "npu":
             action += " --level L1 tells transfer from waiting."
     return Finding(split.exposed_communication_us, finding, action, where)
 

@@ -122,7 +122,7 @@ def fused_optimizer(e: Evidence) -> Finding | None:
         f"which take {duration(per_step(e, single))} {span(e)}.",
         "Use torch_npu.optim.NpuFusedAdamW, or its like."
         if e.info.backend == "npu"
-        else "Create the optimizer with fused=True.",
+        else "Create the optimizer with fused=True if it takes that, else foreach=True.",
         "optimizer.step",
     )
 

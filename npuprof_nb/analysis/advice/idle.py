@@ -49,7 +49,7 @@ def idle_device(e: Evidence) -> Finding | None:
         return None
     subject = "No operator runs" if e.info.backend == "cpu" else "The device is idle"
     finding = f"{subject} for {duration(split.free_us)} {span(e)} ({split.share('free_us'):.0%})."
-    action = f"Do more per launch: use a larger batch or fused operators, or {_GRAPHS[e.info.backend]}."
+    action = f"Do more per call: use a larger batch or fused operators, or {_GRAPHS[e.info.backend]}."
     where = None
     with suppress(MissingDataError):
         gaps = e.gaps[e.gaps["cause"].isin(_DISPATCH)]
@@ -61,10 +61,12 @@ def idle_device(e: Evidence) -> Finding | None:
             action = "Find the host's work in those pauses, and move it out of the step. p.gaps() lists them."
             gaps = few
         else:
-            kernel, gap = (duration(rows["duration_us"].median()) for rows in (e.stepped, gaps))
-            finding += f" The median kernel takes {kernel}, and the median gap {gap}."
+            lengths = gaps["duration_us"].sort_values()
+            typical = lengths[lengths.cumsum() >= lengths.sum() / 2].min()
+            finding += f" The median kernel takes {duration(e.stepped['duration_us'].median())}, "
+            finding += f"and half of the idle time is in gaps of {duration(typical)} or more."
         where = _blame(gaps)
-    if where is None:
+    if e.launched_if_known is None:
         action += " The host's trace, from --level L1, shows the causes."
     elif e.launched["source"].notna().any():
         action += " Recording stacks slows the host, so confirm the size at --level L0."
@@ -76,7 +78,7 @@ def data_loading(e: Evidence) -> Finding | None:
     gaps = _caused(e, "data loading")
     fetches = named(e.table("events"), r"^enumerate\(DataLoader\)")
     # A window's first batch loads before its first kernel, where there is no gap to show it.
-    first = fetches[spans(fetches)[1] <= e.kernels["start_ns"].min()] if e.info.steps == 1 else fetches.head(0)
+    first = fetches[spans(fetches)[1] <= e.stepped["start_ns"].min()]
     if not len(gaps) + len(first):
         return None
     waited = per_step(e, gaps) + per_step(e, first)
@@ -121,7 +123,8 @@ def compilation(e: Evidence) -> Finding | None:
     )
     return Finding(
         per_step(e, gaps),
-        f"The device waits {duration(per_step(e, gaps))} {span(e)} for operators that go through the compiler.",
+        f"The device waits {duration(per_step(e, gaps))} {span(e)} while operators are compiled, "
+        "or fetched from the compiler's cache and dispatched.",
         on_npu if e.info.backend == "npu" else "Skip more steps, so that compilation ends before the capture.",
         _blame(gaps),
     )
@@ -149,9 +152,7 @@ def allocator_churn(e: Evidence) -> Finding | None:
     gaps = _caused(e, "memory allocation")
     calls = named(e.table("events"), ACTIVITIES["memory allocation"])
     if e.info.steps is None and gaps["duration_us"].max() > 0.5 * gaps["duration_us"].sum():
-        finding = (
-            f"One call to the allocator stalls the device for {duration(gaps['duration_us'].max())}, as at start-up."
-        )
+        finding = f"One gap of {duration(gaps['duration_us'].max())} goes largely to allocator calls, as at start-up."
         return Finding(per_step(e, gaps), finding, "Leave the warm-up out with --skip-first.", _blame(gaps))
     return Finding(
         per_step(e, gaps),

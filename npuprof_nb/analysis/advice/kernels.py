@@ -147,8 +147,9 @@ def no_busy_pipe(e: Evidence) -> Finding | None:
     worst = largest(rows, rows["type"])
     return Finding(
         per_step(e, rows),
-        f"{_take(e, rows, 'long kernel(s)')} without keeping the cube, vector or memory pipe busy, mostly {worst}.",
-        "Try rounder shapes or a newer CANN for them. p.efficiency() lists the shapes.",
+        f"{_take(e, rows, 'long kernel(s)')} without keeping the cube, vector or memory pipe busy, "
+        f"most of the time in {worst}.",
+        "Try splitting a very long axis, another layout or a newer CANN. p.efficiency() lists the shapes.",
         place(e, rows[rows["type"] == worst]),
     )
 
