@@ -1,38 +1,39 @@
 PYTHON ?= python3
-BIN := .venv/bin
+# Tools run as modules, since those that .venv borrows from an Ascend host have no script in it.
+RUN := .venv/bin/python
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 
 .PHONY: demo test lint lab setup notebooks samples bench
 
 demo: $(READY)
-	$(BIN)/python tools/run_notebooks.py --print --to build/demo notebooks/01_quickstart.ipynb
+	$(RUN) tools/run_notebooks.py --print --to build/demo notebooks/01_quickstart.ipynb
 
 test: lint $(FRAMEWORKS)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
-	$(BIN)/pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg notebooks
+	$(RUN) -m pytest --numprocesses 2 --dist loadfile
+	$(RUN) -m pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg notebooks
 
 lint: $(READY)
-	$(BIN)/ruff check
-	$(BIN)/ruff format --check
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	$(RUN) -m mypy
+	$(RUN) -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
 lab: $(FRAMEWORKS)
-	$(BIN)/jupyter lab notebooks
+	$(RUN) -m jupyterlab notebooks
 
 setup: $(READY)
 
 # Run the tutorials and save their outputs in place.
 notebooks: $(FRAMEWORKS)
-	$(BIN)/python tools/run_notebooks.py --to notebooks notebooks/*.ipynb
+	$(RUN) tools/run_notebooks.py --to notebooks notebooks/*.ipynb
 
 bench: $(READY)
-	$(BIN)/python benchmarks/overhead.py
+	$(RUN) benchmarks/overhead.py
 
 samples: $(READY)
 	rm -rf data_samples/profiles
-	$(BIN)/python -m data_samples.generator
+	$(RUN) -m data_samples.generator
 
 $(READY): pyproject.toml tools/make_env.py
 	$(PYTHON) tools/make_env.py

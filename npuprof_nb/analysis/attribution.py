@@ -51,8 +51,8 @@ def _sources(events: pd.DataFrame) -> pd.Categorical:
     return _texts(frames, np.append(codes, -1)[ancestry.nearest(events, pd.Series(is_users))[:-1]])
 
 
-def _starts_with(names: pd.Series, *prefixes: str) -> pd.Series:
-    return names.str.startswith(prefixes).fillna(False).astype(bool)
+def _starts_with(names: pd.Series, prefix: str) -> pd.Series:
+    return names.str.startswith(prefix).fillna(False).astype(bool)
 
 
 def in_backward(events: pd.DataFrame) -> np.ndarray:
