@@ -34,6 +34,8 @@ def at_peak(used: pd.DataFrame, blocks: pd.DataFrame) -> pd.DataFrame:
     columns = ["name", "size_bytes", "allocated_ns", "released_ns"]
     if used.empty:
         return blocks[columns].head(0).assign(share=0.0)
+    if len(blocks) and blocks["allocated_ns"].isna().all():
+        raise MissingDataError("No allocation has a time. If a spreadsheet rounded them, load the original files.")
     top = used["allocated_bytes"].idxmax()
     instant, peak = used["time_ns"][top], int(used["allocated_bytes"][top])
     same_device = blocks["device"].fillna(-1) == used["device"].fillna(-1)[top]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from npuprof_nb import __version__
-from npuprof_nb.capture.backend import experimental_settings
+from npuprof_nb.capture.backend import experimental_settings, recording_switches
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.parsing import require_msprof
 from npuprof_nb.capture.recorder import load_lowest_rank
@@ -172,11 +172,7 @@ def _request(original: dict[str, Any], options: CaptureOptions, folder: Path) ->
         "activities": ["CPU", "NPU"] if preset.host else ["NPU"],
         "prof_dir": str(folder),
         "analyse": False,  # Parsing would hold the job up.
-        "record_shapes": preset.shapes,
-        "profile_memory": preset.memory,
-        "with_stack": preset.stack,
-        "with_flops": options.with_flops,
-        "with_modules": options.with_modules,
+        **recording_switches(options),
         "warmup": 0,
         "is_rank": isinstance(options.ranks, tuple),
         "rank_list": options.ranks if isinstance(options.ranks, tuple) else [],

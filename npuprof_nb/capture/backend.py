@@ -49,6 +49,13 @@ class Backend(ABC):
         return []
 
 
+def recording_switches(options: CaptureOptions) -> dict[str, bool]:
+    """The arguments that torch.profiler, torch_npu and dynamic_profile have in common."""
+    preset = options.preset
+    switches = {"record_shapes": preset.shapes, "with_stack": preset.stack, "profile_memory": preset.memory}
+    return switches | {"with_flops": options.with_flops, "with_modules": options.with_modules}
+
+
 def experimental_settings(options: CaptureOptions) -> dict[str, Any]:
     """torch_npu's experimental options, with names in place of its constants."""
     level = options.preset.profiler_level

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from npuprof_nb.capture.backend import Backend
+from npuprof_nb.capture.backend import Backend, recording_switches
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.options import position
 
@@ -23,16 +23,11 @@ class CpuBackend(Backend):
             raise CaptureError("torch.profiler is already running, and two cannot run at once. Stop that one first.")
         # The kit exports each window as it closes, so nothing is lost.
         warnings.filterwarnings("ignore", message=".*Profiler clears events at the end of each cycle")
-        preset = self.options.preset
         return torch.profiler.profile(
             activities=self.activities(),
             schedule=self._action,
             on_trace_ready=self._window_closed,
-            record_shapes=preset.shapes,
-            with_stack=preset.stack,
-            profile_memory=preset.memory,
-            with_flops=self.options.with_flops,
-            with_modules=self.options.with_modules,
+            **recording_switches(self.options),
         )
 
     def _action(self, step: int) -> Any:

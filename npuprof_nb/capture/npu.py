@@ -12,7 +12,7 @@ import torch
 import torch_npu
 from torch_npu import profiler
 
-from npuprof_nb.capture.backend import Backend, experimental_settings
+from npuprof_nb.capture.backend import Backend, experimental_settings, recording_switches
 from npuprof_nb.capture.parsing import require_msprof
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.options import CaptureOptions
@@ -54,11 +54,7 @@ class NpuBackend(Backend):
             # Without a schedule torch_npu marks no steps, so the whole cell gets one that always records.
             schedule=profiler.schedule(**asdict(schedule)) if schedule else lambda _: profiler.ProfilerAction.RECORD,
             on_trace_ready=self._window_closed,
-            record_shapes=preset.shapes,
-            with_stack=preset.stack,
-            profile_memory=preset.memory,
-            with_flops=self.options.with_flops,
-            with_modules=self.options.with_modules,
+            **recording_switches(self.options),
             experimental_config=_experimental_config(self.options),
         )
         if not getattr(created.prof_if, "_is_env_valid", True):

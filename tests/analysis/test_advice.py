@@ -224,3 +224,7 @@ def test_every_recommended_api_is_in_the_wheel(standin):
     code = f"import torch, torch_npu; {', '.join(names)}; torch.npu.config.allow_internal_format = False"
     subprocess.run([sys.executable, "-c", code], env=os.environ | standin(), check=True)
     assert ".cuda()" not in text
+
+
+def test_a_profile_of_communication_alone():
+    assert Scene().run("hcom_allReduce_").profile().advise()["rule"].tolist() == ["exposed_communication"]

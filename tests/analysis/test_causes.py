@@ -176,3 +176,9 @@ def test_plots_show_the_tables_figures():
     assert max(profile.plot.memory().lines[1].get_ydata()) == pytest.approx(peak)
     assert max(profile.plot.roofline().lines[0].get_ydata()) == pytest.approx(294.912)
     pyplot.close("all")
+
+
+def test_blocks_without_times_give_no_peak():
+    memory = [{"component": "PTA", "time_ns": 1, "allocated_bytes": 60}]
+    with pytest.raises(MissingDataError, match="rounded"):
+        Scene().run("Add").add(memory=memory, operator_memory=[{"name": "a", "size_bytes": 9}]).profile().peak_memory()

@@ -78,7 +78,7 @@ def data_loading(e: Evidence) -> Finding | None:
     gaps = _caused(e, "data loading")
     fetches = named(e.table("events"), r"^enumerate\(DataLoader\)")
     # A window's first batch loads before its first kernel, where there is no gap to show it.
-    first = fetches[spans(fetches)[1] <= e.stepped["start_ns"].min()]
+    first = fetches[spans(fetches)[1] <= e.kernels["start_ns"].min()]
     if not len(gaps) + len(first):
         return None
     waited = per_step(e, gaps) + per_step(e, first)
