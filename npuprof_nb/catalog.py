@@ -11,7 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis import selection
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.analysis.host import derive_api_statistic, derive_operators
-from npuprof_nb.analysis.hotspots import derive_op_statistic
+from npuprof_nb.analysis.hotspots import derive_op_statistic, hotspots, hotspots_from_statistic
 from npuprof_nb.analysis.step_trace import derive_step_trace
 from npuprof_nb.analysis.summary import count_steps
 from npuprof_nb.errors import MissingDataError, OptionError
@@ -66,6 +66,12 @@ class Catalog:
             within = self.source.within(quick) if isinstance(self.source, Selection) else None
             self._evidence[quick] = Evidence(self.info, self.need_quickly if quick else self.need, within)
         return self._evidence[quick]
+
+    def hotspots(self, by: str, top: int | None) -> pd.DataFrame:
+        """From the kernels, or else from the vendor's statistics."""
+        if self.quick("kernels") is None and (statistic := self.source.table("op_statistic")) is not None:
+            return hotspots_from_statistic(statistic, by, top)
+        return hotspots(self.evidence().attributed(by), by, top)
 
     def _derive(self, name: str) -> pd.DataFrame | None:
         if name in ("operators", "api_statistic"):

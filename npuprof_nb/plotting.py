@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 
 from npuprof_nb.analysis import coverage, summary
 from npuprof_nb.analysis.efficiency import peak_of
-from npuprof_nb.analysis.modules import module_times
 from npuprof_nb.catalog import Catalog
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.options import whole_number
@@ -49,7 +48,7 @@ class Plots:
     def modules(self, top: int = 12, *, ax: Axes | None = None) -> Axes:
         """The modules with the most compute time of their own, forward and backward."""
         e = self._evidence()
-        table = module_times(e.module_events(), e.stepped, e.launched.loc[e.stepped.index], instances=False)
+        table = e.modules(stepped=True)
         own = table.pivot(index="path", columns="phase", values="self_us").fillna(0) / e.divisor
         own = own.loc[own.sum(axis=1).loc[lambda total: total > 0].nlargest(whole_number("top", top, 1)).index]
         return plots.modules(own, e.info, self._devices(), ax)

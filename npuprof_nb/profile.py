@@ -14,9 +14,7 @@ from npuprof_nb.analysis.advice import Advice
 from npuprof_nb.analysis.communication import communication
 from npuprof_nb.analysis.efficiency import peak_of
 from npuprof_nb.analysis.evidence import Evidence
-from npuprof_nb.analysis.hotspots import hotspots, hotspots_from_statistic
 from npuprof_nb.analysis.memory import at_peak
-from npuprof_nb.analysis.modules import module_times
 from npuprof_nb.catalog import Catalog, Selection
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.info import Info
@@ -143,10 +141,7 @@ class Profile:
         DataFrame
             The column named by `by`, then count, total_us, mean_us and share. By shape, `types` follows.
         """
-        catalog = self._catalog
-        if catalog.quick("kernels") is None and (statistic := catalog.source.table("op_statistic")) is not None:
-            return hotspots_from_statistic(statistic, by, top)
-        return hotspots(catalog.evidence().attributed(by), by, top)
+        return self._catalog.hotspots(by, top)
 
     def modules(self, instances: bool = False) -> pd.DataFrame:
         """Compute time by nn.Module: path, phase, calls, kernels, self_us and total_us.
@@ -154,8 +149,7 @@ class Profile:
         A path is class names joined by ``/``, so repeated layers fold. With `instances` each stays apart, and has its
         `attribute` where that was recorded. The row ``(outside modules)`` makes self_us sum to all compute time.
         """
-        evidence = self._catalog.evidence()
-        return module_times(evidence.module_events(), evidence.kernels, evidence.launched, instances=instances)
+        return self._catalog.evidence().modules(instances=instances)
 
     def gaps(self) -> pd.DataFrame:
         """Each stretch of free time: start_ns, duration_us, cause, operator, source, step and device."""

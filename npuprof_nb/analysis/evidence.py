@@ -10,6 +10,7 @@ import pandas as pd
 
 from npuprof_nb.analysis import attribution, gaps, memory, selection, summary
 from npuprof_nb.analysis.efficiency import Peak, efficiency
+from npuprof_nb.analysis.modules import module_times
 from npuprof_nb.analysis.step_trace import exposed_us
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.info import Info
@@ -74,6 +75,11 @@ class Evidence:
             if ((events := self.table("events"))["kind"] == "module").any():
                 return events
         raise MissingDataError(f"This profile has no module ranges. {remedy}")
+
+    def modules(self, *, instances: bool = False, stepped: bool = False) -> pd.DataFrame:
+        """Compute time by module. With `stepped`, only of the kernels that per-step figures cover."""
+        events, kernels = self.module_events(), self.stepped if stepped else self.kernels
+        return module_times(events, kernels, self.launched.loc[kernels.index], instances=instances)
 
     def attributed(self, by: object) -> pd.DataFrame:
         """The kernels, with the column `by` where that comes from the host."""
