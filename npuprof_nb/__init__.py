@@ -8,7 +8,15 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from npuprof_nb.errors import CaptureError, MissingDataError, NpuprofError, OptionError, ReadError
+from npuprof_nb.errors import (
+    CaptureError,
+    MissingDataError,
+    NpuprofError,
+    OptionError,
+    ReadError,
+    RegressionError,
+    WriteError,
+)
 from npuprof_nb.options import Schedule
 
 if TYPE_CHECKING:
@@ -16,19 +24,24 @@ if TYPE_CHECKING:
     from npuprof_nb.capture.module_ranges import mark_modules
     from npuprof_nb.capture.parsing import parse
     from npuprof_nb.capture.recorder import last, record
+    from npuprof_nb.compare import Diff, diff
     from npuprof_nb.profile import Profile, load, read_kernel_details, read_op_statistic, read_step_trace, sample
     from npuprof_nb.views.panel import panel
 
 __version__ = "0.1.0"
 __all__ = [
     "CaptureError",
+    "Diff",
     "MissingDataError",
     "NpuprofError",
     "OptionError",
     "Profile",
     "ReadError",
+    "RegressionError",
     "Schedule",
+    "WriteError",
     "attach",
+    "diff",
     "last",
     "load",
     "mark_modules",
@@ -43,6 +56,8 @@ __all__ = [
 
 _MODULES = {
     "attach": "capture.attach",
+    "Diff": "compare",
+    "diff": "compare",
     "last": "capture.recorder",
     "mark_modules": "capture.module_ranges",
     "panel": "views.panel",

@@ -10,12 +10,32 @@ from dataclasses import asdict
 
 import npuprof_nb
 from npuprof_nb.capture.launch import Launch, add_run_flags, run
-from npuprof_nb.flags import add_doctor_flags
+from npuprof_nb.flags import add_diff_flags, add_doctor_flags
 
 
 def _summary(arguments: argparse.Namespace) -> None:
     profile = npuprof_nb.load(arguments.path, rank=arguments.rank)
     print(json.dumps(profile.to_dict(), indent=2) if arguments.json else profile)
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    from npuprof_nb.diff_command import compare_ranks
+
+    results, failed = [], False
+    for each in compare_ranks(vars(arguments)):
+        files = list(map(str, each.files))
+        if arguments.json:
+            results.append(
+                {"rank": each.rank, "files": files, "regression": bool(each.regression)} | each.diff.to_dict()
+            )
+        else:
+            print(f"{each.diff}\n\nWrote {', '.join(files)}\n")
+        if each.regression:
+            failed = True
+            print(f"npuprof: rank {each.rank}: {each.regression}", file=sys.stderr)
+    if arguments.json:
+        print(json.dumps({"ranks": results}, indent=2))
+    return int(failed)
 
 
 def _parse(arguments: argparse.Namespace) -> None:
@@ -59,6 +79,12 @@ def _parser() -> argparse.ArgumentParser:
     summary.add_argument("--rank", type=int, help="the rank to open, where PATH holds several")
     summary.set_defaults(run=_summary)
 
+    diff = commands.add_parser(
+        "diff", help="compare a profile with a baseline, by module", usage="npuprof diff PROFILE BASELINE [flags]"
+    )
+    add_diff_flags(diff)
+    diff.set_defaults(run=_diff)
+
     parse = commands.add_parser("parse", help="turn raw captures into tables; needs CANN and torch_npu")
     parse.add_argument("path", metavar="PATH", help="a capture's folder, or a folder above it")
     parse.set_defaults(run=_parse)
@@ -74,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     add_doctor_flags(doctor)
     doctor.set_defaults(run=_doctor)
 
-    for command in (summary, parse, launch, doctor):
+    for command in commands.choices.values():
         command.add_argument("--json", action="store_true", help="print JSON instead of text")
     return parser
 

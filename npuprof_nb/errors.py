@@ -19,3 +19,11 @@ class MissingDataError(NpuprofError):
 
 class CaptureError(NpuprofError):
     """A capture could not start, or gave nothing to read."""
+
+
+class WriteError(NpuprofError):
+    """A file could not be written. Whatever had its name before is unchanged."""
+
+
+class RegressionError(NpuprofError):
+    """A profile is slower than its baseline by more than was allowed."""

@@ -223,10 +223,10 @@ class Profile:
         return summary_view.as_data(self._summarize())
 
     def __repr__(self) -> str:
-        return summary_view.as_text(self._summarize())
+        return summary_view.page(self._summarize()).as_text()
 
     def _repr_html_(self) -> str:
-        return summary_view.as_html(self._summarize())
+        return summary_view.page(self._summarize()).as_html()
 
     def _advice(self, *, quick: bool) -> Advice:
         evidence = self._catalog.evidence(quick=quick)
@@ -290,7 +290,7 @@ def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
 
 
 def sample(name: str = DEFAULT_SAMPLE) -> Profile:
-    """A bundled profile with simulated figures: ``transformer`` (L2) or ``transformer-l0``."""
+    """A bundled profile with simulated figures: ``transformer`` (L2), ``transformer-l0`` or ``transformer-gpu``."""
     return load(sample_path(name))
 
 

@@ -35,7 +35,7 @@ def main() -> None:
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True, symlinks=True)
     more = borrow_host_packages() if importlib.util.find_spec("torch_npu") else [TORCH]
-    extras = ",".join(["notebook", "dev", *sys.argv[1:]])
+    extras = ",".join(["notebook", "cluster", "dev", *sys.argv[1:]])
     subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-e", f".[{extras}]", *more], cwd=ROOT, check=True)
 
 

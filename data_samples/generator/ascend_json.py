@@ -19,7 +19,7 @@ _PROCESSES = {
     "Overlap Analysis": 4199136,
 }
 _LANES = {"Computing": 0, "Communication": 1, EXPOSED: 2, "Free": 3}
-_TORCH_TYPES = {"DT_BF16": "c10::BFloat16", "FLOAT": "float", "INT64": "long int", "BOOL": "bool"}
+TORCH_TYPES = {"DT_BF16": "c10::BFloat16", "FLOAT": "float", "INT64": "long int", "BOOL": "bool"}
 _GROUP = "9081726354453627412"
 
 
@@ -64,7 +64,7 @@ def _host_events(events: list[Event]) -> Iterator[Json]:
             backward = event.thread == AUTOGRAD_THREAD and event.sequence >= 0
             span["args"] = {"Sequence number": event.sequence, "Fwd thread id": int(backward)}
             if event.inputs:
-                types = ";\r\n".join(_TORCH_TYPES[tensor.dtype] for tensor in event.inputs)
+                types = ";\r\n".join(TORCH_TYPES[tensor.dtype] for tensor in event.inputs)
                 span["args"] |= {"Input Dims": dims(event.inputs, ";\r\n"), "Input type": types}
             if event.stack:
                 span["args"]["Call stack"] = ";\r\n".join(event.stack)

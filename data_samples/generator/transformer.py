@@ -87,6 +87,20 @@ class Model:
             self.apply(_cast(X32, X), "ToCopyBackward0", _cast(X, X32))
             self.apply(times_scale, "MulBackward0", times_scale, _call("sum", "ReduceSum", scale, X))
 
+    def attend(self, query: Tensor) -> None:
+        self.apply(
+            ("npu::npu_fusion_attention", attention(query, backward=False)),
+            "NpuFusionAttentionBackward0",
+            ("npu::npu_fusion_attention_grad", attention(query, backward=True)),
+        )
+
+    def gate(self, wide: Tensor, gated: Tensor) -> None:
+        self.apply(
+            ("npu::npu_swiglu", vector("aclnnSwiGlu", "SwiGlu", gated, wide)),
+            "NpuSwigluBackward0",
+            ("npu::npu_swiglu_backward", vector("aclnnSwiGluGrad", "SwiGluGrad", wide, gated, wide)),
+        )
+
     def block(self) -> None:
         query = Tensor((BATCH, HEADS, SEQUENCE, HIDDEN // HEADS))
         wide, gated = Tensor((BATCH, SEQUENCE, 2 * FEED_FORWARD)), Tensor((BATCH, SEQUENCE, FEED_FORWARD))
@@ -94,21 +108,13 @@ class Model:
             self.rms_norm()
             with self.module("Attention", "model.py(29)"):
                 self.linear(HIDDEN, 3 * HIDDEN)
-                self.apply(
-                    ("npu::npu_fusion_attention", attention(query, backward=False)),
-                    "NpuFusionAttentionBackward0",
-                    ("npu::npu_fusion_attention_grad", attention(query, backward=True)),
-                )
+                self.attend(query)
                 self.linear(HIDDEN, HIDDEN)
             self.apply(_call("add", "Add", X, X, X), "AddBackward0")
             self.rms_norm()
             with self.module("MLP", "model.py(45)"):
                 self.linear(HIDDEN, 2 * FEED_FORWARD)
-                self.apply(
-                    ("npu::npu_swiglu", vector("aclnnSwiGlu", "SwiGlu", gated, wide)),
-                    "NpuSwigluBackward0",
-                    ("npu::npu_swiglu_backward", vector("aclnnSwiGluGrad", "SwiGluGrad", wide, gated, wide)),
-                )
+                self.gate(wide, gated)
                 self.linear(FEED_FORWARD, HIDDEN)
             self.apply(_call("add", "Add", X, X, X), "AddBackward0")
 
@@ -152,8 +158,8 @@ class Model:
         self.t.thread = MAIN_THREAD
 
 
-def train_step(t: Timeline) -> None:
-    model = Model(t)
+def train_step(model: Model) -> None:
+    t = model.t
     with model.function("train.py(30)", "train_step"):
         with t.scope("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
             t.spend(9000)

@@ -11,7 +11,7 @@ from npuprof_nb.capture.launch import TOOLS
 from npuprof_nb.flags import CHOICES
 from npuprof_nb.magics.parsing import PARSERS
 
-_VALUES = CHOICES | {"--tool": list(TOOLS)}
+_VALUES = CHOICES | {"--tool": list(TOOLS), "--export_type": ["text", "db"]}
 
 
 @context_matcher(priority=100)

@@ -18,7 +18,7 @@ from IPython.utils.text import DollarFormatter
 
 from npuprof_nb.capture.launch import add_run_flags
 from npuprof_nb.errors import OptionError
-from npuprof_nb.flags import add_capture_flags, add_doctor_flags, settings_of
+from npuprof_nb.flags import add_capture_flags, add_diff_flags, add_doctor_flags, settings_of
 from npuprof_nb.options import CaptureOptions, Schedule
 
 Function = TypeVar("Function")
@@ -44,12 +44,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parsers() -> dict[str, _Parser]:
-    parsers = profile, run, panel, doctor = [
-        _Parser(name) for name in ("%%npu_profile", "%npu_run", "%npu_panel", "%npu_doctor")
+    parsers = profile, run, panel, doctor, diff = [
+        _Parser(name) for name in ("%%npu_profile", "%npu_run", "%npu_panel", "%npu_doctor", "%npu_diff")
     ]
     add_capture_flags(profile)
     add_run_flags(run)
     add_doctor_flags(doctor)
+    add_diff_flags(diff)
+    diff.add_argument("-o", "--output", metavar="NAME", help="store the Diff of the first ranks in this variable")
     for parser in (profile, run):
         group = parser.add_argument_group("Notebook")
         group.add_argument(

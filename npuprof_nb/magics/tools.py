@@ -1,4 +1,4 @@
-"""The line magics: ``%npu_run``, ``%npu_panel`` and ``%npu_doctor``."""
+"""The line magics: ``%npu_run``, ``%npu_diff``, ``%npu_panel`` and ``%npu_doctor``."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
+from IPython.display import display
 
 from npuprof_nb.capture.launch import Launch, run
-from npuprof_nb.errors import CaptureError
+from npuprof_nb.errors import CaptureError, RegressionError
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
 from npuprof_nb.magics.results import plain_errors, present
 
@@ -48,6 +49,40 @@ class ToolMagics(Magics):
 
     @no_var_expand
     @line_magic
+    @documented(PARSERS["%npu_diff"])
+    def npu_diff(self, line: str) -> None:
+        """Compare a profile with a baseline, and write a workbook for each pair of ranks.
+
+        Usage::
+
+            %npu_diff runs/npu runs/gpu.sqlite -o d
+
+        Either side is a path, or a variable that holds a Profile. The first pair is shown.
+        """
+        from npuprof_nb.diff_command import compare_ranks  # pandas is slow to import.
+        from npuprof_nb.profile import Profile
+
+        namespace = self.shell.user_ns
+
+        def resolved(word: str | None) -> Any:
+            return value if isinstance(value := namespace.get(word), Profile) else word
+
+        with plain_errors():
+            flags, _ = parse_line("%npu_diff", line, namespace)
+            flags |= {name: resolved(flags[name]) for name in ("profiling_path", "baseline_profiling_path")}
+            regressions = []
+            for number, each in enumerate(compare_ranks(flags | {"paths": map(resolved, flags["paths"])})):
+                if not number:
+                    if flags["output"]:
+                        namespace[flags["output"]] = each.diff
+                    display(each.diff)
+                print(f"Wrote {', '.join(map(str, each.files))}")
+                regressions += [f"Rank {each.rank}: {each.regression}"] if each.regression else []
+            if regressions:
+                raise RegressionError("\n".join(regressions))
+
+    @no_var_expand
+    @line_magic
     @documented(PARSERS["%npu_panel"])
     def npu_panel(self, line: str) -> Any:
         """Choose a capture's settings with widgets.
@@ -62,13 +97,8 @@ class ToolMagics(Magics):
 
         with plain_errors():
             flags, _ = parse_line("%npu_panel", line, self.shell.user_ns)
-            made = (
-                panel(flags["preset"])
-                if flags["preset"]
-                else Panel(defaults)
-                if (defaults := self._defaults())
-                else panel()
-            )
+            defaults = self._defaults()
+            made = panel(flags["preset"]) if flags["preset"] else Panel(defaults) if defaults else panel()
         if flags["output"]:
             self.shell.user_ns[flags["output"]] = made
         return made

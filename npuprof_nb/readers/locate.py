@@ -37,18 +37,37 @@ def open_source(path: Path, rank: int | None) -> Source:
     with reading(path):
         if path.is_file() and is_archive(path):
             return Archive(path, lambda folder: open_source(folder, rank))
-        found = _in_tree(path) if path.is_dir() else sniff.in_file(path)
-        if not found:
-            raise ReadError(
-                f"{path} {'holds no profile' if path.is_dir() else 'is not a profile'}. Give an Ascend capture "
-                f"(a folder with {OUTPUT_FOLDER}, or one of its files), a trace from torch.profiler, "
-                "an Nsight SQLite export, or the path of a .zip or .tar.gz of one of these. Unpack a gzipped CSV first."
-            )
-        windows = _pick(path, _group_windows(found), rank)
-        if windows[0].record is None:
-            return windows[0].open()
-        folder = windows[0].path.parent if path in windows[0].path.parents else windows[0].path
-        return CaptureWindows(folder, [Window(each.open(), each.record) for each in windows if each.record])
+        return open_windows(path, _pick(path, find_profiles(path), rank))
+
+
+def open_ranks(path: Path) -> dict[int | None, Source]:
+    """Every rank of the one job at a path, lowest first. A lone profile is under None."""
+    with reading(path):
+        profiles = [] if path.is_file() and is_archive(path) else find_profiles(path)
+        by_rank = {rank: windows for windows in profiles if (rank := windows[0].rank) is not None}
+        if len(by_rank) < max(len(profiles), 1):
+            return {None: open_source(path, None)}
+        return {rank: open_windows(path, by_rank[rank]) for rank in sorted(by_rank)}
+
+
+def find_profiles(path: Path) -> list[list[Found]]:
+    """The windows of each profile in a file or under a folder."""
+    found = _in_tree(path) if path.is_dir() else sniff.in_file(path)
+    if not found:
+        raise ReadError(
+            f"{path} {'holds no profile' if path.is_dir() else 'is not a profile'}. Give an Ascend capture "
+            f"(a folder with {OUTPUT_FOLDER}, or one of its files), a trace from torch.profiler, "
+            "an Nsight SQLite export, or the path of a .zip or .tar.gz of one of these. Unpack a gzipped CSV first."
+        )
+    return _group_windows(found)
+
+
+def open_windows(path: Path, windows: list[Found]) -> Source:
+    """One of the profiles that were found at `path`."""
+    if windows[0].record is None:
+        return windows[0].open()
+    folder = windows[0].path.parent if path in windows[0].path.parents else windows[0].path
+    return CaptureWindows(folder, [Window(each.open(), each.record) for each in windows if each.record])
 
 
 def profiles_in(folder: Path) -> list[tuple[Path, int | None]]:

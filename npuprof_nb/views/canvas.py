@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import base64
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from io import BytesIO
 
-from matplotlib import font_manager, pyplot, rcParams
+from matplotlib import font_manager, rcParams, style
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from npuprof_nb.info import Info
-from npuprof_nb.views import wording
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.views.page import Part, Picture
 
+_WIDTH = 8
+_OWN_FIGURE = "npuprof"
 _CJK_FONTS = (
     "Noto Sans CJK SC",
     "Source Han Sans SC",
@@ -29,8 +37,12 @@ def _installed_cjk_fonts() -> list[str]:
 def prepare(ax: Axes | None, height: float) -> Axes:
     """The user's axes, or new ones on an opaque figure, which stays readable in a dark notebook."""
     if ax is None:
-        figure, ax = pyplot.subplots(figsize=(8, height), layout="constrained")
+        from matplotlib import pyplot  # Slow to import, and reports do without it
+
+        figure, ax = pyplot.subplots(figsize=(_WIDTH, height), layout="constrained")
         figure.patch.set_alpha(1)
+    elif isinstance(ax.figure, Figure) and ax.figure.get_label() == _OWN_FIGURE:
+        ax.figure.set_figheight(height)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
@@ -44,5 +56,19 @@ def label_rows(ax: Axes, names: list[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def set_title(ax: Axes, title: str, info: Info) -> None:
-    ax.set_title("\n".join([title, *wording.caveats(info)]), loc="left", fontsize="medium")
+def set_title(ax: Axes, title: str, caveats: list[str]) -> None:
+    ax.set_title("\n".join([title, *caveats]), loc="left", fontsize="medium")
+
+
+def pictures(*plots: Callable[..., Axes]) -> list[Part]:
+    """Those of these plots that have their data, drawn apart from pyplot's figures and the user's style."""
+    drawn: list[Part] = []
+    for plot in plots:
+        with suppress(MissingDataError), style.context("default"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure, png = Figure((_WIDTH, 4), dpi=150, layout="constrained"), BytesIO()
+            figure.set_label(_OWN_FIGURE)
+            ax = plot(ax=figure.subplots())
+            figure.savefig(png, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+            drawn.append(Picture(base64.b64encode(png.getvalue()).decode(), ax.get_title("left").partition("\n")[0]))
+    return drawn

@@ -35,7 +35,7 @@ def breakdown(split: Split, info: Info, devices: int, ax: Axes | None) -> Axes:
     )
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
     span = "capture" if info.steps is None else "step"
-    canvas.set_title(ax, f"Where the {duration(split.step_us)} of the {span} go", info)
+    canvas.set_title(ax, f"Where the {duration(split.step_us)} of the {span} go", wording.caveats(info))
     return ax
 
 
@@ -48,7 +48,7 @@ def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> 
     colours = [wording.COLOURS["computing_us"]] * len(table)
     unit = _ranked_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
-    canvas.set_title(ax, f"Hotspots by {by}, with their share of compute time", info)
+    canvas.set_title(ax, f"Hotspots by {by}, with their share of compute time", wording.caveats(info))
     return ax
 
 
@@ -77,7 +77,7 @@ def steps(table: pd.DataFrame, labels: list[str], ylabel: str, info: Info, ax: A
     ax.set_ylabel(f"{ylabel} ({unit})")
     ax.grid(axis="y", alpha=0.3)
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", reverse=True)
-    canvas.set_title(ax, "The split of each step", info)
+    canvas.set_title(ax, "The split of each step", wording.caveats(info))
     return ax
 
 
@@ -90,10 +90,10 @@ def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> A
         if phase in table:
             ax.barh(range(len(table)), table[phase] / size, left=left, height=0.7, color=colour, label=phase)
             left = left + table[phase].to_numpy() / size
-    canvas.label_rows(ax, wording.short_names(("/".join(path.split("/")[-2:]) for path in table.index), 40))
+    canvas.label_rows(ax, wording.short_names((wording.short_path(path, 40) for path in table.index), 40))
     ax.set_xlabel(f"Self time in {unit} ({wording.basis(info, devices)})")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
-    canvas.set_title(ax, "Compute time by module", info)
+    canvas.set_title(ax, "Compute time by module", wording.caveats(info))
     return ax
 
 
@@ -116,7 +116,7 @@ def memory(used: pd.DataFrame, step_starts: pd.Series, info: Info, ax: Axes | No
         ax.axvline((start - origin) / 1000 / size, color=wording.COLOURS["free_us"], linestyle=":", linewidth=1)
     ax.set(xlabel=f"Time ({unit}); dotted lines begin steps", ylabel="Memory (MB)", ylim=(0, 1.05 * ax.get_ylim()[1]))
     ax.legend(loc="best", frameon=False, fontsize="small")
-    canvas.set_title(ax, "Memory of the framework", info)
+    canvas.set_title(ax, "Memory of the framework", wording.caveats(info))
     return ax
 
 
@@ -153,5 +153,5 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
     for handle in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small").legend_handles:
         getattr(handle, "set_sizes", bool)([40])
     hint = "" if peak.tflops else " (peak_tflops= adds the roof)"
-    canvas.set_title(ax, f"Roofline: a dot for each type and shape, sized by time{hint}", info)
+    canvas.set_title(ax, f"Roofline: a dot for each type and shape, sized by time{hint}", wording.caveats(info))
     return ax

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
 
 from npuprof_nb.analysis.summary import Summary
 from npuprof_nb.info import Info
@@ -13,6 +17,7 @@ from npuprof_nb.units import duration
 COLOURS = {"computing_us": "#2f7ed8", "exposed_communication_us": "#f08c1a", "free_us": "#9aa0a6"}
 
 PHASE_COLOURS = {"forward": "#2f7ed8", "backward": "#8fc1f2", "other": "#9aa0a6"}
+CHANGE_COLOURS = {"slower": "#d9534f", "faster": "#2a9d8f", "noise": "#c3c7cb"}
 
 SIMULATED = "Simulated data, not measured on hardware."
 CUT_OFF = "The trace is cut off: these figures cover only what is left of it."
@@ -55,6 +60,13 @@ def shorten(name: object, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3 - tail]}...{text[-tail:]}"
 
 
+def short_path(path: str, width: int) -> str:
+    """As many of a module path's last names as fit."""
+    names = printable(path).split("/")
+    tails = ("/".join(["..."] * bool(skipped) + names[skipped:]) for skipped in range(len(names)))
+    return next((tail for tail in tails if len(tail) <= width), shorten(names[-1], width))
+
+
 def short_names(names: Iterable[object], width: int) -> list[str]:
     """Shortened names, numbered where the cut would make two look alike."""
     seen: Counter[str] = Counter()
@@ -78,15 +90,38 @@ def basis(info: Info, devices: int = 1) -> str:
     return span + (f", mean of {devices} devices" if devices > 1 else "")
 
 
-def facts(summary: Summary) -> list[str]:
+def capture_facts(info: Info) -> list[str]:
     """What was captured, in a few words each."""
-    info, counts = summary.info, summary.kernel_counts
-    found = [printable(info.device or _BACKENDS.get(info.backend, info.backend))]
+    found = [shorten(info.device or _BACKENDS.get(info.backend, info.backend), 80)]
     if info.rank is not None:
         found.append(f"rank {info.rank}")
     if level := info.level or (info.profiler_level and f"vendor's {info.profiler_level}"):
-        found.append(printable(level))
-    found.append("number of steps unknown" if info.steps is None else counted(info.steps, "step"))
+        found.append(shorten(level, 80))
+    return [*found, "number of steps unknown" if info.steps is None else counted(info.steps, "step")]
+
+
+def capture_details(info: Info) -> dict[str, str]:
+    """All that is known of a capture but its metadata, which can hold the machine's environment."""
+    details = {
+        "Path": str(info.path),
+        "Format": info.format,
+        "Device": info.device or _BACKENDS.get(info.backend),
+        "Rank": info.rank,
+        "Ranks in the job": info.world_size,
+        "Steps": info.steps,
+        "Level": info.level,
+        "Vendor's level": info.profiler_level,
+    } | {f"{shorten(name, 40)} version": version for name, version in list(info.versions.items())[:20]}
+    return {name: shorten(str(value), 200) for name, value in details.items() if value is not None}
+
+
+def info_as_data(info: Info) -> dict[str, Any]:
+    return {key: value for key, value in asdict(info).items() if key != "metadata"} | {"path": str(info.path)}
+
+
+def facts(summary: Summary) -> list[str]:
+    info, counts = summary.info, summary.kernel_counts
+    found = capture_facts(info)
     if counts:
         kernels = counted(
             counts["compute"] + counts["communication"], "operator call" if info.backend == "cpu" else "kernel"
@@ -159,6 +194,7 @@ def unchecked(needs: dict[str, str]) -> list[str]:
     ]
 
 
-def findings(summary: Summary) -> list[dict[str, str]]:
-    rows = [] if summary.findings is None else summary.findings.fillna({"where": ""}).to_dict("records")
+def findings(table: pd.DataFrame | None) -> list[dict[str, str]]:
+    rows = [] if table is None else table.fillna({"where": ""}).to_dict("records")
+    rows = [row | {key: shorten(row[key], 1000) for key in ("finding", "action", "where")} for row in rows]
     return [row | {"stake": f"Up to {duration(row['at_stake_us'])}." if row["at_stake_us"] > 0 else ""} for row in rows]

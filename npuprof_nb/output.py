@@ -1,0 +1,53 @@
+"""Writing a file so that it appears whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from npuprof_nb.errors import OptionError, WriteError
+
+Target = str | os.PathLike[str]
+
+
+def target_path(path: Target) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise OptionError(f"path must name the file to write, not {path!r}.")
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise OptionError(f"{target} is a folder. Name a file in it.")
+    return target
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the target's place. Missing folders are made."""
+    final = target.resolve()
+    draft = final.with_name(f".npuprof-{uuid.uuid4().hex[:12]}.part")
+    try:
+        if final.exists() and not final.is_file():
+            raise WriteError(f"{target} is a pipe or a device. Name a file.")
+        final.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+        yield draft
+        with draft.open("r+b") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(final)
+    except OSError as error:
+        raise WriteError(
+            f"{target} cannot be written: {error.strerror or error}. "
+            "Choose a folder that you may write to and that has room, and close the file if it is open."
+        ) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: Target, text: str) -> Path:
+    target = target_path(path)
+    with writing(target) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+    return target

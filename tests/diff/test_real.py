@@ -1,0 +1,57 @@
+"""Against the known values of the real profiles."""
+
+import pytest
+
+from npuprof_nb import diff, load
+
+
+def test_bert(real):
+    modules = diff(real / "kineto/bert-mi300.json.gz", real / "kineto/bert-h100.json.gz").modules
+    times = modules[["self_us", "baseline_self_us"]]
+    assert set(modules["match"]) == {"rule"}
+    assert times.sum().tolist() == pytest.approx([388.344, 307.197])
+    assert times[modules["path"].str.endswith("/Linear")].sum().tolist() == pytest.approx([174.130, 197.598])
+    assert modules["path"][0].endswith("BertSdpaSelfAttention")
+    assert modules["ratio"][0] == pytest.approx(113.656 / 37.408)
+
+
+def test_qwen_reconciles_with_the_kernels_from_before_its_step(real):
+    gpu = load(real / "kineto/qwen1.5-h100.json.gz")
+    d = diff(real / "kineto/qwen1.5-mi300.json.gz", gpu)
+    earlier = gpu.kernels.query("kind == 'compute' and step.isna()")["duration_us"].sum()
+    assert set(d.modules["match"]) == {"rule"}
+    assert d.modules["baseline_self_us"].sum() + earlier == pytest.approx(45_432.698)
+    assert d.modules["delta_us"].sum() == pytest.approx(d.operators["delta_us"].sum())
+    assert "The baseline ran 13.7 ms of kernels outside every step, which are left out." in d.notes
+    assert not any("same work" in note for note in d.notes)
+
+
+def test_alexnet_text_against_its_database(real):
+    d = diff(*(real / f"ascend/alexnet-{form}-level1/rank0_ascend_pt" for form in ("text", "db")))
+    modules = d.modules
+    assert modules["path"].tolist() == modules["baseline_path"].tolist()
+    assert modules["phase"].value_counts().to_dict() == {"forward": 10, "backward": 10, "other": 1}
+    assert modules["ratio"].dropna().between(0.8, 1.2).all()
+    assert modules["baseline_self_us"].sum() == pytest.approx(8903.431)
+    assert modules.query("path == 'CrossEntropyLoss'").set_index("phase")["self_us"].to_dict() == pytest.approx(
+        {"forward": 54.820, "backward": 21.960}
+    )
+    assert d.operators["ratio"].notna().all()
+    assert d.communication["baseline_total_us"].sum() == pytest.approx(102_108.1, abs=0.1)
+    assert d.memory["size_bytes"][0] / 2**20 == pytest.approx(1261.04, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"kineto/{name}.json.gz" for name in ("resnet-train-mi300", "qwen3-graph-decode", "alexnet-forward-a100")),
+        *("ascend/alexnet-text-level0/rank0_ascend_pt", "ascend/alexnet-db-level1/rank1_ascend_pt", "ascend/mlp-cann9"),
+        *("ascend/qwen3-pp2-dp2/rank_0_ascend_pt", "ascend/qwen3-pp2-dp2/rank_1_ascend_pt", "nsys/cuda-graph.sqlite"),
+    ],
+)
+def test_a_profile_against_itself_is_exactly_one(real, path):
+    data = diff(real / path, real / path).to_dict()
+    rows = [row for name in ("overall", "modules", "operators", "communication", "memory") for row in data[name] or []]
+    assert {row["ratio"] for row in rows} - {None} == {1}
+    assert {row.get("delta_us") for row in rows} - {None} == {0}
+    assert "as long as in the baseline" in data["verdict"]
