@@ -47,5 +47,5 @@ def test_samples_have_the_headers_of_real_files(real):
 
 
 def test_an_unknown_sample_lists_the_others():
-    with pytest.raises(npuprof_nb.OptionError, match="transformer, transformer-l0"):
+    with pytest.raises(npuprof_nb.OptionError, match="transformer, transformer-gpu, transformer-l0"):
         npuprof_nb.sample("resnet")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .ascend_json import TORCH_TYPES
+from .ascend_tables import RESERVED_MB, RESIDENT_BYTES
 from .kernels import Kernel, Tensor, attention, vector
 from .timeline import AUTOGRAD_THREAD, EPOCH_NS, MAIN_THREAD, RANKS, Event, Timeline
 from .transformer import HIDDEN, Model, X
@@ -111,13 +112,29 @@ def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
         yield _span("kernel", name, 0, stream, task.start, task.end, link)
 
 
+def _memory_marks(timeline: Timeline) -> Iterator[dict[str, Any]]:
+    changes = [
+        (at, address, sign * block.size)
+        for address, block in enumerate(timeline.blocks)
+        for at, sign in ((block.allocated, 1), (block.released, -1))
+        if at
+    ]
+    total = RESIDENT_BYTES
+    for at, address, size in sorted(changes):
+        total += size
+        args = {"Device Type": 1, "Device Id": 0, "Addr": address, "Bytes": size}
+        args |= {"Total Allocated": total, "Total Reserved": int(RESERVED_MB * 2**20)}
+        place = {"pid": MAIN_THREAD, "tid": MAIN_THREAD, "ts": (at - EPOCH_NS) / 1000}
+        yield {"ph": "i", "name": "[memory]", **place, "args": args}
+
+
 def export(timeline: Timeline, folder: Path) -> None:
     steps = [event for event in timeline.events if event.name.startswith("ProfilerStep#")]
     trace = {
         "schemaVersion": 1,
         "distributedInfo": {"backend": "nccl", "rank": 0, "world_size": RANKS},
         "baseTimeNanoseconds": EPOCH_NS,
-        "traceEvents": list(_events(timeline)),
+        "traceEvents": [*_events(timeline), *_memory_marks(timeline)],
     }
     record = {
         "format_version": 1,

@@ -58,79 +58,63 @@ def is_archive(path: Path) -> bool:
     return head(path, 4) in (b"PK\x03\x04", b"PK\x05\x06") and not is_workbook(path)
 
 
-class Archive(Source):
-    """The profile in an archive. Messages speak of the archive, not of where it was unpacked."""
+class Unpacked:
+    """An archive's content in `folder`, which is removed with this object."""
 
-    def __init__(self, path: Path, open_folder: Callable[[Path], Source]) -> None:
-        super().__init__()
-        self._path = path
-        self._folder = Path(tempfile.mkdtemp(prefix="npuprof-archive-{}-{}-".format(*identity(path))))
-        remove = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        try:
-            with self._own_words():
-                self._unpack()
-                self._inner = open_folder(self._folder)
-        except BaseException:
-            remove()
-            raise
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = Path(tempfile.mkdtemp(prefix="npuprof-archive-{}-{}-".format(*identity(path))))
+        self.notes: list[str] = []
+        self._remove = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        with self.opening():
+            self._unpack()
 
-    def info(self) -> Info:
-        with self._own_words():
-            return replace(self._inner.info(), path=self._path)
-
-    def read(self, name: str) -> pd.DataFrame | None:
-        with self._own_words():
-            return self._inner.table(name)
-
-    def recorded(self) -> set[str]:
-        with self._own_words():
-            return self._inner.recorded()
-
-    def host_step_us(self) -> float | None:
-        with self._own_words():
-            return self._inner.host_step_us()
-
-    def is_slow(self, name: str) -> bool:
-        return self._inner.is_slow(name)
-
-    def notes(self) -> list[str]:
-        return [self._renamed(text) for text in (*super().notes(), *self._inner.notes())]
-
-    def _renamed(self, text: str) -> str:
-        return text.replace(str(self._folder), str(self._path))
+    def renamed(self, text: str) -> str:
+        """Messages speak of the archive, not of where it was unpacked."""
+        return text.replace(str(self.folder), str(self.path))
 
     @contextmanager
-    def _own_words(self) -> Iterator[None]:
+    def own_words(self) -> Iterator[None]:
         try:
             yield
         except NpuprofError as error:
-            error.args = (self._renamed(str(error)),)
+            error.args = (self.renamed(str(error)),)
+            raise
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """On failure the folder goes at once, since a notebook keeps the traceback and with it this object."""
+        try:
+            with self.own_words():
+                yield
+        except BaseException:
+            self._remove()
             raise
 
     def _place(self, name: str) -> Path:
         inside = PurePosixPath(name.replace("\\", "/"))
         if inside.is_absolute() or ".." in inside.parts or re.match(r"[A-Za-z]:", name):
-            raise ReadError(f"{self._path} has a member, {name!r}, that points outside its folder. Pack it again.")
-        return self._folder / inside
+            raise ReadError(f"{self.path} has a member, {name!r}, that points outside its folder. Pack it again.")
+        return self.folder / inside
 
     def _unpack(self) -> None:
-        packed, unpacked = self._path.stat().st_size, 0
+        packed, unpacked = self.path.stat().st_size, 0
         try:
-            with progress_bar(f"Unpacking {self._path.name}", unit="B", unit_scale=True) as bar:
-                for number, member in enumerate(_members(self._path)):
+            with progress_bar(f"Unpacking {self.path.name}", unit="B", unit_scale=True) as bar:
+                for number, member in enumerate(_members(self.path)):
                     if number >= MAX_MEMBERS:
-                        raise ReadError(f"{self._path} has over {MAX_MEMBERS:,} members. Pack fewer ranks into it.")
+                        raise ReadError(f"{self.path} has over {MAX_MEMBERS:,} members. Pack fewer ranks into it.")
                     unpacked += member.size
-                    check_expansion(self._path, unpacked, packed)
+                    check_expansion(self.path, unpacked, packed)
                     self._write(member)
                     bar.update(member.size)
         except _DAMAGE as error:
             raise ReadError(
-                f"{self._path} is a damaged, cut off or encrypted archive ({error}). Copy or pack it again."
+                f"{self.path} is a damaged, cut off or encrypted archive ({error}). Copy or pack it again."
             ) from error
         except OSError as error:
             raise ReadError(
-                f"{self._path} cannot be unpacked: {error}. Copy it again if it is damaged, "
+                f"{self.path} cannot be unpacked: {error}. Copy it again if it is damaged, "
                 "or set TMPDIR to a folder with room."
             ) from error
 
@@ -147,7 +131,37 @@ class Archive(Source):
             with content, place.open("wb") as target:
                 shutil.copyfileobj(content, target, 1 << 20)
         else:
-            self.note(f"{self._path.name}: left out {member.name!r}, which is a link or a special file.")
+            self.notes.append(f"{self.path.name}: left out {member.name!r}, which is a link or a special file.")
+
+
+class Archive(Source):
+    """A profile in an archive, which keeps the unpacked files for as long as it lives."""
+
+    def __init__(self, unpacked: Unpacked, inner: Source) -> None:
+        super().__init__()
+        self._unpacked, self._inner = unpacked, inner
+
+    def info(self) -> Info:
+        with self._unpacked.own_words():
+            return replace(self._inner.info(), path=self._unpacked.path)
+
+    def read(self, name: str) -> pd.DataFrame | None:
+        with self._unpacked.own_words():
+            return self._inner.table(name)
+
+    def recorded(self) -> set[str]:
+        with self._unpacked.own_words():
+            return self._inner.recorded()
+
+    def host_step_us(self) -> float | None:
+        with self._unpacked.own_words():
+            return self._inner.host_step_us()
+
+    def is_slow(self, name: str) -> bool:
+        return self._inner.is_slow(name)
+
+    def notes(self) -> list[str]:
+        return list(map(self._unpacked.renamed, [*self._unpacked.notes, *self._inner.notes()]))
 
 
 def _members(path: Path) -> Iterator[_Member]:

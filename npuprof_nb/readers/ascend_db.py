@@ -12,7 +12,7 @@ import pandas as pd
 
 from npuprof_nb.info import Info
 from npuprof_nb.readers import ascend_communication, ascend_db_host, ascend_db_samples, host_events
-from npuprof_nb.readers.ascend_info import read_info
+from npuprof_nb.readers.ascend_info import rank_in_name, read_info
 from npuprof_nb.readers.ascend_tables import finish_kernels
 from npuprof_nb.readers.database import Database, Lookup, microseconds
 from npuprof_nb.readers.kernel_names import map_distinct
@@ -50,7 +50,7 @@ def is_ascend(database: Database) -> bool:
 
 def rank_of(database: Database) -> int | None:
     ranks = database.read("RANK_DEVICE_MAP", "rankId")["rankId"].dropna()
-    return int(ranks.iloc[0]) if len(ranks) and ranks.iloc[0] >= 0 else None
+    return int(ranks.iloc[0]) if len(ranks) and ranks.iloc[0] >= 0 else rank_in_name(database.path)
 
 
 class AscendDb(Source):

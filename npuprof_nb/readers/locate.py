@@ -9,7 +9,7 @@ from pathlib import Path
 
 from npuprof_nb.errors import OptionError, ReadError
 from npuprof_nb.readers import sniff
-from npuprof_nb.readers.archive import Archive, is_archive
+from npuprof_nb.readers.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.capture_windows import CaptureWindows, Window
 from npuprof_nb.readers.files import OUTPUT_FOLDER, reading
 from npuprof_nb.readers.record import RECORD_FILE
@@ -36,14 +36,18 @@ def existing_path(path: str | os.PathLike[str]) -> Path:
 def open_source(path: Path, rank: int | None) -> Source:
     with reading(path):
         if path.is_file() and is_archive(path):
-            return Archive(path, lambda folder: open_source(folder, rank))
+            with (unpacked := Unpacked(path)).opening():
+                return Archive(unpacked, open_source(unpacked.folder, rank))
         return open_windows(path, _pick(path, find_profiles(path), rank))
 
 
 def open_ranks(path: Path) -> dict[int | None, Source]:
     """Every rank of the one job at a path, lowest first. A lone profile is under None."""
     with reading(path):
-        profiles = [] if path.is_file() and is_archive(path) else find_profiles(path)
+        if path.is_file() and is_archive(path):
+            with (unpacked := Unpacked(path)).opening():
+                return {rank: Archive(unpacked, inner) for rank, inner in open_ranks(unpacked.folder).items()}
+        profiles = find_profiles(path)
         by_rank = {rank: windows for windows in profiles if (rank := windows[0].rank) is not None}
         if len(by_rank) < max(len(profiles), 1):
             return {None: open_source(path, None)}

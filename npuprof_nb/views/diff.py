@@ -22,7 +22,6 @@ _PARTS = {
     "free": "Free (device idle)",
     CONCURRENT: "Kernels that run at once",
 }
-_NOISE = "~"
 _OPERATOR_ROWS = 8
 _REPORT_ROWS = 60
 
@@ -90,7 +89,7 @@ def caveats(infos: Sequence[Info]) -> list[str]:
 
 
 def _delta(row: Mapping[str, Any]) -> str:
-    return f"{_NOISE * (row['within_noise'] is True)}{row['delta_us']:+,.1f}"
+    return ("({:+,.1f})" if row["within_noise"] is True else "{:+,.1f}").format(row["delta_us"])
 
 
 def _waterfall(outcome: Outcome) -> Grid:
@@ -141,7 +140,7 @@ def page(outcome: Outcome, module_operators: pd.DataFrame | None, top: int = 8) 
     parts: list[Part] = [_waterfall(outcome)]
     if pd.notna(noise := outcome.whole["noise_us"]):
         difference = f"The difference is {signed(outcome.whole['delta_us'])}, give or take {duration(noise)} (95%)."
-        parts.append(Lines([f"{difference} {_NOISE} marks those within noise."]))
+        parts.append(Lines([f"{difference} Those in brackets are within noise."]))
     if outcome.modules is not None and module_operators is not None:
         parts.append(_modules(outcome.modules, module_operators, top))
     elif outcome.operators is not None:
@@ -156,7 +155,7 @@ def report(
     outcome: Outcome, module_operators: pd.DataFrame | None, pictures: list[Part], tables: Mapping[str, pd.DataFrame]
 ) -> Page:
     """`tables` are those of the Diff that both sides have the data for."""
-    brief = page(outcome, module_operators, top=25)
+    brief = page(outcome, module_operators, top=12)
     parts = [Heading("What explains the difference"), *brief.parts[:-1], *pictures]
     shown = {
         "overall": "metric part_of time_us baseline_time_us ratio delta_us noise_us",

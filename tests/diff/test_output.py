@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
@@ -146,3 +147,11 @@ def test_the_simulated_pair_shows_what_was_planted():
         d.modules["path"][:5].tolist()
         == ["Transformer/Linear"] * 2 + ["(outside modules)"] + ["Transformer/Block/RMSNorm"] * 2
     )
+
+
+def test_ranks_pair_from_an_archive_too(two_ranks):
+    packed = shutil.make_archive("packed", "gztar", two_ranks / "npu")
+    assert main(["diff", packed, "gpu.sqlite"]) == 0
+    assert sorted(path.name for path in two_ranks.glob("*.xlsx")) == [
+        f"compare_profile_report_{n}.xlsx" for n in (0, 1)
+    ]
