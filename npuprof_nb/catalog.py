@@ -11,7 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis import selection
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.analysis.host import derive_api_statistic, derive_operators
-from npuprof_nb.analysis.hotspots import derive_op_statistic, hotspots, hotspots_from_statistic
+from npuprof_nb.analysis.hotspots import derive_op_statistic, hotspots, hotspots_from_statistic, kernel_columns
 from npuprof_nb.analysis.step_trace import derive_step_trace
 from npuprof_nb.analysis.summary import count_steps
 from npuprof_nb.errors import MissingDataError, OptionError
@@ -69,6 +69,10 @@ class Catalog:
 
     def hotspots(self, by: str, top: int | None) -> pd.DataFrame:
         """From the kernels, or else from the vendor's statistics."""
+        wanted = kernel_columns(by)
+        kernels = self.source.columns("kernels", wanted) if wanted and not self.source.is_slow("kernels") else None
+        if kernels is not None:
+            return hotspots(kernels, by, top)
         if self.quick("kernels") is None and (statistic := self.source.table("op_statistic")) is not None:
             return hotspots_from_statistic(statistic, by, top)
         return hotspots(self.evidence().attributed(by), by, top)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+import numpy.typing as npt
 import pandas as pd
 import pyarrow as pa
 
 TEXT = pd.StringDtype("pyarrow")
 INTEGER = pd.Int64Dtype()
 REAL = "float64"
+Integers = npt.NDArray[np.int64]
 
 # Where operators stand in for kernels, duration_us is self time, which is no interval. This column is.
 INCLUSIVE = "inclusive_us"
@@ -126,18 +130,66 @@ def conform(name: str, frame: pd.DataFrame | None = None) -> pd.DataFrame:
     """`frame` as the table `name`: its columns first, typed, NA where absent, and any others after them."""
     frame = pd.DataFrame() if frame is None else frame.reset_index(drop=True)
     columns = {
-        column: frame[column].astype(dtype) if column in frame else pd.Series(index=frame.index, dtype=dtype)
+        column: _typed(frame[column], dtype) if column in frame else pd.Series(index=frame.index, dtype=dtype)
         for column, dtype in TABLES[name].columns.items()
     }
     others = {column: frame[column] for column in frame if column not in columns}
     return pd.DataFrame(columns | others, copy=False)
 
 
+def _typed(column: pd.Series, dtype: object) -> pd.Series:
+    """Before version 3, pandas copies a column even to the dtype that it has."""
+    return as_text(column) if dtype is TEXT else column if column.dtype == dtype else column.astype(dtype)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """`column.astype(TEXT)`, but without making a Python string of each row of a categorical."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column if column.dtype == TEXT else column.astype(TEXT)
+    texts, codes = pa.array(column.array.categories.astype(TEXT).array), column.array.codes
+    rows = texts.take(pa.array(codes, mask=codes < 0 if codes.min(initial=0) < 0 else None))
+    return pd.Series(to_series(rows).array, index=column.index, name=column.name, copy=False)
+
+
 def to_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
     """An Arrow column with the dtype that the canonical tables use for its type."""
-    dtypes = {pa.int64(): INTEGER, pa.string(): TEXT, pa.large_string(): TEXT}
-    return column.to_pandas(types_mapper=dtypes.get)
+    if column.type == pa.int64():
+        values, absent = (
+            (column.fill_null(0), column.is_null()) if column.null_count else (column, np.zeros(len(column), bool))
+        )
+        integers = pd.arrays.IntegerArray(
+            *(np.require(np.asarray(each), requirements="W") for each in (values, absent))
+        )
+        return pd.Series(integers, copy=False)
+    return column.to_pandas(types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     return pd.DataFrame({name: to_series(table[name]) for name in table.column_names}, copy=False)
+
+
+def end_ns(table: pd.DataFrame, duration: str = "duration_us") -> Integers:
+    """When each row ends. Every row must have its start and its duration."""
+    return table["start_ns"].to_numpy("int64") + np.rint(table[duration].to_numpy("float64") * 1000).astype("int64")
+
+
+def coded(texts: Iterable[str | None], codes: npt.NDArray[np.integer]) -> pd.Categorical:
+    """`texts[codes]`, without spelling out each row. Texts may repeat or be NA, and the code -1 gives NA."""
+    numbers, categories = pd.factorize(pd.array(texts, dtype=TEXT))
+    numbers = np.append(numbers, -1).astype(np.min_scalar_type(-len(categories) - 2))
+    return pd.Categorical.from_codes(numbers[codes], categories, validate=False)
+
+
+def distinct_rows(columns: Iterable[pd.Series]) -> tuple[Integers, Integers]:
+    """A number for each row, shared by rows that are equal, and the first row with each number. NA equals NA."""
+    numbers: Integers | int = 0
+    count = 1
+    for column in columns:
+        is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+        codes, distinct = (column.array.codes, column.array.categories) if is_coded else pd.factorize(column)
+        if count * (len(distinct) + 1) >= 2**63:
+            numbers, count = pd.factorize(numbers)[0], len(column)
+        numbers, count = numbers * (len(distinct) + 1) + (codes.astype("int64") + 1), count * (len(distinct) + 1)
+    rows = pd.factorize(numbers)[0]
+    highest = np.maximum.accumulate(rows)
+    return rows, highest.searchsorted(np.arange(rows.max(initial=-1) + 1))

@@ -7,7 +7,7 @@ import pandas as pd
 from npuprof_nb.analysis.attribution import OUTSIDE
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.options import choose, whole_number
-from npuprof_nb.tables import INTEGER, TEXT, conform
+from npuprof_nb.tables import INTEGER, TEXT, Integers, as_text, conform, distinct_rows
 
 _GROUPINGS = {
     "type": "type",
@@ -25,18 +25,34 @@ _REMEDIES = {
 }
 
 
-def _compute(kernels: pd.DataFrame, *columns: str) -> pd.DataFrame:
-    """The compute kernels, with the name standing in where the type is unknown."""
-    wanted = list(dict.fromkeys(["name", "type", "duration_us", *columns]))
-    compute = kernels.loc[kernels["kind"] == "compute", wanted]
-    return compute.assign(type=compute["type"].fillna(compute["name"]))
+def kernel_columns(by: str) -> list[str] | None:
+    """The columns that `hotspots` needs for a grouping, or None if it also needs the host's events."""
+    by = choose("by", by, _GROUPINGS)
+    return None if by in ("module", "source") else ["name", "type", "kind", "duration_us", _GROUPINGS[by]]
 
 
-def _rank(durations: pd.Series, keys: list[pd.Series]) -> pd.DataFrame:
-    groups = durations.groupby(keys, dropna=False).agg(
-        count="size", total_us="sum", min_us="min", mean_us="mean", max_us="max"
-    )
-    groups["count"] = groups["count"].astype(INTEGER)
+def _compute(kernels: pd.DataFrame, *columns: str) -> tuple[pd.Series, Integers, pd.DataFrame]:
+    """The compute kernels' durations, and their `columns` as row numbers in a table of the distinct values.
+
+    The name stands in where the type is unknown.
+    """
+    keys = {column: kernels[column] for column in columns}
+    if "type" in keys and keys["type"].hasnans:
+        keys["type"] = as_text(keys["type"]).fillna(as_text(kernels["name"]))
+    computes = (kernels["kind"] == "compute").to_numpy(bool, na_value=False)
+    numbers, first = distinct_rows(keys.values())
+    distinct = pd.DataFrame({column: values.array.take(first) for column, values in keys.items()}).astype(TEXT)
+    return pd.Series(kernels["duration_us"].to_numpy()[computes]), numbers[computes], distinct
+
+
+def _rank(durations: pd.Series, numbers: Integers, keys: pd.DataFrame, **how: str) -> pd.DataFrame:
+    """Each duration belongs to the row of `keys` that its number gives. Equal totals are in the order of the keys."""
+    by_key = keys.groupby(list(keys), dropna=False)
+    groups = durations.groupby(
+        pd.Categorical.from_codes(by_key.ngroup().to_numpy()[numbers], range(by_key.ngroups)), observed=False
+    ).agg(count="size", total_us="sum", **how)
+    groups = groups.set_axis(by_key.size().index)
+    groups = groups[groups["count"] > 0].astype({"count": INTEGER})
     groups["share"] = groups["total_us"] / groups["total_us"].sum()
     return groups.sort_values("total_us", ascending=False, kind="stable").reset_index()
 
@@ -44,15 +60,14 @@ def _rank(durations: pd.Series, keys: list[pd.Series]) -> pd.DataFrame:
 def hotspots(kernels: pd.DataFrame, by: str = "type", top: int | None = None) -> pd.DataFrame:
     """Kernels without a value for the grouping make one NA row, so that the shares sum to 1."""
     by = choose("by", by, _GROUPINGS)
-    compute = _compute(kernels, _GROUPINGS[by])
-    key = compute[_GROUPINGS[by]].astype(TEXT).rename(by)
-    key = key.fillna(OUTSIDE) if by == "module" else key
-    if by in _REMEDIES and len(key) and key.isna().all():
+    durations, numbers, keys = _compute(kernels, _GROUPINGS[by], *(["type"] if by == "shape" else []))
+    keys = keys.rename(columns={_GROUPINGS[by]: by})
+    if by in _REMEDIES and len(numbers) and keys[by].isna().to_numpy()[numbers].all():
         raise MissingDataError(_REMEDIES[by])
-    key = key.fillna("(no line of yours)") if by == "source" else key
-    ranked = _rank(compute["duration_us"], [key]).drop(columns=["min_us", "max_us"])
+    keys = keys.fillna({"module": OUTSIDE, "source": "(no line of yours)"})
+    ranked = _rank(durations, numbers, keys[[by]], mean_us="mean")
     if by == "shape":  # One shape can serve unrelated kernels.
-        pairs = _rank(compute["duration_us"], [key, compute["type"]]).dropna(subset="type")
+        pairs = _rank(durations, numbers, keys).dropna(subset="type")
         types = pairs.groupby("shape", dropna=False)["type"].agg(", ".join).rename("types")
         ranked = ranked.merge(types.reset_index(), on="shape", how="left")
     return ranked if top is None else ranked.head(whole_number("top", top, 1))
@@ -71,5 +86,5 @@ def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int 
 
 
 def derive_op_statistic(kernels: pd.DataFrame) -> pd.DataFrame:
-    compute = _compute(kernels, "core")
-    return conform("op_statistic", _rank(compute["duration_us"], [compute["type"], compute["core"]]))
+    ranked = _rank(*_compute(kernels, "type", "core"), min_us="min", mean_us="mean", max_us="max")
+    return conform("op_statistic", ranked)

@@ -10,7 +10,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -148,6 +148,10 @@ class Archive(Source):
     def read(self, name: str) -> pd.DataFrame | None:
         with self._unpacked.own_words():
             return self._inner.table(name)
+
+    def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
+        with self._unpacked.own_words():
+            return self._inner.columns(name, wanted)
 
     def recorded(self) -> set[str]:
         with self._unpacked.own_words():

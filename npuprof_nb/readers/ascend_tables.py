@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.ascend_layouts import LAYOUTS
-from npuprof_nb.readers.kernel_names import ascend_type, classify, map_distinct
+from npuprof_nb.readers.kernel_names import ascend_type, classify, map_distinct, recode
 from npuprof_nb.readers.layouts import Layout, Note, read_layout
 from npuprof_nb.readers.numbers import to_integers
 from npuprof_nb.readers.sheet import read_headers
-from npuprof_nb.tables import TABLES, conform, to_series
+from npuprof_nb.readers.threads import in_threads
+from npuprof_nb.tables import TABLES, TEXT, as_text, coded, conform, distinct_rows, to_series
 
 TYPES_INFERRED = "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them."
 # The device tasks that are kernels, as against events, copies and the like.
@@ -42,20 +43,35 @@ def _fitting(path: Path, fits: Callable[[Layout, Sequence[str]], bool]) -> list[
 
 
 def read_table(name: str, path: Path, note: Note) -> pd.DataFrame:
-    frame = read_layout(path, LAYOUTS[name], note)
-    if name in TABLES:
-        frame = conform(name, frame)
+    frame = _spelt_out(read_coded(name, path, note))
+    return conform(name, frame) if name in TABLES else frame
+
+
+def read_coded(name: str, path: Path, note: Note, only: Collection[str] | None = None) -> pd.DataFrame:
+    """A table whose text may be categorical, with at least the columns `only`, or else all."""
+    telling = _FILLED_IN_EVERY_ROW.get(name, [])
+    frame = read_layout(path, LAYOUTS[name], note, None if only is None else {*only, *telling})
+    for column, dtype in TABLES[name].columns.items() if name in TABLES else ():
+        if column not in frame and column in LAYOUTS[name].fields and (only is None or column in {*only, *telling}):
+            frame[column] = pd.Series(index=frame.index, dtype=dtype)
     if "device_label" in frame:
-        numbers = map_distinct(frame.pop("device_label"), lambda label: "".join(re.findall(r"\d{1,9}$", label)) or None)
-        frame["device"] = frame["device"].fillna(to_series(to_integers(pa.array(numbers))))
-    if name in _FILLED_IN_EVERY_ROW:
-        blank = frame[_FILLED_IN_EVERY_ROW[name]].isna().all(axis=1)
+        numbers = recode(frame.pop("device_label"), lambda label: "".join(re.findall(r"\d{1,9}$", label)) or None).array
+        devices = to_series(to_integers(pa.array(numbers.categories))).array.take(numbers.codes, allow_fill=True)
+        frame["device"] = frame["device"].fillna(pd.Series(devices))
+    if telling:
+        blank = frame[telling].isna().all(axis=1)
         if blank.any() and not blank.all():
             raise ReadError(
                 f"{path}, data row {int(blank.idxmax()) + 1}, has times but, unlike the other rows, no "
-                f"{_FILLED_IN_EVERY_ROW[name][0]}. If it is a totals row, remove it."
+                f"{telling[0]}. If it is a totals row, remove it."
             )
     return _FINISH[name](frame, note) if name in _FINISH else frame
+
+
+def _spelt_out(frame: pd.DataFrame) -> pd.DataFrame:
+    texts = {name: column for name, column in frame.items() if isinstance(column.dtype, pd.CategoricalDtype)}
+    spelt = dict(zip(texts, in_threads(as_text, texts.values()), strict=True))
+    return pd.DataFrame(dict(frame.items()) | spelt, copy=False)
 
 
 def merge_statistics(statistics: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -76,16 +92,23 @@ def plain_stack(stack: str) -> str | None:
 
 
 def finish_kernels(kernels: pd.DataFrame, note: Note) -> pd.DataFrame:
-    """Clean the vendor's cells, and add what the names tell."""
-    for column in ("input_shapes", "output_shapes"):
-        kernels[column] = map_distinct(kernels[column], plain_shapes)
+    """Clean the vendor's cells, and add what the names tell. The columns that this sets are categorical."""
+    for column in {"input_shapes", "output_shapes"}.intersection(kernels):
+        kernels[column] = recode(kernels[column], plain_shapes)
     if "model_id" in kernels:
-        kernels["model_id"] = kernels["model_id"].mask(kernels["model_id"].isin([_NO_MODEL]))
-    if (untyped := kernels["type"].isna()).any():
-        kernels["type"] = kernels["type"].fillna(map_distinct(kernels["name"], ascend_type))
+        kernels["model_id"] = kernels["model_id"].mask((kernels["model_id"] == _NO_MODEL).fillna(False))
+    telling = kernels[["name", "type", "core"]]
+    numbers, first = distinct_rows(column for _, column in telling.items())
+    distinct = telling.iloc[first].astype(TEXT)
+    if (untyped := distinct["type"].isna()).any():
+        distinct["type"] = distinct["type"].fillna(map_distinct(distinct["name"], ascend_type))
         if untyped.all():
             note(TYPES_INFERRED)
-    return classify(kernels).assign(window=0)
+    distinct = classify(distinct)
+    for column in ("type", "kind", "category"):
+        kernels[column] = coded(distinct[column].array, numbers)
+    kernels["window"] = 0
+    return kernels
 
 
 def finish_step_trace(steps: pd.DataFrame, note: Note) -> pd.DataFrame:
@@ -97,14 +120,15 @@ def finish_step_trace(steps: pd.DataFrame, note: Note) -> pd.DataFrame:
 
 def _finish_operators(operators: pd.DataFrame, note: Note) -> pd.DataFrame:
     return operators.assign(
-        input_shapes=map_distinct(operators["input_shapes"], plain_shapes),
-        call_stack=map_distinct(operators["call_stack"], plain_stack),
+        input_shapes=recode(operators["input_shapes"], plain_shapes),
+        call_stack=recode(operators["call_stack"], plain_stack),
     )
 
 
 def _tasks_as_kernels(tasks: pd.DataFrame, note: Note) -> pd.DataFrame:
     note("The kernels come from task_time, which has no shapes, counters or collectives.")
-    return finish_kernels(conform("kernels", tasks[tasks["core"].str.fullmatch(KERNEL_TASKS).fillna(False)]), note)
+    is_kernel = as_text(tasks["core"]).str.fullmatch(KERNEL_TASKS).fillna(False)
+    return finish_kernels(conform("kernels", tasks[is_kernel]), note)
 
 
 _FINISH: dict[str, Callable[[pd.DataFrame, Note], pd.DataFrame]] = {

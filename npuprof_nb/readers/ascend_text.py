@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from npuprof_nb.readers import ascend_communication, ascend_trace, host_events
 from npuprof_nb.readers.ascend_files import Files
 from npuprof_nb.readers.ascend_info import read_info
 from npuprof_nb.readers.ascend_layouts import LAYOUTS
-from npuprof_nb.readers.ascend_tables import finish_kernels, merge_statistics, read_table
+from npuprof_nb.readers.ascend_tables import finish_kernels, merge_statistics, read_coded, read_table
 from npuprof_nb.readers.cache import CachedTrace, identity
 from npuprof_nb.readers.database import Database
 from npuprof_nb.readers.files import head
@@ -23,6 +24,8 @@ from npuprof_nb.tables import conform
 
 # A summary does not wait for an uncached trace above this size.
 QUICK_TRACE_BYTES = 50_000_000
+# Below this size a file is read whole and kept, which also checks all of its cells.
+SMALL_CSV_BYTES = 20_000_000
 
 
 class AscendText(Source):
@@ -49,6 +52,12 @@ class AscendText(Source):
         if name == "events" and not self._trace and (ranges := self._ranges()) is not None:
             return host_events.build_events(ranges)
         return self._trace.table(name) if self._trace and name in ("events", "counters") else None
+
+    def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
+        files = self._files.get(name, [])
+        if name != "kernels" or name in self._tables or len(files) != 1 or files[0].stat().st_size < SMALL_CSV_BYTES:
+            return self.table(name)
+        return read_coded(name, files[0], self.note, wanted)
 
     def recorded(self) -> set[str]:
         found = {"memory"} if self._files.keys() & {"memory", "operator_memory"} else set()

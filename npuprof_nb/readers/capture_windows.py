@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -102,6 +103,11 @@ class CaptureWindows(Source):
             return None
         joined = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
         return merge_statistics(joined, ["level", "name"]) if name == "api_statistic" and len(parts) > 1 else joined
+
+    def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
+        if name == "kernels" and len(self._windows) == 1 and not {"step", "window"}.intersection(wanted):
+            return self._windows[0].source.columns(name, wanted)
+        return self.table(name)
 
     def is_slow(self, name: str) -> bool:
         return any(window.source.is_slow(name) for window in self._windows)

@@ -15,12 +15,18 @@ from npuprof_nb.readers.sheet import Sheet
 from npuprof_nb.tables import to_series
 
 # NULL is not here: it is the name of a tensor format.
-_MISSING = pa.array(["", "N/A", "n/a", "#N/A"])
+MISSING = ["", "N/A", "n/a", "#N/A"]
 _SAMPLE_ROWS = 5000
 
 
 def _any(column: Column, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
+
+
+def clean(text: Column) -> Column:
+    """Cells without the white space around them, and null where they stand for no value."""
+    trimmed = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(trimmed, pa.array(MISSING)), pa.scalar(None, pa.string()), trimmed)
 
 
 class Cells:
@@ -51,8 +57,7 @@ class Cells:
         return _any(self._sheet.columns[position], pattern)
 
     def _clean(self, position: int) -> Column:
-        trimmed = pc.utf8_trim_whitespace(self._sheet.columns[position])
-        return pc.if_else(pc.is_in(trimmed, _MISSING), pa.scalar(None, pa.string()), trimmed)
+        return clean(self._sheet.columns[position])
 
     def _plain(self, position: int, mark: str) -> Column:
         """Numbers with a decimal point and no grouping. A malformed one stays as it is, to be refused."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from npuprof_nb.tables import TEXT
+from npuprof_nb.tables import as_text, coded
 
 # The first match wins. Patterns see lower case without underscores, so one serves MatMulV2, aten::mm and sgemm.
 _CATEGORIES = {
@@ -53,11 +53,15 @@ _ASCEND_TYPES = [
 ]
 
 
-def map_distinct(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
-    """Apply `function` once per distinct value, however long the column."""
+def recode(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
+    """Apply `function` once per distinct value, however long the column. The result is categorical."""
     codes, distinct = pd.factorize(values)
-    mapped = pd.array([function(value) for value in distinct], dtype=TEXT)
-    return pd.Series(mapped.take(codes, allow_fill=True), index=values.index)
+    return pd.Series(coded([function(value) for value in distinct.tolist()], codes), index=values.index)
+
+
+def map_distinct(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
+    """As `recode`, but the result is text."""
+    return as_text(recode(values, function))
 
 
 def ascend_type(name: str) -> str | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -13,9 +14,12 @@ import pandas as pd
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.cells import Cells
+from npuprof_nb.readers.csv_dialect import sniff_dialect
 from npuprof_nb.readers.files import head
 from npuprof_nb.readers.numbers import scaled_to_integers
 from npuprof_nb.readers.sheet import Sheet, read_headers, read_sheet
+from npuprof_nb.readers.vendor_csv import read_typed
+from npuprof_nb.readers.workbook import is_workbook
 
 Kind = Literal["text", "integer", "real", "instant", "percent", "KB", "MB"]
 Note = Callable[[str], None]
@@ -62,23 +66,49 @@ def snake_case(header: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", plain.lower()))
 
 
+@lru_cache(maxsize=4096)
 def header_key(header: str) -> str:
     return snake_case(header).replace("_", "")
 
 
-def read_layout(path: Path, layout: Layout, note: Note) -> pd.DataFrame:
-    """Every row and column of a file. Columns that the layout does not list keep their names, in snake case."""
+def read_layout(path: Path, layout: Layout, note: Note, only: Collection[str] | None = None) -> pd.DataFrame:
+    """Every row of a file, with at least the columns `only`, or else all. Text may be categorical.
+
+    Columns that the layout does not list keep their names, in snake case.
+    """
+    frame = _read_as_exported(path, layout, only)
+    return _read_with_care(path, layout, note) if frame is None else frame
+
+
+def _positions(header: Sequence[str], layout: Layout) -> tuple[dict[str, int], dict[int, str]]:
+    """Where the layout's fields are, and the names of the other columns by position."""
+    known = {name: at for name, field in layout.fields.items() if (at := field.position(header)) is not None}
+    return known, {position: snake_case(cell) for position, cell in enumerate(header) if position not in known.values()}
+
+
+def _read_as_exported(path: Path, layout: Layout, only: Collection[str] | None) -> pd.DataFrame | None:
+    """None wherever there might be anything to repair, note or refuse."""
+    if is_workbook(path) or (dialect := sniff_dialect(head(path), layout.is_header)) is None:
+        return None
+    known, others = _positions(dialect.header, layout)
+    positions = known | {name: position for position, name in others.items() if name}
+    if len(positions) != len(dialect.header):
+        return None
+    kinds = dict.fromkeys(others, "real") | {position: layout.fields[name].kind for name, position in known.items()}
+    required = [name for name in known if layout.fields[name].required]
+    wanted = {name: at for name, at in positions.items() if only is None or name in only or name in required}
+    if (columns := read_typed(path, dialect, kinds, wanted.values())) is None:
+        return None
+    frame = pd.DataFrame({name: _scaled(columns.pop(at), kinds[at]) for name, at in wanted.items()}, copy=False)
+    faulty = any(_no_durations(frame[name]).any() for name in required if name.endswith("_us"))
+    return None if faulty or frame[required[0]].hasnans else frame
+
+
+def _read_with_care(path: Path, layout: Layout, note: Note) -> pd.DataFrame:
     sheet = read_sheet(path, layout.is_header)
     if sheet is None:
         raise _not_this_table(path, layout)
-    known = {
-        name: position
-        for name, field in layout.fields.items()
-        if (position := field.position(sheet.header)) is not None
-    }
-    others = {
-        position: snake_case(cell) for position, cell in enumerate(sheet.header) if position not in known.values()
-    }
+    known, others = _positions(sheet.header, layout)
     numeric = [position for name, position in known.items() if layout.fields[name].kind not in ("text", "instant")]
     cells = Cells(sheet, numeric + [position for position, name in others.items() if name.endswith(_MEASURES)])
 
@@ -104,7 +134,10 @@ def _convert(cells: Cells, position: int, kind: Kind) -> pd.Series:
         return cells.integers(position)
     if kind == "instant":
         return cells.instants(position)
-    values = cells.reals(position, "%" if kind == "percent" else "")
+    return _scaled(cells.reals(position, "%" if kind == "percent" else ""), kind)
+
+
+def _scaled(values: pd.Series, kind: str) -> pd.Series:
     if kind in _BYTES:
         return scaled_to_integers(values, _BYTES[kind])
     return values / 100 if kind == "percent" else values
@@ -139,11 +172,15 @@ def _check_precision(frame: pd.DataFrame, name: str, cells: Cells, position: int
         note(f"{what} have lost their last digits, so each gap may be off by up to 1 us.")
 
 
+def _no_durations(values: pd.Series) -> pd.Series:
+    return ~(values >= 0)
+
+
 def _check_required(frame: pd.DataFrame, sheet: Sheet, layout: Layout, known: dict[str, int]) -> None:
     """A row without its measure, such as a totals row or a remark, would make every sum wrong."""
     for name, position in known.items():
         field = layout.fields[name]
-        if field.required and name.endswith("_us") and (faulty := frame[name].isna() | (frame[name] < 0)).any():
+        if field.required and name.endswith("_us") and (faulty := _no_durations(frame[name])).any():
             row = int(faulty.idxmax())
             raise ReadError(
                 f"{sheet.path}, data row {row + 1}, column {sheet.header[position].strip()!r}: "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 
 import pandas as pd
 
@@ -43,6 +44,10 @@ class Source(ABC):
             frame = self.read(name)
             self._tables[name] = None if frame is None else conform(name, frame)
         return self._tables[name]
+
+    def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
+        """At least these columns of a table, for a format that can spare the others. Text may be categorical."""
+        return self.table(name)
 
     def note(self, text: str) -> None:
         self._notes.append(text)
