@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from npuprof_nb.capture.module_ranges import mark_modules
     from npuprof_nb.capture.parsing import parse
     from npuprof_nb.capture.recorder import last, record
+    from npuprof_nb.cluster import Cluster, load_cluster
     from npuprof_nb.compare import Diff, diff
     from npuprof_nb.profile import Profile, load, read_kernel_details, read_op_statistic, read_step_trace, sample
     from npuprof_nb.views.panel import panel
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CaptureError",
+    "Cluster",
     "Diff",
     "MissingDataError",
     "NpuprofError",
@@ -44,6 +46,7 @@ __all__ = [
     "diff",
     "last",
     "load",
+    "load_cluster",
     "mark_modules",
     "panel",
     "parse",
@@ -56,6 +59,8 @@ __all__ = [
 
 _MODULES = {
     "attach": "capture.attach",
+    "Cluster": "cluster",
+    "load_cluster": "cluster",
     "Diff": "compare",
     "diff": "compare",
     "last": "capture.recorder",

@@ -6,11 +6,13 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 
 import npuprof_nb
 from npuprof_nb.capture.launch import Launch, add_run_flags, run
 from npuprof_nb.flags import add_diff_flags, add_doctor_flags
+from npuprof_nb.progress import tell
 
 
 def _summary(arguments: argparse.Namespace) -> None:
@@ -36,6 +38,29 @@ def _diff(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"ranks": results}, indent=2))
     return int(failed)
+
+
+def _scheduler(address: str | None) -> AbstractContextManager[object]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+
+        return Client(address, timeout=10)
+    except ImportError:
+        raise npuprof_nb.OptionError("--scheduler needs Dask. Install the kit's extra `cluster`.") from None
+    except (OSError, ValueError) as error:
+        raise npuprof_nb.OptionError(
+            f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints."
+        ) from error
+
+
+def _cluster(arguments: argparse.Namespace) -> None:
+    with _scheduler(arguments.scheduler) as client:
+        cluster = npuprof_nb.load_cluster(arguments.path, client, stages=arguments.stages)
+    print(json.dumps(cluster.to_dict(), indent=2) if arguments.json else cluster)
+    if arguments.output:
+        tell(f"Wrote {cluster.report(arguments.output, arguments.redact)}")
 
 
 def _parse(arguments: argparse.Namespace) -> None:
@@ -84,6 +109,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_diff_flags(diff)
     diff.set_defaults(run=_diff)
+
+    cluster = commands.add_parser("cluster", help="find the rank or link that holds a job up")
+    cluster.add_argument("path", metavar="PATH", help="a folder above the ranks' captures, or an archive of it")
+    cluster.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see PATH")
+    cluster.add_argument("--stages", type=int, metavar="N", help="the number of pipeline stages, if it is not recorded")
+    cluster.add_argument("-o", "--output", metavar="FILE", help="also write the report to this HTML file")
+    cluster.add_argument("--redact", action="store_true", help="keep hosts, users and addresses out of that file")
+    cluster.set_defaults(run=_cluster)
 
     parse = commands.add_parser("parse", help="turn raw captures into tables; needs CANN and torch_npu")
     parse.add_argument("path", metavar="PATH", help="a capture's folder, or a folder above it")

@@ -13,10 +13,10 @@ import pandas as pd
 from npuprof_nb.analysis.diff import overall
 from npuprof_nb.analysis.diff.comparison import Comparison
 from npuprof_nb.analysis.diff.side import Side
-from npuprof_nb.analysis.diff.vendor_sheet import vendor_sheet
+from npuprof_nb.analysis.diff.vendor_sheet import empty_sheet, vendor_sheet
 from npuprof_nb.errors import MissingDataError, OptionError, RegressionError
 from npuprof_nb.options import number_within, whole_number
-from npuprof_nb.output import Target, target_path, write_text, writing
+from npuprof_nb.output import Target, target_path, write_html, writing
 from npuprof_nb.profile import Profile, load
 from npuprof_nb.progress import tell
 from npuprof_nb.views import diff as view
@@ -75,6 +75,8 @@ class Diff:
     def check(self, max_slowdown: float = 0.05) -> None:
         """Raise `RegressionError` if the step is longer than the baseline's by more than this share, and than noise."""
         limit = number_within("max_slowdown", max_slowdown, 0, float("inf"))
+        if limit >= 1:
+            tell(f"max_slowdown={limit:g} allows a step {100 * limit:g}% longer. For 5%, give 0.05.")
         if not round(self._comparison.overall["ratio"].iloc[0] - 1, 9) > limit:
             return
         outcome = self._comparison.outcome
@@ -88,7 +90,7 @@ class Diff:
         """Write a workbook: msprof-analyze's 19 columns, then each table, then the notes."""
         from npuprof_nb.views.excel import workbook
 
-        target, content = target_path(path), workbook(self._sheets())
+        target, content = target_path(path, ".xlsx"), workbook(self._sheets())
         with writing(target) as draft:
             draft.write_bytes(content)
         return target
@@ -99,7 +101,7 @@ class Diff:
 
         comparison = self._comparison
         page = view.report(comparison.outcome, self._module_operators(), pictures(self.plot.modules), self._tables())
-        return write_text(path, page.as_document("Comparison of two profiles"))
+        return write_html(path, page.as_document("Comparison of two profiles"))
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict and the tables as plain data, as ``npuprof diff --json`` prints them."""
@@ -127,7 +129,8 @@ class Diff:
         notes = pd.DataFrame(
             {"note": [page.verdict, *page.facts, *page.caveats, *self._comparison.outcome.notes, legend]}
         )
-        return {"comparison": vendor_sheet(self._comparison), **self._tables(), "notes": notes}
+        sheets = {**self._tables(), "notes": notes}
+        return {"comparison": vendor_sheet(self._comparison) if "operators" in sheets else empty_sheet(), **sheets}
 
 
 class DiffPlots:

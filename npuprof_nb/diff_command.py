@@ -58,10 +58,12 @@ def compare_ranks(flags: Mapping[str, Any]) -> Iterator[Compared]:
         raise OptionError("Give two profiles: first the one to judge, and then its baseline.")
     if flags["max_slowdown"] is not None:
         number_within("--max-slowdown", flags["max_slowdown"], 0, float("inf"))
-    baseline_rank = flags["baseline_rank"]
-    ours, theirs = _profiles(given[0], flags["rank"]), _profiles(given[1], baseline_rank)
-    if flags["rank"] is not None and baseline_rank is None and len(theirs) > 1:
-        theirs = _profiles(given[1], flags["rank"])
+    rank, baseline_rank = flags["rank"], flags["baseline_rank"]
+    ours, theirs = _profiles(given[0], rank), _profiles(given[1], baseline_rank)
+    if rank is not None and len(theirs) > 1:  # A rank that is named for one side holds for a job on the other.
+        theirs = _profiles(given[1], rank)
+    elif baseline_rank is not None and len(ours) > 1:
+        ours = _profiles(given[0], baseline_rank)
     if len(ours) != len(theirs):
         tell(
             f"The profile has {len(ours)} rank(s) and the baseline {len(theirs)}, so only the first "

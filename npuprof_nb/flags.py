@@ -79,6 +79,10 @@ def add_doctor_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dir", metavar="PATH", help=f"where captures will go (default {DEFAULT_DIR})")
 
 
+def share(text: str) -> float:
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 def add_diff_flags(parser: argparse.ArgumentParser) -> None:
     """Those with underscores are msprof-analyze's."""
 
@@ -94,7 +98,7 @@ def add_diff_flags(parser: argparse.ArgumentParser) -> None:
     add("--dump_intermediate_results", action="store_true", help="also write each side's own table")
     add("--html", action="store_true", help="also write each comparison as an HTML report")
     add("--alias", action="append", default=[], metavar="NAME=OTHER", help="match these two modules; may be repeated")
-    add("--max-slowdown", type=float, metavar="SHARE", help="fail if the step is this much longer, such as 0.05")
+    add("--max-slowdown", type=share, metavar="SHARE", help="fail if the step is this much longer: 0.05 or 5%%")
     for prefix, side in (("--", "profile"), ("--baseline-", "baseline")):
         add(f"{prefix}rank", type=int, metavar="N", help=f"compare only this rank of the {side}")
         add(f"{prefix}steps", type=int, metavar="N", help=f"how many steps the {side} ran, if it has no step marks")

@@ -13,12 +13,15 @@ from npuprof_nb.errors import OptionError, WriteError
 Target = str | os.PathLike[str]
 
 
-def target_path(path: Target) -> Path:
+def target_path(path: Target, *suffixes: str) -> Path:
+    """A name that ends in none of `suffixes` is refused, lest it be a slip that overwrites an input."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"path must name the file to write, not {path!r}.")
     target = Path(path).expanduser()
     if target.is_dir():
         raise OptionError(f"{target} is a folder. Name a file in it.")
+    if suffixes and not target.name.lower().endswith(suffixes):
+        raise OptionError(f"The name of {target} must end in {' or '.join(suffixes)}.")
     return target
 
 
@@ -30,6 +33,8 @@ def writing(target: Path) -> Iterator[Path]:
     try:
         if final.exists() and not final.is_file():
             raise WriteError(f"{target} is a pipe or a device. Name a file.")
+        if final.parent.is_file():
+            raise WriteError(f"{target} cannot be written: {target.parent} is a file. Name a folder in its place.")
         final.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
         yield draft
@@ -46,8 +51,8 @@ def writing(target: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_text(path: Target, text: str) -> Path:
-    target = target_path(path)
+def write_html(path: Target, text: str) -> Path:
+    target = target_path(path, ".html", ".htm")
     with writing(target) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")
     return target

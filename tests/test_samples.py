@@ -16,8 +16,9 @@ def contents(folder):
 
 def test_the_generator_reproduces_the_samples_within_2_mb(tmp_path):
     subprocess.run([sys.executable, "-m", "data_samples.generator", tmp_path], cwd=REPOSITORY, check=True)
-    assert contents(tmp_path) == contents(PROFILES)
-    assert sum(map(len, contents(PROFILES).values())) < 2_000_000
+    for name in ("profiles", "job"):
+        assert contents(tmp_path / name) == contents(PROFILES.with_name(name))
+    assert sum(map(len, contents(tmp_path).values())) < 2_000_000
 
 
 @pytest.mark.parametrize("name", ["transformer", "transformer-l0"])

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from urllib.parse import quote
 
 import torch
 
@@ -15,6 +16,8 @@ from npuprof_nb.capture.shield import replaced
 is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
 _PREFIX = "nn.Module: "
+# Kineto drops a name that is not ASCII, so anything but these is percent-encoded, and the readers decode it.
+_PLAIN = " ()[]<>,:=+*#@$"
 _MARKED = "_npuprof_marks"
 
 
@@ -86,7 +89,8 @@ class ModuleRanges:
     def _learn(self, root: Any) -> tuple[str, Any]:
         """Label a module that no known model holds, and those below it by their paths from it."""
         for path, module in root.named_modules():
-            self._labels.setdefault(id(module), (type(module).__name__ + (f" ({path})" if path else ""), module))
+            label = type(module).__name__ + (f" ({path})" if path else "")
+            self._labels.setdefault(id(module), (quote(label, _PLAIN), module))
         return self._labels[id(root)]
 
 

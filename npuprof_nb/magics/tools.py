@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
@@ -57,7 +58,7 @@ class ToolMagics(Magics):
 
             %npu_diff runs/npu runs/gpu.sqlite -o d
 
-        Either side is a path, or a variable that holds a Profile. The first pair is shown.
+        Either side is a path, or a variable that holds one or a Profile. The first pair is shown.
         """
         from npuprof_nb.diff_command import compare_ranks  # pandas is slow to import.
         from npuprof_nb.profile import Profile
@@ -65,7 +66,7 @@ class ToolMagics(Magics):
         namespace = self.shell.user_ns
 
         def resolved(word: str | None) -> Any:
-            return value if isinstance(value := namespace.get(word), Profile) else word
+            return value if isinstance(value := namespace.get(word), Profile | str | Path) else word
 
         with plain_errors():
             flags, _ = parse_line("%npu_diff", line, namespace)

@@ -20,6 +20,7 @@ from npuprof_nb.readers.numbers import microseconds_to_ns, scaled_to_integers
 from npuprof_nb.tables import INTEGER, TEXT, conform, to_series
 
 FILES = {"collectives": "communication.json", "links": "communication_matrix.json"}
+GROUP_RANKS = "Some links give ranks within their group, because profiler_metadata.json does not list its members."
 _TIMES = {"duration_us": "Elapse", "transit_us": "Transit", "wait_us": "Wait", "idle_us": "Idle"}
 # SDMA is the sum of HCCS, PCIE and SIO, which are listed beside it.
 _ALL_TRANSPORTS = ("SDMA", "RDMA")
@@ -184,7 +185,7 @@ def _finish_links(rows: pd.DataFrame, groups: dict[str, Any], rank: int | None, 
         dtype=INTEGER,
     )
     if rank is not None and (~rows["group"].isin(list(groups)) & (rows["source_rank"] != rank)).any():
-        note("Some links give ranks within their group, because profiler_metadata.json does not list its members.")
+        note(GROUP_RANKS)
     for column in ("source_rank", "target_rank") if len(members) else ():
         overall = members.reindex(pd.MultiIndex.from_arrays([rows["group"], rows[column]])).set_axis(rows.index)
         rows[column] = overall.fillna(rows[column])

@@ -86,7 +86,18 @@ class AscendDb(Source):
             return ascend_db_samples.read(name, self._database, self._strings)
         if name == "step_trace":
             return rows if self._device is None else rows.fillna({"device": self._device})
-        return ascend_communication.finish(name, rows, self.info(), self.table("kernels"), self.note)
+        kernels = self.table("kernels") if name == "collectives" else None
+        return ascend_communication.finish(name, rows, self.info(), kernels, self.note)
+
+    def table_alone(self, name: str) -> pd.DataFrame | None:
+        if name != "collectives" or not self._analysis:
+            return self.table(name)
+        rows = ascend_communication.read_analysis(name, self._analysis)
+        return (
+            rows
+            if rows is None
+            else conform(name, ascend_communication.finish(name, rows, self.info(), None, self.note))
+        )
 
     def recorded(self) -> set[str]:
         tables = {"host": "PYTORCH_API", "stacks": "PYTORCH_CALLCHAINS", "memory": "MEMORY_RECORD"}

@@ -50,3 +50,19 @@ def read_info(path: Path, format: str, folder: Path | None, note: Note, metadata
         profiler_level=level if isinstance(level, str) else None,
         metadata=metadata,
     )
+
+
+def pipeline_of(metadata: dict[str, Any]) -> tuple[list[int] | None, int | None]:
+    """The ranks of this rank's pipeline group, and the number of stages, as far as Megatron or MindSpeed wrote them."""
+    groups = _section(metadata, "parallel_group_info")
+    named = (
+        [group for group in groups.values() if _section(group, "group_name") == "pp"]
+        if isinstance(groups, dict)
+        else []
+    )
+    members = named[0].get("global_ranks") if named else None
+    count = _section(metadata, "distributed_args", "pipeline_model_parallel_size")
+    return (
+        members if isinstance(members, list) and all(isinstance(rank, int) for rank in members) else None,
+        count if isinstance(count, int) and count > 0 else None,
+    )

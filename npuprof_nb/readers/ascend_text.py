@@ -59,6 +59,11 @@ class AscendText(Source):
             return self.table(name)
         return read_coded(name, files[0], self.note, wanted)
 
+    def table_alone(self, name: str) -> pd.DataFrame | None:
+        if name != "collectives":
+            return self.table(name)
+        return None if (rows := self._analysis(name, exact=False)) is None else conform(name, rows)
+
     def recorded(self) -> set[str]:
         found = {"memory"} if self._files.keys() & {"memory", "operator_memory"} else set()
         if "operators" in self._files:
@@ -88,7 +93,7 @@ class AscendText(Source):
         joined = pd.concat(slices, ignore_index=True)
         return merge_statistics(joined, ["level", "name"]) if name == "api_statistic" else joined
 
-    def _analysis(self, name: str) -> pd.DataFrame | None:
+    def _analysis(self, name: str, *, exact: bool = True) -> pd.DataFrame | None:
         rows = None
         if name in self._files:
             rows = ascend_communication.read_file(name, self._files[name][0])
@@ -96,7 +101,7 @@ class AscendText(Source):
             rows = ascend_communication.read_analysis(name, Database(self._files["analysis"][0]))
         if rows is None or name == "step_trace":
             return rows
-        kernels = self.table("kernels") if name == "collectives" and "kernels" in self._files else None
+        kernels = self.table("kernels") if exact and name == "collectives" and "kernels" in self._files else None
         return ascend_communication.finish(name, rows, self.info(), kernels, self.note)
 
     def _ranges(self) -> pd.DataFrame | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from urllib.parse import unquote
 
 import numpy as np
 import numpy.typing as npt
@@ -108,7 +109,7 @@ def _describe_marks(events: pd.DataFrame) -> None:
         events.loc[repeated, "kind"] = "range"
         names = names.mask(repeated)
     codes, distinct = pd.factorize(names)
-    parts = pd.Series(distinct, dtype=TEXT).str.extract(_MODULE)
+    parts = pd.Series(list(map(unquote, distinct)), dtype=TEXT).str.extract(_MODULE)
     for part in ("module", "attribute"):
         events[part] = parts[part].astype(TEXT).array.take(codes, allow_fill=True)
 

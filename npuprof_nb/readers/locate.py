@@ -19,6 +19,11 @@ from npuprof_nb.readers.source import Source
 MAX_DEPTH = 6
 _LISTED = 12
 _SUFFIXES = (".json", ".gz", ".sqlite", ".db", ".csv", ".xlsx", *sniff.NSIGHT_REPORTS)
+_Failures = list[tuple[Path, Exception]]
+
+
+class NoOutputError(ReadError):
+    """A capture's folder is there, but not its content."""
 
 
 def existing_path(path: str | os.PathLike[str]) -> Path:
@@ -97,29 +102,49 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$")))
 
 
+def is_window(path: Path) -> bool:
+    """Whether this is the folder or a file of a window that the kit recorded."""
+    return (path / RECORD_FILE).exists() or path.with_name(RECORD_FILE).exists()
+
+
+def survey(path: Path) -> tuple[list[list[Found]], _Failures]:
+    """The windows of each profile at a path, and what could not be read there."""
+    found, failures = _explore(path) if path.is_dir() else (sniff.in_file(path), [])
+    return _group_windows(found), failures
+
+
 def _in_tree(top: Path) -> list[Found]:
-    """What cannot be read on the way is passed over, unless nothing else turns up."""
-    failures: list[Exception] = []
+    """What cannot be read is passed over, unless nothing else turns up or a capture would lack a window."""
+    found, failures = _explore(top)
+    for path, error in failures:
+        if not found or (not isinstance(error, NoOutputError) and is_window(path)):
+            raise error
+    return found
+
+
+def _explore(top: Path) -> tuple[list[Found], _Failures]:
+    failures: _Failures = []
     found = list(_search(top, MAX_DEPTH, failures))
-    if failures and not found:
-        raise failures[0]
     exported = {each.path.with_suffix("") for each in found if not each.remark}
-    return [each for each in found if not (each.remark and each.path.with_suffix("") in exported)]
+    return [each for each in found if not (each.remark and each.path.with_suffix("") in exported)], failures
 
 
-def _search(path: Path, depth: int, failures: list[Exception]) -> Iterator[Found]:
+def _search(path: Path, depth: int, failures: _Failures) -> Iterator[Found]:
     try:
         if not path.is_dir():
             yield from sniff.in_file(path) if path.is_file() and path.suffix.lower() in _SUFFIXES else []
         elif capture := sniff.in_folder(path):
             yield capture
         elif depth:
-            for entry in _entries(path):
-                yield from _search(entry, depth - 1, failures)
+            inside = [found for entry in _entries(path) for found in _search(entry, depth - 1, failures)]
+            if not inside and sniff.is_framework_capture(path):
+                raise NoOutputError(
+                    f"{path} holds no profile: it has neither output nor raw data. Copy the capture again, "
+                    f"with its {OUTPUT_FOLDER}."
+                )
+            yield from inside
     except (ReadError, OSError) as error:
-        if (path / RECORD_FILE).exists() or path.with_name(RECORD_FILE).exists():
-            raise  # A capture must not load with a window missing.
-        failures.append(error)
+        failures.append((path, error))
 
 
 def _group_windows(found: list[Found]) -> list[list[Found]]:
@@ -146,7 +171,7 @@ def _pick(path: Path, profiles: list[list[Found]], rank: int | None) -> list[Fou
     if not chosen:
         problem = f"holds no profile of rank {rank}. It holds"
     elif len({windows[0].rank for windows in chosen} - {None}) == len(chosen):
-        problem = f"holds {len(chosen)} ranks. Pick one with rank= (--rank)"
+        problem = f"holds {len(chosen)} ranks. Pick one with rank= in load (--rank), or open all with load_cluster"
     else:
         problem = f"holds {len(chosen)} profiles. Give the path of one (in an archive, after unpacking it)"
     raise ReadError(f"{path} {problem}:\n" + "\n".join(lines))

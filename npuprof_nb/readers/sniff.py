@@ -77,7 +77,7 @@ def in_folder(folder: Path, named: Files | None = None) -> Found | None:
     if files.keys() & _SUBSTANCE or (files and output != capture) or named:
         use_database = "database" in files and ("database" in named or "kernels" not in files)
         return Found(capture, partial(_open_ascend, capture, files, notes, use_database), rank, read_record(capture))
-    if _is_framework_capture(capture) and is_raw_capture(capture):
+    if is_framework_capture(capture) and is_raw_capture(capture):
         message = (
             f"{capture} is an unparsed capture: it holds only raw data. On a machine with CANN and torch_npu, run "
             f"`npuprof parse {shlex.quote(str(capture))}`, or npuprof_nb.parse(path). That keeps the raw files."
@@ -97,7 +97,7 @@ def in_folder(folder: Path, named: Files | None = None) -> Found | None:
     return None
 
 
-def _is_framework_capture(folder: Path) -> bool:
+def is_framework_capture(folder: Path) -> bool:
     by_name = folder.name.endswith(("_ascend_pt", "_ascend_ms"))
     return by_name or (folder / "FRAMEWORK").is_dir() or any(folder.glob("profiler_info*.json"))
 

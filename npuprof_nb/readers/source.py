@@ -49,6 +49,10 @@ class Source(ABC):
         """At least these columns of a table, for a format that can spare the others. Text may be categorical."""
         return self.table(name)
 
+    def table_alone(self, name: str) -> pd.DataFrame | None:
+        """A table without reading the kernels, which make a collective's start exact to the nanosecond."""
+        return self.table(name)
+
     def note(self, text: str) -> None:
         self._notes.append(text)
 

@@ -22,6 +22,8 @@ _PARTS = {
     "free": "Free (device idle)",
     CONCURRENT: "Kernels that run at once",
 }
+# From this size, a change that the steps cannot prove is still no "same as before".
+_UNPROVEN = 0.2
 _OPERATOR_ROWS = 8
 _REPORT_ROWS = 60
 
@@ -59,21 +61,31 @@ def verdict(outcome: Outcome) -> str:
     times = f"{duration(whole['time_us'])} against {duration(whole['baseline_time_us'])}"
     if abs(whole["delta_us"]) < 0.0005:
         return f"{subject(outcome)} takes as long as in the baseline: {duration(whole['time_us'])}."
-    if outcome.within_noise:
-        return f"{subject(outcome)} is within noise of the baseline: {times}."
     change = whole["ratio"] - 1
+    if outcome.within_noise and abs(change) < _UNPROVEN:
+        return f"{subject(outcome)} is within noise of the baseline: {times}."
     size = f"{abs(change):.{1 if abs(change) >= 0.001 else 3}%} {'longer' if change > 0 else 'less time'} than"
     size = f"{whole['ratio']:,.2f} times as long as" if change >= 1 else size
     text = f"{subject(outcome)} takes {size} in the baseline: {times}."
-    steps = outcome.waterfall[outcome.waterfall["name"] != "rest"]
-    along = steps["delta_us"] * (1 if whole["delta_us"] > 0 else -1)
-    if not (along > 0).any():
-        return text
-    lead = steps.loc[along.idxmax()]
-    name = name_of(lead, 60)
-    return (
-        f"{text} The largest cause is {name if lead['kind'] == 'module' else name.lower()}, {signed(lead['delta_us'])}."
-    )
+    if outcome.within_noise:
+        return f"{text} Even so that is within noise. Record more steps to be sure."
+    return text + _cause(outcome)
+
+
+def _cause(outcome: Outcome) -> str:
+    """Computing counts as a whole against the other parts, and is then named by its largest row."""
+    rows = outcome.waterfall.assign(along=outcome.waterfall["delta_us"] * (1 if outcome.whole["delta_us"] > 0 else -1))
+    computes = ~rows["name"].isin(["exposed_communication", "free"]) | (rows["kind"] != "part")
+    sure = rows[~rows["within_noise"].isin([True]) & (rows["along"] > 0) & (rows["name"] != "rest")]
+    lead = sure.loc[sure["along"].idxmax()] if len(sure) else None
+    if lead is not None and (computes[lead.name] or lead["along"] >= rows.loc[computes, "along"].sum()):
+        name = name_of(lead, 60)
+        return (
+            f" The largest cause is {name if lead['kind'] == 'module' else name.lower()}, {signed(lead['delta_us'])}."
+        )
+    spread = rows[computes]
+    leads = spread["along"].sum() > max([0, *rows.loc[~computes, "along"]])
+    return f" The largest cause is computing, {signed(spread['delta_us'].sum())} in all." if leads else ""
 
 
 def _described(info: Info) -> str:
@@ -127,7 +139,17 @@ def _modules(modules: pd.DataFrame, operators: pd.DataFrame, top: int) -> Grid:
         match = f"fuzzy {row['score']:.2f}" if row["match"] == "fuzzy" else row["match"]
         cells = [frames.cell(column, row[column]) for column in ("self_us", "baseline_self_us", "ratio")]
         detail = frames.grid(inside.loc[inside.index.isin([place]), columns].head(_OPERATOR_ROWS), width=40)
-        rows.append(Row(module_label(paths[0], row["phase"], 50), [*cells, _delta(row), match], (), where, detail))
+        ours, theirs = (path.rpartition("/")[2] for path in (paths[0], paths[-1]))
+        other = f" vs {wording.shorten(theirs, 20)}" * (ours != theirs)
+        rows.append(
+            Row(
+                module_label(paths[0], row["phase"], 50 - len(other)) + other,
+                [*cells, _delta(row), match],
+                (),
+                where,
+                detail,
+            )
+        )
     return Grid("Modules, by self time (us)", ["profile", "baseline", "ratio", "difference", "match"], rows)
 
 
@@ -140,7 +162,7 @@ def page(outcome: Outcome, module_operators: pd.DataFrame | None, top: int = 8) 
     parts: list[Part] = [_waterfall(outcome)]
     if pd.notna(noise := outcome.whole["noise_us"]):
         difference = f"The difference is {signed(outcome.whole['delta_us'])}, give or take {duration(noise)} (95%)."
-        parts.append(Lines([f"{difference} Those in brackets are within noise."]))
+        parts.append(Lines([f"{difference} Brackets mark a figure within noise."]))
     if outcome.modules is not None and module_operators is not None:
         parts.append(_modules(outcome.modules, module_operators, top))
     elif outcome.operators is not None:

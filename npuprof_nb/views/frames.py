@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from npuprof_nb.units import size
 from npuprof_nb.views import wording
-from npuprof_nb.views.page import Grid, Lines, Part, Row
+from npuprof_nb.views.page import Findings, Grid, Lines, Part, Row
 
 ABSENT = "-"
 _HEADERS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "tflops": "TFLOP/s"}
@@ -34,7 +35,7 @@ def cell(column: str, value: Any, width: int = 44) -> str:
         return f"{value:,.2f}" if math.isfinite(value) else "inf"
     if column.endswith(("_us", "_gb_s", "tflops")):
         return f"{value:{'+' * ('delta' in column)},.1f}"
-    return str(value) if column in ("rank", "step", "device") else f"{value:,.2f}".rstrip("0").removesuffix(".")
+    return str(value) if column.endswith(("rank", "step", "device")) else f"{value:,.2f}".rstrip("0").removesuffix(".")
 
 
 def header(column: str) -> str:
@@ -64,6 +65,15 @@ def top_rows(table: pd.DataFrame, limit: int, title: str | None = None, width: i
     shown = table.head(limit)
     shown = shown[[column for number, column in enumerate(shown) if not number or shown[column].notna().any()]]
     return [grid(shown, title, width), Lines([f"And {len(table) - limit:,} more rows."] * (len(table) > limit))]
+
+
+def pairs(details: Mapping[str, str]) -> Grid:
+    return Grid("", [""], [Row(name, [value]) for name, value in details.items()], texts=[0])
+
+
+def findings_or_none(findings: pd.DataFrame) -> list[Part]:
+    """For a report, where they stand under a heading."""
+    return [Findings(wording.findings(findings), "") if len(findings) else Lines(["Nothing was found."])]
 
 
 def records(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:

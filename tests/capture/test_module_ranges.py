@@ -63,3 +63,12 @@ def test_cuda_gets_balanced_nvtx_ranges(monkeypatch):
     with ModuleRanges("cuda").installed():
         torch.nn.Sequential(torch.nn.ReLU())(X)
     assert calls == ["nn.Module: Sequential", "nn.Module: ReLU (0)", "pop", "pop"]
+
+
+def test_names_that_are_not_ascii_survive(tmp_path):
+    model = type("注意力", (torch.nn.Sequential,), {})()
+    model.add_module('投影"%41', torch.nn.Linear(4, 4))
+    with npuprof_nb.record(level="L1", backend="cpu", modules=True, dir=tmp_path) as prof:
+        model(torch.ones(4))
+    assert prof.result.modules()["path"].tolist()[:2] == ["注意力", "注意力/Linear"]
+    assert prof.result.modules(instances=True)["attribute"].dropna().tolist() == ['投影"%41']

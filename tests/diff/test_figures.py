@@ -34,7 +34,7 @@ def test_unknown_steps_are_warned_of_and_can_be_given(traced, tmp_path):
 
 def test_unlike_shapes_and_levels_are_warned_of(traced):
     small, large = (traced([op(30, shape=(batch, 64))]) for batch in (8, 16))
-    assert "aten::mm takes 8,64, against 16,64" in notes(diff(small, large))
+    assert "aten::mm on 8,64, and only the baseline on 16,64" in notes(diff(small, large))
     assert "shapes" not in notes(diff(small, small))
     assert "levels (L2 against L0)" in notes(diff(npuprof_nb.sample(), npuprof_nb.sample("transformer-l0")))
 
@@ -61,7 +61,7 @@ def test_the_split_adds_up_with_kernels_that_run_at_once(tmp_path):
     ]
     assert cells(d.operators, "name", "count", "ratio") == [["Add", 2, None], ["MatMul", 1, 2]]
     assert [bar.get_width() for bar in d.plot.waterfall().patches] == [55, 50, 50, 35, 10, 20, 180]
-    with pytest.raises(MissingDataError, match=r"In the profile.*L2"):
+    with pytest.raises(MissingDataError, match=r"The profile holds no memory.*L2"):
         _ = d.memory
 
 
@@ -134,3 +134,15 @@ def test_a_longer_capture_of_the_same_job_is_no_regression(traced, short):
     assert "differ in length" in notes(d)
     with pytest.raises(RegressionError):
         diff(traced(*steps(130) * 10, gap=50), traced(*steps(100) * short, gap=50)).check()
+
+
+def test_a_large_change_that_the_steps_cannot_prove_is_not_called_the_same(traced):
+    verdict = diff(traced(*steps(230, 490)), traced(*steps(80, 40))).to_dict()["verdict"]
+    assert "times as long" in verdict
+    assert "within noise. Record more steps" in verdict
+
+
+def test_computing_counts_as_a_whole_against_free_time(tmp_path):
+    ours = kernel_file(tmp_path / "a.csv", [(1, "MatMul_1", 0, 40), (1, "Add_1", 80, 40)])
+    theirs = kernel_file(tmp_path / "b.csv", [(1, "MatMul_1", 0, 10), (1, "Add_1", 10, 15)])
+    assert diff(ours, theirs).to_dict()["verdict"].endswith("The largest cause is matmul kernels, +30.0 us.")

@@ -175,7 +175,7 @@ def test_swapping_inverts_every_ratio_and_each_side_adds_up(traced, one, other):
 
 def test_a_side_without_modules_is_named_and_the_rest_still_compares(traced):
     d = diff(traced([M("Net", 30)]), traced([op(20)]))
-    with pytest.raises(MissingDataError, match=r"In the baseline.*--modules"):
+    with pytest.raises(MissingDataError, match=r"The baseline has no module.*--modules"):
         _ = d.modules
     assert cells(d.operators, "name", "ratio") == [["aten::mm", 1.5]]
     assert "The largest cause is matmul kernels, +10.0 us." in d.to_dict()["verdict"]

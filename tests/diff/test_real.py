@@ -3,6 +3,7 @@
 import pytest
 
 from npuprof_nb import diff, load
+from npuprof_nb.cli import main
 
 
 def test_bert(real):
@@ -55,3 +56,10 @@ def test_a_profile_against_itself_is_exactly_one(real, path):
     assert {row["ratio"] for row in rows} - {None} == {1}
     assert {row.get("delta_us") for row in rows} - {None} == {0}
     assert "as long as in the baseline" in data["verdict"]
+
+
+def test_ranks_without_kernels_are_compared_by_their_steps(real, tmp_path, capsys):
+    job = str(real / "ascend/qwen3-pp2-dp2")
+    assert main(["diff", job, job, "--output_path", str(tmp_path), "--html", "--max-slowdown", "1%"]) == 0
+    assert len(list(tmp_path.glob("*.xlsx"))) == len(list(tmp_path.glob("*.html"))) == 4
+    assert capsys.readouterr().out.count("takes as long as in the baseline") == 4

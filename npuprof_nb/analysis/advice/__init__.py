@@ -7,10 +7,9 @@ from dataclasses import astuple, replace
 import pandas as pd
 
 from npuprof_nb.analysis.advice import communication, fusion, idle, kernels, memory
-from npuprof_nb.analysis.advice.rule import Finding, Rule
+from npuprof_nb.analysis.advice.rule import Finding, Rule, findings_table
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.errors import NpuprofError
-from npuprof_nb.tables import TEXT
 
 RULES: list[Rule] = [rule for family in (idle, communication, kernels, fusion, memory) for rule in family.RULES]
 # Less than this share of the step is not worth anyone's time.
@@ -34,9 +33,7 @@ class Advice:
                 break
             if found := self._run(rule):
                 rows.append((rule.name, *astuple(found)))
-        dtypes = {"rule": TEXT, "at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT}
-        table = pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
-        return table.sort_values("at_stake_us", ascending=False, kind="stable", ignore_index=True).iloc[:top]
+        return findings_table(rows).iloc[:top]
 
     def unchecked(self) -> dict[str, str]:
         """For each rule that lacks its data, what would record that."""

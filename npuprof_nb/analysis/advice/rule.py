@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.tables import TEXT
 
 NPU = ("npu",)
 DEVICES = ("npu", "cuda")
@@ -23,6 +24,13 @@ class Finding:
     finding: str
     action: str
     where: str | None = None
+
+
+def findings_table(rows: Sequence[tuple[object, ...]]) -> pd.DataFrame:
+    """From rows of a rule's name and a Finding's fields. The largest comes first."""
+    dtypes = {"rule": TEXT, "at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT}
+    table = pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
+    return table.sort_values("at_stake_us", ascending=False, kind="stable", ignore_index=True)
 
 
 Check = Callable[[Evidence], Finding | None]

@@ -16,6 +16,7 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.info import Info
 
 _WATERFALL_ROWS = 6
+_VISIBLE = 0.01
 _SMALLEST_US = 0.05
 
 
@@ -133,8 +134,12 @@ class Comparison:
             inner = self.modules.assign(kind="module", name=self.modules["path"].fillna(self.modules["baseline_path"]))
         parts = rows[rows["name"].isin([CONCURRENT, "exposed_communication", "free", *["computing"] * inner.empty])]
         inner = noise.by_difference(inner[inner["delta_us"] != 0])
-        rest = {"kind": "part", "name": "rest", "delta_us": inner["delta_us"].iloc[_WATERFALL_ROWS:].sum()}
-        table = pd.concat(
-            [inner.head(_WATERFALL_ROWS), pd.DataFrame([rest]), parts.assign(kind="part")], ignore_index=True
-        )
+        largest = pd.concat([inner["delta_us"], parts["delta_us"]]).abs().max()
+        shown = min(_WATERFALL_ROWS, (inner["delta_us"].abs() >= _VISIBLE * largest).sum())
+        rest = {
+            "kind": "part",
+            "name": "rest" if shown else "computing",
+            "delta_us": inner["delta_us"].iloc[shown:].sum(),
+        }
+        table = pd.concat([inner.head(shown), pd.DataFrame([rest]), parts.assign(kind="part")], ignore_index=True)
         return table.loc[table["delta_us"].abs() >= _SMALLEST_US].reindex(columns=["kind", "name", "phase", *figures])

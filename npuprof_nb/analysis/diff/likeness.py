@@ -43,6 +43,14 @@ def of_captures(sides: Sides) -> Iterator[str]:
             f"The captures differ in length, which alone can move the free time by {duration(edge)} a step: "
             "no gap follows a capture's last step."
         )
+    if len(splits) == 2 and sides[0].host_step_us and sides[1].host_step_us:
+        on_host, compared = sides[0].host_step_us - sides[1].host_step_us, splits[0].step_us - splits[1].step_us
+        if abs(on_host - compared) > 0.1 * max(abs(compared), splits[1].step_us):
+            yield (
+                f"On the host a step takes {duration(sides[0].host_step_us)} against "
+                f"{duration(sides[1].host_step_us)}. The comparison leaves out the wait before a capture's first "
+                "kernel, which counts for less with more steps."
+            )
     for side in sides:
         if side.split and side.host_step_us and side.host_step_us > 2 * side.split.step_us:
             yield (
@@ -103,8 +111,8 @@ def of_operators(operators: pd.DataFrame, *, counts: bool) -> Iterator[str]:
             next(iter(worst.loc[worst[column].notna(), "input_shapes"].dropna()), "others") for column in times
         )
         yield (
-            f"The shapes differ, so this may not be the same work: {worst['name'].iloc[0]} takes {ours}, "
-            f"against {theirs} in the baseline. Check the batch size and sequence length."
+            f"The shapes differ, so this may not be the same work: only the profile runs {worst['name'].iloc[0]} on "
+            f"{ours}, and only the baseline on {theirs}. Check the batch size, sequence length and layer sizes."
         )
     if counts:
         yield from _counts(by_name, by_name.index.to_series(), "count", "total_us", _TELLING)

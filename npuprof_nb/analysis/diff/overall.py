@@ -66,7 +66,10 @@ def _split(sides: Sides) -> pd.DataFrame:
         evened = steps[_SPLIT].assign(
             **{part: steps[part] + steps["lacking_us"].fillna(0) for part in ("step_us", "free_us")}
         )
-        variances.append(evened.var().astype("float64"))
+        variance = evened.var().astype("float64")
+        if steps["lacking_us"].isna().sum() == 1 and variance["free_us"] == 0:  # One gap shows no spread.
+            variance["free_us"] = np.nan
+        variances.append(variance)
     width = noise.half_width((variances[0], variances[1]), (len(sides[0].each_step), len(sides[1].each_step)))
     width[["step_us", "free_us"]] += edge_us(sides)
     table = pd.DataFrame({"time_us": times[0], "baseline_time_us": times[1]}).join(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -49,7 +50,8 @@ class Side:
         try:
             yield
         except MissingDataError as error:
-            raise MissingDataError(f"In the {self.role}: {error}") from None
+            text, named = re.subn(r"^This profile|^.*(?= holds no)", f"The {self.role}", str(error))
+            raise MissingDataError(text if named else f"In the {self.role}: {text}") from None
 
     @cached_property
     def kernels(self) -> pd.DataFrame:

@@ -19,6 +19,14 @@ _OF_OPERATOR = [
     "Total Kernel Duration(%)",
     "Avg Kernel Duration(us)",
 ]
+_RATIO, _DIFFERENCE = "(NPU/GPU) Module Time Ratio", "(NPU-GPU,us) Module Time Diff"
+_HEADERS = [
+    *(side + header for side in SIDES for header in _OF_MODULE),
+    "Match Type",
+    *(side + header for side in SIDES for header in _OF_OPERATOR),
+    _RATIO,
+    _DIFFERENCE,
+]
 
 
 def _paired(operators: pd.DataFrame) -> pd.DataFrame:
@@ -65,12 +73,13 @@ def vendor_sheet(comparison: Comparison) -> pd.DataFrame:
             total / rows[f"{prefix}count"],
         ]
         columns |= {side + header: value for header, value in zip(_OF_MODULE + _OF_OPERATOR, values, strict=True)}
-    return pd.DataFrame(
-        {side + header: columns[side + header] for side in SIDES for header in _OF_MODULE}
-        | {"Match Type": rows["match"]}
-        | {side + header: columns[side + header] for side in SIDES for header in _OF_OPERATOR}
-        | {"(NPU/GPU) Module Time Ratio": rows["ratio"], "(NPU-GPU,us) Module Time Diff": rows["delta_us"]}
-    )
+    columns |= {"Match Type": rows["match"], _RATIO: rows["ratio"], _DIFFERENCE: rows["delta_us"]}
+    return pd.DataFrame(columns)[_HEADERS]
+
+
+def empty_sheet() -> pd.DataFrame:
+    """For sides that have no kernels."""
+    return pd.DataFrame(columns=_HEADERS)
 
 
 def one_side(sheet: pd.DataFrame, side: str) -> pd.DataFrame:

@@ -1,0 +1,104 @@
+"""Each rank of a job reduced to small tables on its own, in whatever executor is at hand."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from npuprof_nb.analysis.cluster.job import Reduced
+from npuprof_nb.catalog import Catalog
+from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
+from npuprof_nb.progress import progress_bar
+from npuprof_nb.readers.ascend_communication import GROUP_RANKS
+from npuprof_nb.readers.ascend_info import pipeline_of
+from npuprof_nb.readers.ascend_tables import TYPES_INFERRED
+from npuprof_nb.readers.ranks import Place
+
+# A worker process takes a second to start and 200 MB to run.
+_FEW_RANKS = 16
+_MAX_WORKERS = 8
+
+
+def reduce_rank(place: Place) -> Reduced:
+    try:
+        return _reduce(place)
+    except NpuprofError as error:
+        return Reduced(place.path, place.status, [str(error)])
+
+
+def _reduce(place: Place) -> Reduced:
+    catalog, notes = Catalog(place.open()), []
+    source = catalog.source
+    tables = {name: source.table_alone(name) for name in ("collectives", "links")}
+    if tables["collectives"] is None and (derived := catalog.find("collectives")) is not None:
+        tables["collectives"] = derived.sort_values("start_ns", kind="stable")
+    try:
+        tables["step_trace"] = catalog.find("step_trace")
+    except MissingDataError as error:
+        notes.append(str(error))
+    found = {name: table for name, table in tables.items() if table is not None and len(table)}
+    info = catalog.info
+    if info.cut_off:
+        return Reduced(place.path, "corrupt", [f"{place.path} is cut off. Copy or export it again."])
+    if not found:
+        return Reduced(place.path, "missing", [f"{place.path} holds neither step times nor collectives.", *notes])
+    steps = info.steps or max(table["step"].nunique() for table in found.values()) or None
+    notes += [note for note in source.notes() if note not in (TYPES_INFERRED, GROUP_RANKS)]
+    return Reduced(place.path, "ok", notes, replace(info, steps=steps, metadata={}), found, *pipeline_of(info.metadata))
+
+
+def as_executor(given: Any) -> Executor | None:
+    if hasattr(given, "get_executor"):  # A Dask client. Files change, so it must not reuse a result.
+        return given.get_executor(pure=False)
+    if given is not None and not isinstance(given, Executor):
+        raise OptionError(f"executor must be a concurrent.futures executor or a Dask client, not {given!r}.")
+    return given
+
+
+@contextmanager
+def _local_pool(ranks: int) -> Iterator[Executor]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if ranks <= _FEW_RANKS or cores == 1:
+        with ThreadPoolExecutor(min(cores, 2)) as threads:
+            yield threads
+        return
+    # Unlike the standard pool, loky neither forks a kernel that has threads nor runs the user's script again.
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(min(cores, _MAX_WORKERS), env={"OMP_NUM_THREADS": "1"})
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def reduce_ranks(places: Sequence[Place], executor: Executor | None) -> list[Reduced]:
+    if executor is None:
+        with _local_pool(len(places)) as pool:
+            return reduce_ranks(places, pool)
+    futures: list[Future[Reduced]] = []
+    try:
+        try:
+            futures.extend(executor.submit(reduce_rank, place) for place in places)
+        except RuntimeError as error:
+            raise OptionError(f"The executor takes no work ({error}). Start a new one.") from error
+        with progress_bar("Reading ranks", total=len(places), unit="rank") as bar:
+            for _ in as_completed(futures):
+                bar.update()
+    except BaseException:
+        for future in futures:
+            future.cancel()
+        raise
+    return [_outcome(place, future) for place, future in zip(places, futures, strict=True)]
+
+
+def _outcome(place: Place, future: Future[Reduced]) -> Reduced:
+    try:
+        return future.result()
+    except Exception as error:  # One worker's end must not lose the other ranks.
+        remedy = "Check that the workers have this release of npuprof_nb, and enough memory."
+        return Reduced(place.path, "failed", [f"Its worker failed: {type(error).__name__}: {error}. {remedy}"])
