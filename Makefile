@@ -32,7 +32,7 @@ bench: $(READY)
 	$(RUN) benchmarks/overhead.py
 
 samples: $(READY)
-	rm -rf data_samples/profiles data_samples/job
+	rm -rf data_samples/profiles
 	$(RUN) -m data_samples.generator
 
 $(READY): pyproject.toml tools/make_env.py

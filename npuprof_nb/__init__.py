@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from npuprof_nb.capture.module_ranges import mark_modules
     from npuprof_nb.capture.parsing import parse
     from npuprof_nb.capture.recorder import last, record
-    from npuprof_nb.cluster import Cluster, load_cluster
+    from npuprof_nb.cluster import Cluster, load_cluster, sample_cluster
     from npuprof_nb.compare import Diff, diff
     from npuprof_nb.profile import Profile, load, read_kernel_details, read_op_statistic, read_step_trace, sample
     from npuprof_nb.views.panel import panel
@@ -55,12 +55,14 @@ __all__ = [
     "read_step_trace",
     "record",
     "sample",
+    "sample_cluster",
 ]
 
 _MODULES = {
     "attach": "capture.attach",
     "Cluster": "cluster",
     "load_cluster": "cluster",
+    "sample_cluster": "cluster",
     "Diff": "compare",
     "diff": "compare",
     "last": "capture.recorder",

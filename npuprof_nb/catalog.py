@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 
 from npuprof_nb.analysis import selection
+from npuprof_nb.analysis.advice import Advice
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.analysis.host import derive_api_statistic, derive_operators
-from npuprof_nb.analysis.hotspots import derive_op_statistic, hotspots, hotspots_from_statistic, kernel_columns
+from npuprof_nb.analysis.hotspots import Only, derive_op_statistic, hotspots, hotspots_from_statistic, kernel_columns
 from npuprof_nb.analysis.step_trace import derive_step_trace
-from npuprof_nb.analysis.summary import count_steps
+from npuprof_nb.analysis.summary import count_steps, hotspots_per_step, kernel_steps
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.info import Info
 from npuprof_nb.readers.kernel_names import collective_type, map_distinct
@@ -27,6 +28,7 @@ class Catalog:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._evidence: dict[bool, Evidence] = {}
+        self._advice: dict[Evidence, Advice] = {}
         self._derived: dict[str, pd.DataFrame | None] = {}
 
     @cached_property
@@ -63,19 +65,31 @@ class Catalog:
         """The analyses. With `quick` they do without a large trace that has not been read."""
         quick = quick and self.source.is_slow("events")
         if quick not in self._evidence:
-            within = self.source.within(quick) if isinstance(self.source, Selection) else None
-            self._evidence[quick] = Evidence(self.info, self.need_quickly if quick else self.need, within)
+            table = self.need_quickly if quick else self.need
+            self._evidence[quick] = Evidence(self.info, table, partial(self.source.gaps, quick=quick))
         return self._evidence[quick]
 
-    def hotspots(self, by: str, top: int | None) -> pd.DataFrame:
+    def advice(self, *, quick: bool) -> Advice:
+        evidence = self.evidence(quick=quick)
+        if evidence not in self._advice:
+            self._advice[evidence] = Advice(evidence)
+        return self._advice[evidence]
+
+    def hotspots_per_step(self, by: str, top: int | None = None) -> pd.DataFrame:
+        kernels = None if self.quick("kernels") is None else self.evidence().attributed(by)
+        statistic = self.need("op_statistic") if kernels is None else None
+        return hotspots_per_step(kernels, statistic, kernel_steps(self.info, kernels), by, top)
+
+    def hotspots(self, by: str, top: int | None, only: Only) -> pd.DataFrame:
         """From the kernels, or else from the vendor's statistics."""
-        wanted = kernel_columns(by)
+        wanted = kernel_columns(by, only)
         kernels = self.source.columns("kernels", wanted) if wanted and not self.source.is_slow("kernels") else None
         if kernels is not None:
-            return hotspots(kernels, by, top)
-        if self.quick("kernels") is None and (statistic := self.source.table("op_statistic")) is not None:
+            return hotspots(kernels, by, top, only)
+        statistic = self.source.table("op_statistic") if self.quick("kernels") is None and only == Only() else None
+        if statistic is not None:
             return hotspots_from_statistic(statistic, by, top)
-        return hotspots(self.evidence().attributed(by), by, top)
+        return hotspots(self.evidence().attributed(by), by, top, only)
 
     def _derive(self, name: str) -> pd.DataFrame | None:
         if name in ("operators", "api_statistic"):
@@ -142,8 +156,9 @@ class Selection(Source):
     def info(self) -> Info:
         return self._whole.info if self._steps is None else replace(self._whole.info, steps=len(self._steps))
 
-    def within(self, quick: bool) -> tuple[Evidence, list[int] | None, int | None]:
-        return self._whole.evidence(quick=quick), self._steps, self._device
+    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
+        gaps = self._whole.evidence(quick=quick).gaps
+        return gaps[selection.rows_of(gaps, self._steps, self._device)].reset_index(drop=True)
 
     def recorded(self) -> set[str]:
         return self._whole.source.recorded()

@@ -12,12 +12,20 @@ from dataclasses import asdict
 import npuprof_nb
 from npuprof_nb.capture.launch import Launch, add_run_flags, run
 from npuprof_nb.flags import add_diff_flags, add_doctor_flags
+from npuprof_nb.output import target_path
 from npuprof_nb.progress import tell
 
 
 def _summary(arguments: argparse.Namespace) -> None:
     profile = npuprof_nb.load(arguments.path, rank=arguments.rank)
     print(json.dumps(profile.to_dict(), indent=2) if arguments.json else profile)
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from npuprof_nb.report_command import write
+
+    file = write(arguments.path, arguments.rank, arguments.output, redact=arguments.redact)
+    print(json.dumps({"file": str(file)}, indent=2) if arguments.json else f"Wrote {file}")
 
 
 def _diff(arguments: argparse.Namespace) -> int:
@@ -56,6 +64,10 @@ def _scheduler(address: str | None) -> AbstractContextManager[object]:
 
 
 def _cluster(arguments: argparse.Namespace) -> None:
+    if arguments.output:
+        target_path(arguments.output, ".html", ".htm")
+    elif arguments.redact:
+        raise npuprof_nb.OptionError("--redact applies to the report. Add -o FILE.html.")
     with _scheduler(arguments.scheduler) as client:
         cluster = npuprof_nb.load_cluster(arguments.path, client, stages=arguments.stages)
     print(json.dumps(cluster.to_dict(), indent=2) if arguments.json else cluster)
@@ -100,9 +112,15 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     summary = commands.add_parser("summary", help="say what bounds the step, and list the hotspots")
-    summary.add_argument("path", metavar="PATH", help="a capture's folder, a folder above it, or one of its files")
-    summary.add_argument("--rank", type=int, help="the rank to open, where PATH holds several")
     summary.set_defaults(run=_summary)
+    report = commands.add_parser("report", help="write a report, an analysis notebook, a saved profile or a trace")
+    report.set_defaults(run=_report)
+    for command in (summary, report):
+        command.add_argument("path", metavar="PATH", help="a capture's folder, a folder above it, or one of its files")
+        command.add_argument("--rank", type=int, help="the rank to open, where PATH holds several")
+    endings = "its ending chooses: .html, .ipynb, .npuprof, or .json for Perfetto (default: npuprof_report.html)"
+    report.add_argument("-o", "--output", metavar="FILE", default="npuprof_report.html", help=endings)
+    report.add_argument("--redact", action="store_true", help="keep hosts, users, folders and addresses out of it")
 
     diff = commands.add_parser(
         "diff", help="compare a profile with a baseline, by module", usage="npuprof diff PROFILE BASELINE [flags]"

@@ -22,6 +22,8 @@ from npuprof_nb.profile import Profile
 from npuprof_nb.readers.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.locate import existing_path
 from npuprof_nb.readers.ranks import Place, find_ranks
+from npuprof_nb.readers.samples import job_path
+from npuprof_nb.redaction import Redactor
 from npuprof_nb.reduction import as_executor, reduce_ranks
 from npuprof_nb.tables import TABLES
 from npuprof_nb.units import ranks_in_words
@@ -133,7 +135,10 @@ class Cluster:
         return findings(self._judgement)
 
     def _redacted(self) -> Cluster:
-        return self
+        job = self._job
+        redactor = Redactor([job.info], job.ranks["path"].dropna())
+        tables = {name: redactor.table(getattr(job, name)) for name in ("ranks", "collectives", "links")}
+        return Cluster(replace(job, info=redactor.info(job.info), notes=list(map(redactor, job.notes)), **tables), {})
 
 
 class ClusterPlots:
@@ -160,7 +165,10 @@ class ClusterPlots:
 
 def _bandwidth(judgement: Judgement, transport: str | None) -> pd.DataFrame:
     if (rows := links.bandwidth(judgement.traffic)).empty:
-        raise MissingDataError(f"No link was recorded that moves 1 MB a step. {TABLES['links'].remedy}")
+        raise MissingDataError(
+            "No link was recorded that moves 1 MB a step. That needs communication_matrix.json or analysis.db, "
+            "which an NPU capture has from --level L1."
+        )
     if transport is None:
         return rows
     return rows[rows["transport"] == choose("transport", transport, sorted(rows["transport"].unique()))]
@@ -199,3 +207,8 @@ def load_cluster(path: str | os.PathLike[str], executor: Any = None, *, stages: 
         notes = list(map(renamed, [*unpacked.notes, *notes]))
         parts = [replace(it, path=Path(renamed(str(it.path))), notes=list(map(renamed, it.notes))) for it in parts]
     return Cluster(combine(where, dict(zip(by_rank, parts, strict=True)), notes, count), by_rank, unpacked)
+
+
+def sample_cluster() -> Cluster:
+    """A bundled job of 16 ranks with simulated figures: a slow card, a slow link and unequal stages."""
+    return load_cluster(job_path())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,11 +14,13 @@ from npuprof_nb.analysis.diff import overall
 from npuprof_nb.analysis.diff.comparison import Comparison
 from npuprof_nb.analysis.diff.side import Side
 from npuprof_nb.analysis.diff.vendor_sheet import empty_sheet, vendor_sheet
+from npuprof_nb.catalog import Catalog
 from npuprof_nb.errors import MissingDataError, OptionError, RegressionError
 from npuprof_nb.options import number_within, whole_number
 from npuprof_nb.output import Target, target_path, write_html, writing
 from npuprof_nb.profile import Profile, load
 from npuprof_nb.progress import tell
+from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.views import diff as view
 
 if TYPE_CHECKING:
@@ -34,8 +36,9 @@ class Diff:
     profile over the baseline, and rows come in the order of the time that they explain.
     """
 
-    def __init__(self, comparison: Comparison) -> None:
-        self._comparison = comparison
+    def __init__(self, catalogs: Sequence[Catalog], compare: Callable[[Sequence[Catalog]], Comparison]) -> None:
+        self._catalogs, self._compare = catalogs, compare
+        self._comparison = compare(catalogs)
 
     @property
     def overall(self) -> pd.DataFrame:
@@ -95,12 +98,15 @@ class Diff:
             draft.write_bytes(content)
         return target
 
-    def report(self, path: Target) -> Path:
-        """Write one HTML file that stands alone."""
+    def report(self, path: Target, redact: bool = False) -> Path:
+        """Write one HTML file that stands alone. `redact` is as in `Profile.report`."""
         from npuprof_nb.views.canvas import pictures
 
-        comparison = self._comparison
-        page = view.report(comparison.outcome, self._module_operators(), pictures(self.plot.modules), self._tables())
+        if redact:
+            sources = redacted(*(catalog.source for catalog in self._catalogs))
+            return Diff([Catalog(source) for source in sources], self._compare).report(path)
+        outcome = self._comparison.outcome
+        page = view.report(outcome, self._module_operators(), pictures(self.plot.modules), self._tables())
         return write_html(path, page.as_document("Comparison of two profiles"))
 
     def to_dict(self) -> dict[str, Any]:
@@ -154,8 +160,7 @@ class DiffPlots:
         return diff_plots.modules(table, self._comparison.outcome, ax)
 
 
-def _side(role: str, given: Profile | str | os.PathLike[str], steps: int | None) -> Side:
-    catalog = (given if isinstance(given, Profile) else load(given))._catalog
+def _side(role: str, catalog: Catalog, steps: int | None) -> Side:
     count = None if steps is None else whole_number("steps", steps, 1)
     catalog.find("events")  # What a side recorded is known only once its trace is read.
     return Side(role, catalog.evidence(), catalog.source.recorded(), catalog.source.host_step_us(), count)
@@ -194,8 +199,12 @@ def diff(
         isinstance(name, str) and isinstance(other, str | None) for name, other in aliases.items()
     ):
         raise OptionError(f'aliases must map names to names, such as {{"AscendMLP": "FeedForward"}}, not {aliases!r}.')
-    sides = _side("profile", profile, steps), _side("baseline", baseline, baseline_steps)
-    comparison = Comparison(sides, threshold, dict(aliases))
-    if aliases:
-        comparison.modules  # noqa: B018  A misspelt alias is refused at once.
-    return Diff(comparison)
+
+    def compare(catalogs: Sequence[Catalog]) -> Comparison:
+        sides = _side("profile", catalogs[0], steps), _side("baseline", catalogs[1], baseline_steps)
+        comparison = Comparison(sides, threshold, dict(aliases))
+        if aliases:
+            comparison.modules  # noqa: B018  A misspelt alias is refused at once.
+        return comparison
+
+    return Diff([(each if isinstance(each, Profile) else load(each))._catalog for each in (profile, baseline)], compare)

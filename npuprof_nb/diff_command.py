@@ -56,6 +56,8 @@ def compare_ranks(flags: Mapping[str, Any]) -> Iterator[Compared]:
     ]
     if unnamed or any(each is None for each in given):
         raise OptionError("Give two profiles: first the one to judge, and then its baseline.")
+    if flags["redact"] and not flags["html"]:
+        raise OptionError("--redact applies to the HTML report. Add --html.")
     if flags["max_slowdown"] is not None:
         number_within("--max-slowdown", flags["max_slowdown"], 0, float("inf"))
     rank, baseline_rank = flags["rank"], flags["baseline_rank"]
@@ -96,7 +98,7 @@ def _write(made: Diff, rank: int, flags: Mapping[str, Any]) -> list[Path]:
     if flags["export_type"] == "db":
         files.append(_write_database(files[0].with_suffix(".db"), sheets))
     if flags["html"]:
-        files.append(made.report(files[0].with_suffix(".html")))
+        files.append(made.report(files[0].with_suffix(".html"), flags["redact"]))
     return files
 
 

@@ -97,6 +97,7 @@ def add_diff_flags(parser: argparse.ArgumentParser) -> None:
     add("--fuzzy_threshold", type=float, default=0.8, metavar="X", help="the least similarity of names (default 0.8)")
     add("--dump_intermediate_results", action="store_true", help="also write each side's own table")
     add("--html", action="store_true", help="also write each comparison as an HTML report")
+    add("--redact", action="store_true", help="keep hosts, users, folders and addresses out of that report")
     add("--alias", action="append", default=[], metavar="NAME=OTHER", help="match these two modules; may be repeated")
     add("--max-slowdown", type=share, metavar="SHARE", help="fail if the step is this much longer: 0.05 or 5%%")
     for prefix, side in (("--", "profile"), ("--baseline-", "baseline")):

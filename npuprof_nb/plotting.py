@@ -7,12 +7,13 @@ from dataclasses import asdict
 import pandas as pd
 from matplotlib.axes import Axes
 
-from npuprof_nb.analysis import coverage, summary
+from npuprof_nb.analysis import summary
 from npuprof_nb.analysis.efficiency import peak_of
+from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.catalog import Catalog
-from npuprof_nb.errors import MissingDataError
-from npuprof_nb.options import whole_number
-from npuprof_nb.views import plots, wording
+from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.options import number_within, whole_number
+from npuprof_nb.views import plots, timeline_plot, wording
 
 
 class Plots:
@@ -24,20 +25,16 @@ class Plots:
 
     def breakdown(self, *, ax: Axes | None = None) -> Axes:
         """The mean step's computing, exposed communication and free time."""
-        return plots.breakdown(self._split(), self._catalog.info, self._devices(), ax)
+        return plots.breakdown(self._evidence().split, self._catalog.info, self._devices(), ax)
 
     def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
         """The groups of compute kernels that take the most time. `by` and `top` are as in `Profile.hotspots`."""
-        catalog = self._catalog
-        kernels = catalog.quick("kernels")
-        kernels = kernels if kernels is None else self._evidence().attributed(by)
-        statistic = catalog.need("op_statistic") if kernels is None else None
-        table = summary.hotspots_per_step(kernels, statistic, summary.kernel_steps(catalog.info, kernels), by, top)
-        return plots.hotspots(table, catalog.info, summary.count_devices(kernels), ax)
+        table, catalog = self._catalog.hotspots_per_step(by, top), self._catalog
+        return plots.hotspots(table, catalog.info, summary.count_devices(catalog.quick("kernels")), ax)
 
     def steps(self, *, ax: Axes | None = None) -> Axes:
         """The split of each step. Without step ids there is one bar, for the mean step or the whole capture."""
-        info, split = self._catalog.info, self._split()
+        info, split = self._catalog.info, self._evidence().split
         table = summary.each_step(self._catalog.need("step_trace"))
         labels = table["step"].astype(str).tolist()
         if table.empty:
@@ -72,11 +69,21 @@ class Plots:
             raise MissingDataError("No kernel's arithmetic can be told from its shapes. Capture with --level L1.")
         return plots.roofline(table, peak, e.info, ax)
 
+    def timeline(
+        self,
+        start_us: float | None = None,
+        end_us: float | None = None,
+        *,
+        python: bool = False,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The host's events above the device's streams, between two times that count from the first event."""
+        lanes = Lanes(self._evidence(), python=python)
+        start = 0 if start_us is None else number_within("start_us", start_us, 0, lanes.length_ns / 1000) * 1000
+        end = lanes.length_ns if end_us is None else number_within("end_us", end_us, 0, float("inf")) * 1000
+        if end <= start:
+            raise OptionError("end_us must be later than start_us.")
+        return timeline_plot.draw(lanes, start, end, self._catalog.info, ax)
+
     def _devices(self) -> int:
         return summary.count_devices(self._catalog.need("step_trace"))
-
-    def _split(self) -> summary.Split:
-        split = summary.split_per_step(self._catalog.need("step_trace"), self._catalog.info.steps)
-        if split is None:
-            raise MissingDataError(f"There is no step to plot. {coverage.NO_KERNELS}")
-        return split

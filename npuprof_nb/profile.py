@@ -5,33 +5,35 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from npuprof_nb.analysis import coverage, summary
-from npuprof_nb.analysis.advice import Advice
 from npuprof_nb.analysis.communication import communication
 from npuprof_nb.analysis.efficiency import peak_of
-from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.analysis.hotspots import Only
 from npuprof_nb.analysis.memory import at_peak
 from npuprof_nb.catalog import Catalog, Selection
-from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.errors import OptionError
 from npuprof_nb.info import Info
-from npuprof_nb.options import whole_number
+from npuprof_nb.options import choose, whole_number
+from npuprof_nb.output import Target, target_path
+from npuprof_nb.readers import saved
 from npuprof_nb.readers.ascend_tables import TYPES_INFERRED, read_table
+from npuprof_nb.readers.kernel_names import CATEGORIES
 from npuprof_nb.readers.locate import existing_path, open_source
+from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.readers.samples import DEFAULT_SAMPLE, sample_path
 from npuprof_nb.readers.source import Source
+from npuprof_nb.reporting import all_notes, summarize, write_report
 from npuprof_nb.tables import conform
 from npuprof_nb.views import summary as summary_view
-from npuprof_nb.views import wording
 
 if TYPE_CHECKING:
     from npuprof_nb.plotting import Plots
-
-_SUMMARY_HOTSPOTS = 8
-_SUMMARY_FINDINGS = 3
+    from npuprof_nb.views.explorer import Explorer
+    from npuprof_nb.views.timeline import TimelineView
 
 
 class Profile:
@@ -43,7 +45,6 @@ class Profile:
 
     def __init__(self, source: Source) -> None:
         self._catalog = Catalog(source)
-        self._advised: dict[Evidence, Advice] = {}
 
     @property
     def info(self) -> Info:
@@ -53,8 +54,7 @@ class Profile:
     @property
     def notes(self) -> list[str]:
         """What is missing, skipped, repaired or not checked."""
-        made = self._summarize()
-        return [*made.notes, *(wording.unchecked(self._advice(quick=True).unchecked()) if made.split else [])]
+        return all_notes(self._catalog, summarize(self._catalog))
 
     @property
     def kernels(self) -> pd.DataFrame:
@@ -126,7 +126,9 @@ class Profile:
         """Sampled counters of the device, such as its clock frequency."""
         return self._copy("counters")
 
-    def hotspots(self, by: str = "type", top: int | None = None) -> pd.DataFrame:
+    def hotspots(
+        self, by: str = "type", top: int | None = None, *, category: str | None = None, name: str | None = None
+    ) -> pd.DataFrame:
         """Compute kernels of the whole capture, grouped and sorted by their total time.
 
         Parameters
@@ -135,13 +137,16 @@ class Profile:
             ``type``, ``name``, ``shape``, ``category``, ``core``, ``module`` or ``source``.
         top
             Keep only this many rows. Shares stay those of all compute time.
+        category, name
+            Count only the kernels of this category, or whose name or type contains this text, in any case.
 
         Returns
         -------
         DataFrame
             The column named by `by`, then count, total_us, mean_us and share. By shape, `types` follows.
         """
-        return self._catalog.hotspots(by, top)
+        only = Only(None if category is None else choose("category", category, CATEGORIES), str(name) if name else None)
+        return self._catalog.hotspots(by, top, only)
 
     def modules(self, instances: bool = False) -> pd.DataFrame:
         """Compute time by nn.Module: path, phase, calls, kernels, self_us and total_us.
@@ -180,7 +185,7 @@ class Profile:
         Rules that lacked their data are in `notes`, and in the result's ``attrs["not_checked"]``.
         """
         self._catalog.need("step_trace")
-        advice = self._advice(quick=False)
+        advice = self._catalog.advice(quick=False)
         findings = advice.findings()
         findings.attrs["not_checked"] = advice.unchecked()
         return findings
@@ -213,62 +218,60 @@ class Profile:
 
     @property
     def plot(self) -> Plots:
-        """The plots: breakdown, hotspots, steps, modules, memory and roofline."""
+        """The plots: breakdown, hotspots, steps, modules, memory, roofline and timeline."""
         from npuprof_nb.plotting import Plots  # matplotlib is slow to import.
 
         return Plots(self._catalog)
 
+    def explore(self) -> Explorer:
+        """Tabs to filter, group and sort with widgets. Its `table` is what is on screen, from its `code`."""
+        from npuprof_nb.exploring import explorer  # ipywidgets is slow to import.
+
+        return explorer(self)
+
+    def timeline(self, *, python: bool = False) -> TimelineView:
+        """A timeline to zoom and search in the cell. `python` adds the Python calls, where those were recorded."""
+        from npuprof_nb.exploring import timeline_view
+
+        return timeline_view(self._catalog, python=python)
+
+    def report(self, path: Target, redact: bool = False) -> Path:
+        """Write one HTML file that stands alone.
+
+        `redact` removes host names, user names, folders, addresses and environment values. File names and line
+        numbers stay.
+        """
+        target = target_path(path, ".html", ".htm")
+        return write_report((self._redacted() if redact else self)._catalog, target)
+
+    def save(self, path: Target, redact: bool = False) -> Path:
+        """Write every table to one ``.npuprof`` file, which `load` reopens. `redact` is as in `report`."""
+        target = target_path(path, saved.SUFFIX)
+        return saved.write((self._redacted() if redact else self)._catalog.source, target)
+
+    def to_perfetto(self, path: Target) -> Path:
+        """Write the host's events and the kernels as a trace for Perfetto: ``.json``, or ``.json.gz``."""
+        from npuprof_nb.readers import perfetto
+
+        target, catalog = target_path(path, ".json", ".json.gz"), self._catalog
+        return perfetto.write(catalog.info, *catalog.evidence().timed(), catalog.source.host_step_us(), target)
+
     def to_dict(self) -> dict[str, Any]:
         """The summary as plain data, as ``npuprof summary --json`` prints it."""
-        return summary_view.as_data(self._summarize())
+        return summary_view.as_data(summarize(self._catalog))
 
     def __repr__(self) -> str:
-        return summary_view.page(self._summarize()).as_text()
+        return summary_view.page(summarize(self._catalog)).as_text()
 
     def _repr_html_(self) -> str:
-        return summary_view.page(self._summarize()).as_html()
+        return summary_view.page(summarize(self._catalog)).as_html()
 
-    def _advice(self, *, quick: bool) -> Advice:
-        evidence = self._catalog.evidence(quick=quick)
-        if evidence not in self._advised:
-            self._advised[evidence] = Advice(evidence)
-        return self._advised[evidence]
+    def _redacted(self) -> Profile:
+        return Profile(redacted(self._catalog.source)[0])
 
     def _copy(self, name: str) -> pd.DataFrame:
         # From version 3, pandas copies on write, and a shallow copy is enough.
         return self._catalog.need(name).copy(deep=pd.__version__.startswith("2."))
-
-    def _summarize(self) -> summary.Summary:
-        catalog, source = self._catalog, self._catalog.source
-        info, kernels = catalog.info, catalog.quick("kernels")
-        notes = [] if kernels is None else coverage.kernel_notes(info, kernels)
-        try:
-            step_trace = source.table("step_trace") if kernels is None else catalog.find("step_trace")
-        except MissingDataError as error:
-            step_trace = None
-            notes.append(str(error))
-        statistic = source.table("op_statistic") if kernels is None else None
-        if kernels is None:
-            notes.append(coverage.NO_KERNELS if info.level else coverage.NO_KERNEL_TABLE)
-        elif step_trace is not None:
-            notes += coverage.disagreements(kernels, step_trace)
-        host_step_us = None if info.cut_off else source.host_step_us()
-        absences = wording.absences(coverage.not_recorded(info, kernels, source.recorded()), info)
-        findings = None if step_trace is None else self._advice(quick=True).findings(_SUMMARY_FINDINGS)
-        return summary.Summary(
-            findings=findings,
-            info=info,
-            devices=summary.count_devices(step_trace),
-            kernel_counts=None if kernels is None else summary.count_kernels(kernels),
-            split=None if step_trace is None else summary.split_per_step(step_trace, info.steps),
-            steps=None if step_trace is None else summary.each_step(step_trace),
-            host_step_us=host_step_us,
-            hotspots=summary.hotspots_per_step(
-                kernels, statistic, summary.kernel_steps(info, kernels), top=_SUMMARY_HOTSPOTS
-            ),
-            outside_us=0 if kernels is None else summary.outside_steps(kernels).sum() / (info.steps or 1),
-            notes=[*source.notes(), *notes, *absences],
-        )
 
 
 def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:

@@ -12,7 +12,7 @@ from typing import Any
 from npuprof_nb.analysis.cluster.job import Reduced
 from npuprof_nb.catalog import Catalog
 from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
-from npuprof_nb.progress import progress_bar
+from npuprof_nb.progress import progress_bar, tell
 from npuprof_nb.readers.ascend_communication import GROUP_RANKS
 from npuprof_nb.readers.ascend_info import pipeline_of
 from npuprof_nb.readers.ascend_tables import TYPES_INFERRED
@@ -53,6 +53,8 @@ def _reduce(place: Place) -> Reduced:
 
 def as_executor(given: Any) -> Executor | None:
     if hasattr(given, "get_executor"):  # A Dask client. Files change, so it must not reuse a result.
+        if not given.nthreads():
+            tell("The Dask scheduler has no worker yet. Waiting for one.")
         return given.get_executor(pure=False)
     if given is not None and not isinstance(given, Executor):
         raise OptionError(f"executor must be a concurrent.futures executor or a Dask client, not {given!r}.")

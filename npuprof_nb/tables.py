@@ -139,6 +139,9 @@ def conform(name: str, frame: pd.DataFrame | None = None) -> pd.DataFrame:
 
 def _typed(column: pd.Series, dtype: object) -> pd.Series:
     """Before version 3, pandas copies a column even to the dtype that it has."""
+    if dtype == "category":
+        stacks = column.astype(dtype)
+        return stacks.cat.rename_categories(stacks.cat.categories.astype(TEXT))
     return as_text(column) if dtype is TEXT else column if column.dtype == dtype else column.astype(dtype)
 
 

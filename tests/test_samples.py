@@ -16,8 +16,7 @@ def contents(folder):
 
 def test_the_generator_reproduces_the_samples_within_2_mb(tmp_path):
     subprocess.run([sys.executable, "-m", "data_samples.generator", tmp_path], cwd=REPOSITORY, check=True)
-    for name in ("profiles", "job"):
-        assert contents(tmp_path / name) == contents(PROFILES.with_name(name))
+    assert contents(tmp_path) == contents(PROFILES)
     assert sum(map(len, contents(tmp_path).values())) < 2_000_000
 
 

@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
-from nbclient import NotebookClient
+
+from npuprof_nb.report_command import execute
 
 
 def main() -> None:
@@ -21,10 +20,7 @@ def main() -> None:
     for path in arguments.notebooks:
         notebook = nbformat.read(path, as_version=4)
         with tempfile.TemporaryDirectory() as scratch:
-            specs = KernelSpecManager(kernel_dirs=[])
-            kernel = AsyncKernelManager(kernel_spec_manager=specs, transport="ipc", ip=f"{scratch}/kernel")
-            client = NotebookClient(notebook, km=kernel, timeout=600, record_timing=False, coalesce_streams=True)
-            client.execute(cwd=scratch, cleanup_kc=True)
+            execute(notebook, Path(scratch))
         for cell in notebook.cells:
             if "nbval-ignore-output" in cell.metadata.get("tags", []):  # Libraries' chatter names this machine's paths.
                 cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-Integers = npt.NDArray[np.int64]
+from npuprof_nb.tables import Integers
 
 
 def positions(ids: pd.Series) -> Integers:

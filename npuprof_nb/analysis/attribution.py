@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis import ancestry
-from npuprof_nb.tables import INTEGER, TEXT
+from npuprof_nb.tables import INTEGER, TEXT, Integers
 
 OUTSIDE = "(outside modules)"
 _FRAME = re.compile(r"(?P<file>.+)\(\d+\): .*")
@@ -33,7 +33,7 @@ def user_frame(innermost_first: Iterable[str]) -> str | None:
     return None
 
 
-def _texts(distinct: list[str | None], codes: ancestry.Integers) -> pd.Categorical:
+def _texts(distinct: list[str | None], codes: Integers) -> pd.Categorical:
     numbers, categories = pd.factorize(pd.array(distinct, dtype=TEXT))
     return pd.Categorical.from_codes(np.append(numbers, -1)[codes], categories)
 

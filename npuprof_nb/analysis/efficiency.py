@@ -73,6 +73,13 @@ def impossible_counters(kernels: pd.DataFrame) -> pd.Series:
     return impossible
 
 
+def mean_ratios(kernels: pd.DataFrame) -> pd.Series:
+    """Each pipe's share of busy time, weighted by duration, over the kernels whose counters are possible."""
+    rows = kernels[~impossible_counters(kernels)]
+    ratios, time = _ratios(rows), rows["duration_us"]
+    return (ratios.mul(time, axis=0).sum() / ratios.notna().mul(time, axis=0).sum()).loc[lambda mean: mean > 0]
+
+
 def _work(compute: pd.DataFrame, launched: pd.DataFrame | None) -> pd.DataFrame:
     """FLOPs, bytes and the width of the first input of each kernel, worked out once for each distinct description."""
     described = compute.reindex(columns=_DESCRIBING).astype(TEXT)

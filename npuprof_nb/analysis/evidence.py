@@ -8,13 +8,14 @@ from functools import cached_property
 
 import pandas as pd
 
-from npuprof_nb.analysis import attribution, gaps, memory, selection, summary
+from npuprof_nb.analysis import attribution, gaps, memory, summary
+from npuprof_nb.analysis.coverage import NO_KERNELS
 from npuprof_nb.analysis.efficiency import Peak, efficiency
 from npuprof_nb.analysis.modules import module_times
-from npuprof_nb.analysis.step_trace import exposed_us
+from npuprof_nb.analysis.step_trace import exposed_us, need_times
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.info import Info
-from npuprof_nb.tables import TABLES
+from npuprof_nb.tables import TABLES, conform
 
 
 class Evidence:
@@ -24,12 +25,12 @@ class Evidence:
         self,
         info: Info,
         table: Callable[[str], pd.DataFrame],
-        within: tuple[Evidence, list[int] | None, int | None] | None = None,
+        given_gaps: Callable[[], pd.DataFrame | None] = lambda: None,
     ) -> None:
-        """`within` is the wider profile, and the steps and device that were selected from it."""
+        """`given_gaps` are those of some steps of a wider profile: a step's last gap ends in the next step."""
         self.info = info
         self.table = table
-        self._within = within
+        self._given_gaps = given_gaps
 
     @property
     def kernels(self) -> pd.DataFrame:
@@ -39,7 +40,7 @@ class Evidence:
     def split(self) -> summary.Split:
         split = summary.split_per_step(self.table("step_trace"), self.info.steps)
         if split is None:
-            raise MissingDataError("This profile has no step with any time in it.")
+            raise MissingDataError(f"This profile has no step with any time in it. {NO_KERNELS}")
         return split
 
     @cached_property
@@ -90,9 +91,8 @@ class Evidence:
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
-        if self._within:  # A step's last gap ends at a kernel of the next step.
-            wider, steps, device = self._within
-            return wider.gaps[selection.rows_of(wider.gaps, steps, device)].reset_index(drop=True)
+        if (given := self._given_gaps()) is not None:
+            return given
         launched = self.launched_if_known
         host = None if launched is None else (self.table("events"), self.described, launched["event"])
         found = gaps.explain(gaps.find_gaps(self.kernels), self.kernels, host, on_cpu=self.info.backend == "cpu")
@@ -114,15 +114,22 @@ class Evidence:
     def efficiency(self, peak: Peak) -> pd.DataFrame:
         return efficiency(self.kernels, None if self.info.backend == "npu" else self.launched_if_known, peak)
 
+    def timed(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        """The events, kernels and launches for a timeline. Those that were not recorded are empty."""
+        tables = {name: conform(name) for name in ("events", "kernels", "launches")}
+        for name in tables:
+            with suppress(MissingDataError):
+                tables[name] = self.table(name)
+        if tables["events"].empty and tables["kernels"].empty:
+            raise MissingDataError(f"There is nothing to put on a timeline. {TABLES['kernels'].remedy}")
+        return tables["events"], need_times(tables["kernels"]), tables["launches"]
+
     def step_starts(self) -> pd.Series:
         """When each step began: on the host, or else on the device."""
         with suppress(MissingDataError):
-            marks = self.table("events").query("kind == 'step'")
-            numbers = marks["name"].str.rpartition("#")[2].astype("int64") if len(marks) else marks["id"]
-            if len(
-                starts := marks["start_ns"]
-                .set_axis(numbers)
-                .loc[lambda each: each.index.isin(self.table("step_trace")["step"].dropna())]
-            ):
-                return starts
-        return self.kernels.dropna(subset="start_ns").groupby("step")["start_ns"].min()
+            events, steps = self.table("events"), self.table("step_trace")["step"].dropna()
+            marks = events.loc[events["kind"] == "step", ["name", "start_ns"]]
+            starts = marks["start_ns"].set_axis(marks["name"].str.replace(r".*#", "", regex=True).astype("int64"))
+            if starts.index.isin(steps).any():
+                return starts[starts.index.isin(steps)]
+        return self.kernels[["step", "start_ns"]].dropna().groupby("step")["start_ns"].min()

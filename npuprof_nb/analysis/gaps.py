@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis import ancestry, intervals
+from npuprof_nb import intervals
+from npuprof_nb.analysis import ancestry
 from npuprof_nb.analysis.step_trace import spans, timelines
-from npuprof_nb.tables import INTEGER, TEXT
+from npuprof_nb.tables import INTEGER, TEXT, Integers
 
 # Up to this long, a gap between two queued kernels is the device's own overhead.
 BACK_TO_BACK_US = 10
@@ -98,11 +99,11 @@ def explain(
     )
 
 
-def _covered(rows: pd.DataFrame, start: ancestry.Integers, end: ancestry.Integers) -> ancestry.Integers:
+def _covered(rows: pd.DataFrame, start: Integers, end: Integers) -> Integers:
     return intervals.overlap(start, end, *intervals.disjoint(*spans(rows.sort_values("start_ns"))))
 
 
-def _returning(events: pd.DataFrame, start: ancestry.Integers, end: ancestry.Integers) -> ancestry.Integers:
+def _returning(events: pd.DataFrame, start: Integers, end: Integers) -> Integers:
     """For each gap, the event that began before it and returned within it, or -1."""
     if events.empty:
         return np.full(len(start), -1)
@@ -115,3 +116,10 @@ def _returning(events: pd.DataFrame, start: ancestry.Integers, end: ancestry.Int
         events.index.to_numpy()[candidate],
         -1,
     )
+
+
+def by_cause(gaps: pd.DataFrame) -> pd.DataFrame:
+    """The gaps' count and total_us for each cause, operator and line, largest first."""
+    groups = gaps.groupby(["cause", "operator", "source"], dropna=False, observed=True)["duration_us"]
+    table = groups.agg(count="size", total_us="sum").reset_index()
+    return table.sort_values("total_us", ascending=False, kind="stable", ignore_index=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import pandas as pd
 
 from npuprof_nb.analysis.attribution import OUTSIDE
@@ -9,7 +11,7 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.options import choose, whole_number
 from npuprof_nb.tables import INTEGER, TEXT, Integers, as_text, conform, distinct_rows
 
-_GROUPINGS = {
+GROUPINGS = {
     "type": "type",
     "name": "name",
     "shape": "input_shapes",
@@ -18,6 +20,7 @@ _GROUPINGS = {
     "module": "module",
     "source": "source",
 }
+UNKNOWN = {"module": OUTSIDE, "source": "(no line of yours)"}
 _REMEDIES = {
     "shape": "This profile has no shapes. Capture with --level L1, which records them.",
     "source": "This profile has no call stacks that reach your code. Capture with --level L2 or --stack.",
@@ -25,10 +28,29 @@ _REMEDIES = {
 }
 
 
-def kernel_columns(by: str) -> list[str] | None:
+@dataclass(frozen=True)
+class Only:
+    """Which kernels count: those of a category, and those whose name or type contains some text, in any case."""
+
+    category: str | None = None
+    name: str | None = None
+
+    def keeps(self, kernels: pd.DataFrame) -> pd.Series:
+        keep = pd.Series(True, index=kernels.index)
+        if self.category is not None:
+            keep &= kernels["category"].isin([self.category])
+        if self.name:
+            texts = {text for column in ("name", "type") for text in kernels[column].dropna().unique()}
+            matching = [text for text in texts if self.name.casefold() in text.casefold()]
+            keep &= kernels["name"].isin(matching) | kernels["type"].isin(matching)
+        return keep
+
+
+def kernel_columns(by: str, only: Only) -> list[str] | None:
     """The columns that `hotspots` needs for a grouping, or None if it also needs the host's events."""
-    by = choose("by", by, _GROUPINGS)
-    return None if by in ("module", "source") else ["name", "type", "kind", "duration_us", _GROUPINGS[by]]
+    by = choose("by", by, GROUPINGS)
+    extra = ["category"] if only.category else []
+    return None if by in ("module", "source") else ["name", "type", "kind", "duration_us", GROUPINGS[by], *extra]
 
 
 def _compute(kernels: pd.DataFrame, *columns: str) -> tuple[pd.Series, Integers, pd.DataFrame]:
@@ -57,15 +79,19 @@ def _rank(durations: pd.Series, numbers: Integers, keys: pd.DataFrame, **how: st
     return groups.sort_values("total_us", ascending=False, kind="stable").reset_index()
 
 
-def hotspots(kernels: pd.DataFrame, by: str = "type", top: int | None = None) -> pd.DataFrame:
+def hotspots(kernels: pd.DataFrame, by: str = "type", top: int | None = None, only: Only = Only()) -> pd.DataFrame:
     """Kernels without a value for the grouping make one NA row, so that the shares sum to 1."""
-    by = choose("by", by, _GROUPINGS)
-    durations, numbers, keys = _compute(kernels, _GROUPINGS[by], *(["type"] if by == "shape" else []))
-    keys = keys.rename(columns={_GROUPINGS[by]: by})
+    by = choose("by", by, GROUPINGS)
+    durations, numbers, keys = _compute(kernels, GROUPINGS[by], *(["type"] if by == "shape" else []))
+    keys = keys.rename(columns={GROUPINGS[by]: by})
     if by in _REMEDIES and len(numbers) and keys[by].isna().to_numpy()[numbers].all():
         raise MissingDataError(_REMEDIES[by])
-    keys = keys.fillna({"module": OUTSIDE, "source": "(no line of yours)"})
+    keys, whole = keys.fillna(UNKNOWN), durations.sum()
+    if only != Only():
+        kept = only.keeps(kernels)[kernels["kind"].isin(["compute"])].to_numpy(bool)
+        durations, numbers = durations[kept], numbers[kept]
     ranked = _rank(durations, numbers, keys[[by]], mean_us="mean")
+    ranked["share"] = ranked["total_us"] / whole
     if by == "shape":  # One shape can serve unrelated kernels.
         pairs = _rank(durations, numbers, keys).dropna(subset="type")
         types = pairs.groupby("shape", dropna=False)["type"].agg(", ".join).rename("types")
@@ -75,7 +101,7 @@ def hotspots(kernels: pd.DataFrame, by: str = "type", top: int | None = None) ->
 
 def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int | None = None) -> pd.DataFrame:
     """The groupings that op_statistic alone allows."""
-    by = choose("by", by, _GROUPINGS)
+    by = choose("by", by, GROUPINGS)
     if by not in ("type", "core"):
         raise MissingDataError(f"Grouping by {by} needs kernel_details.csv. Load the capture's whole folder.")
     groups = statistic.groupby(by, dropna=False)[["count", "total_us"]].sum()

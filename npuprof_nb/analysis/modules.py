@@ -7,10 +7,10 @@ import pandas as pd
 
 from npuprof_nb.analysis import ancestry
 from npuprof_nb.analysis.attribution import OUTSIDE, in_backward, module_tree
-from npuprof_nb.tables import INTEGER, TEXT
+from npuprof_nb.tables import INTEGER, TEXT, Integers
 
 
-def _instance_names(events: pd.DataFrame, is_module: pd.Series, parent: ancestry.Integers) -> pd.Series:
+def _instance_names(events: pd.DataFrame, is_module: pd.Series, parent: Integers) -> pd.Series:
     """``Linear_3``: the profiler's own number, else one for each attribute, else the order within the caller."""
     modules = events[is_module]
     by_order = (

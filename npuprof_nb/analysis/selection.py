@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis import ancestry, intervals
+from npuprof_nb import intervals
+from npuprof_nb.analysis import ancestry
 from npuprof_nb.tables import INTEGER
 
 _EARLIEST, _LATEST = 0, np.iinfo("int64").max // 2

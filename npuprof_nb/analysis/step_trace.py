@@ -5,29 +5,32 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis import intervals
+from npuprof_nb import intervals
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.tables import INCLUSIVE, conform
+from npuprof_nb.tables import INCLUSIVE, Integers, conform, end_ns
 
 _TIMES = ["computing_us", "communication_us", "exposed_communication_us", "free_us", "bubble_us"]
+
+
+def need_times(kernels: pd.DataFrame) -> pd.DataFrame:
+    if kernels["start_ns"].hasnans:
+        raise MissingDataError(
+            "The timeline needs every kernel's exact start time, and this profile's were rounded by a spreadsheet "
+            "or are missing. Load the original file. For the step split alone, step_trace_time.csv is enough."
+        )
+    return kernels
 
 
 def timelines(kernels: pd.DataFrame) -> list[pd.DataFrame]:
     """The kernels of each device and window in order of time, without copies."""
     columns = ["device", "window", "step", "kind", "name", "start_ns", "duration_us", INCLUSIVE]
-    work = kernels.filter(columns)[kernels["kind"] != "copy"]
-    if work["start_ns"].isna().any():
-        raise MissingDataError(
-            "The timeline needs every kernel's exact start time, and this profile's were rounded by a spreadsheet "
-            "or are missing. Load the original file. For the step split alone, step_trace_time.csv is enough."
-        )
+    work = need_times(kernels.filter(columns)[kernels["kind"] != "copy"])
     return [rows for _, rows in work.sort_values("start_ns", kind="stable").groupby(["device", "window"], dropna=False)]
 
 
-def spans(rows: pd.DataFrame) -> tuple[intervals.Integers, intervals.Integers]:
+def spans(rows: pd.DataFrame) -> tuple[Integers, Integers]:
     """The starts and ends of kernels, events or gaps."""
-    start = rows["start_ns"].to_numpy("int64")
-    return start, start + np.rint(rows.get(INCLUSIVE, rows["duration_us"]).to_numpy("float64") * 1000).astype("int64")
+    return rows["start_ns"].to_numpy("int64"), end_ns(rows, INCLUSIVE if INCLUSIVE in rows else "duration_us")
 
 
 def exposed_us(kernels: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:

@@ -77,6 +77,17 @@ def outside_steps(kernels: pd.DataFrame) -> pd.Series:
     ]
 
 
+def in_steps(rows: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that lie outside every step, where others have one."""
+    return rows[rows["step"].notna()] if rows["step"].hasnans and rows["step"].notna().any() else rows
+
+
+def per_step(table: pd.DataFrame, divisor: int) -> pd.DataFrame:
+    """A table of totals, with its counts, times and sizes divided."""
+    sums = [name for name in table if name in ("count", "calls", "kernels") or name.endswith(("_us", "_bytes"))]
+    return table.assign(**{name: table[name].astype("float64") / divisor for name in sums if name != "mean_us"})
+
+
 def kernel_steps(info: Info, kernels: pd.DataFrame | None) -> int | None:
     """What to divide the kernels' times by. Unless the kit counted the steps, their own ids are the best guide."""
     return info.steps if info.level else count_steps(kernels) or info.steps
@@ -106,16 +117,13 @@ def hotspots_per_step(
 ) -> pd.DataFrame | None:
     """Hotspots with `count` and `total_us` per step and device, leaving out kernels outside every step."""
     if kernels is not None:
-        table = (
-            kernels[kernels["step"].notna()] if kernels["step"].hasnans and kernels["step"].notna().any() else kernels
-        )
+        table = in_steps(kernels)
         ranked, devices = hotspots(table, by, top), count_devices(table.loc[table["kind"] != "copy", ["device"]])
     elif statistic is not None:
         ranked, devices = hotspots_from_statistic(statistic, by, top), count_devices(statistic)
     else:
         return None
-    divisor = (steps or 1) * devices
-    return ranked.assign(count=ranked["count"].astype("float64") / divisor, total_us=ranked["total_us"] / divisor)
+    return per_step(ranked, (steps or 1) * devices)
 
 
 def each_step(step_trace: pd.DataFrame) -> pd.DataFrame:

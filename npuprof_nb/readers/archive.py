@@ -24,6 +24,7 @@ from npuprof_nb.info import Info
 from npuprof_nb.progress import progress_bar
 from npuprof_nb.readers.cache import identity
 from npuprof_nb.readers.files import check_expansion, head
+from npuprof_nb.readers.saved import is_saved
 from npuprof_nb.readers.source import Source
 from npuprof_nb.readers.trace_stream import first_bytes
 from npuprof_nb.readers.workbook import is_workbook
@@ -55,7 +56,7 @@ class _Member:
 def is_archive(path: Path) -> bool:
     if head(path, 6).startswith((b"BZh", b"\xfd7zXZ")) or first_bytes(path)[257:262] == b"ustar":
         return True
-    return head(path, 4) in (b"PK\x03\x04", b"PK\x05\x06") and not is_workbook(path)
+    return head(path, 4) in (b"PK\x03\x04", b"PK\x05\x06") and not (is_saved(path) or is_workbook(path))
 
 
 class Unpacked:
@@ -152,6 +153,9 @@ class Archive(Source):
     def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
         with self._unpacked.own_words():
             return self._inner.columns(name, wanted)
+
+    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
+        return self._inner.gaps(quick=quick)
 
     def recorded(self) -> set[str]:
         with self._unpacked.own_words():

@@ -152,7 +152,7 @@ def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None, note: 
         rows.loc[impossible, ["transit_us", "idle_us"]] = float("nan")
         note(
             f"{impossible.sum():,} collective(s) moved data in no time, "
-            "so their transit and idle time are unknown. See p.links."
+            "so their transit and idle time are unknown. The links table has their rates."
         )
     if kernels is not None:  # These starts went through a float. The kernel of the same name has the exact one.
         named = kernels[kernels["kind"] == "communication"].drop_duplicates("name", keep=False).set_index("name")

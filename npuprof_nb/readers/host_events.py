@@ -6,13 +6,11 @@ import re
 from urllib.parse import unquote
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
+from npuprof_nb.intervals import containers
 from npuprof_nb.readers.kernel_names import map_distinct
-from npuprof_nb.tables import INTEGER, TEXT
-
-Integers = npt.NDArray[np.int64]
+from npuprof_nb.tables import INTEGER, TEXT, Integers, end_ns
 
 _STEP = "ProfilerStep#"
 # "nn.Module: Linear_3" from the profiler, "nn.Module: Linear (layers.0.fc)" from the kit, or a range's bare label.
@@ -24,29 +22,6 @@ def _integers(column: pd.Series) -> Integers:
     return column.to_numpy("int64")
 
 
-def _end_ns(events: pd.DataFrame) -> Integers:
-    return _integers(events["start_ns"]) + np.rint(events["duration_us"].to_numpy() * 1000).astype("int64")
-
-
-def containers(process: Integers, thread: Integers, start: Integers, end: Integers) -> Integers:
-    """For each interval, the position of the innermost other one on its thread that contains it, or -1.
-
-    Of two equal intervals the earlier contains the later. Intervals that only overlap are not related.
-    """
-    order = np.lexsort((-end, start, thread, process))
-    process, thread, end = process[order], thread[order], end[order]
-    # The container is the nearest earlier interval that ends no sooner. Each interval starts by pointing at its
-    # predecessor and takes over that one's pointer until it fits, which settles all in a few dozen passes.
-    pointer = np.arange(len(order)) - 1
-    pointer[1:][(process[1:] != process[:-1]) | (thread[1:] != thread[:-1])] = -1
-    unsettled = np.arange(len(order))
-    while len(unsettled := unsettled[(pointer[unsettled] >= 0) & (end[pointer[unsettled]] < end[unsettled])]):
-        pointer[unsettled] = pointer[pointer[unsettled]]
-    found = np.empty(len(order), "int64")
-    found[order] = np.where(pointer >= 0, order[pointer], -1)
-    return found
-
-
 def _ids(events: pd.DataFrame, positions: Integers) -> pd.arrays.IntegerArray:
     return events["id"].array.take(positions, allow_fill=True)
 
@@ -54,7 +29,7 @@ def _ids(events: pd.DataFrame, positions: Integers) -> pd.arrays.IntegerArray:
 def parents(events: pd.DataFrame) -> pd.Series:
     """The id of each event's innermost container among `events`."""
     keys = (_integers(events[column]) for column in ("process", "thread", "start_ns"))
-    return pd.Series(_ids(events, containers(*keys, _end_ns(events))), index=events.index)  # type: ignore[call-arg]
+    return pd.Series(_ids(events, containers(*keys, end_ns(events))), index=events.index)  # type: ignore[call-arg]
 
 
 def enclosing(events: pd.DataFrame, points: pd.DataFrame) -> pd.Series:
@@ -67,7 +42,7 @@ def enclosing(events: pd.DataFrame, points: pd.DataFrame) -> pd.Series:
     half = 2 * (start - start.min(initial=np.iinfo("int64").max))
     half[len(events) :] += 1
     end = half.copy()
-    end[: len(events)] += np.maximum(2 * (_end_ns(events) - start[: len(events)]), 1)
+    end[: len(events)] += np.maximum(2 * (end_ns(events) - start[: len(events)]), 1)
     found = containers(process, thread, half, end)
     while (among_points := found >= len(events)).any():  # Points at one instant contain each other.
         found[among_points] = found[found[among_points]]
@@ -168,7 +143,7 @@ def step_at(events: pd.DataFrame, instants: pd.Series) -> pd.Series:
     times = _integers(instants.fillna(np.iinfo("int64").min))
     position = np.searchsorted(_integers(steps["start_ns"]), times, side="right") - 1
     followed = (steps["step"].shift(-1) == steps["step"] + 1).fillna(False).to_numpy(bool)
-    position[(times > _end_ns(steps)[position]) & ~followed[position]] = -1
+    position[(times > end_ns(steps)[position]) & ~followed[position]] = -1
     return pd.Series(steps["step"].array.take(position, allow_fill=True), index=instants.index)
 
 

@@ -29,6 +29,7 @@ _CATEGORIES = {
     r"|^(aten::)?(add|sub(?!tensor)|mul(?!ti)|(real)?div|pow|r?sqrt|square|exp|log|neg|abs|sin|cos|clip|clamp|lerp"
     r"|select|where|reciprocal|maximum|minimum|(not)?equal|greater|less)(?!.*backward\d)",
 }
+CATEGORIES = (*_CATEGORIES, "other")
 _COMMUNICATION = re.compile(
     r"^(void )?(hcom_|hccl|lccl|aivkernel|nccl|rccl|msccl|gloo:)|nccl(dev)?kernel", re.IGNORECASE
 )

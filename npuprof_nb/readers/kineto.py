@@ -68,7 +68,7 @@ def _derive(path: Path, backend: str | None, note: Note) -> Derived:
         if backend == "cpu" and trace.header.get("deviceProperties"):
             note("The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.")
     kernels, launchers = (
-        _operators_as_kernels(events) if backend == "cpu" else link_kernels(_tasks(on_device), events, note)
+        operators_as_kernels(events) if backend == "cpu" else link_kernels(_tasks(on_device), events, note)
     )
 
     tables: dict[str, pd.DataFrame | None] = {}
@@ -126,7 +126,7 @@ def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
     return tasks.assign(**{name: decode(column, str) for name, column in named.items() if column.notna().any()})
 
 
-def _operators_as_kernels(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+def operators_as_kernels(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
     """On the CPU, each operator call stands in for a kernel, with its self time. Gloo's ranges are communication."""
     calls = events[(events["kind"] == "operator") | events["name"].str.startswith("gloo:")].reset_index(drop=True)
     kernels = calls[["name", "start_ns", "input_shapes", "input_dtypes"]].assign(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npuprof_nb.errors import OptionError, ReadError
-from npuprof_nb.readers import sniff
+from npuprof_nb.readers import saved, sniff
 from npuprof_nb.readers.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.capture_windows import CaptureWindows, Window
 from npuprof_nb.readers.files import OUTPUT_FOLDER, reading
@@ -18,7 +18,7 @@ from npuprof_nb.readers.source import Source
 
 MAX_DEPTH = 6
 _LISTED = 12
-_SUFFIXES = (".json", ".gz", ".sqlite", ".db", ".csv", ".xlsx", *sniff.NSIGHT_REPORTS)
+_SUFFIXES = (".json", ".gz", ".sqlite", ".db", ".csv", ".xlsx", saved.SUFFIX, *sniff.NSIGHT_REPORTS)
 _Failures = list[tuple[Path, Exception]]
 
 
@@ -66,7 +66,8 @@ def find_profiles(path: Path) -> list[list[Found]]:
         raise ReadError(
             f"{path} {'holds no profile' if path.is_dir() else 'is not a profile'}. Give an Ascend capture "
             f"(a folder with {OUTPUT_FOLDER}, or one of its files), a trace from torch.profiler, "
-            "an Nsight SQLite export, or the path of a .zip or .tar.gz of one of these. Unpack a gzipped CSV first."
+            "an Nsight SQLite export, a .npuprof file, or the path of a .zip or .tar.gz of one of these. "
+            "Unpack gzipped CSV files, and archives within a folder, first."
         )
     return _group_windows(found)
 
@@ -125,6 +126,7 @@ def _in_tree(top: Path) -> list[Found]:
 def _explore(top: Path) -> tuple[list[Found], _Failures]:
     failures: _Failures = []
     found = list(_search(top, MAX_DEPTH, failures))
+    found = [each for each in found if not each.is_export] or found  # The kit's own files yield to their originals.
     exported = {each.path.with_suffix("") for each in found if not each.remark}
     return [each for each in found if not (each.remark and each.path.with_suffix("") in exported)], failures
 

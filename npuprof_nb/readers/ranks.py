@@ -15,6 +15,8 @@ from npuprof_nb.readers.ascend_info import rank_in_name
 from npuprof_nb.readers.files import reading
 from npuprof_nb.readers.source import Source
 
+_ARCHIVES = ("*.zip", "*.tar", "*.tar.*", "*.tgz")
+
 
 @dataclass(frozen=True)
 class Place:
@@ -66,7 +68,13 @@ def find_ranks(path: Path) -> tuple[list[Place], list[str]]:
                 "These profiles do not say their ranks, so they are numbered in the order of their paths, and taken to "
                 "be of one job. Names such as rank3 would tell."
             )
-    notes += [f"Left out {each.path}, whose rank is unknown." for each in places + broken if each.rank is None]
+    nameless = [each.path for each in places if each.rank is None]
+    notes += [
+        f"Left out {where}, which does not say its rank. Put rank3 or the like in its name." for where in nameless
+    ]
+    notes += [f"Left out, of no known rank: {error}" for where, error in failures if _named_rank(where, path) is None]
+    if path.is_dir() and (packed := sorted(file.name for ending in _ARCHIVES for file in path.glob(ending))):
+        notes.append(f"Archives within the folder, such as {packed[0]}, are not opened. Unpack those that hold ranks.")
     places = [each for each in places if each.rank is not None]
     _refuse_repeats(path, places)
     for each in broken:

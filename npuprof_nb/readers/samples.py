@@ -7,9 +7,17 @@ from npuprof_nb.options import choose
 DEFAULT_SAMPLE = "transformer"
 
 
-def sample_path(name: str) -> Path:
+def _root() -> Path:
     here = Path(__file__).resolve()
     # A checkout has them at its top, and a wheel beside this file.
     checkout = here.parents[2] / "data_samples" / "profiles"
-    root = checkout if checkout.is_dir() else here.with_name("sample_profiles")
-    return root / choose("name", name, sorted(folder.name for folder in root.iterdir() if folder.is_dir()))
+    return checkout if checkout.is_dir() else here.with_name("sample_profiles")
+
+
+def job_path() -> Path:
+    return _root() / "job"
+
+
+def sample_path(name: str) -> Path:
+    names = sorted(folder.name for folder in _root().iterdir() if folder.is_dir() and folder != job_path())
+    return _root() / choose("name", name, names)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers import ascend_db, nsight
+from npuprof_nb.readers import ascend_db, nsight, perfetto, saved
 from npuprof_nb.readers.ascend_files import Files, files_in, missing_slices
 from npuprof_nb.readers.ascend_info import rank_in_name
 from npuprof_nb.readers.ascend_tables import tables_in
@@ -38,6 +38,7 @@ class Found:
     rank: int | None = None
     record: Record | None = None
     remark: str = ""
+    is_export: bool = False
 
 
 def is_raw_capture(folder: Path) -> bool:
@@ -127,6 +128,8 @@ def in_file(file: Path) -> list[Found]:
     """The profiles in a file. A file in a capture's folder stands for the whole capture."""
     if not head(file).strip():
         raise ReadError(f"{file} is empty. Copy or export it again.")
+    if saved.is_saved(file):
+        return [Found(file, partial(saved.Saved, file), saved.rank_of(file), is_export=True)]
     if file.suffix in NSIGHT_REPORTS or head(file, 21) == b"NVIDIA Tegra Profiler":
         command = shlex.join(
             ["nsys", "export", "--type", "sqlite", "--output", str(file.with_suffix(".sqlite")), str(file)]
@@ -143,6 +146,8 @@ def in_file(file: Path) -> list[Found]:
             Found(file, partial(nsight.Nsight, database, rank, pid), rank)
             for rank, pid in nsight.processes(database).items()
         ]
+    if header := perfetto.header_of(file):
+        return [Found(file, partial(perfetto.Exported, file, header), header.rank, is_export=True)]
     content = _content(file)
     if content == ["kineto"]:
         return [_kineto(file)]

@@ -53,6 +53,10 @@ class Source(ABC):
         """A table without reading the kernels, which make a collective's start exact to the nanosecond."""
         return self.table(name)
 
+    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
+        """The idle gaps of steps that were selected from a wider profile, which their own kernels do not all show."""
+        return None
+
     def note(self, text: str) -> None:
         self._notes.append(text)
 

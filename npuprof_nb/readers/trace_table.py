@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -41,8 +41,11 @@ class Trace:
         return rows[(rows["ph"] != "X") | (rows["duration_us"] >= 0)]
 
 
-def read_trace(paths: Sequence[Path], arguments: Sequence[str], note: Callable[[str], None]) -> Trace:
-    """The events of one trace, which may be sliced into several files."""
+def read_trace(
+    paths: Sequence[Path], arguments: Sequence[str] | Mapping[str, str], note: Callable[[str], None]
+) -> Trace:
+    """The events of one trace, which may be sliced into several files. A mapping renames the arguments' columns."""
+    renamed = arguments if isinstance(arguments, Mapping) else {}
     fields = {f"a{number}": name for number, name in enumerate(arguments)}
     wanted = msgspec.defstruct("Args", [(field, msgspec.Raw, _NULL) for field in fields], rename=fields, gc=False)
     decoder = msgspec.json.Decoder(list[wanted])  # type: ignore[valid-type]
@@ -58,7 +61,7 @@ def read_trace(paths: Sequence[Path], arguments: Sequence[str], note: Callable[[
         objects = pc.if_else(pc.starts_with(args, "{"), args, "{}").fill_null("{}")
         joined = pc.binary_join(pa.ListArray.from_arrays([0, len(objects)], objects), ",")[0].as_buffer()
         decoded = decoder.decode(b"[" + joined.to_pybytes() + b"]")
-        columns |= {name: _json_text(decoded, field) for field, name in fields.items()}
+        columns |= {renamed.get(name, name): _json_text(decoded, field) for field, name in fields.items()}
         times = {"start_ns": _times(path, events, "ts"), "duration_ns": _times(path, events, "dur")}
         return pa.table({name: pc.dictionary_encode(column) for name, column in columns.items()} | times)
 

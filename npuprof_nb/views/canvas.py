@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import base64
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
+from typing import Any
 
 from matplotlib import font_manager, rcParams, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.views.page import Part, Picture
 
 _WIDTH = 8
@@ -48,10 +49,15 @@ def prepare(ax: Axes | None, height: float) -> Axes:
     return ax
 
 
+def plain_text(texts: Iterable[str]) -> dict[str, Any]:
+    """The options for users' text: ``$`` starts no formula, and Chinese has glyphs."""
+    fallback = [] if all(map(str.isascii, texts)) else _installed_cjk_fonts()
+    return {"parse_math": False, "fontfamily": [*rcParams["font.family"], *fallback]}
+
+
 def label_rows(ax: Axes, names: list[str]) -> None:
-    """Name the rows from the top down, as plain text: ``$`` starts no formula, and Chinese has glyphs."""
-    fallback = [] if all(map(str.isascii, names)) else _installed_cjk_fonts()
-    ax.set_yticks(range(len(names)), names, parse_math=False, fontfamily=[*rcParams["font.family"], *fallback])
+    """Name the rows from the top down."""
+    ax.set_yticks(range(len(names)), names, **plain_text(names))
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
 
@@ -64,7 +70,7 @@ def pictures(*plots: Callable[..., Axes]) -> list[Part]:
     """Those of these plots that have their data, drawn apart from pyplot's figures and the user's style."""
     drawn: list[Part] = []
     for plot in plots:
-        with suppress(MissingDataError), style.context("default"), warnings.catch_warnings():
+        with suppress(MissingDataError, ReadError), style.context("default"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure, png = Figure((_WIDTH, 4), dpi=150, layout="constrained"), BytesIO()
             figure.set_label(_OWN_FIGURE)

@@ -33,6 +33,8 @@ def verdict(judgement: Judgement, findings: pd.DataFrame) -> str:
         return f"{top['where'].capitalize()} {verb} the others up by {delay}, through {causes[0]}."
     if judgement.obstacle:
         return f"Which rank holds the others up is unknown: {judgement.obstacle}."
+    if judgement.doubts:
+        return f"No straggler is proven. {judgement.doubts[0]}"
     if job.is_whole and job.info.world_size:
         return "No rank holds the others up."
     return f"No straggler is among these {_count(job)}."
@@ -77,15 +79,16 @@ def _split(job: Job, stragglers: pd.DataFrame) -> list[Part]:
 
 def page(judgement: Judgement, findings: pd.DataFrame) -> Page:
     job = judgement.job
+    headline = verdict(judgement, findings)
     facts = [_count(job), *wording.capture_facts(job.info)]
     if (count := job.ranks["pipeline_stage"].nunique()) > 1:
         facts.insert(1, f"{count} pipeline stages")
     parts = [
         *_split(job, judgement.stragglers),
         Findings(wording.findings(findings)),
-        Lines([note for note in notes(judgement) if note not in _partial(job)], bullets=True),
+        Lines([note for note in notes(judgement) if note not in _partial(job) and note not in headline], bullets=True),
     ]
-    return Page(verdict(judgement, findings), facts, parts, wording.caveats(job.info) + _partial(job))
+    return Page(headline, facts, parts, wording.caveats(job.info) + _partial(job))
 
 
 def report(judgement: Judgement, findings: pd.DataFrame, split: list[Part], heatmaps: list[Part]) -> Page:

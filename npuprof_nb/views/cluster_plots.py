@@ -36,6 +36,11 @@ def ranks(job: Job, stragglers: pd.DataFrame, ax: Axes | None) -> Axes:
         else:
             ax.stairs(top, np.arange(count + 1) - 0.5, baseline=bottom, fill=True, **style)  # type: ignore[arg-type]
         bottom = top
+    for rank in stragglers["rank"].head(16) if count > 4 * _BARS_UP_TO else []:  # Its own column is a hairline.
+        times = table.loc[rank, list(PARTS)].astype("float64").fillna(0).to_numpy() / size
+        ax.vlines(
+            [rank] * 3, times.cumsum() - times, times.cumsum(), [wording.COLOURS[part] for part in PARTS], linewidth=3
+        )
     level, slow = 1.04 * longest / size, stragglers["rank"].unique().tolist()
     if slow:
         ax.scatter(slow, [level] * len(slow), 36, marker="v", color=_ALERT, label="Straggler", clip_on=False)
@@ -94,6 +99,11 @@ def links(rows: pd.DataFrame, slow: pd.DataFrame, info: Info, ax: Axes | None) -
         ends = [slow[end].to_numpy("int64") for end in ("target_rank", "source_rank")]
         ring = {"facecolors": "none", "edgecolors": _ALERT, "linewidths": 1.8, "clip_on": False}
         ax.scatter(ends[0], ends[1], 620 if small else 160, **ring)  # type: ignore[arg-type]
+    for link in [] if small else slow.head(1).itertuples():
+        side, box = -1 if link.target_rank > width / 2 else 1, {"facecolor": "white", "alpha": 0.8, "linewidth": 0}
+        text = f"{link.source_rank} to {link.target_rank}: {link.bandwidth_gb_s:.1f} GB/s"
+        label = ax.annotate(text, (link.target_rank, link.source_rank), (12 * side, 0), textcoords="offset points")
+        label.set(ha="left" if side > 0 else "right", va="center", size="small", color="black", bbox=box)
     ax.figure.colorbar(drawn, ax=ax, label="Bandwidth (GB/s)")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 4, 8, 10], min_n_ticks=1))

@@ -28,7 +28,7 @@ def cell(column: str, value: Any, width: int = 44) -> str:
     if column == "within_noise":
         return "yes" if value else "no"
     if column.endswith("_bytes"):
-        return size(value)
+        return size(value) if abs(value) >= 100_000 else f"{value / 1024:,.1f} KB"
     if column.endswith("share"):
         return wording.percent(value)
     if column.endswith("ratio"):

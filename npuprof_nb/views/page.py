@@ -48,6 +48,7 @@ class Lines:
 
     lines: list[str]
     bullets: bool = False
+    strong: bool = False
     kind = "lines"
 
 
@@ -73,7 +74,13 @@ class Picture:
     kind = "picture"
 
 
-Part = Grid | Lines | Findings | Heading | Picture
+@dataclass(frozen=True)
+class Code:
+    text: str
+    kind = "code"
+
+
+Part = Grid | Lines | Code | Findings | Heading | Picture
 
 
 @dataclass(frozen=True)

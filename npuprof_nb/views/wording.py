@@ -17,6 +17,17 @@ from npuprof_nb.units import duration
 COLOURS = {"computing_us": "#2f7ed8", "exposed_communication_us": "#f08c1a", "free_us": "#9aa0a6"}
 
 PHASE_COLOURS = {"forward": "#2f7ed8", "backward": "#8fc1f2", "other": "#9aa0a6"}
+KIND_COLOURS = {
+    "compute": "#2f7ed8",
+    "communication": "#f08c1a",
+    "copy": "#9b72cf",
+    "step": "#c3c7cb",
+    "module": "#2a9d8f",
+    "range": "#e3c567",
+    "operator": "#8fc1f2",
+    "runtime": "#9aa0a6",
+    "python": "#b5d99c",
+}
 CHANGE_COLOURS = {"slower": "#d9534f", "faster": "#2a9d8f", "noise": "#c3c7cb"}
 
 SIMULATED = "Simulated data, not measured on hardware."

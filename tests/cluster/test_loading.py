@@ -97,7 +97,7 @@ def test_qwen3_has_unequal_stages_and_no_straggler(real):
 @pytest.mark.parametrize("name", ["alexnet-text-level1", "alexnet-db-level1"])
 def test_alexnet_is_two_of_eight_ranks(real, name):
     c = npuprof_nb.load_cluster(real / "ascend" / name)
-    assert "2 of 8 ranks" in c.to_dict()["verdict"]
+    assert "2 of 8 ranks" in json.loads(json.dumps(c.to_dict()))["verdict"]
     assert c.ranks["status"].tolist() == ["ok"] * 2 + ["missing"] * 6
     assert (len(c.stragglers()), len(c.slow_links()), c.bandwidth("HCCS").count().sum()) == (0, 0, 14)
 

@@ -6,7 +6,7 @@ import pytest
 
 import npuprof_nb
 from data_samples.generator.job import Job
-from tests.builders import cells, kineto_file, launched, span
+from tests.builders import cells, kernel_file, kineto_file, launched, span
 
 
 def blamed(cluster):
@@ -80,6 +80,44 @@ def test_a_pipeline_with_unknown_stages_is_not_judged_until_they_are_given(simul
 def test_a_slowest_rank_that_changes_is_a_finding_but_no_straggler(simulate):
     c = simulate(tp=1, dp=16, steps=8, chunks=1, jitter=0.15)
     assert (blamed(c), c.advise()["rule"].tolist()) == ([], ["uneven_steps"])
+
+
+@pytest.mark.parametrize(
+    ("ranks", "slow", "expected"),
+    [(3, {1: 1.1, 2: 1.5}, [1, 2]), (8, dict.fromkeys(range(5), 1.5), [0, 1, 2, 3, 4])],
+)
+def test_other_slow_ranks_hide_none(simulate, ranks, slow, expected):
+    c = simulate(tp=1, dp=ranks, slow_cards=slow)
+    assert blamed(c) == [[rank, "computing"] for rank in expected]
+    assert c.advise()["rule"].tolist() == ["slow_card"]
+
+
+def two_ranks(folder, stalls):
+    """Both compute for 100 us a step and then all-reduce for 10 us. Rank 1 first stalls for these times."""
+    for rank in (0, 1):
+        rows, now = [], 0
+        for step, stall in enumerate(stalls):
+            rows += [(step, "MatMul", now + rank * stall, 100)]
+            rows += [(step, f"hcom_allReduce__1_{step}", now + rank * stall + 100, 10 + (1 - rank) * stall)]
+            now += stall + 110
+        kernel_file(folder / f"rank{rank}" / "kernel_details.csv", rows)
+    return npuprof_nb.load_cluster(folder)
+
+
+def test_a_stall_before_each_step_counts_in_full_though_the_first_is_unseen(tmp_path):
+    assert cells(two_ranks(tmp_path / "4", [50] * 4).stragglers(), "rank", "cause", "delay_us") == [[1, "idle", 50]]
+    assert "Rank 1 arrives 50.0 us late, but one step" in two_ranks(tmp_path / "1", [50]).to_dict()["verdict"]
+
+
+def test_one_stall_in_many_steps_is_a_finding(tmp_path):
+    c = two_ranks(tmp_path, [0] * 50 + [400] + [0] * 49)
+    assert cells(c.advise(), "rule", "at_stake_us", "where") == [["stall", 4, "rank 1"]]
+
+
+def test_a_culprit_without_its_communication_files_is_still_found(tmp_path):
+    for file in (Job(dp=2, slow_cards={5: 1.3}).write(tmp_path) / "rank5_ascend_pt").rglob("communication*"):
+        file.unlink()
+    assert blamed(npuprof_nb.load_cluster(tmp_path)) == [[5, "computing"]]
 
 
 def without(folder, name):

@@ -145,4 +145,4 @@ def test_a_large_change_that_the_steps_cannot_prove_is_not_called_the_same(trace
 def test_computing_counts_as_a_whole_against_free_time(tmp_path):
     ours = kernel_file(tmp_path / "a.csv", [(1, "MatMul_1", 0, 40), (1, "Add_1", 80, 40)])
     theirs = kernel_file(tmp_path / "b.csv", [(1, "MatMul_1", 0, 10), (1, "Add_1", 10, 15)])
-    assert diff(ours, theirs).to_dict()["verdict"].endswith("The largest cause is matmul kernels, +30.0 us.")
+    assert diff(ours, theirs).to_dict()["verdict"].endswith("The largest cause is computing, +55.0 us in all.")

@@ -20,8 +20,8 @@ def is_point_to_point(collectives: pd.DataFrame) -> pd.Series:
 def arrivals(collectives: pd.DataFrame, stages: pd.Series) -> pd.DataFrame:
     """The collectives that several ranks of one stage share, with three more columns.
 
-    `late_us` is how long after the median member this one arrived, `last` whether it was the last, and `transfer_us`
-    how long the collective took from then on. Only ranks of one stage are compared, since stages have their own loads.
+    `late_us` is how long after the first quarter of the members this one arrived, `last` whether it was the last, and
+    `transfer_us` how long the collective took from then on. Stages have their own loads, so each is judged apart.
     """
     rows = collectives[~is_point_to_point(collectives) & collectives["duration_us"].notna()]
     namesakes, _ = distinct_rows([rows["rank"].map(stages), rows["step"], rows["group"], rows["name"]])
@@ -33,7 +33,7 @@ def arrivals(collectives: pd.DataFrame, stages: pd.Series) -> pd.DataFrame:
 
     durations, members = rows["duration_us"].to_numpy(), np.bincount(instance)
     ordered, first = durations[np.lexsort((durations, instance))], np.cumsum(members) - members
-    shortest, median = ordered[first][instance], ordered[first + members // 2][instance]
-    late = np.maximum(median - durations, 0)
+    shortest, early = ordered[first][instance], ordered[first + members - 1 - (members - 1) // 4][instance]
+    late = np.maximum(early - durations, 0)
     rows = rows.assign(late_us=late, last=(durations == shortest) & (late > 0), transfer_us=shortest)
     return rows[even & (members[instance] > 1)]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice.rule import Finding, findings_table
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.stragglers import CLEAR, Judgement
+from npuprof_nb.analysis.cluster.stragglers import CLEAR, SEVERAL_STEPS, Judgement
 from npuprof_nb.analysis.summary import PARTS
 from npuprof_nb.units import duration, ranks_in_words
 
@@ -30,6 +30,7 @@ CAUSES = {
     "link": ("slow_link", "a slow link", "Check that link's cabling, switch port and error counters."),
     "unknown": ("late_rank", "arriving late", "Add its step_trace_time.csv or its kernels, to see why."),
 }
+_STALL = 0.5  # Of the step
 
 
 def stages(job: Job) -> pd.DataFrame:
@@ -74,13 +75,15 @@ def _unequal_stages(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
 
 
 def _uneven_steps(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
-    """No rank is slow on average, yet each step has one."""
-    if judgement.obstacle or len(judgement.stragglers):
-        return
+    """Each step has a slowest rank, even where no rank is slow on average. Or one step has a stall."""
     steps = judgement.step_excess.dropna(subset=["step", "over_us"])
+    if judgement.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
+        return
+    step_us, blamed = judgement.job.step_us, judgement.stragglers
     latest = steps.loc[steps.groupby("step")["over_us"].idxmax()]
-    lost = latest["over_us"].mean()
-    if len(latest) >= 3 and latest["rank"].nunique() > 1 and lost >= 2 * CLEAR * judgement.job.step_us:
+    lost, worst = latest["over_us"].mean(), latest.loc[latest["over_us"].idxmax()]
+    least = max([2 * CLEAR * step_us, *1.5 * blamed["delay_us"]])
+    if latest["rank"].nunique() > 1 and latest["over_us"].median() >= least:
         computing = latest["computing_us"].sum() >= latest["free_us"].sum()
         text = (
             f"The slowest rank changes from step to step, and {'computes' if computing else 'idles'} for "
@@ -92,3 +95,8 @@ def _uneven_steps(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
             else "Look for pauses on the hosts: data loading, or garbage collection, which can be run on all at once."
         )
         yield "uneven_steps", Finding(lost, text, action)
+    elif worst["over_us"] >= _STALL * step_us and worst["rank"] not in blamed["rank"].tolist():
+        rank, step = int(worst["rank"]), int(worst["step"])
+        text = f"Rank {rank} stalls in step {step}, which takes it {duration(worst['over_us'])} longer than its peers."
+        action = f"See c[{rank}].select(steps={step}).gaps(). Saving, logging and garbage collection are usual causes."
+        yield "stall", Finding(worst["over_us"] / len(latest), text, action, f"rank {rank}")

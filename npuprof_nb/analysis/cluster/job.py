@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -78,7 +78,7 @@ def combine(path: Path, parts: Mapping[int, Reduced], notes: list[str], stages: 
     step_trace, collectives, links = (_stacked(name, parts) for name in JOB_TABLES)
     links = with_global_ranks(links)
     stated = max(info.world_size or 0 for info in infos.values())
-    linked = max((end.max() + 1 for end in (links["source_rank"], links["target_rank"]) if end.count()), default=0)
+    linked = max((int(end.max()) + 1 for end in (links["source_rank"], links["target_rank"]) if end.count()), default=0)
     size = max(count for count in (stated, linked, max(parts) + 1, 1) if count <= _LARGEST_JOB)
 
     index = pd.Index(sorted({*range(size), *parts}), dtype=INTEGER, name="rank")
@@ -104,6 +104,7 @@ def combine(path: Path, parts: Mapping[int, Reduced], notes: list[str], stages: 
     if not stated and size != linked:
         notes = [*notes, "The profiles do not say how many ranks the job has. If more, the culprit may be among those."]
     found = [*notes, *lacking * bool(absent), *_failures(parts), *_unlike(infos), *_remarks(parts)]
+    usual = Counter(info.steps for info in infos.values()).most_common(1)[0][0]
     simulated = any(info.simulated for info in infos.values())
     info = replace(
         infos[min(infos)],
@@ -111,6 +112,7 @@ def combine(path: Path, parts: Mapping[int, Reduced], notes: list[str], stages: 
         rank=None,
         world_size=size if stated or size == linked else None,
         simulated=simulated,
+        steps=usual,
     )
     return Job(info, ranks.reset_index(), step_trace, collectives, links, found)
 
@@ -146,7 +148,11 @@ def _failures(parts: Mapping[int, Reduced]) -> list[str]:
 
 
 def _unlike(infos: Mapping[int, Info]) -> Iterator[str]:
-    for what, field_name in (("numbers of steps", "steps"), ("levels", "profiler_level"), ("devices", "device")):
+    for what, field_name in (
+        ("numbers of steps to average", "steps"),
+        ("levels", "profiler_level"),
+        ("devices", "device"),
+    ):
         holders = _holders((rank, getattr(info, field_name)) for rank, info in infos.items())
         if len(known := [value for value in holders if value is not None]) > 1:
             listing = "; ".join(f"{value} on {ranks_in_words(holders[value])}" for value in known[:4])

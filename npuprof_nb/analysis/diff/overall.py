@@ -10,7 +10,7 @@ import pandas as pd
 from npuprof_nb.analysis.communication import communication
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.side import Side
-from npuprof_nb.analysis.summary import PARTS
+from npuprof_nb.analysis.summary import PARTS, in_steps
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.tables import INTEGER, TEXT
 
@@ -95,8 +95,7 @@ def collectives(sides: Sides) -> pd.DataFrame:
     tables = []
     for side in sides:
         with side.naming():
-            rows = side.evidence.collectives
-        rows = rows.dropna(subset="step") if rows["step"].notna().any() else rows
+            rows = in_steps(side.evidence.collectives)
         tables.append(communication(rows, "type").set_index("type")[figures].astype("float64") / side.divisor)
     ours, theirs = tables[0].align(tables[1], axis=0)
     table = interleaved(ours, theirs).join(noise.compared(ours["total_us"], theirs["total_us"])[["ratio", "delta_us"]])

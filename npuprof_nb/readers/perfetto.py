@@ -1,0 +1,213 @@
+"""The kit's trace for Perfetto, written and read back.
+
+Perfetto reads times and ids as floats, and drops a slice that overlaps another on its track only in part. So times
+count from the first event, flows are numbered anew, and such slices get tracks of their own. Each slice's arguments
+hold its row's other columns.
+"""
+
+from __future__ import annotations
+
+import gzip
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from npuprof_nb import intervals
+from npuprof_nb.info import Info
+from npuprof_nb.output import writing
+from npuprof_nb.readers import host_events
+from npuprof_nb.readers.kernel_names import map_distinct
+from npuprof_nb.readers.kineto import operators_as_kernels
+from npuprof_nb.readers.source import Source
+from npuprof_nb.readers.trace_stream import text_start
+from npuprof_nb.readers.trace_table import decode, integers, read_trace
+from npuprof_nb.tables import INTEGER, TABLES, TEXT, end_ns
+
+_ARGUMENTS = {
+    "events": ["id", "parent", "process", "thread", "forward", "module", "attribute", "input_shapes", "level"],
+    "kernels": [
+        *("kernel", "event", "step", "device", "stream", "type", "core"),
+        *("category", "input_shapes", "input_dtypes", "window"),
+    ],
+}
+_ON_DEVICE = ["compute", "communication", "copy"]
+_ROWS_AT_ONCE = 100_000
+
+
+class Header(msgspec.Struct):
+    backend: str
+    device: str | None
+    rank: int | None
+    steps: int | None
+    step_ids: list[int]
+    simulated: bool
+    host_step_us: float | None
+    origin_ns: int
+
+
+def write(
+    info: Info,
+    events: pd.DataFrame,
+    kernels: pd.DataFrame,
+    launches: pd.DataFrame,
+    host_step_us: float | None,
+    target: Path,
+) -> Path:
+    origin = min(int(table["start_ns"].min()) for table in (events, kernels) if len(table))
+    steps, step_us = kernels["step"].dropna().unique().tolist(), None if host_step_us is None else float(host_step_us)
+    header = Header(info.backend, info.device, info.rank, info.steps, steps, info.simulated, step_us, origin)
+    kernels = kernels.assign(
+        kernel=kernels.index, event=launches.drop_duplicates("kernel").set_index("kernel")["event"]
+    )
+    tracks: list[tuple[int, str, str]] = []
+    events = _on_tracks(events, _host_tracks(events), tracks)
+    kernels = kernels.iloc[: 0 if info.backend == "cpu" else None]  # There they are the operators.
+    kernels = _on_tracks(kernels, _device_tracks(kernels), tracks)
+    linked = kernels.dropna(subset="event")
+    launchers = events.loc[linked["event"]].assign(kernel=linked["kernel"].to_numpy())
+
+    opener = gzip.open if target.suffix.lower() == ".gz" else Path.open
+    with writing(target) as draft, opener(draft, "wb") as stream:
+        stream.write(b'{"npuprof":' + msgspec.json.encode(header) + b',"displayTimeUnit":"ns","traceEvents":[\n')
+        stream.write(",\n".join(map(json.dumps, _names(tracks, simulated=info.simulated))).encode())
+        for name, rows in (("events", events), ("kernels", kernels)):
+            stream.writelines(_slices(part, origin, _ARGUMENTS[name]) for part in _parts(rows))
+        for phase, rows in (('"s"', launchers), ('"f","bp":"e"', linked)):
+            start = f',\n{{"ph":{phase},"cat":"launch","name":"launch","id":'
+            stream.writelines(
+                _joined(start, _json(part["kernel"]), *_place(part, origin), "}") for part in _parts(rows)
+            )
+        stream.write(b"\n]}\n")
+    return target
+
+
+def _host_tracks(events: pd.DataFrame) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Python's calls begin and end out of step with the ranges that they open, so they have a track apart."""
+    keys = [events["process"], events["thread"], events["kind"] == "python"]
+    for (process, thread, python), rows in sorted(events.groupby(keys).indices.items()):
+        yield f"Host process {process}", f"Thread {thread}{', Python' * bool(python)}", rows
+
+
+def _device_tracks(kernels: pd.DataFrame) -> Iterator[tuple[str, str, np.ndarray]]:
+    keys = [kernels["device"].fillna(-1), kernels["kind"] == "communication", kernels["stream"].fillna(-1)]
+    for (device, talks, stream), rows in sorted(kernels.groupby(keys).indices.items()):
+        name = ("Communication" if talks else "Kernels") + f", stream {stream}" * bool(stream >= 0)
+        yield "Device" + f" {device}" * bool(device >= 0), name, rows
+
+
+def _on_tracks(
+    table: pd.DataFrame, groups: Iterator[tuple[str, str, np.ndarray]], tracks: list[tuple[int, str, str]]
+) -> pd.DataFrame:
+    """The rows in order of time, with pid and tid. `tracks` gains the pid and the two names of each new tid."""
+    start, end = table["start_ns"].to_numpy("int64"), end_ns(table)
+    pid, tid = np.zeros_like(start), np.zeros_like(start)
+    for process, name, unsorted in groups:
+        rows = unsorted[np.lexsort((-end[unsorted], start[unsorted]))]
+        used, layer = np.unique(intervals.nested_layers(start[rows], end[rows]), return_inverse=True)
+        number = next((number for number, other, _ in tracks if other == process), len(tracks) + 1)
+        pid[rows], tid[rows] = number, len(tracks) + 1 + layer
+        tracks += [(number, process, name + ", overlapping" * bool(each)) for each in used]
+    return table.assign(pid=pid, tid=tid).iloc[np.lexsort((-end, start))]
+
+
+def _names(tracks: list[tuple[int, str, str]], *, simulated: bool) -> Iterator[dict[str, object]]:
+    for tid, (pid, process, thread) in enumerate(tracks, 1):
+        place = {"ph": "M", "pid": pid, "tid": tid}
+        if pid == tid:
+            yield place | {"name": "process_name", "args": {"name": process + " (simulated)" * simulated}}
+            yield place | {"name": "process_sort_index", "args": {"sort_index": pid}}
+        yield place | {"name": "thread_name", "args": {"name": thread}}
+        yield place | {"name": "thread_sort_index", "args": {"sort_index": tid}}
+
+
+def _parts(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    return (rows.iloc[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
+
+
+def _json(column: pd.Series) -> pa.Array:
+    text = column if pd.api.types.is_integer_dtype(column) else map_distinct(column, json.dumps)
+    return pc.cast(pa.array(text), pa.string())
+
+
+def _microseconds(ns: np.ndarray) -> list[pa.Array | str]:
+    whole, fraction = (pc.cast(pa.array(part), pa.string()) for part in divmod(ns, 1000))
+    return [whole, ".", pc.utf8_lpad(fraction, 3, "0")]
+
+
+def _place(rows: pd.DataFrame, origin: int) -> list[pa.Array | str]:
+    start = _microseconds(rows["start_ns"].to_numpy("int64") - origin)
+    return [',"pid":', _json(rows["pid"]), ',"tid":', _json(rows["tid"]), ',"ts":', *start]
+
+
+def _slices(rows: pd.DataFrame, origin: int, arguments: list[str]) -> bytes:
+    """The first argument is never NA."""
+    members = [
+        pc.binary_join_element_wise(f'{"," * bool(number)}"{name}":', _json(rows[name]), "").fill_null("")
+        for number, name in enumerate(arguments)
+    ]
+    length = _microseconds(end_ns(rows) - rows["start_ns"].to_numpy("int64"))
+    named = [',\n{"ph":"X","cat":', _json(rows["kind"]), ',"name":', _json(rows["name"].fillna(""))]
+    return _joined(*named, *_place(rows, origin), ',"dur":', *length, ',"args":{', *members, "}}")
+
+
+def _joined(*pieces: pa.Array | str) -> bytes:
+    return "".join(pc.binary_join_element_wise(*pieces, "").to_pylist()).encode()
+
+
+def header_of(path: Path) -> Header | None:
+    found = re.match(rb'\{"npuprof":(\{.*?\}),"displayTimeUnit"', text_start(path))
+    try:
+        return msgspec.json.decode(found[1], type=Header) if found else None
+    except msgspec.DecodeError:
+        return None
+
+
+class Exported(Source):
+    def __init__(self, path: Path, header: Header) -> None:
+        super().__init__()
+        self._path, self._header, self._cut_off = path, header, False
+        self.note("This is a trace for Perfetto, without counters, stacks or memory. Its times count from its start.")
+
+    def info(self) -> Info:
+        known = {name: getattr(self._header, name) for name in ("backend", "device", "rank", "steps", "simulated")}
+        return Info(path=self._path, format="perfetto", cut_off=bool(self._read) and self._cut_off, **known)
+
+    def read(self, name: str) -> pd.DataFrame | None:
+        table = self._read.get(name)
+        return table if table is not None and len(table) else None
+
+    def recorded(self) -> set[str]:
+        return {"host"} if (self._read["events"]["kind"] == "operator").any() else set()
+
+    def host_step_us(self) -> float | None:
+        return self._header.host_step_us
+
+    @cached_property
+    def _read(self) -> dict[str, pd.DataFrame]:
+        arguments = {name: f"{name}_" for names in _ARGUMENTS.values() for name in names}
+        trace = read_trace([self._path], arguments, self.note)
+        spans, self._cut_off, tables = trace.phase("X"), trace.cut_off, {}
+        for table, names in _ARGUMENTS.items():
+            rows = spans[spans["cat"].isin(_ON_DEVICE) == (table == "kernels")]
+            texts = [name for name in names if TABLES[table].columns.get(name, INTEGER) is TEXT]
+            columns = {
+                name: decode(rows[f"{name}_"], str) if name in texts else integers(rows[f"{name}_"]) for name in names
+            }
+            own = rows[["name", "cat", "start_ns", "duration_us"]].astype({"name": TEXT, "cat": TEXT})
+            tables[table] = (
+                own.rename(columns={"cat": "kind"}).assign(**columns).sort_values(names[0], ignore_index=True)
+            )
+        events, kernels = tables["events"], tables["kernels"].drop(columns="kernel")
+        launchers = kernels.pop("event")
+        if self._header.backend == "cpu":
+            kernels, launchers = operators_as_kernels(events.assign(input_dtypes=None))
+            kernels["step"] = kernels["step"].where(kernels["step"].isin(self._header.step_ids))
+        return {"events": events, "kernels": kernels, "launches": host_events.launch_table(launchers)}

@@ -1,0 +1,66 @@
+"""A source whose texts are redacted as they are read, so that no view of it can shorten a secret past recognition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pandas as pd
+
+from npuprof_nb.errors import NpuprofError
+from npuprof_nb.info import Info
+from npuprof_nb.readers.source import Source
+from npuprof_nb.redaction import Redactor
+
+_NOTE = "Host names, user names, folders, addresses and environment values were removed."
+
+
+def redacted(*sources: Source) -> list[Source]:
+    """With one Redactor, since a name that one side shows may be hidden in the other's texts."""
+    redactor = Redactor([source.info() for source in sources], (text for source in sources for text in _texts(source)))
+    return [_Redacted(source, redactor) for source in sources]
+
+
+def _texts(source: Source) -> Iterator[str]:
+    """Those that can hold a path."""
+    with suppress(OSError):  # The profilers name their output after the host.
+        yield from (entry.name for entry in source.info().path.iterdir())
+    with suppress(NpuprofError):
+        table = source.table("events")
+        table = source.table("operators") if table is None else table
+        if table is not None:
+            yield from (text for column in ("name", "call_stack") for text in table[column].dropna().unique())
+    yield from source.notes()
+
+
+class _Redacted(Source):
+    def __init__(self, inner: Source, redactor: Redactor) -> None:
+        super().__init__()
+        self._inner, self._redactor = inner, redactor
+
+    @contextmanager
+    def _discreetly(self) -> Iterator[None]:
+        try:
+            yield
+        except NpuprofError as error:
+            raise type(error)(self._redactor(str(error))) from None
+
+    def info(self) -> Info:
+        return self._redactor.info(self._inner.info())
+
+    def read(self, name: str) -> pd.DataFrame | None:
+        with self._discreetly():
+            return None if (table := self._inner.table(name)) is None else self._redactor.table(table)
+
+    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
+        with self._discreetly():
+            return None if (gaps := self._inner.gaps(quick=quick)) is None else self._redactor.table(gaps)
+
+    def recorded(self) -> set[str]:
+        return self._inner.recorded()
+
+    def host_step_us(self) -> float | None:
+        return self._inner.host_step_us()
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys([*map(self._redactor, self._inner.notes()), _NOTE]))

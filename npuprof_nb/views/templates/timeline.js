@@ -1,0 +1,346 @@
+// The timeline's canvas. Times are nanoseconds since the first event. The kernel sends one frame at a time, and the
+// last one is stretched until the next arrives, so that zooming answers even while the kernel is busy.
+// Names are users' text: they go only through textContent and fillText.
+
+const GUTTER = 116;
+const AXIS = 22;
+const ROW = 16;
+const HEADING = 19;
+const SHORTEST_NS = 20;
+const MARK = "#d9534f";
+const DARK_KINDS = ["compute", "module", "copy"];
+const HINT = "Drag to pan. Click, then scroll to zoom. Click an event for its details and launch; double-click to fill the view.";
+
+function element(tag, className, text, parent) {
+  const made = Object.assign(document.createElement(tag), { className, textContent: text });
+  parent.append(made);
+  return made;
+}
+
+function unitOf(ns) {
+  return ns >= 1e9 ? ["s", 1e9] : ns >= 1e6 ? ["ms", 1e6] : ["us", 1e3];
+}
+
+function inWords(ns, unit = unitOf(ns), digits = 3) {
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  return `${(ns / unit[1]).toLocaleString("en", options)} ${unit[0]}`;
+}
+
+function unpacked(frame) {
+  const bytes = (text) => text && Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  return { ...frame, strips: frame.strips.map((s) => ({ ...s, shares: bytes(s.shares), matched: bytes(s.matched) })) };
+}
+
+class Painter {
+  constructor(canvas, scene) {
+    Object.assign(this, { canvas, scene, pen: canvas.getContext("2d"), tops: [] });
+    let y = AXIS;
+    scene.lanes.forEach(([section], lane) => {
+      y += section === scene.lanes[lane - 1]?.[0] ? 0 : HEADING;
+      this.tops.push(y);
+      y += ROW;
+    });
+    this.height = y + 2;
+    canvas.style.height = `${this.height}px`;
+  }
+
+  get width() {
+    return Math.max(this.canvas.clientWidth - GUTTER, 1);
+  }
+
+  x(time) {
+    return GUTTER + ((time - this.view.start) / (this.view.end - this.view.start)) * this.width;
+  }
+
+  // Clipped to just beyond the edges, since a canvas loses precision far outside them.
+  box(start, end) {
+    const left = Math.max(this.x(start), GUTTER - 4);
+    return [left, Math.min(this.x(end), GUTTER + this.width + 4) - left];
+  }
+
+  paint(view, frame, chosen) {
+    const { canvas, pen } = this;
+    const scale = window.devicePixelRatio || 1;
+    Object.assign(this, { view, ink: getComputedStyle(canvas).color });
+    canvas.width = canvas.clientWidth * scale;
+    canvas.height = this.height * scale;
+    pen.scale(scale, scale);
+    pen.font = "11px system-ui, sans-serif";
+    pen.textBaseline = "middle";
+    this.labels();
+    pen.beginPath();
+    pen.rect(GUTTER, 0, this.width, this.height);
+    pen.clip();
+    this.axis();
+    frame.strips.forEach((strip, lane) => this.strip(frame, strip, lane));
+    this.steps(frame.steps);
+    if (chosen) this.selection(chosen);
+  }
+
+  fill(colour, alpha, ...rectangle) {
+    Object.assign(this.pen, { fillStyle: colour, globalAlpha: alpha }).fillRect(...rectangle);
+  }
+
+  write(text, x, y, colour = this.ink, alpha = 1) {
+    Object.assign(this.pen, { fillStyle: colour, globalAlpha: alpha }).fillText(text, x, y);
+  }
+
+  labels() {
+    this.scene.lanes.forEach(([section, label], lane) => {
+      const [aboveSection, aboveLabel] = this.scene.lanes[lane - 1] ?? [];
+      const y = this.tops[lane];
+      if (section !== aboveSection) {
+        this.fill("#888", 0.15, 0, y - HEADING + 2, GUTTER + this.width, HEADING - 4);
+        this.write(section, 4, y - HEADING / 2);
+      }
+      if (section !== aboveSection || label !== aboveLabel) this.write(label, 14, y + ROW / 2, this.ink, 0.7);
+    });
+  }
+
+  axis() {
+    const { start, end } = this.view;
+    const rough = ((end - start) * 130) / this.width;
+    const power = 10 ** Math.floor(Math.log10(rough));
+    const every = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+    const unit = unitOf(end);
+    const digits = Math.max(0, Math.ceil(-Math.log10(every / unit[1]) - 1e-9));
+    for (let tick = Math.ceil(start / every); tick * every <= end; tick++) {
+      const x = this.x(tick * every);
+      this.fill("#888", 0.25, x, 4, 1, this.height);
+      const text = inWords(Math.abs(tick * every), unit, digits);
+      if (x + this.pen.measureText(text).width + 4 < GUTTER + this.width) this.write(text, x + 4, 10, this.ink, 0.8);
+    }
+  }
+
+  strip(frame, strip, lane) {
+    const y = this.tops[lane];
+    const colours = this.scene.colours;
+    const faint = frame.query ? 0.2 : 1;
+    strip.shares?.forEach((share, pixel, all) => {
+      const length = (frame.end - frame.start) / all.length;
+      const [x, width] = this.box(frame.start + pixel * length, frame.start + (pixel + 1) * length);
+      const alpha = strip.matched?.[pixel] ? 1 : share && faint * (0.3 + (0.7 * share) / 255);
+      if (alpha && width > 0) this.fill(colours[this.scene.lanes[lane][2]], alpha, x, y, width, ROW - 1);
+    });
+    strip.start.forEach((start, item) => {
+      const [x, width] = this.box(start, strip.end[item]);
+      if (width < 0) return;
+      const kind = frame.kinds[strip.kind[item]];
+      const alpha = strip.hit?.[item] ? 1 : faint;
+      if (strip.shares) this.pen.clearRect(x, y, width, ROW - 1);
+      this.fill(colours[kind], alpha, x, y, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
+      const colour = alpha < 1 ? this.ink : DARK_KINDS.includes(kind) ? "#fff" : "#111";
+      if (width > 30) this.name(frame.names[strip.name[item]], Math.max(x, GUTTER), y, width, colour, alpha);
+    });
+  }
+
+  name(text, x, y, width, colour, alpha) {
+    const whole = this.pen.measureText(text).width;
+    let fits = Math.floor((text.length * (width - 8)) / whole);
+    const cut = () => `${text.slice(0, Math.ceil((2 * fits) / 3))}…${text.slice(text.length - Math.floor(fits / 3))}`;
+    while (whole > width - 8 && fits > 0 && this.pen.measureText(cut()).width > width - 8) fits--;
+    if (whole <= width - 8 || fits > 2) this.write(whole <= width - 8 ? text : cut(), x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
+  }
+
+  steps(steps) {
+    steps.forEach(([id, at], number) => {
+      for (let y = AXIS; y < this.height; y += 6) this.fill(this.ink, 0.6, this.x(at), y, 1, 3);
+      const room = number + 1 < steps.length ? this.x(steps[number + 1][1]) - this.x(at) : Infinity;
+      if (room > 64) this.write(`step ${id}`, this.x(at) + 4, AXIS + HEADING / 2);
+    });
+  }
+
+  selection({ place, links }) {
+    const pen = Object.assign(this.pen, { strokeStyle: MARK, globalAlpha: 1, lineWidth: 1.5 });
+    for (const [lane, start, end] of [place, ...links.flat()]) {
+      const [x, width] = this.box(start, end);
+      if (width >= 0) pen.strokeRect(x, this.tops[lane], Math.max(width, 1), ROW - 1);
+    }
+    Object.assign(pen, { lineWidth: 1, globalAlpha: links.length > 20 ? 0.4 : 1 }).beginPath();
+    for (const [launch, kernel] of links) {
+      pen.moveTo(this.x(launch[1]), this.tops[launch[0]] + ROW - 1);
+      pen.lineTo(this.x(kernel[1]), this.tops[kernel[0]]);
+    }
+    pen.stroke();
+  }
+}
+
+class Timeline {
+  constructor(model, root) {
+    const scene = model.get("scene");
+    Object.assign(this, { model, root, scene, id: Math.random(), frame: unpacked(scene.frame), chosen: null });
+    this.view = { start: 0, end: scene.length };
+    scene.caveats.forEach((text) => element("div", "caveat", text, root));
+    this.toolbar(element("div", "bar", "", root));
+    this.canvas = Object.assign(element("canvas", "", "", root), { tabIndex: 0, ariaLabel: "Timeline" });
+    this.painter = new Painter(this.canvas, scene);
+    this.tip = Object.assign(element("div", "tip", "", root), { hidden: true });
+    this.details = element("div", "details", "", root);
+    this.describe();
+    this.listen();
+  }
+
+  toolbar(bar) {
+    const middle = () => (this.view.start + this.view.end) / 2;
+    const actions = {
+      "Zoom in": () => this.zoom(0.5, middle()),
+      "Zoom out": () => this.zoom(2, middle()),
+      All: () => this.show(0, this.scene.length),
+    };
+    for (const [text, action] of Object.entries(actions)) element("button", "", text, bar).onclick = action;
+    this.search = Object.assign(element("input", "", "", bar), { placeholder: "Search; Enter finds the next" });
+    this.search.oninput = () => this.request();
+    this.search.onkeydown = ({ key }) => {
+      if (key === "Enter" && this.search.value) this.send("next", { query: this.search.value, after: this.chosen?.item ?? null });
+    };
+    this.status = element("span", "status", "", bar);
+    const legend = element("span", "legend", "", bar);
+    for (const [kind, colour] of Object.entries(this.scene.colours)) {
+      element("i", "", "", legend).style.background = colour;
+      legend.append(kind);
+    }
+  }
+
+  listen() {
+    const { canvas } = this;
+    let drag = null;
+    canvas.onpointerdown = (event) => {
+      drag = event.button ? null : { x: event.clientX, ...this.view, moved: false };
+      canvas.setPointerCapture(event.pointerId);
+    };
+    canvas.onpointermove = (event) => {
+      if (drag && (drag.moved ||= Math.abs(event.clientX - drag.x) > 3)) {
+        const shift = ((drag.x - event.clientX) / this.painter.width) * (drag.end - drag.start);
+        this.show(drag.start + shift, drag.end + shift);
+      } else this.hover(event);
+    };
+    canvas.onpointerup = (event) => {
+      const { lane, time, reach } = this.point(event);
+      if (drag && !drag.moved && lane >= 0) this.send("pick", { lane, time, reach });
+      drag = null;
+      canvas.focus({ preventScroll: true });
+    };
+    canvas.onpointercancel = () => (drag = null);
+    canvas.onpointerleave = () => (this.tip.hidden = true);
+    canvas.ondblclick = (event) => {
+      const { strip, item, time } = this.point(event);
+      if (item >= 0) this.fit(strip.start[item], strip.end[item], 0.05);
+      else this.zoom(0.25, time);
+    };
+    const wheel = (event) => {
+      if (!event.ctrlKey && !canvas.matches(":focus")) return; // The page must still scroll past the timeline.
+      event.preventDefault();
+      this.zoom(Math.exp(Math.sign(event.deltaY) * Math.min(Math.abs(event.deltaY) * (event.deltaMode ? 30 : 1), 200) / 300), this.point(event).time);
+    };
+    canvas.addEventListener("wheel", wheel, { passive: false });
+  }
+
+  point({ offsetX, offsetY }) {
+    const perPixel = (this.view.end - this.view.start) / this.painter.width;
+    const time = this.view.start + (offsetX - GUTTER) * perPixel;
+    const lane = offsetX < GUTTER ? -1 : this.painter.tops.findIndex((top) => offsetY >= top && offsetY < top + ROW);
+    const strip = this.frame.strips[lane];
+    const within = (reach) => strip?.start.findIndex((start, i) => start - reach <= time && time <= strip.end[i] + reach) ?? -1;
+    return { lane, time, strip, reach: 2 * perPixel, item: within(0) >= 0 || strip?.shares ? within(0) : within(2 * perPixel) };
+  }
+
+  hover(event) {
+    const { strip, item, time } = this.point(event);
+    const { frame, tip } = this;
+    const share = strip?.shares?.[Math.floor(((time - frame.start) / (frame.end - frame.start)) * strip.shares.length)];
+    tip.hidden = item < 0 && !share;
+    if (tip.hidden) return;
+    tip.textContent =
+      item >= 0
+        ? `${frame.names[strip.name[item]]}\n${inWords(strip.end[item] - strip.start[item])}, from ${inWords(strip.start[item])}`
+        : `${Math.round(share / 2.55)}% busy here. This lane has ${strip.count.toLocaleString("en")} events in view: zoom in.`;
+    tip.style.left = "0";
+    tip.style.left = `${Math.max(0, Math.min(event.offsetX + 12, this.root.clientWidth - tip.offsetWidth - 2))}px`;
+    tip.style.top = `${Math.max(0, this.canvas.offsetTop + event.offsetY - tip.offsetHeight - 10)}px`;
+  }
+
+  zoom(factor, at) {
+    const { start, end } = this.view;
+    factor = Math.max(factor, SHORTEST_NS / (end - start));
+    this.show(at - (at - start) * factor, at + (end - at) * factor);
+  }
+
+  fit(start, end, margin) {
+    this.show(start - margin * (end - start), end + margin * (end - start));
+  }
+
+  show(start, end) {
+    const length = Math.min(Math.max(end - start, SHORTEST_NS), this.scene.length);
+    start = Math.max(0, Math.min(start, this.scene.length - length));
+    this.view = { start, end: start + length };
+    this.tip.hidden = true;
+    this.draw();
+    this.request();
+  }
+
+  send(type, content) {
+    this.model.send({ view: this.id, type, ...content });
+  }
+
+  // One request at a time, so that a slow kernel skips the views in between.
+  request() {
+    this.stale = this.waiting;
+    if (this.waiting) return;
+    this.waiting = true;
+    this.send("frame", { ...this.view, width: this.painter.width, query: this.search.value });
+  }
+
+  receive(message) {
+    if (message.view !== this.id) return;
+    if (message.type === "frame") {
+      Object.assign(this, { frame: unpacked(message), waiting: false });
+      if (this.stale) this.request();
+    } else {
+      this.chosen = message.place ? message : null;
+      this.describe();
+      if (message.type === "next" && this.chosen) this.fit(message.place[1], message.place[2], 2);
+    }
+    this.draw();
+  }
+
+  describe() {
+    const { chosen, details } = this;
+    details.replaceChildren();
+    const [, start, end] = chosen?.place ?? [];
+    const rows = chosen ? [[chosen.kind, chosen.name], ["time", `${inWords(end - start)}, from ${inWords(start)}`], ...chosen.facts] : [["", HINT]];
+    rows.flat().forEach((text) => element("div", "", text, details));
+    if (!chosen?.links.length) return;
+    const places = [chosen.place, ...chosen.links.flat()];
+    element("div", "", "", details);
+    element("button", "", "Show launch and kernel together", element("div", "", "", details)).onclick = () =>
+      this.fit(Math.min(...places.map((place) => place[1])), Math.max(...places.map((place) => place[2])), 0.1);
+  }
+
+  draw() {
+    const { frame, view } = this;
+    this.painter.paint(view, frame, this.chosen);
+    const fresh = frame.start === view.start && frame.end === view.end && frame.query === this.search.value;
+    const matches = frame.matches === null ? "" : `, ${frame.matches.toLocaleString("en")} found`;
+    this.status.textContent = `${inWords(view.end - view.start)} in view${matches}`;
+    this.root.ariaBusy = String(!fresh);
+  }
+}
+
+function render({ model, el }) {
+  const root = element("div", "npuprof-live npuprof-timeline", "", el);
+  root.dataset.lmSuppressShortcuts = "true";
+  const timeline = new Timeline(model, root);
+  const receive = (message) => timeline.receive(message);
+  model.on("msg:custom", receive);
+  const sizes = new ResizeObserver(() => timeline.canvas.clientWidth && timeline.show(timeline.view.start, timeline.view.end));
+  sizes.observe(timeline.canvas);
+  const themes = new MutationObserver(() => setTimeout(() => timeline.draw(), 300));
+  themes.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-vscode-theme-kind"] });
+  return () => {
+    model.off("msg:custom", receive);
+    sizes.disconnect();
+    themes.disconnect();
+  };
+}
+
+export default { render };

@@ -1,0 +1,58 @@
+import json
+import re
+
+import nbformat
+import pytest
+
+import npuprof_nb
+from npuprof_nb.cli import main
+from tests.builders import kernel_file
+
+
+def headings(file):
+    return [text.partition(" (")[0] for text in re.findall(r"<h[12]>(.*?)</h", file.read_text())]
+
+
+def test_the_verdict_comes_first_and_the_capture_last(tmp_path):
+    profile = npuprof_nb.sample()
+    found = headings(profile.report(tmp_path / "r.html"))
+    assert found[:4] == [profile.to_dict()["verdict"], "Findings", "Plots", "Hotspots"]
+    assert (len(found), found[-1]) == (11, "How it was captured")
+
+
+def test_many_long_names_stay_under_5_mb(tmp_path):
+    rows = [(row // 10, f"K{row}" + "x" * 3000, 10 * row, 5) for row in range(4000)]
+    assert npuprof_nb.load(kernel_file(tmp_path / "k.csv", rows)).report(tmp_path / "r.html").stat().st_size < 5e6
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "figure"),
+    [
+        ("ascend/alexnet-text-level1", 0, "1,959.1"),
+        ("ascend/qwen3-pp2-dp2", 1, "230,903.720"),
+        ("kineto/bert-h100.json.gz", None, "307.197"),
+    ],
+)
+def test_real_profiles_show_their_known_values(real, tmp_path, name, rank, figure):
+    assert figure in npuprof_nb.load(real / name, rank).report(tmp_path / "r.html").read_text()
+
+
+def test_the_command_writes_an_executed_notebook_and_keeps_edits(sample_copy, tmp_path, capsys):
+    folder, target = sample_copy.rename(tmp_path / 'it\'s "odd" {x}'), tmp_path / "analysis.ipynb"
+    assert main(["report", str(folder), "-o", str(target), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"file": str(target)}
+    cells = [cell for cell in nbformat.read(target, 4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, 15))
+    assert f"load({folder.name!r})" in cells[0].source
+    assert "420 kernels" in cells[0].outputs[0].data["text/html"]
+    assert sum("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs) == 5
+    assert main(["report", str(folder), "-o", str(target)]) == 1
+    assert "may hold your edits" in capsys.readouterr().err
+
+
+def test_the_ending_chooses_what_is_written(sample_copy, tmp_path):
+    for name, start in (("r.html", b"<!DOCTYPE"), ("r.npuprof", b"PK"), ("r.json", b'{"npuprof"')):
+        assert main(["report", str(sample_copy), "-o", str(tmp_path / name)]) == 0
+        assert (tmp_path / name).read_bytes().lstrip().startswith(start)
+    assert main(["report", str(sample_copy), "-o", str(tmp_path / "r.pdf")]) == 2
+    assert main(["report", str(sample_copy), "-o", str(tmp_path / "r.ipynb"), "--redact"]) == 2

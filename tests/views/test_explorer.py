@@ -1,0 +1,79 @@
+import pytest
+from pandas.testing import assert_frame_equal
+
+import npuprof_nb
+from tests.builders import cells, read_csv
+from tests.conftest import SAMPLE_OUTPUT
+
+TABS = ["Overview", "Hotspots", "Modules", "Memory", "Communication", "Findings"]
+
+
+def opened(profile, tab, **settings):
+    explorer = profile.explore()
+    explorer.controls["tab"].selected_index = TABS.index(tab)
+    for name, value in settings.items():
+        explorer.controls[name].value = value
+    return explorer
+
+
+def screen(explorer):
+    tabs = explorer.controls["tab"]
+    return "".join(str(getattr(child, "value", "")) for child in tabs.children[tabs.selected_index].children)
+
+
+@pytest.mark.parametrize(
+    ("tab", "settings"),
+    [
+        *((tab, {}) for tab in TABS),
+        ("Hotspots", {"step": 7, "group": "shape", "category": "matmul", "sort": "count"}),
+        ("Hotspots", {"group": "source", "name": "it's \"(\\"}),
+        ("Modules", {"step": 6, "group": "instance", "name": "mlp", "sort": "self_us", "rows": 25}),
+        ("Communication", {"group": "name", "name": "_1_", "sort": "name"}),
+    ],
+)
+def test_the_code_gives_the_table(tab, settings):
+    explorer = opened(npuprof_nb.sample(), tab, **settings)
+    assert_frame_equal(eval(explorer.code, {"p": npuprof_nb.sample()}), explorer.table)
+
+
+def test_filters_narrow_the_kernels_and_a_pick_opens_them():
+    rows = [row for row in read_csv(SAMPLE_OUTPUT / "kernel_details.csv") if row["Step Id"] == "7"]
+    times = [float(row["Duration(us)"]) for row in rows if row["Type"] == "MatMulV3"]
+    everything = sum(float(row["Duration(us)"]) for row in rows if not row["Name"].startswith("hcom"))
+    explorer = opened(npuprof_nb.sample(), "Hotspots", step=7, name="MATMUL", pick=0)
+    assert cells(explorer.table, "type", "count", "total_us", "share") == [
+        ["MatMulV3", len(times), pytest.approx(sum(times)), pytest.approx(sum(times) / everything)]
+    ]
+    for words in ("32003", "aic_mac_ratio", "Transformer/Linear", "model.py("):
+        assert words in screen(explorer)
+
+
+def test_tabs_compute_when_opened(monkeypatch):
+    calls = []
+    real = npuprof_nb.Profile.modules
+    monkeypatch.setattr(npuprof_nb.Profile, "modules", lambda self: calls.append(1) or real(self))
+    explorer = opened(npuprof_nb.sample(), "Hotspots", step=6)
+    assert calls == []
+    for tab in (2, 1, 2):
+        explorer.controls["tab"].selected_index = tab
+    assert calls == [1]
+
+
+@pytest.mark.parametrize("tab", ["Modules", "Memory"])
+def test_a_tab_without_data_names_the_level(tab):
+    explorer = opened(npuprof_nb.sample("transformer-l0"), tab)
+    assert "--level L2" in screen(explorer)
+    with pytest.raises(npuprof_nb.MissingDataError):
+        explorer.table  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "working"),
+    [("ascend/alexnet-text-level1", 0, 6), ("ascend/qwen3-pp2-dp2", 0, 5), ("kineto/bert-h100.json.gz", None, 6)],
+)
+def test_real_profiles_fill_the_tabs_that_they_recorded(real, name, rank, working):
+    explorer, filled = opened(npuprof_nb.load(real / name, rank), "Hotspots", pick=0), 0
+    for tab in range(len(TABS)):
+        explorer.controls["tab"].selected_index = tab
+        filled += "<code>p." in screen(explorer)
+    assert filled == working
