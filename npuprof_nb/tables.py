@@ -130,7 +130,7 @@ def conform(name: str, frame: pd.DataFrame | None = None) -> pd.DataFrame:
     """`frame` as the table `name`: its columns first, typed, NA where absent, and any others after them."""
     frame = pd.DataFrame() if frame is None else frame.reset_index(drop=True)
     columns = {
-        column: _typed(frame[column], dtype) if column in frame else pd.Series(index=frame.index, dtype=dtype)
+        column: _typed(frame[column] if column in frame else pd.Series(index=frame.index, dtype=dtype), dtype)
         for column, dtype in TABLES[name].columns.items()
     }
     others = {column: frame[column] for column in frame if column not in columns}

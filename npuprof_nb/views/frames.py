@@ -11,7 +11,7 @@ import pandas as pd
 
 from npuprof_nb.units import size
 from npuprof_nb.views import wording
-from npuprof_nb.views.page import Findings, Grid, Lines, Part, Row
+from npuprof_nb.views.page import Bar, Findings, Grid, Lines, Part, Row
 
 ABSENT = "-"
 _HEADERS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "tflops": "TFLOP/s"}
@@ -23,7 +23,9 @@ def cell(column: str, value: Any, width: int = 44) -> str:
         return ABSENT
     if isinstance(value, str):
         return (
-            wording.short_path(value, width) if column.endswith(("path", "module")) else wording.shorten(value, width)
+            wording.short_path(value, width)
+            if column.endswith(("path", "module", "source"))
+            else wording.shorten(value, width)
         )
     if column == "within_noise":
         return "yes" if value else "no"
@@ -50,6 +52,7 @@ def grid(table: pd.DataFrame, title: str | None = None, width: int = 44) -> Grid
         Row(
             cell(first, label, width),
             [cell(column, value, width) for column, value in zip(others, values, strict=True)],
+            [Bar(min(values[-1], 1))] if others[-1:] == ["share"] and values[-1] > 0 else [],
             full_label=wording.shorten(label, _FULL_NAME) if isinstance(label, str) else None,
         )
         for label, *values in table.itertuples(index=False)
@@ -64,7 +67,10 @@ def top_rows(table: pd.DataFrame, limit: int, title: str | None = None, width: i
         return [Lines(["None."])]
     shown = table.head(limit)
     shown = shown[[column for number, column in enumerate(shown) if not number or shown[column].notna().any()]]
-    return [grid(shown, title, width), Lines([f"And {len(table) - limit:,} more rows."] * (len(table) > limit))]
+    return [
+        grid(shown, title, width),
+        Lines([f"And {wording.counted(len(table) - limit, 'more row')}."] * (len(table) > limit)),
+    ]
 
 
 def pairs(details: Mapping[str, str]) -> Grid:

@@ -91,6 +91,7 @@ def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> A
             ax.barh(range(len(table)), table[phase] / size, left=left, height=0.7, color=colour, label=phase)
             left = left + table[phase].to_numpy() / size
     canvas.label_rows(ax, wording.short_names((wording.short_path(path, 40) for path in table.index), 40))
+    ax.set_xlim(0, 1.04 * table.sum(axis=1).max() / size if len(table) else 1)
     ax.set_xlabel(f"Self time in {unit} ({wording.basis(info, devices)})")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
     canvas.set_title(ax, "Compute time by module", wording.caveats(info))
@@ -126,9 +127,9 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
     intensity = 1000 * table["tflops"] / table["bandwidth_gb_s"]
     area = 12 + 400 * table["total_us"] / table["total_us"].max()
     types = list(dict.fromkeys(table["type"]))[:7]
-    for type, label in zip([*types, None], [*wording.short_names(types, 28), "others"], strict=True):
+    colours = [*wording.SERIES_COLOURS[: len(types)], wording.COLOURS["free_us"]]
+    for type, label, colour in zip([*types, None], [*wording.short_names(types, 28), "others"], colours, strict=True):
         if (rows := ~table["type"].isin(types) if type is None else table["type"] == type).any():
-            colour = wording.COLOURS["free_us"] if type is None else None
             ax.scatter(
                 intensity[rows],
                 table["tflops"][rows],

@@ -10,7 +10,7 @@ from npuprof_nb.analysis.summary import Summary
 from npuprof_nb.views import frames, summary, wording
 from npuprof_nb.views.page import Heading, Lines, Page, Part
 
-_ROWS = 20
+_ROWS = 15
 _TITLES = {
     "hotspots": "Hotspots ({basis})",
     "modules": "Modules, by self time ({basis})",
@@ -41,7 +41,7 @@ def page(
             if name == "modules":
                 table = table.sort_values("self_us", ascending=False, kind="stable")
             heading = Heading(title.format(basis=wording.basis(made.info, made.devices)))
-            parts += [heading, *frames.top_rows(table, _ROWS, width=70 if name == "sources" else 46)]
+            parts += [heading, *frames.top_rows(table, _ROWS, width=70 if name == "sources" else 42)]
     parts += [
         Heading("How it was captured"),
         frames.pairs(wording.capture_details(made.info)),

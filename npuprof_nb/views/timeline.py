@@ -32,10 +32,11 @@ class TimelineView(Live):
 
     def __init__(self, lanes: Lanes, info: Info) -> None:
         self._lanes, self._info = lanes, info
+        shown = [lanes.kinds[code] for code in np.flatnonzero(np.bincount(lanes.kind_codes[lanes.lane_of >= 0]))]
         scene = {
             "length": lanes.length_ns,
             "lanes": [[lane.section, lane.label, lane.kind] for lane in lanes.lanes],
-            "colours": {kind: colour for kind, colour in wording.KIND_COLOURS.items() if kind in lanes.kinds},
+            "colours": {kind: colour for kind, colour in wording.KIND_COLOURS.items() if kind in shown},
             "caveats": timeline_plot.caveats(lanes, info),
             "frame": self._frame(0, lanes.length_ns, _FIRST_WIDTH, ""),
         }

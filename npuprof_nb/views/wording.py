@@ -28,6 +28,7 @@ KIND_COLOURS = {
     "runtime": "#9aa0a6",
     "python": "#b5d99c",
 }
+SERIES_COLOURS = ["#2f7ed8", "#f08c1a", "#2a9d8f", "#9b72cf", "#d9534f", "#e3c567", "#8fc1f2"]
 CHANGE_COLOURS = {"slower": "#d9534f", "faster": "#2a9d8f", "noise": "#c3c7cb"}
 
 SIMULATED = "Simulated data, not measured on hardware."

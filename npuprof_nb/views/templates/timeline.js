@@ -137,7 +137,8 @@ class Painter {
   name(text, x, y, width, colour, alpha) {
     const whole = this.pen.measureText(text).width;
     let fits = Math.floor((text.length * (width - 8)) / whole);
-    const cut = () => `${text.slice(0, Math.ceil((2 * fits) / 3))}…${text.slice(text.length - Math.floor(fits / 3))}`;
+    const tail = () => (fits < 16 ? 0 : Math.floor(fits / 3));
+    const cut = () => `${text.slice(0, fits - tail())}…${text.slice(text.length - tail())}`;
     while (whole > width - 8 && fits > 0 && this.pen.measureText(cut()).width > width - 8) fits--;
     if (whole <= width - 8 || fits > 2) this.write(whole <= width - 8 ? text : cut(), x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
   }
