@@ -143,7 +143,7 @@ def test_reports_read_without_scripts_or_requests_and_keep_names_as_text(page, b
             > 0
         )
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        assert ("<img src=" in page.inner_text("body")) == (number < 2)
+        assert ("console.error(1)>$a$" in page.inner_text("body")) == (number < 2)
         assert len(re.findall(rb"/Type /Page\b", plain.pdf())) in range(1, 6)
     assert [url for url in requests if not url.startswith("data:")] == [
         (tmp_path / f"{n}.html").as_uri() for n in range(3)
