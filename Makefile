@@ -28,8 +28,10 @@ setup: $(READY)
 notebooks: $(FRAMEWORKS)
 	$(RUN) tools/run_notebooks.py --to notebooks notebooks/*.ipynb
 
+# For only some: make bench GROUPS="tables trace"
 bench: $(READY)
-	$(RUN) benchmarks/overhead.py
+	$(RUN) -m benchmarks.speed $(GROUPS)
+	$(if $(GROUPS),,$(RUN) -m benchmarks.overhead)
 
 samples: $(READY)
 	rm -rf data_samples/profiles

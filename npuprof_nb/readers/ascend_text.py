@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -51,7 +51,9 @@ class AscendText(Source):
             return self._launches()
         if name == "events" and not self._trace and (ranges := self._ranges()) is not None:
             return host_events.build_events(ranges)
-        return self._trace.table(name) if self._trace and name in ("events", "counters") else None
+        if name == "counters" and (paths := self._files.get("trace")):
+            return CachedTrace(paths, partial(ascend_trace.derive_counters, paths), self.note, name).table(name)
+        return self._trace.table(name) if self._trace and name == "events" else None
 
     def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
         files = self._files.get(name, [])

@@ -32,21 +32,30 @@ _TOLERANCE_NS = 2
 
 
 def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: Note) -> Derived:
-    """The tables events and counters, and `tasks` and `flows`, which need the kernels to make sense."""
+    """The table events, and `tasks` and `flows`, which need the kernels to make sense."""
     trace = read_trace(paths, _ARGUMENTS, note)
     names, labels = _metadata(trace, "process_name", "name"), _metadata(trace, "process_labels", "labels")
-    devices = labels.str.extract(r"^NPU (\d+)$", expand=False).astype(INTEGER)
     events, process = _events(trace, names, labels, ranges)
     tables = {
         "events": events,
-        "tasks": _tasks(trace, names, devices),
+        "tasks": _tasks(trace, names, _devices(labels)),
         "flows": _flows(trace, events, process),
-        "counters": _counters(trace.phase("C"), devices),
     }
     present = {"host": "operator", "stacks": "python"}
     facts = {"recorded": [what for what, kind in present.items() if (events["kind"] == kind).any()]}
     tables["steps"] = events[events["kind"] == "step"][["kind", "name", "start_ns", "duration_us"]]
     return Derived({name: table for name, table in tables.items() if len(table)}, facts)
+
+
+def derive_counters(paths: Sequence[Path], note: Note) -> Derived:
+    """They can be half of a trace's events and are seldom wanted, so they take a pass of their own."""
+    trace = read_trace(paths, [], note, "CM")
+    counters = _counters(trace.phase("C"), _devices(_metadata(trace, "process_labels", "labels")))
+    return Derived({"counters": counters if len(counters) else None}, {})
+
+
+def _devices(labels: pd.Series) -> pd.Series:
+    return labels.str.extract(r"^NPU (\d+)$", expand=False).astype(INTEGER)
 
 
 def _metadata(trace: Trace, name: str, key: str) -> pd.Series:
@@ -62,7 +71,7 @@ def _in(rows: pd.DataFrame, properties: pd.Series, *values: str) -> pd.Series:
 
 def _events(trace: Trace, names: pd.Series, labels: pd.Series, ranges: pd.DataFrame | None) -> tuple[pd.DataFrame, int]:
     """CANN's calls have a process of their own in the trace, but run on the threads of the one real process."""
-    spans = trace.phase("X")
+    spans = trace.spans
     spans = spans[
         spans["cat"].isin(list(_HOST_KINDS))
         | _in(spans, names, "CANN")
@@ -83,7 +92,7 @@ def _events(trace: Trace, names: pd.Series, labels: pd.Series, ranges: pd.DataFr
         forward_thread=integers(spans["Fwd thread id"]),
     )
     events = host_events.build_events(pd.concat([raw, ranges], ignore_index=True).assign(process=process))
-    host_events.link_backward_flows(events, trace.phase("s", "f").query("cat == 'fwdbwd'").assign(process=process))
+    host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
     return events, process
 
 
@@ -99,7 +108,7 @@ def marked_ranges(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _tasks(trace: Trace, names: pd.Series, devices: pd.Series) -> pd.DataFrame:
     """The rows that kernel_details.csv would have. The trace's task type does not tell cube from vector cores."""
-    spans = trace.phase("X")
+    spans = trace.spans
     spans = spans[_in(spans, names, "Ascend Hardware", "HCCL", "Communication")]
     name, on_hardware = spans["name"].astype(TEXT), _in(spans, names, "Ascend Hardware")
     named_hcom = name.str.startswith("hcom_").fillna(False)
@@ -113,7 +122,7 @@ def _tasks(trace: Trace, names: pd.Series, devices: pd.Series) -> pd.DataFrame:
 
 def _flows(trace: Trace, events: pd.DataFrame, process: int) -> pd.DataFrame:
     """When and on which stream each flow reaches the device, and the event that it comes from."""
-    flows, parts = trace.phase("s", "f"), []
+    flows, parts = trace.flows, []
     for category, kind in (("async_npu", "operator"), ("HostToDevice", "runtime")):
         starts, finishes = host_events.flow_ends(flows[flows["cat"] == category])
         event = host_events.enclosing(events[events["kind"] == kind], starts.assign(process=process))

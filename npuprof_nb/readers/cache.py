@@ -84,7 +84,7 @@ class CachedTrace:
     @property
     def is_ready(self) -> bool:
         """Whether the trace itself need not be read."""
-        return self._built is not None or self._read_index(self._entry()) is not None
+        return self._built is not None or _read_index(self._entry()) is not None
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -106,17 +106,10 @@ class CachedTrace:
         which, state = zip(*map(identity, self._files), strict=True)
         return cache_folder() / f"trace-{_digest(which, self._variant)}-{_digest(state, _reader_code())}"
 
-    @staticmethod
-    def _read_index(entry: Path) -> dict[str, Any] | None:
-        with suppress(*_TROUBLE):
-            index = json.loads((entry / _INDEX).read_bytes())
-            return {key: index[key] for key in ("tables", "facts", "notes")}
-        return None
-
     @cached_property
     def _stored(self) -> tuple[Path, dict[str, Any]] | None:
         entry = self._entry()
-        if (index := self._read_index(entry)) is None:
+        if (index := _read_index(entry)) is None:
             return None
         with suppress(OSError):
             os.utime(entry)  # Marks it as recently used
@@ -141,6 +134,13 @@ class CachedTrace:
         return self._built
 
 
+def _read_index(entry: Path) -> dict[str, Any] | None:
+    with suppress(*_TROUBLE):
+        index = json.loads((entry / _INDEX).read_bytes())
+        return {key: index[key] for key in ("tables", "facts", "notes")}
+    return None
+
+
 def _store(entry: Path, derived: Derived, notes: list[str]) -> None:
     limit = float(os.environ.get("NPUPROF_CACHE_MB") or DEFAULT_LIMIT_MB) * 1e6
     if limit <= 0:
@@ -154,7 +154,7 @@ def _store(entry: Path, derived: Derived, notes: list[str]) -> None:
                 parquet.write_table(pa.Table.from_pandas(table, preserve_index=False), stream, write_page_checksum=True)
         (draft / _INDEX).write_text(json.dumps({"tables": list(tables), "facts": derived.facts, "notes": notes}))
         if _size(draft) <= limit:
-            if not CachedTrace._read_index(entry):
+            if not _read_index(entry):
                 shutil.rmtree(entry, ignore_errors=True)
             with suppress(OSError):  # Another process was quicker, with the same content.
                 draft.rename(entry)

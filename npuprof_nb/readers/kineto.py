@@ -61,7 +61,7 @@ class Kineto(Source):
 def _derive(path: Path, backend: str | None, note: Note) -> Derived:
     trace = read_trace([path], _ARGUMENTS, note)
     events = _events(trace)
-    spans = trace.phase("X")
+    spans = trace.spans
     on_device = spans[spans["cat"].isin(_KERNELS + _COPIES)]
     if backend is None:
         backend = "cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu"
@@ -97,7 +97,7 @@ def _dtypes(types: Any) -> str | None:
 
 
 def _events(trace: Trace) -> pd.DataFrame:
-    spans = trace.phase("X")
+    spans = trace.spans
     spans = spans[spans["cat"].isin(list(_HOST_KINDS))]
     events = host_events.build_events(
         spans[["process", "thread", "name", "start_ns", "duration_us"]].assign(
@@ -110,7 +110,7 @@ def _events(trace: Trace) -> pd.DataFrame:
             forward_thread=integers(spans["Fwd thread id"]),
         )
     )
-    host_events.link_backward_flows(events, trace.phase("s", "f").query("cat == 'fwdbwd'"))
+    host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'"))
     return events
 
 

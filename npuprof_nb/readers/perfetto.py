@@ -194,7 +194,7 @@ class Exported(Source):
     def _read(self) -> dict[str, pd.DataFrame]:
         arguments = {name: f"{name}_" for names in _ARGUMENTS.values() for name in names}
         trace = read_trace([self._path], arguments, self.note)
-        spans, self._cut_off, tables = trace.phase("X"), trace.cut_off, {}
+        spans, self._cut_off, tables = trace.spans, trace.cut_off, {}
         for table, names in _ARGUMENTS.items():
             rows = spans[spans["cat"].isin(_ON_DEVICE) == (table == "kernels")]
             texts = [name for name in names if TABLES[table].columns.get(name, INTEGER) is TEXT]

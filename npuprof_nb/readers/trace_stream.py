@@ -21,14 +21,16 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.progress import progress_bar
 from npuprof_nb.readers.files import check_expansion, head, reading, unicode_encoding
 
-CHUNK_BYTES = 4 << 20
+# A chunk's events fit in the processor's cache, where the passes over them are far quicker.
+CHUNK_BYTES = 512 << 10
 MAX_EVENT_BYTES = 16 << 20
 MAX_HEADER_BYTES = 64 << 20
 GZIP_MAGIC = b"\x1f\x8b"
 
 _NULL = msgspec.Raw(b"null")
 _LIST_START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*(\[)|"traceEvents"\s*:\s*(\[)')
-_BOUNDARY = r"\}\s*,\s*(?=\{)"
+_BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
+_WINDOWS = (4 << 10, 256 << 10)
 _NEXT_EVENT = re.compile(r'\}\s*(?=,\s*\{\s*"(?:ph|name|cat|pid|ts)"|\]\s*(?:\Z|[,}]\s*(?:"|\Z)))')
 _SEPARATOR = re.compile(r"[\s,]*")
 _NAME = re.compile(r'("name"\s*:\s*")(.*?)("\s*,\s*"(?:pid|tid|ph|cat|ts|id)"\s*:)', re.DOTALL)
@@ -146,10 +148,10 @@ class TraceStream:
         """Decode the whole events at the start of the buffer."""
         if not final:
             # What looks like the last boundary may lie within an event, so try a few.
-            window = max(len(self._buffer) - (1 << 16), 0)
-            for cut in reversed(list(re.compile(_BOUNDARY.encode()).finditer(self._buffer, window))[-3:]):
+            ends = (list(_BOUNDARY.finditer(self._buffer, max(len(self._buffer) - size, 0))) for size in _WINDOWS)
+            for cut in reversed(next(filter(None, ends), [])[-3:]):
                 try:
-                    events = _DECODER.decode(b"[" + self._buffer[: cut.start() + 1] + b"]")
+                    events = _DECODER.decode(b"".join([b"[", memoryview(self._buffer)[: cut.start() + 1], b"]"]))
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     continue
                 self._advance(cut.end())

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, compress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -17,11 +20,18 @@ import pyarrow.compute as pc
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.numbers import Column, first_refused, microseconds_to_ns
-from npuprof_nb.readers.trace_stream import Event, TraceStream
-from npuprof_nb.tables import INTEGER, TEXT, to_frame, to_series
+from npuprof_nb.readers.threads import in_threads
+from npuprof_nb.readers.trace_stream import TraceStream
+from npuprof_nb.tables import INTEGER, TEXT, as_text, coded, to_series
 
 _NULL = msgspec.Raw(b"null")
 _NO_TEXT = pa.scalar(None, pa.string())
+_ENCODER = msgspec.json.Encoder()
+_TEXTS, _IDS, _TIMES = ("ph", "cat", "name"), ("pid", "tid", "id"), ("ts", "dur")
+_WITH_ARGUMENTS, _SAMPLES = frozenset(["X", "i", "I"]), frozenset(["C", "M"])
+_BATCH_EVENTS = 60_000
+# For each column, pieces of text that has one JSON value on each line.
+_Lines = dict[str, list[bytes]]
 
 
 @dataclass(frozen=True)
@@ -35,81 +45,143 @@ class Trace:
     header: dict[str, Any]
     cut_off: bool
 
+    @cached_property
+    def spans(self) -> pd.DataFrame:
+        return self.phase("X")
+
+    @cached_property
+    def flows(self) -> pd.DataFrame:
+        return self.phase("s", "f")
+
     def phase(self, *phases: str) -> pd.DataFrame:
         """The events of these phases that have the times they need."""
-        rows = self.events[self.events["ph"].isin(phases) & self.events["start_ns"].notna()]
-        return rows[(rows["ph"] != "X") | (rows["duration_us"] >= 0)]
+        events = self.events
+        wanted = events["ph"].isin(phases) & events["start_ns"].notna()
+        return events[wanted & ((events["ph"] != "X") | (events["duration_us"] >= 0))]
 
 
 def read_trace(
-    paths: Sequence[Path], arguments: Sequence[str] | Mapping[str, str], note: Callable[[str], None]
+    paths: Sequence[Path],
+    arguments: Sequence[str] | Mapping[str, str],
+    note: Callable[[str], None],
+    phases: str = "XiIsfM",
 ) -> Trace:
-    """The events of one trace, which may be sliced into several files. A mapping renames the arguments' columns."""
-    renamed = arguments if isinstance(arguments, Mapping) else {}
-    fields = {f"a{number}": name for number, name in enumerate(arguments)}
-    wanted = msgspec.defstruct("Args", [(field, msgspec.Raw, _NULL) for field in fields], rename=fields, gc=False)
-    decoder = msgspec.json.Decoder(list[wanted])  # type: ignore[valid-type]
+    """The events of these phases in one trace, which may be sliced into files. A mapping renames the arguments.
 
-    def batch(path: Path, events: list[Event]) -> pa.Table:
-        columns = {
-            name: pa.array(map(attrgetter(name), events), pa.string(), size=len(events))
-            for name in ("ph", "cat", "name")
-        }
-        columns |= {name: _unquoted(_json_text(events, name)) for name in ("pid", "tid", "id")}
-        args = _json_text(events, "args")
-        columns["args"] = pc.if_else(pc.is_in(columns["ph"], pa.array(["C", "M"])), args, _NO_TEXT)
-        objects = pc.if_else(pc.starts_with(args, "{"), args, "{}").fill_null("{}")
-        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(objects)], objects), ",")[0].as_buffer()
-        decoded = decoder.decode(b"[" + joined.to_pybytes() + b"]")
-        columns |= {renamed.get(name, name): _json_text(decoded, field) for field, name in fields.items()}
-        times = {"start_ns": _times(path, events, "ts"), "duration_ns": _times(path, events, "dur")}
-        return pa.table({name: pc.dictionary_encode(column) for name, column in columns.items()} | times)
-
+    This thread turns decoded events into lines of text, with no Python code run for any one event. Other threads make
+    columns of those meanwhile, which needs no lock.
+    """
+    names = dict(arguments) if isinstance(arguments, Mapping) else {name: name for name in arguments}
     streams = {path: TraceStream(path, note) for path in paths}
-    batches = [batch(path, events) for path, stream in streams.items() for events in stream if events]
-    table = pa.concat_tables(batches or [batch(paths[0], [])])
-    header = streams[paths[0]].header
-    events = to_frame(table)
+    batches = (
+        (path, lines) for path, stream in streams.items() for lines in _as_lines(stream, names, frozenset(phases))
+    )
+    table = pa.concat_tables(in_threads(lambda batch: _as_table(*batch), batches))
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    del table
+    finished = in_threads(lambda name: (name, _finished(name, columns.pop(name))), list(columns))
+    events, header = pd.DataFrame(dict(finished), copy=False), streams[paths[0]].header
     base = header.get("baseTimeNanoseconds")
-    if isinstance(base, int | str) and str(base).isdecimal() and int(base) < 2**62:
-        events["start_ns"] += int(base)
+    has_base = isinstance(base, int | str) and str(base).isdecimal() and int(base) < 2**62
+    events["start_ns"] = events.pop("ts") + int(str(base)) if has_base else events.pop("ts")
     events["process"], events["thread"] = _identifiers(events.pop("pid")), _identifiers(events.pop("tid"))
-    events["duration_us"] = events.pop("duration_ns").astype("float64") / 1000
+    events["duration_us"] = events.pop("dur").to_numpy("float64", na_value=np.nan) / 1000
     return Trace(events, header, cut_off=not all(stream.ended for stream in streams.values()))
 
 
-def _json_text(structs: Sequence[Any], field: str) -> Column:
-    """One raw field of all structs. Joining and splitting does in C what would otherwise be a loop."""
-    if not structs:
-        return pa.array([], pa.string())
-    joined = b"\0".join(map(attrgetter(field), structs)).decode(errors="replace")
-    text = pc.split_pattern(pa.array([joined], pa.string()), "\0").values
-    return pc.if_else(pc.equal(text, "null"), _NO_TEXT, text)
+def _as_lines(stream: TraceStream, names: Mapping[str, str], phases: frozenset[str]) -> Iterator[_Lines]:
+    """`args` has lines only for samples, and the columns of `names` only for the phases that carry arguments."""
+    fields = {f"a{number}": name for number, name in enumerate(names)}
+    wanted: Any = msgspec.defstruct("Args", [(field, msgspec.Raw, _NULL) for field in fields], rename=fields, gc=False)
+    decoder: Any = msgspec.json.Decoder(list[wanted | list[Any] | str | float | bool | None])
+    blank, count = wanted(), 0
+    lines: _Lines = defaultdict(list)
+    for events in chain(stream, [None]):
+        batch = list(compress(events or [], map(phases.__contains__, map(attrgetter("ph"), events or []))))
+        values = {field: list(map(attrgetter(field), batch)) for field in (*_TEXTS, *_IDS, *_TIMES, "args")}
+        carried, values["args"] = (
+            list(compress(values["args"], map(each.__contains__, values["ph"]))) for each in (_WITH_ARGUMENTS, _SAMPLES)
+        )
+        decoded = decoder.decode(_ENCODER.encode(carried))
+        if set(map(type, decoded)) - {wanted}:
+            decoded = [each if type(each) is wanted else blank for each in decoded]
+        values |= {names[name]: list(map(attrgetter(field), decoded)) for field, name in fields.items()}
+        for name, column in values.items():
+            lines[name].append(_joined(column))
+        if (count := count + len(batch)) >= _BATCH_EVENTS or events is None:
+            yield lines
+            lines, count = defaultdict(list), 0
 
 
-def _unquoted(text: Column) -> Column:
-    return pc.ascii_trim(text, '" ')
+def _joined(values: list[object]) -> bytes:
+    text = _ENCODER.encode_lines(values)
+    if np.count_nonzero(np.frombuffer(text, "uint8") == ord("\n")) == len(values):
+        return text
+    return b"".join(_ENCODER.encode(value).replace(b"\n", b" ") + b"\n" for value in values)  # Indented lists
 
 
-def _times(path: Path, events: list[Event], field: str) -> Column:
-    text = _unquoted(_json_text(events, field))
-    text = pc.if_else(pc.equal(text, ""), _NO_TEXT, text)
+def _split(pieces: list[bytes]) -> pa.Array:
+    """Each line, with its line break."""
+    data = b"".join(pieces)
+    ends = np.flatnonzero(np.frombuffer(data, "uint8") == ord("\n")) + 1
+    offsets = pa.py_buffer(np.append(0, ends).astype("int32"))
+    return pa.Array.from_buffers(pa.string(), len(ends), [None, offsets, pa.py_buffer(data)])
+
+
+def _as_table(path: Path, lines: _Lines) -> pa.Table:
+    columns = {name: pc.dictionary_encode(_split(text)) for name, text in lines.items() if name not in _TIMES}
+    phases = [json.loads(text) for text in columns["ph"].dictionary.to_pylist()]
+
+    def rows_of(wanted: frozenset[str]) -> pa.Array:
+        has = np.array([phase in wanted for phase in phases], bool)[columns["ph"].indices.to_numpy()]
+        return pa.array(np.cumsum(has) - 1, mask=~has)
+
+    samples, others = rows_of(_SAMPLES), rows_of(_WITH_ARGUMENTS)
+    for name in columns.keys() - {*_TEXTS, *_IDS}:
+        columns[name] = columns[name].take(samples if name == "args" else others)
+    return pa.table(columns | {field: _times(path, _split(lines[field]), field, columns["name"]) for field in _TIMES})
+
+
+def _times(path: Path, lines: pa.Array, field: str, names: pa.Array) -> Column:
+    text = pc.ascii_trim(lines, '" \n')
+    absent = pc.or_(pc.equal(text, "null"), pc.equal(text, ""))
+    text = pc.if_else(absent, _NO_TEXT, text) if absent.true_count else text
     try:
         return microseconds_to_ns(text)
     except pa.ArrowInvalid as error:
         at = first_refused(text, microseconds_to_ns)
         raise ReadError(
-            f"{path}: the event {events[at].name!r} has {field} {text[at].as_py()[:80]!r}, which is not a time in "
-            "microseconds. Export the trace again."
+            f"{path}: the event {json.loads(names[at].as_py())!r} has {field} "
+            f"{text[at].as_buffer().to_pybytes().decode(errors='replace')[:80]!r}, "
+            "which is not a time in microseconds. Export the trace again."
         ) from error
 
 
-def decode(column: pd.Series, convert: Callable[[Any], object], dtype: object = TEXT) -> pd.Series:
+def _finished(name: str, column: pa.ChunkedArray) -> pd.Series:
+    """Whatever is done to text is done once for each distinct value."""
+    if name in _TIMES:
+        return to_series(column)
+    whole = column.combine_chunks()
+    texts = pc.ascii_trim(whole.dictionary, '" \n' if name in _IDS else "\n")
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid:
+        texts = pa.array([text.decode(errors="replace") for text in texts.view(pa.binary()).to_pylist()], pa.string())
+    if name in _TEXTS:
+        texts = pa.array(json.loads(f"[{','.join(texts.to_pylist())}]"), pa.string())
+    else:
+        texts = pc.if_else(pc.equal(texts, "null"), _NO_TEXT, texts)
+    return pd.Series(coded(to_series(texts).array, whole.indices.fill_null(-1).to_numpy()))
+
+
+def decode(column: pd.Series, convert: Callable[[Any], str | None], dtype: object = TEXT) -> pd.Series:
     """Decode a categorical column of JSON text, once per distinct value in use."""
-    column = column.cat.remove_unused_categories()
-    values: Iterable[Any] = json.loads(f"[{','.join(column.cat.categories)}]")
-    converted = pd.array([convert(value) for value in values], dtype=dtype)
-    return pd.Series(converted.take(column.cat.codes.to_numpy(), allow_fill=True), index=column.index)
+    codes = column.cat.codes.to_numpy()
+    used = np.bincount(codes + np.int64(1), minlength=len(column.cat.categories) + 1)[1:] > 0
+    values: Iterable[Any] = json.loads(f"[{','.join(column.cat.categories[used].tolist())}]")
+    converted = coded([convert(value) for value in values], np.append(np.cumsum(used) - 1, -1)[codes])
+    texts = pd.Series(converted, index=column.index)
+    return texts if dtype == "category" else as_text(texts)
 
 
 def nested_shapes(dims: Any) -> str | None:
@@ -137,4 +209,4 @@ def _identifiers(column: pd.Series) -> pd.Series:
     """Process or thread ids as numbers. Those that are words get negative ones."""
     digits = column.cat.categories.astype(TEXT).str.extract(r"^(?:stream |thread )?(-?\d{1,18})$", expand=False)
     numbers = pd.Series(digits).astype(INTEGER).fillna(pd.Series(-2 - np.arange(len(digits))))
-    return pd.Series(numbers.array.take(column.cat.codes.to_numpy(), allow_fill=True), index=column.index).fillna(-1)
+    return pd.Series(np.append(numbers.to_numpy("int64"), -1)[column.cat.codes.to_numpy()], column.index, INTEGER)

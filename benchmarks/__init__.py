@@ -1,0 +1,1 @@
+"""Speed and memory, which the tests never time."""
