@@ -23,7 +23,7 @@ from npuprof_nb.views.explorer import Answer, Choice, Explorer, Tab
 from npuprof_nb.views.page import Findings, Lines, Page, Part
 from npuprof_nb.views.timeline import TimelineView
 
-_DETAIL_ROWS = 5
+_DETAIL_ROWS = {"counters": 16}
 
 
 def timeline_view(catalog: Catalog, *, python: bool) -> TimelineView:
@@ -59,8 +59,10 @@ def explorer(profile: Any) -> Explorer:
         found = hotspot_detail(evidence, choice.group, key, Only(choice.category, choice.name))
         return [
             part
-            for each in found.values()
-            for part in ([Lines([each])] if isinstance(each, str) else frames.top_rows(each, _DETAIL_ROWS, width=64))
+            for name, each in found.items()
+            for part in (
+                [Lines([each])] if isinstance(each, str) else frames.top_rows(each, _DETAIL_ROWS.get(name, 5), width=56)
+            )
         ]
 
     def findings(_: Choice, table: pd.DataFrame) -> list[Part]:
@@ -76,7 +78,7 @@ def explorer(profile: Any) -> Explorer:
     tabs = [
         Tab("Overview", lambda c: ask(c, "step_trace"), above=overview, searchable=False),
         Tab("Hotspots", hotspots, list(GROUPINGS), categories=CATEGORIES, detail=detail),
-        Tab("Modules", modules, ["class", "instance"]),
+        Tab("Modules", modules, ["class", "instance"], sort="self_us"),
         Tab("Memory", lambda c: ask(c, "peak_memory", "name"), above=plots("memory")),
         Tab("Communication", lambda c: ask(c, "communication", c.group, by=c.group), ["type", "group", "name"]),
         Tab("Findings", lambda c: ask(c, "advise", "finding"), above=findings, listed=False),

@@ -38,7 +38,8 @@ class Info:
     cut_off
         True where the trace that gives the kernels ends early.
     metadata
-        torch_npu's profiler_metadata: its tuning variables, the parallel layout, and what the user added.
+        torch_npu's profiler_metadata: its tuning variables, the parallel layout, and what the user added. For a
+        database or a Kineto trace, also the host's name.
     """
 
     path: Path

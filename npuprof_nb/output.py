@@ -21,7 +21,7 @@ def target_path(path: Target, *suffixes: str) -> Path:
     if target.is_dir():
         raise OptionError(f"{target} is a folder. Name a file in it.")
     if suffixes and not target.name.lower().endswith(suffixes):
-        raise OptionError(f"The name of {target} must end in {' or '.join(suffixes)}.")
+        raise OptionError(f"The name of {target} must end in {'one of ' * (len(suffixes) > 1)}{', '.join(suffixes)}.")
     return target
 
 

@@ -20,12 +20,12 @@ from npuprof_nb.tables import as_text, coded
 REDACTED = "(redacted)"
 # These hold only the kit's or the vendor's words, which a user's name must not be able to spoil.
 _VOCABULARY = {"kind", "category", "core", "component", "level", "transport", "status", "cause"}
-_COMMON = {"root", "user", "admin", "localhost", "true", "false", "none", "simulated", "worker", "trace"}
+_COMMON = {"root", "user", "admin", "host", "localhost", "true", "false", "none", "simulated", "worker", "trace"}
 _USER = re.compile(r"(?i)(?:/home\d*|[/\\]Users)[/\\]+([^/\\\s\"']+)")
 # The profilers name their output {host}_{pid}_{time}_ascend_pt and {host}_{pid}.{time}.pt.trace.json.
 _HOST = re.compile(r"([^/\\\s]+?)_\d+(?:_\d{14,}_ascend_|\.\d{10,}\.pt\.trace)")
 _TELLING_KEY = re.compile(r"(?i)host|user|node|addr|env")
-_ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/)"
+_ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/|\.\./)"
 _FRAME = re.compile(rf"(?m)^{_ROOT}.*[\\/](?=[^\\/\n]+\(\d+\): )")
 _PATH = re.compile(
     r"(?<![\w./\\>)\]-])(?:"
@@ -42,7 +42,8 @@ _ADDRESS = re.compile(
     r"|(?<![\w:])(?P<ip6>[23fF][\da-fA-F]{3}(?::[\da-fA-F]{0,4}){2,7})(?![\w:])"
     r"|(?<![\w:])(?:[\da-fA-F]{2}:){5}[\da-fA-F]{2}(?![\w:])"
     r"|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}\b"
-    r"|(?<=://)[^\s/\"']+"
+    r"|(?<=://)[^\s\"']+"
+    r"|(?<![\w./-])[A-Za-z][\w-]*(?:\.(?!(?:py|cc|cpp|cu|cuh|c|h|hpp):)[\w-]+)+:\d{2,5}\b"
 )
 
 
@@ -66,7 +67,7 @@ class Redactor:
         names = {socket.gethostname(), *(value for info in infos for value in _values(info.metadata))}
         with suppress(KeyError, OSError):
             names.add(getpass.getuser())
-        for text in (*self._places, *names, *texts):
+        for text in (*self._places, *names, *(str(info.metadata) for info in infos), *texts):
             names.update(_USER.findall(text), _HOST.findall(text) if "_ascend_" in text or ".pt." in text else ())
         names |= {name.partition(".")[0] for name in names if re.fullmatch(r"[\w-]+(\.[\w-]+)+", name)}
         secrets = [

@@ -14,6 +14,8 @@ def duration(us: float) -> str:
 
 
 def size(bytes: float) -> str:
+    if 0 < abs(bytes) < 100_000:
+        return f"{bytes / 2**10:,.1f} KB"
     return f"{bytes / 2**30:,.2f} GB" if abs(bytes) >= 2**30 else f"{bytes / 2**20:,.1f} MB"
 
 

@@ -50,7 +50,7 @@ class Strip:
 
 
 class Lanes:
-    """Items are the host's events and then the kernels. Times are nanoseconds since the first that is shown."""
+    """Items are the host's events and then the kernels. Times are nanoseconds since the first but Python's calls."""
 
     def __init__(self, evidence: Evidence, *, python: bool) -> None:
         self._evidence = evidence
@@ -65,7 +65,8 @@ class Lanes:
         self.names, self.kinds = names.tolist(), kinds.tolist()
 
         groups = [*self._host_groups(python=python), *self._device_groups()]
-        origin = min((start[rows].min() for _, _, rows in groups), default=0)
+        beside_python = ~np.isin(self.kind_codes, self._codes(["python"]))  # So that showing those moves nothing
+        origin = (start[beside_python] if beside_python.any() else start).min()
         self.start, self.end = start - origin, end - origin
         lanes = [lane for group in groups for lane in self._layered(*group)]
         # The device's lanes come last, and are the last to be given up.

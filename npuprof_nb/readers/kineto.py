@@ -152,5 +152,6 @@ def _describe(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> di
         "backend": backend,
         "device": (names.pop() or None) if len(names) == 1 and backend != "cpu" else None,
         **{key: job[key] for key in ("rank", "world_size") if isinstance(job.get(key), int)},
+        "metadata": {key: header[key] for key in ("host_name", "traceName") if isinstance(header.get(key), str)},
         "versions": {name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header},
     }

@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from npuprof_nb import intervals
+from npuprof_nb.errors import WriteError
 from npuprof_nb.info import Info
 from npuprof_nb.output import writing
 from npuprof_nb.readers import host_events
@@ -61,6 +62,10 @@ def write(
     host_step_us: float | None,
     target: Path,
 ) -> Path:
+    if target.is_file() and header_of(target) is None:
+        raise WriteError(
+            f"{target} exists and was not written by the kit, so it may be a capture. Choose another name."
+        )
     origin = min(int(table["start_ns"].min()) for table in (events, kernels) if len(table))
     steps, step_us = kernels["step"].dropna().unique().tolist(), None if host_step_us is None else float(host_step_us)
     header = Header(info.backend, info.device, info.rank, info.steps, steps, info.simulated, step_us, origin)

@@ -46,6 +46,7 @@ class Tab:
     detail: Callable[[Choice, object], list[Part]] | None = None
     searchable: bool = True
     listed: bool = True
+    sort: str = "default"
 
 
 def _looks(name: str, width: int) -> dict[str, Any]:
@@ -69,21 +70,23 @@ class _Pane:
             "group": widgets.Dropdown(options=tab.groups or [""], **_looks("group", 150)),
             "category": widgets.Dropdown(options=["all", *tab.categories], **_looks("category", 190)),
             "name": widgets.Text(placeholder="contains; press Enter", continuous_update=False, **_looks("name", 195)),
-            "sort": widgets.Dropdown(options=["default"], **_looks("sort", 150)),
+            "sort": widgets.Dropdown(options=[tab.sort], **_looks("sort", 150)),
             "rows": widgets.Dropdown(options=_ROWS, **_looks("rows", 100)),
-            "pick": widgets.Dropdown(options=[("nothing", -1)], **_looks("inspect", 420)),
+            "inspect": widgets.Dropdown(options=[("nothing", -1)], **_looks("inspect", 420)),
         }
         wanted = {"group": tab.groups, "category": tab.categories, "name": tab.searchable, "sort": tab.listed}
         shown = [controls[name] for name in wanted if wanted[name]] + [controls["rows"]] * tab.listed
-        self._table, self._detail = widgets.HTML(), widgets.HTML()
-        below = [controls["pick"], self._detail] if tab.detail else []
-        self.box = widgets.VBox([widgets.HBox(shown, layout={"flex_flow": "row wrap"}), self._table, *below])
+        self._top, self._table, self._detail = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        below = [controls["inspect"], self._detail] if tab.detail else []
+        self._bar = widgets.HBox(shown, layout={"flex_flow": "row wrap"})
+        order = [self._top, self._bar] if tab.listed else [self._bar, self._top]
+        self.box = widgets.VBox([*order, self._table, *below])
         for name, control in controls.items():
             control.observe(lambda _, name=name: self._changed(name), "value")
 
     def _changed(self, name: str) -> None:
         if not self._updating:
-            self._inspect() if name == "pick" else self.refresh()
+            self._inspect() if name == "inspect" else self.refresh()
 
     @property
     def _choice(self) -> Choice:
@@ -97,9 +100,12 @@ class _Pane:
             self._table.value = _html(self._parts(self._choice))
         except NpuprofError as error:
             self.answer, self._table.value = error, _html([Lines([str(error)])])
+            self._top.value, self._above = "", None
             self._offer([])
         finally:
             self._updating = False
+        usable = isinstance(self.answer, Answer) or self._tab.detail  # Another grouping may have its data.
+        self._bar.layout.display = None if usable else "none"
 
     def _parts(self, choice: Choice) -> list[Part]:
         tab, sort = self._tab, self.controls["sort"]
@@ -120,20 +126,21 @@ class _Pane:
         key = replace(choice, name="") if tab.listed else choice  # Typing does not redraw a plot.
         if tab.above and (self._above is None or self._above[0] != key):
             self._above = key, tab.above(choice, table)
-        parts = [*(self._above[1] if self._above else [])]
-        if tab.listed or table.empty:
-            parts += frames.top_rows(table[columns], len(table), width=52)
+            self._top.value = _html(self._above[1])
+        if "device" in columns and table["device"].isna().all():
+            columns.remove("device")
+        parts = frames.top_rows(table[columns], len(table), width=52) if tab.listed or table.empty else []
         span = "the whole capture" if choice.step is None else f"step {choice.step}"
-        counted = [f"{len(table):,} of {wording.counted(count, 'row')}, for {span}."] * tab.listed
+        counted = [f"{len(table):,} of {wording.counted(count, 'row')}, for {span}."] * (tab.listed and count > 0)
         return [*parts, Lines(counted), Code(code)]
 
     def _offer(self, labels: list[str]) -> None:
-        pick = self.controls["pick"]
+        pick = self.controls["inspect"]
         pick.options = [("nothing", -1), *((label, row) for row, label in enumerate(labels))]
         pick.value, pick.disabled = -1, not labels
 
     def _inspect(self) -> None:
-        row = self.controls["pick"].value
+        row = self.controls["inspect"].value
         self._detail.value = "Computing..." * (row >= 0)
         if row >= 0 and self._tab.detail and isinstance(self.answer, Answer):
             try:
@@ -152,7 +159,7 @@ class Explorer(Live):
         self._tabs = widgets.Tab([pane.box for pane in self._panes], titles=[tab.title for tab in tabs])
         heading = widgets.HTML(Page("", summary.facts, [], summary.caveats).as_html())
         style = widgets.HTML(f"<style>{render('explorer.css')}{HIDE_STILL}</style>", layout={"display": "none"})
-        top = widgets.HBox([self._step, heading], layout={"align_items": "flex-end"})
+        top = widgets.HBox([self._step, heading], layout={"align_items": "center"})
         self.widget = widgets.VBox([style, top, self._tabs], layout={"max_width": "940px"}).add_class("npuprof-live")
         self._tabs.observe(lambda _: self._open(), "selected_index")
         self._step.observe(lambda _: self._open(anew=True), "value")

@@ -30,7 +30,7 @@ def cell(column: str, value: Any, width: int = 44) -> str:
     if column == "within_noise":
         return "yes" if value else "no"
     if column.endswith("_bytes"):
-        return size(value) if abs(value) >= 100_000 else f"{value / 1024:,.1f} KB"
+        return size(value)
     if column.endswith("share"):
         return wording.percent(value)
     if column.endswith("ratio"):
@@ -48,9 +48,14 @@ def header(column: str) -> str:
 def grid(table: pd.DataFrame, title: str | None = None, width: int = 44) -> Grid:
     """The first column labels the rows."""
     first, *others = table.columns
+    # Names that the cut would make look alike are numbered.
+    distinct = table[first].dropna().unique().tolist()
+    labels = dict(
+        zip(distinct, wording.short_names((cell(first, name, width) for name in distinct), width), strict=True)
+    )
     rows = [
         Row(
-            cell(first, label, width),
+            labels.get(label, ABSENT),
             [cell(column, value, width) for column, value in zip(others, values, strict=True)],
             [Bar(min(values[-1], 1))] if others[-1:] == ["share"] and values[-1] > 0 else [],
             full_label=wording.shorten(label, _FULL_NAME) if isinstance(label, str) else None,
@@ -64,7 +69,7 @@ def grid(table: pd.DataFrame, title: str | None = None, width: int = 44) -> Grid
 def top_rows(table: pd.DataFrame, limit: int, title: str | None = None, width: int = 44) -> list[Part]:
     """The first rows, without columns that are empty, and a line on how many more there are."""
     if table.empty:
-        return [Lines(["None."])]
+        return [Lines(["There is nothing to list."])]
     shown = table.head(limit)
     shown = shown[[column for number, column in enumerate(shown) if not number or shown[column].notna().any()]]
     return [

@@ -153,6 +153,6 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
         )
     for handle in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small").legend_handles:
         getattr(handle, "set_sizes", bool)([40])
-    hint = "" if peak.tflops else " (peak_tflops= adds the roof)"
+    hint = "" if peak.tflops else " (no roof: the peak is unknown)"
     canvas.set_title(ax, f"Roofline: a dot for each type and shape, sized by time{hint}", wording.caveats(info))
     return ax

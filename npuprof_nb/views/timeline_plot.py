@@ -51,7 +51,7 @@ def draw(lanes: Lanes, start: float, end: float, info: Info, ax: Axes | None) ->
         for item in strip.items.tolist():
             left, right = max(lanes.start[item], start), min(lanes.end[item], end)
             kind, room = lanes.kinds[lanes.kind_codes[item]], int(_CHARACTERS * (right - left) / (end - start))
-            x = left / size, max(right - pixel * (room > 0), left + pixel) / size
+            x = min(left, end - 2 * pixel) / size, max(right - pixel * (room > 0), left + 2 * pixel) / size
             boxes.append([(x[0], row - 0.5), (x[1], row - 0.5), (x[1], row + 0.5), (x[0], row + 0.5)])
             colours.append(wording.KIND_COLOURS[kind])
             if room >= 8 and count <= 56:
@@ -70,7 +70,7 @@ def draw(lanes: Lanes, start: float, end: float, info: Info, ax: Axes | None) ->
         ax.axvline(at / size, color="#555", linestyle=":", linewidth=0.8)
     ax.set(xlim=(start / size, end / size), ylim=(len(image) - 0.5, -0.5))
     ax.ticklabel_format(axis="x", useOffset=False, style="plain")
-    ax.set_xlabel(f"Time in {unit}" + "; dotted lines begin steps" * bool(steps))
+    ax.set_xlabel(f"Time in {unit}" + "; dotted lines begin steps" * any(at > start for _, at in steps))
     canvas.set_title(ax, "Timeline", caveats(lanes, info))
     return ax
 

@@ -21,7 +21,7 @@ KIND_COLOURS = {
     "compute": "#2f7ed8",
     "communication": "#f08c1a",
     "copy": "#9b72cf",
-    "step": "#c3c7cb",
+    "step": "#d9cfee",
     "module": "#2a9d8f",
     "range": "#e3c567",
     "operator": "#8fc1f2",

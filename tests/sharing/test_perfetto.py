@@ -90,5 +90,7 @@ def test_a_cpu_profile_has_its_operators_once(tmp_path):
         tmp_path / "cpu.json", [span("cpu_op", "aten::linear", 5, 10), span("cpu_op", "aten::mm", 6, 7)]
     )
     file = npuprof_nb.load(trace).to_perfetto(tmp_path / "t.json")
-    assert file.read_text().count("aten::mm") == 1
+    assert npuprof_nb.load(trace).to_perfetto(file).read_text().count("aten::mm") == 1
+    with pytest.raises(npuprof_nb.WriteError, match="may be a capture"):
+        npuprof_nb.load(trace).to_perfetto(trace)
     assert npuprof_nb.load(file).kernels["duration_us"].tolist() == [3, 7]

@@ -10,6 +10,7 @@ import npuprof_nb
 from data_samples.generator.job import Job
 from npuprof_nb.info import Info
 from npuprof_nb.redaction import Redactor
+from tests.builders import kineto_file, span
 
 SECRETS = ["zhangwei", "npu-node-17", "10.42.7.19", "s3cr3t-t0ken", "moonshot", "/home/"]
 FOLDER = "home/zhangwei/moonshot/npu-node-17_4242_20260115093000123_ascend_pt"
@@ -91,11 +92,20 @@ def test_reports_of_a_diff_and_a_cluster(private, tmp_path):
         ("read /data/team/x.csv and /root/runs", "read .../x.csv and ..."),
         ("tcp://master.corp:29500 fe80::1 li@corp.example", "tcp://address1 address2 address3"),
         ("10.0.0.1%eth0 10.0.0.2 10.0.0.1", "address1%eth0 address2 address1"),
+        ("../../home/li/x/t.py(1): f", ".../t.py(1): f"),
+        ("gpu7.corp.com:29500 s3://bucket/x.bin?key=1 train.py:120", "address1 s3://address2 train.py:120"),
         *((same, same) for same in ("c10::add", "aten::add_", "/model/layer1/Conv", "Net/data/Linear", "1,2.5;3")),
     ],
 )
 def test_texts(tmp_path, text, expected):
     assert Redactor([Info(path=tmp_path, format="", backend="npu")], [])(text) == expected
+
+
+def test_names_are_learnt_from_a_traces_header(tmp_path):
+    header = {"host_name": "quux-07", "traceName": "/home/zorbak/t.json"}
+    trace = kineto_file(tmp_path / "t.json", [span("cpu_op", "sync quux-07 zorbak", 0, 5)], **header)
+    text = everything_in(npuprof_nb.load(trace).save(tmp_path / "s.npuprof", redact=True))
+    assert ("sync redacted redacted" in text, "quux" in text, "zorbak" in text) == (True, False, False)
 
 
 def test_a_real_profile_keeps_its_lines(real, tmp_path):

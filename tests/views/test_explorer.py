@@ -40,7 +40,7 @@ def test_filters_narrow_the_kernels_and_a_pick_opens_them():
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "kernel_details.csv") if row["Step Id"] == "7"]
     times = [float(row["Duration(us)"]) for row in rows if row["Type"] == "MatMulV3"]
     everything = sum(float(row["Duration(us)"]) for row in rows if not row["Name"].startswith("hcom"))
-    explorer = opened(npuprof_nb.sample(), "Hotspots", step=7, name="MATMUL", pick=0)
+    explorer = opened(npuprof_nb.sample(), "Hotspots", step=7, name="MATMUL", inspect=0)
     assert cells(explorer.table, "type", "count", "total_us", "share") == [
         ["MatMulV3", len(times), pytest.approx(sum(times)), pytest.approx(sum(times) / everything)]
     ]
@@ -72,7 +72,7 @@ def test_a_tab_without_data_names_the_level(tab):
     [("ascend/alexnet-text-level1", 0, 6), ("ascend/qwen3-pp2-dp2", 0, 5), ("kineto/bert-h100.json.gz", None, 6)],
 )
 def test_real_profiles_fill_the_tabs_that_they_recorded(real, name, rank, working):
-    explorer, filled = opened(npuprof_nb.load(real / name, rank), "Hotspots", pick=0), 0
+    explorer, filled = opened(npuprof_nb.load(real / name, rank), "Hotspots", inspect=0), 0
     for tab in range(len(TABS)):
         explorer.controls["tab"].selected_index = tab
         filled += "<code>p." in screen(explorer)

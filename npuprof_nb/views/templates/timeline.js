@@ -155,7 +155,7 @@ class Painter {
     const pen = Object.assign(this.pen, { strokeStyle: MARK, globalAlpha: 1, lineWidth: 1.5 });
     for (const [lane, start, end] of [place, ...links.flat()]) {
       const [x, width] = this.box(start, end);
-      if (width >= 0) pen.strokeRect(x, this.tops[lane], Math.max(width, 1), ROW - 1);
+      if (width > 5 || (width >= 0 && links.length < 4)) pen.strokeRect(x, this.tops[lane], Math.max(width, 1), ROW - 1);
     }
     Object.assign(pen, { lineWidth: 1, globalAlpha: links.length > 20 ? 0.4 : 1 }).beginPath();
     for (const [launch, kernel] of links) {
