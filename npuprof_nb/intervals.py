@@ -40,7 +40,8 @@ def containers(process: Integers, thread: Integers, start: Integers, end: Intege
 
     They need not be sorted. Of two equal ones the earlier contains the later. Those that only overlap are unrelated.
     """
-    order = np.lexsort((-end, start, thread, process))
+    in_order = ((start[1:] > start[:-1]) | ((start[1:] == start[:-1]) & (end[1:] <= end[:-1]))).all()
+    order = np.lexsort((thread, process) if in_order else (-end, start, thread, process))
     process, thread, end = process[order], thread[order], end[order]
     # The container is the nearest earlier interval that ends no sooner. Each interval starts by pointing at its
     # predecessor and takes over that one's pointer until it fits, which settles all in a few dozen passes.

@@ -20,8 +20,11 @@ def nearest(events: pd.DataFrame, wanted: pd.Series) -> Integers:
     One more -1 follows, so that the result can itself be indexed with -1.
     """
     pointer = np.append(np.where(wanted.to_numpy(bool), np.arange(len(events)), positions(events["parent"])), -1)
-    while not np.array_equal(further := pointer[pointer], pointer):
-        pointer = further
+    found = np.append(wanted.to_numpy(bool), True)
+    unsettled = np.flatnonzero(~found[pointer])
+    while len(unsettled):  # Each pass halves what is left of the way.
+        pointer[unsettled] = further = pointer[pointer[unsettled]]
+        unsettled = unsettled[~found[further]]
     return pointer
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis import ancestry
-from npuprof_nb.tables import INTEGER, TEXT, Integers
+from npuprof_nb.tables import INTEGER, coded
 
 OUTSIDE = "(outside modules)"
 _FRAME = re.compile(r"(?P<file>.+)\(\d+\): .*")
@@ -33,22 +33,17 @@ def user_frame(innermost_first: Iterable[str]) -> str | None:
     return None
 
 
-def _texts(distinct: list[str | None], codes: Integers) -> pd.Categorical:
-    numbers, categories = pd.factorize(pd.array(distinct, dtype=TEXT))
-    return pd.Categorical.from_codes(np.append(numbers, -1)[codes], categories)
-
-
 def _sources(events: pd.DataFrame) -> pd.Categorical:
     """Recorded stacks name the very line. Python's call events name only the line on which a function begins."""
     stacks = events["call_stack"]
     if stacks.notna().any():
         holder = ancestry.nearest(events, stacks.notna())[:-1]
         distinct = [user_frame(stack.split("\n")) for stack in stacks.cat.categories]
-        return _texts(distinct, np.append(stacks.cat.codes.to_numpy(), -1)[holder])
+        return coded(distinct, np.append(stacks.cat.codes.to_numpy(), -1)[holder])
     codes, names = pd.factorize(events["name"].where(events["kind"] == "python"))
     frames = [user_frame([name]) for name in names]
     is_users = np.append(np.array([frame is not None for frame in frames], bool), False)[codes]
-    return _texts(frames, np.append(codes, -1)[ancestry.nearest(events, pd.Series(is_users))[:-1]])
+    return coded(frames, np.append(codes, -1)[ancestry.nearest(events, pd.Series(is_users))[:-1]])
 
 
 def _starts_with(names: pd.Series, prefix: str) -> pd.Series:
@@ -62,11 +57,14 @@ def in_backward(events: pd.DataFrame) -> np.ndarray:
 
 def module_tree(events: pd.DataFrame) -> pd.DataFrame:
     """The events' parents, but with a module that checkpointing recomputes placed where it last ran forward."""
-    is_module, parent = (events["kind"] == "module").to_numpy(bool), events["parent"].fillna(-1)
-    backward = in_backward(events)
-    is_root = ancestry.nearest(events, events["kind"] == "module")[ancestry.positions(events["parent"])] < 0
-    original = parent[is_module].where(~backward[is_module]).groupby(events["name"][is_module]).ffill()
-    return pd.DataFrame({"parent": original.reindex(events.index).where(backward & is_root).fillna(parent)})
+    is_module, parent = events["kind"] == "module", ancestry.positions(events["parent"])
+    modules = np.flatnonzero(is_module)
+    if (backward := in_backward(events)[modules]).any():
+        is_root = ancestry.nearest(events, is_module)[parent[modules]] < 0
+        original = pd.Series(parent[modules]).mask(backward).groupby(events["name"].array.take(modules)).ffill()
+        parent = parent.copy()
+        parent[modules] = np.where(backward & is_root & original.notna(), original, parent[modules])
+    return pd.DataFrame({"parent": parent})
 
 
 def describe_events(events: pd.DataFrame) -> pd.DataFrame:
@@ -95,7 +93,7 @@ def describe_events(events: pd.DataFrame) -> pd.DataFrame:
             "operator": names.array.take(call, allow_fill=True),
             "call": pd.Series(call, dtype=INTEGER).where(call >= 0),
             "module_event": pd.Series(module[anchor], dtype=INTEGER).where(module[anchor] >= 0),
-            "module": _texts(["/".join(chain) or None for chain in chains], codes[anchor]),
+            "module": coded(["/".join(chain) or None for chain in chains], codes[anchor]),
             "phase": pd.Categorical.from_codes(phases, ["forward", "backward", "other"]),
             "source": _sources(events)[anchor],
             "in_optimizer": pd.array(

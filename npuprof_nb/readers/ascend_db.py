@@ -68,9 +68,8 @@ class AscendDb(Source):
             with suppress(ValueError):
                 if not name.startswith("SCHEMA_"):
                     metadata[name] = json.loads(value)
-        metadata |= {
-            "host_name": name for name in self._database.read("HOST_INFO", texts="hostName")["hostName"].dropna()
-        }
+        if len(hosts := self._database.read("HOST_INFO", texts="hostName")["hostName"].dropna()):
+            metadata["host_name"] = hosts.iloc[0]
         info = read_info(self._path, "ascend-db", self._folder, self.note, metadata)
         chip = next(iter(self._database.read("NPU_INFO", texts="name")["name"].dropna()), None)
         return replace(info, device=chip, rank=rank_of(self._database) if info.rank is None else info.rank)

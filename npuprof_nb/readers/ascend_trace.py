@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ from npuprof_nb.readers.cache import Derived
 from npuprof_nb.readers.kernel_names import map_distinct
 from npuprof_nb.readers.layouts import Note
 from npuprof_nb.readers.trace_table import Trace, decode, integers, read_trace
-from npuprof_nb.tables import INTEGER, TEXT
+from npuprof_nb.tables import INTEGER, TEXT, as_text, coded
 
-_ARGUMENTS = ["Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain"]
+_ARGUMENTS = {
+    name: name
+    for name in ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain")
+} | {"name": "process_name", "labels": "process_labels"}
 _HOST_KINDS = {
     "cpu_op": "operator",
     "python_function": "python",
@@ -26,7 +30,7 @@ _HOST_KINDS = {
     "enqueue": "runtime",
     "dequeue": "runtime",
 }
-_CANN_PREFIX = r"^(AscendCL|Runtime|Node|Model|Hccl|Communication)@"
+_CANN_PREFIX = re.compile(r"^(AscendCL|Runtime|Node|Model|Hccl|Communication)@")
 # A collective's start in the trace can differ from that in the CSV by a nanosecond.
 _TOLERANCE_NS = 2
 
@@ -34,7 +38,7 @@ _TOLERANCE_NS = 2
 def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: Note) -> Derived:
     """The table events, and `tasks` and `flows`, which need the kernels to make sense."""
     trace = read_trace(paths, _ARGUMENTS, note)
-    names, labels = _metadata(trace, "process_name", "name"), _metadata(trace, "process_labels", "labels")
+    names, labels = (_metadata(trace, name, name, str) for name in ("process_name", "process_labels"))
     events, process = _events(trace, names, labels, ranges)
     tables = {
         "events": events,
@@ -49,8 +53,11 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: Note) -> De
 
 def derive_counters(paths: Sequence[Path], note: Note) -> Derived:
     """They can be half of a trace's events and are seldom wanted, so they take a pass of their own."""
-    trace = read_trace(paths, [], note, "CM")
-    counters = _counters(trace.phase("C"), _devices(_metadata(trace, "process_labels", "labels")))
+    trace = read_trace(paths, None, note, "CM")
+    labels = _metadata(
+        trace, "process_labels", "args", lambda args: str(args.get("labels")) if isinstance(args, dict) else None
+    )
+    counters = _counters(trace.phase("C"), _devices(labels))
     return Derived({"counters": counters if len(counters) else None}, {})
 
 
@@ -58,11 +65,10 @@ def _devices(labels: pd.Series) -> pd.Series:
     return labels.str.extract(r"^NPU (\d+)$", expand=False).astype(INTEGER)
 
 
-def _metadata(trace: Trace, name: str, key: str) -> pd.Series:
+def _metadata(trace: Trace, name: str, column: str, convert: Callable[[Any], str | None]) -> pd.Series:
     """One property of each process, by its id."""
     rows = trace.events[(trace.events["ph"] == "M") & (trace.events["name"] == name)].drop_duplicates("process")
-    values = decode(rows["args"], lambda args: str(args.get(key)) if isinstance(args, dict) else None)
-    return values.set_axis(rows["process"])
+    return decode(rows[column], convert).set_axis(rows["process"])
 
 
 def _in(rows: pd.DataFrame, properties: pd.Series, *values: str) -> pd.Series:
@@ -81,9 +87,10 @@ def _events(trace: Trace, names: pd.Series, labels: pd.Series, ranges: pd.DataFr
     real = spans.loc[spans["cat"].isin(["cpu_op", "python_function"]), "process"]
     process = int(next(iter(real if len(real) else spans["process"]), 0))
     marked = decode(spans["domain"], lambda domain: "module" if domain == "Module" else None).fillna("range")
-    name = spans["name"].astype(TEXT)
+    texts, codes = spans["name"].cat.categories.tolist(), spans["name"].cat.codes.to_numpy("int64")
+    bare = [_CANN_PREFIX.sub("", name) for name in texts]
     raw = spans[["thread", "start_ns", "duration_us"]].assign(
-        name=name.mask(in_cann, name.str.replace(_CANN_PREFIX, "", regex=True)),
+        name=coded(texts + bare, codes + len(texts) * (in_cann.to_numpy(bool) & (codes >= 0))),
         kind=map_distinct(spans["cat"], _HOST_KINDS.get).mask(in_cann, "runtime").fillna(marked),
         level=decode(spans["level"], lambda level: str(level).lower()),
         input_shapes=decode(spans["Input Dims"], lambda dims: plain_shapes(str(dims))),
@@ -91,7 +98,8 @@ def _events(trace: Trace, names: pd.Series, labels: pd.Series, ranges: pd.DataFr
         sequence=integers(spans["Sequence number"]),
         forward_thread=integers(spans["Fwd thread id"]),
     )
-    events = host_events.build_events(pd.concat([raw, ranges], ignore_index=True).assign(process=process))
+    raw = raw if ranges is None else pd.concat([raw.astype({"name": TEXT}), ranges], ignore_index=True)
+    events = host_events.build_events(raw.assign(process=process))
     host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
     return events, process
 
@@ -110,7 +118,7 @@ def _tasks(trace: Trace, names: pd.Series, devices: pd.Series) -> pd.DataFrame:
     """The rows that kernel_details.csv would have. The trace's task type does not tell cube from vector cores."""
     spans = trace.spans
     spans = spans[_in(spans, names, "Ascend Hardware", "HCCL", "Communication")]
-    name, on_hardware = spans["name"].astype(TEXT), _in(spans, names, "Ascend Hardware")
+    name, on_hardware = as_text(spans["name"]), _in(spans, names, "Ascend Hardware")
     named_hcom = name.str.startswith("hcom_").fillna(False)
     collective = named_hcom & ~on_hardware
     kernel = on_hardware & decode(spans["Task Type"], str).str.fullmatch(KERNEL_TASKS).fillna(False)
@@ -125,7 +133,7 @@ def _flows(trace: Trace, events: pd.DataFrame, process: int) -> pd.DataFrame:
     flows, parts = trace.flows, []
     for category, kind in (("async_npu", "operator"), ("HostToDevice", "runtime")):
         starts, finishes = host_events.flow_ends(flows[flows["cat"] == category])
-        event = host_events.enclosing(events[events["kind"] == kind], starts.assign(process=process))
+        event = host_events.enclosing(host_events.of_kind(events, kind), starts.assign(process=process))
         parts.append(finishes[["start_ns", "thread"]].assign(event=event, from_operator=kind == "operator"))
     return pd.concat(parts, ignore_index=True).dropna(subset="event")
 

@@ -17,7 +17,7 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple
     """
     tasks = tasks.sort_values("start_ns", kind="stable", ignore_index=True)
     calls = events[events["kind"] == "runtime"].dropna(subset="correlation").drop_duplicates("correlation")
-    calls = calls.assign(operator=host_events.enclosing(events[events["kind"] == "operator"], calls))
+    calls = calls.assign(operator=host_events.enclosing(host_events.of_kind(events, "operator"), calls))
     # NCCL runs all-to-all with its send and receive kernel. PyTorch's range around the call tells which it is.
     calls["collective"] = host_events.enclosing(events[events["name"].str.startswith("nccl:")], calls).map(
         events["name"]

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.intervals import containers
-from npuprof_nb.readers.kernel_names import map_distinct
-from npuprof_nb.tables import INTEGER, TEXT, Integers, end_ns
+from npuprof_nb.tables import INTEGER, TEXT, Integers, as_text, coded, end_ns
 
 _STEP = "ProfilerStep#"
 # "nn.Module: Linear_3" from the profiler, "nn.Module: Linear (layers.0.fc)" from the kit, or a range's bare label.
@@ -24,6 +23,11 @@ def _integers(column: pd.Series) -> Integers:
 
 def _ids(events: pd.DataFrame, positions: Integers) -> pd.arrays.IntegerArray:
     return events["id"].array.take(positions, allow_fill=True)
+
+
+def of_kind(events: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """Only the columns that place an event, since the others are dear to copy."""
+    return events.loc[events["kind"] == kind, ["id", "process", "thread", "start_ns", "duration_us"]]
 
 
 def parents(events: pd.DataFrame) -> pd.Series:
@@ -54,10 +58,12 @@ def build_events(raw: pd.DataFrame) -> pd.DataFrame:
 
     Steps and modules are told by name. `sequence` and `forward_thread`, where present, give `forward`.
     """
-    events = raw.sort_values(["start_ns", "duration_us"], ascending=[True, False], kind="stable", ignore_index=True)
-    events["name"] = events["name"].astype(TEXT).fillna("")
-    events["kind"] = map_distinct(events["name"], _kind_by_name).fillna(events["kind"].astype(TEXT))
-    _describe_marks(events)
+    order = np.lexsort((-raw["duration_us"].to_numpy(), _integers(raw["start_ns"])))
+    events = raw.take(order).reset_index(drop=True)
+    codes, distinct = pd.factorize(events["name"])
+    names = [*distinct.tolist(), ""]
+    events["name"] = as_text(pd.Series(coded(names, np.where(codes < 0, len(names) - 1, codes))))
+    _describe_marks(events, names, codes)
     events["id"] = pd.array(np.arange(len(events)), dtype=INTEGER)
     events["parent"] = parents(events)
     events["forward"] = _forward_by_sequence(events) if "sequence" in events else pd.Series(dtype=INTEGER)
@@ -72,21 +78,27 @@ def _kind_by_name(name: str) -> str | None:
     return "module" if name.startswith("nn.Module: ") else None
 
 
-def _describe_marks(events: pd.DataFrame) -> None:
-    """Give modules their `module` and `attribute`, and leave one event for each call that several tools marked."""
-    events.loc[events["name"].where(events["kind"] == "step").duplicated() & (events["kind"] == "step"), "kind"] = (
-        "range"
-    )
-    names = events["name"].where(events["kind"] == "module")
-    origin = map_distinct(names, _module_origin)
-    if best := next((each for each in ("kit", "profiler") if origin.isin([each]).any()), None):
-        repeated = names.notna() & ~origin.isin([best])
-        events.loc[repeated, "kind"] = "range"
-        names = names.mask(repeated)
-    codes, distinct = pd.factorize(names)
-    parts = pd.Series(list(map(unquote, distinct)), dtype=TEXT).str.extract(_MODULE)
+def _describe_marks(events: pd.DataFrame, names: list[str], codes: Integers) -> None:
+    """Set `kind`, `module` and `attribute`, and leave one event for each step or call that was marked several times."""
+    given, kinds = pd.factorize(events["kind"])
+    known = [*dict.fromkeys(["step", "module", "range", *kinds.tolist()])]
+    step, module, other = range(3)
+    by_name = np.array([known.index(each) if each else -1 for each in map(_kind_by_name, names)])[codes]
+    kind = np.where(by_name >= 0, by_name, np.array([*map(known.index, kinds.tolist()), -1])[given])
+    steps = np.flatnonzero(kind == step)
+    kind[steps[pd.Series(codes[steps]).duplicated()]] = other
+
+    modules = np.flatnonzero(kind == module)
+    used, which = np.unique(codes[modules], return_inverse=True)
+    origin = np.array([_module_origin(names[code]) for code in used], str)
+    if best := next((each for each in ("kit", "profiler") if each in origin), None):
+        kind[modules[(origin != best)[which]]] = other
+    label = np.full(len(events), -1)
+    label[modules] = np.where(kind[modules] == module, which, -1)
+    parts = pd.Series([unquote(names[code]) for code in used], dtype=TEXT).str.extract(_MODULE)
+    events["kind"] = as_text(pd.Series(coded(known, kind)))
     for part in ("module", "attribute"):
-        events[part] = parts[part].astype(TEXT).array.take(codes, allow_fill=True)
+        events[part] = as_text(pd.Series(coded(parts[part], label)))
 
 
 def _module_origin(name: str) -> str:
@@ -116,7 +128,7 @@ def flow_ends(flows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def link_backward_flows(events: pd.DataFrame, flows: pd.DataFrame) -> None:
-    operators = events[events["kind"] == "operator"]
+    operators = of_kind(events, "operator")
     link_backward(events, *(enclosing(operators, end) for end in flow_ends(flows)))
 
 

@@ -59,7 +59,7 @@ class Kineto(Source):
 
 
 def _derive(path: Path, backend: str | None, note: Note) -> Derived:
-    trace = read_trace([path], _ARGUMENTS, note)
+    trace = read_trace([path], {name: name for name in _ARGUMENTS}, note)
     events = _events(trace)
     spans = trace.spans
     on_device = spans[spans["cat"].isin(_KERNELS + _COPIES)]

@@ -31,7 +31,7 @@ def memory_tables(marks: pd.DataFrame, events: pd.DataFrame) -> dict[str, pd.Dat
     address = [device.fillna(-1), integers(marks["Addr"])]
     released_next = (size.groupby(address).shift(-1) < 0).fillna(False)
     allocated_before = (size.groupby(address).shift(1) > 0).fillna(False)
-    operator = host_events.enclosing(events[events["kind"] == "operator"], marks)
+    operator = host_events.enclosing(host_events.of_kind(events, "operator"), marks)
     blocks = pd.DataFrame(
         {
             "device": device,

@@ -50,7 +50,6 @@ class Event(msgspec.Struct, gc=False):
     args: msgspec.Raw = _NULL
 
 
-_DECODER = msgspec.json.Decoder(list[Event])
 _LENIENT = json.JSONDecoder(strict=False, parse_float=str, parse_constant=lambda _: None)
 
 
@@ -75,7 +74,9 @@ def text_start(path: Path) -> bytes:
 class TraceStream:
     """Iterate it for the events. Then `header` holds the other members, and `ended` whether the list was whole."""
 
-    def __init__(self, path: Path, note: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, note: Callable[[str], None], event: type[Event] = Event) -> None:
+        """`event` may say which arguments to decode, and how."""
+        self._decoder: Any = msgspec.json.Decoder(list[event])  # type: ignore[valid-type]
         self.header: dict[str, Any] = {}
         self._path = path
         self._note = note
@@ -118,15 +119,16 @@ class TraceStream:
             encoding, more = unicode_encoding(first_bytes(self._path)), True
             decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)(errors="replace")
             while more:
-                chunk = bytearray()
+                pieces, room = [], CHUNK_BYTES
                 try:
-                    while len(chunk) < CHUNK_BYTES and (more := bool(piece := stream.read1(CHUNK_BYTES - len(chunk)))):
-                        chunk += piece
+                    while room and (more := bool(piece := stream.read1(room))):
+                        pieces.append(piece)
+                        room -= len(piece)
                 except EOFError:  # A gzip file that is cut off. What came before the cut is good.
                     more = False
                 bar.update(raw.tell() - bar.n)
                 check_expansion(self._path, stream.tell(), size)
-                yield decoder.decode(chunk).encode() if decoder else bytes(chunk)
+                yield decoder.decode(b"".join(pieces)).encode() if decoder else b"".join(pieces)
 
     def _read_to_list(self, chunks: Iterator[bytes]) -> bytes:
         """Consume and return the text before the first event."""
@@ -151,7 +153,7 @@ class TraceStream:
             ends = (list(_BOUNDARY.finditer(self._buffer, max(len(self._buffer) - size, 0))) for size in _WINDOWS)
             for cut in reversed(next(filter(None, ends), [])[-3:]):
                 try:
-                    events = _DECODER.decode(b"".join([b"[", memoryview(self._buffer)[: cut.start() + 1], b"]"]))
+                    events = self._decoder.decode(b"".join([b"[", memoryview(self._buffer)[: cut.start() + 1], b"]"]))
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     continue
                 self._advance(cut.end())
@@ -186,13 +188,13 @@ class TraceStream:
 
     def _decode_one(self, data: bytes, offset: int) -> list[Event]:
         try:
-            return _DECODER.decode(b"[" + data.decode().encode() + b"]")
+            return self._decoder.decode(b"[" + data.decode().encode() + b"]")
         except (msgspec.DecodeError, UnicodeDecodeError):
             pass
         text = data.decode(errors="replace")
         for attempt in (text, _NAME.sub(lambda name: name[1] + json.dumps(name[2])[1:-1] + name[3], text, count=1)):
             try:
-                events = _DECODER.decode(
+                events = self._decoder.decode(
                     json.dumps([_LENIENT.decode(attempt)], ensure_ascii=False).encode(errors="replace")
                 )
             except (ValueError, msgspec.DecodeError):

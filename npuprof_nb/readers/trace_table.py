@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,28 +16,27 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import astuple
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.numbers import Column, first_refused, microseconds_to_ns
 from npuprof_nb.readers.threads import in_threads
-from npuprof_nb.readers.trace_stream import TraceStream
+from npuprof_nb.readers.trace_stream import Event, TraceStream
 from npuprof_nb.tables import INTEGER, TEXT, as_text, coded, to_series
 
 _NULL = msgspec.Raw(b"null")
 _NO_TEXT = pa.scalar(None, pa.string())
 _ENCODER = msgspec.json.Encoder()
 _TEXTS, _IDS, _TIMES = ("ph", "cat", "name"), ("pid", "tid", "id"), ("ts", "dur")
-_WITH_ARGUMENTS, _SAMPLES = frozenset(["X", "i", "I"]), frozenset(["C", "M"])
-_BATCH_EVENTS = 60_000
-# For each column, pieces of text that has one JSON value on each line.
-_Lines = dict[str, list[bytes]]
+_OWN = Event.__struct_fields__[:-1]  # All but args
+_BATCH_EVENTS = 30_000
 
 
 @dataclass(frozen=True)
 class Trace:
     """`events` has ph, cat, name, process, thread, id, start_ns, duration_us and a column of JSON text per argument.
 
-    Counter and metadata events also have `args`, the JSON text of all their arguments. Text is categorical.
+    Text is categorical.
     """
 
     events: pd.DataFrame
@@ -61,22 +59,23 @@ class Trace:
 
 
 def read_trace(
-    paths: Sequence[Path],
-    arguments: Sequence[str] | Mapping[str, str],
-    note: Callable[[str], None],
-    phases: str = "XiIsfM",
+    paths: Sequence[Path], arguments: Mapping[str, str] | None, note: Callable[[str], None], phases: str = "XiIsfM"
 ) -> Trace:
-    """The events of these phases in one trace, which may be sliced into files. A mapping renames the arguments.
+    """The events of these phases in one trace, which may be sliced into files.
+
+    `arguments` names the column of each one that is wanted. With None, `args` has the JSON text of all.
 
     This thread turns decoded events into lines of text, with no Python code run for any one event. Other threads make
     columns of those meanwhile, which needs no lock.
     """
-    names = dict(arguments) if isinstance(arguments, Mapping) else {name: name for name in arguments}
-    streams = {path: TraceStream(path, note) for path in paths}
+    event, names = _event_type(arguments), ["args"] if arguments is None else list(arguments.values())
+    streams = {path: TraceStream(path, note, event) for path in paths}
     batches = (
-        (path, lines) for path, stream in streams.items() for lines in _as_lines(stream, names, frozenset(phases))
+        (path, lines)
+        for path, stream in streams.items()
+        for lines in _as_lines(stream, event().args, frozenset(phases))
     )
-    table = pa.concat_tables(in_threads(lambda batch: _as_table(*batch), batches))
+    table = pa.concat_tables(in_threads(lambda batch: _as_table(*batch, names), batches))
     columns = dict(zip(table.column_names, table.columns, strict=True))
     del table
     finished = in_threads(lambda name: (name, _finished(name, columns.pop(name))), list(columns))
@@ -89,28 +88,37 @@ def read_trace(
     return Trace(events, header, cut_off=not all(stream.ended for stream in streams.values()))
 
 
-def _as_lines(stream: TraceStream, names: Mapping[str, str], phases: frozenset[str]) -> Iterator[_Lines]:
-    """`args` has lines only for samples, and the columns of `names` only for the phases that carry arguments."""
-    fields = {f"a{number}": name for number, name in enumerate(names)}
-    wanted: Any = msgspec.defstruct("Args", [(field, msgspec.Raw, _NULL) for field in fields], rename=fields, gc=False)
-    decoder: Any = msgspec.json.Decoder(list[wanted | list[Any] | str | float | bool | None])
-    blank, count = wanted(), 0
-    lines: _Lines = defaultdict(list)
-    for events in chain(stream, [None]):
-        batch = list(compress(events or [], map(phases.__contains__, map(attrgetter("ph"), events or []))))
-        values = {field: list(map(attrgetter(field), batch)) for field in (*_TEXTS, *_IDS, *_TIMES, "args")}
-        carried, values["args"] = (
-            list(compress(values["args"], map(each.__contains__, values["ph"]))) for each in (_WITH_ARGUMENTS, _SAMPLES)
-        )
-        decoded = decoder.decode(_ENCODER.encode(carried))
-        if set(map(type, decoded)) - {wanted}:
-            decoded = [each if type(each) is wanted else blank for each in decoded]
-        values |= {names[name]: list(map(attrgetter(field), decoded)) for field, name in fields.items()}
-        for name, column in values.items():
-            lines[name].append(_joined(column))
-        if (count := count + len(batch)) >= _BATCH_EVENTS or events is None:
-            yield lines
-            lines, count = defaultdict(list), 0
+def _event_type(arguments: Iterable[str] | None) -> Any:
+    if arguments is None:
+        return Event
+    fields = {f"a{number}": name for number, name in enumerate(arguments)}
+    members = [(field, msgspec.Raw, _NULL) for field in fields]
+    wanted: Any = msgspec.defstruct("Args", members, rename=fields, gc=False, frozen=True)
+    anything = wanted | list[Any] | str | float | bool | None
+    return msgspec.defstruct("Event", [("args", anything, wanted())], bases=(Event,), gc=False)
+
+
+def _as_lines(stream: TraceStream, blank: Any, phases: frozenset[str]) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    """Batches of the events' own fields and of their arguments: one JSON value a line, event after event."""
+    own: list[bytes] = []
+    arguments: list[bytes] = []
+    count = 0
+    for events in stream:
+        kept = compress(events, map(phases.__contains__, map(attrgetter("ph"), events)))
+        cells = list(chain.from_iterable(map(astuple, kept)))
+        args = cells[len(_OWN) :: len(_OWN) + 1]
+        del cells[len(_OWN) :: len(_OWN) + 1]
+        count += len(args)
+        if isinstance(blank, msgspec.Struct):
+            if set(map(type, args)) - {type(blank)}:
+                args = [each if type(each) is type(blank) else blank for each in args]
+            args = list(chain.from_iterable(map(astuple, args)))
+        own.append(_joined(cells))
+        arguments.append(_joined(args))
+        if count >= _BATCH_EVENTS:
+            yield own, arguments
+            own, arguments, count = [], [], 0
+    yield own, arguments
 
 
 def _joined(values: list[object]) -> bytes:
@@ -128,18 +136,12 @@ def _split(pieces: list[bytes]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(ends), [None, offsets, pa.py_buffer(data)])
 
 
-def _as_table(path: Path, lines: _Lines) -> pa.Table:
-    columns = {name: pc.dictionary_encode(_split(text)) for name, text in lines.items() if name not in _TIMES}
-    phases = [json.loads(text) for text in columns["ph"].dictionary.to_pylist()]
-
-    def rows_of(wanted: frozenset[str]) -> pa.Array:
-        has = np.array([phase in wanted for phase in phases], bool)[columns["ph"].indices.to_numpy()]
-        return pa.array(np.cumsum(has) - 1, mask=~has)
-
-    samples, others = rows_of(_SAMPLES), rows_of(_WITH_ARGUMENTS)
-    for name in columns.keys() - {*_TEXTS, *_IDS}:
-        columns[name] = columns[name].take(samples if name == "args" else others)
-    return pa.table(columns | {field: _times(path, _split(lines[field]), field, columns["name"]) for field in _TIMES})
+def _as_table(path: Path, lines: tuple[list[bytes], list[bytes]], arguments: Sequence[str]) -> pa.Table:
+    texts: dict[str, pa.Array] = {}
+    for cells, names in zip(map(_split, lines), (_OWN, arguments), strict=True):
+        texts |= {name: cells.take(np.arange(first, len(cells), len(names))) for first, name in enumerate(names)}
+    times = {field: _times(path, texts.pop(field), field, texts["name"]) for field in _TIMES}
+    return pa.table({name: pc.dictionary_encode(text) for name, text in texts.items()} | times)
 
 
 def _times(path: Path, lines: pa.Array, field: str, names: pa.Array) -> Column:

@@ -51,16 +51,39 @@ def read_typed(
         chunks = {position: table[str(position)].chunks for position in wanted}
         return chunks | {at: list(map(_instants, chunks[at])) for at in wanted if kinds[at] == "instant"}
 
-    columns: dict[int, list[pa.Array]] = {position: [] for position in wanted}
+    reals = {position: _Reals() for position in wanted if kinds[position] not in _TYPES}
+    others: dict[int, list[pa.Array]] = {position: [] for position in wanted if position not in reals}
+    with reading(path):
+        blocks = path.stat().st_size // BLOCK_BYTES + 1
     try:
         for parsed in in_threads(parse, enumerate(_blocks(path))):
-            for position in wanted:
-                columns[position] += parsed[position]
+            for position, chunks in others.items():
+                chunks += parsed[position]
+            for position, column in reals.items():
+                column.extend(parsed[position], blocks)
     except pa.ArrowInvalid:
         return None
-    if not all(columns.values()):
+    if not all(others.values()) or not all(column.count for column in reals.values()):
         return None
-    return dict(zip(wanted, in_threads(_joined, map(columns.pop, wanted)), strict=True))
+    joined = dict(zip(list(others), in_threads(_joined, map(others.pop, list(others))), strict=True))
+    return joined | {position: pd.Series(each.values[: each.count], copy=False) for position, each in reals.items()}
+
+
+class _Reals:
+    """A column that is filled as the blocks come, so that it is never held twice. Room that stays unused is free."""
+
+    def __init__(self) -> None:
+        self.values, self.count = np.empty(0), 0
+
+    def extend(self, chunks: list[pa.Array], blocks: int) -> None:
+        for chunk in chunks:
+            if (end := self.count + len(chunk)) > len(self.values):
+                held, self.values = self.values, np.empty(max(2 * end, len(chunk) * blocks * 5 // 4))
+                self.values[: self.count] = held[: self.count]
+            part = self.values[self.count : end]
+            part[:] = chunk.to_numpy(zero_copy_only=False)
+            np.copyto(part, np.nan, where=np.isinf(part))
+            self.count = end
 
 
 def _blocks(path: Path) -> Iterator[memoryview]:
@@ -90,8 +113,4 @@ def _joined(chunks: list[pa.Array]) -> pd.Series:
     if pa.types.is_dictionary(column.type):
         whole = column.combine_chunks()
         return pd.Series(coded(to_series(clean(whole.dictionary)).array, whole.indices.to_numpy()))
-    if pa.types.is_integer(column.type):
-        return to_series(column)
-    values = np.require(column.to_numpy(), requirements="W")
-    values[np.isinf(values)] = np.nan
-    return pd.Series(values, copy=False)
+    return to_series(column)
