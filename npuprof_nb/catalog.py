@@ -51,13 +51,14 @@ class Catalog:
         return None if self.source.is_slow(name) else self.find(name)
 
     def need(self, name: str) -> pd.DataFrame:
-        table = self.find(name)
+        """``clock`` stands for the counters, of which only the clock frequency need be there."""
+        table, name = (self.source.sketch("counters"), "counters") if name == "clock" else (self.find(name), name)
         if table is None:
             raise MissingDataError(f"{self.source.info().path} holds no {TABLES[name].holds}. {TABLES[name].remedy}")
         return table
 
     def need_quickly(self, name: str) -> pd.DataFrame:
-        if self.source.is_slow(name):
+        if self.source.is_slow("counters" if name == "clock" else name):
             raise MissingDataError(f"{name} needs the trace, which is large and has not been read.")
         return self.need(name)
 

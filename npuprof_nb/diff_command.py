@@ -20,6 +20,7 @@ from npuprof_nb.profile import Profile, load
 from npuprof_nb.progress import tell
 from npuprof_nb.readers.locate import existing_path, open_ranks
 from npuprof_nb.views.excel import workbook
+from npuprof_nb.workers import read_side_by_side
 
 _PLATFORMS = {"npu": "npu", "cuda": "gpu", "cpu": "cpu"}
 
@@ -73,7 +74,9 @@ def compare_ranks(flags: Mapping[str, Any]) -> Iterator[Compared]:
         )
     options = {name: flags[name] for name in ("fuzzy_threshold", "steps", "baseline_steps")}
     while ours and theirs:  # Taken out of the lists, so that each pair's tables are freed.
-        (rank, profile), (_, baseline) = ours.pop(0), theirs.pop(0)
+        (rank, profile), (baseline_rank, baseline) = ours.pop(0), theirs.pop(0)
+        if not isinstance(given[1], Profile):
+            read_side_by_side(profile._catalog.source, baseline._catalog.source, str(given[1]), baseline_rank)
         made, regression = diff(profile, baseline, aliases=_aliases(flags["alias"]), **options), None
         files = _write(made, rank, flags)
         try:

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 def progress_bar(label: str, *, show: bool = True, **options: Any) -> Any:
     """A text bar on stderr that appears only once the work has taken a second, and clears itself."""
-    return tqdm(desc=label, delay=1, leave=False, disable=not show, **options)
+    return tqdm(desc=label, delay=1, leave=False, **({} if show else {"disable": True}), **options)
 
 
 def tell(message: str) -> None:

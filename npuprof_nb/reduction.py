@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +15,9 @@ from npuprof_nb.readers.ascend_communication import GROUP_RANKS
 from npuprof_nb.readers.ascend_info import pipeline_of
 from npuprof_nb.readers.ascend_tables import TYPES_INFERRED
 from npuprof_nb.readers.ranks import Place
+from npuprof_nb.workers import cores, processes
 
-# A worker process takes a second to start and 200 MB to run.
 _FEW_RANKS = 16
-_MAX_WORKERS = 8
 
 
 def reduce_rank(place: Place) -> Reduced:
@@ -33,7 +30,7 @@ def reduce_rank(place: Place) -> Reduced:
 def _reduce(place: Place) -> Reduced:
     catalog, notes = Catalog(place.open()), []
     source = catalog.source
-    tables = {name: source.table_alone(name) for name in ("collectives", "links")}
+    tables = {name: source.sketch(name) for name in ("collectives", "links")}
     if tables["collectives"] is None and (derived := catalog.find("collectives")) is not None:
         tables["collectives"] = derived.sort_values("start_ns", kind="stable")
     try:
@@ -61,26 +58,9 @@ def as_executor(given: Any) -> Executor | None:
     return given
 
 
-@contextmanager
-def _local_pool(ranks: int) -> Iterator[Executor]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if ranks <= _FEW_RANKS or cores == 1:
-        with ThreadPoolExecutor(min(cores, 2)) as threads:
-            yield threads
-        return
-    # Unlike the standard pool, loky neither forks a kernel that has threads nor runs the user's script again.
-    from loky import ProcessPoolExecutor
-
-    pool = ProcessPoolExecutor(min(cores, _MAX_WORKERS), env={"OMP_NUM_THREADS": "1"})
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
 def reduce_ranks(places: Sequence[Place], executor: Executor | None) -> list[Reduced]:
     if executor is None:
-        with _local_pool(len(places)) as pool:
+        with processes() if len(places) > _FEW_RANKS and cores() > 1 else ThreadPoolExecutor(2) as pool:
             return reduce_ranks(places, pool)
     futures: list[Future[Reduced]] = []
     try:

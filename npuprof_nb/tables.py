@@ -17,6 +17,7 @@ Integers = npt.NDArray[np.int64]
 
 # Where operators stand in for kernels, duration_us is self time, which is no interval. This column is.
 INCLUSIVE = "inclusive_us"
+CLOCK = "AI Core Freq"  # Among the counters
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,9 @@ TABLES = {
 
 def conform(name: str, frame: pd.DataFrame | None = None) -> pd.DataFrame:
     """`frame` as the table `name`: its columns first, typed, NA where absent, and any others after them."""
-    frame = pd.DataFrame() if frame is None else frame.reset_index(drop=True)
+    frame = pd.DataFrame() if frame is None else frame
+    if not frame.index.equals(pd.RangeIndex(len(frame))) or not isinstance(frame.index, pd.RangeIndex):
+        frame = frame.reset_index(drop=True)
     columns = {
         column: _typed(frame[column] if column in frame else pd.Series(index=frame.index, dtype=dtype), dtype)
         for column, dtype in TABLES[name].columns.items()
@@ -156,6 +159,10 @@ def as_text(column: pd.Series) -> pd.Series:
 
 def to_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
     """An Arrow column with the dtype that the canonical tables use for its type."""
+    if column.type == pa.float64():
+        return pd.Series(np.require(np.asarray(column), requirements="W"), copy=False)
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return pd.Series(TEXT.__from_arrow__(column), copy=False)
     if column.type == pa.int64():
         values, absent = (
             (column.fill_null(0), column.is_null()) if column.null_count else (column, np.zeros(len(column), bool))
@@ -164,7 +171,7 @@ def to_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
             *(np.require(np.asarray(each), requirements="W") for each in (values, absent))
         )
         return pd.Series(integers, copy=False)
-    return column.to_pandas(types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
+    return column.to_pandas()
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

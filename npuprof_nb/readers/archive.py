@@ -154,6 +154,10 @@ class Archive(Source):
         with self._unpacked.own_words():
             return self._inner.columns(name, wanted)
 
+    def sketch(self, name: str) -> pd.DataFrame | None:
+        with self._unpacked.own_words():
+            return self._inner.sketch(name)
+
     def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
         return self._inner.gaps(quick=quick)
 

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from msgspec.structs import astuple
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.info import Info
 from npuprof_nb.readers.ascend_tables import finish_step_trace
 from npuprof_nb.readers.database import Database
-from npuprof_nb.readers.files import read_json
+from npuprof_nb.readers.files import decode_json
 from npuprof_nb.readers.kernel_names import collective_type, map_distinct
 from npuprof_nb.readers.layouts import Note
 from npuprof_nb.readers.numbers import microseconds_to_ns, scaled_to_integers
-from npuprof_nb.tables import INTEGER, TEXT, conform, to_series
+from npuprof_nb.tables import INTEGER, coded, conform, distinct_rows, to_frame
 
 FILES = {"collectives": "communication.json", "links": "communication_matrix.json"}
 GROUP_RANKS = "Some links give ranks within their group, because profiler_metadata.json does not list its members."
-_TIMES = {"duration_us": "Elapse", "transit_us": "Transit", "wait_us": "Wait", "idle_us": "Idle"}
+_TIMES = ("duration_us", "transit_us", "wait_us", "idle_us")
+_KEYS = dict.fromkeys(["step", "name", "group"], pa.string())
 # SDMA is the sum of HCCS, PCIE and SIO, which are listed beside it.
 _ALL_TRANSPORTS = ("SDMA", "RDMA")
 _MB = 1e6
@@ -36,8 +42,29 @@ def group_id(name: str) -> str:
     return str(high << 32 | low)
 
 
-def _operations(path: Path) -> Iterator[tuple[str, str, str | None, dict[str, Any]]]:
-    for step, sections in read_json(path, parse_float=str).items():
+class _Times(msgspec.Struct, gc=False):
+    start: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"null"), name="Start Timestamp(us)")
+    duration_us: float | None = msgspec.field(default=None, name="Elapse Time(ms)")
+    transit_us: float | None = msgspec.field(default=None, name="Transit Time(ms)")
+    wait_us: float | None = msgspec.field(default=None, name="Wait Time(ms)")
+    idle_us: float | None = msgspec.field(default=None, name="Idle Time(ms)")
+
+
+class _Link(msgspec.Struct, gc=False):
+    transport: str | None = msgspec.field(default=None, name="Transport Type")
+    size: float | None = msgspec.field(default=None, name="Transit Size(MB)")
+    transit_us: float | None = msgspec.field(default=None, name="Transit Time(ms)")
+    bandwidth_gb_s: float | None = msgspec.field(default=None, name="Bandwidth(GB/s)")
+    sample: str | None = msgspec.field(default=None, name="Op Name")
+
+
+class _Collective(msgspec.Struct, gc=False):
+    times: _Times = msgspec.field(name="Communication Time Info")
+    traffic: dict[str, _Link] = msgspec.field(default_factory=dict, name="Communication Bandwidth Info")
+
+
+def _operations(path: Path, layout: Any) -> Iterator[tuple[str, str, str | None, Any]]:
+    for step, sections in decode_json(path, dict[str, dict[str, dict[str, layout]]]).items():
         for operations in sections.values():
             for key, content in operations.items():
                 name, _, group = key.partition("@")
@@ -49,33 +76,44 @@ def read_file(table: str, path: Path) -> pd.DataFrame:
     """The rows of one of the JSON files, in the terms of analysis.db."""
     try:
         return _collectives_in(path) if table == "collectives" else _links_in(path)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ReadError(f"{path} is not laid out like {FILES[table]} ({error!r}). Export it again.") from error
+    except (TypeError, ValueError) as error:
+        raise ReadError(f"{path} is not laid out like {FILES[table]} ({error}). Export it again.") from error
+
+
+def _frame(rows: list[tuple[Any, ...]], **types: pa.DataType) -> pa.Table:
+    return pa.Table.from_batches([pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(types)))])
 
 
 def _collectives_in(path: Path) -> pd.DataFrame:
     rows = []
-    for step, name, group, content in _operations(path):
-        times, traffic = content["Communication Time Info"], content.get("Communication Bandwidth Info", {})
-        sizes = [float(traffic[link]["Transit Size(MB)"]) for link in _ALL_TRANSPORTS if link in traffic]
-        lengths = (times.get(f"{word} Time(ms)") for word in _TIMES.values())
-        start = times.get("Start Timestamp(us)")
-        rows.append((step, name, group, None if start is None else str(start), sum(sizes) if sizes else None, *lengths))
-    frame = pd.DataFrame(rows, columns=["step", "name", "group", "start", "size", *_TIMES])
-    frame["start_ns"] = to_series(microseconds_to_ns(pa.array(frame.pop("start").astype(TEXT), pa.string())))
-    return frame.astype(dict.fromkeys(["size", *_TIMES], "float64"))
+    for step, name, group, content in _operations(path, _Collective):
+        sizes = [content.traffic[link].size or 0 for link in _ALL_TRANSPORTS if link in content.traffic]
+        start, *lengths = astuple(content.times)
+        text = bytes(start).decode().strip('" ')
+        rows.append((step, name, group, None if text == "null" else text, sum(sizes) if sizes else None, *lengths))
+    table = _frame(rows, **_KEYS, start_ns=pa.string(), **dict.fromkeys(["size", *_TIMES], pa.float64()))
+    return to_frame(table.set_column(len(_KEYS), "start_ns", microseconds_to_ns(table["start_ns"])))
 
 
 def _links_in(path: Path) -> pd.DataFrame:
-    keys = ("Transport Type", "Transit Size(MB)", "Transit Time(ms)", "Bandwidth(GB/s)", "Op Name")
-    rows = [
-        (step, name, group, *map(int, pair.split("-")), *map(link.get, keys))
-        for step, name, group, links in _operations(path)
-        for pair, link in links.items()
-    ]
-    reals = ["size", "transit_us", "bandwidth_gb_s"]
-    columns = ["step", "name", "group", "source_rank", "target_rank", "transport", *reals, "sample"]
-    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(reals, "float64"))
+    """Of the samples, which only tell the type, the first link of the first of each family is enough."""
+    rows, sampled = [], set()
+    for step, name, group, links in _operations(path, dict[str, _Link]):
+        pairs = list(links.items())
+        if (family := _family(name)) not in (name, name.removesuffix("-total")):
+            pairs = [] if (family, group) in sampled else [pair for pair in pairs if pair[1].sample][:1]
+            sampled.update([(family, group)] * len(pairs))
+        rows += [(step, name, group, *map(int, pair.split("-")), *astuple(link)) for pair, link in pairs]
+    ends, reals = dict.fromkeys(["source_rank", "target_rank"], pa.int64()), ["size", "transit_us", "bandwidth_gb_s"]
+    return to_frame(
+        _frame(rows, **_KEYS, **ends, transport=pa.string(), **dict.fromkeys(reals, pa.float64()), sample=pa.string())
+    )
+
+
+@cache
+def _family(name: str) -> str:
+    """``allreduce`` from ``allreduce-top1``."""
+    return re.sub(r"-(top\d+|middle|bottom\d+|total)$", "", name)
 
 
 def read_analysis(table: str, database: Database) -> pd.DataFrame | None:
@@ -119,31 +157,28 @@ def _step_trace(database: Database) -> pd.DataFrame:
 
 
 def _step_numbers(steps: pd.Series) -> pd.Series:
-    return steps.astype(TEXT).str.extract(r"(\d{1,18})", expand=False).astype(INTEGER)
+    codes, labels = pd.factorize(steps)
+    numbers = [int(found[0]) if (found := re.search(r"\d{1,18}", label)) else None for label in labels.tolist()]
+    return pd.Series(pd.array(numbers, INTEGER).take(codes, allow_fill=True), index=steps.index)
 
 
 def finish(table: str, rows: pd.DataFrame, info: Info, kernels: pd.DataFrame | None, note: Note) -> pd.DataFrame:
     """Collectives or links in the kit's units, from rows in milliseconds and megabytes."""
-    rows = rows.astype({"name": TEXT, "group": TEXT})
-    rows = rows.assign(
-        step=_step_numbers(rows["step"]),
-        size_bytes=scaled_to_integers(rows["size"], _MB),
-        **{column: rows[column] * 1000 for column in _TIMES if column in rows},
-    ).drop(columns="size")
     known = info.metadata.get("parallel_group_info")
-    groups = (
-        {group_id(name): group for name, group in known.items() if isinstance(group, dict)}
-        if isinstance(known, dict)
-        else {}
-    )
-    rows["group_name"] = (
-        rows["group"].map({id: str(group.get("group_name")) for id, group in groups.items()}).astype(TEXT)
-    )
-    return (
-        _finish_collectives(rows, kernels, note)
-        if table == "collectives"
-        else _finish_links(rows, groups, info.rank, note)
-    )
+    listed = known.items() if isinstance(known, dict) else ()
+    groups = {group_id(name): group for name, group in listed if isinstance(group, dict)}
+    columns = dict(rows.items()) | {column: rows[column].to_numpy() * 1000 for column in _TIMES if column in rows}
+    columns |= {
+        "step": _step_numbers(rows["step"]),
+        "size_bytes": scaled_to_integers(columns.pop("size"), _MB),
+        "group_name": map_distinct(
+            rows["group"], {id: str(group.get("group_name")) for id, group in groups.items()}.get
+        ),
+    }
+    rows = pd.DataFrame(columns, copy=False)
+    if table == "collectives":
+        return _finish_collectives(rows, kernels, note)
+    return _finish_links(rows, groups, info.rank, note)
 
 
 def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None, note: Note) -> pd.DataFrame:
@@ -163,30 +198,26 @@ def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None, note: 
 
 def _finish_links(rows: pd.DataFrame, groups: dict[str, Any], rank: int | None, note: Note) -> pd.DataFrame:
     """Only the totals: ``top1``, ``middle`` and the like are samples of the same traffic."""
-    rows = rows.assign(family=rows["name"].str.replace(r"-(top\d+|middle|bottom\d+|total)$", "", regex=True))
+    numbers, first = distinct_rows(rows[column] for column in ("name", "group", "sample"))
+    kinds = list(zip(*(rows[column].array.take(first).tolist() for column in ("name", "group", "sample")), strict=True))
     # The vendor cuts reduceScatter to "reduce". The samples name a whole operator.
-    sample = (
-        rows["sample"]
-        .astype(TEXT)
-        .replace("", pd.NA)
-        .groupby([rows["family"], rows["group"]], dropna=False)
-        .transform("first")
-    )
-    rows["type"] = map_distinct(sample.fillna(rows["family"]), collective_type)
-    rows = rows[rows["name"].str.endswith("-total") | (rows["name"] == rows["family"])].drop(
-        columns=["name", "family", "sample"]
-    )
-    members = pd.Series(
-        {
-            (id, local): member
-            for id, group in groups.items()
-            for local, member in enumerate(group.get("global_ranks") or [])
-        },
-        dtype=INTEGER,
-    )
-    if rank is not None and (~rows["group"].isin(list(groups)) & (rows["source_rank"] != rank)).any():
+    samples = {
+        (_family(name), str(group)): sample
+        for name, group, sample in reversed(kinds)
+        if isinstance(sample, str) and sample
+    }
+    types = [collective_type(samples.get((_family(name), str(group)), _family(name))) for name, group, _ in kinds]
+    is_total = np.array([_family(name) == name.removesuffix("-total") for name, _, _ in kinds], bool)
+    rows = rows.drop(columns=["name", "sample"]).assign(type=coded(types, numbers))[is_total[numbers]]
+    members = {
+        (id, local): member
+        for id, group in groups.items()
+        for local, member in enumerate(group.get("global_ranks") or [])
+    }
+    if rank is not None and not rows["group"][rows["source_rank"] != rank].isin(list(groups)).all():
         note(GROUP_RANKS)
-    for column in ("source_rank", "target_rank") if len(members) else ():
-        overall = members.reindex(pd.MultiIndex.from_arrays([rows["group"], rows[column]])).set_axis(rows.index)
-        rows[column] = overall.fillna(rows[column])
+    for column in ("source_rank", "target_rank") if members else ():
+        numbers, first = distinct_rows([rows["group"], rows[column]])
+        ends = zip(rows["group"].array.take(first).tolist(), rows[column].array.take(first).tolist(), strict=True)
+        rows[column] = pd.array([members.get(end, end[1]) for end in ends], INTEGER).take(numbers)
     return rows

@@ -91,7 +91,7 @@ class AscendDb(Source):
         kernels = self.table("kernels") if name == "collectives" else None
         return ascend_communication.finish(name, rows, self.info(), kernels, self.note)
 
-    def table_alone(self, name: str) -> pd.DataFrame | None:
+    def sketch(self, name: str) -> pd.DataFrame | None:
         if name != "collectives" or not self._analysis:
             return self.table(name)
         rows = ascend_communication.read_analysis(name, self._analysis)

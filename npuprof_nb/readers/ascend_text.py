@@ -38,6 +38,10 @@ class AscendText(Source):
         self._format = format
 
     def info(self) -> Info:
+        return self._info
+
+    @cached_property
+    def _info(self) -> Info:
         return read_info(self._path, self._format, self._folder, self.note)
 
     def read(self, name: str) -> pd.DataFrame | None:
@@ -61,7 +65,9 @@ class AscendText(Source):
             return self.table(name)
         return read_coded(name, files[0], self.note, wanted)
 
-    def table_alone(self, name: str) -> pd.DataFrame | None:
+    def sketch(self, name: str) -> pd.DataFrame | None:
+        if name == "counters" and self._trace and name not in self._tables:
+            return self._trace.table("clock")
         if name != "collectives":
             return self.table(name)
         return None if (rows := self._analysis(name, exact=False)) is None else conform(name, rows)

@@ -17,11 +17,11 @@ from npuprof_nb.readers.cache import Derived
 from npuprof_nb.readers.kernel_names import map_distinct
 from npuprof_nb.readers.layouts import Note
 from npuprof_nb.readers.trace_table import Trace, decode, integers, read_trace
-from npuprof_nb.tables import INTEGER, TEXT, as_text, coded
+from npuprof_nb.tables import CLOCK, INTEGER, TEXT, as_text, coded, conform
 
 _ARGUMENTS = {
     name: name
-    for name in ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain")
+    for name in ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain", "MHz")
 } | {"name": "process_name", "labels": "process_labels"}
 _HOST_KINDS = {
     "cpu_op": "operator",
@@ -36,13 +36,14 @@ _TOLERANCE_NS = 2
 
 
 def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: Note) -> Derived:
-    """The table events, and `tasks` and `flows`, which need the kernels to make sense."""
-    trace = read_trace(paths, _ARGUMENTS, note)
+    """The events, the clock, and `tasks` and `flows`, which need the kernels to make sense."""
+    trace = read_trace(paths, _ARGUMENTS, note, named=CLOCK)
     names, labels = (_metadata(trace, name, name, str) for name in ("process_name", "process_labels"))
     events, process = _events(trace, names, labels, ranges)
     tables = {
         "events": events,
         "tasks": _tasks(trace, names, _devices(labels)),
+        "clock": _clock(trace.phase("C"), _devices(labels)),
         "flows": _flows(trace, events, process),
     }
     present = {"host": "operator", "stacks": "python"}
@@ -59,6 +60,12 @@ def derive_counters(paths: Sequence[Path], note: Note) -> Derived:
     )
     counters = _counters(trace.phase("C"), _devices(labels))
     return Derived({"counters": counters if len(counters) else None}, {})
+
+
+def _clock(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:
+    values = pd.to_numeric(decode(samples["MHz"], str), errors="coerce").astype("float64")
+    columns = {"device": samples["process"].map(devices), "time_ns": samples["start_ns"], "value": values}
+    return conform("counters", pd.DataFrame(columns).assign(name=CLOCK, metric="MHz").dropna(subset="value"))
 
 
 def _devices(labels: pd.Series) -> pd.Series:

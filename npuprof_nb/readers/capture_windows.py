@@ -29,9 +29,9 @@ class Window:
         kernels = self.source.table("kernels")
         return kernels is not None and bool(self._finished(kernels["step"]).any())
 
-    def table(self, name: str, *, alone: bool) -> pd.DataFrame | None:
+    def table(self, name: str, *, sketch: bool) -> pd.DataFrame | None:
         """The source's table, in which a step that never ended is no step."""
-        frame = self.source.table_alone(name) if alone else self.source.table(name)
+        frame = self.source.sketch(name) if sketch else self.source.table(name)
         if frame is None or "step" not in frame:
             return frame
         finished = self._finished(frame["step"])
@@ -84,18 +84,18 @@ class CaptureWindows(Source):
         return steps or None
 
     def read(self, name: str) -> pd.DataFrame | None:
-        return self._joined(name, alone=False)
+        return self._joined(name, sketch=False)
 
-    def table_alone(self, name: str) -> pd.DataFrame | None:
-        return self._joined(name, alone=True)
+    def sketch(self, name: str) -> pd.DataFrame | None:
+        return self._joined(name, sketch=True)
 
-    def _joined(self, name: str, *, alone: bool) -> pd.DataFrame | None:
+    def _joined(self, name: str, *, sketch: bool) -> pd.DataFrame | None:
         if name == "op_statistic" and len(self._windows) > 1:
             return None  # The kernels give it for all windows at once.
         parts = []
         rows_before = dict.fromkeys(_REFERENCES.get(name, {}).values(), 0)
         for window in self._windows:
-            if (frame := window.table(name, alone=alone)) is not None:
+            if (frame := window.table(name, sketch=sketch)) is not None:
                 shifted = {column: frame[column] + rows_before[of] for column, of in _REFERENCES.get(name, {}).items()}
                 if name == "kernels":
                     shifted["window"] = window.record.window

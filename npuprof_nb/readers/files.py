@@ -5,9 +5,11 @@ from __future__ import annotations
 import codecs
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from npuprof_nb.errors import ReadError
 
@@ -69,3 +71,10 @@ def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str
     if not isinstance(content, dict):
         raise ReadError(f"{path} should hold a JSON object, but holds a {type(content).__name__}. Export it again.")
     return content
+
+
+def decode_json(path: Path, layout: Any) -> Any:
+    """A file as a type of msgspec's, which is quickest. One that it refuses, as with NaN or a BOM, is tidied first."""
+    with reading(path), suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=layout, strict=False)
+    return msgspec.json.decode(msgspec.json.encode(read_json(path, str)), type=layout, strict=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 import pandas as pd
 
@@ -94,6 +95,7 @@ def _mangled_function(name: str) -> str:
     return function or name
 
 
+@lru_cache(maxsize=1 << 16)
 def collective_type(name: str) -> str:
     """``allreduce`` from ``hcom_allReduce__868_0_1``, ``ncclDevKernel_AllReduce_Sum`` or ``gloo:all_reduce``."""
     found = re.search(_COLLECTIVES, name.lower().replace("_", ""))

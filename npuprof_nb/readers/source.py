@@ -49,8 +49,8 @@ class Source(ABC):
         """At least these columns of a table, for a format that can spare the others. Text may be categorical."""
         return self.table(name)
 
-    def table_alone(self, name: str) -> pd.DataFrame | None:
-        """A table without reading the kernels, which make a collective's start exact to the nanosecond."""
+    def sketch(self, name: str) -> pd.DataFrame | None:
+        """A table, or a cheaper form of it: collectives whose starts may be 1 us off, or the clock of the counters."""
         return self.table(name)
 
     def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
-from operator import attrgetter
+from operator import attrgetter, or_
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +59,13 @@ class Trace:
 
 
 def read_trace(
-    paths: Sequence[Path], arguments: Mapping[str, str] | None, note: Callable[[str], None], phases: str = "XiIsfM"
+    paths: Sequence[Path],
+    arguments: Mapping[str, str] | None,
+    note: Callable[[str], None],
+    phases: str = "XiIsfM",
+    named: str = "",
 ) -> Trace:
-    """The events of these phases in one trace, which may be sliced into files.
+    """The events of these phases, and any that are `named` so, in one trace, which may be sliced into files.
 
     `arguments` names the column of each one that is wanted. With None, `args` has the JSON text of all.
 
@@ -73,7 +77,7 @@ def read_trace(
     batches = (
         (path, lines)
         for path, stream in streams.items()
-        for lines in _as_lines(stream, event().args, frozenset(phases))
+        for lines in _as_lines(stream, event().args, frozenset(phases), named)
     )
     table = pa.concat_tables(in_threads(lambda batch: _as_table(*batch, names), batches))
     columns = dict(zip(table.column_names, table.columns, strict=True))
@@ -98,14 +102,18 @@ def _event_type(arguments: Iterable[str] | None) -> Any:
     return msgspec.defstruct("Event", [("args", anything, wanted())], bases=(Event,), gc=False)
 
 
-def _as_lines(stream: TraceStream, blank: Any, phases: frozenset[str]) -> Iterator[tuple[list[bytes], list[bytes]]]:
+def _as_lines(
+    stream: TraceStream, blank: Any, phases: frozenset[str], named: str
+) -> Iterator[tuple[list[bytes], list[bytes]]]:
     """Batches of the events' own fields and of their arguments: one JSON value a line, event after event."""
     own: list[bytes] = []
     arguments: list[bytes] = []
     count = 0
     for events in stream:
-        kept = compress(events, map(phases.__contains__, map(attrgetter("ph"), events)))
-        cells = list(chain.from_iterable(map(astuple, kept)))
+        wanted = map(phases.__contains__, map(attrgetter("ph"), events))
+        if named and named in (names := list(map(attrgetter("name"), events))):
+            wanted = map(or_, wanted, map({named}.__contains__, names))
+        cells = list(chain.from_iterable(map(astuple, compress(events, wanted))))
         args = cells[len(_OWN) :: len(_OWN) + 1]
         del cells[len(_OWN) :: len(_OWN) + 1]
         count += len(args)

@@ -10,13 +10,16 @@ from functools import cache
 from io import BytesIO
 from typing import Any
 
+import numpy as np
 from matplotlib import font_manager, rcParams, style
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.views.page import Part, Picture
 
+MAX_BARS = 64
 _WIDTH = 8
 _OWN_FIGURE = "npuprof"
 _CJK_FONTS = (
@@ -62,6 +65,16 @@ def label_rows(ax: Axes, names: list[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
+def columns(ax: Axes, bottom: np.ndarray, top: np.ndarray, colour: str, label: str) -> None:
+    """One layer of stacked columns at 0, 1, 2 and so on. Many are drawn as one shape."""
+    if len(top) <= MAX_BARS:
+        ax.bar(range(len(top)), top - bottom, 0.75, bottom, color=colour, label=label)
+    else:
+        edges = np.arange(len(top) + 1) - 0.5
+        low, high = (np.append(each, each[-1]) for each in (bottom, top))
+        ax.fill_between(edges, low, high, step="post", color=colour, label=label, linewidth=0)
+
+
 def set_title(ax: Axes, title: str, caveats: list[str]) -> None:
     ax.set_title("\n".join([title, *caveats]), loc="left", fontsize="medium")
 
@@ -75,6 +88,6 @@ def pictures(*plots: Callable[..., Axes]) -> list[Part]:
             figure, png = Figure((_WIDTH, 4), dpi=150, layout="constrained"), BytesIO()
             figure.set_label(_OWN_FIGURE)
             ax = plot(ax=figure.subplots())
-            figure.savefig(png, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+            FigureCanvasAgg(figure).print_png(png, metadata={"Software": None}, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
             drawn.append(Picture(base64.b64encode(png.getvalue()).decode(), ax.get_title("left").partition("\n")[0]))
     return drawn

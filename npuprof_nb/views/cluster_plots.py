@@ -15,7 +15,6 @@ from npuprof_nb.info import Info
 from npuprof_nb.units import time_unit
 from npuprof_nb.views import canvas, wording
 
-_BARS_UP_TO = 64
 _CELLS_UP_TO = 96
 _NUMBERS_UP_TO = 16
 _ALERT = wording.CHANGE_COLOURS["slower"]
@@ -30,13 +29,9 @@ def ranks(job: Job, stragglers: pd.DataFrame, ax: Axes | None) -> Axes:
     count, bottom = len(table), np.zeros(len(table))
     for part in PARTS:
         top = bottom + table[part].fillna(0).to_numpy() / size
-        style = {"color": wording.COLOURS[part], "label": wording.part_label(part, job.info), "linewidth": 0}
-        if count <= _BARS_UP_TO:
-            ax.bar(range(count), top - bottom, 0.8, bottom, **style)  # type: ignore[arg-type]
-        else:
-            ax.stairs(top, np.arange(count + 1) - 0.5, baseline=bottom, fill=True, **style)  # type: ignore[arg-type]
+        canvas.columns(ax, bottom, top, wording.COLOURS[part], wording.part_label(part, job.info))
         bottom = top
-    for rank in stragglers["rank"].head(16) if count > 4 * _BARS_UP_TO else []:  # Its own column is a hairline.
+    for rank in stragglers["rank"].head(16) if count > 4 * canvas.MAX_BARS else []:  # Its own column is a hairline.
         times = table.loc[rank, list(PARTS)].astype("float64").fillna(0).to_numpy() / size
         ax.vlines(
             [rank] * 3, times.cumsum() - times, times.cumsum(), [wording.COLOURS[part] for part in PARTS], linewidth=3

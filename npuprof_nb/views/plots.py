@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
 
 from npuprof_nb.analysis.efficiency import Peak
 from npuprof_nb.analysis.summary import PARTS, Split
@@ -56,17 +58,10 @@ def steps(table: pd.DataFrame, labels: list[str], ylabel: str, info: Info, ax: A
     """Stacked bars, one for each row of `table`."""
     ax = canvas.prepare(ax, height=3.6)
     unit, size = time_unit(table["step_us"].max())
-    bottom = 0
+    bottom = np.zeros(len(table))
     for part in PARTS:
         heights = table[part].to_numpy() / size
-        ax.bar(
-            range(len(table)),
-            heights,
-            bottom=bottom,
-            width=0.7 if len(table) <= 60 else 1,
-            color=wording.COLOURS[part],
-            label=wording.part_label(part, info),
-        )
+        canvas.columns(ax, bottom, bottom + heights, wording.COLOURS[part], wording.part_label(part, info))
         bottom = bottom + heights
     margin = max(0.6, (5 - len(table)) / 2)
     ax.set_xlim(-margin, len(table) - 1 + margin)
@@ -116,7 +111,7 @@ def memory(used: pd.DataFrame, step_starts: pd.Series, info: Info, ax: Axes | No
     for start in step_starts if len(step_starts) <= 30 else []:
         ax.axvline((start - origin) / 1000 / size, color=wording.COLOURS["free_us"], linestyle=":", linewidth=1)
     ax.set(xlabel=f"Time ({unit}); dotted lines begin steps", ylabel="Memory (MB)", ylim=(0, 1.05 * ax.get_ylim()[1]))
-    ax.legend(loc="best", frameon=False, fontsize="small")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
     canvas.set_title(ax, "Memory of the framework", wording.caveats(info))
     return ax
 
@@ -140,6 +135,10 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
                 label=f" {label}".replace("$", r"\$"),
             )
     ax.set(xscale="log", yscale="log", xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter("{x:g}")
+        if (limits := axis.get_view_interval())[1] > 30 * limits[0]:  # Two powers of ten are then labelled.
+            axis.set_minor_locator(NullLocator())
     low, high = ax.get_xlim()
     if peak.tflops:
         ridge = 1000 * peak.tflops / peak.gb_s if peak.gb_s else low

@@ -21,7 +21,9 @@ def folder(tmp_path, monkeypatch):
 def reads(monkeypatch):
     """The traces that have been streamed."""
     paths, stream = [], trace_table.TraceStream
-    monkeypatch.setattr(trace_table, "TraceStream", lambda path, note: (paths.append(path.name), stream(path, note))[1])
+    monkeypatch.setattr(
+        trace_table, "TraceStream", lambda path, *more: (paths.append(path.name), stream(path, *more))[1]
+    )
     return paths
 
 

@@ -19,6 +19,7 @@ from npuprof_nb.analysis.advice.rule import (
 from npuprof_nb.analysis.efficiency import Peak
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.analysis.work import Tensors, width
+from npuprof_nb.tables import CLOCK
 from npuprof_nb.units import duration
 
 RULES, rule = family()
@@ -156,7 +157,7 @@ def no_busy_pipe(e: Evidence) -> Finding | None:
 
 @rule("--level L1", NPU)
 def throttling(e: Evidence) -> Finding | None:
-    samples = e.table("counters").query("name == 'AI Core Freq'").sort_values("time_ns")
+    samples = e.table("clock").loc[lambda rows: rows["name"] == CLOCK].sort_values("time_ns")
     require(len(samples))
     rows = e.stepped.dropna(subset="start_ns")
     clock = samples["value"].to_numpy()[
