@@ -4,14 +4,18 @@ RUN := .venv/bin/python
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 
-.PHONY: demo test lint lab setup notebooks samples bench
+.PHONY: demo test lint installs wheelhouse lab setup notebooks samples bench
 
 demo: $(READY)
 	$(RUN) tools/run_notebooks.py --print --to build/demo notebooks/01_quickstart.ipynb
 
 test: lint $(FRAMEWORKS)
 	$(RUN) -m pytest --numprocesses 2 --dist loadfile
-	$(RUN) -m pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg notebooks
+	$(RUN) -m pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg --numprocesses 2 --dist loadscope notebooks
+	$(MAKE) installs
+
+installs: $(READY)
+	$(RUN) tools/check_installs.py
 
 lint: $(READY)
 	$(RUN) -m ruff check
@@ -32,6 +36,15 @@ notebooks: $(FRAMEWORKS)
 bench: $(READY)
 	$(RUN) -m benchmarks.speed $(GROUPS)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.overhead)
+
+# The kit and all that it needs, for a host without a network. Wheels only, so this fails where one lacks a build.
+ARCH ?= aarch64
+HOST_PYTHON ?= 3.10
+wheelhouse: $(READY)
+	$(RUN) -m hatchling build -t wheel -d build/wheelhouse
+	$(RUN) -m pip download --quiet --dest build/wheelhouse --only-binary :all: --python-version $(HOST_PYTHON) \
+		--platform manylinux2014_$(ARCH) --platform manylinux_2_28_$(ARCH) \
+		"$$(ls -t build/wheelhouse/npuprof_nb-*.whl | head -1)[notebook,cluster]" "numpy==1.26.*"
 
 samples: $(READY)
 	rm -rf data_samples/profiles

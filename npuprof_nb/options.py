@@ -201,8 +201,7 @@ class CaptureOptions:
         """The options from keywords, with a hint for a misspelt one."""
         known = [option.name for option in fields(cls)]
         for name in options.keys() - set(known):
-            close = get_close_matches(name, known, n=1)
-            hint = f" Did you mean {close[0]}?" if close else ""
+            hint = did_you_mean(name, known)
             if name in (each.name for each in fields(Schedule)):
                 hint = f" Pass schedule=npuprof_nb.Schedule({name}=...)."
             raise OptionError(f"{name} is not a capture option.{hint}")

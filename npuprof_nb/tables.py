@@ -17,6 +17,7 @@ Integers = npt.NDArray[np.int64]
 
 # Where operators stand in for kernels, duration_us is self time, which is no interval. This column is.
 INCLUSIVE = "inclusive_us"
+IN_A_GRAPH = "kernel(s) ran in a graph, which hides their modules and operators. Run eagerly to see them."
 CLOCK = "AI Core Freq"  # Among the counters
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from npuprof_nb.analysis.efficiency import impossible_counters
 from npuprof_nb.analysis.summary import outside_steps
 from npuprof_nb.info import Info
+from npuprof_nb.tables import IN_A_GRAPH
 
 NO_KERNELS = (
     "No kernel was recorded. Check that the model is on the profiled device. Work in a subprocess, such as "
@@ -64,9 +65,7 @@ def kernel_notes(info: Info, kernels: pd.DataFrame) -> list[str]:
             f"{impossible:,} kernel(s) have impossible counters, such as a ratio above 1. Their bound is left unknown."
         )
     if "model_id" in kernels and (replayed := int(kernels["model_id"].notna().sum())):
-        notes.append(
-            f"{replayed:,} kernel(s) ran in a graph, which hides their modules and operators. Run eagerly to see them."
-        )
+        notes.append(f"{replayed:,} {IN_A_GRAPH}")
     fused = kernels.loc[kernels["category"] == "fused communication", "duration_us"]
     if len(fused):
         notes.append(

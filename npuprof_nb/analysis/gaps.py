@@ -10,18 +10,19 @@ from npuprof_nb.analysis import ancestry
 from npuprof_nb.analysis.step_trace import spans, timelines
 from npuprof_nb.tables import INTEGER, TEXT, Integers
 
+_BLOCKING_COPY = r"^(?:cuda|hip|aclrt)Memcpy(?:WithStream)?$"
 # Up to this long, a gap between two queued kernels is the device's own overhead.
 BACK_TO_BACK_US = 10
 # Host work that explains a gap if it fills a good part of it.
 ACTIVITIES = {
-    "synchronisation": r"^(?:cuda|hip|aclrt)Memcpy(?:WithStream)?$",  # Copies that block the host
+    "synchronisation": _BLOCKING_COPY,
     "data loading": r"^enumerate\(DataLoader\)|dataloader\.py\(\d+\): __next__",
     "garbage collection": r"^GC$|built-in function collect>",
     "compilation": r"^(?:acl)?opCompile|^cuModuleLoad|^hipModuleLoad|compile_inner|^_compile\.|^entire_frame_compile",
     "memory allocation": r"^(?:aclrt|cuda|hip)(?:Malloc|Free|MapMem|UnmapMem)|^cuMem(?:Create|Map|Unmap)|empty_cache",
 }
 _GOOD_PART = 0.4
-_SYNCHRONISING = r"Synchronize|^aten::(?:item|_local_scalar_dense|nonzero)$|^(?:cuda|hip|aclrt)Memcpy(?:WithStream)?$"
+_SYNCHRONISING = rf"Synchronize|^aten::(?:item|_local_scalar_dense|nonzero)$|{_BLOCKING_COPY}"
 _DISPATCHING = r"^launch$|^Dequeue"
 
 

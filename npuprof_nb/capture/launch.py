@@ -182,9 +182,10 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 def _collect(launch: Launch, folder: Path, progress: bool) -> Profile:
     from npuprof_nb.capture.recorder import load_lowest_rank
+    from npuprof_nb.readers.record import RECORD_FILE
 
     problems = list(dict.fromkeys(file.read_text() for file in sorted(folder.glob(PROBLEM_FILE.format("*")))))
-    if launch.tool == "torch" and not any(folder.glob("*/*/npuprof_record.json")):
+    if launch.tool == "torch" and not any(folder.glob(f"*/*/{RECORD_FILE}")):
         raise CaptureError(
             "\n".join(problems)
             or "Nothing was recorded. The capture starts when a chosen rank first calls an nn.Module or an optimizer, "

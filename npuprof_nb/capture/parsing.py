@@ -20,10 +20,10 @@ from pathlib import Path
 from npuprof_nb.capture.shield import deferred_interrupt, error_lines, quote
 from npuprof_nb.errors import CaptureError, ReadError
 from npuprof_nb.progress import progress_bar
-from npuprof_nb.readers.files import OUTPUT_FOLDER
+from npuprof_nb.readers.files import MSPROF_FOLDER, OUTPUT_FOLDER
 
 _ANALYSE = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
-_NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", ".parsing-*", "mindstudio_profiler_output", "logs")
+_NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", ".parsing-*", MSPROF_FOLDER, "logs")
 LOG_FILE = "npuprof_parse.log"
 
 
@@ -109,7 +109,7 @@ def _parse_one(capture: Path, tick: Callable[[], object]) -> None:
                 names = (capture / f"{OUTPUT_FOLDER}.earlier{number}" for number in itertools.count(1))
                 earlier.rename(next(name for name in names if not name.exists()))
             output.rename(capture / OUTPUT_FOLDER)
-            for kept in copy.glob("PROF_*/mindstudio_profiler_output"):  # Without data simplification
+            for kept in copy.glob(f"PROF_*/{MSPROF_FOLDER}"):  # Without data simplification
                 if not (place := capture / kept.relative_to(copy)).exists():
                     kept.rename(place)
 

@@ -14,6 +14,7 @@ import msgspec
 from npuprof_nb.errors import ReadError
 
 OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
+MSPROF_FOLDER = "mindstudio_profiler_output"
 HEAD_BYTES = 1 << 16
 # Real traces compress 10 to 30 times.
 MAX_EXPANSION = 300

@@ -7,7 +7,7 @@ import pandas as pd
 from npuprof_nb.readers import host_events
 from npuprof_nb.readers.kernel_names import classify, function_name, map_distinct
 from npuprof_nb.readers.layouts import Note
-from npuprof_nb.tables import TEXT
+from npuprof_nb.tables import IN_A_GRAPH, TEXT
 
 
 def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple[pd.DataFrame, pd.Series]:
@@ -29,9 +29,7 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple
     )
     shapes = events.set_index("id").filter(["input_shapes", "input_dtypes"]).reindex(call["operator"])
     if replayed := int(call["name"].str.contains("GraphLaunch", regex=False).sum()):
-        note(
-            f"{replayed:,} kernel(s) ran in a graph, which hides their modules and operators. Run eagerly to see them."
-        )
+        note(f"{replayed:,} {IN_A_GRAPH}")
     if call["collective"].notna().any():
         tasks["collective"] = call["collective"].astype(TEXT).fillna(tasks.get("collective", pd.NA))
     copies = tasks.pop("is_copy")

@@ -17,13 +17,12 @@ from npuprof_nb.readers.ascend_info import rank_in_name
 from npuprof_nb.readers.ascend_tables import tables_in
 from npuprof_nb.readers.ascend_text import AscendText
 from npuprof_nb.readers.database import Database, is_database
-from npuprof_nb.readers.files import OUTPUT_FOLDER, head
+from npuprof_nb.readers.files import MSPROF_FOLDER, OUTPUT_FOLDER, head
 from npuprof_nb.readers.kineto import Kineto
 from npuprof_nb.readers.record import RECORD_FILE, Record, read_record
 from npuprof_nb.readers.source import Source
 from npuprof_nb.readers.trace_stream import text_start
 
-MSPROF_FOLDER = "mindstudio_profiler_output"
 NSIGHT_REPORTS = (".nsys-rep", ".qdrep")
 # With none of these, a folder's files describe no run, however they are named.
 _SUBSTANCE = {"kernels", "op_statistic", "step_trace", "operators", "trace", "database", "collectives", "tasks"}

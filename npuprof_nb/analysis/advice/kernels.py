@@ -37,6 +37,12 @@ def _of_type(e: Evidence, pattern: str) -> pd.DataFrame:
     return e.stepped[e.stepped["type"].isin(types[types.str.fullmatch(pattern)])]
 
 
+def _avoidable(e: Evidence, pattern: str, name: str, action: str) -> Finding | None:
+    if (rows := _of_type(e, pattern)).empty:
+        return None
+    return Finding(per_step(e, rows), f"{_take(e, rows, f'{name} kernel(s)')}.", action, place(e, rows))
+
+
 def _conversions(e: Evidence, type: str, action: str) -> Finding | None:
     rows = _of_type(e, type)
     share = per_step(e, rows) / (per_step(e, e.stepped) or 1)
@@ -174,13 +180,8 @@ def throttling(e: Evidence) -> Finding | None:
 
 @rule("--level L0", NPU)
 def index_put(e: Evidence) -> Finding | None:
-    rows = _of_type(e, r"IndexPut\w*")
     action = "For x[mask] = value, use masked_fill or multiply by the mask. For whole rows, use index_copy_ or scatter."
-    return (
-        Finding(per_step(e, rows), f"{_take(e, rows, 'IndexPut kernel(s)')}.", action, place(e, rows))
-        if len(rows)
-        else None
-    )
+    return _avoidable(e, r"IndexPut\w*", "IndexPut", action)
 
 
 @rule("--level L0", NPU)
@@ -200,10 +201,5 @@ def nonzero(e: Evidence) -> Finding | None:
 
 @rule("--level L0", NPU)
 def where(e: Evidence) -> Finding | None:
-    rows = _of_type(e, r"Select(V\d)?")
     action = "Where both branches are finite, torch.lerp or a product with the mask can replace torch.where. Compare."
-    return (
-        Finding(per_step(e, rows), f"{_take(e, rows, 'torch.where kernel(s)')}.", action, place(e, rows))
-        if len(rows)
-        else None
-    )
+    return _avoidable(e, r"Select(V\d)?", "torch.where", action)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.evidence import Evidence
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.tables import TEXT
+from npuprof_nb.tables import TEXT, as_text
 
 NPU = ("npu",)
 DEVICES = ("npu", "cuda")
@@ -87,7 +87,7 @@ def place(e: Evidence, kernels: pd.DataFrame) -> str | None:
     """Where most of these kernels' time comes from: a module and a line, else an operator, else their type."""
     if (launched := e.launched_if_known) is None:
         return largest(kernels, kernels["type"])
-    module = largest(kernels, launched["module"].astype("string").fillna(""))
-    inside = kernels[launched["module"].astype("string").fillna("").reindex(kernels.index) == module]
+    modules = as_text(launched["module"].reindex(kernels.index)).fillna("")
+    inside = kernels[modules == (module := largest(kernels, modules))]
     found = [module or largest(inside, launched["operator"]), largest(inside, launched["source"])]
     return ", ".join(filter(None, found)) or largest(kernels, kernels["type"])
