@@ -38,13 +38,14 @@ bench: $(READY)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.overhead)
 
 # The kit and all that it needs, for a host without a network. Wheels only, so this fails where one lacks a build.
+# Run it with the host's version of Python, since some dependencies are needed only by some versions.
 ARCH ?= aarch64
-HOST_PYTHON ?= 3.10
-wheelhouse: $(READY)
-	$(RUN) -m hatchling build -t wheel -d build/wheelhouse
-	$(RUN) -m pip download --quiet --dest build/wheelhouse --only-binary :all: --python-version $(HOST_PYTHON) \
+wheelhouse:
+	rm -rf build/wheelhouse
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build/wheelhouse .
+	$(PYTHON) -m pip download --quiet --dest build/wheelhouse --only-binary :all: \
 		--platform manylinux2014_$(ARCH) --platform manylinux_2_28_$(ARCH) \
-		"$$(ls -t build/wheelhouse/npuprof_nb-*.whl | head -1)[notebook,cluster]" "numpy==1.26.*"
+		"$$(ls build/wheelhouse/*.whl)[notebook,cluster]" "numpy==1.26.*"
 
 samples: $(READY)
 	rm -rf data_samples/profiles

@@ -17,7 +17,6 @@ from benchmarks.inputs import OUTPUT, Input
 from benchmarks.measure import Cost, call, process
 
 PEER = "msprof-analyze==26.2.0"
-ROUNDS = 3
 _KIT = "from npuprof_nb import load"
 _COMMAND = [sys.executable, "-m", "npuprof_nb"]
 Run = Callable[[Path], Cost]
@@ -185,14 +184,16 @@ def main() -> None:
     groups = {group.__name__: group for group in (tables, trace, commands, notebook, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(groups)}; the default is all")
-    chosen = parser.parse_args().groups or list(groups)
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    chosen = given.groups or list(groups)
     if unknown := set(chosen) - set(groups):
         parser.error(f"there is no group {unknown.pop()}")
-    print(f"Inputs: {'a real step, repeated' if inputs.HAS_REAL else 'simulated'}. Medians of {ROUNDS} rounds.")
+    print(f"Inputs: {'a real step, repeated' if inputs.HAS_REAL else 'simulated'}. Medians of {given.rounds} rounds.")
     print(f"{'':36}{'kit':>10}{'':>10}{'against':>10}{'':>10}{'time':>10}{'memory':>9}")
     for group in chosen:
         for name, *runs in groups[group]():
-            rounds = [[_fresh(run) for run in runs if run] for _ in range(ROUNDS)]
+            rounds = [[_fresh(run) for run in runs if run] for _ in range(given.rounds)]
             costs = [
                 Cost(statistics.median(cost.seconds for cost in side), max(cost.megabytes for cost in side))
                 for side in zip(*rounds, strict=True)

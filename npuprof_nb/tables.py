@@ -13,6 +13,7 @@ import pyarrow as pa
 TEXT = pd.StringDtype("pyarrow")
 INTEGER = pd.Int64Dtype()
 REAL = "float64"
+_STORED_TEXT = pa.array(pd.array([""], TEXT)).type  # pandas changed it in 2.2.
 Integers = npt.NDArray[np.int64]
 
 # Where operators stand in for kernels, duration_us is self time, which is no interval. This column is.
@@ -163,7 +164,7 @@ def to_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
     if column.type == pa.float64():
         return pd.Series(np.require(np.asarray(column), requirements="W"), copy=False)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        return pd.Series(TEXT.__from_arrow__(column), copy=False)
+        return pd.Series(TEXT.__from_arrow__(column.cast(_STORED_TEXT)), copy=False)
     if column.type == pa.int64():
         values, absent = (
             (column.fill_null(0), column.is_null()) if column.null_count else (column, np.zeros(len(column), bool))

@@ -38,11 +38,10 @@ def real():
 @pytest.fixture(scope="session")
 def standin():
     """A function from a torch-npu version to the environment that runs it."""
+    torch_version = importlib.metadata.version("torch") if importlib.util.find_spec("torch") else ""
     obstacles = {
         "it needs Linux, gcc and nm": sys.platform != "linux" or not (shutil.which("gcc") and shutil.which("nm")),
-        f"it needs torch {npu_standin.CURRENT}": not importlib.metadata.version("torch").startswith(
-            npu_standin.CURRENT
-        ),
+        f"it needs torch {npu_standin.CURRENT}": not torch_version.startswith(npu_standin.CURRENT),
         "a real torch_npu is installed": importlib.util.find_spec("torch_npu"),
     }
     if reason := next((reason for reason, applies in obstacles.items() if applies), None):

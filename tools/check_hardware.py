@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,15 +85,15 @@ def attached(model: str, _: str) -> Profile:
 
 # How to capture, the steps that it must have, and the analyses that must work on it.
 CHECKS: dict[str, tuple[Callable[[str, str], Profile], int | None, str]] = {
-    "L0": (lambda *given: recorded(*given, "L0"), 3, "hotspots gaps"),
-    "L1": (lambda *given: recorded(*given, "L1"), 3, "hotspots efficiency advise"),
-    "L2": (lambda *given: recorded(*given, "L2"), 3, "modules peak_memory advise"),
-    "repeat": (lambda *given: recorded(*given, "L1", repeat=3), 3, "hotspots"),
-    "optimizer-steps": (lambda *given: recorded(*given, "L1", step="optimizer"), 3, "hotspots"),
-    "module-ranges": (lambda *given: recorded(*given, "L1", modules=True), 3, "modules"),
+    "L0": (partial(recorded, level="L0"), 3, "hotspots gaps"),
+    "L1": (partial(recorded, level="L1"), 3, "hotspots efficiency advise"),
+    "L2": (partial(recorded, level="L2"), 3, "modules peak_memory advise"),
+    "repeat": (partial(recorded, level="L1", repeat=3), 3, "hotspots"),
+    "optimizer-steps": (partial(recorded, level="L1", step="optimizer"), 3, "hotspots"),
+    "module-ranges": (partial(recorded, level="L1", modules=True), 3, "modules"),
     "magic": (magic, 3, "hotspots"),
     "run": (lambda model, backend: launched(model, *SCHEDULE, "--backend", backend), 3, "hotspots"),
-    "npu-database": (lambda *given: recorded(*given, "L1", modules=True, export="db"), 3, "modules"),
+    "npu-database": (partial(recorded, level="L1", modules=True, export="db"), 3, "modules"),
     "npu-msprof": (lambda model, _: launched(model, "--tool", "msprof", "--level", "L1"), None, "hotspots"),
     "npu-attach": (attached, 3, "hotspots"),
 }

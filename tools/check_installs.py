@@ -15,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 AT_THEIR_OLDEST = ("numpy", "pandas", "pyarrow", "duckdb", "ipython")
+TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "filelock")
 TESTS = [
     *("analysis", "diff/test_figures.py", "diff/test_real.py", "cluster/test_loading.py", "sharing/test_save.py"),
     *("views/test_timeline.py", "readers/test_quick_paths.py", "test_real_advice.py", "test_real_profiles.py"),
@@ -70,7 +71,7 @@ def oldest(scratch: Path) -> None:
     floors = (re.match(r"([\w-]+).*>=([\d.]+)", line) for line in requires("npuprof-nb") or [])
     pins = [f"{floor[1]}=={floor[2]}" for floor in floors if floor and floor[1] in AT_THEIR_OLDEST]
     assert len(pins) == len(AT_THEIR_OLDEST)
-    python = install_and_use("3.10", scratch, *scratch.glob("*.whl"), *pins, "pytest", "pytest-xdist", "hypothesis")
+    python = install_and_use("3.10", scratch, *scratch.glob("*.whl"), *pins, *TEST_TOOLS)
     run(python, "-m", "pytest", "-q", "--numprocesses", "2", *(f"tests/{each}" for each in TESTS), cwd=ROOT)
     print(f"Python 3.10: the analysis tests pass with {', '.join(pins)}.")
 
@@ -79,11 +80,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         scratch = Path(folder).resolve()
         source = f"git+{ROOT.as_uri()}" if (ROOT / ".git").exists() else ROOT
-        for check in [
-            pool.submit(oldest, scratch),
-            pool.submit(install_and_use, "3.11", scratch, source, "numpy==1.26.*"),
-        ]:
-            check.result()
+        old = pool.submit(oldest, scratch)
+        install_and_use("3.11", scratch, source, "numpy==1.26.*")
+        old.result()
 
 
 if __name__ == "__main__":

@@ -56,10 +56,10 @@ def _with_three_decimals(text: pa.Array) -> _Converted:
     data, offsets = characters(text)
     fits = np.diff(offsets) > 4
     fits[fits] = data[offsets[1:][fits] - 4] == ord(".")
-    digits = pc.binary_replace_slice(text if fits.all() else text.filter(fits), -4, -3, "")
+    digits = pc.binary_replace_slice(text if fits.all() else text.filter(pa.array(fits)), -4, -3, "")
     plain = pc.ascii_is_decimal(digits)
     fits[fits] = np.asarray(plain)
-    return fits, np.asarray(pc.cast(digits.filter(plain) if plain.false_count else digits, pa.int64()))
+    return fits, np.asarray(pc.cast(digits if np.asarray(plain).all() else digits.filter(plain), pa.int64()))
 
 
 def _through_floats(text: pa.Array) -> _Converted:

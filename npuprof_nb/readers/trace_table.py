@@ -155,7 +155,7 @@ def _as_table(path: Path, lines: tuple[list[bytes], list[bytes]], arguments: Seq
 def _times(path: Path, lines: pa.Array, field: str, names: pa.Array) -> Column:
     text = pc.ascii_trim(lines, '" \n')
     absent = pc.or_(pc.equal(text, "null"), pc.equal(text, ""))
-    text = pc.if_else(absent, _NO_TEXT, text) if absent.true_count else text
+    text = pc.if_else(absent, _NO_TEXT, text) if pc.any(absent).as_py() else text
     try:
         return microseconds_to_ns(text)
     except pa.ArrowInvalid as error:

@@ -1,7 +1,6 @@
 """Modules, source lines, gaps, efficiency and memory."""
 
 import pytest
-import torch
 from matplotlib import pyplot
 
 import npuprof_nb
@@ -53,6 +52,7 @@ def test_without_modules_or_stacks_the_option_is_named():
 
 
 def test_a_real_model_on_the_cpu(tmp_path):
+    torch = pytest.importorskip("torch")
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 8))
     with npuprof_nb.record("L2", modules=True, dir=tmp_path, backend="cpu") as prof:
         model(torch.ones(4, 8)).sum().backward()

@@ -32,7 +32,7 @@ _Row = tuple[int, str, float, str]
 
 def quantile(values: pd.Series, keys: pd.Series | list[pd.Series], share: float) -> pd.Series:
     """For each value, that of its group. Of two, it is the smaller."""
-    groups = values.groupby(keys, dropna=False)
+    groups = values.astype("float64").groupby(keys, dropna=False)
     found = groups.quantile(share, interpolation="lower").to_numpy("float64")
     return pd.Series(found[groups.ngroup().to_numpy("int64")], index=values.index)
 
@@ -141,7 +141,7 @@ class Judgement:
         times["transfer_us"] = self._per_step(self._met, "transfer_us")
         times["spared_us"] = -self._per_step(self._collectives, "duration_us")
         times["unexposed_us"], times["unseen_us"] = -loaded["exposed_communication_us"], -loaded["step_us"]
-        excess = times.apply(lambda column: column - quantile(column, self._stage, 0.25))
+        excess = times.astype("float64").apply(lambda column: column - quantile(column, self._stage, 0.25))
         # A rank without collectives shows its lateness by how much less it waits.
         by_waits = excess["unexposed_us"].where(times["spared_us"].isna() & self._stage.duplicated(keep=False))
         return excess.assign(late_us=self._per_step(self._met, "late_us").fillna(by_waits))
