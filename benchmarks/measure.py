@@ -59,8 +59,10 @@ def process(command: Sequence[str | Path], cache: Path, folder: Path) -> Cost:
         return Cost(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e6, output.read())
 
 
-def call(setup: str, work: str, check: str, cache: Path, figure: str = "seconds") -> Cost:
+def call(
+    setup: str, work: str, check: str, cache: Path, figure: str = "seconds", python: str | Path = sys.executable
+) -> Cost:
     """An expression in a new process, without the time of its imports. No time is given unless `check` holds."""
     program = _PROGRAM.format(setup=setup, work=work, check=check, figure=figure)
-    cost = process([sys.executable, "-c", program], cache, cache.parent)
+    cost = process([python, "-c", program], cache, cache.parent)
     return Cost(float(cost.printed), cost.megabytes)

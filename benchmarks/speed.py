@@ -10,13 +10,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.inputs import OUTPUT, Input
 from benchmarks.measure import Cost, call, process
 
-PEER = "msprof-analyze==26.2.0"
+VENDOR, OLDER_PANDAS = "msprof-analyze==26.2.0", "pandas==2.3.*"
 _KIT = "from npuprof_nb import load"
 _COMMAND = [sys.executable, "-m", "npuprof_nb"]
 Run = Callable[[Path], Cost]
@@ -25,12 +26,14 @@ Row = tuple[str, Run, Run | None]
 
 
 @cache
-def _peer() -> Path:
-    home = inputs.ROOT / "build" / "peer"
-    if not (home / "bin/msprof-analyze").exists():
+def _peer(requirement: str, program: str) -> Path:
+    """A program in an environment of its own."""
+    home = inputs.FOLDER / requirement.partition("=")[0]
+    if not (home / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([home / "bin/pip", "install", "--quiet", PEER], check=True)
-    return home / "bin/msprof-analyze"
+        subprocess.run([home / "bin/pip", "install", "--quiet", requirement], check=True)
+        (home / "ready").touch()
+    return home / "bin" / program
 
 
 def _near(expression: str, expected: float) -> str:
@@ -90,7 +93,9 @@ def _vendor(words: list[str], writes: str) -> Run:
 
     def run(folder: Path) -> Cost:
         if not costs:
-            costs.append(process([_peer(), *words, "-o", folder, "--force"], folder / "cache", folder))
+            costs.append(
+                process([_peer(VENDOR, "msprof-analyze"), *words, "-o", folder, "--force"], folder / "cache", folder)
+            )
             assert any(folder.rglob(writes)), costs[0].printed
         return costs[0]
 
@@ -101,8 +106,19 @@ def tables() -> Iterator[Row]:
     given = inputs.text(5300, trace=False)
     work = f"pd.read_csv('{given.path}/{OUTPUT}/kernel_details.csv').groupby('Type')['Duration(us)'].sum()"
     total = _near("found[~found.index.str.startswith('hcom_')].sum()", given.compute_us)
-    for name, run in (("hotspots(), 1M kernels", _hotspots(given)), ("kernels, all columns", _kernels(given))):
-        yield name, run, lambda folder: call("import pandas as pd", work, total, folder / "cache")
+
+    def with_pandas(python: str | Path, folder: Path) -> Cost:
+        return call("import pandas as pd", work, total, folder / "cache", python=python)
+
+    for name, run in (("hotspots()", _hotspots(given)), ("kernels", _kernels(given))):
+        yield f"{name}, 1M, against pandas 2.3", run, partial(with_pandas, _peer(OLDER_PANDAS, "python"))
+        yield f"{name}, 1M, against pandas {version('pandas')}", run, partial(with_pandas, sys.executable)
+    parse = f"csv.read_csv('{given.path}/{OUTPUT}/kernel_details.csv')"
+    yield (
+        "kernels, 1M, against pyarrow alone",
+        _kernels(given),
+        lambda folder: call("from pyarrow import csv", parse, "len(found) > 7e5", folder / "cache"),
+    )
 
 
 def trace() -> Iterator[Row]:
@@ -190,7 +206,7 @@ def main() -> None:
     if unknown := set(chosen) - set(groups):
         parser.error(f"there is no group {unknown.pop()}")
     print(f"Inputs: {'a real step, repeated' if inputs.HAS_REAL else 'simulated'}. Medians of {given.rounds} rounds.")
-    print(f"{'':36}{'kit':>10}{'':>10}{'against':>10}{'':>10}{'time':>10}{'memory':>9}")
+    print(f"{'':38}{'kit':>10}{'':>10}{'against':>10}{'':>10}{'time':>10}{'memory':>9}")
     for group in chosen:
         for name, *runs in groups[group]():
             rounds = [[_fresh(run) for run in runs if run] for _ in range(given.rounds)]
@@ -198,7 +214,7 @@ def main() -> None:
                 Cost(statistics.median(cost.seconds for cost in side), max(cost.megabytes for cost in side))
                 for side in zip(*rounds, strict=True)
             ]
-            line = f"{name:36}" + "".join(f"{cost.seconds:8.3f} s{cost.megabytes:7,.0f} MB" for cost in costs)
+            line = f"{name:38}" + "".join(f"{cost.seconds:8.3f} s{cost.megabytes:7,.0f} MB" for cost in costs)
             if len(costs) == 2:
                 ratio, share = costs[1].seconds / costs[0].seconds, costs[0].megabytes / costs[1].megabytes
                 line += f"{1 / ratio:9.1f}x{share:9.2f} (growth)" if group == "scale" else f"{ratio:9.1f}x{share:9.2f}"

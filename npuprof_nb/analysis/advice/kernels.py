@@ -161,7 +161,7 @@ def no_busy_pipe(e: Evidence) -> Finding | None:
     )
 
 
-@rule("--level L1", NPU)
+@rule("the AI Core's clock", NPU)
 def throttling(e: Evidence) -> Finding | None:
     samples = e.table("clock").loc[lambda rows: rows["name"] == CLOCK].sort_values("time_ns")
     require(len(samples))
