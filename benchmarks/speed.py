@@ -156,7 +156,7 @@ def notebook() -> Iterator[Row]:
         None,
     )
     setup = f"""{_KIT}
-view = load({inputs.text(320, trace=True).path!r}).timeline()
+view = load({inputs.text(320, trace=True).path!r}).timeline(python=True)
 length, slowest = view.widget.scene['length'], 0
 def zoom(power):
     global slowest
@@ -168,7 +168,7 @@ def zoom(power):
     zooms = "[zoom(power) for power in range(26)]"
     yield (
         "timeline, slowest of 26 zooms",
-        lambda folder: call(setup, zooms, "found[0] > 5e5", folder / "c", "slowest"),
+        lambda folder: call(setup, zooms, "found[0] > 9e5", folder / "c", "slowest"),
         None,
     )
 

@@ -14,7 +14,7 @@ from npuprof_nb.analysis.communication import communication
 from npuprof_nb.analysis.efficiency import peak_of
 from npuprof_nb.analysis.hotspots import Only
 from npuprof_nb.analysis.memory import at_peak
-from npuprof_nb.catalog import Catalog, Selection
+from npuprof_nb.catalog import Catalog
 from npuprof_nb.errors import OptionError
 from npuprof_nb.info import Info
 from npuprof_nb.options import choose, whole_number
@@ -27,6 +27,7 @@ from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.readers.samples import DEFAULT_SAMPLE, sample_path
 from npuprof_nb.readers.source import Source
 from npuprof_nb.reporting import all_notes, summarize, write_report
+from npuprof_nb.selection import Selection
 from npuprof_nb.tables import conform
 from npuprof_nb.views import summary as summary_view
 

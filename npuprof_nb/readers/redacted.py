@@ -52,6 +52,10 @@ class _Redacted(Source):
         with self._discreetly():
             return None if (table := self._inner.table(name)) is None else self._redactor.table(table)
 
+    def sketch(self, name: str) -> pd.DataFrame | None:
+        with self._discreetly():
+            return None if (table := self._inner.sketch(name)) is None else self._redactor.table(table)
+
     def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
         with self._discreetly():
             return None if (gaps := self._inner.gaps(quick=quick)) is None else self._redactor.table(gaps)
