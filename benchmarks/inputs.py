@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -18,10 +19,8 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from data_samples.generator import ascend_export
 from data_samples.generator.job import Job
-from data_samples.generator.timeline import Timeline
-from data_samples.generator.transformer import Model, train_step
+from data_samples.generator.timeline import EPOCH_NS
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "build" / "bench"
@@ -74,6 +73,27 @@ def _compute_us(file: Path) -> float:
         return sum(float(row["Duration(us)"]) for row in csv.DictReader(stream) if not row["Name"].startswith("hcom_"))
 
 
+def _sample_repeated(folder: Path, copies: int, *, trace: bool) -> Input:
+    """The simulated sample's three steps lie within one second, so a copy differs only in that and in its step ids."""
+    source = ROOT / "data_samples/profiles/transformer/simulated_ascend_pt/ASCEND_PROFILER_OUTPUT"
+    (folder / OUTPUT).mkdir(parents=True)
+    second = EPOCH_NS // _SECOND
+    step_ids = {"kernel_details.csv": r"(?m)^\d+", "step_trace_time.csv": r"(?m)(?<=^0,)\d+"}
+    for name, pattern in (step_ids | ({"trace_view.json": r"(?<=ProfilerStep#)\d+"} if trace else {})).items():
+        content = (source / name).read_text()
+        header, _, body = content.partition("\n") if name in step_ids else ("[", "", content[1:-1])
+        pieces, ids = re.split(pattern, body), re.findall(pattern, body)
+        with (folder / OUTPUT / name).open("w") as stream:
+            stream.write(header + "\n")
+            for k in range(copies):
+                moved = (
+                    "".join(f"{piece}{int(id) + 3 * k}" for piece, id in zip(pieces, ids, strict=False)) + pieces[-1]
+                )
+                ending = "" if name in step_ids else "," if k + 1 < copies else "]"
+                stream.write(moved.replace(str(second), str(second + k)) + ending)
+    return Input(str(folder), 3 * copies, copies * _compute_us(source / "kernel_details.csv"))
+
+
 def text(steps: int, *, trace: bool, ranks: int = 1, copy: str = "") -> Input:
     def make(folder: Path) -> Input:
         if HAS_REAL:
@@ -83,18 +103,7 @@ def text(steps: int, *, trace: bool, ranks: int = 1, copy: str = "") -> Input:
             return Input(str(folder), steps, steps * _compute_us(source / OUTPUT / "kernel_details.csv"), ranks)
         if ranks > 1:
             return Input(str(Job(dp=ranks // 4, steps=steps).write(folder)), steps, 0, ranks)
-        timeline, count = (
-            Timeline(seed=1, host_overhead=1),
-            steps * (20 if trace else 1),
-        )  # Its steps have fewer events.
-        for number in range(1, count + 1):
-            with timeline.step(number):
-                train_step(Model(timeline))
-        timeline.blocks.clear()
-        ascend_export.export(timeline, folder / "rank0_ascend_pt", "bench", "L2")
-        if not trace:
-            (folder / OUTPUT / "trace_view.json").unlink()
-        return Input(str(folder), count, _compute_us(folder / OUTPUT / "kernel_details.csv"))
+        return _sample_repeated(folder, 5 * steps if trace else steps * 4 // 9, trace=trace)  # About as large
 
     return _once(f"text-{steps}-{ranks}{'-trace' * trace}{copy}", make)
 

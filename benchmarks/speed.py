@@ -125,7 +125,7 @@ def trace() -> Iterator[Row]:
     given = inputs.text(100, trace=True)
     work = f"json.load(open('{given.path}/{OUTPUT}/trace_view.json'))"
     for name, warm in (("modules(), 1M events, cold", False), ("modules(), warm cache", True)):
-        yield name, _modules(given, warm=warm), lambda folder: call("", work, "len(found) > 9e5", folder / "cache")
+        yield name, _modules(given, warm=warm), lambda folder: call("", work, "len(found) > 7e5", folder / "cache")
 
 
 def commands() -> Iterator[Row]:

@@ -13,7 +13,6 @@ import npuprof_nb
 from npuprof_nb.capture.launch import Launch, add_run_flags, run
 from npuprof_nb.flags import add_diff_flags, add_doctor_flags
 from npuprof_nb.output import target_path
-from npuprof_nb.progress import tell
 
 
 def _summary(arguments: argparse.Namespace) -> None:
@@ -72,7 +71,8 @@ def _cluster(arguments: argparse.Namespace) -> None:
         cluster = npuprof_nb.load_cluster(arguments.path, client, stages=arguments.stages)
     print(json.dumps(cluster.to_dict(), indent=2) if arguments.json else cluster)
     if arguments.output:
-        tell(f"Wrote {cluster.report(arguments.output, arguments.redact)}")
+        file = cluster.report(arguments.output, arguments.redact)
+        print(f"\nWrote {file}", file=sys.stderr if arguments.json else sys.stdout)
 
 
 def _parse(arguments: argparse.Namespace) -> None:

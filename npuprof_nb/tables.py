@@ -99,7 +99,7 @@ TABLES = {
     ),
     "component_memory": Table(
         "memory of CANN's components",
-        "On an NPU, capture with --level L2 (profile_memory=True).",
+        "It is npu_module_mem.csv, which CANN writes for an NPU capture with --level L2 (profile_memory=True).",
         _columns("device component time_ns reserved_bytes"),
     ),
     "operator_memory": Table("allocations", _MEMORY_DATA, _columns("device name size_bytes allocated_ns released_ns")),
@@ -118,7 +118,7 @@ TABLES = {
     ),
     "l2_cache": Table(
         "L2 cache rates",
-        "On an NPU, capture with torch_npu's l2_cache=True and the text export.",
+        "On an NPU, capture with --l2-cache (l2_cache=True) and the text export.",
         _columns("stream task_id name hit_rate victim_rate", integers="stream task_id", reals="hit_rate victim_rate"),
     ),
     "counters": Table(

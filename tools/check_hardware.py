@@ -1,16 +1,18 @@
-"""Try every way of capturing on this machine, with a tiny model, and write what happened to npuprof_check.json.
+"""Try the ways of capturing one process here, with a tiny model, and write what happened to npuprof_check.json.
 
 The file holds versions, verdicts and errors, without host names, user names, folders or addresses.
 """
 
 import argparse
 import json
+import platform
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ MODEL = """
 import importlib.util, torch
 if importlib.util.find_spec("torch_npu"):
     import torch_npu
+torch.set_num_threads(1)
 model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU(), torch.nn.Linear(256, 256)).to({device!r})
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
 def train(steps, end_step=lambda: None):
@@ -108,7 +111,12 @@ def check(name: str, device: str, backend: str) -> dict[str, Any]:
         if analysis == "modules":
             assert table["self_us"][table["path"] == "Sequential/Linear"].sum() > 0, "no kernel belongs to a Linear"
     summary = profile.to_dict()
-    return {key: summary[key] for key in ("verdict", "kernels", "split", "notes")} | {"versions": profile.info.versions}
+    seen = {column: profile.kernels[column].dropna().unique().tolist() for column in ("step", "window")}
+    return (
+        {key: summary[key] for key in ("verdict", "kernels", "split", "notes")}
+        | {"versions": profile.info.versions}
+        | seen
+    )
 
 
 def main() -> int:
@@ -123,8 +131,13 @@ def main() -> int:
         Path("result.json").write_text(json.dumps(check(given.here, given.device, backend)))
         return 0
 
-    doctor = [sys.executable, "-m", "npuprof_nb", "doctor", "--device", given.device]
-    results: dict[str, Any] = {"doctor": subprocess.run(doctor, capture_output=True, text=True).stdout.splitlines()}
+    command = [sys.executable, "-m", "npuprof_nb", "doctor", "--json", "--device", given.device]
+    doctor = subprocess.run(command, capture_output=True, text=True)
+    if doctor.returncode:
+        print(f"The machine does not look ready. See why with: npuprof doctor --device {given.device}", flush=True)
+    libraries = {name: version(name) for name in ("numpy", "pandas", "pyarrow", "ipython")}
+    machine = {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine()}
+    results: dict[str, Any] = machine | libraries | {"doctor": json.loads(doctor.stdout or "null")}
     failed = 0
     for name in given.only or [name for name in CHECKS if backend == "npu" or not name.startswith("npu-")]:
         command = [sys.executable, str(Path(__file__).resolve()), "--device", given.device, "--backend", backend]

@@ -1,6 +1,7 @@
 """Run notebooks headless, in a kernel of this interpreter, and save them with their outputs."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.to.mkdir(parents=True, exist_ok=True)
 
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # On a few shared cores, threads only make the times erratic.
     for path in arguments.notebooks:
         notebook = nbformat.read(path, as_version=4)
         with tempfile.TemporaryDirectory() as scratch:

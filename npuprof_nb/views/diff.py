@@ -24,6 +24,7 @@ _PARTS = {
 }
 # From this size, a change that the steps cannot prove is still no "same as before".
 _UNPROVEN = 0.2
+_LARGE_PART = 0.05
 _OPERATOR_ROWS = 8
 _REPORT_ROWS = 60
 
@@ -60,16 +61,27 @@ def verdict(outcome: Outcome) -> str:
     whole = outcome.whole
     times = f"{duration(whole['time_us'])} against {duration(whole['baseline_time_us'])}"
     if abs(whole["delta_us"]) < 0.0005:
-        return f"{subject(outcome)} takes as long as in the baseline: {duration(whole['time_us'])}."
+        return (
+            f"{subject(outcome)} takes as long as in the baseline: {duration(whole['time_us'])}.{_offsetting(outcome)}"
+        )
     change = whole["ratio"] - 1
     if outcome.within_noise and abs(change) < _UNPROVEN:
-        return f"{subject(outcome)} is within noise of the baseline: {times}."
+        return f"{subject(outcome)} is within noise of the baseline: {times}.{_offsetting(outcome)}"
     size = f"{abs(change):.{1 if abs(change) >= 0.001 else 3}%} {'longer' if change > 0 else 'less time'} than"
     size = f"{whole['ratio']:,.2f} times as long as" if change >= 1 else size
     text = f"{subject(outcome)} takes {size} in the baseline: {times}."
     if outcome.within_noise:
         return f"{text} Even so that is within noise. Record more steps to be sure."
-    return text + _cause(outcome)
+    return text + (_offsetting(outcome) or _cause(outcome))
+
+
+def _offsetting(outcome: Outcome) -> str:
+    """Ranks of one job have equal steps, since one waits for as long as the other works more."""
+    parts = outcome.overall[outcome.overall["part_of"].isin(["step"]) & ~outcome.overall["within_noise"].isin([True])]
+    least = max(_LARGE_PART * outcome.whole["baseline_time_us"], 3 * abs(outcome.whole["delta_us"]))
+    large = parts[parts["delta_us"].abs() > least]
+    changes = [f"{_PARTS[row.metric].lower()} {signed(row.delta_us)}" for row in large.itertuples()]
+    return f" But its parts differ, and cancel: {', '.join(changes)}." if len(changes) > 1 else ""
 
 
 def _cause(outcome: Outcome) -> str:

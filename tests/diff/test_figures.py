@@ -146,3 +146,9 @@ def test_computing_counts_as_a_whole_against_free_time(tmp_path):
     ours = kernel_file(tmp_path / "a.csv", [(1, "MatMul_1", 0, 40), (1, "Add_1", 80, 40)])
     theirs = kernel_file(tmp_path / "b.csv", [(1, "MatMul_1", 0, 10), (1, "Add_1", 10, 15)])
     assert diff(ours, theirs).to_dict()["verdict"].endswith("The largest cause is computing, +55.0 us in all.")
+
+
+def test_parts_that_cancel_are_named(tmp_path):
+    slow = kernel_file(tmp_path / "a.csv", [(1, "MatMul_1", 0, 90), (1, "hcom_allReduce__1", 90, 10)])
+    waiting = kernel_file(tmp_path / "b.csv", [(1, "MatMul_1", 0, 60), (1, "hcom_allReduce__1", 60, 40)])
+    assert diff(slow, waiting).to_dict()["verdict"].endswith("computing +30.0 us, exposed communication -30.0 us.")

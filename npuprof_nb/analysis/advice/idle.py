@@ -85,7 +85,8 @@ def data_loading(e: Evidence) -> Finding | None:
     return Finding(
         waited,
         f"Nothing runs for {duration(waited)} {span(e)} while the next batch loads."
-        + " That counts the first batch, which loads before the split begins." * bool(len(first)),
+        + " That includes the first batch, which precedes every kernel and so is not in the free time."
+        * bool(len(first)),
         "Give the DataLoader more num_workers, with persistent_workers=True and pin_memory=True, or lighten its work.",
         _blame(gaps) or "DataLoader",
     )

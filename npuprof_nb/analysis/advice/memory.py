@@ -20,7 +20,7 @@ def memory_growth(e: Evidence) -> Finding | None:
     return Finding(
         None,
         f"Allocated memory grows in each of {len(steps)} steps, by {size(growth['max'].mean())} a step.",
-        "Look for tensors that are kept with their graph, such as losses in a list, and .detach() them. "
+        "Look for tensors that are kept, such as losses or outputs in a list. Keep only .item(), or a host copy. "
         "p.operator_memory lists the blocks that are never released.",
     )
 

@@ -74,7 +74,9 @@ def modules(sides: Sides, pairs: list[Pair]) -> pd.DataFrame:
         own.append(
             times.reindex(index).assign(time_us=lambda rows, present=present: rows["time_us"].fillna(0).where(present))
         )
-        table[f"{prefix}total_us"] = _inclusive(side, numbers).reindex(index).fillna(own[-1]["time_us"])
+        total, own_us = _inclusive(side, numbers).reindex(index), own[-1]["time_us"]
+        # The two are summed in different orders, and must be equal for a module without children.
+        table[f"{prefix}total_us"] = total.mask(total.isna() | ((total - own_us).abs() <= 1e-12 * total), own_us)
         calls = pd.Series(side.tree.calls[1:]).groupby(numbers[1:]).sum()
         table[f"{prefix}calls"] = calls.reindex(index.get_level_values("pair")).to_numpy()
     table = table.join(
