@@ -103,7 +103,7 @@ def text(steps: int, *, trace: bool, ranks: int = 1, copy: str = "") -> Input:
             return Input(str(folder), steps, steps * _compute_us(source / OUTPUT / "kernel_details.csv"), ranks)
         if ranks > 1:
             return Input(str(Job(dp=ranks // 4, steps=steps).write(folder)), steps, 0, ranks)
-        return _sample_repeated(folder, 5 * steps if trace else steps * 4 // 9, trace=trace)  # About as large
+        return _sample_repeated(folder, 3 * steps if trace else steps * 4 // 9, trace=trace)  # About as large
 
     return _once(f"text-{steps}-{ranks}{'-trace' * trace}{copy}", make)
 

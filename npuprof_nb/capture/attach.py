@@ -153,10 +153,8 @@ class Job:
             )
         return (
             f"The job did not begin recording within {timeout:g} s, and the request is withdrawn. "
-            "Check that it is running "
-            "and stepping, that it has the chosen ranks, and that no other job on its host uses dynamic_profile, "
-            "since they "
-            f"share one configuration. Its log is in {self._file.parent / 'log'}."
+            "Check that it is running and stepping, that it has the chosen ranks, and that no other job on its host "
+            f"uses dynamic_profile, since they share one configuration. Its log is in {self._file.parent / 'log'}."
         )
 
     def _job_exited_since(self, began: float) -> bool:

@@ -82,8 +82,7 @@ def resolve_backend(asked: str) -> str:
     if asked in ("cuda", "cpu") and "torch_npu.contrib.transfer_to_npu" in sys.modules:
         raise CaptureError(
             f"The {asked} backend was asked for, but transfer_to_npu has redirected CUDA and torch.profiler to "
-            "the NPU. "
-            "Use --backend npu, or restart Python without importing transfer_to_npu."
+            "the NPU. Use --backend npu, or restart Python without importing transfer_to_npu."
         )
     if asked == "cpu":
         return asked

@@ -100,9 +100,8 @@ def _parse_one(capture: Path, tick: Callable[[], object]) -> None:
                 log += file.read_text(errors="replace").splitlines()
             raise CaptureError(
                 f"Parsing {capture} gave no kernels. Either no kernel was recorded, "
-                "because the model is not on the NPU "
-                "or runs in a subprocess (use %npu_run), or the parser failed. The raw data is kept, "
-                "and `npuprof parse` tries again. " + quote(log)
+                "because the model is not on the NPU or runs in a subprocess (use %npu_run), or the parser failed. "
+                f"The raw data is kept, and `npuprof parse` tries again. {quote(log)}"
             )
         with deferred_interrupt():
             if (earlier := capture / OUTPUT_FOLDER).exists():

@@ -41,7 +41,7 @@ def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True)
     if others:
         tell(
             f"{len(others) + 1} processes were recorded, and this is the first. npuprof_nb.load({str(folder)!r}, "
-            "rank=...) opens another."
+            "rank=...) opens another, and load_cluster judges them all."
         )
     return remember(load(path, rank))
 

@@ -57,8 +57,7 @@ class Stepper:
             "Run more steps, or lower --skip-first, --wait or --warmup."
             if self.steps_run
             else "A step ends with prof.step(), or with an optimizer's step outside compiled code. "
-            "For inference use --loop, "
-            "or give no schedule to record everything."
+            "For inference use --loop, or give no schedule to record everything."
         )
         return (
             f"Nothing was recorded: the loop ran {_steps(self.steps_run)}, and the schedule needs {s.steps_needed} "
@@ -82,8 +81,7 @@ class Stepper:
         elif self.steps_run < s.steps_needed:
             notes.append(
                 f"The loop ended early, after {_steps(self.steps_run)} of the {s.steps_needed} that the schedule "
-                "needs: "
-                f"{recorded} of {s.active * max(s.repeat, 1)} active steps were recorded whole."
+                f"needs: {recorded} of {s.active * max(s.repeat, 1)} active steps were recorded whole."
             )
         return notes
 
