@@ -4,15 +4,19 @@ RUN := .venv/bin/python
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 
-.PHONY: demo test lint installs wheelhouse lab setup notebooks samples bench
+.PHONY: demo test lint lint-then-frameworks installs wheelhouse lab setup notebooks samples bench
 
 demo: $(READY)
 	$(RUN) tools/run_notebooks.py --print --to build/demo notebooks/01_quickstart.ipynb
 
-test: lint $(FRAMEWORKS)
+# Installing and linting each leave a core idle, so they run side by side.
+test: $(READY)
+	$(MAKE) --jobs 2 installs lint-then-frameworks
 	$(RUN) -m pytest --numprocesses 2 --dist loadfile
 	$(RUN) -m pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg --numprocesses 2 --dist loadscope notebooks
-	$(MAKE) installs
+
+lint-then-frameworks: lint
+	$(MAKE) $(FRAMEWORKS)
 
 installs: $(READY)
 	$(RUN) tools/check_installs.py

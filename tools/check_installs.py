@@ -21,6 +21,7 @@ TESTS = [
     *("views/test_timeline.py", "readers/test_quick_paths.py", "test_real_advice.py", "test_real_profiles.py"),
     "test_select_and_sql.py",
 ]
+WITHOUT_TORCH = "not in_the_wheel"
 USE = """
 import importlib.util, pathlib, sys
 import npuprof_nb
@@ -72,7 +73,7 @@ def oldest(scratch: Path) -> None:
     pins = [f"{floor[1]}=={floor[2]}" for floor in floors if floor and floor[1] in AT_THEIR_OLDEST]
     assert len(pins) == len(AT_THEIR_OLDEST)
     python = install_and_use("3.10", scratch, *scratch.glob("*.whl"), *pins, *TEST_TOOLS)
-    run(python, "-m", "pytest", "-q", "--numprocesses", "2", *(f"tests/{each}" for each in TESTS), cwd=ROOT)
+    run(python, "-m", "pytest", "-q", "--numprocesses", "2", "-k", WITHOUT_TORCH, *(f"tests/{each}" for each in TESTS), cwd=ROOT)
     print(f"Python 3.10: the analysis tests pass with {', '.join(pins)}.")
 
 
