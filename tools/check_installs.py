@@ -73,7 +73,18 @@ def oldest(scratch: Path) -> None:
     pins = [f"{floor[1]}=={floor[2]}" for floor in floors if floor and floor[1] in AT_THEIR_OLDEST]
     assert len(pins) == len(AT_THEIR_OLDEST)
     python = install_and_use("3.10", scratch, *scratch.glob("*.whl"), *pins, *TEST_TOOLS)
-    run(python, "-m", "pytest", "-q", "--numprocesses", "2", "-k", WITHOUT_TORCH, *(f"tests/{each}" for each in TESTS), cwd=ROOT)
+    run(
+        python,
+        "-m",
+        "pytest",
+        "-q",
+        "--numprocesses",
+        "2",
+        "-k",
+        WITHOUT_TORCH,
+        *(f"tests/{each}" for each in TESTS),
+        cwd=ROOT,
+    )
     print(f"Python 3.10: the analysis tests pass with {', '.join(pins)}.")
 
 
