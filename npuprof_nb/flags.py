@@ -86,8 +86,8 @@ def share(text: str) -> float:
 def add_diff_flags(parser: argparse.ArgumentParser) -> None:
     """Those with underscores are msprof-analyze's."""
 
-    def add(name: str, *more: str, **options: Any) -> None:
-        parser.add_argument(*dict.fromkeys([name, name.replace("_", "-"), *more]), **options)
+    def add(name: str, **options: Any) -> None:
+        parser.add_argument(*dict.fromkeys([name, name.replace("_", "-")]), **options)
 
     parser.add_argument("paths", nargs="*", metavar="PROFILE BASELINE", help="the profile to judge, and its baseline")
     add("--profiling_path", metavar="PATH", help="the same as PROFILE")

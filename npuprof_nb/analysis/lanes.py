@@ -28,7 +28,7 @@ _HOST_ROWS = {"modules": ["module"], "Python": ["python"], "operators": ["range"
 
 @dataclass(frozen=True)
 class Lane:
-    """`items` are rows of `Lanes.items`, in order of time. `busy` sums their lengths before each, and then in all."""
+    """`items` are numbered as in `Lanes`, in order of time. `busy` sums their lengths before each, and then in all."""
 
     section: str
     label: str

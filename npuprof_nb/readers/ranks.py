@@ -13,6 +13,7 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.readers import locate
 from npuprof_nb.readers.ascend_info import rank_in_name
 from npuprof_nb.readers.files import reading
+from npuprof_nb.readers.sniff import refuse
 from npuprof_nb.readers.source import Source
 
 _ARCHIVES = ("*.zip", "*.tar", "*.tar.*", "*.tgz")
@@ -26,10 +27,6 @@ class Place:
     rank: int | None
     open: Callable[[], Source]
     status: str = "corrupt"
-
-
-def _fail(message: str) -> Source:
-    raise ReadError(message)
 
 
 def _named_rank(path: Path, top: Path) -> int | None:
@@ -57,7 +54,7 @@ def find_ranks(path: Path) -> tuple[list[Place], list[str]]:
             each if each.rank is not None else replace(each, rank=_named_rank(each.path, path)) for each in places
         ]
         broken = [
-            Place(where, _named_rank(where, path), partial(_fail, str(error)), _failure_status(error))
+            Place(where, _named_rank(where, path), partial(refuse, str(error)), _failure_status(error))
             for where, error in failures
         ]
     notes = []

@@ -45,7 +45,7 @@ def is_raw_capture(folder: Path) -> bool:
     return (folder / "FRAMEWORK").is_dir() or any(path.is_dir() for path in folder.glob("PROF_*"))
 
 
-def _refuse(message: str) -> NoReturn:
+def refuse(message: str) -> NoReturn:
     raise ReadError(message)
 
 
@@ -86,14 +86,14 @@ def in_folder(folder: Path, named: Files | None = None) -> Found | None:
             message = (
                 f"{capture} is an unparsed MindSpore capture. Parse it with MindSpore's offline analyse, then load it."
             )
-        return Found(capture, partial(_refuse, message), rank, read_record(capture), "unparsed")
+        return Found(capture, partial(refuse, message), rank, read_record(capture), "unparsed")
     if capture.name.startswith("PROF_"):
         message = (
             f"{capture} is unparsed: it holds only raw data. On a machine with CANN, run `npuprof parse` "
             f"(npuprof_nb.parse) on the folder above it if torch_npu made it, and else "
             f"`msprof --export=on --output={shlex.quote(str(capture))}`."
         )
-        return Found(capture, partial(_refuse, message), remark="unparsed")
+        return Found(capture, partial(refuse, message), remark="unparsed")
     return None
 
 
@@ -136,7 +136,7 @@ def in_file(file: Path) -> list[Found]:
         return [
             Found(
                 file,
-                partial(_refuse, f"{file} is an Nsight report. Run `{command}`, and load the result."),
+                partial(refuse, f"{file} is an Nsight report. Run `{command}`, and load the result."),
                 remark="not exported",
             )
         ]
