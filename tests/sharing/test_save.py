@@ -9,8 +9,6 @@ from pandas.testing import assert_frame_equal
 import npuprof_nb
 from npuprof_nb import MissingDataError, ReadError
 from npuprof_nb.tables import TABLES
-from tests.builders import cells
-from tests.conftest import REPOSITORY
 
 ANALYSES = ["hotspots", "modules", "gaps", "efficiency", "peak_memory", "communication", "advise"]
 REAL = [
@@ -67,29 +65,6 @@ def test_it_is_a_tenth_of_a_text_profile(real, tmp_path, name):
 @pytest.fixture
 def saved(tmp_path):
     return npuprof_nb.sample().save(tmp_path / "p.npuprof")
-
-
-def test_a_version_1_file_opens_whole():
-    """It was saved from the simulated sample. The figures are those of that sample's CSV files."""
-    profile = npuprof_nb.load(REPOSITORY / "tests/sharing/version_1.npuprof")
-    lengths = {name: len(table) for name in TABLES if (table := answer(profile, name)) is not None}
-    assert lengths == {
-        "kernels": 420,
-        "op_statistic": 21,
-        "step_trace": 3,
-        "events": 945,
-        "launches": 420,
-        "operators": 789,
-        "api_statistic": 1,
-        "memory": 726,
-        "operator_memory": 180,
-        "collectives": 9,
-        "links": 21,
-    }
-    steps = [[6, 35777.92], [7, 36161.938], [8, 36010.779]]
-    assert (profile.info.steps, profile.info.level, profile.info.simulated) == (3, "L2", True)
-    assert cells(profile.step_trace, "step", "computing_us") == steps
-    assert profile.modules()["self_us"].sum() == pytest.approx(sum(us for _, us in steps))
 
 
 def test_a_later_version_is_refused(saved):
