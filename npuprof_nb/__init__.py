@@ -17,17 +17,18 @@ from npuprof_nb.errors import (
     RegressionError,
     WriteError,
 )
-from npuprof_nb.options import Schedule
+from npuprof_nb.model.schedule import Schedule
 
 if TYPE_CHECKING:
+    from npuprof_nb.api.cluster import Cluster, load_cluster, sample_cluster
+    from npuprof_nb.api.diff import Diff, diff
+    from npuprof_nb.api.loading import load, read_kernel_details, read_op_statistic, read_step_trace, sample
+    from npuprof_nb.api.profile import Profile
     from npuprof_nb.capture.attach import attach
     from npuprof_nb.capture.module_ranges import mark_modules
     from npuprof_nb.capture.parsing import parse
     from npuprof_nb.capture.recorder import last, record
-    from npuprof_nb.cluster import Cluster, load_cluster, sample_cluster
-    from npuprof_nb.compare import Diff, diff
-    from npuprof_nb.profile import Profile, load, read_kernel_details, read_op_statistic, read_step_trace, sample
-    from npuprof_nb.views.panel import panel
+    from npuprof_nb.views.widgets.panel import panel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -60,14 +61,15 @@ __all__ = [
 
 _MODULES = {
     "attach": "capture.attach",
-    "Cluster": "cluster",
-    "load_cluster": "cluster",
-    "sample_cluster": "cluster",
-    "Diff": "compare",
-    "diff": "compare",
+    "Cluster": "api.cluster",
+    "load_cluster": "api.cluster",
+    "sample_cluster": "api.cluster",
+    "Diff": "api.diff",
+    "diff": "api.diff",
+    "Profile": "api.profile",
     "last": "capture.recorder",
     "mark_modules": "capture.module_ranges",
-    "panel": "views.panel",
+    "panel": "views.widgets.panel",
     "parse": "capture.parsing",
     "record": "capture.recorder",
 }
@@ -77,7 +79,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use whatever needs pandas, so that ``%load_ext`` is quick."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'profile')}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'api.loading')}"), name)
 
 
 def __dir__() -> list[str]:

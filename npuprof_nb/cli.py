@@ -10,9 +10,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 
 import npuprof_nb
-from npuprof_nb.capture.launch import Launch, add_run_flags, run
-from npuprof_nb.flags import add_diff_flags, add_doctor_flags
-from npuprof_nb.output import target_path
+from npuprof_nb.api.diff_flags import add_diff_flags
+from npuprof_nb.capture.flags import add_doctor_flags
+from npuprof_nb.capture.launch.program import Launch, add_run_flags, run
+from npuprof_nb.support.output import target_path
 
 
 def _summary(arguments: argparse.Namespace) -> None:
@@ -21,14 +22,14 @@ def _summary(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from npuprof_nb.report_command import write
+    from npuprof_nb.api.notebook import write
 
     file = write(arguments.path, arguments.rank, arguments.output, redact=arguments.redact)
     print(json.dumps({"file": str(file)}, indent=2) if arguments.json else f"Wrote {file}")
 
 
 def _diff(arguments: argparse.Namespace) -> int:
-    from npuprof_nb.diff_command import compare_ranks
+    from npuprof_nb.api.diff_files import compare_ranks
 
     results, failed = [], False
     for each in compare_ranks(vars(arguments)):

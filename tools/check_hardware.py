@@ -18,7 +18,7 @@ from typing import Any
 
 import npuprof_nb
 from npuprof_nb import Profile, Schedule
-from npuprof_nb.redaction import Redactor
+from npuprof_nb.readers.redaction import Redactor
 
 MODEL = """
 import importlib.util, torch

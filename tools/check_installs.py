@@ -17,9 +17,10 @@ ROOT = Path(__file__).resolve().parents[1]
 AT_THEIR_OLDEST = ("numpy", "pandas", "pyarrow", "duckdb", "ipython")
 TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "filelock")
 TESTS = [
-    *("analysis", "diff/test_figures.py", "diff/test_real.py", "cluster/test_loading.py", "sharing/test_save.py"),
-    *("views/test_timeline.py", "readers/test_quick_paths.py", "test_real_advice.py", "test_real_profiles.py"),
-    "test_select_and_sql.py",
+    *("analysis/advice", "analysis/device", "analysis/test_causes.py", "analysis/cluster/test_loading.py"),
+    *("analysis/diff/test_figures.py", "analysis/diff/test_real.py", "api/test_select_and_sql.py"),
+    *("model/test_step_trace.py", "readers/formats/test_saved.py", "readers/test_quick_paths.py"),
+    *("readers/test_real_profiles.py", "release/test_stored_files.py", "views/widgets/test_timeline.py"),
 ]
 WITHOUT_TORCH = "not in_the_wheel"
 USE = """

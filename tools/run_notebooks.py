@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nbformat
 
-from npuprof_nb.report_command import execute
+from npuprof_nb.api.notebook import execute
 
 
 def main() -> None:

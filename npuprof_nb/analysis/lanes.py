@@ -13,10 +13,10 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb import intervals
-from npuprof_nb.analysis.evidence import Evidence
-from npuprof_nb.analysis.step_trace import spans
-from npuprof_nb.tables import Integers
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model import intervals
+from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.timelines import spans
 
 MAX_LANES = 120
 # Up to this many items of a lane are given one by one. Beyond it, only those that are some pixels wide.
@@ -52,10 +52,10 @@ class Strip:
 class Lanes:
     """Items are the host's events and then the kernels. Times are nanoseconds since the first but Python's calls."""
 
-    def __init__(self, evidence: Evidence, *, python: bool) -> None:
-        self._evidence = evidence
-        events, kernels, launches = evidence.timed()
-        self._events, self._kernels = events, kernels.iloc[: 0 if evidence.info.backend == "cpu" else None]
+    def __init__(self, analyses: Analyses, *, python: bool) -> None:
+        self._analyses = analyses
+        events, kernels, launches = analyses.timed()
+        self._events, self._kernels = events, kernels.iloc[: 0 if analyses.info.backend == "cpu" else None]
         self._launcher = np.full(len(self._kernels), -1)
         if len(self._kernels):
             self._launcher[launches["kernel"].to_numpy("int64")] = launches["event"].to_numpy("int64")
@@ -78,7 +78,7 @@ class Lanes:
         self.lane_of = np.full(len(start), -1, "int16")
         for number, lane in enumerate(self.lanes):
             self.lane_of[lane.items] = number
-        starts = evidence.step_starts().sort_values() if len(kernels) else pd.Series(dtype="int64")
+        starts = analyses.step_starts().sort_values() if len(kernels) else pd.Series(dtype="int64")
         self.step_ids, self.step_starts = starts.index.to_numpy("int64"), starts.to_numpy("int64") - origin
         self._found: tuple[str, npt.NDArray[np.bool_], list[Integers]] | None = None
 
@@ -170,7 +170,7 @@ class Lanes:
             row, event = self._kernels.iloc[item - offset], self._launcher[item - offset]
             facts = {name.replace("_", " "): row[name] for name in ("type", "step", "core", "input_shapes")}
         if event >= 0:
-            cause = self._evidence.described.iloc[event]
+            cause = self._analyses.described.iloc[event]
             facts |= {"launched by": cause["operator"]} if item >= offset else {}
             facts |= {"module": cause["module"], "phase": cause["phase"], "source": cause["source"]}
         return {name: value for name, value in facts.items() if pd.notna(value) and value != "other"}

@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.tables import TABLES, to_frame
+from npuprof_nb.model.columns import to_frame
+from npuprof_nb.model.tables import TABLES
 
 # In this order: each of the last two forbids setting those before it.
 _SEAL = """

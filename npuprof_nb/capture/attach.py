@@ -12,23 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from npuprof_nb import __version__
-from npuprof_nb.capture.backend import experimental_settings, recording_switches
+from npuprof_nb.api.profile import Profile
+from npuprof_nb.capture.backends.base import experimental_settings, recording_switches
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.parsing import require_msprof
 from npuprof_nb.capture.recorder import load_lowest_rank
 from npuprof_nb.errors import CaptureError, OptionError
-from npuprof_nb.options import DEFAULT_LEVEL, CaptureOptions, flag_name, whole_number
-from npuprof_nb.profile import Profile
-from npuprof_nb.progress import progress_bar
-from npuprof_nb.readers.files import read_json
+from npuprof_nb.model.arguments import whole_number
+from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions, flag_name
+from npuprof_nb.readers.decode.files import read_json
 from npuprof_nb.readers.record import Record, write_record
+from npuprof_nb.support.progress import progress_bar
 
 _NEXT_STEP, _NEVER = -1, 0
 _POLL_S = 0.5
 _STARTED, _STOPPED = "Start Dynamic Profiler", "Stop Dynamic Profiler"
 
 
-class Job:
+class RunningJob:
     """A running job that watches a dynamic_profile configuration."""
 
     def __init__(self, config_dir: str | os.PathLike[str]) -> None:
@@ -178,11 +179,11 @@ def _request(original: dict[str, Any], options: CaptureOptions, folder: Path) ->
     }
 
 
-def attach(config_dir: str | os.PathLike[str]) -> Job:
+def attach(config_dir: str | os.PathLike[str]) -> RunningJob:
     """The job that watches `config_dir`, the folder that it gave to dynamic_profile or as PROF_CONFIG_PATH.
 
     Examples
     --------
     >>> p = attach("/data/profiling").capture(level="L1", steps=3)  # doctest: +SKIP
     """
-    return Job(config_dir)
+    return RunningJob(config_dir)

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.options import DEFAULT_DIR
-from npuprof_nb.views.checks import Check, Checkup
+from npuprof_nb.model.options import DEFAULT_DIR
+from npuprof_nb.views.pages.checks import Check, Checkup
 
 _NEEDED_BYTES = 10 * 10**9
 _TIMEOUT_S = 180

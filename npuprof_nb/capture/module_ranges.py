@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import torch
 
-from npuprof_nb.capture.backend import resolve_backend
+from npuprof_nb.capture.backends.base import resolve_backend
 from npuprof_nb.capture.shield import replaced
 
 is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", bool)

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from npuprof_nb.capture.shield import deferred_interrupt, error_lines, quote
 from npuprof_nb.errors import CaptureError, ReadError
-from npuprof_nb.progress import progress_bar
-from npuprof_nb.readers.files import MSPROF_FOLDER, OUTPUT_FOLDER
+from npuprof_nb.readers.decode.files import MSPROF_FOLDER, OUTPUT_FOLDER
+from npuprof_nb.support.progress import progress_bar
 
 _ANALYSE = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
 _NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", ".parsing-*", MSPROF_FOLDER, "logs")
@@ -37,7 +37,10 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
     list of Path
         The capture folders that were parsed.
     """
-    from npuprof_nb.readers.locate import existing_path, raw_captures  # A profiled program need not import pandas.
+    from npuprof_nb.readers.discovery.locate import (  # A profiled program need not import pandas.
+        existing_path,
+        raw_captures,
+    )
 
     folder = existing_path(path)
     captures = raw_captures(folder)
@@ -82,7 +85,7 @@ def parse_captures(captures: list[Path], *, progress: bool) -> None:
 def _has_kernels(output: Path) -> bool:
     if (output / "kernel_details.csv").is_file():
         return True
-    from npuprof_nb.readers.database import Database
+    from npuprof_nb.readers.decode.database import Database
 
     with suppress(ReadError):
         return any(Database(file).has("COMPUTE_TASK_INFO") for file in output.glob("ascend_pytorch_profiler*.db"))

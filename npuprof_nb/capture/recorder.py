@@ -9,18 +9,18 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from npuprof_nb.capture.backend import global_rank
+from npuprof_nb.capture.backends.base import global_rank
 from npuprof_nb.capture.parsing import parse_captures
 from npuprof_nb.capture.session import Session
 from npuprof_nb.capture.shield import error_lines, quote
-from npuprof_nb.capture.step_calls import block_calls_step
+from npuprof_nb.capture.stepping.step_calls import block_calls_step
 from npuprof_nb.errors import CaptureError, NpuprofError
-from npuprof_nb.options import DEFAULT_LEVEL, CaptureOptions
-from npuprof_nb.progress import tell
+from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions
+from npuprof_nb.support.progress import tell
 
 if TYPE_CHECKING:
-    from npuprof_nb.capture.auto_step import OptimizerSteps
-    from npuprof_nb.profile import Profile
+    from npuprof_nb.api.profile import Profile
+    from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
 
 _newest: list[Profile] = []
 
@@ -32,8 +32,8 @@ def remember(profile: Profile) -> Profile:
 
 def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:
     """What other processes recorded under `folder`. Every rank is parsed, and the first is returned."""
-    from npuprof_nb.profile import load
-    from npuprof_nb.readers.locate import profiles_in, raw_captures
+    from npuprof_nb.api.loading import load
+    from npuprof_nb.readers.discovery.locate import profiles_in, raw_captures
 
     if parse:
         parse_captures(raw_captures(folder), progress=progress)
@@ -48,8 +48,8 @@ def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True)
 
 def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> OptimizerSteps | None:
     """Mark modules and follow an optimizer, as the options ask, until the session ends."""
-    from npuprof_nb.capture.auto_step import OptimizerSteps
     from npuprof_nb.capture.module_ranges import ModuleRanges
+    from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
 
     if options.modules:
         session.hooks.enter_context(ModuleRanges(session.backend, models, lambda: session.is_recording).installed())
@@ -105,7 +105,7 @@ class Recorder:
         if self._options.step == "auto" and block_calls_step(sys._getframe(1)):
             self._options = replace(self._options, step="manual")
         if self._options.records_rank(global_rank() or 0):
-            import npuprof_nb.profile  # noqa: F401  Now, so that it delays nothing while the profiler runs.
+            import npuprof_nb.api.loading  # noqa: F401  Now, so that it delays nothing while the profiler runs.
 
             self._session = Session(self._options)
             try:
@@ -148,7 +148,7 @@ class Recorder:
                 tell(f"What was recorded up to the {type(error).__name__} is in npuprof_nb.last().")
 
     def _read(self, session: Session) -> Profile:
-        from npuprof_nb.profile import load
+        from npuprof_nb.api.loading import load
 
         try:
             if session.backend == "npu":

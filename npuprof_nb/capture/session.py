@@ -13,21 +13,21 @@ from pathlib import Path
 from typing import ClassVar
 
 from npuprof_nb import __version__
-from npuprof_nb.capture.backend import Backend, global_rank, resolve_backend
+from npuprof_nb.capture.backends.base import Backend, global_rank, resolve_backend
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.shield import deferred_interrupt, error_lines, other_profilers_refused, output_to, quote
-from npuprof_nb.capture.tally import Stepper, Tally
+from npuprof_nb.capture.stepping.tally import Stepper, Tally
 from npuprof_nb.errors import CaptureError
-from npuprof_nb.options import CaptureOptions
+from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.readers.record import Record, write_record
 
 
 def _backend_class(name: str) -> type[Backend]:
     if name == "npu":
-        from npuprof_nb.capture.npu import NpuBackend
+        from npuprof_nb.capture.backends.npu import NpuBackend
 
         return NpuBackend
-    from npuprof_nb.capture.kineto import CpuBackend, CudaBackend
+    from npuprof_nb.capture.backends.cpu import CpuBackend, CudaBackend
 
     return CudaBackend if name == "cuda" else CpuBackend
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from npuprof_nb.capture.recorder import Recorder
 from npuprof_nb.errors import CaptureError, OptionError
-from npuprof_nb.options import DEFAULT_LEVEL, CaptureOptions
-from npuprof_nb.progress import tell
+from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions
+from npuprof_nb.support.progress import tell
 
 if TYPE_CHECKING:
-    from npuprof_nb.profile import Profile
+    from npuprof_nb.api.profile import Profile
 
 
 class TrainingCapture:

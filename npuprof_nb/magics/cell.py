@@ -10,7 +10,7 @@ import inspect
 from types import CodeType
 from typing import Any
 
-from npuprof_nb.capture.step_calls import calls_step
+from npuprof_nb.capture.stepping.step_calls import calls_step
 
 
 class Cell:

@@ -7,9 +7,9 @@ from typing import Any
 
 from IPython.core.completer import SimpleCompletion, context_matcher
 
-from npuprof_nb.capture.launch import TOOLS
-from npuprof_nb.flags import CHOICES
+from npuprof_nb.capture.launch.program import TOOLS
 from npuprof_nb.magics.parsing import PARSERS
+from npuprof_nb.model.settings import CHOICES
 
 _VALUES = CHOICES | {"--tool": list(TOOLS), "--export_type": ["text", "db"]}
 

@@ -15,12 +15,13 @@ from IPython.core.magic import cell_magic, magics_class, no_var_expand
 
 from npuprof_nb.capture.recorder import Recorder
 from npuprof_nb.errors import CaptureError, OptionError
-from npuprof_nb.flags import options_from
 from npuprof_nb.magics.cell import Cell
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
 from npuprof_nb.magics.results import plain_errors, present
 from npuprof_nb.magics.settings import WithSettings
-from npuprof_nb.options import Schedule, refuse_endless_loop
+from npuprof_nb.model.options import refuse_endless_loop
+from npuprof_nb.model.schedule import Schedule
+from npuprof_nb.model.settings import options_from
 
 _CALL = "get_ipython().run_cell_magic('npu_profile', "
 _AWAITED_CALL = "await get_ipython().magics_manager.registry['NpuProfile'].profile_awaiting("

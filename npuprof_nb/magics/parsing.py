@@ -16,10 +16,13 @@ from typing import Any, NoReturn, TypeVar
 
 from IPython.utils.text import DollarFormatter
 
-from npuprof_nb.capture.launch import add_run_flags
+from npuprof_nb.api.diff_flags import add_diff_flags
+from npuprof_nb.capture.flags import add_capture_flags, add_doctor_flags
+from npuprof_nb.capture.launch.program import add_run_flags
 from npuprof_nb.errors import OptionError
-from npuprof_nb.flags import add_capture_flags, add_diff_flags, add_doctor_flags, settings_of
-from npuprof_nb.options import CaptureOptions, Schedule
+from npuprof_nb.model.options import CaptureOptions
+from npuprof_nb.model.schedule import Schedule
+from npuprof_nb.model.settings import settings_of
 
 Function = TypeVar("Function")
 
@@ -107,7 +110,7 @@ def scheduled_by(name: str | None, namespace: Mapping[str, Any]) -> dict[str, An
     value = namespace.get(name)
     if isinstance(value, Schedule):
         return asdict(value)
-    from npuprof_nb.views.panel import Panel  # ipywidgets is slow to import.
+    from npuprof_nb.views.widgets.panel import Panel  # ipywidgets is slow to import.
 
     if isinstance(value, Panel):
         return settings_of(CaptureOptions(**value.options)) | {"loop": value.controls["loop"].value, "panel": True}

@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from npuprof_nb.errors import NpuprofError, OptionError
-from npuprof_nb.progress import tell
+from npuprof_nb.support.progress import tell
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from typing import Any
 import traitlets
 from IPython.core.magic import Magics
 
-from npuprof_nb.flags import SCHEDULE_HELP, SETTINGS
-from npuprof_nb.options import FLAG_FIELDS
+from npuprof_nb.model.options import FLAG_FIELDS
+from npuprof_nb.model.settings import SCHEDULE_HELP, SETTINGS
 
 
 def _traits() -> dict[str, Any]:

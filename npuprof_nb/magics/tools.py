@@ -10,7 +10,7 @@ from typing import Any
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from npuprof_nb.capture.launch import Launch, run
+from npuprof_nb.capture.launch.program import Launch, run
 from npuprof_nb.errors import CaptureError, RegressionError
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
 from npuprof_nb.magics.results import plain_errors, present
@@ -60,8 +60,8 @@ class ToolMagics(Magics):
 
         Either side is a path, or a variable that holds one or a Profile. The first pair is shown.
         """
-        from npuprof_nb.diff_command import compare_ranks  # pandas is slow to import.
-        from npuprof_nb.profile import Profile
+        from npuprof_nb.api.diff_files import compare_ranks  # pandas is slow to import.
+        from npuprof_nb.api.profile import Profile
 
         namespace = self.shell.user_ns
 
@@ -94,7 +94,7 @@ class ToolMagics(Magics):
 
         Then use ``%%npu_profile --schedule plan``, or copy the line that the panel shows.
         """
-        from npuprof_nb.views.panel import Panel, panel  # ipywidgets is slow to import.
+        from npuprof_nb.views.widgets.panel import Panel, panel  # ipywidgets is slow to import.
 
         with plain_errors():
             flags, _ = parse_line("%npu_panel", line, self.shell.user_ns)

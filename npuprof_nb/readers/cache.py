@@ -25,9 +25,9 @@ import platformdirs
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from npuprof_nb.readers.files import reading
-from npuprof_nb.readers.layouts import Note
-from npuprof_nb.tables import to_frame
+from npuprof_nb.model.columns import to_frame
+from npuprof_nb.readers.decode.files import reading
+from npuprof_nb.readers.decode.layouts import Note
 
 DEFAULT_LIMIT_MB = 10_000
 _ENTRY = re.compile(r"trace-[0-9a-f]{20}-[0-9a-f]{20}")
@@ -40,7 +40,7 @@ _TROUBLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
 
 @dataclass(frozen=True)
-class Derived:
+class TraceTables:
     """Tables, and a few facts that JSON can hold."""
 
     tables: dict[str, pd.DataFrame | None]
@@ -61,10 +61,10 @@ def identity(path: Path) -> tuple[str, str]:
 
 
 @cache
-def _reader_code() -> str:
-    """An entry is only as good as the code that wrote it."""
-    here = Path(__file__).parent
-    return _digest(*(file.read_bytes() for file in sorted([*here.glob("*.py"), here.parent / "tables.py"])))
+def _code_digest() -> str:
+    """Return a digest of all of the kit's code, since an entry is only as good as the code that wrote it."""
+    package = Path(__file__).parents[1]
+    return _digest(*(file.read_bytes() for file in sorted(package.rglob("*.py"))))
 
 
 def cache_folder() -> Path:
@@ -74,12 +74,14 @@ def cache_folder() -> Path:
 class CachedTrace:
     """The result of `build`, from the cache where it is there. `variant` is whatever else that result depends on."""
 
-    def __init__(self, files: Sequence[Path], build: Callable[[Note], Derived], note: Note, variant: str = "") -> None:
+    def __init__(
+        self, files: Sequence[Path], build: Callable[[Note], TraceTables], note: Note, variant: str = ""
+    ) -> None:
         self._files = files
         self._build = build
         self._note = note
         self._variant = variant
-        self._built: Derived | None = None
+        self._built: TraceTables | None = None
 
     @property
     def is_ready(self) -> bool:
@@ -104,7 +106,7 @@ class CachedTrace:
 
     def _entry(self) -> Path:
         which, state = zip(*map(identity, self._files), strict=True)
-        return cache_folder() / f"trace-{_digest(which, self._variant)}-{_digest(state, _reader_code())}"
+        return cache_folder() / f"trace-{_digest(which, self._variant)}-{_digest(state, _code_digest())}"
 
     @cached_property
     def _stored(self) -> tuple[Path, dict[str, Any]] | None:
@@ -117,7 +119,7 @@ class CachedTrace:
             self._note(text)
         return entry, index
 
-    def _derive(self) -> Derived:
+    def _derive(self) -> TraceTables:
         if self._built is None:
             entry = self._entry()
             notes: list[str] = []
@@ -141,7 +143,7 @@ def _read_index(entry: Path) -> dict[str, Any] | None:
     return None
 
 
-def _store(entry: Path, derived: Derived, notes: list[str]) -> None:
+def _store(entry: Path, derived: TraceTables, notes: list[str]) -> None:
     limit = float(os.environ.get("NPUPROF_CACHE_MB") or DEFAULT_LIMIT_MB) * 1e6
     if limit <= 0:
         return

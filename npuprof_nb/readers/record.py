@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers.files import read_json
+from npuprof_nb.readers.decode.files import read_json
 
 RECORD_FILE = "npuprof_record.json"
 VERSION = 1

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 import pandas as pd
 
 from npuprof_nb.errors import NpuprofError
-from npuprof_nb.info import Info
+from npuprof_nb.model.info import Info
+from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.source import Source
-from npuprof_nb.redaction import Redactor
 
 _NOTE = "Host names, user names, folders, addresses and environment values were removed."
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from npuprof_nb.options import choose
+from npuprof_nb.model.arguments import choose
 
 DEFAULT_SAMPLE = "transformer"
 

@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from npuprof_nb.info import Info
-from npuprof_nb.tables import conform
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.tables import conform
 
 
 class Source(ABC):

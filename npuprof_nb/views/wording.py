@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.summary import Summary
-from npuprof_nb.info import Info
-from npuprof_nb.units import duration
+from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.units import duration
 
 # Mid tones, which stand out on light and dark backgrounds and stay apart for colour-blind readers.
 COLOURS = {"computing_us": "#2f7ed8", "exposed_communication_us": "#f08c1a", "free_us": "#9aa0a6"}

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.info import Info
-from npuprof_nb.profile import Profile
-from npuprof_nb.readers.host_events import build_events
-from npuprof_nb.readers.kernel_names import classify
+from npuprof_nb.api.profile import Profile
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.tables import conform
+from npuprof_nb.readers.build.host_events import build_events
+from npuprof_nb.readers.build.kernel_names import classify
 from npuprof_nb.readers.source import Source
-from npuprof_nb.tables import conform
 
 
 class Tables(Source):

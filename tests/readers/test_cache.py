@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import npuprof_nb
-from npuprof_nb.readers import ascend_text, cache, trace_table
+from npuprof_nb.readers import cache
+from npuprof_nb.readers.decode import trace_table
+from npuprof_nb.readers.formats.ascend import text_export
 from tests.builders import kineto_file, span
 
 
@@ -118,7 +120,7 @@ def test_the_least_recently_used_goes_first_and_other_files_stay(folder, reads, 
 
 
 def test_a_large_trace_is_skipped_until_it_is_asked_for(folder, reads, sample_copy, monkeypatch):
-    monkeypatch.setattr(ascend_text, "QUICK_TRACE_BYTES", 1000)
+    monkeypatch.setattr(text_export, "QUICK_TRACE_BYTES", 1000)
     (sample_copy / "npuprof_record.json").unlink()
     profile = npuprof_nb.load(sample_copy)
     assert "skips trace_view.json" in repr(profile)

@@ -7,7 +7,8 @@ from pandas.testing import assert_frame_equal
 
 import npuprof_nb
 from npuprof_nb.cli import main
-from npuprof_nb.readers import ascend_text, layouts, trace_table, vendor_csv
+from npuprof_nb.readers.decode import layouts, trace_table, vendor_csv
+from npuprof_nb.readers.formats.ascend import text_export
 from tests.builders import LEVEL0_HEADER, cells, read_csv, write_csv
 from tests.conftest import SAMPLE_OUTPUT
 
@@ -32,7 +33,7 @@ def test_a_column_outgrows_the_room_that_its_first_block_suggested(tmp_path, mon
 
 
 def test_hotspots_from_a_few_columns(monkeypatch):
-    monkeypatch.setattr(ascend_text, "SMALL_CSV_BYTES", 0)
+    monkeypatch.setattr(text_export, "SMALL_CSV_BYTES", 0)
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "kernel_details.csv") if row["Type"] == "MatMulV3"]
     expected = ["MatMulV3", len(rows), pytest.approx(sum(float(row["Duration(us)"]) for row in rows))]
     assert cells(npuprof_nb.sample().hotspots(category="matmul"), "type", "count", "total_us") == [expected]
@@ -42,7 +43,7 @@ def test_a_trace_reads_the_same_in_small_batches_and_indented(sample_copy, monke
     trace = sample_copy / OUTPUT / "trace_view.json"
     expected = npuprof_nb.sample().events
     trace.write_text(json.dumps(json.loads(trace.read_text()), indent=1))
-    monkeypatch.setattr("npuprof_nb.readers.trace_stream.CHUNK_BYTES", 20_000)
+    monkeypatch.setattr("npuprof_nb.readers.decode.trace_stream.CHUNK_BYTES", 20_000)
     monkeypatch.setattr(trace_table, "_BATCH_EVENTS", 100)
     assert_frame_equal(npuprof_nb.load(sample_copy).events, expected)
 
@@ -53,7 +54,7 @@ def test_the_clock_comes_with_the_events(sample_copy, monkeypatch):
         {"name": "AI Core Freq", "ph": "C", "ts": ts, "args": {"MHz": mhz}} for ts, mhz in (("1", 1800), ("2", 900))
     ]
     trace.write_text(json.dumps(json.loads(trace.read_text()) + clock))
-    monkeypatch.delattr("npuprof_nb.readers.ascend_trace.derive_counters")
+    monkeypatch.delattr("npuprof_nb.readers.formats.ascend.trace_view.derive_counters")
     assert "mean clock of 900 MHz" in npuprof_nb.load(sample_copy).advise().set_index("rule")["finding"]["throttling"]
 
 
@@ -65,8 +66,8 @@ def test_communication_files_with_nan_and_a_bom(sample_copy):
 
 
 def test_the_sides_of_a_diff_are_read_side_by_side(sample_copy, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(ascend_text, "QUICK_TRACE_BYTES", 0)
-    monkeypatch.setattr("npuprof_nb.workers.cores", lambda: 2)
+    monkeypatch.setattr(text_export, "QUICK_TRACE_BYTES", 0)
+    monkeypatch.setattr("npuprof_nb.api.diff_files.cores", lambda: 2)
     monkeypatch.setenv("NPUPROF_CACHE", str(tmp_path / "cache"))
     read, stream = [], trace_table.TraceStream
     monkeypatch.setattr(trace_table, "TraceStream", lambda path, *more: read.append(path) or stream(path, *more))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice import communication, fusion, idle, kernels, memory
 from npuprof_nb.analysis.advice.rule import Finding, Rule, findings_table
-from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import NpuprofError
 
 RULES: list[Rule] = [rule for family in (idle, communication, kernels, fusion, memory) for rule in family.RULES]
@@ -19,9 +19,9 @@ WORTHWHILE = 0.01
 class Advice:
     """The rules over one profile. Each runs at most once, when its result is first needed."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-        self._rules = [rule for rule in RULES if evidence.info.backend in rule.backends]
+    def __init__(self, analyses: Analyses) -> None:
+        self._analyses = analyses
+        self._rules = [rule for rule in RULES if analyses.info.backend in rule.backends]
         self._found: dict[str, Finding | None] = {}
         self._unchecked: dict[str, str] = {}
 
@@ -43,7 +43,7 @@ class Advice:
     def _run(self, rule: Rule) -> Finding | None:
         if rule.name not in self._found:
             try:
-                step_us, found = self._evidence.split.step_us, rule.check(self._evidence)
+                step_us, found = self._analyses.split.step_us, rule.check(self._analyses)
             except NpuprofError:
                 self._unchecked[rule.name], found = rule.needs, None
             if found and (at_stake := found.at_stake_us) is not None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 
 from npuprof_nb.analysis.advice.rule import ANY, DEVICES, NPU, Finding, count, family, per_step, require, span
-from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.units import duration
+from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
@@ -31,61 +31,63 @@ _READINGS = {
 }
 
 
-def _transit_wait_idle(e: Evidence) -> dict[str, float] | None:
+def _transit_wait_idle(analyses: Analyses) -> dict[str, float] | None:
     """The vendor's split, where it covers nearly all of the time."""
-    parts = {part: per_step(e, e.collectives.dropna(subset="transit_us"), part) for part in _READINGS}
-    return parts if sum(parts.values()) > 0.9 * per_step(e, e.collectives) else None
+    parts = {part: per_step(analyses, analyses.collectives.dropna(subset="transit_us"), part) for part in _READINGS}
+    return parts if sum(parts.values()) > 0.9 * per_step(analyses, analyses.collectives) else None
 
 
 @rule("--level L0", ANY)
-def exposed_communication(e: Evidence) -> Finding | None:
-    split = e.split
+def exposed_communication(analyses: Analyses) -> Finding | None:
+    split = analyses.split
     if split.share("exposed_communication_us") < 0.05:
         return None
     exposed, share = duration(split.exposed_communication_us), split.share("exposed_communication_us")
-    finding, where = f"Communication holds up computing for {exposed} {span(e)} ({share:.0%}).", None
+    finding, where = f"Communication holds up computing for {exposed} {span(analyses)} ({share:.0%}).", None
     action = "Overlap it with computing, and profile all ranks to see whether one arrives late."
     with suppress(MissingDataError):
-        rows = e.collectives
+        rows = analyses.collectives
         held = rows["exposed_us"].fillna(rows["duration_us"])
         if len(rows):
             where = str(rows["name"][held.idxmax()]).partition("(")[0]
         if held[rows["type"].str.contains("send|rec")].sum() > 0.5 * held.sum():
             finding += " Most of it is in sends and receives, where a pipeline stage waits for its neighbour."
             action = "Even out the stages' layers, and use more micro-batches or an interleaved schedule."
-        elif parts := _transit_wait_idle(e):
+        elif parts := _transit_wait_idle(analyses):
             reading, action = _READINGS[max(parts, key=parts.__getitem__)]
             transit, wait, idle = (duration(parts[f"{name}_us"]) for name in ("transit", "wait", "idle"))
             finding += f" {reading} The collectives spend {transit} in transit, {wait} waiting and {idle} idle."
         elif rows["wait_us"].notna().any():
-            links = e.table("links").query("source_rank != target_rank").groupby("target_rank")["transit_us"].sum()
-            finding += f" The busiest peer's transfers take {duration(max(links, default=0) / e.divisor)}, "
-            finding += f"and waiting for other ranks {duration(per_step(e, rows, 'wait_us'))}."
-        elif e.info.backend == "npu":
+            links = (
+                analyses.table("links").query("source_rank != target_rank").groupby("target_rank")["transit_us"].sum()
+            )
+            finding += f" The busiest peer's transfers take {duration(max(links, default=0) / analyses.divisor)}, "
+            finding += f"and waiting for other ranks {duration(per_step(analyses, rows, 'wait_us'))}."
+        elif analyses.info.backend == "npu":
             action += " --level L1 tells transfer from waiting."
     return Finding(split.exposed_communication_us, finding, action, where)
 
 
 @rule("--level L1", NPU)
-def small_packets(e: Evidence) -> Finding | None:
-    rows = e.collectives
+def small_packets(analyses: Analyses) -> Finding | None:
+    rows = analyses.collectives
     require(rows.empty or rows["size_bytes"].notna().any())
     small = rows[rows["size_bytes"].between(1, _SMALL_BYTES).fillna(False)]
-    if len(small) < max(20 * e.divisor, 0.2 * len(rows)):
+    if len(small) < max(20 * analyses.divisor, 0.2 * len(rows)):
         return None
     own = small.assign(duration_us=(small["duration_us"] - small["wait_us"]).clip(upper=small["exposed_us"]))
     return Finding(
-        per_step(e, own),
-        f"{count(e, small)} collectives {span(e)} move under 1 MB each, "
-        f"and hold the step up for {duration(per_step(e, own))}.",
+        per_step(analyses, own),
+        f"{count(analyses, small)} collectives {span(analyses)} move under 1 MB each, "
+        f"and hold the step up for {duration(per_step(analyses, own))}.",
         "Merge them: larger gradient buckets, more accumulation, a lower ZeRO stage, or one reduction for all metrics.",
         str(small["type"].mode().iloc[0]),
     )
 
 
 @rule("--level L1", NPU)
-def slow_link(e: Evidence) -> Finding | None:
-    links = e.table("links")
+def slow_link(analyses: Analyses) -> Finding | None:
+    links = analyses.table("links")
     links = links[
         (links["size_bytes"] >= 16 * _SMALL_BYTES).fillna(False)
         & (links["source_rank"] != links["target_rank"]).fillna(False)
@@ -97,7 +99,7 @@ def slow_link(e: Evidence) -> Finding | None:
         return None
     worst = slow["transit_us"].idxmax()
     return Finding(
-        min(per_step(e, slow, "transit_us"), e.split.exposed_communication_us),
+        min(per_step(analyses, slow, "transit_us"), analyses.split.exposed_communication_us),
         f"A {slow['transport'][worst]} link moves {slow['bandwidth_gb_s'][worst]:.1f} GB/s, "
         f"where its like move {usual[worst]:.1f} GB/s."
         + " It takes long enough to be retransmitting."
@@ -108,18 +110,22 @@ def slow_link(e: Evidence) -> Finding | None:
 
 
 @rule("--level L0", DEVICES)
-def sync_batch_norm(e: Evidence) -> Finding | None:
-    merging = e.stepped[e.stepped["type"].str.contains("SyncBatchNormGatherStats|batch_norm_reduce_statistics")]
-    if len(merging) < 10 * e.divisor:
+def sync_batch_norm(analyses: Analyses) -> Finding | None:
+    merging = analyses.stepped[
+        analyses.stepped["type"].str.contains("SyncBatchNormGatherStats|batch_norm_reduce_statistics")
+    ]
+    if len(merging) < 10 * analyses.divisor:
         return None
-    gathers = e.collectives[e.collectives["type"] == "allgather"]
-    if (launched := e.launched_if_known) is not None and launched["module"].notna().any():
+    gathers = analyses.collectives[analyses.collectives["type"] == "allgather"]
+    if (launched := analyses.launched_if_known) is not None and launched["module"].notna().any():
         inside = launched["module"].astype("string").str.endswith("SyncBatchNorm").fillna(False)
-        gathers = e.collectives[e.collectives["start_ns"].isin(e.kernels.loc[inside, "start_ns"])]
-    at_stake = per_step(e, merging) + min(per_step(e, gathers, "exposed_us"), e.split.exposed_communication_us)
+        gathers = analyses.collectives[analyses.collectives["start_ns"].isin(analyses.kernels.loc[inside, "start_ns"])]
+    at_stake = per_step(analyses, merging) + min(
+        per_step(analyses, gathers, "exposed_us"), analyses.split.exposed_communication_us
+    )
     return Finding(
         at_stake,
-        f"SyncBatchNorm exchanges statistics {count(e, merging)} times {span(e)}.",
+        f"SyncBatchNorm exchanges statistics {count(analyses, merging)} times {span(analyses)}.",
         "Use plain BatchNorm if each rank's batch is large enough, or GroupNorm.",
         "SyncBatchNorm",
     )

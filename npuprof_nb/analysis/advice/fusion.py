@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.advice.rule import ANY, NPU, Finding, count, family, per_step, place, require, span
-from npuprof_nb.analysis.evidence import Evidence
-from npuprof_nb.units import duration
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
@@ -40,111 +40,128 @@ def _letter(name: str) -> str:
     return next((letter for letter, pattern in _LETTERS.items() if re.fullmatch(pattern, plain)), "x")
 
 
-_SPELT: WeakKeyDictionary[Evidence, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
+_SPELT: WeakKeyDictionary[Analyses, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
 
 
-def _spelt(e: Evidence) -> tuple[np.ndarray, np.ndarray]:
+def _spelt(analyses: Analyses) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the compute kernels, stream by stream, and their letters."""
-    if e not in _SPELT:
-        rows = e.stepped[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
-        names = rows["type"] if e.info.backend != "cuda" else e.launched["operator"].reindex(rows.index)
+    if analyses not in _SPELT:
+        rows = analyses.stepped[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
+        names = rows["type"] if analyses.info.backend != "cuda" else analyses.launched["operator"].reindex(rows.index)
         codes, distinct = pd.factorize(names.fillna("?"))
-        unspelt = "" if e.info.backend == "cpu" else "x"
+        unspelt = "" if analyses.info.backend == "cpu" else "x"
         letters = np.array([_letter(name) or unspelt for name in distinct], dtype="S1")[codes]
-        _SPELT[e] = rows.index.to_numpy()[letters != b""], letters[letters != b""]
-    return _SPELT[e]
+        _SPELT[analyses] = rows.index.to_numpy()[letters != b""], letters[letters != b""]
+    return _SPELT[analyses]
 
 
-def _runs(e: Evidence, pattern: str, spared: str = "") -> tuple[pd.DataFrame, list[object]]:
+def _runs(analyses: Analyses, pattern: str, spared: str = "") -> tuple[pd.DataFrame, list[object]]:
     """The kernels in each run that matches, without those whose letters are `spared`, and the runs."""
-    rows, letters = _spelt(e)
+    rows, letters = _spelt(analyses)
     runs = [found.span() for found in re.finditer(pattern.encode(), letters.tobytes())]
     starts, ends = np.array(runs, int).reshape(-1, 2).T
     edges = np.bincount(starts, minlength=len(rows) + 1) - np.bincount(ends, minlength=len(rows) + 1)
     inside = (edges.cumsum()[:-1] > 0) & ~np.isin(letters, [each.encode() for each in spared])
-    return e.stepped.loc[rows[inside]], list(runs)
+    return analyses.stepped.loc[rows[inside]], list(runs)
 
 
-def _unfused(e: Evidence, what: str, pattern: str, on_npu: str, elsewhere: str, spared: str = "") -> Finding | None:
-    rows, runs = _runs(e, pattern, spared)
+def _unfused(
+    analyses: Analyses, what: str, pattern: str, on_npu: str, elsewhere: str, spared: str = ""
+) -> Finding | None:
+    rows, runs = _runs(analyses, pattern, spared)
     if not runs:
         return None
     return Finding(
-        per_step(e, rows),
-        f"{what} is written out {count(e, runs)} time(s) {span(e)}, "
-        f"as {count(e, rows)} kernels that take {duration(per_step(e, rows))}.",
-        f"Use torch_npu.{on_npu}." if e.info.backend == "npu" else f"Use {elsewhere}, or on an NPU torch_npu.{on_npu}.",
-        place(e, rows),
+        per_step(analyses, rows),
+        f"{what} is written out {count(analyses, runs)} time(s) {span(analyses)}, "
+        f"as {count(analyses, rows)} kernels that take {duration(per_step(analyses, rows))}.",
+        f"Use torch_npu.{on_npu}."
+        if analyses.info.backend == "npu"
+        else f"Use {elsewhere}, or on an NPU torch_npu.{on_npu}.",
+        place(analyses, rows),
     )
 
 
 @rule("--level L1", ANY)
-def rms_norm(e: Evidence) -> Finding | None:
-    return _unfused(e, "RMSNorm", "c?pc?em?ac?rmc?m?", "npu_rms_norm", "torch.nn.functional.rms_norm")
+def rms_norm(analyses: Analyses) -> Finding | None:
+    return _unfused(analyses, "RMSNorm", "c?pc?em?ac?rmc?m?", "npu_rms_norm", "torch.nn.functional.rms_norm")
 
 
 @rule("--level L1", ANY)
-def rotary_embedding(e: Evidence) -> Finding | None:
-    return _unfused(e, "Rotary embedding", "mc*nc*kmc?a", "npu_rotary_mul", "a fused rotary kernel or torch.compile")
-
-
-@rule("--level L1", ANY)
-def swiglu(e: Evidence) -> Finding | None:
-    return _unfused(e, "SwiGLU", "Sc?M{0,2}m", "npu_swiglu", "a fused SwiGLU kernel or torch.compile", spared="M")
-
-
-@rule("--level L1", ANY)
-def flash_attention(e: Evidence) -> Finding | None:
+def rotary_embedding(analyses: Analyses) -> Finding | None:
     return _unfused(
-        e, "Attention", "B[mawc]*s+c*B", "npu_fusion_attention", "torch.nn.functional.scaled_dot_product_attention"
+        analyses, "Rotary embedding", "mc*nc*kmc?a", "npu_rotary_mul", "a fused rotary kernel or torch.compile"
     )
 
 
 @rule("--level L1", ANY)
-def scaled_masked_softmax(e: Evidence) -> Finding | None:
-    # Between two batched matmuls, flash attention is the better advice.
-    return _unfused(e, "A scaled, masked softmax", "mc*[aw]c*s(?!s*c*B)", "npu_scaled_masked_softmax", "torch.compile")
+def swiglu(analyses: Analyses) -> Finding | None:
+    return _unfused(
+        analyses, "SwiGLU", "Sc?M{0,2}m", "npu_swiglu", "a fused SwiGLU kernel or torch.compile", spared="M"
+    )
 
 
 @rule("--level L1", ANY)
-def fused_optimizer(e: Evidence) -> Finding | None:
-    require(e.launched["operator"].notna().any())
-    rows = e.stepped[e.launched["in_optimizer"].reindex(e.stepped.index).fillna(False).astype(bool)]
+def flash_attention(analyses: Analyses) -> Finding | None:
+    return _unfused(
+        analyses,
+        "Attention",
+        "B[mawc]*s+c*B",
+        "npu_fusion_attention",
+        "torch.nn.functional.scaled_dot_product_attention",
+    )
+
+
+@rule("--level L1", ANY)
+def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
+    # Between two batched matmuls, flash attention is the better advice.
+    return _unfused(
+        analyses, "A scaled, masked softmax", "mc*[aw]c*s(?!s*c*B)", "npu_scaled_masked_softmax", "torch.compile"
+    )
+
+
+@rule("--level L1", ANY)
+def fused_optimizer(analyses: Analyses) -> Finding | None:
+    require(analyses.launched["operator"].notna().any())
+    rows = analyses.stepped[
+        analyses.launched["in_optimizer"].reindex(analyses.stepped.index).fillna(False).astype(bool)
+    ]
     single = rows[
         (rows["category"] != "optimizer")
-        & ~e.launched["operator"].reindex(rows.index).str.contains("foreach|fused").fillna(False)
+        & ~analyses.launched["operator"].reindex(rows.index).str.contains("foreach|fused").fillna(False)
     ]
-    if len(single) < 50 * e.divisor or per_step(e, single) < 0.5 * per_step(e, rows):
+    if len(single) < 50 * analyses.divisor or per_step(analyses, single) < 0.5 * per_step(analyses, rows):
         return None
     return Finding(
-        per_step(e, single),
-        f"The optimizer runs {count(e, single)} separate kernels, "
-        f"which take {duration(per_step(e, single))} {span(e)}.",
+        per_step(analyses, single),
+        f"The optimizer runs {count(analyses, single)} separate kernels, "
+        f"which take {duration(per_step(analyses, single))} {span(analyses)}.",
         "Use torch_npu.optim.NpuFusedAdamW, or its like."
-        if e.info.backend == "npu"
+        if analyses.info.backend == "npu"
         else "Create the optimizer with fused=True if it takes that, else foreach=True.",
         "optimizer.step",
     )
 
 
 @rule("--level L0", NPU)
-def matmul_all_reduce(e: Evidence) -> Finding | None:
+def matmul_all_reduce(analyses: Analyses) -> Finding | None:
     """Tensor parallelism: an all-reduce directly after a matmul, with nothing to hide behind."""
-    reduces = e.collectives[
-        (e.collectives["type"] == "allreduce") & (e.collectives["exposed_us"] > 0.9 * e.collectives["duration_us"])
+    reduces = analyses.collectives[
+        (analyses.collectives["type"] == "allreduce")
+        & (analyses.collectives["exposed_us"] > 0.9 * analyses.collectives["duration_us"])
     ]
-    compute = e.stepped.dropna(subset="start_ns").sort_values("start_ns")
+    compute = analyses.stepped.dropna(subset="start_ns").sort_values("start_ns")
     if reduces.empty or compute.empty:
         return None
     before = compute.iloc[(compute["start_ns"].searchsorted(reduces["start_ns"]) - 1).clip(min=0)]
     follows = (before["category"] == "matmul").to_numpy(bool)
     pairs, matmuls = reduces[follows], before[follows]
-    if len(pairs) < 4 * e.divisor:
+    if len(pairs) < 4 * analyses.divisor:
         return None
     return Finding(
-        min(per_step(e, pairs, "exposed_us"), per_step(e, matmuls)),
-        f"{count(e, pairs)} all-reduces {span(e)} directly follow a matmul, "
-        f"and nothing overlaps their {duration(per_step(e, pairs))}.",
+        min(per_step(analyses, pairs, "exposed_us"), per_step(analyses, matmuls)),
+        f"{count(analyses, pairs)} all-reduces {span(analyses)} directly follow a matmul, "
+        f"and nothing overlaps their {duration(per_step(analyses, pairs))}.",
         "torch_npu.npu_mm_all_reduce_base overlaps each with its matmul.",
-        place(e, matmuls[~matmuls.index.duplicated()]),
+        place(analyses, matmuls[~matmuls.index.duplicated()]),
     )

@@ -7,11 +7,11 @@ from contextlib import suppress
 import pandas as pd
 
 from npuprof_nb.analysis.advice.rule import ANY, DEVICES, NPU, Finding, count, family, largest, per_step, require, span
-from npuprof_nb.analysis.evidence import Evidence
-from npuprof_nb.analysis.gaps import ACTIVITIES, named
-from npuprof_nb.analysis.step_trace import spans
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.steps.gaps import ACTIVITIES, named
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.units import duration
+from npuprof_nb.model.timelines import spans
+from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
@@ -24,9 +24,9 @@ _GRAPHS = {
 }
 
 
-def _caused(e: Evidence, cause: str) -> pd.DataFrame:
-    require(e.launched["operator"].notna().any())
-    return e.gaps[e.gaps["cause"] == cause]
+def _caused(analyses: Analyses, cause: str) -> pd.DataFrame:
+    require(analyses.launched["operator"].notna().any())
+    return analyses.gaps[analyses.gaps["cause"] == cause]
 
 
 def _blame(gaps: pd.DataFrame) -> str | None:
@@ -35,27 +35,27 @@ def _blame(gaps: pd.DataFrame) -> str | None:
     return ", ".join(filter(None, [largest(there, there["operator"]), source])) or None
 
 
-def _dispatch_us(e: Evidence) -> float:
+def _dispatch_us(analyses: Analyses) -> float:
     """Free time that nothing more particular explains."""
     with suppress(MissingDataError):
-        return per_step(e, e.gaps[e.gaps["cause"].isin(_DISPATCH)])
-    return e.split.free_us
+        return per_step(analyses, analyses.gaps[analyses.gaps["cause"].isin(_DISPATCH)])
+    return analyses.split.free_us
 
 
 @rule("--level L0", ANY)
-def idle_device(e: Evidence) -> Finding | None:
-    at_stake, split = _dispatch_us(e), e.split
+def idle_device(analyses: Analyses) -> Finding | None:
+    at_stake, split = _dispatch_us(analyses), analyses.split
     if at_stake < _HOST_BOUND * split.step_us:
         return None
-    subject = "No operator runs" if e.info.backend == "cpu" else "The device is idle"
-    finding = f"{subject} for {duration(split.free_us)} {span(e)} ({split.share('free_us'):.0%})."
-    action = f"Do more per call: use a larger batch or fused operators, or {_GRAPHS[e.info.backend]}."
+    subject = "No operator runs" if analyses.info.backend == "cpu" else "The device is idle"
+    finding = f"{subject} for {duration(split.free_us)} {span(analyses)} ({split.share('free_us'):.0%})."
+    action = f"Do more per call: use a larger batch or fused operators, or {_GRAPHS[analyses.info.backend]}."
     where = None
     with suppress(MissingDataError):
-        gaps = e.gaps[e.gaps["cause"].isin(_DISPATCH)]
-        late, few = gaps[gaps["cause"] == "late launch"], gaps.nlargest(3 * e.divisor, "duration_us")
-        if len(late) and e.info.backend != "cpu":
-            finding += f" For {duration(per_step(e, late))} it waits for the host to launch the next kernel."
+        gaps = analyses.gaps[analyses.gaps["cause"].isin(_DISPATCH)]
+        late, few = gaps[gaps["cause"] == "late launch"], gaps.nlargest(3 * analyses.divisor, "duration_us")
+        if len(late) and analyses.info.backend != "cpu":
+            finding += f" For {duration(per_step(analyses, late))} it waits for the host to launch the next kernel."
         if few["duration_us"].sum() > 0.5 * gaps["duration_us"].sum() and len(gaps) > 5 * len(few):
             finding += f" Most of that is a few long pauses, of up to {duration(few['duration_us'].max())}."
             action = "Find the host's work in those pauses, and move it out of the step. p.gaps() lists them."
@@ -63,28 +63,28 @@ def idle_device(e: Evidence) -> Finding | None:
         else:
             lengths = gaps["duration_us"].sort_values()
             typical = lengths[lengths.cumsum() >= lengths.sum() / 2].min()
-            finding += f" The median kernel takes {duration(e.stepped['duration_us'].median())}, "
+            finding += f" The median kernel takes {duration(analyses.stepped['duration_us'].median())}, "
             finding += f"and half of the idle time is in gaps of {duration(typical)} or more."
         where = _blame(gaps)
-    if e.launched_if_known is None:
+    if analyses.launched_if_known is None:
         action += " The host's trace, from --level L1, shows the causes."
-    elif e.launched["source"].notna().any():
+    elif analyses.launched["source"].notna().any():
         action += " Recording stacks slows the host, so confirm the size at --level L0."
     return Finding(at_stake, finding, action, where)
 
 
 @rule("--level L1", ANY)
-def data_loading(e: Evidence) -> Finding | None:
-    gaps = _caused(e, "data loading")
-    fetches = named(e.table("events"), r"^enumerate\(DataLoader\)")
+def data_loading(analyses: Analyses) -> Finding | None:
+    gaps = _caused(analyses, "data loading")
+    fetches = named(analyses.table("events"), r"^enumerate\(DataLoader\)")
     # A window's first batch loads before its first kernel, where there is no gap to show it.
-    first = fetches[spans(fetches)[1] <= e.kernels["start_ns"].min()]
+    first = fetches[spans(fetches)[1] <= analyses.kernels["start_ns"].min()]
     if not len(gaps) + len(first):
         return None
-    waited = per_step(e, gaps) + per_step(e, first)
+    waited = per_step(analyses, gaps) + per_step(analyses, first)
     return Finding(
         waited,
-        f"Nothing runs for {duration(waited)} {span(e)} while the next batch loads."
+        f"Nothing runs for {duration(waited)} {span(analyses)} while the next batch loads."
         + " That includes the first batch, which precedes every kernel and so is not in the free time."
         * bool(len(first)),
         "Give the DataLoader more num_workers, with persistent_workers=True and pin_memory=True, or lighten its work.",
@@ -93,12 +93,12 @@ def data_loading(e: Evidence) -> Finding | None:
 
 
 @rule("--level L1", DEVICES)
-def synchronisation(e: Evidence) -> Finding | None:
-    gaps = _caused(e, "synchronisation")
+def synchronisation(analyses: Analyses) -> Finding | None:
+    gaps = _caused(analyses, "synchronisation")
     return Finding(
-        per_step(e, gaps),
-        f"The host waits for the device {count(e, gaps)} time(s) {span(e)}, "
-        f"and the emptied queue then costs {duration(per_step(e, gaps))}.",
+        per_step(analyses, gaps),
+        f"The host waits for the device {count(analyses, gaps)} time(s) {span(analyses)}, "
+        f"and the emptied queue then costs {duration(per_step(analyses, gaps))}.",
         "Keep values on the device: avoid .item(), .cpu(), printing and branching on tensors, "
         "or do so every few steps.",
         _blame(gaps),
@@ -106,67 +106,67 @@ def synchronisation(e: Evidence) -> Finding | None:
 
 
 @rule("--level L2, or --gc-detect-threshold", ANY)
-def garbage_collection(e: Evidence) -> Finding | None:
-    gaps = _caused(e, "garbage collection")
-    require(len(gaps) or (e.table("events")["kind"] == "python").any())
+def garbage_collection(analyses: Analyses) -> Finding | None:
+    gaps = _caused(analyses, "garbage collection")
+    require(len(gaps) or (analyses.table("events")["kind"] == "python").any())
     return Finding(
-        per_step(e, gaps),
-        f"Garbage collection stalls the step for {duration(per_step(e, gaps))}.",
+        per_step(analyses, gaps),
+        f"Garbage collection stalls the step for {duration(per_step(analyses, gaps))}.",
         "Call gc.freeze() after setup, or gc.disable() and collect every few hundred steps, on all ranks at once.",
         _blame(gaps),
     )
 
 
 @rule("--level L1", DEVICES)
-def compilation(e: Evidence) -> Finding | None:
-    gaps = _caused(e, "compilation")
+def compilation(analyses: Analyses) -> Finding | None:
+    gaps = _caused(analyses, "compilation")
     on_npu = (
         "Call torch.npu.set_compile_mode(jit_compile=False) and set torch.npu.config.allow_internal_format = False."
     )
     return Finding(
-        per_step(e, gaps),
-        f"The device waits {duration(per_step(e, gaps))} {span(e)} while operators are compiled, "
+        per_step(analyses, gaps),
+        f"The device waits {duration(per_step(analyses, gaps))} {span(analyses)} while operators are compiled, "
         "or fetched from the compiler's cache and dispatched.",
-        on_npu if e.info.backend == "npu" else "Skip more steps, so that compilation ends before the capture.",
+        on_npu if analyses.info.backend == "npu" else "Skip more steps, so that compilation ends before the capture.",
         _blame(gaps),
     )
 
 
 @rule("--level L1", DEVICES)
-def dynamic_shapes(e: Evidence) -> Finding | None:
-    require(e.stepped["input_shapes"].notna().any())
-    steps = e.stepped.groupby(["type", "input_shapes"])["step"].nunique()
-    varying = (steps < e.stepped["step"].nunique()).mean() if len(steps) else 0
+def dynamic_shapes(analyses: Analyses) -> Finding | None:
+    require(analyses.stepped["input_shapes"].notna().any())
+    steps = analyses.stepped.groupby(["type", "input_shapes"])["step"].nunique()
+    varying = (steps < analyses.stepped["step"].nunique()).mean() if len(steps) else 0
     if varying < 0.3:
         return None
-    gaps = pd.concat([_caused(e, "compilation"), _caused(e, "memory allocation")])
+    gaps = pd.concat([_caused(analyses, "compilation"), _caused(analyses, "memory allocation")])
     return Finding(
-        per_step(e, gaps),
+        per_step(analyses, gaps),
         f"{varying:.0%} of the kernels' shapes change from step to step, "
-        f"and compiling or allocating for them costs {duration(per_step(e, gaps))}.",
+        f"and compiling or allocating for them costs {duration(per_step(analyses, gaps))}.",
         "Pad or bucket the inputs to a few fixed shapes.",
         _blame(gaps),
     )
 
 
 @rule("--level L1", DEVICES)
-def allocator_churn(e: Evidence) -> Finding | None:
-    gaps = _caused(e, "memory allocation")
-    calls = named(e.table("events"), ACTIVITIES["memory allocation"])
-    if e.info.steps is None and gaps["duration_us"].max() > 0.5 * gaps["duration_us"].sum():
+def allocator_churn(analyses: Analyses) -> Finding | None:
+    gaps = _caused(analyses, "memory allocation")
+    calls = named(analyses.table("events"), ACTIVITIES["memory allocation"])
+    if analyses.info.steps is None and gaps["duration_us"].max() > 0.5 * gaps["duration_us"].sum():
         finding = f"One gap of {duration(gaps['duration_us'].max())} goes largely to allocator calls, as at start-up."
-        return Finding(per_step(e, gaps), finding, "Leave the warm-up out with --skip-first.", _blame(gaps))
+        return Finding(per_step(analyses, gaps), finding, "Leave the warm-up out with --skip-first.", _blame(gaps))
     return Finding(
-        per_step(e, gaps),
-        f"{count(e, calls)} call(s) {span(e)} to get or free device memory stall it for {duration(per_step(e, gaps))}.",
-        f"Remove empty_cache(), and set PYTORCH_{e.info.backend.upper()}_ALLOC_CONF=expandable_segments:True.",
+        per_step(analyses, gaps),
+        f"{count(analyses, calls)} call(s) {span(analyses)} to get or free device memory stall it for {duration(per_step(analyses, gaps))}.",
+        f"Remove empty_cache(), and set PYTORCH_{analyses.info.backend.upper()}_ALLOC_CONF=expandable_segments:True.",
         _blame(gaps),
     )
 
 
 @rule("profiler_metadata.json", NPU)
-def environment(e: Evidence) -> Finding | None:
-    variables = e.info.metadata.get("ENV_VARIABLES")
+def environment(analyses: Analyses) -> Finding | None:
+    variables = analyses.info.metadata.get("ENV_VARIABLES")
     require(isinstance(variables, dict))
     harmful = {"ASCEND_LAUNCH_BLOCKING": ("1",), "ASCEND_GLOBAL_LOG_LEVEL": ("0", "1")}
     found = [
@@ -174,19 +174,17 @@ def environment(e: Evidence) -> Finding | None:
     ]
     if not found:
         return None
-    finding = (
-        f"{' and '.join(found)} slows every launch, and the device is idle for {duration(e.split.free_us)} {span(e)}."
-    )
-    return Finding(e.split.free_us, finding, "Unset it, except for debugging.", "the environment")
+    finding = f"{' and '.join(found)} slows every launch, and the device is idle for {duration(analyses.split.free_us)} {span(analyses)}."
+    return Finding(analyses.split.free_us, finding, "Unset it, except for debugging.", "the environment")
 
 
 @rule("--level L0", NPU)
-def host_settings(e: Evidence) -> Finding | None:
-    if _dispatch_us(e) < 3 * _HOST_BOUND * e.split.step_us:
+def host_settings(analyses: Analyses) -> Finding | None:
+    if _dispatch_us(analyses) < 3 * _HOST_BOUND * analyses.split.step_us:
         return None
     return Finding(
         None,
-        f"The host sets the pace ({e.split.share('free_us'):.0%} free time), so its settings matter. "
+        f"The host sets the pace ({analyses.split.share('free_us'):.0%} free time), so its settings matter. "
         "The profile does not show them.",
         "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), tcmalloc or jemalloc through "
         "LD_PRELOAD, transparent huge pages, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each.",

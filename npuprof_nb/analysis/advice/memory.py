@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from npuprof_nb.analysis import memory
 from npuprof_nb.analysis.advice.rule import ANY, DEVICES, Finding, family, require
-from npuprof_nb.analysis.evidence import Evidence
-from npuprof_nb.units import size
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.memory import allocations
+from npuprof_nb.model.units import size
 
 RULES, rule = family()
 
 
 @rule("--level L2 and --active 3", ANY)
-def memory_growth(e: Evidence) -> Finding | None:
-    steps = memory.per_step(e.memory, e.step_starts())
+def memory_growth(analyses: Analyses) -> Finding | None:
+    steps = allocations.per_step(analyses.memory, analyses.step_starts())
     require(len(steps) >= 3)
     growth = steps.diff().dropna()
     if not (growth >= 1 << 20).all(axis=None):
@@ -26,13 +26,13 @@ def memory_growth(e: Evidence) -> Finding | None:
 
 
 @rule("--level L2", DEVICES)
-def reserved_memory(e: Evidence) -> Finding | None:
-    require(e.memory["reserved_bytes"].notna().any())
-    allocated, reserved = int(e.memory["allocated_bytes"].max()), int(e.memory["reserved_bytes"].max())
+def reserved_memory(analyses: Analyses) -> Finding | None:
+    require(analyses.memory["reserved_bytes"].notna().any())
+    allocated, reserved = int(analyses.memory["allocated_bytes"].max()), int(analyses.memory["reserved_bytes"].max())
     if reserved - allocated < max(0.4 * reserved, 2 << 30):
         return None
-    variable = f"PYTORCH_{e.info.backend.upper()}_ALLOC_CONF"
-    expandable = "expandable_segments:True" in str(e.info.metadata.get("ENV_VARIABLES"))
+    variable = f"PYTORCH_{analyses.info.backend.upper()}_ALLOC_CONF"
+    expandable = "expandable_segments:True" in str(analyses.info.metadata.get("ENV_VARIABLES"))
     return Finding(
         None,
         f"{size(reserved)} are reserved, but at most {size(allocated)} are allocated.",

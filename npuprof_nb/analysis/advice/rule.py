@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.tables import TEXT, as_text
+from npuprof_nb.model.columns import TEXT, as_text
 
 NPU = ("npu",)
 DEVICES = ("npu", "cuda")
@@ -33,7 +33,7 @@ def findings_table(rows: Sequence[tuple[object, ...]]) -> pd.DataFrame:
     return table.sort_values("at_stake_us", ascending=False, kind="stable", ignore_index=True)
 
 
-Check = Callable[[Evidence], Finding | None]
+Check = Callable[[Analyses], Finding | None]
 
 
 @dataclass(frozen=True)
@@ -65,16 +65,16 @@ def require(present: object) -> None:
         raise MissingDataError("The profile lacks what this rule needs.")
 
 
-def per_step(e: Evidence, rows: pd.DataFrame, column: str = "duration_us") -> float:
-    return float(rows[column].sum()) / e.divisor
+def per_step(analyses: Analyses, rows: pd.DataFrame, column: str = "duration_us") -> float:
+    return float(rows[column].sum()) / analyses.divisor
 
 
-def count(e: Evidence, rows: pd.DataFrame | list[object]) -> str:
-    return f"{len(rows) / e.divisor:,.1f}".removesuffix(".0")
+def count(analyses: Analyses, rows: pd.DataFrame | list[object]) -> str:
+    return f"{len(rows) / analyses.divisor:,.1f}".removesuffix(".0")
 
 
-def span(e: Evidence) -> str:
-    return "in the capture" if e.info.steps is None else "a step"
+def span(analyses: Analyses) -> str:
+    return "in the capture" if analyses.info.steps is None else "a step"
 
 
 def largest(rows: pd.DataFrame, labels: pd.Series) -> str | None:
@@ -83,9 +83,9 @@ def largest(rows: pd.DataFrame, labels: pd.Series) -> str | None:
     return str(totals.idxmax()) if len(totals) else None
 
 
-def place(e: Evidence, kernels: pd.DataFrame) -> str | None:
+def place(analyses: Analyses, kernels: pd.DataFrame) -> str | None:
     """Where most of these kernels' time comes from: a module and a line, else an operator, else their type."""
-    if (launched := e.launched_if_known) is None:
+    if (launched := analyses.launched_if_known) is None:
         return largest(kernels, kernels["type"])
     modules = as_text(launched["module"].reindex(kernels.index)).fillna("")
     inside = kernels[modules == (module := largest(kernels, modules))]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.tables import distinct_rows
+from npuprof_nb.model.columns import distinct_rows
 
 
 def is_point_to_point(collectives: pd.DataFrame) -> pd.Series:

@@ -9,9 +9,9 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice.rule import Finding, findings_table
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.stragglers import CLEAR, SEVERAL_STEPS, Judgement
-from npuprof_nb.analysis.summary import PARTS
-from npuprof_nb.units import duration, ranks_in_words
+from npuprof_nb.analysis.cluster.stragglers import CLEAR, SEVERAL_STEPS, StragglerAnalysis
+from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.model.units import duration, ranks_in_words
 
 # For each cause: the rule, the cause in a few words, and what to do.
 CAUSES = {
@@ -39,14 +39,14 @@ def stages(job: Job) -> pd.DataFrame:
     return groups[[*PARTS, "step_us"]].median().assign(ranks=groups["rank"].agg(list))
 
 
-def findings(judgement: Judgement) -> pd.DataFrame:
-    found = [*_stragglers(judgement), *_unequal_stages(judgement), *_uneven_steps(judgement)]
+def findings(straggler_analysis: StragglerAnalysis) -> pd.DataFrame:
+    found = [*_stragglers(straggler_analysis), *_unequal_stages(straggler_analysis), *_uneven_steps(straggler_analysis)]
     return findings_table([(rule, *astuple(finding)) for rule, finding in found])
 
 
-def _stragglers(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
+def _stragglers(straggler_analysis: StragglerAnalysis) -> Iterator[tuple[str, Finding]]:
     """The job waits for its latest rank, so the delays of several do not add up."""
-    for cause, rows in judgement.stragglers.groupby("cause"):
+    for cause, rows in straggler_analysis.stragglers.groupby("cause"):
         (rule, words, action), worst = CAUSES[cause], next(rows.itertuples())
         who = ranks_in_words(rows["rank"])
         text = f"{who.capitalize()} {'holds' if len(rows) == 1 else 'hold'} the others up through {words}."
@@ -54,8 +54,8 @@ def _stragglers(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
         yield rule, Finding(worst.delay_us, f"{text} {worst.evidence}", action, who)
 
 
-def _unequal_stages(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
-    job = judgement.job
+def _unequal_stages(straggler_analysis: StragglerAnalysis) -> Iterator[tuple[str, Finding]]:
+    job = straggler_analysis.job
     table = stages(job)
     load = table["computing_us"]
     if len(table) > 1 and load.max() - load.min() >= max(CLEAR * job.step_us, 0.1 * load.max()):
@@ -74,12 +74,12 @@ def _unequal_stages(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
         yield "unequal_stages", Finding(load.max() - load.mean(), text, action, where)
 
 
-def _uneven_steps(judgement: Judgement) -> Iterator[tuple[str, Finding]]:
+def _uneven_steps(straggler_analysis: StragglerAnalysis) -> Iterator[tuple[str, Finding]]:
     """Each step has a slowest rank, even where no rank is slow on average. Or one step has a stall."""
-    steps = judgement.step_excess.dropna(subset=["step", "over_us"])
-    if judgement.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
+    steps = straggler_analysis.step_excess.dropna(subset=["step", "over_us"])
+    if straggler_analysis.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
         return
-    step_us, blamed = judgement.job.step_us, judgement.stragglers
+    step_us, blamed = straggler_analysis.job.step_us, straggler_analysis.stragglers
     latest = steps.loc[steps.groupby("step")["over_us"].idxmax()]
     lost, worst = latest["over_us"].mean(), latest.loc[latest["over_us"].idxmax()]
     least = max([2 * CLEAR * step_us, *1.5 * blamed["delay_us"]])

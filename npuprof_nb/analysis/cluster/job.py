@@ -11,11 +11,12 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.links import with_global_ranks
-from npuprof_nb.analysis.summary import PARTS
+from npuprof_nb.analysis.steps.summary import PARTS
 from npuprof_nb.errors import OptionError, ReadError
-from npuprof_nb.info import Info
-from npuprof_nb.tables import INTEGER, TEXT, conform
-from npuprof_nb.units import ranks_in_words
+from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.tables import conform
+from npuprof_nb.model.units import ranks_in_words
 
 JOB_TABLES = ("step_trace", "collectives", "links")
 _LARGEST_JOB = 1 << 20
@@ -23,7 +24,7 @@ _LISTED = 8
 
 
 @dataclass(frozen=True)
-class Reduced:
+class RankTables:
     """One rank. `pipeline` lists the ranks of its pipeline group in order, and `stages` counts the job's stages."""
 
     path: Path
@@ -70,7 +71,7 @@ def in_steps(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["step"].notna() | ~rows["rank"].isin(rows.loc[rows["step"].notna(), "rank"].unique())]
 
 
-def combine(path: Path, parts: Mapping[int, Reduced], notes: list[str], stages: int | None) -> Job:
+def combine(path: Path, parts: Mapping[int, RankTables], notes: list[str], stages: int | None) -> Job:
     """`stages` overrides what the ranks say of their pipeline."""
     infos = {rank: part.info for rank, part in parts.items() if part.info}
     if not infos:
@@ -117,7 +118,7 @@ def combine(path: Path, parts: Mapping[int, Reduced], notes: list[str], stages: 
     return Job(info, ranks.reset_index(), step_trace, collectives, links, found)
 
 
-def _stacked(name: str, parts: Mapping[int, Reduced]) -> pd.DataFrame:
+def _stacked(name: str, parts: Mapping[int, RankTables]) -> pd.DataFrame:
     tables = {rank: part.tables[name] for rank, part in parts.items() if len(part.tables.get(name, ()))}
     table = conform(name, pd.concat(tables.values()) if tables else None)
     owners = pd.Series(list(tables), dtype=INTEGER).repeat([len(each) for each in tables.values()])
@@ -125,7 +126,7 @@ def _stacked(name: str, parts: Mapping[int, Reduced]) -> pd.DataFrame:
     return table
 
 
-def _stages(parts: Mapping[int, Reduced], size: int, given: int | None) -> pd.Series:
+def _stages(parts: Mapping[int, RankTables], size: int, given: int | None) -> pd.Series:
     """By the pipeline groups where they are listed. Otherwise a stage is a block of ranks, as in Megatron."""
     if given and size % given:
         raise OptionError(f"stages must divide the job's {size:,} ranks, and {given} does not.")
@@ -141,7 +142,7 @@ def _some(lines: list[str], rest: str) -> list[str]:
     return lines if len(lines) <= _LISTED else [*lines[:_LISTED], rest]
 
 
-def _failures(parts: Mapping[int, Reduced]) -> list[str]:
+def _failures(parts: Mapping[int, RankTables]) -> list[str]:
     failed = [rank for rank, part in parts.items() if part.status != "ok"]
     lines = [f"Rank {rank} is left out ({parts[rank].status}). {parts[rank].notes[0]}" for rank in failed]
     return _some(lines, f"Also left out: {ranks_in_words(failed[_LISTED:])}. The table of ranks has each one's status.")
@@ -166,7 +167,7 @@ def _holders(pairs: Iterable[tuple[int, object]]) -> dict[object, list[int]]:
     return holders
 
 
-def _remarks(parts: Mapping[int, Reduced]) -> list[str]:
+def _remarks(parts: Mapping[int, RankTables]) -> list[str]:
     holders = _holders((rank, note) for rank, part in parts.items() if part.status == "ok" for note in part.notes)
     lines = [f"{ranks_in_words(ranks).capitalize()}: {note}" for note, ranks in holders.items()]
     return _some(lines, f"There are {len(lines) - _LISTED:,} more notes. Each rank's Profile has its own.")

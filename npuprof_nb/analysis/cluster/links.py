@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.tables import INTEGER
+from npuprof_nb.model.columns import INTEGER
 
 ENDS = ["source_rank", "target_rank"]
 # Below this much a step, a link's rate shows its latency and not its bandwidth.

@@ -14,8 +14,8 @@ import pandas as pd
 from npuprof_nb.analysis.cluster import links
 from npuprof_nb.analysis.cluster.arrivals import arrivals, is_point_to_point
 from npuprof_nb.analysis.cluster.job import Job, in_steps
-from npuprof_nb.tables import INTEGER, TEXT
-from npuprof_nb.units import duration, ranks_in_words
+from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.units import duration, ranks_in_words
 
 # Shares of the step. Healthy ranks differ by 2 to 4% in a single step, so less counts only if it recurs in every step.
 CLEAR, RECURRING = 0.05, 0.02
@@ -37,7 +37,7 @@ def quantile(values: pd.Series, keys: pd.Series | list[pd.Series], share: float)
     return pd.Series(found[groups.ngroup().to_numpy("int64")], index=values.index)
 
 
-class Judgement:
+class StragglerAnalysis:
     """Times are per step. A rank's peers are the loaded ranks of its pipeline stage.
 
     It is set against their lower quartile, so that a fault shows even where most of them have it.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis import ancestry
-from npuprof_nb.analysis.attribution import OUTSIDE
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.matching import Node, Pair
 from npuprof_nb.analysis.diff.overall import Sides, interleaved, side_by_side
 from npuprof_nb.analysis.diff.side import Side
-from npuprof_nb.tables import TEXT
+from npuprof_nb.analysis.host.attribution import OUTSIDE
+from npuprof_nb.model import ancestry
+from npuprof_nb.model.columns import TEXT
 
 PLACE = ["pair", "phase"]
 _LISTED_SLOTS = 6

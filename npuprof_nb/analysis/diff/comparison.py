@@ -13,7 +13,7 @@ from npuprof_nb.analysis.diff import attributed, likeness, noise, overall
 from npuprof_nb.analysis.diff.matching import Matcher
 from npuprof_nb.analysis.diff.overall import CONCURRENT, Sides
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.info import Info
+from npuprof_nb.model.info import Info
 
 _WATERFALL_ROWS = 6
 _VISIBLE = 0.01
@@ -21,7 +21,7 @@ _SMALLEST_US = 0.05
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DiffSummary:
     """What a Diff shows. `whole` is the first row of `overall`, and the rows of `waterfall` sum to its difference."""
 
     infos: tuple[Info, Info]
@@ -35,7 +35,7 @@ class Outcome:
     notes: list[str]
 
 
-class Comparison:
+class DiffAnalysis:
     def __init__(self, sides: Sides, threshold: float, aliases: Mapping[str, str | None]) -> None:
         self.sides = sides
         self._threshold, self._aliases = threshold, aliases
@@ -95,7 +95,7 @@ class Comparison:
         return attributed.operators(self.sides, self.calls, [*attributed.PLACE, "operator"], label)
 
     @cached_property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> DiffSummary:
         warnings = list(likeness.of_captures(self.sides))
         notes: list[str] = []
         modules = operators = None
@@ -120,7 +120,7 @@ class Comparison:
         if pd.isna(whole["noise_us"]):
             notes.append("Noise is unknown: that needs several marked steps on each side.")
         infos = self.sides[0].info, self.sides[1].info
-        return Outcome(
+        return DiffSummary(
             infos, whole, self.within_noise, self.overall, self._waterfall(), modules, operators, warnings, notes
         )
 

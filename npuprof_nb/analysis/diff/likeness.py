@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.diff.overall import Sides, edge_us
-from npuprof_nb.analysis.summary import outside_steps
-from npuprof_nb.units import duration
+from npuprof_nb.analysis.steps.summary import outside_steps
+from npuprof_nb.model.units import duration
 
 # A mismatch is worth a warning from this share of the compute time.
 _TELLING = 0.2
@@ -61,7 +61,7 @@ def of_captures(sides: Sides) -> Iterator[str]:
 
 def left_out(sides: Sides) -> Iterator[str]:
     for side in sides:
-        if len(outside := outside_steps(side.evidence.kernels)):
+        if len(outside := outside_steps(side.analyses.kernels)):
             yield f"The {side.role} ran {duration(outside.sum())} of kernels outside every step, which are left out."
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from Levenshtein import distance
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.options import did_you_mean
+from npuprof_nb.model.arguments import did_you_mean
 
 _WRAPPERS = re.compile(
     r"(Distributed|FullySharded)?DataParallel|DDP|FSDP|FlattenParamsWrapper|DeepSpeedEngine|Float16Module"

@@ -7,12 +7,12 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.communication import communication
+from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.side import Side
-from npuprof_nb.analysis.summary import PARTS, in_steps
+from npuprof_nb.analysis.steps.summary import PARTS, in_steps
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.tables import INTEGER, TEXT
+from npuprof_nb.model.columns import INTEGER, TEXT
 
 Sides = tuple[Side, Side]
 
@@ -95,7 +95,7 @@ def collectives(sides: Sides) -> pd.DataFrame:
     tables = []
     for side in sides:
         with side.naming():
-            rows = in_steps(side.evidence.collectives)
+            rows = in_steps(side.analyses.collectives)
         tables.append(communication(rows, "type").set_index("type")[figures].astype("float64") / side.divisor)
     ours, theirs = tables[0].align(tables[1], axis=0)
     table = interleaved(ours, theirs).join(noise.compared(ours["total_us"], theirs["total_us"])[["ratio", "delta_us"]])
@@ -113,14 +113,14 @@ def memory(sides: Sides) -> pd.DataFrame:
     peaks, allocations = [], []
     for side in sides:
         with side.naming():
-            used = side.evidence.memory
+            used = side.analyses.memory
         peaks.append(
             pd.Series(
                 {f"peak {what}": used[f"{what}_bytes"].astype("float64").max() for what in ("allocated", "reserved")}
             )
         )
         with suppress(MissingDataError):
-            blocks = side.evidence.table("operator_memory").dropna(subset="allocated_ns")
+            blocks = side.analyses.table("operator_memory").dropna(subset="allocated_ns")
             # CANN numbers each call of its operators, and only its text export marks them as its own.
             names = blocks["name"].str.replace(r"^cann::|_\d+$", "", regex=True).fillna("(no operator)")
             sizes = blocks["size_bytes"].astype("float64").groupby(names).sum()

@@ -11,13 +11,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis import ancestry, summary
-from npuprof_nb.analysis.attribution import in_backward, module_tree
+from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.matching import Node, slot_of
-from npuprof_nb.analysis.evidence import Evidence
+from npuprof_nb.analysis.host.attribution import in_backward, module_tree
+from npuprof_nb.analysis.steps import summary
 from npuprof_nb.errors import MissingDataError, OptionError
-from npuprof_nb.tables import TEXT
+from npuprof_nb.model import ancestry
+from npuprof_nb.model.columns import TEXT
 
 _APART = "\x1f"
 
@@ -34,15 +35,15 @@ class Tree:
 
 class Side:
     def __init__(
-        self, role: str, evidence: Evidence, recorded: set[str], host_step_us: float | None, steps: int | None = None
+        self, role: str, analyses: Analyses, recorded: set[str], host_step_us: float | None, steps: int | None = None
     ) -> None:
         """`role` is ``profile`` or ``baseline``. `steps` is the user's count, for a capture without step marks."""
-        known = evidence.info.steps
+        known = analyses.info.steps
         if steps and known and steps != known:
             raise OptionError(f"The {role} has {known} marked step(s), not {steps}. Use select(steps=) to narrow it.")
-        self.role, self.evidence, self.recorded = role, evidence, recorded
+        self.role, self.analyses, self.recorded = role, analyses, recorded
         self.host_step_us = host_step_us if known else None
-        self.info = replace(evidence.info, steps=known or steps)
+        self.info = replace(analyses.info, steps=known or steps)
 
     @contextmanager
     def naming(self) -> Iterator[None]:
@@ -57,7 +58,7 @@ class Side:
     def kernels(self) -> pd.DataFrame:
         """The compute kernels of whole steps."""
         with self.naming():
-            return self.evidence.stepped
+            return self.analyses.stepped
 
     @cached_property
     def steps(self) -> int:
@@ -85,23 +86,23 @@ class Side:
     @cached_property
     def split(self) -> summary.Split | None:
         with suppress(MissingDataError):
-            return summary.split_per_step(self.evidence.table("step_trace"), self.info.steps)
+            return summary.split_per_step(self.analyses.table("step_trace"), self.info.steps)
         return None
 
     @cached_property
     def each_step(self) -> pd.DataFrame:
         """The split of each step, and `lacking_us`: the gap that is missing after the last step of a window."""
-        table = summary.each_step(self.evidence.table("step_trace"))
+        table = summary.each_step(self.analyses.table("step_trace"))
         last = ~(table["step"] + 1).isin(table["step"]).to_numpy(bool)
         return table.assign(lacking_us=(table.loc[~last, "free_us"].mean() - table["free_us"]).clip(lower=0)[last])
 
     @cached_property
     def operator_names(self) -> set[str]:
         """PyTorch's operators. It is empty where no kernel is known to be launched by an operator."""
-        launched = self.evidence.launched_if_known
+        launched = self.analyses.launched_if_known
         if launched is None:
             return set()
-        events = self.evidence.table("events")
+        events = self.analyses.table("events")
         names = set(events.loc[events["kind"] == "operator", "name"].unique())
         return {name for name in names if not name.startswith("autograd::")}
 
@@ -115,7 +116,7 @@ class Side:
         own = -1 - np.arange(len(rows))
         if shared is None:
             return rows.assign(operator=rows["type"], call=own, input_shapes=_tensor_shapes(rows["input_shapes"]))
-        events, launched = self.evidence.table("events"), self.evidence.launched.loc[rows.index]
+        events, launched = self.analyses.table("events"), self.analyses.launched.loc[rows.index]
         wanted = events["name"].isin([name for name in shared if "::" in name]) & (events["kind"] == "operator")
         call = ancestry.nearest(events, wanted)[ancestry.positions(launched["event"])]
         call = np.where(call >= 0, call, ancestry.positions(launched["call"]))
@@ -130,8 +131,8 @@ class Side:
     @cached_property
     def tree(self) -> Tree:
         with self.naming():
-            events = self.evidence.module_events()
-            owner = ancestry.positions(self.evidence.launched.loc[self.kernels.index, "module_event"])
+            events = self.analyses.module_events()
+            owner = ancestry.positions(self.analyses.launched.loc[self.kernels.index, "module_event"])
         is_module = (events["kind"] == "module").astype(bool)
         marks = events.loc[is_module, ["module", "attribute"]]
         labels = (marks["module"] + _APART + marks["attribute"].fillna("")).reindex(events.index)
@@ -160,7 +161,7 @@ class Side:
     def phases(self) -> pd.Series:
         """Of each kernel. Whatever is outside modules is ``other``."""
         return (
-            self.evidence.launched.loc[self.kernels.index, "phase"].astype(TEXT).where(self.tree.of_kernel > 0, "other")
+            self.analyses.launched.loc[self.kernels.index, "phase"].astype(TEXT).where(self.tree.of_kernel > 0, "other")
         )
 
 

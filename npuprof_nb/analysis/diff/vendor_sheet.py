@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import pandas as pd
 
-from npuprof_nb.analysis.attribution import OUTSIDE
 from npuprof_nb.analysis.diff.attributed import PLACE
-from npuprof_nb.analysis.diff.comparison import Comparison
-from npuprof_nb.tables import TEXT
+from npuprof_nb.analysis.diff.comparison import DiffAnalysis
+from npuprof_nb.analysis.host.attribution import OUTSIDE
+from npuprof_nb.model.columns import TEXT
 
 SIDES = {"(GPU) ": "baseline_", "(NPU) ": ""}
 _OF_MODULE = ["Parent Module", "Module"]
@@ -50,7 +50,7 @@ def _paired(operators: pd.DataFrame) -> pd.DataFrame:
     ]
 
 
-def vendor_sheet(comparison: Comparison) -> pd.DataFrame:
+def vendor_sheet(comparison: DiffAnalysis) -> pd.DataFrame:
     """One row for each operator in each module. The last two columns repeat the module's own figures."""
     operators = _paired(comparison.module_operators("name"))
     if comparison.has_modules:

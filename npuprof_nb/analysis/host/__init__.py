@@ -1,0 +1,1 @@
+"""Which module, operator and line launched each kernel."""

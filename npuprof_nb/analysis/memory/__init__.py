@@ -1,0 +1,1 @@
+"""What holds the device's memory."""

@@ -1,0 +1,1 @@
+"""The lazy facades that users hold: Profile, Diff and Cluster."""

@@ -1,0 +1,32 @@
+"""The flags that ``npuprof diff`` and ``%npu_diff`` share. Importing them does not import pandas."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+
+def share(text: str) -> float:
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def add_diff_flags(parser: argparse.ArgumentParser) -> None:
+    """Those with underscores are msprof-analyze's."""
+
+    def add(name: str, **options: Any) -> None:
+        parser.add_argument(*dict.fromkeys([name, name.replace("_", "-")]), **options)
+
+    parser.add_argument("paths", nargs="*", metavar="PROFILE BASELINE", help="the profile to judge, and its baseline")
+    add("--profiling_path", metavar="PATH", help="the same as PROFILE")
+    add("--baseline_profiling_path", metavar="PATH", help="the same as BASELINE")
+    add("--output_path", metavar="FOLDER", default=".", help="where the files go (default: the current folder)")
+    add("--export_type", choices=["text", "db"], default="text", help="db also writes the tables as SQLite")
+    add("--fuzzy_threshold", type=float, default=0.8, metavar="X", help="the least similarity of names (default 0.8)")
+    add("--dump_intermediate_results", action="store_true", help="also write each side's own table")
+    add("--html", action="store_true", help="also write each comparison as an HTML report")
+    add("--redact", action="store_true", help="keep hosts, users, folders and addresses out of that report")
+    add("--alias", action="append", default=[], metavar="NAME=OTHER", help="match these two modules; may be repeated")
+    add("--max-slowdown", type=share, metavar="SHARE", help="fail if the step is this much longer: 0.05 or 5%%")
+    for prefix, side in (("--", "profile"), ("--baseline-", "baseline")):
+        add(f"{prefix}rank", type=int, metavar="N", help=f"compare only this rank of the {side}")
+        add(f"{prefix}steps", type=int, metavar="N", help=f"how many steps the {side} ran, if it has no step marks")

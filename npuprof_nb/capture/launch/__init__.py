@@ -1,0 +1,1 @@
+"""Profiling an unmodified program in processes of its own."""

@@ -1,0 +1,58 @@
+"""Python imports this at the start of each process that ``npuprof run`` launches, since its folder is on PYTHONPATH.
+
+It waits for the program to import torch, and uses only the standard library until then.
+"""
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+_HERE = Path(__file__).resolve().parent
+
+
+class _AfterTorch(importlib.abc.MetaPathFinder):
+    _searching = False
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        if name != "torch" or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_arm(module: Any) -> None:
+                execute(module)
+                if self in sys.meta_path:
+                    sys.meta_path.remove(self)
+                    _arm()
+
+            spec.loader.exec_module = execute_and_arm
+        return spec
+
+
+def _arm() -> None:
+    if importlib.util.find_spec("npuprof_nb") is None:
+        raise SystemExit(f"npuprof run: {sys.executable} cannot import npuprof_nb. Install it there too.")
+    from npuprof_nb.capture.launch.in_program import arm
+
+    arm()
+
+
+def _run_the_one_this_hides() -> None:
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != _HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if spec and spec.loader:
+        sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["sitecustomize"])
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _AfterTorch())
+    _run_the_one_this_hides()

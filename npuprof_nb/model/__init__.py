@@ -1,0 +1,1 @@
+"""What a profile is. Each fact is stated once, and every other layer takes it from here."""

@@ -1,0 +1,1 @@
+"""What several formats make of their rows: nested events, flows and classified kernels."""

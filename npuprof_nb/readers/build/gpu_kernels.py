@@ -1,0 +1,40 @@
+"""GPU kernels joined to the host through correlation ids, which Kineto and Nsight share."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.tables import IN_A_GRAPH
+from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.build.kernel_names import classify, function_name
+from npuprof_nb.readers.decode.layouts import Note
+
+
+def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple[pd.DataFrame, pd.Series]:
+    """The kernels table, and the id of the call that launched each kernel.
+
+    `tasks` has the kernels' own columns, `correlation` and `is_copy`. Shapes are those of the operator around the call.
+    """
+    tasks = tasks.sort_values("start_ns", kind="stable", ignore_index=True)
+    calls = events[events["kind"] == "runtime"].dropna(subset="correlation").drop_duplicates("correlation")
+    calls = calls.assign(operator=host_events.enclosing(host_events.of_kind(events, "operator"), calls))
+    # NCCL runs all-to-all with its send and receive kernel. PyTorch's range around the call tells which it is.
+    calls["collective"] = host_events.enclosing(events[events["name"].str.startswith("nccl:")], calls).map(
+        events["name"]
+    )
+    call = (
+        calls.set_index("correlation")[["id", "operator", "name", "collective"]]
+        .reindex(tasks.pop("correlation"))
+        .reset_index(drop=True)
+    )
+    shapes = events.set_index("id").filter(["input_shapes", "input_dtypes"]).reindex(call["operator"])
+    if replayed := int(call["name"].str.contains("GraphLaunch", regex=False).sum()):
+        note(f"{replayed:,} {IN_A_GRAPH}")
+    if call["collective"].notna().any():
+        tasks["collective"] = call["collective"].astype(TEXT).fillna(tasks.get("collective", pd.NA))
+    copies = tasks.pop("is_copy")
+    kernels = pd.concat([tasks, shapes.reset_index(drop=True)], axis=1).assign(
+        type=map_distinct(tasks["name"], function_name), step=host_events.launching_step(events, call["id"]), window=0
+    )
+    return classify(kernels, copies=copies), call["id"]

@@ -1,0 +1,1 @@
+"""From bytes to columns: delimited text, workbooks, traces and databases."""

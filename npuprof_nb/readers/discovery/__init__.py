@@ -1,0 +1,1 @@
+"""From a path to the profiles under it: folders, archives, ranks and windows."""

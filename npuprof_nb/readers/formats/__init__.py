@@ -1,0 +1,1 @@
+"""One module or folder for each format. Each has a `FORMAT`, which the registry lists."""

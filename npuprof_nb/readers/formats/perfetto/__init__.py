@@ -1,0 +1,1 @@
+"""The kit's own trace for Perfetto."""

@@ -1,0 +1,1 @@
+"""What any program needs: safe writing, progress, logging and workers."""

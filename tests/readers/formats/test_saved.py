@@ -1,0 +1,108 @@
+import json
+import shutil
+import zipfile
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import npuprof_nb
+from npuprof_nb import MissingDataError, ReadError
+from npuprof_nb.model.tables import TABLES
+
+ANALYSES = ["hotspots", "modules", "gaps", "efficiency", "peak_memory", "communication", "advise"]
+REAL = [
+    ("ascend/alexnet-text-level1", 0),
+    ("ascend/alexnet-text-level0", 1),
+    ("ascend/alexnet-db-level1", 0),
+    ("ascend/qwen3-pp2-dp2", 1),
+    ("ascend/qwen3-pp2-dp2", 2),
+    ("kineto/resnet-train-mi300.json.gz", None),
+    ("kineto/alexnet-forward-a100.json.gz", None),
+    ("nsys/fsdp-2gpu-h100.sqlite", 1),
+]
+
+
+def answer(profile, name):
+    try:
+        found = getattr(profile, name)
+        return found if isinstance(found, pd.DataFrame) else found()
+    except MissingDataError:
+        return None
+
+
+def assert_reopens_equal(profile, file):
+    again = npuprof_nb.load(profile.save(file))
+    for name in (*TABLES, *ANALYSES):
+        before, after = answer(profile, name), answer(again, name)
+        assert (before is None) == (after is None), name
+        if before is not None:
+            assert_frame_equal(after, before, check_exact=True, obj=name)
+    summaries = [each.to_dict() for each in (profile, again)]
+    assert [summary["info"].pop("path") for summary in summaries][1] == str(file)
+    assert summaries[0] == summaries[1]
+    assert (again.notes, again.info.metadata) == (profile.notes, profile.info.metadata)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("transformer", None), ("transformer", 7), ("transformer-l0", None)])
+def test_a_sample_and_a_selection_reopen_equal(tmp_path, name, steps):
+    profile = npuprof_nb.sample(name)
+    assert_reopens_equal(profile.select(steps=steps) if steps else profile, tmp_path / "p.npuprof")
+
+
+@pytest.mark.parametrize(("name", "rank"), REAL)
+def test_real_profiles_reopen_equal(real, tmp_path, name, rank):
+    assert_reopens_equal(npuprof_nb.load(real / name, rank), tmp_path / "p.npuprof")
+
+
+@pytest.mark.parametrize("name", ["alexnet-text-level1/rank0_ascend_pt", "mlp-cann9"])
+def test_it_is_a_tenth_of_a_text_profile(real, tmp_path, name):
+    folder = next((real / "ascend" / name).rglob("ASCEND_PROFILER_OUTPUT"))
+    text = sum(file.stat().st_size for file in folder.iterdir() if file.suffix != ".db")
+    assert npuprof_nb.load(folder).save(tmp_path / "p.npuprof").stat().st_size <= text / 10
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return npuprof_nb.sample().save(tmp_path / "p.npuprof")
+
+
+def test_a_later_version_is_refused(saved):
+    with zipfile.ZipFile(saved, "w") as archive:
+        archive.writestr("npuprof.json", json.dumps({"format_version": 2, "anything": "else"}))
+    with pytest.raises(ReadError, match=r"format version 2.*Upgrade"):
+        npuprof_nb.load(saved)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:5000], lambda data: data[:900] + b"x" * 9 + data[909:]])
+def test_damage_is_named(saved, damage):
+    saved.write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(ReadError, match="damaged or cut off"):
+        npuprof_nb.load(saved).save(saved.with_name("again.npuprof"))
+
+
+def test_a_failed_save_keeps_the_earlier_file(saved, monkeypatch):
+    before = saved.read_bytes()
+
+    def full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("pyarrow.parquet.write_table", full)
+    with pytest.raises(npuprof_nb.WriteError, match="No space left"):
+        npuprof_nb.sample("transformer-l0").save(saved)
+    assert [file.read_bytes() for file in saved.parent.iterdir()] == [before]
+
+
+def test_it_opens_under_any_name_and_survives_being_overwritten(saved):
+    profile = npuprof_nb.load(shutil.copy(saved, saved.with_name("mailed.zip")))
+    npuprof_nb.sample("transformer-l0").save(saved).replace(saved.with_name("mailed.zip"))
+    assert len(profile.modules()) > 1
+
+
+def test_exports_beside_a_capture_do_not_get_in_its_way(sample_copy):
+    profile = npuprof_nb.load(sample_copy)
+    profile.save(sample_copy.parent / "p.npuprof")
+    profile.to_perfetto(sample_copy.parent / "p.json")
+    assert npuprof_nb.load(sample_copy.parent).info.format == "ascend-text"
+    with pytest.raises(npuprof_nb.OptionError, match=r"must end in \.npuprof"):
+        profile.save(sample_copy / "kernel_details.csv")
