@@ -8,6 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from npuprof_nb.capture.backends import register_traits as _register_traits
 from npuprof_nb.errors import (
     CaptureError,
     MissingDataError,
@@ -73,6 +74,9 @@ _MODULES = {
     "parse": "capture.parsing",
     "record": "capture.recorder",
 }
+
+
+_register_traits()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,7 @@
-"""The analyses of one profile, each made once, from a function that gives its tables."""
+"""The analyses of one profile, each made once from its tables."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,24 +15,20 @@ from npuprof_nb.analysis.memory import allocations
 from npuprof_nb.analysis.steps import gaps, summary
 from npuprof_nb.analysis.steps.coverage import NO_KERNELS
 from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.model.access import TableHolder
+from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import need_times
 
 
 class Analyses:
-    """`table` raises MissingDataError for what the profile lacks, and so does whatever here needs that."""
+    """The analyses of one profile. Each raises MissingDataError if the profile lacks a table that it needs."""
 
-    def __init__(
-        self,
-        info: Info,
-        table: Callable[[str], pd.DataFrame],
-        given_gaps: Callable[[], pd.DataFrame | None] = lambda: None,
-    ) -> None:
-        """`given_gaps` are those of some steps of a wider profile: a step's last gap ends in the next step."""
+    def __init__(self, info: Info, tables: TableHolder) -> None:
         self.info = info
-        self.table = table
-        self._given_gaps = given_gaps
+        self.backend = traits_of(info.backend)
+        self.table = tables.table
 
     @property
     def kernels(self) -> pd.DataFrame:
@@ -94,11 +89,11 @@ class Analyses:
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
-        if (given := self._given_gaps()) is not None:
+        if (given := self.table("gaps", missing_ok=True)) is not None:
             return given
         launched = self.launched_if_known
         host = None if launched is None else (self.table("events"), self.described, launched["event"])
-        found = gaps.explain(gaps.find_gaps(self.kernels), self.kernels, host, on_cpu=self.info.backend == "cpu")
+        found = gaps.explain(gaps.find_gaps(self.kernels), self.kernels, host, on_cpu=not self.backend.has_device)
         return found.assign(after_type=self.kernels["type"].array.take(found["before"].to_numpy())).drop(
             columns=["before", "after"]
         )
@@ -115,7 +110,7 @@ class Analyses:
         return allocations.usage(self.table("memory"))
 
     def efficiency(self, peak: Peak) -> pd.DataFrame:
-        return efficiency(self.kernels, None if self.info.backend == "npu" else self.launched_if_known, peak)
+        return efficiency(self.kernels, None if self.backend.runs_on_cann else self.launched_if_known, peak)
 
     def timed(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """The events, kernels and launches for a timeline. Those that were not recorded are empty."""

@@ -55,7 +55,7 @@ class Lanes:
     def __init__(self, analyses: Analyses, *, python: bool) -> None:
         self._analyses = analyses
         events, kernels, launches = analyses.timed()
-        self._events, self._kernels = events, kernels.iloc[: 0 if analyses.info.backend == "cpu" else None]
+        self._events, self._kernels = events, kernels.iloc[: 0 if not analyses.backend.has_device else None]
         self._launcher = np.full(len(self._kernels), -1)
         if len(self._kernels):
             self._launcher[launches["kernel"].to_numpy("int64")] = launches["event"].to_numpy("int64")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.columns import to_frame
-from npuprof_nb.model.tables import TABLES
+from npuprof_nb.model.tables import PUBLIC_TABLES
 
 # In this order: each of the last two forbids setting those before it.
 _SEAL = """
@@ -27,7 +27,7 @@ def run_sql(
     """Run a query, reading only the tables that it turns out to need."""
     with duckdb.connect() as connection:
         connection.execute(_SEAL)
-        unread = set(TABLES)
+        unread = set(PUBLIC_TABLES)
         while True:
             try:
                 result = connection.sql(query, params=parameters)
@@ -35,7 +35,7 @@ def run_sql(
             except (duckdb.Error, OSError, pa.ArrowException) as error:
                 absent = re.search(r'Table with name "?(\w+)"? does not exist', str(error))
                 if not absent or (name := absent[1].lower()) not in unread:
-                    tables = f"\nThe tables are {', '.join(TABLES)}." if absent else ""
+                    tables = f"\nThe tables are {', '.join(PUBLIC_TABLES)}." if absent else ""
                     raise OptionError(f"The query failed. {absent[0] + '.' if absent else error}{tables}") from None
             unread.remove(name)
             connection.register(name, pa.Table.from_pandas(table(name), preserve_index=False))

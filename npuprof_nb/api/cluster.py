@@ -19,11 +19,14 @@ from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.reduction import as_executor, reduce_ranks
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import choose, whole_number
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import ranks_in_words
+from npuprof_nb.readers.decode.encoding import checked_encoding
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.discovery.locate import existing_path
 from npuprof_nb.readers.discovery.ranks import RankLocation, find_ranks
+from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.samples import job_path
 from npuprof_nb.support.output import Target, write_html
@@ -64,7 +67,7 @@ class Cluster:
         return self._job.links.copy()
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """Which ranks are absent and why, and what could not be judged."""
         return view.notes(self._straggler_analysis)
 
@@ -138,8 +141,11 @@ class Cluster:
     def _redacted(self) -> Cluster:
         job = self._job
         redactor = Redactor([job.info], job.ranks["path"].dropna())
-        tables = {name: redactor.table(getattr(job, name)) for name in ("ranks", "collectives", "links")}
-        return Cluster(replace(job, info=redactor.info(job.info), notes=list(map(redactor, job.notes)), **tables), {})
+        tables = {
+            name: redactor.table(getattr(job, name), TABLES[name].vocabulary) for name in ("collectives", "links")
+        }
+        tables["ranks"] = redactor.table(job.ranks, ["status"])
+        return Cluster(replace(job, info=redactor.info(job.info), notes=_rewritten(job.notes, redactor), **tables), {})
 
 
 class ClusterPlots:
@@ -166,6 +172,10 @@ class ClusterPlots:
         )
 
 
+def _rewritten(notes: list[Note], rewrite: Callable[[str], str]) -> list[Note]:
+    return [note.rewritten(rewrite) for note in notes]
+
+
 def _bandwidth(straggler_analysis: StragglerAnalysis, transport: str | None) -> pd.DataFrame:
     if (rows := links.bandwidth(straggler_analysis.traffic)).empty:
         raise MissingDataError(
@@ -177,7 +187,9 @@ def _bandwidth(straggler_analysis: StragglerAnalysis, transport: str | None) -> 
     return rows[rows["transport"] == choose("transport", transport, sorted(rows["transport"].unique()))]
 
 
-def load_cluster(path: str | os.PathLike[str], executor: Any = None, *, stages: int | None = None) -> Cluster:
+def load_cluster(
+    path: str | os.PathLike[str], executor: Any = None, *, stages: int | None = None, encoding: str | None = None
+) -> Cluster:
     """Read every rank of a job. One that cannot be read is named, and the rest still load.
 
     Parameters
@@ -188,6 +200,8 @@ def load_cluster(path: str | os.PathLike[str], executor: Any = None, *, stages: 
         A concurrent.futures executor or a Dask client, whose workers see `path`. The default is a local pool.
     stages
         The number of pipeline stages, for profiles that do not say. Each is taken to be a block of consecutive ranks.
+    encoding
+        As in `load`.
 
     Examples
     --------
@@ -195,20 +209,21 @@ def load_cluster(path: str | os.PathLike[str], executor: Any = None, *, stages: 
     >>> c.stragglers()  # doctest: +SKIP
     """
     pool, count = as_executor(executor), None if stages is None else whole_number("stages", stages, 1)
+    options = ReadOptions(checked_encoding(encoding))
     unpacked = None
     if pool and isinstance(path, str | os.PathLike) and (where := Path(path)).is_absolute() and not where.exists():
-        places, notes = pool.submit(find_ranks, where).result()  # Perhaps only the workers see it.
+        places, notes = pool.submit(find_ranks, where, options).result()  # Perhaps only the workers see it.
     elif (where := existing_path(path)).is_file() and is_archive(where):
         with (unpacked := Unpacked(where)).opening():
-            places, notes = find_ranks(unpacked.folder)
+            places, notes = find_ranks(unpacked.folder, options)
     else:
-        places, notes = find_ranks(where)
+        places, notes = find_ranks(where, options)
     by_rank = {place.rank or 0: place for place in places}
     parts = reduce_ranks(places, pool)
     if unpacked:
         renamed = unpacked.renamed
-        notes = list(map(renamed, [*unpacked.notes, *notes]))
-        parts = [replace(it, path=Path(renamed(str(it.path))), notes=list(map(renamed, it.notes))) for it in parts]
+        notes = _rewritten([*unpacked.notes, *notes], renamed)
+        parts = [replace(it, path=Path(renamed(str(it.path))), notes=_rewritten(it.notes, renamed)) for it in parts]
     return Cluster(combine(where, dict(zip(by_rank, parts, strict=True)), notes, count), by_rank, unpacked)
 
 

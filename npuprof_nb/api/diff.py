@@ -16,9 +16,10 @@ from npuprof_nb.analysis.diff.side import Side
 from npuprof_nb.analysis.diff.vendor_sheet import empty_sheet, vendor_sheet
 from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
+from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError, RegressionError
 from npuprof_nb.model.arguments import number_within, whole_number
-from npuprof_nb.readers.catalog import Catalog
+from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.support.output import Target, target_path, write_html, writing
 from npuprof_nb.support.progress import tell
@@ -37,9 +38,9 @@ class Diff:
     profile over the baseline, and rows come in the order of the time that they explain.
     """
 
-    def __init__(self, catalogs: Sequence[Catalog], compare: Callable[[Sequence[Catalog]], DiffAnalysis]) -> None:
-        self._catalogs, self._compare = catalogs, compare
-        self._comparison = compare(catalogs)
+    def __init__(self, compared: Sequence[Results], compare: Callable[[Sequence[Results]], DiffAnalysis]) -> None:
+        self._compared, self._compare = compared, compare
+        self._comparison = compare(compared)
 
     @property
     def overall(self) -> pd.DataFrame:
@@ -67,7 +68,7 @@ class Diff:
         return overall.memory(self._comparison.sides)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """Signs that the two are not the same work, and what could not be compared."""
         return self._comparison.outcome.warnings + self._comparison.outcome.notes
 
@@ -104,8 +105,8 @@ class Diff:
         from npuprof_nb.views.plots.canvas import pictures
 
         if redact:
-            sources = redacted(*(catalog.source for catalog in self._catalogs))
-            return Diff([Catalog(source) for source in sources], self._compare).report(path)
+            sources = redacted(*(results.source for results in self._compared))
+            return Diff([Results(source) for source in sources], self._compare).report(path)
         outcome = self._comparison.outcome
         page = view.report(outcome, self._module_operators(), pictures(self.plot.modules), self._tables())
         return write_html(path, page.as_document("Comparison of two profiles"))
@@ -161,10 +162,10 @@ class DiffPlots:
         return diff_plots.modules(table, self._comparison.outcome, ax)
 
 
-def _side(role: str, catalog: Catalog, steps: int | None) -> Side:
+def _side(role: str, results: Results, steps: int | None) -> Side:
     count = None if steps is None else whole_number("steps", steps, 1)
-    catalog.find("events")  # What a side recorded is known only once its trace is read.
-    return Side(role, catalog.analyses(), catalog.source.recorded(), catalog.source.host_step_us(), count)
+    results.catalog.table("events", missing_ok=True)  # What a side recorded is known only once its trace is read.
+    return Side(role, results.analyses(), results.source.recorded(), results.source.host_step_us(), count)
 
 
 def diff(
@@ -201,11 +202,11 @@ def diff(
     ):
         raise OptionError(f'aliases must map names to names, such as {{"AscendMLP": "FeedForward"}}, not {aliases!r}.')
 
-    def compare(catalogs: Sequence[Catalog]) -> DiffAnalysis:
-        sides = _side("profile", catalogs[0], steps), _side("baseline", catalogs[1], baseline_steps)
+    def compare(compared: Sequence[Results]) -> DiffAnalysis:
+        sides = _side("profile", compared[0], steps), _side("baseline", compared[1], baseline_steps)
         comparison = DiffAnalysis(sides, threshold, dict(aliases))
         if aliases:
             comparison.modules  # noqa: B018  A misspelt alias is refused at once.
         return comparison
 
-    return Diff([(each if isinstance(each, Profile) else load(each))._catalog for each in (profile, baseline)], compare)
+    return Diff([(each if isinstance(each, Profile) else load(each))._results for each in (profile, baseline)], compare)

@@ -17,14 +17,15 @@ from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.errors import OptionError, RegressionError, WriteError
 from npuprof_nb.model.arguments import number_within
+from npuprof_nb.model.backends import traits_of
+from npuprof_nb.readers.decode.encoding import checked_encoding
 from npuprof_nb.readers.discovery.locate import existing_path, open_ranks, open_source
+from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.output import writing
 from npuprof_nb.support.progress import tell
 from npuprof_nb.support.workers import cores, processes
 from npuprof_nb.views.excel import workbook
-
-_PLATFORMS = {"npu": "npu", "cuda": "gpu", "cpu": "cpu"}
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,13 @@ class Compared:
     regression: str | None
 
 
-def _profiles(given: Any, rank: int | None) -> list[tuple[int, Profile]]:
+def _profiles(given: Any, rank: int | None, encoding: str | None) -> list[tuple[int, Profile]]:
     """With their ranks. One that has none counts as 0."""
     if isinstance(given, Profile):
         return [(given.info.rank or 0, given)]
     if rank is not None:
-        return [(rank, load(given, rank))]
-    sources = open_ranks(existing_path(given)).items()
+        return [(rank, load(given, rank, encoding=encoding))]
+    sources = open_ranks(existing_path(given), ReadOptions(encoding)).items()
     return [((source.info().rank or 0) if found is None else found, Profile(source)) for found, source in sources]
 
 
@@ -64,11 +65,12 @@ def compare_ranks(flags: Mapping[str, Any]) -> Iterator[Compared]:
     if flags["max_slowdown"] is not None:
         number_within("--max-slowdown", flags["max_slowdown"], 0, float("inf"))
     rank, baseline_rank = flags["rank"], flags["baseline_rank"]
-    ours, theirs = _profiles(given[0], rank), _profiles(given[1], baseline_rank)
+    encoding = checked_encoding(flags["encoding"])
+    ours, theirs = _profiles(given[0], rank, encoding), _profiles(given[1], baseline_rank, encoding)
     if rank is not None and len(theirs) > 1:  # A rank that is named for one side holds for a job on the other.
-        theirs = _profiles(given[1], rank)
+        theirs = _profiles(given[1], rank, encoding)
     elif baseline_rank is not None and len(ours) > 1:
-        ours = _profiles(given[0], baseline_rank)
+        ours = _profiles(given[0], baseline_rank, encoding)
     if len(ours) != len(theirs):
         tell(
             f"The profile has {len(ours)} rank(s) and the baseline {len(theirs)}, so only the first "
@@ -78,7 +80,7 @@ def compare_ranks(flags: Mapping[str, Any]) -> Iterator[Compared]:
     while ours and theirs:  # Taken out of the lists, so that each pair's tables are freed.
         (rank, profile), (baseline_rank, baseline) = ours.pop(0), theirs.pop(0)
         if not isinstance(given[1], Profile):
-            read_side_by_side(profile._catalog.source, baseline._catalog.source, str(given[1]), baseline_rank)
+            read_side_by_side(profile._results.source, baseline._results.source, str(given[1]), baseline_rank, encoding)
         made, regression = diff(profile, baseline, aliases=_aliases(flags["alias"]), **options), None
         files = _write(made, rank, flags)
         try:
@@ -93,7 +95,7 @@ def _write(made: Diff, rank: int, flags: Mapping[str, Any]) -> list[Path]:
     folder, sheets = Path(flags["output_path"]).expanduser(), made._sheets()
     books = {f"compare_profile_report_{rank}.xlsx": sheets}
     if flags["dump_intermediate_results"]:
-        ours, theirs = (_PLATFORMS[each.info.backend] for each in made._comparison.sides)
+        ours, theirs = (traits_of(each.info.backend).platform for each in made._comparison.sides)
         for platform, side in ((ours, "(NPU) "), (f"baseline_{theirs}" if theirs == ours else theirs, "(GPU) ")):
             books[f"{platform}_report_{rank}.xlsx"] = {"modules": one_side(sheets["comparison"], side)}
     for name, content in books.items():
@@ -117,14 +119,14 @@ def _write_database(target: Path, tables: Mapping[str, pd.DataFrame]) -> Path:
     return target
 
 
-def read_side_by_side(first: Source, second: Source, path: str, rank: int) -> None:
+def read_side_by_side(first: Source, second: Source, path: str, rank: int, encoding: str | None) -> None:
     """Where both have a large trace, a worker puts that of `second`, which is this rank at `path`, in the cache."""
     if cores() > 1 and first.is_slow("events") and second.is_slow("events"):
         with processes(1) as pool:
-            cached = pool.submit(_cache, path, rank)
-            first.table("events")
+            cached = pool.submit(_cache, path, rank, encoding)
+            first.table("events", missing_ok=True)
             cached.exception()  # Whatever failed there is tried again here, and reported then.
 
 
-def _cache(path: str, rank: int) -> None:
-    open_source(existing_path(path), rank).table("events")
+def _cache(path: str, rank: int, encoding: str | None) -> None:
+    open_source(existing_path(path), rank, ReadOptions(encoding)).table("events", missing_ok=True)

@@ -16,8 +16,8 @@ from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.api.plotting import Plots
 from npuprof_nb.api.reporting import summarize
+from npuprof_nb.api.results import Results
 from npuprof_nb.model.vocabulary import CATEGORIES
-from npuprof_nb.readers.catalog import Catalog
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames, summary
 from npuprof_nb.views.pages.page import Findings, Lines, Page, Part
@@ -28,12 +28,12 @@ from npuprof_nb.views.widgets.timeline import TimelineView
 _DETAIL_ROWS = {"counters": 16}
 
 
-def timeline_view(catalog: Catalog, *, python: bool) -> TimelineView:
-    return TimelineView(Lanes(catalog.analyses(), python=python), catalog.info)
+def timeline_view(results: Results, *, python: bool) -> TimelineView:
+    return TimelineView(Lanes(results.analyses(), python=python), results.info)
 
 
 def explorer(profile: Any) -> Explorer:
-    catalog: Catalog = profile._catalog
+    results: Results = profile._results
     narrowed = lru_cache(maxsize=4)(lambda step: profile if step is None else profile.select(steps=step))
 
     def ask(choice: Choice, member: str, search: str | None = None, **arguments: object) -> Answer:
@@ -49,15 +49,15 @@ def explorer(profile: Any) -> Explorer:
         return Answer(table, f"p{'' if choice.step is None else f'.select(steps={choice.step})'}.{code}")
 
     def plots(name: str) -> Callable[[Choice, pd.DataFrame], list[Part]]:
-        return lambda choice, _: canvas.pictures(getattr(Plots(narrowed(choice.step)._catalog), name))
+        return lambda choice, _: canvas.pictures(getattr(Plots(narrowed(choice.step)._results), name))
 
     def overview(choice: Choice, _: pd.DataFrame) -> list[Part]:
-        made = summarize(narrowed(choice.step)._catalog)
+        made = summarize(narrowed(choice.step)._results)
         drawn = plots("steps")(choice, _) if made.steps is not None and len(made.steps) > 1 else []
         return [Lines([wording.verdict(made)], strong=True), *summary.split(made), *drawn]
 
     def detail(choice: Choice, key: object) -> list[Part]:
-        analyses = narrowed(choice.step)._catalog.analyses()
+        analyses = narrowed(choice.step)._results.analyses()
         found = hotspot_detail(analyses, choice.group, key, KernelFilter(choice.category, choice.name))
         return [
             part
@@ -85,8 +85,8 @@ def explorer(profile: Any) -> Explorer:
         Tab("Communication", lambda c: ask(c, "communication", c.group, by=c.group), ["type", "group", "name"]),
         Tab("Findings", lambda c: ask(c, "advise", "finding"), above=findings, listed=False),
     ]
-    kernels = catalog.quick("kernels")
-    stepped = catalog.source.table("step_trace") if kernels is None else kernels
+    kernels = results.catalog.without_waiting.table("kernels", missing_ok=True)
+    stepped = results.source.table("step_trace", missing_ok=True) if kernels is None else kernels
     steps = [] if stepped is None else sorted(stepped["step"].dropna().unique().tolist())
-    still: Page = summary.page(summarize(catalog))
+    still: Page = summary.page(summarize(results))
     return Explorer(tabs, steps, still)

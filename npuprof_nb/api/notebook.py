@@ -1,18 +1,17 @@
-"""``npuprof report``: one profile as a report, a saved file, a trace, or an executed notebook."""
+"""The analysis of a profile as an executed notebook."""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
-from npuprof_nb.errors import NpuprofError, OptionError, WriteError
+from npuprof_nb.errors import NpuprofError, WriteError
 from npuprof_nb.readers.discovery.locate import existing_path
-from npuprof_nb.support.output import target_path, writing
+from npuprof_nb.support.output import writing
 
 # A heading, what it shows, its cells, and a call that fails where the profile lacks the data.
 _SECTIONS: list[tuple[str, str, list[str], Callable[[Profile], object]]] = [
@@ -48,30 +47,15 @@ _SECTIONS: list[tuple[str, str, list[str], Callable[[Profile], object]]] = [
         "Timeline",
         "`p.timeline()` is the form that zooms, and `p.explore()` has all tables in tabs.",
         ["p.plot.timeline()"],
-        lambda p: p._catalog.analyses().timed(),
+        lambda p: p._results.analyses().timed(),
     ),
 ]
 
 
-def write(path: str, rank: int | None, output: str, *, redact: bool) -> Path:
-    target = target_path(output, ".html", ".htm", ".ipynb", ".npuprof", ".json", ".json.gz")
-    profile, ending = load(path, rank), target.suffix.lower()
-    if ending in (".html", ".htm"):
-        return profile.report(target, redact)
-    if ending == ".npuprof":
-        return profile.save(target, redact)
-    if redact:
-        raise OptionError("--redact applies to .html and .npuprof. Write a redacted .npuprof, and make this from that.")
-    if ending != ".ipynb":
-        return profile.to_perfetto(target)
-    if target.exists():
-        raise WriteError(f"{target} exists, and may hold your edits. Remove it, or choose another name.")
-    return _write_notebook(profile, existing_path(path), rank, target)
-
-
-def _cells(profile: Profile, source: str, rank: int | None) -> Iterator[tuple[str, str]]:
+def _cells(profile: Profile, source: str, options: Mapping[str, object]) -> Iterator[tuple[str, str]]:
     """Only code holds users' text, and there as a literal."""
-    opening = f"p = npuprof_nb.load({source!r}{'' if rank is None else f', rank={rank}'})"
+    keywords = [f"{name}={value!r}" for name, value in options.items() if value is not None]
+    opening = f"p = npuprof_nb.load({', '.join([repr(source), *keywords])})"
     yield "markdown", "# Analysis of a profile\n\nEvery cell can be edited and run again."
     yield "code", f"import matplotlib.pyplot as plt\nimport pandas as pd\n\nimport npuprof_nb\n\n{opening}\np"
     for title, text, cells, probe in _SECTIONS:
@@ -86,15 +70,19 @@ def _cells(profile: Profile, source: str, rank: int | None) -> Iterator[tuple[st
     yield "code", 'print("\\n".join(p.notes))'
 
 
-def _write_notebook(profile: Profile, source: Path, rank: int | None, target: Path) -> Path:
+def write_notebook(profile: Profile, path: str, options: Mapping[str, object], target: Path) -> Path:
+    """Write and run a notebook on `profile`, which its first cell loads from `path` with these keywords."""
     import nbformat
 
+    if target.exists():
+        raise WriteError(f"{target} exists, and may hold your edits. Remove it, or choose another name.")
+    source = existing_path(path)
     makers = {"markdown": nbformat.v4.new_markdown_cell, "code": nbformat.v4.new_code_cell}
     with writing(target) as draft:
         # A profile beside the notebook is named from there, so that the two can be moved together.
         named = source.relative_to(draft.parent) if source.is_relative_to(draft.parent) else source
         notebook = nbformat.v4.new_notebook(
-            cells=[makers[kind](text) for kind, text in _cells(profile, str(named), rank)]
+            cells=[makers[kind](text) for kind, text in _cells(profile, str(named), options)]
         )
         notebook.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3", "language": "python"}
         execute(notebook, draft.parent)

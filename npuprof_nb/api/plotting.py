@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.steps import summary
+from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import number_within, whole_number
-from npuprof_nb.readers.catalog import Catalog
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import profile_plots, timeline_plot
 
@@ -20,23 +20,28 @@ from npuprof_nb.views.plots import profile_plots, timeline_plot
 class Plots:
     """The plots of a profile, per step. Each draws on `ax` or a new figure, and returns the matplotlib Axes."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._analyses = catalog.analyses
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self._analyses = results.analyses
 
     def breakdown(self, *, ax: Axes | None = None) -> Axes:
         """The mean step's computing, exposed communication and free time."""
-        return profile_plots.breakdown(self._analyses().split, self._catalog.info, self._devices(), ax)
+        return profile_plots.breakdown(self._analyses().split, self._results.info, self._devices(), ax)
 
     def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
         """The groups of compute kernels that take the most time. `by` and `top` are as in `Profile.hotspots`."""
-        table, catalog = self._catalog.hotspots_per_step(by, top), self._catalog
-        return profile_plots.hotspots(table, catalog.info, summary.count_devices(catalog.quick("kernels")), ax)
+        table, results = self._results.hotspots_per_step(by, top), self._results
+        return profile_plots.hotspots(
+            table,
+            results.info,
+            summary.count_devices(results.catalog.without_waiting.table("kernels", missing_ok=True)),
+            ax,
+        )
 
     def steps(self, *, ax: Axes | None = None) -> Axes:
         """The split of each step. Without step ids there is one bar, for the mean step or the whole capture."""
-        info, split = self._catalog.info, self._analyses().split
-        table = summary.each_step(self._catalog.need("step_trace"))
+        info, split = self._results.info, self._analyses().split
+        table = summary.each_step(self._results.catalog.table("step_trace"))
         labels = table["step"].astype(str).tolist()
         if table.empty:
             table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
@@ -56,7 +61,11 @@ class Plots:
         analyses = self._analyses()
         if analyses.memory.empty:
             raise MissingDataError("Memory was recorded, but nothing was allocated during the capture.")
-        starts = analyses.step_starts() if self._catalog.find("kernels") is not None else pd.Series(dtype="int64")
+        starts = (
+            analyses.step_starts()
+            if self._results.catalog.table("kernels", missing_ok=True) is not None
+            else pd.Series(dtype="int64")
+        )
         return profile_plots.memory(analyses.memory, starts, analyses.info, ax)
 
     def roofline(
@@ -84,7 +93,7 @@ class Plots:
         end = lanes.length_ns if end_us is None else number_within("end_us", end_us, 0, float("inf")) * 1000
         if end <= start:
             raise OptionError("end_us must be later than start_us.")
-        return timeline_plot.draw(lanes, start, end, self._catalog.info, ax)
+        return timeline_plot.draw(lanes, start, end, self._results.info, ax)
 
     def _devices(self) -> int:
-        return summary.count_devices(self._catalog.need("step_trace"))
+        return summary.count_devices(self._results.catalog.table("step_trace"))

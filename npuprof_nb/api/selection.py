@@ -1,4 +1,4 @@
-"""Some steps or one device of a profile, as a source of its own."""
+"""Some steps or one device of a profile, as a source of its own. The table registry says how each table narrows."""
 
 from __future__ import annotations
 
@@ -8,105 +8,142 @@ from functools import cached_property
 import pandas as pd
 
 from npuprof_nb.analysis.steps import narrowing
+from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.info import Info
-from npuprof_nb.readers.catalog import Catalog
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.parts import WITHOUT_HOST, Part
+from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.source import Source
 
-# Tables that cannot be filtered, and what each can be derived from instead.
-_WITHOUT_STEPS = ("op_statistic", "operators", "api_statistic", "l2_cache")
-_WITHOUT_DEVICES = ("op_statistic", "operators", "collectives", "links")
-_BASES = {"op_statistic": "kernels", "collectives": "kernels", "operators": "events", "api_statistic": "events"}
+_MOST_IDS_LISTED = 20
 
 
 class Selection(Source):
     """Some steps or one device of a wider profile. Totals for the whole of it are left to be derived anew."""
 
-    def __init__(self, whole: Catalog, steps: list[int] | None, device: int | None) -> None:
+    def __init__(self, whole: Results, steps: list[int] | None, device: int | None) -> None:
         super().__init__()
-        self._whole, self._steps, self._device = whole, steps, device
-        listing = whole.quick("kernels")
-        listing = whole.need("step_trace") if listing is None else listing
-        self._check(listing["step"], steps, "step", "Capture with --level L1, and call prof.step().")
-        self._check(listing["device"], None if device is None else [device], "device", "It is of one device only.")
-        self._drops_devices = device is not None and listing["device"].nunique() > 1
-        if not self._drops_devices:  # ROCm gives one GPU different numbers in its kernels and its memory events.
-            self._device = None
+        self._whole = whole
+        self._steps = steps
+        self._device = None
+        self._narrowed: set[str] = set()
+        self._kept_rows: dict[str, pd.Series] = {}
 
-    @staticmethod
-    def _check(column: pd.Series, asked: list[int] | None, what: str, remedy: str) -> None:
-        present = sorted(column.dropna().unique().tolist())
-        if asked is not None and not present:
-            raise MissingDataError(f"This profile has no {what} ids. {remedy}")
-        if absent := sorted(set(asked or []) - set(present)):
-            listed = ", ".join(map(str, present)) if len(present) <= 20 else f"{present[0]} to {present[-1]}"
-            raise OptionError(f"This profile has no {what} {absent[0]}. Its {what}s are {listed}.")
+        listing = whole.catalog.without_waiting.table("kernels", missing_ok=True)
+        if listing is None:
+            listing = whole.catalog.table("step_trace")
+        if steps is not None:
+            _check_ids(listing["step"], steps, "step", "Capture with --level L1, and call prof.step().")
+            self._narrowed.add("steps")
+        if device is not None:
+            _check_ids(listing["device"], [device], "device", "It is of one device only.")
+            # A lone device is not filtered, since ROCm numbers it differently in its kernels and its memory events.
+            if listing["device"].nunique() > 1:
+                self._device = device
+                self._narrowed.add("devices")
 
     def info(self) -> Info:
-        return self._whole.info if self._steps is None else replace(self._whole.info, steps=len(self._steps))
-
-    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
-        gaps = self._whole.analyses(quick=quick).gaps
-        return gaps[narrowing.rows_of(gaps, self._steps, self._device)].reset_index(drop=True)
+        if self._steps is None:
+            return self._whole.info
+        return replace(self._whole.info, steps=len(self._steps))
 
     def recorded(self) -> set[str]:
         return self._whole.source.recorded()
 
     def host_step_us(self) -> float | None:
-        return self._whole.source.host_step_us() if self._steps is None else None
+        if self._steps is None:
+            return self._whole.source.host_step_us()
+        return None
 
     def is_slow(self, name: str) -> bool:
-        by_time = self._steps is not None and name in ("memory", "operator_memory")  # They need the steps' times.
-        return self._whole.source.is_slow("events" if by_time else name)
+        needs_step_times = self._steps is not None and TABLES[name].timed_by is not None
+        if needs_step_times or name == "gaps":
+            return self._whole.source.is_slow("events")
+        return self._whole.source.is_slow(name)
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return self._whole.source.notes()
 
+    def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
+        if name == "gaps" and part == WITHOUT_HOST:
+            return self._gaps(quick=True)
+        return super().read_part(name, part)
+
     def read(self, name: str) -> pd.DataFrame | None:
-        if (self._steps is not None and name in _WITHOUT_STEPS) or (self._drops_devices and name in _WITHOUT_DEVICES):
-            basis = _BASES.get(name)
-            if (basis is None or self.table(basis) is None) and self._whole.find(name) is not None:
-                raise MissingDataError(
-                    f"The files give {name} only for the whole capture. Ask the Profile before select."
-                )
+        if name == "gaps":
+            return self._gaps(quick=False)
+        entry = TABLES[name]
+        if self._narrowed.intersection(entry.totals_over):
+            self._refuse_unless_derivable(name)
             return None
-        table = self._whole.find(name)
+        table = self._whole.catalog.table(name, missing_ok=True)
         if table is None:
             return None
-        if name == "events":
-            return narrowing.narrow_events(table, self._kept_events)
-        if name == "launches":
-            kept_kernels = narrowing.rows_of(self._whole.need("kernels"), self._steps, self._device)
-            kernel, event = (
-                narrowing.renumbered(table["kernel"], kept_kernels),
-                narrowing.renumbered(table["event"], self._kept_events),
-            )
-            return pd.DataFrame({"kernel": kernel, "event": event}).dropna()
-        return table[narrowing.rows_of(table, self._steps, self._device) & self._in_time(name, table)]
+        rows = table[self._kept(name)]
+        renumbered = {
+            column: narrowing.renumbered(rows[column], self._kept(other)) for column, other in entry.references.items()
+        }
+        rows = rows.assign(**renumbered)
+        if entry.is_link:
+            return rows.dropna(subset=list(renumbered))
+        return rows
+
+    def _gaps(self, *, quick: bool) -> pd.DataFrame:
+        """Return the wider profile's gaps in these steps, since their own kernels do not show where the last ends."""
+        gaps = self._whole.analyses(quick=quick).gaps
+        return gaps[narrowing.rows_of(gaps, self._steps, self._device)].reset_index(drop=True)
+
+    def _refuse_unless_derivable(self, name: str) -> None:
+        """Raise MissingDataError if the files have totals that can be neither narrowed nor derived anew."""
+        derivation = TABLES[name].derivation
+        if derivation and derivation.is_general and self.table(derivation.basis, missing_ok=True) is not None:
+            return
+        if self._whole.catalog.table(name, missing_ok=True) is not None:
+            raise MissingDataError(f"The files give {name} only for the whole capture. Ask the Profile before select.")
+
+    def _kept(self, name: str) -> pd.Series:
+        """Return which rows of a table belong to the selection."""
+        if name not in self._kept_rows:
+            table = self._whole.catalog.table(name)
+            keep = narrowing.rows_of(table, self._steps, self._device)
+            timed_by = TABLES[name].timed_by
+            if self._steps is not None and timed_by is not None:
+                keep &= self._during_the_steps(name, table, *timed_by)
+            self._kept_rows[name] = keep
+        return self._kept_rows[name]
+
+    def _during_the_steps(self, name: str, table: pd.DataFrame, start_column: str, end_column: str) -> pd.Series:
+        """Return which rows overlap the steps in time, such as the allocations alive in them."""
+        start, end = table[start_column], table[end_column]
+        if end_column == "duration_us":
+            end = narrowing.end_ns(table)
+        if len(table) and start.isna().all() and end.isna().all():
+            raise MissingDataError(f"{name} cannot be narrowed to steps without its times. Load the original file.")
+        return narrowing.touches(self._step_spans, start, end)
 
     @cached_property
-    def _spans(self) -> pd.DataFrame:
+    def _step_spans(self) -> pd.DataFrame:
         assert self._steps is not None
-        spans = narrowing.step_spans(self._steps, self._whole.find("events"), self._whole.find("kernels"))
+        events = self._whole.catalog.table("events", missing_ok=True)
+        kernels = self._whole.catalog.table("kernels", missing_ok=True)
+        spans = narrowing.step_spans(self._steps, events, kernels)
         if spans.empty:
             raise MissingDataError(
                 "When these steps ran is unknown: that needs the trace, or kernels with exact start times."
             )
         return spans
 
-    def _in_time(self, name: str, table: pd.DataFrame) -> pd.Series | bool:
-        """Rows without a step belong by their time, and an allocation for as long as it lives."""
-        start, end = ("allocated_ns", "released_ns") if name == "operator_memory" else ("time_ns", "time_ns")
-        if self._steps is None or start not in table:
-            return True
-        if len(table) and table[start].isna().all() and table[end].isna().all():
-            raise MissingDataError(f"{name} cannot be narrowed to steps without its times. Load the original file.")
-        return narrowing.touches(self._spans, table[start], table[end])
 
-    @cached_property
-    def _kept_events(self) -> pd.Series:
-        """Whatever overlaps the steps, so the Python calls around them too."""
-        events = self._whole.need("events")
-        if self._steps is None:
-            return pd.Series(True, index=events.index)
-        return narrowing.touches(self._spans, events["start_ns"], narrowing.end_ns(events))
+def _check_ids(column: pd.Series, asked: list[int], what: str, remedy: str) -> None:
+    """Refuse step or device ids that the profile does not have."""
+    present = sorted(column.dropna().unique().tolist())
+    if not present:
+        raise MissingDataError(f"This profile has no {what} ids. {remedy}")
+    absent = sorted(set(asked) - set(present))
+    if not absent:
+        return
+    listed = ", ".join(map(str, present))
+    if len(present) > _MOST_IDS_LISTED:
+        listed = f"{present[0]} to {present[-1]}"
+    raise OptionError(f"This profile has no {what} {absent[0]}. Its {what}s are {listed}.")

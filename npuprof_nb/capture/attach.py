@@ -19,6 +19,7 @@ from npuprof_nb.capture.parsing import require_msprof
 from npuprof_nb.capture.recorder import load_lowest_rank
 from npuprof_nb.errors import CaptureError, OptionError
 from npuprof_nb.model.arguments import whole_number
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions, flag_name
 from npuprof_nb.readers.decode.files import read_json
 from npuprof_nb.readers.record import Record, write_record
@@ -104,7 +105,10 @@ class RunningJob:
             versions={"npuprof_nb": __version__},
         )
         if self._job_exited_since(began):
-            record.steps, record.notes = 0, ["The job ended during the capture, so the number of steps is unknown."]
+            record.steps = 0
+            record.add_notes(
+                [Note("job_ended", "The job ended during the capture, so the number of steps is unknown.")]
+            )
         for window in windows:
             write_record(window, record)
         return load_lowest_rank(folder)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -10,34 +9,15 @@ from urllib.parse import quote
 
 import torch
 
-from npuprof_nb.capture.backends.base import resolve_backend
+from npuprof_nb.capture.backends import resolve_backend
+from npuprof_nb.capture.backends.base import MODULE_PREFIX, Backend
 from npuprof_nb.capture.shield import replaced
 
 is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
-_PREFIX = "nn.Module: "
 # Kineto drops a name that is not ASCII, so anything but these is percent-encoded, and the readers decode it.
 _PLAIN = " ()[]<>,:=+*#@$"
 _MARKED = "_npuprof_marks"
-
-
-def _device_marks(backend: str) -> tuple[Callable[[str], Any], Callable[[Any], Any]]:
-    """Functions that open and close a range for msprof or Nsight."""
-    if backend == "npu":
-        mstx = torch.npu.mstx
-        domain = {"domain": "Module"} if "domain" in inspect.signature(mstx.range_start).parameters else {}
-        return lambda label: mstx.range_start(label, **domain), lambda id: id and mstx.range_end(id, **domain)
-    if backend == "cuda":
-
-        def push(label: str) -> bool:
-            # Under emit_nvtx, PyTorch already turns the range below into one of NVTX.
-            wanted = torch._C._autograd._profiler_type().name != "NVTX"
-            if wanted:
-                torch.cuda.nvtx.range_push(_PREFIX + label)
-            return wanted
-
-        return push, lambda pushed: pushed and torch.cuda.nvtx.range_pop()
-    return lambda _: None, lambda _: None
 
 
 class ModuleRanges:
@@ -47,8 +27,10 @@ class ModuleRanges:
     profilers' Python tracers take whatever code it has for a module's call, and crash on any other.
     """
 
-    def __init__(self, backend: str, models: Iterable[object] = (), enabled: Callable[[], bool] = lambda: True) -> None:
-        self._open, self._close = _device_marks(backend)
+    def __init__(
+        self, backend: type[Backend], models: Iterable[object] = (), enabled: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._open, self._close = backend.device_marks()
         self._enabled = enabled
         self._models = [model for model in models if issubclass(type(model), torch.nn.Module)]
         # The modules are kept beside their labels, so that no id is reused.
@@ -70,7 +52,7 @@ class ModuleRanges:
                 return call(module, *arguments, **options)
             label = (self._labels.get(id(module)) or self._learn(module))[0]
             # Not through record_function, whose ranges the automatic stepping waits for.
-            handle, mark = enter(_PREFIX + label, None), self._open(label)
+            handle, mark = enter(MODULE_PREFIX + label, None), self._open(label)
             try:
                 return call(module, *arguments, **options)
             finally:

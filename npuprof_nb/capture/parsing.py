@@ -19,7 +19,8 @@ from pathlib import Path
 
 from npuprof_nb.capture.shield import deferred_interrupt, error_lines, quote
 from npuprof_nb.errors import CaptureError, ReadError
-from npuprof_nb.readers.decode.files import MSPROF_FOLDER, OUTPUT_FOLDER
+from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
+from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.support.progress import progress_bar
 
 _ANALYSE = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
@@ -37,10 +38,7 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
     list of Path
         The capture folders that were parsed.
     """
-    from npuprof_nb.readers.discovery.locate import (  # A profiled program need not import pandas.
-        existing_path,
-        raw_captures,
-    )
+    from npuprof_nb.readers.discovery.locate import existing_path  # A profiled program need not import pandas.
 
     folder = existing_path(path)
     captures = raw_captures(folder)
@@ -53,6 +51,18 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
         require_msprof()
         parse_captures(unparsed, progress=True)
     return unparsed
+
+
+def raw_captures(folder: Path, depth: int = MAX_DEPTH) -> list[Path]:
+    """Return the folders at or under `folder` that hold raw data of torch_npu, parsed or not."""
+    with reading(folder):
+        if not folder.is_dir():
+            return []
+        if is_raw_capture(folder):
+            return [folder]
+        if depth == 0:
+            return []
+        return [capture for entry in visible_entries(folder) for capture in raw_captures(entry, depth - 1)]
 
 
 def require_msprof() -> None:

@@ -10,11 +10,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from npuprof_nb.capture.backends.base import global_rank
-from npuprof_nb.capture.parsing import parse_captures
+from npuprof_nb.capture.parsing import parse_captures, raw_captures
 from npuprof_nb.capture.session import Session
 from npuprof_nb.capture.shield import error_lines, quote
 from npuprof_nb.capture.stepping.step_calls import block_calls_step
 from npuprof_nb.errors import CaptureError, NpuprofError
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions
 from npuprof_nb.support.progress import tell
 
@@ -33,7 +34,7 @@ def remember(profile: Profile) -> Profile:
 def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:
     """What other processes recorded under `folder`. Every rank is parsed, and the first is returned."""
     from npuprof_nb.api.loading import load
-    from npuprof_nb.readers.discovery.locate import profiles_in, raw_captures
+    from npuprof_nb.readers.discovery.locate import profiles_in
 
     if parse:
         parse_captures(raw_captures(folder), progress=progress)
@@ -88,16 +89,19 @@ class Recorder:
             counted, self._automatic = self._automatic.give_way(), None
         if counted > 1:
             self._session.notes.append(
-                f"prof.step() came only after {counted} optimizer steps, "
-                f"which were counted as steps 0 to {counted - 1}. "
-                "If it marks the steps you mean, capture again with --step manual."
+                Note(
+                    "late_step_call",
+                    f"prof.step() came only after {counted} optimizer steps, "
+                    f"which were counted as steps 0 to {counted - 1}. "
+                    "If it marks the steps you mean, capture again with --step manual.",
+                )
             )
         if not counted:
             self._session.step(synchronize=synchronize)
 
-    def _note_if_recording(self, text: str) -> None:
+    def _note_if_recording(self, note: Note) -> None:
         if self._session and self._session.is_running and self._session.is_recording:
-            self._session.notes.append(text)
+            self._session.notes.append(note)
 
     def __enter__(self) -> Recorder:
         if self._used:
@@ -151,7 +155,7 @@ class Recorder:
         from npuprof_nb.api.loading import load
 
         try:
-            if session.backend == "npu":
+            if session.backend.needs_parsing:
                 parse_captures(session.windows, progress=self._progress)
         except CaptureError as failure:
             if not error_lines(session.log):

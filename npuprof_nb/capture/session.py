@@ -13,23 +13,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from npuprof_nb import __version__
-from npuprof_nb.capture.backends.base import Backend, global_rank, resolve_backend
+from npuprof_nb.capture.backends import resolve_backend
+from npuprof_nb.capture.backends.base import Backend, global_rank
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.shield import deferred_interrupt, error_lines, other_profilers_refused, output_to, quote
 from npuprof_nb.capture.stepping.tally import Stepper, Tally
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.readers.record import Record, write_record
-
-
-def _backend_class(name: str) -> type[Backend]:
-    if name == "npu":
-        from npuprof_nb.capture.backends.npu import NpuBackend
-
-        return NpuBackend
-    from npuprof_nb.capture.backends.cpu import CpuBackend, CudaBackend
-
-    return CudaBackend if name == "cuda" else CpuBackend
 
 
 class Session:
@@ -41,19 +33,19 @@ class Session:
         if Session.running is not None:
             raise CaptureError("A capture is already running, and captures cannot be nested. Remove the inner one.")
         backend = resolve_backend(options.backend)
-        options.check_backend(backend)
+        options.check_backend(backend.traits)
         self._options = options
         self._stepper = Stepper(options.schedule)
         self._id = uuid.uuid4().hex
         self._pid = os.getpid()
         self._records: dict[Path, Record] = {}
         self.log: list[str] = []
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.hooks = ExitStack()
         self.folder = fresh_folder(options.dir)
         try:
             with output_to(self.log):
-                self._backend = _backend_class(backend)(options, self.folder)
+                self._backend = backend(options, self.folder)
                 self._device = self._backend.device()
             with deferred_interrupt():
                 Session.running = self
@@ -68,8 +60,8 @@ class Session:
         self.restart_clock()
 
     @property
-    def backend(self) -> str:
-        return self._backend.name
+    def backend(self) -> type[Backend]:
+        return type(self._backend)
 
     @property
     def windows(self) -> list[Path]:
@@ -147,17 +139,18 @@ class Session:
 
     def _record(self, tally: Tally) -> Record:
         schedule = self._options.schedule
-        return Record(
+        record = Record(
             capture=self._id,
-            backend=self._backend.name,
+            backend=self._backend.traits.name,
             level=self._options.level,
             device=self._device,
             rank=global_rank(),
             schedule=asdict(schedule) if schedule else None,
             versions={"npuprof_nb": __version__} | self._backend.versions(),
-            notes=self._backend.notes(),
             **asdict(tally),
         )
+        record.add_notes(self._backend.notes())
+        return record
 
     def _judge(self, error: type[BaseException] | None) -> None:
         folder, stepper = self.folder, self._stepper
@@ -171,8 +164,8 @@ class Session:
             shutil.rmtree(folder, ignore_errors=True)
             raise CaptureError(stepper.shortfall())
         newest, record = next(reversed(self._records.items()))
-        record.notes += stepper.notes(error) + self.notes
-        record.notes += [f"The profiler reported: {line}" for line in error_lines(self.log)[:3]]
+        record.add_notes(stepper.notes(error) + self.notes)
+        record.add_notes(Note("profiler_error", f"The profiler reported: {line}") for line in error_lines(self.log)[:3])
         write_record(newest, record)
 
     def _drop_stepless_window(self, *, failed: bool) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from npuprof_nb.capture.recorder import Recorder
 from npuprof_nb.errors import CaptureError, OptionError
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions
 from npuprof_nb.support.progress import tell
 
@@ -50,7 +51,11 @@ class TrainingCapture:
     def _evaluating(self) -> None:
         if self._recorder:
             self._recorder._note_if_recording(
-                "An evaluation ran within a recorded step, and lengthens it. Move the window, or use select(steps=...)."
+                Note(
+                    "evaluation_in_step",
+                    "An evaluation ran within a recorded step, and lengthens it. "
+                    "Move the window, or use select(steps=...).",
+                )
             )
 
     def _end(self, error: BaseException | None = None) -> None:

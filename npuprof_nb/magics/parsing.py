@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 
 from IPython.utils.text import DollarFormatter
 
-from npuprof_nb.api.diff_flags import add_diff_flags
+from npuprof_nb.api.flags import add_diff_flags
 from npuprof_nb.capture.flags import add_capture_flags, add_doctor_flags
 from npuprof_nb.capture.launch.program import add_run_flags
 from npuprof_nb.errors import OptionError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import numpy.typing as npt
@@ -77,3 +77,42 @@ def recode(values: pd.Series, function: Callable[[str], str | None]) -> pd.Serie
 def map_distinct(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
     """As `recode`, but the result is text."""
     return as_text(recode(values, function))
+
+
+def typed_columns(names: str, *, integers: str = "", reals: str = "") -> dict[str, object]:
+    """Return the dtype of each column, by the unit that ends its name. One without a unit is text unless listed."""
+
+    def dtype(name: str) -> object:
+        if name.endswith(("_ns", "_bytes")) or name in ("step", "device", "count", *integers.split()):
+            return INTEGER
+        if name.endswith(("_us", "_gb_s")) or name in reals.split():
+            return REAL
+        return TEXT
+
+    return {name: dtype(name) for name in names.split()}
+
+
+def with_columns(frame: pd.DataFrame, dtypes: Mapping[str, object]) -> pd.DataFrame:
+    """Return `frame`, numbered from 0, with these columns first, typed and NA where absent, and its others after."""
+    if not isinstance(frame.index, pd.RangeIndex) or not frame.index.equals(pd.RangeIndex(len(frame))):
+        frame = frame.reset_index(drop=True)
+    columns = {}
+    for name, dtype in dtypes.items():
+        if name in frame:
+            columns[name] = _as_dtype(frame[name], dtype)
+        else:
+            columns[name] = _as_dtype(pd.Series(index=frame.index, dtype=dtype), dtype)
+    others = {name: frame[name] for name in frame if name not in columns}
+    return pd.DataFrame(columns | others, copy=False)
+
+
+def _as_dtype(column: pd.Series, dtype: object) -> pd.Series:
+    """Convert a column, without the copy that pandas 2 makes even where the dtype is already right."""
+    if dtype == "category":
+        categorical = column.astype(dtype)
+        return categorical.cat.rename_categories(categorical.cat.categories.astype(TEXT))
+    if dtype is TEXT:
+        return as_text(column)
+    if column.dtype == dtype:
+        return column
+    return column.astype(dtype)

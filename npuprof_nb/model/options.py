@@ -10,11 +10,12 @@ from typing import Any
 
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import choose, did_you_mean, whole_number
+from npuprof_nb.model.backends import KNOWN_BACKENDS, BackendTraits
 from npuprof_nb.model.schedule import Schedule
 
 DEFAULT_LEVEL = "L0"
 DEFAULT_DIR = "./npu-profiling"
-BACKENDS = ("auto", "npu", "cuda", "cpu")
+BACKENDS = ("auto", *KNOWN_BACKENDS)
 PROFILER_LEVELS = ("Level0", "Level1", "Level2")
 METRICS = (
     *("PipeUtilization", "ArithmeticUtilization", "Memory", "MemoryL0", "MemoryUB", "MemoryAccess"),
@@ -144,19 +145,21 @@ class CaptureOptions:
         if self.op_attr and self.export == "text":
             raise OptionError("--op-attr is written only to the database. Add --export db or --export both.")
         if self.backend != "auto":
-            self.check_backend(self.backend)
+            self.check_backend(KNOWN_BACKENDS[self.backend])
 
-    def check_backend(self, backend: str) -> None:
+    def check_backend(self, backend: BackendTraits) -> None:
         """Refuse what this backend would silently ignore."""
         changed = [
             each.name for each in FLAG_FIELDS if each.metadata["npu_only"] and getattr(self, each.name) != each.default
         ]
-        if backend != "npu" and changed:
+        if not backend.runs_on_cann and changed:
             raise OptionError(
-                f"{flag_name(changed[0])} is an option of torch_npu, but the backend is {backend}. Drop it."
+                f"{flag_name(changed[0])} is an option of torch_npu, but the backend is {backend.name}. Drop it."
             )
-        if backend == "cpu" and self.host is False:
-            raise OptionError("On the cpu backend there is only host activity, so --no-host would record nothing.")
+        if not backend.has_device and self.host is False:
+            raise OptionError(
+                f"On the {backend.name} backend there is only host activity, so --no-host would record nothing."
+            )
 
     @property
     def preset(self) -> Level:

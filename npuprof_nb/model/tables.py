@@ -1,35 +1,91 @@
-"""The canonical tables: their columns, their dtypes, and how to get each recorded."""
+"""The registry of tables. An entry says all that the kit knows of one table.
+
+From it come the attribute of `Profile` and its help, the name in SQL, and how the table is derived, narrowed, joined,
+redacted and saved.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import pandas as pd
 
-from npuprof_nb.model.columns import INTEGER, REAL, TEXT, as_text
-
-IN_A_GRAPH = "kernel(s) ran in a graph, which hides their modules and operators. Run eagerly to see them."
-CLOCK = "AI Core Freq"  # Among the counters
+from npuprof_nb.model.columns import typed_columns, with_columns
+from npuprof_nb.model.derived.communication import derive_collectives, derive_links
+from npuprof_nb.model.derived.operators import derive_operators
+from npuprof_nb.model.derived.statistics import derive_api_statistic, derive_op_statistic
+from npuprof_nb.model.derived.step_trace import derive_step_trace
+from npuprof_nb.model.parts import CLOCK_ONLY, ROUGH_STARTS, SOME_COLUMNS, WITHOUT_HOST, Part
 
 
 @dataclass(frozen=True)
-class Table:
-    """One table: what it holds in words, how to capture that, and its columns in order."""
+class Derivation:
+    """How to make a table that the files lack.
 
+    Attributes
+    ----------
+    derive
+        Takes the table `basis`, and then each of `helped_by` or None. It returns None if they do not give the table.
+    replaces_empty
+        Derive it also where the files have it without a row.
+    is_general
+        False if it works only in special cases, so that it is no substitute for the files' own table.
+    """
+
+    derive: Callable[..., pd.DataFrame | None]
+    basis: str
+    helped_by: tuple[str, ...] = ()
+    replaces_empty: bool = False
+    is_general: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """One table of a profile.
+
+    Attributes
+    ----------
+    description
+        What a row is, for ``help``.
+    holds, remedy
+        For the error where it is absent: what it holds in a few words, and how to capture that.
+    columns
+        The dtype of each column, in order. A format may add others after them.
+    derivation
+        How to make it from other tables.
+    parts
+        The cheaper forms in which it can be asked for.
+    totals_over
+        Which of ``steps`` and ``devices`` its rows do not tell apart, so that `select` cannot filter it. Otherwise
+        rows are kept by their `step` and `device` columns.
+    timed_by
+        For rows without a step: the column of their start, and that of their end or duration.
+    references
+        The columns that hold row numbers, and the table whose rows each one numbers.
+    is_link
+        True if a row only joins the rows that it refers to, and so goes with either of them.
+    totalled_by
+        For statistics: the columns by which the rows of several files or windows are added up.
+    vocabulary
+        Text columns with only the kit's or the vendor's words. All other text is redacted.
+    is_public
+        False for one that is saved with the rest, but is no attribute of `Profile` and has no name in SQL.
+    """
+
+    description: str
     holds: str
     remedy: str
     columns: dict[str, object]
-
-
-def _columns(names: str, *, integers: str = "", reals: str = "") -> dict[str, object]:
-    """Dtypes follow the unit at the end of a name. A name without one is text unless it is listed."""
-
-    def dtype(name: str) -> object:
-        if name.endswith(("_ns", "_bytes")) or name in ("step", "device", "count", *integers.split()):
-            return INTEGER
-        return REAL if name.endswith(("_us", "_gb_s")) or name in reals.split() else TEXT
-
-    return {name: dtype(name) for name in names.split()}
+    derivation: Derivation | None = None
+    parts: tuple[Part, ...] = ()
+    totals_over: tuple[str, ...] = ()
+    timed_by: tuple[str, str] | None = None
+    references: Mapping[str, str] = field(default_factory=dict)
+    is_link: bool = False
+    totalled_by: tuple[str, ...] = ()
+    vocabulary: tuple[str, ...] = ()
+    is_public: bool = True
 
 
 _DEVICE_DATA = (
@@ -41,100 +97,151 @@ _MEMORY_DATA = "Capture with --level L2 (profile_memory=True)."
 
 TABLES = {
     "kernels": Table(
-        "kernels",
-        _DEVICE_DATA,
-        _columns(
+        description="One row for each kernel, collective and copy that ran on the device.",
+        holds="kernels",
+        remedy=_DEVICE_DATA,
+        columns=typed_columns(
             "step device stream name type core kind category start_ns duration_us wait_us "
             "input_shapes input_dtypes output_shapes window",
             integers="stream window",
         ),
+        parts=(SOME_COLUMNS,),
+        vocabulary=("core", "kind", "category"),
     ),
     "op_statistic": Table(
-        "kernel statistics",
-        _DEVICE_DATA,
-        _columns("type core count total_us min_us mean_us max_us share", reals="share"),
+        description="Compute time by kernel type and core: the vendor's table, else derived from the kernels.",
+        holds="kernel statistics",
+        remedy=_DEVICE_DATA,
+        columns=typed_columns("type core count total_us min_us mean_us max_us share", reals="share"),
+        derivation=Derivation(derive_op_statistic, "kernels", replaces_empty=True),
+        totals_over=("steps", "devices"),
+        vocabulary=("core",),
     ),
     "step_trace": Table(
-        "step times",
-        _DEVICE_DATA,
-        _columns(
+        description="Each step's computing, communication and free time: the vendor's table, else from the kernels.",
+        holds="step times",
+        remedy=_DEVICE_DATA,
+        columns=typed_columns(
             "device step step_us computing_us communication_us overlapped_us exposed_communication_us free_us "
             "stage_us bubble_us preparing_us"
         ),
+        derivation=Derivation(derive_step_trace, "kernels", replaces_empty=True),
     ),
     "events": Table(
-        "host events",
-        _HOST_DATA,
-        _columns(
+        description="What the host did, nested: steps, modules, ranges, Python calls, operators and runtime calls.",
+        holds="host events",
+        remedy=_HOST_DATA,
+        columns=typed_columns(
             "id parent process thread kind name start_ns duration_us forward module attribute input_shapes level",
             integers="id parent process thread forward",
         )
         | {"call_stack": "category"},  # A few long texts, each repeated many times
+        timed_by=("start_ns", "duration_us"),
+        references={"id": "events", "parent": "events", "forward": "events"},
+        vocabulary=("kind", "level"),
     ),
     "launches": Table(
-        "links from kernels to the host events that launched them",
-        _HOST_DATA,
-        _columns("kernel event", integers="kernel event"),
+        description="For each kernel (its row in `kernels`), the id of the event that launched it.",
+        holds="links from kernels to the host events that launched them",
+        remedy=_HOST_DATA,
+        columns=typed_columns("kernel event", integers="kernel event"),
+        references={"kernel": "kernels", "event": "events"},
+        is_link=True,
     ),
     "operators": Table(
-        "host operators",
-        _HOST_DATA,
-        _columns("name input_shapes call_stack host_self_us host_total_us device_self_us device_total_us"),
+        description="Each call of a host operator, with its host and device time.",
+        holds="host operators",
+        remedy=_HOST_DATA,
+        columns=typed_columns("name input_shapes call_stack host_self_us host_total_us device_self_us device_total_us"),
+        derivation=Derivation(derive_operators, "events", helped_by=("kernels", "launches")),
+        totals_over=("steps", "devices"),
     ),
     "api_statistic": Table(
-        "runtime API calls", _HOST_DATA, _columns("level name count total_us min_us mean_us max_us")
+        description="Time in the calls of the device's runtime, by name.",
+        holds="runtime API calls",
+        remedy=_HOST_DATA,
+        columns=typed_columns("level name count total_us min_us mean_us max_us"),
+        derivation=Derivation(derive_api_statistic, "events"),
+        totals_over=("steps",),
+        totalled_by=("level", "name"),
+        vocabulary=("level",),
     ),
     "memory": Table(
-        "memory records", _MEMORY_DATA, _columns("device component time_ns allocated_bytes reserved_bytes")
+        description="Allocated and reserved memory over time. Components overlap, so never sum them.",
+        holds="memory records",
+        remedy=_MEMORY_DATA,
+        columns=typed_columns("device component time_ns allocated_bytes reserved_bytes"),
+        timed_by=("time_ns", "time_ns"),
+        vocabulary=("component",),
     ),
     "component_memory": Table(
-        "memory of CANN's components",
-        "It is npu_module_mem.csv, which CANN writes for an NPU capture with --level L2 (profile_memory=True).",
-        _columns("device component time_ns reserved_bytes"),
+        description="The memory that each part of CANN reserves, over time.",
+        holds="memory of CANN's components",
+        remedy="It is npu_module_mem.csv, which CANN writes for an NPU capture with --level L2 (profile_memory=True).",
+        columns=typed_columns("device component time_ns reserved_bytes"),
+        timed_by=("time_ns", "time_ns"),
+        vocabulary=("component",),
     ),
-    "operator_memory": Table("allocations", _MEMORY_DATA, _columns("device name size_bytes allocated_ns released_ns")),
+    "operator_memory": Table(
+        description="Each allocation, with the operator that made it and its lifetime.",
+        holds="allocations",
+        remedy=_MEMORY_DATA,
+        columns=typed_columns("device name size_bytes allocated_ns released_ns"),
+        timed_by=("allocated_ns", "released_ns"),
+    ),
     "collectives": Table(
-        "collectives",
-        _DEVICE_DATA,
-        _columns("step name type group start_ns duration_us transit_us wait_us idle_us size_bytes"),
+        description="Each collective, with its transit, wait and idle time where those were recorded.",
+        holds="collectives",
+        remedy=_DEVICE_DATA,
+        columns=typed_columns("step name type group start_ns duration_us transit_us wait_us idle_us size_bytes"),
+        derivation=Derivation(derive_collectives, "kernels"),
+        parts=(ROUGH_STARTS,),
+        totals_over=("devices",),
     ),
     "links": Table(
-        "traffic per link",
-        "On an NPU, capture with --level L1.",
-        _columns(
+        description="The traffic between each pair of ranks.",
+        holds="traffic per link",
+        remedy="On an NPU, capture with --level L1.",
+        columns=typed_columns(
             "step type group source_rank target_rank transport size_bytes transit_us bandwidth_gb_s",
             integers="source_rank target_rank",
         ),
+        derivation=Derivation(derive_links, "kernels", is_general=False),
+        totals_over=("devices",),
+        vocabulary=("transport",),
     ),
     "l2_cache": Table(
-        "L2 cache rates",
-        "On an NPU, capture with --l2-cache (l2_cache=True) and the text export.",
-        _columns("stream task_id name hit_rate victim_rate", integers="stream task_id", reals="hit_rate victim_rate"),
+        description="The L2 cache's hit and victim rate for each kernel.",
+        holds="L2 cache rates",
+        remedy="On an NPU, capture with --l2-cache (l2_cache=True) and the text export.",
+        columns=typed_columns(
+            "stream task_id name hit_rate victim_rate", integers="stream task_id", reals="hit_rate victim_rate"
+        ),
+        totals_over=("steps",),
     ),
     "counters": Table(
-        "sampled counters",
-        "An Ascend capture has them in trace_view.json or its database.",
-        _columns("device name metric time_ns value", reals="value"),
+        description="Sampled counters of the device, such as its clock frequency.",
+        holds="sampled counters",
+        remedy="An Ascend capture has them in trace_view.json or its database.",
+        columns=typed_columns("device name metric time_ns value", reals="value"),
+        parts=(CLOCK_ONLY,),
+        timed_by=("time_ns", "time_ns"),
+    ),
+    "gaps": Table(
+        description="The idle gaps of steps selected from a wider profile. The last gap of a step ends in the next.",
+        holds="gaps of a wider profile",
+        remedy="Only the result of select has them.",
+        columns=typed_columns("step device start_ns duration_us cause operator source after_type"),
+        parts=(WITHOUT_HOST,),
+        vocabulary=("cause",),
+        is_public=False,
     ),
 }
+PUBLIC_TABLES = [name for name, table in TABLES.items() if table.is_public]
 
 
 def conform(name: str, frame: pd.DataFrame | None = None) -> pd.DataFrame:
-    """`frame` as the table `name`: its columns first, typed, NA where absent, and any others after them."""
-    frame = pd.DataFrame() if frame is None else frame
-    if not frame.index.equals(pd.RangeIndex(len(frame))) or not isinstance(frame.index, pd.RangeIndex):
-        frame = frame.reset_index(drop=True)
-    columns = {
-        column: _typed(frame[column] if column in frame else pd.Series(index=frame.index, dtype=dtype), dtype)
-        for column, dtype in TABLES[name].columns.items()
-    }
-    others = {column: frame[column] for column in frame if column not in columns}
-    return pd.DataFrame(columns | others, copy=False)
-
-
-def _typed(column: pd.Series, dtype: object) -> pd.Series:
-    """Before version 3, pandas copies a column even to the dtype that it has."""
-    if dtype == "category":
-        stacks = column.astype(dtype)
-        return stacks.cat.rename_categories(stacks.cat.categories.astype(TEXT))
-    return as_text(column) if dtype is TEXT else column if column.dtype == dtype else column.astype(dtype)
+    """Return `frame` as the table `name`: its columns first, typed and NA where absent, and any others after them."""
+    if frame is None:
+        frame = pd.DataFrame()
+    return with_columns(frame, TABLES[name].columns)

@@ -26,8 +26,9 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from npuprof_nb.model.columns import to_frame
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import reading
-from npuprof_nb.readers.decode.layouts import Note
+from npuprof_nb.support.stages import logger, stage
 
 DEFAULT_LIMIT_MB = 10_000
 _ENTRY = re.compile(r"trace-[0-9a-f]{20}-[0-9a-f]{20}")
@@ -75,7 +76,7 @@ class CachedTrace:
     """The result of `build`, from the cache where it is there. `variant` is whatever else that result depends on."""
 
     def __init__(
-        self, files: Sequence[Path], build: Callable[[Note], TraceTables], note: Note, variant: str = ""
+        self, files: Sequence[Path], build: Callable[[AddNote], TraceTables], note: AddNote, variant: str = ""
     ) -> None:
         self._files = files
         self._build = build
@@ -104,6 +105,9 @@ class CachedTrace:
                 shutil.rmtree(entry, ignore_errors=True)
         return self._derive().tables.get(name)
 
+    def _names(self) -> str:
+        return ", ".join(file.name for file in self._files)
+
     def _entry(self) -> Path:
         which, state = zip(*map(identity, self._files), strict=True)
         return cache_folder() / f"trace-{_digest(which, self._variant)}-{_digest(state, _code_digest())}"
@@ -115,23 +119,29 @@ class CachedTrace:
             return None
         with suppress(OSError):
             os.utime(entry)  # Marks it as recently used
-        for text in index["notes"]:
-            self._note(text)
+        logger.info("Taking %r from the cache: %r", self._names(), str(entry))
+        for code, text in index["notes"]:
+            self._note(Note(code, text))
         return entry, index
 
     def _derive(self) -> TraceTables:
         if self._built is None:
             entry = self._entry()
-            notes: list[str] = []
-            self._built = self._build(notes.append)
-            for text in notes:
-                self._note(text)
+            notes: list[Note] = []
+            with stage("Parsing %r", self._names()):
+                self._built = self._build(notes.append)
+            for note in notes:
+                self._note(note)
             try:
                 if entry == self._entry():  # Not if the trace changed while it was read
                     _store(entry, self._built, notes)
             except _TROUBLE as error:
                 self._note(
-                    f"The trace could not be cached ({error}), and will be read again next time. See NPUPROF_CACHE."
+                    Note(
+                        "not_cached",
+                        f"The trace could not be cached ({error}), and will be read again next time. "
+                        "See NPUPROF_CACHE.",
+                    )
                 )
         return self._built
 
@@ -143,7 +153,7 @@ def _read_index(entry: Path) -> dict[str, Any] | None:
     return None
 
 
-def _store(entry: Path, derived: TraceTables, notes: list[str]) -> None:
+def _store(entry: Path, derived: TraceTables, notes: list[Note]) -> None:
     limit = float(os.environ.get("NPUPROF_CACHE_MB") or DEFAULT_LIMIT_MB) * 1e6
     if limit <= 0:
         return
@@ -154,7 +164,8 @@ def _store(entry: Path, derived: TraceTables, notes: list[str]) -> None:
         for name, table in tables.items():
             with (draft / f"{name}.parquet").open("wb") as stream:
                 parquet.write_table(pa.Table.from_pandas(table, preserve_index=False), stream, write_page_checksum=True)
-        (draft / _INDEX).write_text(json.dumps({"tables": list(tables), "facts": derived.facts, "notes": notes}))
+        index = {"tables": list(tables), "facts": derived.facts, "notes": [(note.code, note) for note in notes]}
+        (draft / _INDEX).write_text(json.dumps(index))
         if _size(draft) <= limit:
             if not _read_index(entry):
                 shutil.rmtree(entry, ignore_errors=True)

@@ -1,135 +1,107 @@
-"""Where each table of a profile comes from: the files, or other tables."""
+"""All tables of a profile: those in its files, and those that the registry derives from them."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice import Advice
-from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.device.hotspots import (
-    KernelFilter,
-    derive_op_statistic,
-    hotspots,
-    hotspots_from_statistic,
-    kernel_columns,
-)
-from npuprof_nb.analysis.steps.summary import count_steps, hotspots_per_step, kernel_steps
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import map_distinct
-from npuprof_nb.model.derived.operators import derive_operators
-from npuprof_nb.model.derived.statistics import derive_api_statistic
-from npuprof_nb.model.derived.step_trace import derive_step_trace
+from npuprof_nb.model.access import TableHolder
+from npuprof_nb.model.derived.step_trace import count_steps
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.tables import TABLES, conform
-from npuprof_nb.model.vocabulary import collective_type
+from npuprof_nb.model.parts import WITHOUT_HOST, Part
+from npuprof_nb.model.tables import TABLES, Derivation, conform
 from npuprof_nb.readers.source import Source
+from npuprof_nb.support.stages import stage
 
 
-class Catalog:
-    """The tables of a source, completed by those that can be derived. They are shared, and must not be changed."""
+class Catalog(TableHolder):
+    """The tables of a source, completed by those that can be derived."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._analyses: dict[bool, Analyses] = {}
-        self._advice: dict[Analyses, Advice] = {}
         self._derived: dict[str, pd.DataFrame | None] = {}
+        self._asked_for: set[str] = set()
+
+    @property
+    def without_waiting(self) -> TableHolder:
+        """The same tables, of which those that would need a large, unread trace count as not recorded."""
+        return _WithoutWaiting(self)
 
     @cached_property
     def info(self) -> Info:
-        info = self.source.info()
+        """The source's Info, with the number of steps counted from the step ids where the files do not state it."""
+        with stage("Reading what was captured"):
+            info = self.source.info()
         if info.steps is not None:
             return info
-        return replace(info, steps=count_steps(self.source.table("step_trace")) or count_steps(self.quick("kernels")))
+        steps = count_steps(self._from_files("step_trace", None))
+        if steps is None:
+            steps = count_steps(self.without_waiting.table("kernels", missing_ok=True))
+        return replace(info, steps=steps)
 
-    def find(self, name: str) -> pd.DataFrame | None:
-        table = self.source.table(name)
-        if table is not None and (len(table) or name not in ("step_trace", "op_statistic")):
-            return table
+    def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
+        recorded = self._from_files(name, part)
+        derivation = TABLES[name].derivation
+        if derivation is None:
+            return recorded
+        if recorded is not None and not (derivation.replaces_empty and recorded.empty):
+            return recorded
         if name not in self._derived:
-            self._derived[name] = self._derive(name)
-        return table if self._derived[name] is None else self._derived[name]
+            self._derived[name] = self._derive(name, derivation)
+        if self._derived[name] is None:
+            return recorded
+        return self._derived[name]
 
-    def quick(self, name: str) -> pd.DataFrame | None:
-        """The table, unless it would mean waiting for a large trace."""
-        return None if self.source.is_slow(name) else self.find(name)
-
-    def need(self, name: str) -> pd.DataFrame:
-        """``clock`` stands for the counters, of which only the clock frequency need be there."""
-        table, name = (self.source.sketch("counters"), "counters") if name == "clock" else (self.find(name), name)
-        if table is None:
-            raise MissingDataError(f"{self.source.info().path} holds no {TABLES[name].holds}. {TABLES[name].remedy}")
+    def _from_files(self, name: str, part: Part | None) -> pd.DataFrame | None:
+        """Ask the source for a table, and log how long that takes the first time."""
+        if name in self._asked_for:
+            return self.source.table(name, part, missing_ok=True)
+        with stage("Reading %s", name) as reading:
+            table = self.source.table(name, part, missing_ok=True)
+            if table is None:
+                reading.discard()
+        if part is None:
+            self._asked_for.add(name)
         return table
 
-    def need_quickly(self, name: str) -> pd.DataFrame:
-        if self.source.is_slow("counters" if name == "clock" else name):
-            raise MissingDataError(f"{name} needs the trace, which is large and has not been read.")
-        return self.need(name)
+    def _derive(self, name: str, derivation: Derivation) -> pd.DataFrame | None:
+        basis = self.table(derivation.basis, missing_ok=True)
+        if basis is None:
+            return None
+        helpers = [self._if_usable(other) for other in derivation.helped_by]
+        with stage("Deriving %s from %s", name, derivation.basis):
+            derived = derivation.derive(basis, *helpers)
+        if derived is None:
+            return None
+        return conform(name, derived)
 
-    def analyses(self, *, quick: bool = False) -> Analyses:
-        """The analyses. With `quick` they do without a large trace that has not been read."""
-        quick = quick and self.source.is_slow("events")
-        if quick not in self._analyses:
-            table = self.need_quickly if quick else self.need
-            self._analyses[quick] = Analyses(self.info, table, partial(self.source.gaps, quick=quick))
-        return self._analyses[quick]
+    def _if_usable(self, name: str) -> pd.DataFrame | None:
+        try:
+            return self.table(name, missing_ok=True)
+        except MissingDataError:
+            return None
 
-    def advice(self, *, quick: bool) -> Advice:
-        analyses = self.analyses(quick=quick)
-        if analyses not in self._advice:
-            self._advice[analyses] = Advice(analyses)
-        return self._advice[analyses]
-
-    def hotspots_per_step(self, by: str, top: int | None = None) -> pd.DataFrame:
-        kernels = None if self.quick("kernels") is None else self.analyses().attributed(by)
-        statistic = self.need("op_statistic") if kernels is None else None
-        return hotspots_per_step(kernels, statistic, kernel_steps(self.info, kernels), by, top)
-
-    def hotspots(self, by: str, top: int | None, only: KernelFilter) -> pd.DataFrame:
-        """From the kernels, or else from the vendor's statistics."""
-        wanted = kernel_columns(by, only)
-        kernels = self.source.columns("kernels", wanted) if wanted and not self.source.is_slow("kernels") else None
-        if kernels is not None:
-            return hotspots(kernels, by, top, only)
-        statistic = (
-            self.source.table("op_statistic") if self.quick("kernels") is None and only == KernelFilter() else None
-        )
-        if statistic is not None:
-            return hotspots_from_statistic(statistic, by, top)
-        return hotspots(self.analyses().attributed(by), by, top, only)
-
-    def _derive(self, name: str) -> pd.DataFrame | None:
-        if name in ("operators", "api_statistic"):
-            if (events := self.find("events")) is None:
-                return None
-            if name == "api_statistic":
-                return derive_api_statistic(events)
-            launches = None
-            with suppress(MissingDataError):  # Device times are then unknown.
-                launches = None if self.info.backend == "cpu" else self.find("launches")
-            return derive_operators(events, self.find("kernels"), launches)
-        derive = _FROM_KERNELS.get(name)
-        return None if derive is None or (kernels := self.find("kernels")) is None else derive(kernels)
+    def _location(self) -> Path:
+        return self.source.info().path
 
 
-def _collectives(kernels: pd.DataFrame) -> pd.DataFrame:
-    rows = kernels[kernels["kind"] == "communication"]
-    names = rows["collective"].fillna(rows["name"]) if "collective" in rows else rows["name"]
-    table = rows.filter(["step", "name", "group", "start_ns", "duration_us"])
-    return conform("collectives", table.assign(type=map_distinct(names, collective_type)))
+class _WithoutWaiting(TableHolder):
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
 
+    def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
+        source, entry = self._catalog.source, TABLES[name]
+        if source.is_slow(name):
+            if WITHOUT_HOST in entry.parts:
+                return source.table(name, WITHOUT_HOST, missing_ok=True)
+            return None
+        if entry.derivation and source.is_slow(entry.derivation.basis):
+            return source.table(name, part, missing_ok=True)
+        return self._catalog.table(name, part, missing_ok=True)
 
-def _no_links(kernels: pd.DataFrame) -> pd.DataFrame | None:
-    """Without communication there is known to be no traffic."""
-    return None if (kernels["kind"] == "communication").any() else conform("links")
-
-
-_FROM_KERNELS = {
-    "op_statistic": derive_op_statistic,
-    "step_trace": derive_step_trace,
-    "collectives": _collectives,
-    "links": _no_links,
-}
+    def _location(self) -> Path:
+        return self._catalog.info.path

@@ -5,11 +5,13 @@ Users keep these files. A new field needs a default, and any other change a new 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.notes import Note, restored
 from npuprof_nb.readers.decode.files import read_json
 
 RECORD_FILE = "npuprof_record.json"
@@ -33,7 +35,18 @@ class Record(msgspec.Struct, kw_only=True):
     unfinished_us: float = 0.0
     versions: dict[str, str] = {}
     notes: list[str] = []
+    note_codes: list[str] = []
     simulated: bool = False
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        """Store these notes' texts and codes."""
+        for note in notes:
+            self.notes.append(str(note))
+            self.note_codes.append(note.code)
+
+    def coded_notes(self) -> list[Note]:
+        """Return the stored notes, with their codes."""
+        return restored(self.notes, self.note_codes)
 
     @property
     def ran_on(self) -> bool:

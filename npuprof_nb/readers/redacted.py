@@ -9,10 +9,13 @@ import pandas as pd
 
 from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.model.parts import Part
+from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.source import Source
 
-_NOTE = "Host names, user names, folders, addresses and environment values were removed."
+_NOTE = Note("redacted", "Host names, user names, folders, addresses and environment values were removed.")
 
 
 def redacted(*sources: Source) -> list[Source]:
@@ -26,8 +29,8 @@ def _texts(source: Source) -> Iterator[str]:
     with suppress(OSError):  # The profilers name their output after the host.
         yield from (entry.name for entry in source.info().path.iterdir())
     with suppress(NpuprofError):
-        table = source.table("events")
-        table = source.table("operators") if table is None else table
+        table = source.table("events", missing_ok=True)
+        table = source.table("operators", missing_ok=True) if table is None else table
         if table is not None:
             yield from (text for column in ("name", "call_stack") for text in table[column].dropna().unique())
     yield from source.notes()
@@ -49,16 +52,17 @@ class _Redacted(Source):
         return self._redactor.info(self._inner.info())
 
     def read(self, name: str) -> pd.DataFrame | None:
-        with self._discreetly():
-            return None if (table := self._inner.table(name)) is None else self._redactor.table(table)
+        return self._redacted(name, None)
 
-    def sketch(self, name: str) -> pd.DataFrame | None:
-        with self._discreetly():
-            return None if (table := self._inner.sketch(name)) is None else self._redactor.table(table)
+    def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
+        return self._redacted(name, part)
 
-    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
+    def _redacted(self, name: str, part: Part | None) -> pd.DataFrame | None:
         with self._discreetly():
-            return None if (gaps := self._inner.gaps(quick=quick)) is None else self._redactor.table(gaps)
+            table = self._inner.table(name, part, missing_ok=True)
+            if table is None:
+                return None
+            return self._redactor.table(table, TABLES[name].vocabulary)
 
     def recorded(self) -> set[str]:
         return self._inner.recorded()
@@ -66,5 +70,5 @@ class _Redacted(Source):
     def host_step_us(self) -> float | None:
         return self._inner.host_step_us()
 
-    def notes(self) -> list[str]:
-        return list(dict.fromkeys([*map(self._redactor, self._inner.notes()), _NOTE]))
+    def notes(self) -> list[Note]:
+        return distinct([*(note.rewritten(self._redactor) for note in self._inner.notes()), _NOTE])

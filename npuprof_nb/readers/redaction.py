@@ -6,7 +6,7 @@ import getpass
 import ipaddress
 import re
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +14,10 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.model.columns import as_text, coded
+from npuprof_nb.model.columns import map_distinct, recode
 from npuprof_nb.model.info import Info
 
 REDACTED = "(redacted)"
-# These hold only the kit's or the vendor's words, which a user's name must not be able to spoil.
-_VOCABULARY = {"kind", "category", "core", "component", "level", "transport", "status", "cause"}
 _COMMON = {"root", "user", "admin", "host", "localhost", "true", "false", "none", "simulated", "worker", "trace"}
 _USER = re.compile(r"(?i)(?:/home\d*|[/\\]Users)[/\\]+([^/\\\s\"']+)")
 # The profilers name their output {host}_{pid}_{time}_ascend_pt and {host}_{pid}.{time}.pt.trace.json.
@@ -93,13 +91,16 @@ class Redactor:
             return found[0]
         return f"address{self._addresses.setdefault(found[0], len(self._addresses) + 1)}"
 
-    def table(self, table: pd.DataFrame) -> pd.DataFrame:
+    def table(self, table: pd.DataFrame, vocabulary: Collection[str]) -> pd.DataFrame:
+        """Redact every text column but those in `vocabulary`, whose words a user's name must not be able to spoil."""
         changed = {}
         for name, column in table.items():
-            if name not in _VOCABULARY and not pd.api.types.is_numeric_dtype(column):
-                codes, distinct = pd.factorize(column)
-                texts = pd.Series(coded([self(text) for text in distinct], codes), index=table.index)
-                changed[name] = texts if isinstance(column.dtype, pd.CategoricalDtype) else as_text(texts)
+            if name in vocabulary or pd.api.types.is_numeric_dtype(column):
+                continue
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                changed[name] = recode(column, self)
+            else:
+                changed[name] = map_distinct(column, self)
         return table.assign(**changed)
 
     def info(self, info: Info) -> Info:

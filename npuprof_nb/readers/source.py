@@ -2,67 +2,74 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
+from abc import abstractmethod
+from pathlib import Path
 
 import pandas as pd
 
+from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.model.parts import Part
 from npuprof_nb.model.tables import conform
 
 
-class Source(ABC):
-    """One profile in one format. Creating it reads no table."""
+class Source(TableHolder):
+    """One profile in one format. Creating it reads no table, and `table` reads each only once.
+
+    A format implements `info`, `read` and `recorded`. The other methods have defaults.
+    """
 
     def __init__(self) -> None:
-        self._notes: list[str] = []
+        self._notes: list[Note] = []
         self._tables: dict[str, pd.DataFrame | None] = {}
 
     @abstractmethod
     def info(self) -> Info:
-        """What the files say of the capture. `steps` stays None where only the step ids can tell."""
+        """Return what the files say of the capture. `steps` stays None where only the step ids can tell."""
 
     @abstractmethod
     def read(self, name: str) -> pd.DataFrame | None:
-        """The columns that the files have of a table, or None where they do not hold it."""
+        """Read the columns that the files have of a table, or return None where they do not hold it."""
 
     @abstractmethod
     def recorded(self) -> set[str]:
-        """Which of ``host``, ``stacks`` and ``memory`` the files hold, judged at little cost."""
+        """Return which of ``host``, ``stacks`` and ``memory`` the files hold, judged at little cost."""
+
+    def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
+        """Read a part of a table, with the table's dtypes. Override it where that is cheaper than the whole."""
+        return self.table(name, missing_ok=True)
 
     def host_step_us(self) -> float | None:
-        """The mean length of a step on the host, or of the whole where there are no steps, if known cheaply."""
+        """Return the mean length of a step on the host, or of the whole where there are no steps, if known cheaply."""
         return None
 
     def is_slow(self, name: str) -> bool:
-        """Whether reading a table means a wait that a summary, having other files to go by, should not cause."""
+        """Return whether reading a table means a wait that a summary, having other files, should not cause."""
         return False
 
-    def table(self, name: str) -> pd.DataFrame | None:
-        """A canonical table, read once."""
-        if name not in self._tables:
-            frame = self.read(name)
-            self._tables[name] = None if frame is None else conform(name, frame)
-        return self._tables[name]
+    def note(self, note: Note) -> None:
+        """Tell the user of something that was skipped or repaired."""
+        self._notes.append(note)
 
-    def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
-        """At least these columns of a table, for a format that can spare the others. Text may be categorical."""
-        return self.table(name)
+    def retract(self, code: str) -> None:
+        """Drop the notes that have this code, since they no longer hold."""
+        self._notes = [note for note in self._notes if note.code != code]
 
-    def sketch(self, name: str) -> pd.DataFrame | None:
-        """A table, or a cheaper form of it: collectives whose starts may be 1 us off, or the clock of the counters."""
-        return self.table(name)
+    def notes(self) -> list[Note]:
+        """Return what was skipped or repaired in the tables read so far."""
+        return distinct(self._notes)
 
-    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
-        """The idle gaps of steps that were selected from a wider profile, which their own kernels do not all show."""
-        return None
+    def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
+        if name in self._tables:
+            return self._tables[name]
+        if part is not None:
+            return self.read_part(name, part)
+        frame = self.read(name)
+        if frame is not None:
+            frame = conform(name, frame)
+        self._tables[name] = frame
+        return frame
 
-    def note(self, text: str) -> None:
-        self._notes.append(text)
-
-    def retract(self, text: str) -> None:
-        self._notes = [note for note in self._notes if note != text]
-
-    def notes(self) -> list[str]:
-        """What was skipped or repaired in the tables read so far."""
-        return list(dict.fromkeys(self._notes))
+    def _location(self) -> Path:
+        return self.info().path

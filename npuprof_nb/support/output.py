@@ -10,6 +10,7 @@ from pathlib import Path
 
 from npuprof_nb.errors import OptionError, WriteError
 
+HTML_SUFFIXES = (".html", ".htm")
 Target = str | os.PathLike[str]
 
 
@@ -52,7 +53,7 @@ def writing(target: Path) -> Iterator[Path]:
 
 
 def write_html(path: Target, text: str) -> Path:
-    target = target_path(path, ".html", ".htm")
+    target = target_path(path, *HTML_SUFFIXES)
     with writing(target) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")
     return target

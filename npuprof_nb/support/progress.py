@@ -7,9 +7,24 @@ from tqdm import tqdm
 
 
 def progress_bar(label: str, *, show: bool = True, **options: Any) -> Any:
-    """A text bar on stderr that appears only once the work has taken a second, and clears itself."""
-    return tqdm(desc=label, delay=1, leave=False, **({} if show else {"disable": True}), **options)
+    """Return a text bar that appears only once the work has taken a second, and clears itself.
+
+    It is drawn only where someone is watching, so logs, pipes and notebooks that run unattended stay clean.
+    """
+    if not (show and _is_watched()):
+        options["disable"] = True  # Otherwise it stays unset, so that tqdm heeds TQDM_DISABLE.
+    return tqdm(desc=label, delay=1, leave=False, **options)
+
+
+def _is_watched() -> bool:
+    """Return whether stderr is a terminal, or a cell of a notebook that a person is running."""
+    if type(sys.stderr).__module__.startswith("ipykernel."):
+        # Front ends let a cell ask for input. nbclient, nbval and their like do not.
+        kernel = getattr(sys.modules["IPython"].get_ipython(), "kernel", None)
+        return kernel is not None and bool(kernel.get_parent().get("content", {}).get("allow_stdin"))
+    return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
 
 
 def tell(message: str) -> None:
+    """Print one line for the user, apart from any result."""
     print(f"npuprof_nb: {message}", file=sys.stderr)

@@ -10,7 +10,9 @@ from typing import Any
 import pandas as pd
 
 from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 
 # Mid tones, which stand out on light and dark backgrounds and stay apart for colour-blind readers.
@@ -35,7 +37,6 @@ SIMULATED = "Simulated data, not measured on hardware."
 CUT_OFF = "The trace is cut off: these figures cover only what is left of it."
 ON_CPU = "CPU profile: operators' self time stands in for kernels."
 
-_BACKENDS = {"npu": "Ascend NPU", "cuda": "GPU", "cpu": "CPU"}
 # Idle time outside the split is worth a remark from this share of the split.
 _HOST_MARGIN = 0.25
 
@@ -43,7 +44,7 @@ _HOST_MARGIN = 0.25
 def part_label(part: str, info: Info) -> str:
     if part == "exposed_communication_us":
         return "Exposed communication"
-    if info.backend == "cpu":
+    if not traits_of(info.backend).has_device:
         return "In operators" if part == "computing_us" else "Between operators"
     return "Computing" if part == "computing_us" else "Free (device idle)"
 
@@ -92,7 +93,7 @@ def short_names(names: Iterable[object], width: int) -> list[str]:
 
 def caveats(info: Info) -> list[str]:
     """What every view of this profile must say."""
-    applies = {SIMULATED: info.simulated, CUT_OFF: info.cut_off, ON_CPU: info.backend == "cpu"}
+    applies = {SIMULATED: info.simulated, CUT_OFF: info.cut_off, ON_CPU: not traits_of(info.backend).has_device}
     return [text for text in applies if applies[text]]
 
 
@@ -104,7 +105,7 @@ def basis(info: Info, devices: int = 1) -> str:
 
 def capture_facts(info: Info) -> list[str]:
     """What was captured, in a few words each."""
-    found = [shorten(info.device or _BACKENDS.get(info.backend, info.backend), 80)]
+    found = [shorten(info.device or traits_of(info.backend).title, 80)]
     if info.rank is not None:
         found.append(f"rank {info.rank}")
     if level := info.level or (info.profiler_level and f"vendor's {info.profiler_level}"):
@@ -117,7 +118,7 @@ def capture_details(info: Info) -> dict[str, str]:
     details = {
         "Path": str(info.path),
         "Format": info.format,
-        "Device": info.device or _BACKENDS.get(info.backend),
+        "Device": info.device or traits_of(info.backend).title,
         "Rank": info.rank,
         "Ranks in the job": info.world_size,
         "Steps": info.steps,
@@ -136,7 +137,8 @@ def facts(summary: Summary) -> list[str]:
     found = capture_facts(info)
     if counts:
         kernels = counted(
-            counts["compute"] + counts["communication"], "operator call" if info.backend == "cpu" else "kernel"
+            counts["compute"] + counts["communication"],
+            "operator call" if not traits_of(info.backend).has_device else "kernel",
         )
         found.append(kernels + (f" ({counts['communication']:,} communication)" if counts["communication"] else ""))
         if counts["copy"]:
@@ -146,7 +148,7 @@ def facts(summary: Summary) -> list[str]:
 
 def verdict(summary: Summary) -> str:
     """One sentence on what bounds the step."""
-    split, on_cpu = summary.split, summary.info.backend == "cpu"
+    split, on_cpu = summary.split, not traits_of(summary.info.backend).has_device
     if split is None:
         if summary.hotspots is not None and len(summary.hotspots):
             return "What bounds the step is unknown: this profile has no usable timeline."
@@ -181,7 +183,7 @@ def remarks(summary: Summary) -> list[str]:
         stepped = summary.info.steps is not None
         line = f"On the host {'a step' if stepped else 'the capture'} takes {duration(host)}."
         if summary.unseen_idle_us > _HOST_MARGIN * split.step_us:
-            work = "operator" if summary.info.backend == "cpu" else "kernel"
+            work = "operator" if not traits_of(summary.info.backend).has_device else "kernel"
             line += f" The split leaves out {duration(summary.unseen_idle_us)} of that, "
             line += f"before the first {work} and after the last."
             line += " With a larger --active it shows as free time." if stepped else ""
@@ -189,19 +191,22 @@ def remarks(summary: Summary) -> list[str]:
     return lines
 
 
-def absences(not_recorded: dict[str, list[str]], info: Info) -> list[str]:
+def absences(not_recorded: dict[str, list[str]], info: Info) -> list[Note]:
     lines = []
     for level, things in not_recorded.items():
         line = f"Not in this profile: {', '.join(things)}."
         if info.level is None or info.level < level:
             line += f" The kit's --level {level} records {'that' if len(things) == 1 else 'these'}."
-        lines.append(line)
+        lines.append(Note("not_recorded", line))
     return lines
 
 
-def unchecked(needs: dict[str, str]) -> list[str]:
+def unchecked(needs: dict[str, str]) -> list[Note]:
     return [
-        f"Not checked without the data of {need}: {', '.join(rule for rule in needs if needs[rule] == need)}."
+        Note(
+            "not_checked",
+            f"Not checked without the data of {need}: {', '.join(rule for rule in needs if needs[rule] == need)}.",
+        )
         for need in dict.fromkeys(needs.values())
     ]
 

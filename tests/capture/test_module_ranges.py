@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import npuprof_nb
+from npuprof_nb.capture.backends.cuda import CudaBackend
 from npuprof_nb.capture.module_ranges import ModuleRanges
 from tests.builders import cells
 from tests.capture.training import Counting
@@ -60,7 +61,7 @@ def test_cuda_gets_balanced_nvtx_ranges(monkeypatch):
     calls = []
     monkeypatch.setattr(torch.cuda.nvtx, "range_push", calls.append)
     monkeypatch.setattr(torch.cuda.nvtx, "range_pop", lambda: calls.append("pop"))
-    with ModuleRanges("cuda").installed():
+    with ModuleRanges(CudaBackend).installed():
         torch.nn.Sequential(torch.nn.ReLU())(X)
     assert calls == ["nn.Module: Sequential", "nn.Module: ReLU (0)", "pop", "pop"]
 

@@ -8,7 +8,7 @@ import torch
 
 import npuprof_nb
 from npuprof_nb import CaptureError, Schedule
-from npuprof_nb.capture.backends import cpu
+from npuprof_nb.capture.backends.cuda import CudaBackend
 from npuprof_nb.model.options import CaptureOptions
 
 X = torch.ones(8, 8)
@@ -175,5 +175,5 @@ def test_the_result_waits_for_the_end(record):
 @pytest.mark.parametrize(("level", "expected"), [("L0", ["CUDA"]), ("L1", ["CPU", "CUDA"])])
 def test_cuda_activities(tmp_path, monkeypatch, level, expected):
     monkeypatch.setattr(torch.profiler, "profile", lambda **options: options)
-    options = cpu.CudaBackend(CaptureOptions(level=level), tmp_path).profiler
+    options = CudaBackend(CaptureOptions(level=level), tmp_path).profiler
     assert [activity.name for activity in options["activities"]] == expected

@@ -11,7 +11,7 @@ SPLIT = ["computing_us", "communication_us", "exposed_communication_us", "free_u
 
 
 def derive(rows, columns=("kind", "start_ns", "duration_us")):
-    return derive_step_trace(conform("kernels", pd.DataFrame(rows, columns=list(columns))))
+    return conform("step_trace", derive_step_trace(conform("kernels", pd.DataFrame(rows, columns=list(columns)))))
 
 
 def test_a_gap_belongs_to_the_step_in_which_it_starts(tmp_path):

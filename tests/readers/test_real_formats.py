@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import npuprof_nb
-from npuprof_nb.model.tables import TABLES
+from npuprof_nb.model.tables import PUBLIC_TABLES, TABLES
 from tests.builders import cells, read_csv
 
 TEXT = "ascend/alexnet-text-level1/rank0_ascend_pt"
@@ -54,7 +54,8 @@ def test_every_table_is_typed_or_missing_also_when_selected(real, path, rank, co
         assert profile.sql("SELECT count(*) AS n FROM kernels WHERE kind != 'copy'")["n"].item() == count
     first = profile.step_trace["step"].dropna()[:1]
     for each in [profile, *(profile.select(steps=step) for step in first)]:
-        for name, table in TABLES.items():
+        for name in PUBLIC_TABLES:
+            table = TABLES[name]
             with suppress(npuprof_nb.MissingDataError):
                 dtypes = getattr(each, name).dtypes
                 assert [column for column, dtype in table.columns.items() if dtypes[column] != dtype] == []

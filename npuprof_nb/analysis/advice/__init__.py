@@ -21,7 +21,7 @@ class Advice:
 
     def __init__(self, analyses: Analyses) -> None:
         self._analyses = analyses
-        self._rules = [rule for rule in RULES if analyses.info.backend in rule.backends]
+        self._rules = [rule for rule in RULES if rule.suits(analyses.backend)]
         self._found: dict[str, Finding | None] = {}
         self._unchecked: dict[str, str] = {}
 

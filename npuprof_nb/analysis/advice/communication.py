@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from npuprof_nb.analysis.advice.rule import ANY, DEVICES, NPU, Finding, count, family, per_step, require, span
+from npuprof_nb.analysis.advice.rule import (
+    Finding,
+    count,
+    everywhere,
+    family,
+    on_cann,
+    on_devices,
+    per_step,
+    require,
+    span,
+)
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.units import duration
@@ -37,7 +47,7 @@ def _transit_wait_idle(analyses: Analyses) -> dict[str, float] | None:
     return parts if sum(parts.values()) > 0.9 * per_step(analyses, analyses.collectives) else None
 
 
-@rule("--level L0", ANY)
+@rule("--level L0", everywhere)
 def exposed_communication(analyses: Analyses) -> Finding | None:
     split = analyses.split
     if split.share("exposed_communication_us") < 0.05:
@@ -63,12 +73,12 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
             )
             finding += f" The busiest peer's transfers take {duration(max(links, default=0) / analyses.divisor)}, "
             finding += f"and waiting for other ranks {duration(per_step(analyses, rows, 'wait_us'))}."
-        elif analyses.info.backend == "npu":
+        elif analyses.backend.runs_on_cann:
             action += " --level L1 tells transfer from waiting."
     return Finding(split.exposed_communication_us, finding, action, where)
 
 
-@rule("--level L1", NPU)
+@rule("--level L1", on_cann)
 def small_packets(analyses: Analyses) -> Finding | None:
     rows = analyses.collectives
     require(rows.empty or rows["size_bytes"].notna().any())
@@ -85,7 +95,7 @@ def small_packets(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", NPU)
+@rule("--level L1", on_cann)
 def slow_link(analyses: Analyses) -> Finding | None:
     links = analyses.table("links")
     links = links[
@@ -109,7 +119,7 @@ def slow_link(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L0", DEVICES)
+@rule("--level L0", on_devices)
 def sync_batch_norm(analyses: Analyses) -> Finding | None:
     merging = analyses.stepped[
         analyses.stepped["type"].str.contains("SyncBatchNormGatherStats|batch_norm_reduce_statistics")

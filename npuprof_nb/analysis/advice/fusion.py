@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.advice.rule import ANY, NPU, Finding, count, family, per_step, place, require, span
+from npuprof_nb.analysis.advice.rule import Finding, count, everywhere, family, on_cann, per_step, place, require, span
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.units import duration
 
@@ -47,9 +47,11 @@ def _spelt(analyses: Analyses) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the compute kernels, stream by stream, and their letters."""
     if analyses not in _SPELT:
         rows = analyses.stepped[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
-        names = rows["type"] if analyses.info.backend != "cuda" else analyses.launched["operator"].reindex(rows.index)
+        names = rows["type"]
+        if analyses.backend.has_device and not analyses.backend.runs_on_cann:  # Such kernels have C++ names.
+            names = analyses.launched["operator"].reindex(rows.index)
         codes, distinct = pd.factorize(names.fillna("?"))
-        unspelt = "" if analyses.info.backend == "cpu" else "x"
+        unspelt = "" if not analyses.backend.has_device else "x"
         letters = np.array([_letter(name) or unspelt for name in distinct], dtype="S1")[codes]
         _SPELT[analyses] = rows.index.to_numpy()[letters != b""], letters[letters != b""]
     return _SPELT[analyses]
@@ -76,32 +78,32 @@ def _unfused(
         f"{what} is written out {count(analyses, runs)} time(s) {span(analyses)}, "
         f"as {count(analyses, rows)} kernels that take {duration(per_step(analyses, rows))}.",
         f"Use torch_npu.{on_npu}."
-        if analyses.info.backend == "npu"
+        if analyses.backend.runs_on_cann
         else f"Use {elsewhere}, or on an NPU torch_npu.{on_npu}.",
         place(analyses, rows),
     )
 
 
-@rule("--level L1", ANY)
+@rule("--level L1", everywhere)
 def rms_norm(analyses: Analyses) -> Finding | None:
     return _unfused(analyses, "RMSNorm", "c?pc?em?ac?rmc?m?", "npu_rms_norm", "torch.nn.functional.rms_norm")
 
 
-@rule("--level L1", ANY)
+@rule("--level L1", everywhere)
 def rotary_embedding(analyses: Analyses) -> Finding | None:
     return _unfused(
         analyses, "Rotary embedding", "mc*nc*kmc?a", "npu_rotary_mul", "a fused rotary kernel or torch.compile"
     )
 
 
-@rule("--level L1", ANY)
+@rule("--level L1", everywhere)
 def swiglu(analyses: Analyses) -> Finding | None:
     return _unfused(
         analyses, "SwiGLU", "Sc?M{0,2}m", "npu_swiglu", "a fused SwiGLU kernel or torch.compile", spared="M"
     )
 
 
-@rule("--level L1", ANY)
+@rule("--level L1", everywhere)
 def flash_attention(analyses: Analyses) -> Finding | None:
     return _unfused(
         analyses,
@@ -112,7 +114,7 @@ def flash_attention(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", ANY)
+@rule("--level L1", everywhere)
 def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
     # Between two batched matmuls, flash attention is the better advice.
     return _unfused(
@@ -120,7 +122,7 @@ def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", ANY)
+@rule("--level L1", everywhere)
 def fused_optimizer(analyses: Analyses) -> Finding | None:
     require(analyses.launched["operator"].notna().any())
     rows = analyses.stepped[
@@ -137,13 +139,13 @@ def fused_optimizer(analyses: Analyses) -> Finding | None:
         f"The optimizer runs {count(analyses, single)} separate kernels, "
         f"which take {duration(per_step(analyses, single))} {span(analyses)}.",
         "Use torch_npu.optim.NpuFusedAdamW, or its like."
-        if analyses.info.backend == "npu"
+        if analyses.backend.runs_on_cann
         else "Create the optimizer with fused=True if it takes that, else foreach=True.",
         "optimizer.step",
     )
 
 
-@rule("--level L0", NPU)
+@rule("--level L0", on_cann)
 def matmul_all_reduce(analyses: Analyses) -> Finding | None:
     """Tensor parallelism: an all-reduce directly after a matmul, with nothing to hide behind."""
     reduces = analyses.collectives[

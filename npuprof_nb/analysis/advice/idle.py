@@ -6,7 +6,18 @@ from contextlib import suppress
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice.rule import ANY, DEVICES, NPU, Finding, count, family, largest, per_step, require, span
+from npuprof_nb.analysis.advice.rule import (
+    Finding,
+    count,
+    everywhere,
+    family,
+    largest,
+    on_cann,
+    on_devices,
+    per_step,
+    require,
+    span,
+)
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.gaps import ACTIVITIES, named
 from npuprof_nb.errors import MissingDataError
@@ -17,11 +28,6 @@ RULES, rule = family()
 
 _HOST_BOUND = 0.1
 _DISPATCH = ("late launch", "unknown", "back-to-back overhead")
-_GRAPHS = {
-    "npu": "capture the step as a graph (torch.npu.NPUGraph, or torch.compile)",
-    "cuda": "capture the step as a CUDA graph (torch.compile with mode='reduce-overhead')",
-    "cpu": "use torch.compile",
-}
 
 
 def _caused(analyses: Analyses, cause: str) -> pd.DataFrame:
@@ -42,19 +48,19 @@ def _dispatch_us(analyses: Analyses) -> float:
     return analyses.split.free_us
 
 
-@rule("--level L0", ANY)
+@rule("--level L0", everywhere)
 def idle_device(analyses: Analyses) -> Finding | None:
     at_stake, split = _dispatch_us(analyses), analyses.split
     if at_stake < _HOST_BOUND * split.step_us:
         return None
-    subject = "No operator runs" if analyses.info.backend == "cpu" else "The device is idle"
+    subject = "No operator runs" if not analyses.backend.has_device else "The device is idle"
     finding = f"{subject} for {duration(split.free_us)} {span(analyses)} ({split.share('free_us'):.0%})."
-    action = f"Do more per call: use a larger batch or fused operators, or {_GRAPHS[analyses.info.backend]}."
+    action = f"Do more per call: use a larger batch or fused operators, or {analyses.backend.graph_remedy}."
     where = None
     with suppress(MissingDataError):
         gaps = analyses.gaps[analyses.gaps["cause"].isin(_DISPATCH)]
         late, few = gaps[gaps["cause"] == "late launch"], gaps.nlargest(3 * analyses.divisor, "duration_us")
-        if len(late) and analyses.info.backend != "cpu":
+        if len(late) and analyses.backend.has_device:
             finding += f" For {duration(per_step(analyses, late))} it waits for the host to launch the next kernel."
         if few["duration_us"].sum() > 0.5 * gaps["duration_us"].sum() and len(gaps) > 5 * len(few):
             finding += f" Most of that is a few long pauses, of up to {duration(few['duration_us'].max())}."
@@ -73,7 +79,7 @@ def idle_device(analyses: Analyses) -> Finding | None:
     return Finding(at_stake, finding, action, where)
 
 
-@rule("--level L1", ANY)
+@rule("--level L1", everywhere)
 def data_loading(analyses: Analyses) -> Finding | None:
     gaps = _caused(analyses, "data loading")
     fetches = named(analyses.table("events"), r"^enumerate\(DataLoader\)")
@@ -92,7 +98,7 @@ def data_loading(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", DEVICES)
+@rule("--level L1", on_devices)
 def synchronisation(analyses: Analyses) -> Finding | None:
     gaps = _caused(analyses, "synchronisation")
     return Finding(
@@ -105,7 +111,7 @@ def synchronisation(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L2, or --gc-detect-threshold", ANY)
+@rule("--level L2, or --gc-detect-threshold", everywhere)
 def garbage_collection(analyses: Analyses) -> Finding | None:
     gaps = _caused(analyses, "garbage collection")
     require(len(gaps) or (analyses.table("events")["kind"] == "python").any())
@@ -117,7 +123,7 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", DEVICES)
+@rule("--level L1", on_devices)
 def compilation(analyses: Analyses) -> Finding | None:
     gaps = _caused(analyses, "compilation")
     on_npu = (
@@ -127,12 +133,12 @@ def compilation(analyses: Analyses) -> Finding | None:
         per_step(analyses, gaps),
         f"The device waits {duration(per_step(analyses, gaps))} {span(analyses)} while operators are compiled, "
         "or fetched from the compiler's cache and dispatched.",
-        on_npu if analyses.info.backend == "npu" else "Skip more steps, so that compilation ends before the capture.",
+        on_npu if analyses.backend.runs_on_cann else "Skip more steps, so that compilation ends before the capture.",
         _blame(gaps),
     )
 
 
-@rule("--level L1", DEVICES)
+@rule("--level L1", on_devices)
 def dynamic_shapes(analyses: Analyses) -> Finding | None:
     require(analyses.stepped["input_shapes"].notna().any())
     steps = analyses.stepped.groupby(["type", "input_shapes"])["step"].nunique()
@@ -149,7 +155,7 @@ def dynamic_shapes(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", DEVICES)
+@rule("--level L1", on_devices)
 def allocator_churn(analyses: Analyses) -> Finding | None:
     gaps = _caused(analyses, "memory allocation")
     calls = named(analyses.table("events"), ACTIVITIES["memory allocation"])
@@ -158,13 +164,14 @@ def allocator_churn(analyses: Analyses) -> Finding | None:
         return Finding(per_step(analyses, gaps), finding, "Leave the warm-up out with --skip-first.", _blame(gaps))
     return Finding(
         per_step(analyses, gaps),
-        f"{count(analyses, calls)} call(s) {span(analyses)} to get or free device memory stall it for {duration(per_step(analyses, gaps))}.",
-        f"Remove empty_cache(), and set PYTORCH_{analyses.info.backend.upper()}_ALLOC_CONF=expandable_segments:True.",
+        f"{count(analyses, calls)} call(s) {span(analyses)} to get or free device memory "
+        f"stall it for {duration(per_step(analyses, gaps))}.",
+        f"Remove empty_cache(), and set {analyses.backend.allocator_variable}=expandable_segments:True.",
         _blame(gaps),
     )
 
 
-@rule("profiler_metadata.json", NPU)
+@rule("profiler_metadata.json", on_cann)
 def environment(analyses: Analyses) -> Finding | None:
     variables = analyses.info.metadata.get("ENV_VARIABLES")
     require(isinstance(variables, dict))
@@ -174,11 +181,12 @@ def environment(analyses: Analyses) -> Finding | None:
     ]
     if not found:
         return None
-    finding = f"{' and '.join(found)} slows every launch, and the device is idle for {duration(analyses.split.free_us)} {span(analyses)}."
+    idle = f"{duration(analyses.split.free_us)} {span(analyses)}"
+    finding = f"{' and '.join(found)} slows every launch, and the device is idle for {idle}."
     return Finding(analyses.split.free_us, finding, "Unset it, except for debugging.", "the environment")
 
 
-@rule("--level L0", NPU)
+@rule("--level L0", on_cann)
 def host_settings(analyses: Analyses) -> Finding | None:
     if _dispatch_us(analyses) < 3 * _HOST_BOUND * analyses.split.step_us:
         return None

@@ -5,12 +5,11 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.analysis.advice.rule import (
-    DEVICES,
-    NPU,
     Finding,
     count,
     family,
     largest,
+    on_cann,
     per_step,
     place,
     require,
@@ -19,7 +18,8 @@ from npuprof_nb.analysis.advice.rule import (
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.efficiency import Peak
 from npuprof_nb.analysis.device.work import Tensors, width
-from npuprof_nb.model.tables import CLOCK
+from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.parts import CLOCK, CLOCK_ONLY
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -60,7 +60,11 @@ def _conversions(analyses: Analyses, type: str, action: str) -> Finding | None:
     )
 
 
-@rule("--level L0", NPU)
+def with_known_alignment(backend: BackendTraits) -> bool:
+    return backend.matmul_alignment_bytes is not None
+
+
+@rule("--level L0", on_cann)
 def cast(analyses: Analyses) -> Finding | None:
     return _conversions(
         analyses,
@@ -69,14 +73,14 @@ def cast(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L0", NPU)
+@rule("--level L0", on_cann)
 def trans_data(analyses: Analyses) -> Finding | None:
     action = "They convert to and from the NPU's private layouts. "
     action += "Try torch.npu.config.allow_internal_format = False, and compare."
     return _conversions(analyses, "TransData", action)
 
 
-@rule("--level L1", NPU)
+@rule("--level L1", on_cann)
 def ai_cpu(analyses: Analyses) -> Finding | None:
     rows = analyses.stepped[
         analyses.stepped["core"].isin(["AI_CPU"])
@@ -93,10 +97,11 @@ def ai_cpu(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", DEVICES)
+@rule("--level L1", with_known_alignment)
 def misaligned_matmul(analyses: Analyses) -> Finding | None:
     require(analyses.stepped["input_shapes"].notna().any())
-    alignment = 256 if analyses.info.backend == "npu" else 16  # Bytes
+    alignment = analyses.backend.matmul_alignment_bytes
+    assert alignment is not None
     rows = analyses.stepped[
         (analyses.stepped["category"] == "matmul") & (analyses.stepped["duration_us"] >= _LONG_US)
     ].dropna(subset=["input_shapes", "input_dtypes"])
@@ -122,7 +127,7 @@ def misaligned_matmul(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", NPU)
+@rule("--level L1", on_cann)
 def block_count(analyses: Analyses) -> Finding | None:
     require("block_dim" in analyses.stepped and analyses.stepped["core"].notna().any())
     rows = analyses.stepped[
@@ -139,13 +144,14 @@ def block_count(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         per_step(analyses, rows, "unused_us"),
-        f"{_take(analyses, rows, 'long kernel(s)')} on at most half of the cores, mostly {largest(rows, rows['type'])}.",
+        f"{_take(analyses, rows, 'long kernel(s)')} on at most half of the cores, "
+        f"mostly {largest(rows, rows['type'])}.",
         "Give them more rows to share out: a larger batch, or a layout in which the long axis comes first.",
         place(analyses, rows),
     )
 
 
-@rule("--level L1", NPU)
+@rule("--level L1", on_cann)
 def no_busy_pipe(analyses: Analyses) -> Finding | None:
     table = analyses.efficiency(Peak())
     require(table["bound"].notna().any())
@@ -171,9 +177,9 @@ def no_busy_pipe(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("the AI Core's clock", NPU)
+@rule("the AI Core's clock", on_cann)
 def throttling(analyses: Analyses) -> Finding | None:
-    samples = analyses.table("clock").loc[lambda rows: rows["name"] == CLOCK].sort_values("time_ns")
+    samples = analyses.table("counters", CLOCK_ONLY).loc[lambda rows: rows["name"] == CLOCK].sort_values("time_ns")
     require(len(samples))
     rows = analyses.stepped.dropna(subset="start_ns")
     clock = samples["value"].to_numpy()[
@@ -188,13 +194,13 @@ def throttling(analyses: Analyses) -> Finding | None:
     return Finding(lost, finding, "Check the card's temperature and power limit with npu-smi.", "the AI Cores")
 
 
-@rule("--level L0", NPU)
+@rule("--level L0", on_cann)
 def index_put(analyses: Analyses) -> Finding | None:
     action = "For x[mask] = value, use masked_fill or multiply by the mask. For whole rows, use index_copy_ or scatter."
     return _avoidable(analyses, r"IndexPut\w*", "IndexPut", action)
 
 
-@rule("--level L0", NPU)
+@rule("--level L0", on_cann)
 def nonzero(analyses: Analyses) -> Finding | None:
     rows = _of_type(analyses, r"NonZero\w*")
     if rows.empty:
@@ -209,7 +215,7 @@ def nonzero(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L0", NPU)
+@rule("--level L0", on_cann)
 def where(analyses: Analyses) -> Finding | None:
     action = "Where both branches are finite, torch.lerp or a product with the mask can replace torch.where. Compare."
     return _avoidable(analyses, r"Select(V\d)?", "torch.where", action)

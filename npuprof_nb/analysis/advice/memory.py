@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from npuprof_nb.analysis.advice.rule import ANY, DEVICES, Finding, family, require
+from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory import allocations
 from npuprof_nb.model.units import size
@@ -10,7 +10,7 @@ from npuprof_nb.model.units import size
 RULES, rule = family()
 
 
-@rule("--level L2 and --active 3", ANY)
+@rule("--level L2 and --active 3", everywhere)
 def memory_growth(analyses: Analyses) -> Finding | None:
     steps = allocations.per_step(analyses.memory, analyses.step_starts())
     require(len(steps) >= 3)
@@ -25,13 +25,13 @@ def memory_growth(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L2", DEVICES)
+@rule("--level L2", on_devices)
 def reserved_memory(analyses: Analyses) -> Finding | None:
     require(analyses.memory["reserved_bytes"].notna().any())
     allocated, reserved = int(analyses.memory["allocated_bytes"].max()), int(analyses.memory["reserved_bytes"].max())
     if reserved - allocated < max(0.4 * reserved, 2 << 30):
         return None
-    variable = f"PYTORCH_{analyses.info.backend.upper()}_ALLOC_CONF"
+    variable = analyses.backend.allocator_variable
     expandable = "expandable_segments:True" in str(analyses.info.metadata.get("ENV_VARIABLES"))
     return Finding(
         None,

@@ -9,11 +9,23 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.columns import TEXT, as_text
 
-NPU = ("npu",)
-DEVICES = ("npu", "cuda")
-ANY = (*DEVICES, "cpu")
+# Whether a rule suits a backend, judged by the traits that the backend declares.
+Suits = Callable[[BackendTraits], bool]
+
+
+def everywhere(backend: BackendTraits) -> bool:
+    return True
+
+
+def on_devices(backend: BackendTraits) -> bool:
+    return backend.has_device
+
+
+def on_cann(backend: BackendTraits) -> bool:
+    return backend.runs_on_cann
 
 
 @dataclass(frozen=True)
@@ -43,16 +55,16 @@ class Rule:
     name: str
     check: Check
     needs: str
-    backends: tuple[str, ...]
+    suits: Suits
 
 
-def family() -> tuple[list[Rule], Callable[[str, tuple[str, ...]], Callable[[Check], Check]]]:
+def family() -> tuple[list[Rule], Callable[[str, Suits], Callable[[Check], Check]]]:
     """A list of rules, and the decorator that adds a function to it under the function's name."""
     rules: list[Rule] = []
 
-    def rule(needs: str, backends: tuple[str, ...]) -> Callable[[Check], Check]:
+    def rule(needs: str, suits: Suits) -> Callable[[Check], Check]:
         def add(check: Check) -> Check:
-            rules.append(Rule(check.__name__, check, needs, backends))
+            rules.append(Rule(check.__name__, check, needs, suits))
             return check
 
         return add

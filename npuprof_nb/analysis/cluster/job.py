@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
@@ -15,12 +16,14 @@ from npuprof_nb.analysis.steps.summary import PARTS
 from npuprof_nb.errors import OptionError, ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.units import ranks_in_words
 
 JOB_TABLES = ("step_trace", "collectives", "links")
 _LARGEST_JOB = 1 << 20
 _LISTED = 8
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class RankTables:
 
     path: Path
     status: str
-    notes: list[str]
+    notes: list[Note]
     info: Info | None = None
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     pipeline: list[int] | None = None
@@ -45,7 +48,7 @@ class Job:
     step_trace: pd.DataFrame
     collectives: pd.DataFrame
     links: pd.DataFrame
-    notes: list[str]
+    notes: list[Note]
 
     @cached_property
     def loaded(self) -> pd.DataFrame:
@@ -71,7 +74,7 @@ def in_steps(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["step"].notna() | ~rows["rank"].isin(rows.loc[rows["step"].notna(), "rank"].unique())]
 
 
-def combine(path: Path, parts: Mapping[int, RankTables], notes: list[str], stages: int | None) -> Job:
+def combine(path: Path, parts: Mapping[int, RankTables], notes: list[Note], stages: int | None) -> Job:
     """`stages` overrides what the ranks say of their pipeline."""
     infos = {rank: part.info for rank, part in parts.items() if part.info}
     if not infos:
@@ -100,11 +103,21 @@ def combine(path: Path, parts: Mapping[int, RankTables], notes: list[str], stage
 
     absent = [rank for rank in range(size) if rank not in parts]
     source = "metadata" if stated == size else "link matrix" if linked == size else None
-    lacking = [f"There is no profile of {ranks_in_words(absent)}."]
-    lacking[0] += f" The job's {source} shows {size:,} ranks." if source else ""
+    lacking = []
+    if absent:
+        text = f"There is no profile of {ranks_in_words(absent)}."
+        if source:
+            text += f" The job's {source} shows {size:,} ranks."
+        lacking.append(Note("ranks_missing", text))
     if not stated and size != linked:
-        notes = [*notes, "The profiles do not say how many ranks the job has. If more, the culprit may be among those."]
-    found = [*notes, *lacking * bool(absent), *_failures(parts), *_unlike(infos), *_remarks(parts)]
+        notes = [
+            *notes,
+            Note(
+                "world_size_unknown",
+                "The profiles do not say how many ranks the job has. If more, the culprit may be among those.",
+            ),
+        ]
+    found = [*notes, *lacking, *_failures(parts), *_unlike(infos), *_remarks(parts)]
     usual = Counter(info.steps for info in infos.values()).most_common(1)[0][0]
     simulated = any(info.simulated for info in infos.values())
     info = replace(
@@ -138,17 +151,26 @@ def _stages(parts: Mapping[int, RankTables], size: int, given: int | None) -> pd
     return pd.Series(blocks | listed if agree else listed, dtype=INTEGER)
 
 
-def _some(lines: list[str], rest: str) -> list[str]:
+def _some(lines: list[Note], rest: Note) -> list[Note]:
     return lines if len(lines) <= _LISTED else [*lines[:_LISTED], rest]
 
 
-def _failures(parts: Mapping[int, RankTables]) -> list[str]:
+def _failures(parts: Mapping[int, RankTables]) -> list[Note]:
     failed = [rank for rank, part in parts.items() if part.status != "ok"]
-    lines = [f"Rank {rank} is left out ({parts[rank].status}). {parts[rank].notes[0]}" for rank in failed]
-    return _some(lines, f"Also left out: {ranks_in_words(failed[_LISTED:])}. The table of ranks has each one's status.")
+    lines = [
+        Note("rank_left_out", f"Rank {rank} is left out ({parts[rank].status}). {parts[rank].notes[0]}")
+        for rank in failed
+    ]
+    return _some(
+        lines,
+        Note(
+            "rank_left_out",
+            f"Also left out: {ranks_in_words(failed[_LISTED:])}. The table of ranks has each one's status.",
+        ),
+    )
 
 
-def _unlike(infos: Mapping[int, Info]) -> Iterator[str]:
+def _unlike(infos: Mapping[int, Info]) -> Iterator[Note]:
     for what, field_name in (
         ("numbers of steps to average", "steps"),
         ("levels", "profiler_level"),
@@ -157,17 +179,19 @@ def _unlike(infos: Mapping[int, Info]) -> Iterator[str]:
         holders = _holders((rank, getattr(info, field_name)) for rank, info in infos.items())
         if len(known := [value for value in holders if value is not None]) > 1:
             listing = "; ".join(f"{value} on {ranks_in_words(holders[value])}" for value in known[:4])
-            yield f"The ranks have different {what}: {listing}."
+            yield Note("ranks_differ", f"The ranks have different {what}: {listing}.")
 
 
-def _holders(pairs: Iterable[tuple[int, object]]) -> dict[object, list[int]]:
+def _holders(pairs: Iterable[tuple[int, _Value]]) -> dict[_Value, list[int]]:
     holders = defaultdict(list)
     for rank, value in pairs:
         holders[value].append(rank)
     return holders
 
 
-def _remarks(parts: Mapping[int, RankTables]) -> list[str]:
+def _remarks(parts: Mapping[int, RankTables]) -> list[Note]:
     holders = _holders((rank, note) for rank, part in parts.items() if part.status == "ok" for note in part.notes)
-    lines = [f"{ranks_in_words(ranks).capitalize()}: {note}" for note, ranks in holders.items()]
-    return _some(lines, f"There are {len(lines) - _LISTED:,} more notes. Each rank's Profile has its own.")
+    lines = [Note(note.code, f"{ranks_in_words(ranks).capitalize()}: {note}") for note, ranks in holders.items()]
+    return _some(
+        lines, Note("more_notes", f"There are {len(lines) - _LISTED:,} more notes. Each rank's Profile has its own.")
+    )

@@ -14,7 +14,9 @@ import pandas as pd
 from npuprof_nb.analysis.cluster import links
 from npuprof_nb.analysis.cluster.arrivals import arrivals, is_point_to_point
 from npuprof_nb.analysis.cluster.job import Job, in_steps
+from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words
 
 # Shares of the step. Healthy ranks differ by 2 to 4% in a single step, so less counts only if it recurs in every step.
@@ -80,27 +82,42 @@ class StragglerAnalysis:
         return None if judged else "no two loaded ranks of one stage share a collective in the same step"
 
     @cached_property
-    def doubts(self) -> list[str]:
+    def doubts(self) -> list[Note]:
         """What stands against an all-clear."""
         if self.obstacle:
             return []
         doubts, late = [], self._ranks["late_us"]
         if self.stragglers.empty and (self.job.info.steps or 1) == 1 and late.max() > CLEAR * self._base:
             doubts.append(
-                f"Rank {late.idxmax()} arrives {duration(late.max())} late, but one step cannot tell a slow host "
-                "from a late start of the capture. Record three or more."
+                Note(
+                    "late_in_one_step",
+                    f"Rank {late.idxmax()} arrives {duration(late.max())} late, but one step cannot tell a slow host "
+                    "from a late start of the capture. Record three or more.",
+                )
             )
         if alone := late.index[late.isna()].tolist():
-            doubts.append(f"Not judged, for sharing no collective with a peer: {ranks_in_words(alone)}.")
+            doubts.append(
+                Note("ranks_not_judged", f"Not judged, for sharing no collective with a peer: {ranks_in_words(alone)}.")
+            )
         return doubts
 
     @cached_property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         notes = list(self.doubts)
-        if self.job.info.backend == "npu" and self.job.links.empty and len(self._collectives):
-            notes.append("Links are not judged: that needs communication_matrix.json, which --level L1 records.")
+        if traits_of(self.job.info.backend).runs_on_cann and self.job.links.empty and len(self._collectives):
+            notes.append(
+                Note(
+                    "links_not_judged",
+                    "Links are not judged: that needs communication_matrix.json, which --level L1 records.",
+                )
+            )
         if len(self.slow_links) and not self.stragglers["cause"].eq("link").any():
-            notes.append(f"{len(self.slow_links):,} link(s) are slow, but cost the step little. See slow_links().")
+            notes.append(
+                Note(
+                    "minor_slow_links",
+                    f"{len(self.slow_links):,} link(s) are slow, but cost the step little. See slow_links().",
+                )
+            )
         return notes
 
     @cached_property

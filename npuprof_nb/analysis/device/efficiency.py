@@ -10,7 +10,9 @@ import pandas as pd
 
 from npuprof_nb.analysis.device import work
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.chips import chip_named
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.vocabulary import ON_THE_CUBE
 
 # On 910A the counters have no prefix. Those of the kind of core that a kernel does not use are 0.
 _PIPES = {
@@ -25,7 +27,6 @@ _PIPES = {
 _RATIO = re.compile(rf"(?:ai[cv]_)?({'|'.join(_PIPES)})_ratio")
 # Below this share of a kernel's time, even its busiest pipe does not bound it.
 _BUSY = 0.5
-_ON_THE_CUBE = ("matmul", "convolution", "attention")
 _DESCRIBING = [
     "type",
     "category",
@@ -42,20 +43,11 @@ class Peak:
     any_dtype: bool = False
 
 
-# For Ascend: AI Cores x clock x 8,192 FLOP a cycle.
-_PEAKS = {
-    "910B3": Peak(20 * 1800e6 * 8192 / 1e12),
-    "H100 80GB HBM3": Peak(989, 3350),
-    "A100": Peak(312),
-    "MI300X": Peak(1307, 5300),
-}
-
-
 def peak_of(chip: str | None, tflops: float | None, gb_s: float | None) -> Peak:
     for name, value in (("peak_tflops", tflops), ("peak_gb_s", gb_s)):
         if value is not None and not (isinstance(value, int | float) and value > 0):
             raise OptionError(f"{name} must be a number above 0, not {value!r}.")
-    known = next((peak for name, peak in _PEAKS.items() if name in (chip or "")), Peak())
+    known = chip_named(chip)
     return Peak(tflops or known.tflops, gb_s or known.gb_s, any_dtype=tflops is not None)
 
 
@@ -130,7 +122,7 @@ def efficiency(kernels: pd.DataFrame, launched: pd.DataFrame | None, peak: Peak)
         )
     for rate, amount, unit in (("tflops", "flops", 1e6), ("bandwidth_gb_s", "bytes", 1e3)):
         table[rate] = total(done[amount]) / total(time.where(done[amount].notna())).replace(0, np.nan) / unit
-    on_cube = total(compute["category"].isin(_ON_THE_CUBE).astype("float64")) > 0
+    on_cube = total(compute["category"].isin(ON_THE_CUBE).astype("float64")) > 0
     narrow = done["width"].groupby(keys, dropna=False).max().eq(2) | peak.any_dtype
     share = (table["tflops"].where(narrow) / (peak.tflops or np.nan)).where(
         on_cube, table["bandwidth_gb_s"] / (peak.gb_s or np.nan)

@@ -9,8 +9,7 @@ import pandas as pd
 from npuprof_nb.analysis.host.attribution import OUTSIDE
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose, whole_number
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, distinct_rows
-from npuprof_nb.model.tables import conform
+from npuprof_nb.model.derived.statistics import compute_durations, ranked_totals
 
 GROUPINGS = {
     "type": "type",
@@ -54,38 +53,12 @@ def kernel_columns(by: str, only: KernelFilter) -> list[str] | None:
     return None if by in ("module", "source") else ["name", "type", "kind", "duration_us", GROUPINGS[by], *extra]
 
 
-def _compute(kernels: pd.DataFrame, *columns: str) -> tuple[pd.Series, Integers, pd.DataFrame]:
-    """The compute kernels' durations, and their `columns` as row numbers in a table of the distinct values.
-
-    The name stands in where the type is unknown.
-    """
-    keys = {column: kernels[column] for column in columns}
-    if "type" in keys and keys["type"].hasnans:
-        keys["type"] = as_text(keys["type"]).fillna(as_text(kernels["name"]))
-    computes = (kernels["kind"] == "compute").to_numpy(bool, na_value=False)
-    numbers, first = distinct_rows(keys.values())
-    distinct = pd.DataFrame({column: values.array.take(first) for column, values in keys.items()}).astype(TEXT)
-    return pd.Series(kernels["duration_us"].to_numpy()[computes]), numbers[computes], distinct
-
-
-def _rank(durations: pd.Series, numbers: Integers, keys: pd.DataFrame, **how: str) -> pd.DataFrame:
-    """Each duration belongs to the row of `keys` that its number gives. Equal totals are in the order of the keys."""
-    by_key = keys.groupby(list(keys), dropna=False)
-    groups = durations.groupby(
-        pd.Categorical.from_codes(by_key.ngroup().to_numpy()[numbers], range(by_key.ngroups)), observed=False
-    ).agg(count="size", total_us="sum", **how)
-    groups = groups.set_axis(by_key.size().index)
-    groups = groups[groups["count"] > 0].astype({"count": INTEGER})
-    groups["share"] = groups["total_us"] / groups["total_us"].sum()
-    return groups.sort_values("total_us", ascending=False, kind="stable").reset_index()
-
-
 def hotspots(
     kernels: pd.DataFrame, by: str = "type", top: int | None = None, only: KernelFilter = KernelFilter()
 ) -> pd.DataFrame:
     """Kernels without a value for the grouping make one NA row, so that the shares sum to 1."""
     by = choose("by", by, GROUPINGS)
-    durations, numbers, keys = _compute(kernels, GROUPINGS[by], *(["type"] if by == "shape" else []))
+    durations, numbers, keys = compute_durations(kernels, GROUPINGS[by], *(["type"] if by == "shape" else []))
     keys = keys.rename(columns={GROUPINGS[by]: by})
     if by in _REMEDIES and len(numbers) and keys[by].isna().to_numpy()[numbers].all():
         raise MissingDataError(_REMEDIES[by])
@@ -93,10 +66,10 @@ def hotspots(
     if only != KernelFilter():
         kept = only.keeps(kernels)[kernels["kind"].isin(["compute"])].to_numpy(bool)
         durations, numbers = durations[kept], numbers[kept]
-    ranked = _rank(durations, numbers, keys[[by]], mean_us="mean")
+    ranked = ranked_totals(durations, numbers, keys[[by]], mean_us="mean")
     ranked["share"] = ranked["total_us"] / whole
     if by == "shape":  # One shape can serve unrelated kernels.
-        pairs = _rank(durations, numbers, keys).dropna(subset="type")
+        pairs = ranked_totals(durations, numbers, keys).dropna(subset="type")
         types = pairs.groupby("shape", dropna=False)["type"].agg(", ".join).rename("types")
         ranked = ranked.merge(types.reset_index(), on="shape", how="left")
     return ranked if top is None else ranked.head(whole_number("top", top, 1))
@@ -112,8 +85,3 @@ def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int 
     groups["share"] = groups["total_us"] / groups["total_us"].sum()
     ranked = groups.sort_values("total_us", ascending=False, kind="stable").reset_index()
     return ranked if top is None else ranked.head(whole_number("top", top, 1))
-
-
-def derive_op_statistic(kernels: pd.DataFrame) -> pd.DataFrame:
-    ranked = _rank(*_compute(kernels, "type", "core"), min_us="min", mean_us="mean", max_us="max")
-    return conform("op_statistic", ranked)

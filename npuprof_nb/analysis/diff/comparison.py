@@ -14,6 +14,7 @@ from npuprof_nb.analysis.diff.matching import Matcher
 from npuprof_nb.analysis.diff.overall import CONCURRENT, Sides
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
 
 _WATERFALL_ROWS = 6
 _VISIBLE = 0.01
@@ -31,8 +32,8 @@ class DiffSummary:
     waterfall: pd.DataFrame
     modules: pd.DataFrame | None
     operators: pd.DataFrame | None
-    warnings: list[str]
-    notes: list[str]
+    warnings: list[Note]
+    notes: list[Note]
 
 
 class DiffAnalysis:
@@ -97,7 +98,7 @@ class DiffAnalysis:
     @cached_property
     def outcome(self) -> DiffSummary:
         warnings = list(likeness.of_captures(self.sides))
-        notes: list[str] = []
+        notes: list[Note] = []
         modules = operators = None
         try:
             operators = self.operators
@@ -105,20 +106,26 @@ class DiffAnalysis:
             notes += likeness.left_out(self.sides)
             if not self._has_operators:
                 notes.append(
-                    "A side has no host operators, so kernel types stand in for them. --level L1 records them."
+                    Note(
+                        "no_host_operators",
+                        "A side has no host operators, so kernel types stand in for them. --level L1 records them.",
+                    )
                 )
             modules = self.modules
         except MissingDataError as error:
-            notes.append(str(error))
+            notes.append(Note("not_compared", str(error)))
         else:
             warnings += likeness.of_modules(modules)
             notes += [
-                f"The alias of {ours} to {theirs} was not used: their parents do not match. Give both whole paths."
+                Note(
+                    "alias_unused",
+                    f"The alias of {ours} to {theirs} was not used: their parents do not match. Give both whole paths.",
+                )
                 for ours, theirs in self._matcher.unused_aliases
             ]
         whole = self.overall.iloc[0]
         if pd.isna(whole["noise_us"]):
-            notes.append("Noise is unknown: that needs several marked steps on each side.")
+            notes.append(Note("noise_unknown", "Noise is unknown: that needs several marked steps on each side."))
         infos = self.sides[0].info, self.sides[1].info
         return DiffSummary(
             infos, whole, self.within_noise, self.overall, self._waterfall(), modules, operators, warnings, notes

@@ -52,8 +52,3 @@ def renumbered(ids: pd.Series, keep: pd.Series) -> pd.Series:
     """Row numbers as they are once only the rows in `keep` remain, and NA for the others."""
     numbers = (keep.astype(INTEGER).cumsum() - 1).where(keep)
     return pd.Series(numbers.array.take(ancestry.positions(ids), allow_fill=True), index=ids.index)
-
-
-def narrow_events(events: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
-    kept = events[keep]
-    return kept.assign(**{column: renumbered(kept[column], keep) for column in ("id", "parent", "forward")})

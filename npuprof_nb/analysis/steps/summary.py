@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.analysis.device.hotspots import hotspots, hotspots_from_statistic
+from npuprof_nb.model.derived.step_trace import count_steps
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
 
 PARTS = ("computing_us", "exposed_communication_us", "free_us")
 _BOUNDS = dict(zip(PARTS, ("computing", "communication", "idle"), strict=True))
@@ -45,7 +47,7 @@ class Summary:
     steps: pd.DataFrame | None
     host_step_us: float | None
     hotspots: pd.DataFrame | None
-    notes: list[str]
+    notes: list[Note]
     outside_us: float = 0.0
     findings: pd.DataFrame | None = None
 
@@ -64,10 +66,6 @@ class Summary:
     @property
     def bound(self) -> str | None:
         return None if self.split is None else "idle" if self.mostly_unseen else _BOUNDS[self.split.largest]
-
-
-def count_steps(table: pd.DataFrame | None) -> int | None:
-    return None if table is None else table["step"].nunique() or None
 
 
 def outside_steps(kernels: pd.DataFrame) -> pd.Series:

@@ -1,29 +1,62 @@
-"""What the recorder needs of a profiler, and which profiler to use."""
+"""What the recorder needs of a profiler, and what several profilers share."""
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import os
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from npuprof_nb.errors import CaptureError
-from npuprof_nb.model.options import CaptureOptions
+from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.notes import Note
+
+if TYPE_CHECKING:  # The options list the backends, so they are imported after them.
+    from npuprof_nb.model.options import CaptureOptions
+
+MODULE_PREFIX = "nn.Module: "
+# A function that opens a range with a label, and one that closes it, given what the first returned.
+DeviceMarks = tuple[Callable[[str], Any], Callable[[Any], None]]
 
 
 class Backend(ABC):
-    """One run of a profiler, which adds a folder to `windows` each time it closes a window."""
+    """One run of a profiler, which adds a folder to `windows` each time it closes a window.
 
-    name: str
+    Attributes
+    ----------
+    traits
+        What readers, rules and views may know of this kind of device.
+    order
+        ``auto`` takes the lowest that is present.
+    needs_parsing
+        True where a window holds only torch_npu's raw data until it is parsed.
+    """
+
+    traits: ClassVar[BackendTraits]
+    order: ClassVar[int]
+    needs_parsing: ClassVar[bool] = False
 
     def __init__(self, options: CaptureOptions, folder: Path) -> None:
         self.options = options
         self.folder = folder
         self.windows: list[Path] = []
         self.profiler = self.create_profiler()
+
+    @classmethod
+    @abstractmethod
+    def why_absent(cls, torch: Any) -> str | None:
+        """Return None if this process has such a device, and else the cause and the remedy."""
+
+    @classmethod
+    def why_unusable(cls) -> str | None:
+        """Return the cause and the remedy, if something in this process keeps it from being asked for by name."""
+        return None
+
+    @classmethod
+    def device_marks(cls) -> DeviceMarks:
+        """Return the functions that mark a module's call for the vendor's own tool, such as msprof or Nsight."""
+        return lambda label: None, lambda opened: None
 
     @abstractmethod
     def create_profiler(self) -> Any:
@@ -44,7 +77,7 @@ class Backend(ABC):
     def versions(self) -> dict[str, str]:
         return {"torch": str(sys.modules["torch"].__version__)}
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What about this process skews the figures."""
         return []
 
@@ -74,54 +107,3 @@ def global_rank() -> int | None:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
     return int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else None
-
-
-def resolve_backend(asked: str) -> str:
-    """``npu``, ``cuda`` or ``cpu``. One that was asked for and is absent is an error."""
-    torch = _import_torch()
-    if asked in ("cuda", "cpu") and "torch_npu.contrib.transfer_to_npu" in sys.modules:
-        raise CaptureError(
-            f"The {asked} backend was asked for, but transfer_to_npu has redirected CUDA and torch.profiler to "
-            "the NPU. Use --backend npu, or restart Python without importing transfer_to_npu."
-        )
-    if asked == "cpu":
-        return asked
-    # The NPU comes first, because transfer_to_npu makes CUDA look available.
-    if asked in ("auto", "npu") and _has_npu(torch, asked):
-        return "npu"
-    if torch.cuda.is_available():
-        return "cuda"
-    if asked == "cuda":
-        raise CaptureError(
-            f"The cuda backend was asked for, but torch {torch.__version__} has no CUDA device here. "
-            "Check the driver and the torch build, or use --backend auto."
-        )
-    return "cpu"
-
-
-def _import_torch() -> Any:
-    try:
-        return importlib.import_module("torch")
-    except Exception as error:  # torch imports torch_npu, which fails in many ways without CANN.
-        raise CaptureError(
-            f"Capturing needs torch, which cannot be imported: {error}. Install it, and on an Ascend host source "
-            "CANN's set_env.sh before starting Python. Loading a profile works without torch."
-        ) from error
-
-
-def _has_npu(torch: Any, asked: str) -> bool:
-    problem = "torch_npu is not installed"
-    if "torch_npu" in sys.modules or importlib.util.find_spec("torch_npu"):
-        try:
-            importlib.import_module("torch_npu")
-        except Exception as error:  # A broken installation must not pass for a machine without an NPU.
-            raise CaptureError(
-                f"torch_npu is installed but cannot be imported: {error}. Source CANN's set_env.sh before starting "
-                "Python, or use --backend cpu."
-            ) from error
-        if torch.npu.is_available():
-            return True
-        problem = "torch_npu finds no NPU (see npu-smi info and ASCEND_RT_VISIBLE_DEVICES)"
-    if asked == "npu":
-        raise CaptureError(f"The npu backend was asked for, but {problem}. Mend that, or use --backend auto.")
-    return False

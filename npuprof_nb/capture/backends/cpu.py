@@ -1,24 +1,43 @@
-"""torch.profiler, for CUDA and for the CPU."""
+"""The CPU, through torch.profiler. A device that torch.profiler also records can build on this backend."""
 
 from __future__ import annotations
 
+import sys
 import warnings
 from typing import Any
 
-import torch
-
 from npuprof_nb.capture.backends.base import Backend, recording_switches
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.schedule import position
 
 
 class CpuBackend(Backend):
-    name = "cpu"
+    traits = BackendTraits(name="cpu", title="CPU", platform="cpu", has_device=False)
+    order = 100
+
+    @classmethod
+    def why_absent(cls, torch: Any) -> str | None:
+        return None
+
+    @classmethod
+    def why_unusable(cls) -> str | None:
+        if "torch_npu.contrib.transfer_to_npu" not in sys.modules:
+            return None
+        return (
+            "transfer_to_npu has redirected CUDA and torch.profiler to the NPU. "
+            "Use --backend npu, or restart Python without importing transfer_to_npu."
+        )
 
     def activities(self) -> list[Any]:
+        """Return what torch.profiler is to record."""
+        import torch
+
         return [torch.profiler.ProfilerActivity.CPU]
 
     def create_profiler(self) -> Any:
+        import torch
+
         if torch.autograd._profiler_enabled():
             raise CaptureError("torch.profiler is already running, and two cannot run at once. Stop that one first.")
         # The kit exports each window as it closes, so nothing is lost.
@@ -31,6 +50,9 @@ class CpuBackend(Backend):
         )
 
     def _action(self, step: int) -> Any:
+        """Return what torch.profiler is to do during a step."""
+        import torch
+
         actions = torch.profiler.ProfilerAction
         now, following = (position(self.options.schedule, number) for number in (step, step + 1))
         if now[1] == "active":
@@ -52,14 +74,4 @@ class CpuBackend(Backend):
         return None
 
 
-class CudaBackend(CpuBackend):
-    name = "cuda"
-
-    def activities(self) -> list[Any]:
-        return [*(super().activities() if self.options.preset.host else []), torch.profiler.ProfilerActivity.CUDA]
-
-    def synchronize(self) -> None:
-        torch.cuda.synchronize()
-
-    def device(self) -> str | None:
-        return torch.cuda.get_device_name()
+BACKEND = CpuBackend

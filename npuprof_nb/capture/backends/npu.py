@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 import inspect
 import os
+import sys
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-import torch_npu
-from torch_npu import profiler
-
-from npuprof_nb.capture.backends.base import Backend, experimental_settings, recording_switches
-from npuprof_nb.capture.parsing import require_msprof
+from npuprof_nb.capture.backends.base import Backend, DeviceMarks, experimental_settings, recording_switches
 from npuprof_nb.errors import CaptureError
-from npuprof_nb.model.options import CaptureOptions
+from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.notes import Note
+
+if TYPE_CHECKING:
+    from npuprof_nb.model.options import CaptureOptions
 
 
 def _experimental_config(options: CaptureOptions) -> Any:
     """Generations of torch_npu are told apart by signature, since version numbers do not tell."""
+    import torch_npu
+    from torch_npu import profiler
+
     accepted = inspect.signature(profiler._ExperimentalConfig).parameters
     arguments = experimental_settings(options)
     if options.modules:
@@ -37,9 +42,54 @@ def _experimental_config(options: CaptureOptions) -> Any:
 
 
 class NpuBackend(Backend):
-    name = "npu"
+    traits = BackendTraits(
+        name="npu",
+        title="Ascend NPU",
+        platform="npu",
+        runs_on_cann=True,
+        matmul_alignment_bytes=256,
+        allocator_variable="PYTORCH_NPU_ALLOC_CONF",
+        graph_remedy="capture the step as a graph (torch.npu.NPUGraph, or torch.compile)",
+    )
+    order = 10  # Before CUDA, which transfer_to_npu makes look available.
+    needs_parsing = True
+
+    @classmethod
+    def why_absent(cls, torch: Any) -> str | None:
+        remedy = "Mend that, or use --backend auto."
+        if "torch_npu" not in sys.modules and importlib.util.find_spec("torch_npu") is None:
+            return f"torch_npu is not installed. {remedy}"
+        try:
+            importlib.import_module("torch_npu")
+        except Exception as error:  # A broken installation must not pass for a machine without an NPU.
+            raise CaptureError(
+                f"torch_npu is installed but cannot be imported: {error}. Source CANN's set_env.sh before starting "
+                "Python, or use --backend cpu."
+            ) from error
+        if torch.npu.is_available():
+            return None
+        return f"torch_npu finds no NPU (see npu-smi info and ASCEND_RT_VISIBLE_DEVICES). {remedy}"
+
+    @classmethod
+    def device_marks(cls) -> DeviceMarks:
+        import torch
+
+        mstx = torch.npu.mstx
+        domain = {}
+        if "domain" in inspect.signature(mstx.range_start).parameters:
+            domain["domain"] = "Module"
+
+        def end(range_id: int) -> None:
+            if range_id:
+                mstx.range_end(range_id, **domain)
+
+        return lambda label: mstx.range_start(label, **domain), end
 
     def create_profiler(self) -> Any:
+        from torch_npu import profiler
+
+        from npuprof_nb.capture.parsing import require_msprof
+
         require_msprof()
         preset, schedule = self.options.preset, self.options.schedule
         # Creating this handler is what sets the output folder. It takes only a str.
@@ -69,22 +119,39 @@ class NpuBackend(Backend):
         self.windows += sorted(set(self.folder.glob("*_ascend_pt")) - set(self.windows))[-1:]
 
     def synchronize(self) -> None:
+        import torch
+
         torch.npu.synchronize()
 
     def device(self) -> str | None:
+        import torch
+
         with suppress(Exception):  # Only a label, and a device in trouble must not cost the capture.
             return torch.npu.get_device_name() or None
         return None
 
     def versions(self) -> dict[str, str]:
+        import torch_npu
+
         return super().versions() | {"torch_npu": str(torch_npu.__version__)}
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         if os.environ.get("ASCEND_LAUNCH_BLOCKING") == "1":
-            return ["ASCEND_LAUNCH_BLOCKING=1 made the host wait for every kernel, which adds free time."]
+            return [
+                Note(
+                    "launch_blocking",
+                    "ASCEND_LAUNCH_BLOCKING=1 made the host wait for every kernel, which adds free time.",
+                )
+            ]
         if os.environ.get("TASK_QUEUE_ENABLE") == "0":
             return [
-                "The task queue was off (TASK_QUEUE_ENABLE=0, which torch_npu sets in notebooks), "
-                "so a script may show less free time."
+                Note(
+                    "task_queue_off",
+                    "The task queue was off (TASK_QUEUE_ENABLE=0, which torch_npu sets in notebooks), "
+                    "so a script may show less free time.",
+                )
             ]
         return []
+
+
+BACKEND = NpuBackend

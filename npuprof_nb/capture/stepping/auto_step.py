@@ -21,6 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from npuprof_nb.capture.module_ranges import is_compiling
 from npuprof_nb.capture.shield import replaced
+from npuprof_nb.model.notes import Note
 
 # In each of these, one call may step the optimizer several times, or not at all.
 _ENGINE_METHODS = {
@@ -78,12 +79,15 @@ class OptimizerSteps:
         self.__exit__()
         return self._taken
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         if self._ignored <= 4 * self._taken:
             return []
         return [
-            f"Steps followed the first optimizer, which stepped {self._taken} time(s), while others stepped "
-            f"{self._ignored} times. If those are the steps you mean, call prof.step()."
+            Note(
+                "other_optimizers",
+                f"Steps followed the first optimizer, which stepped {self._taken} time(s), while others stepped "
+                f"{self._ignored} times. If those are the steps you mean, call prof.step().",
+            )
         ]
 
     def flush(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.schedule import Phase, Schedule, position
 
 
@@ -65,23 +66,36 @@ class Stepper:
             f"{remedy}"
         )
 
-    def notes(self, error: type[BaseException] | None) -> list[str]:
+    def notes(self, error: type[BaseException] | None) -> list[Note]:
         """How the recording differs from what was planned."""
         recorded = sum(tally.steps for tally in self.tallies)
-        notes = [f"The capture was cut short by {error.__name__}."] if error and self.here[1] == "active" else []
+        notes = (
+            [Note("capture_cut_short", f"The capture was cut short by {error.__name__}.")]
+            if error and self.here[1] == "active"
+            else []
+        )
         s = self.schedule
         if s is None:
             notes.append(
-                "With no schedule, the first step includes warm-up and whatever ran before the loop. "
-                "--skip-first and --active leave that out."
+                Note(
+                    "no_schedule",
+                    "With no schedule, the first step includes warm-up and whatever ran before the loop. "
+                    "--skip-first and --active leave that out.",
+                )
                 if recorded
-                else "No step was marked, so figures are totals. "
-                "Call prof.step() after each iteration to get them per step."
+                else Note(
+                    "no_step_marked",
+                    "No step was marked, so figures are totals. "
+                    "Call prof.step() after each iteration to get them per step.",
+                )
             )
         elif self.steps_run < s.steps_needed:
             notes.append(
-                f"The loop ended early, after {_steps(self.steps_run)} of the {s.steps_needed} that the schedule "
-                f"needs: {recorded} of {s.active * max(s.repeat, 1)} active steps were recorded whole."
+                Note(
+                    "loop_ended_early",
+                    f"The loop ended early, after {_steps(self.steps_run)} of the {s.steps_needed} that the schedule "
+                    f"needs: {recorded} of {s.active * max(s.repeat, 1)} active steps were recorded whole.",
+                )
             )
         return notes
 

@@ -1,4 +1,4 @@
-"""The operators and api_statistic tables, for formats that have only events."""
+"""The operators table, for formats that have only events."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import TEXT
-from npuprof_nb.model.tables import conform
+from npuprof_nb.model.timelines import INCLUSIVE
 
 
 def derive_operators(
@@ -24,12 +24,13 @@ def derive_operators(
     table = events[["name", "input_shapes"]].assign(
         host_total_us=total, host_self_us=(total - in_children).clip(min=0).round(3)
     )
-    if kernels is not None and launches is not None:
+    # Where operators stand in for kernels, there is no device time.
+    if kernels is not None and launches is not None and INCLUSIVE not in kernels:
         launcher = owner[ancestry.positions(launches["event"])]
         lengths = kernels["duration_us"].to_numpy()[ancestry.positions(launches["kernel"])]
         own = np.bincount(launcher[launcher >= 0], lengths[launcher >= 0], len(events)).astype("float64")
         table = table.assign(device_self_us=own, device_total_us=ancestry.with_descendants(parent, own))
-    return conform("operators", table[listed].assign(call_stack=_call_stacks(events, listed)))
+    return table[listed].assign(call_stack=_call_stacks(events, listed))
 
 
 def _call_stacks(events: pd.DataFrame, rows: pd.Series) -> pd.Series:

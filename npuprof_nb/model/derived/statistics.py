@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from npuprof_nb.model.tables import conform
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, distinct_rows
 
 
-def merge_statistics(statistics: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def merge_statistics(statistics: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """One row for each key, from the rows of several windows."""
     how = {"count": "sum", "total_us": "sum", "min_us": "min", "max_us": "max"}
-    merged = statistics.groupby(keys, dropna=False).agg(how).reset_index()
+    merged = statistics.groupby(list(keys), dropna=False).agg(how).reset_index()
     return merged.assign(mean_us=merged["total_us"] / merged["count"].astype("float64"))
 
 
@@ -20,4 +22,35 @@ def derive_api_statistic(events: pd.DataFrame) -> pd.DataFrame | None:
         return None
     how = {"count": "size", "total_us": "sum", "min_us": "min", "mean_us": "mean", "max_us": "max"}
     table = calls.groupby(["level", "name"])["duration_us"].agg(**how).reset_index()
-    return conform("api_statistic", table.sort_values("total_us", ascending=False, kind="stable"))
+    return table.sort_values("total_us", ascending=False, kind="stable")
+
+
+def compute_durations(kernels: pd.DataFrame, *columns: str) -> tuple[pd.Series, Integers, pd.DataFrame]:
+    """The compute kernels' durations, and their `columns` as row numbers in a table of the distinct values.
+
+    The name stands in where the type is unknown.
+    """
+    keys = {column: kernels[column] for column in columns}
+    if "type" in keys and keys["type"].hasnans:
+        keys["type"] = as_text(keys["type"]).fillna(as_text(kernels["name"]))
+    computes = (kernels["kind"] == "compute").to_numpy(bool, na_value=False)
+    numbers, first = distinct_rows(keys.values())
+    distinct = pd.DataFrame({column: values.array.take(first) for column, values in keys.items()}).astype(TEXT)
+    return pd.Series(kernels["duration_us"].to_numpy()[computes]), numbers[computes], distinct
+
+
+def ranked_totals(durations: pd.Series, numbers: Integers, keys: pd.DataFrame, **how: str) -> pd.DataFrame:
+    """Each duration belongs to the row of `keys` that its number gives. Equal totals are in the order of the keys."""
+    by_key = keys.groupby(list(keys), dropna=False)
+    groups = durations.groupby(
+        pd.Categorical.from_codes(by_key.ngroup().to_numpy()[numbers], range(by_key.ngroups)), observed=False
+    ).agg(count="size", total_us="sum", **how)
+    groups = groups.set_axis(by_key.size().index)
+    groups = groups[groups["count"] > 0].astype({"count": INTEGER})
+    groups["share"] = groups["total_us"] / groups["total_us"].sum()
+    return groups.sort_values("total_us", ascending=False, kind="stable").reset_index()
+
+
+def derive_op_statistic(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return the compute time by kernel type and core, as in op_statistic.csv."""
+    return ranked_totals(*compute_durations(kernels, "type", "core"), min_us="min", mean_us="mean", max_us="max")

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model import intervals
-from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import spans, timelines
 
 _TIMES = ["computing_us", "communication_us", "exposed_communication_us", "free_us", "bubble_us"]
@@ -19,7 +18,7 @@ def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
     """
     parts = [_shares(timeline) for timeline in timelines(kernels)]
     if not parts:
-        return conform("step_trace")
+        return pd.DataFrame()
     shares = pd.concat(parts)
     if shares["step"].notna().any():
         shares = shares.dropna(subset="step")
@@ -27,7 +26,7 @@ def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
     steps["step_us"] = steps["computing_us"] + steps["exposed_communication_us"] + steps["free_us"]
     steps["overlapped_us"] = steps["communication_us"] - steps["exposed_communication_us"]
     steps["stage_us"] = steps["step_us"] - steps["bubble_us"]
-    return conform("step_trace", steps.drop(columns="window").round(dict.fromkeys(["step_us", "overlapped_us"], 3)))
+    return steps.drop(columns="window").round(dict.fromkeys(["step_us", "overlapped_us"], 3))
 
 
 def _shares(timeline: pd.DataFrame) -> pd.DataFrame:
@@ -46,3 +45,7 @@ def _shares(timeline: pd.DataFrame) -> pd.DataFrame:
     receives = timeline["name"].str.startswith("hcom_receive").fillna(False).to_numpy(bool)
     times["bubble_us"][receives] = (end - start)[receives]
     return timeline[["device", "window", "step"]].assign(**times)
+
+
+def count_steps(table: pd.DataFrame | None) -> int | None:
+    return None if table is None else table["step"].nunique() or None

@@ -5,13 +5,12 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, map_distinct
-from npuprof_nb.model.tables import IN_A_GRAPH
+from npuprof_nb.model.notes import AddNote, ran_in_a_graph
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.kernel_names import classify, function_name
-from npuprof_nb.readers.decode.layouts import Note
 
 
-def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple[pd.DataFrame, pd.Series]:
+def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: AddNote) -> tuple[pd.DataFrame, pd.Series]:
     """The kernels table, and the id of the call that launched each kernel.
 
     `tasks` has the kernels' own columns, `correlation` and `is_copy`. Shapes are those of the operator around the call.
@@ -30,7 +29,7 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: Note) -> tuple
     )
     shapes = events.set_index("id").filter(["input_shapes", "input_dtypes"]).reindex(call["operator"])
     if replayed := int(call["name"].str.contains("GraphLaunch", regex=False).sum()):
-        note(f"{replayed:,} {IN_A_GRAPH}")
+        note(ran_in_a_graph(replayed))
     if call["collective"].notna().any():
         tasks["collective"] = call["collective"].astype(TEXT).fillna(tasks.get("collective", pd.NA))
     copies = tasks.pop("is_copy")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,9 +12,9 @@ import msgspec
 
 from npuprof_nb.errors import ReadError
 
-OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
-MSPROF_FOLDER = "mindstudio_profiler_output"
 HEAD_BYTES = 1 << 16
+# How many folders below a path are searched.
+MAX_DEPTH = 6
 # Real traces compress 10 to 30 times.
 MAX_EXPANSION = 300
 ALWAYS_ALLOWED_BYTES = 128 << 20
@@ -45,18 +44,6 @@ def check_expansion(path: Path, unpacked: int, packed: int) -> None:
         )
 
 
-def unicode_encoding(start: bytes) -> str:
-    """UTF-16 where a byte order mark or the zero bytes show it, else UTF-8."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[0:200:2], start[1:200:2]
-    if odd.count(0) > len(odd) / 2 > even.count(0):
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 > odd.count(0):
-        return "utf-16-be"
-    return "utf-8"
-
-
 def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
     """A small file that holds one JSON object."""
     with reading(path):
@@ -64,9 +51,7 @@ def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str
     if not data.strip():
         raise ReadError(f"{path} is empty. Copy or export it again.")
     try:
-        content = json.loads(
-            data.decode(unicode_encoding(data), errors="replace").lstrip("\ufeff"), parse_float=parse_float
-        )
+        content = json.loads(data.decode(json.detect_encoding(data), errors="replace"), parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         raise ReadError(f"{path} is not valid JSON ({error}). Copy or export it again.") from error
     if not isinstance(content, dict):
@@ -79,3 +64,8 @@ def decode_json(path: Path, layout: Any) -> Any:
     with reading(path), suppress(msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.decode(path.read_bytes(), type=layout, strict=False)
     return msgspec.json.decode(msgspec.json.encode(read_json(path, str)), type=layout, strict=False)
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """Return what a folder holds, in order, without hidden files and Excel's lock files."""
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$")))

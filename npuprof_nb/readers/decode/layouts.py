@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Literal
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.cells import Cells
 from npuprof_nb.readers.decode.csv_dialect import sniff_dialect
 from npuprof_nb.readers.decode.files import head
@@ -22,7 +24,6 @@ from npuprof_nb.readers.decode.vendor_csv import read_typed
 from npuprof_nb.readers.decode.workbook import is_workbook
 
 Kind = Literal["text", "integer", "real", "instant", "percent", "KB", "MB"]
-Note = Callable[[str], None]
 
 _BYTES = {"KB": 1 << 10, "MB": 1 << 20}
 _MEASURES = ("_us", "_ratio", "_rate", "_cycles", "_percent", "_gb_s")
@@ -71,13 +72,17 @@ def header_key(header: str) -> str:
     return snake_case(header).replace("_", "")
 
 
-def read_layout(path: Path, layout: Layout, note: Note, only: Collection[str] | None = None) -> pd.DataFrame:
+def read_layout(
+    path: Path, layout: Layout, note: AddNote, encoding: str | None, only: Collection[str] | None = None
+) -> pd.DataFrame:
     """Every row of a file, with at least the columns `only`, or else all. Text may be categorical.
 
     Columns that the layout does not list keep their names, in snake case.
     """
-    frame = _read_as_exported(path, layout, only)
-    return _read_with_care(path, layout, note) if frame is None else frame
+    frame = _read_as_exported(path, layout, encoding, only)
+    if frame is None:
+        return _read_with_care(path, layout, note, encoding)
+    return frame
 
 
 def _positions(header: Sequence[str], layout: Layout) -> tuple[dict[str, int], dict[int, str]]:
@@ -86,9 +91,11 @@ def _positions(header: Sequence[str], layout: Layout) -> tuple[dict[str, int], d
     return known, {position: snake_case(cell) for position, cell in enumerate(header) if position not in known.values()}
 
 
-def _read_as_exported(path: Path, layout: Layout, only: Collection[str] | None) -> pd.DataFrame | None:
+def _read_as_exported(
+    path: Path, layout: Layout, encoding: str | None, only: Collection[str] | None
+) -> pd.DataFrame | None:
     """None wherever there might be anything to repair, note or refuse."""
-    if is_workbook(path) or (dialect := sniff_dialect(head(path), layout.is_header)) is None:
+    if is_workbook(path) or (dialect := sniff_dialect(path, layout.is_header, encoding)) is None:
         return None
     known, others = _positions(dialect.header, layout)
     positions = known | {name: position for position, name in others.items() if name}
@@ -104,10 +111,10 @@ def _read_as_exported(path: Path, layout: Layout, only: Collection[str] | None) 
     return None if faulty or frame[required[0]].hasnans else frame
 
 
-def _read_with_care(path: Path, layout: Layout, note: Note) -> pd.DataFrame:
-    sheet = read_sheet(path, layout.is_header)
+def _read_with_care(path: Path, layout: Layout, note: AddNote, encoding: str | None) -> pd.DataFrame:
+    sheet = read_sheet(path, layout.is_header, note, encoding)
     if sheet is None:
-        raise _not_this_table(path, layout)
+        raise _not_this_table(path, layout, encoding)
     known, others = _positions(sheet.header, layout)
     numeric = [position for name, position in known.items() if layout.fields[name].kind not in ("text", "instant")]
     cells = Cells(sheet, numeric + [position for position, name in others.items() if name.endswith(_MEASURES)])
@@ -143,16 +150,16 @@ def _scaled(values: pd.Series, kind: str) -> pd.Series:
     return values / 100 if kind == "percent" else values
 
 
-def _convert_unlisted(cells: Cells, position: int, name: str, note: Note) -> pd.Series:
+def _convert_unlisted(cells: Cells, position: int, name: str, note: AddNote) -> pd.Series:
     try:
         return cells.reals(position)
     except ReadError as error:
         if name.endswith(_MEASURES):
-            note(f"The column {name} is kept as text. {error}")
+            note(Note("column_kept_as_text", f"The column {name} is kept as text. {error}"))
         return cells.text(position)
 
 
-def _check_precision(frame: pd.DataFrame, name: str, cells: Cells, position: int, what: str, note: Note) -> None:
+def _check_precision(frame: pd.DataFrame, name: str, cells: Cells, position: int, what: str, note: AddNote) -> None:
     """Make epoch times NA where a spreadsheet has cut them to 15 digits or fewer, which leaves steps of 10 us."""
     times = frame[name].dropna()
     if times.empty or times.max() < 10**18:
@@ -165,11 +172,14 @@ def _check_precision(frame: pd.DataFrame, name: str, cells: Cells, position: int
     if cells.matches(position, r"^\s*\d([.,]\d{0,14})?[eE]") or (resaved and (times % 10_000 == 0).all()):
         frame[name] = pd.Series(index=frame.index, dtype=frame[name].dtype)
         note(
-            f"{what} were rounded by a spreadsheet, so they are left out. "
-            "Durations are intact. Gaps and overlaps need the original file."
+            Note(
+                "times_rounded",
+                f"{what} were rounded by a spreadsheet, so they are left out. "
+                "Durations are intact. Gaps and overlaps need the original file.",
+            )
         )
     elif resaved and len(times) >= 10 and (times % 50 == 0).all():
-        note(f"{what} have lost their last digits, so each gap may be off by up to 1 us.")
+        note(Note("times_imprecise", f"{what} have lost their last digits, so each gap may be off by up to 1 us."))
 
 
 def _no_durations(values: pd.Series) -> pd.Series:
@@ -188,14 +198,15 @@ def _check_required(frame: pd.DataFrame, sheet: Sheet, layout: Layout, known: di
             )
 
 
-def _not_this_table(path: Path, layout: Layout) -> ReadError:
-    if not head(path).strip(b" \t\r\n\xef\xbb\xbf"):
+def _not_this_table(path: Path, layout: Layout, encoding: str | None) -> ReadError:
+    if not head(path).removeprefix(codecs.BOM_UTF8).strip():
         return ReadError(f"{path} is empty. Copy or export it again.")
-    if headers := read_headers(path, layout.is_nearly_header):
+    if headers := read_headers(path, layout.is_nearly_header, encoding):
         return ReadError(
             f"{path} lacks the column {layout.lacking(headers[0])[0]!r} of {layout.file}. Export it again."
         )
+    as_read = f", read as {encoding}," if encoding else ""
     return ReadError(
-        f"{path} holds no {layout.file} table: no row near its top has all of the columns "
+        f"{path}{as_read} holds no {layout.file} table: no row near its top has all of the columns "
         f"{', '.join(layout.lacking([]))}. npuprof_nb.load opens any table of a profile."
     )

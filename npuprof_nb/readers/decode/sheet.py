@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers.decode.csv_dialect import BYTE_ENCODINGS, Dialect, HeaderTest, sniff_dialect
-from npuprof_nb.readers.decode.files import head, reading
+from npuprof_nb.model.notes import AddNote
+from npuprof_nb.readers.decode.csv_dialect import Dialect, HeaderTest, sniff_dialect
+from npuprof_nb.readers.decode.encoding import UTF_8, encoding_note, judge_encoding
+from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.readers.decode.workbook import is_workbook, worksheets
 
 # Arrow parses in blocks, and a row must fit in one.
@@ -33,45 +35,59 @@ class Sheet:
         return len(self.columns[0])
 
 
-def read_headers(path: Path, is_header: HeaderTest) -> list[list[str]]:
-    """The header of each table in a file. Only a workbook can have several."""
+def read_headers(path: Path, is_header: HeaderTest, encoding: str | None) -> list[list[str]]:
+    """Return the header of each table in a file. Only a workbook can have several."""
     if is_workbook(path):
         return [header for header, _ in worksheets(path, is_header)]
-    dialect = sniff_dialect(head(path), is_header)
+    dialect = sniff_dialect(path, is_header, encoding)
     return [dialect.header] if dialect else []
 
 
-def read_sheet(path: Path, is_header: HeaderTest) -> Sheet | None:
-    """The table in a file, or None where no row near the top passes `is_header`."""
+def read_sheet(path: Path, is_header: HeaderTest, note: AddNote, given_encoding: str | None) -> Sheet | None:
+    """Return the table in a file, or None where no row near the top passes `is_header`."""
     if is_workbook(path):
         for header, rows in worksheets(path, is_header):
             return Sheet(path, header, _without_empty_rows(_columns_of(list(rows), len(header))), ",")
         return None
-    dialect = sniff_dialect(head(path), is_header)
-    if dialect is None:
+    if sniff_dialect(path, is_header, given_encoding) is None:
         return None
-    return Sheet(path, dialect.header, _without_empty_rows(_read_delimited(path, dialect)), dialect.delimiter)
+    # The start of a file is often plain ASCII, so its encoding is judged by the whole.
+    with reading(path):
+        encoding = given_encoding or judge_encoding(path.read_bytes())
+    dialect = sniff_dialect(path, is_header, encoding)
+    if encoding is None or dialect is None:
+        raise _not_text(path, given_encoding)
+    try:
+        columns = _parse(path, dialect)
+    except UnicodeError as error:
+        raise _not_text(path, given_encoding) from error
+    if not encoding.startswith(UTF_8):
+        note(encoding_note(path, encoding, was_given=given_encoding is not None))
+    return Sheet(path, dialect.header, _without_empty_rows(columns), dialect.delimiter)
 
 
-def _read_delimited(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
-    # The start of a file is often plain ASCII, so its true encoding can show only further on.
-    later = BYTE_ENCODINGS[BYTE_ENCODINGS.index(dialect.encoding) + 1 :] if dialect.encoding in BYTE_ENCODINGS else ()
-    for encoding in (dialect.encoding, *later):
-        try:
-            return _parse(path, dialect, encoding)
-        except UnicodeError:
-            continue
-    raise ReadError(f"{path} is not valid {dialect.encoding} text: it is damaged or cut off. Copy or export it again.")
+def _not_text(path: Path, given_encoding: str | None) -> ReadError:
+    if given_encoding:
+        return ReadError(
+            f"{path} is not valid {given_encoding} text. Give its true encoding, or none to have it judged."
+        )
+    return ReadError(
+        f"{path} is not valid text in one encoding: it is damaged or cut off. Copy or export it again, "
+        "or give encoding= (--encoding)."
+    )
 
 
-def _parse(path: Path, dialect: Dialect, encoding: str) -> list[pa.ChunkedArray]:
+def _parse(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
     names = [str(number) for number in range(len(dialect.header))]
     try:
         with reading(path), pa.OSFile(str(path)) as stream:
             table = arrow_csv.read_csv(
                 stream,
                 arrow_csv.ReadOptions(
-                    column_names=names, skip_rows=dialect.header_line - 1, encoding=encoding, block_size=MAX_ROW_BYTES
+                    column_names=names,
+                    skip_rows=dialect.header_line - 1,
+                    encoding=dialect.encoding,
+                    block_size=MAX_ROW_BYTES,
                 ),
                 arrow_csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
@@ -79,18 +95,18 @@ def _parse(path: Path, dialect: Dialect, encoding: str) -> list[pa.ChunkedArray]
     except pa.ArrowInvalid as error:
         if "invalid UTF8" in str(error):
             raise UnicodeError from error
-        return _parse_ragged(path, dialect, encoding)
+        return _parse_ragged(path, dialect)
     return table.slice(1).columns
 
 
-def _parse_ragged(path: Path, dialect: Dialect, encoding: str) -> list[pa.ChunkedArray]:
+def _parse_ragged(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
     """The slow way, for rows of unequal length. It allows empty cells too many, and names any other faulty line."""
     width = len(dialect.header)
     needed = max(number for number, name in enumerate(dialect.header, 1) if name.strip())
     rows = []
     limit = csv.field_size_limit(MAX_ROW_BYTES)
     try:
-        with reading(path), path.open(encoding=encoding, newline="") as stream:
+        with reading(path), path.open(encoding=dialect.encoding, newline="") as stream:
             for _ in range(dialect.header_line):
                 stream.readline()
             lines = iter(lambda: stream.readline(MAX_ROW_BYTES + 1), "")

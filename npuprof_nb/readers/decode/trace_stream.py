@@ -5,27 +5,22 @@ Both dialects go through here: Ascend's bare list, and Kineto's object with a ``
 
 from __future__ import annotations
 
-import codecs
-import gzip
 import json
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers.decode.files import check_expansion, head, reading, unicode_encoding
-from npuprof_nb.support.progress import progress_bar
+from npuprof_nb.model.notes import AddNote, Note
+from npuprof_nb.readers.decode.json_text import text_chunks
 
 # A chunk's events fit in the processor's cache, where the passes over them are far quicker.
 CHUNK_BYTES = 512 << 10
 MAX_EVENT_BYTES = 16 << 20
 MAX_HEADER_BYTES = 64 << 20
-GZIP_MAGIC = b"\x1f\x8b"
 
 _NULL = msgspec.Raw(b"null")
 _LIST_START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*(\[)|"traceEvents"\s*:\s*(\[)')
@@ -53,28 +48,10 @@ class Event(msgspec.Struct, gc=False):
 _LENIENT = json.JSONDecoder(strict=False, parse_float=str, parse_constant=lambda _: None)
 
 
-def first_bytes(path: Path) -> bytes:
-    start = head(path)
-    try:
-        return (
-            zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, 1 << 20)
-            if start.startswith(GZIP_MAGIC)
-            else start
-        )
-    except zlib.error as error:
-        raise ReadError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
-
-
-def text_start(path: Path) -> bytes:
-    """The first bytes of a possibly gzipped file, as UTF-8."""
-    start = first_bytes(path)
-    return start.decode(unicode_encoding(start), errors="replace").lstrip("\ufeff").encode()
-
-
 class TraceStream:
     """Iterate it for the events. Then `header` holds the other members, and `ended` whether the list was whole."""
 
-    def __init__(self, path: Path, note: Callable[[str], None], event: type[Event] = Event) -> None:
+    def __init__(self, path: Path, note: AddNote, event: type[Event] = Event) -> None:
         """`event` may say which arguments to decode, and how."""
         self._decoder: Any = msgspec.json.Decoder(list[event])  # type: ignore[valid-type]
         self.header: dict[str, Any] = {}
@@ -91,11 +68,9 @@ class TraceStream:
             yield from self._batches()
         except RecursionError as error:
             raise ReadError(f"{self._path} nests JSON far deeper than any trace, near byte {self._offset}.") from error
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise ReadError(f"{self._path} is a damaged gzip file ({error}). Copy it again.") from error
 
     def _batches(self) -> Iterator[list[Event]]:
-        chunks = self._chunks()
+        chunks = text_chunks(self._path, CHUNK_BYTES)
         before = self._read_to_list(chunks)
         for chunk in chunks:
             if not self.ended:
@@ -108,27 +83,6 @@ class TraceStream:
             yield self._take(final=True)
         self._read_header(before)
         self._report()
-
-    def _chunks(self) -> Iterator[bytes]:
-        with ExitStack() as stack:
-            with reading(self._path):
-                size = self._path.stat().st_size
-                raw = stack.enter_context(self._path.open("rb"))
-            stream = stack.enter_context(gzip.open(raw)) if head(self._path, 2) == GZIP_MAGIC else raw
-            bar = stack.enter_context(progress_bar(f"Reading {self._path.name}", total=size, unit="B", unit_scale=True))
-            encoding, more = unicode_encoding(first_bytes(self._path)), True
-            decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)(errors="replace")
-            while more:
-                pieces, room = [], CHUNK_BYTES
-                try:
-                    while room and (more := bool(piece := stream.read1(room))):
-                        pieces.append(piece)
-                        room -= len(piece)
-                except EOFError:  # A gzip file that is cut off. What came before the cut is good.
-                    more = False
-                bar.update(raw.tell() - bar.n)
-                check_expansion(self._path, stream.tell(), size)
-                yield decoder.decode(b"".join(pieces)).encode() if decoder else b"".join(pieces)
 
     def _read_to_list(self, chunks: Iterator[bytes]) -> bytes:
         """Consume and return the text before the first event."""
@@ -213,18 +167,36 @@ class TraceStream:
                 return
             except ValueError:
                 continue
-        self._note(f"{self._path.name}: the trace's header is damaged, so its device, rank and time base are unknown.")
+        self._note(
+            Note(
+                "trace_header_damaged",
+                f"{self._path.name}: the trace's header is damaged, so its device, rank and time base are unknown.",
+            )
+        )
 
     def _report(self) -> None:
         name = self._path.name
         if self._repaired:
-            self._note(f"{name}: repaired {self._repaired} event(s) with a stray quote, backslash or bad byte.")
+            self._note(
+                Note(
+                    "events_repaired",
+                    f"{name}: repaired {self._repaired} event(s) with a stray quote, backslash or bad byte.",
+                )
+            )
         if self._dropped:
-            self._note(f"{name}: left out {len(self._dropped)} damaged event(s), the first at byte {self._dropped[0]}.")
+            self._note(
+                Note(
+                    "events_left_out",
+                    f"{name}: left out {len(self._dropped)} damaged event(s), the first at byte {self._dropped[0]}.",
+                )
+            )
         if not self.ended:
             self._note(
-                f"{name} is cut off at byte {self._offset + len(self._buffer)}. The events before the cut are loaded, "
-                "so counts and totals may be too low. Copy or export it again."
+                Note(
+                    "trace_cut_off",
+                    f"{name} is cut off at byte {self._offset + len(self._buffer)}. The events before the cut are "
+                    "loaded, so counts and totals may be too low. Copy or export it again.",
+                )
             )
 
 

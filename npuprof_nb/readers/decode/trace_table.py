@@ -20,6 +20,7 @@ from msgspec.structs import astuple
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT, as_text, coded, to_series
+from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.decode.numbers import Column, first_refused, microseconds_to_ns
 from npuprof_nb.readers.decode.trace_stream import Event, TraceStream
 from npuprof_nb.support.threads import in_threads
@@ -61,7 +62,7 @@ class Trace:
 def read_trace(
     paths: Sequence[Path],
     arguments: Mapping[str, str] | None,
-    note: Callable[[str], None],
+    note: AddNote,
     phases: str = "XiIsfM",
     named: str = "",
 ) -> Trace:
@@ -137,8 +138,8 @@ def _joined(values: list[object]) -> bytes:
 
 
 def _split(pieces: list[bytes]) -> pa.Array:
-    """Each line, with its line break."""
-    data = b"".join(pieces)
+    """Return each line, with its line break. The decoder passes raw values on unchecked, so bad bytes end here."""
+    data = b"".join(pieces).decode(errors="replace").encode()
     ends = np.flatnonzero(np.frombuffer(data, "uint8") == ord("\n")) + 1
     offsets = pa.py_buffer(np.append(0, ends).astype("int32"))
     return pa.Array.from_buffers(pa.string(), len(ends), [None, offsets, pa.py_buffer(data)])
@@ -162,7 +163,7 @@ def _times(path: Path, lines: pa.Array, field: str, names: pa.Array) -> Column:
         at = first_refused(text, microseconds_to_ns)
         raise ReadError(
             f"{path}: the event {json.loads(names[at].as_py())!r} has {field} "
-            f"{text[at].as_buffer().to_pybytes().decode(errors='replace')[:80]!r}, "
+            f"{text[at].as_py()[:80]!r}, "
             "which is not a time in microseconds. Export the trace again."
         ) from error
 
@@ -173,10 +174,6 @@ def _finished(name: str, column: pa.ChunkedArray) -> pd.Series:
         return to_series(column)
     whole = column.combine_chunks()
     texts = pc.ascii_trim(whole.dictionary, '" \n' if name in _IDS else "\n")
-    try:
-        texts.validate(full=True)
-    except pa.ArrowInvalid:
-        texts = pa.array([text.decode(errors="replace") for text in texts.view(pa.binary()).to_pylist()], pa.string())
     if name in _TEXTS:
         texts = pa.array(json.loads(f"[{','.join(texts.to_pylist())}]"), pa.string())
     else:

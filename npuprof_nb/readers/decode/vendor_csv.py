@@ -18,6 +18,7 @@ import pyarrow.csv as arrow_csv
 from npuprof_nb.model.columns import coded, to_series
 from npuprof_nb.readers.decode.cells import MISSING, clean
 from npuprof_nb.readers.decode.csv_dialect import Dialect
+from npuprof_nb.readers.decode.encoding import UTF_8
 from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.readers.decode.numbers import characters, microseconds_to_ns
 from npuprof_nb.support.threads import in_threads
@@ -32,7 +33,7 @@ def read_typed(
     path: Path, dialect: Dialect, kinds: Mapping[int, str], wanted: Collection[int]
 ) -> dict[int, pd.Series] | None:
     """The `wanted` columns by position, or None. Text is categorical, and a kind that is not in `_TYPES` is real."""
-    if (dialect.encoding, dialect.delimiter, dialect.header_line) != ("utf-8", ",", 1):
+    if (dialect.encoding, dialect.delimiter, dialect.header_line) != (UTF_8, ",", 1):
         return None
     types = {str(position): _TYPES.get(kinds[position], pa.float64()) for position in sorted(kinds)}
 

@@ -10,7 +10,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,9 +21,11 @@ import pandas as pd
 
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.parts import Part
 from npuprof_nb.readers.cache import identity
 from npuprof_nb.readers.decode.files import check_expansion, head
-from npuprof_nb.readers.decode.trace_stream import first_bytes
+from npuprof_nb.readers.decode.json_text import first_bytes
 from npuprof_nb.readers.decode.workbook import is_workbook
 from npuprof_nb.readers.formats.saved import is_saved
 from npuprof_nb.readers.source import Source
@@ -65,7 +67,7 @@ class Unpacked:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.folder = Path(tempfile.mkdtemp(prefix="npuprof-archive-{}-{}-".format(*identity(path))))
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._remove = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         with self.opening():
             self._unpack()
@@ -132,7 +134,12 @@ class Unpacked:
             with content, place.open("wb") as target:
                 shutil.copyfileobj(content, target, 1 << 20)
         else:
-            self.notes.append(f"{self.path.name}: left out {member.name!r}, which is a link or a special file.")
+            self.notes.append(
+                Note(
+                    "archive_member_left_out",
+                    f"{self.path.name}: left out {member.name!r}, which is a link or a special file.",
+                )
+            )
 
 
 class Archive(Source):
@@ -148,18 +155,11 @@ class Archive(Source):
 
     def read(self, name: str) -> pd.DataFrame | None:
         with self._unpacked.own_words():
-            return self._inner.table(name)
+            return self._inner.table(name, missing_ok=True)
 
-    def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
+    def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
         with self._unpacked.own_words():
-            return self._inner.columns(name, wanted)
-
-    def sketch(self, name: str) -> pd.DataFrame | None:
-        with self._unpacked.own_words():
-            return self._inner.sketch(name)
-
-    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
-        return self._inner.gaps(quick=quick)
+            return self._inner.table(name, part, missing_ok=True)
 
     def recorded(self) -> set[str]:
         with self._unpacked.own_words():
@@ -172,8 +172,8 @@ class Archive(Source):
     def is_slow(self, name: str) -> bool:
         return self._inner.is_slow(name)
 
-    def notes(self) -> list[str]:
-        return list(map(self._unpacked.renamed, [*self._unpacked.notes, *self._inner.notes()]))
+    def notes(self) -> list[Note]:
+        return [note.rewritten(self._unpacked.renamed) for note in (*self._unpacked.notes, *self._inner.notes())]
 
 
 def _members(path: Path) -> Iterator[_Member]:

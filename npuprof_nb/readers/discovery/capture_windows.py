@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,14 +9,11 @@ import pandas as pd
 
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.model.parts import SOME_COLUMNS, Part
+from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
-
-# Columns that hold row numbers, and the table whose rows they number.
-_REFERENCES = {
-    "events": {"id": "events", "parent": "events", "forward": "events"},
-    "launches": {"kernel": "kernels", "event": "events"},
-}
 
 
 @dataclass(frozen=True)
@@ -26,12 +22,12 @@ class Window:
     record: Record
 
     def has_step_ids(self) -> bool:
-        kernels = self.source.table("kernels")
+        kernels = self.source.table("kernels", missing_ok=True)
         return kernels is not None and bool(self._finished(kernels["step"]).any())
 
-    def table(self, name: str, *, sketch: bool) -> pd.DataFrame | None:
+    def table(self, name: str, part: Part | None) -> pd.DataFrame | None:
         """The source's table, in which a step that never ended is no step."""
-        frame = self.source.sketch(name) if sketch else self.source.table(name)
+        frame = self.source.table(name, part, missing_ok=True)
         if frame is None or "step" not in frame:
             return frame
         finished = self._finished(frame["step"])
@@ -77,43 +73,51 @@ class CaptureWindows(Source):
         steps = sum(window.record.steps for window in self._windows)
         if steps and any(window.record.ran_on for window in self._windows):
             self.note(
-                f"More work followed the last of the {steps} recorded steps. Without step ids it cannot be told from "
-                "theirs, so figures are totals. Let the loop fill its schedule, or capture with --level L1."
+                Note(
+                    "work_after_last_step",
+                    f"More work followed the last of the {steps} recorded steps. Without step ids it cannot be told "
+                    "from theirs, so figures are totals. Let the loop fill its schedule, or capture with --level L1.",
+                )
             )
             return None
         return steps or None
 
     def read(self, name: str) -> pd.DataFrame | None:
-        return self._joined(name, sketch=False)
+        return self._joined(name, None)
 
-    def sketch(self, name: str) -> pd.DataFrame | None:
-        return self._joined(name, sketch=True)
+    def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
+        if part != SOME_COLUMNS:
+            return self._joined(name, part)
+        if len(self._windows) == 1 and not part.columns & {"step", "window"}:
+            return self._windows[0].source.table(name, part, missing_ok=True)
+        return super().read_part(name, part)
 
-    def _joined(self, name: str, *, sketch: bool) -> pd.DataFrame | None:
+    def _joined(self, name: str, part: Part | None) -> pd.DataFrame | None:
+        """Return the windows' rows one after the other, with their references to other rows renumbered."""
         if name == "op_statistic" and len(self._windows) > 1:
             return None  # The kernels give it for all windows at once.
-        parts = []
-        rows_before = dict.fromkeys(_REFERENCES.get(name, {}).values(), 0)
+        entry = TABLES[name]
+        frames = []
+        rows_before = dict.fromkeys(entry.references.values(), 0)
         for window in self._windows:
-            if (frame := window.table(name, sketch=sketch)) is not None:
-                shifted = {column: frame[column] + rows_before[of] for column, of in _REFERENCES.get(name, {}).items()}
-                if name == "kernels":
-                    shifted["window"] = window.record.window
-                parts.append(frame.assign(**shifted))
+            frame = window.table(name, part)
+            if frame is not None:
+                changed = {column: frame[column] + rows_before[other] for column, other in entry.references.items()}
+                if "window" in entry.columns:
+                    changed["window"] = window.record.window
+                frames.append(frame.assign(**changed))
             elif name == "step_trace":
                 return None  # Rows for only some windows would understate every step.
             for other in rows_before:
-                table = window.source.table(other)
-                rows_before[other] += 0 if table is None else len(table)
-        if not parts:
+                referred_to = window.source.table(other, missing_ok=True)
+                if referred_to is not None:
+                    rows_before[other] += len(referred_to)
+        if not frames:
             return None
-        joined = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
-        return merge_statistics(joined, ["level", "name"]) if name == "api_statistic" and len(parts) > 1 else joined
-
-    def columns(self, name: str, wanted: Collection[str]) -> pd.DataFrame | None:
-        if name == "kernels" and len(self._windows) == 1 and not {"step", "window"}.intersection(wanted):
-            return self._windows[0].source.columns(name, wanted)
-        return self.table(name)
+        joined = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
+        if entry.totalled_by and len(frames) > 1:
+            return merge_statistics(joined, entry.totalled_by)
+        return joined
 
     def is_slow(self, name: str) -> bool:
         return any(window.source.is_slow(name) for window in self._windows)
@@ -129,6 +133,6 @@ class CaptureWindows(Source):
             return sum(record.steps_us + record.unfinished_us for record in records)
         return sum(record.steps_us for record in records) / sum(record.steps for record in records)
 
-    def notes(self) -> list[str]:
-        theirs = (note for window in self._windows for note in (*window.record.notes, *window.source.notes()))
-        return list(dict.fromkeys([*theirs, *self._notes]))
+    def notes(self) -> list[Note]:
+        theirs = (note for window in self._windows for note in (*window.record.coded_notes(), *window.source.notes()))
+        return distinct([*theirs, *self._notes])

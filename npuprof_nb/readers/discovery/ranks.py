@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.readers.discovery import locate
+from npuprof_nb.readers.format import ReadOptions, refusing
 from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name
-from npuprof_nb.readers.registry import refuse
 from npuprof_nb.readers.source import Source
 
 _ARCHIVES = ("*.zip", "*.tar", "*.tar.*", "*.tgz")
@@ -41,14 +42,14 @@ def _named_rank(path: Path, top: Path) -> int | None:
     return int(numbers[-1]) if numbers else None
 
 
-def find_ranks(path: Path) -> tuple[list[RankLocation], list[str]]:
+def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], list[Note]]:
     """The places, each with its rank and lowest first, and notes on the search."""
     path = locate.existing_path(path)
     with reading(path):
-        profiles, failures = locate.survey(path)
+        profiles, failures = locate.survey(path, options)
         places = [
             RankLocation(
-                first.path, first.rank, partial(locate.open_windows, path, [first, *more]), _status(first.remark)
+                first.path, first.rank, partial(locate.open_windows, path, [first, *more]), _status(first.obstacle)
             )
             for first, *more in profiles
         ]
@@ -56,7 +57,7 @@ def find_ranks(path: Path) -> tuple[list[RankLocation], list[str]]:
             each if each.rank is not None else replace(each, rank=_named_rank(each.path, path)) for each in places
         ]
         broken = [
-            RankLocation(where, _named_rank(where, path), partial(refuse, str(error)), _failure_status(error))
+            RankLocation(where, _named_rank(where, path), refusing(str(error)), _failure_status(error))
             for where, error in failures
         ]
     notes = []
@@ -64,16 +65,29 @@ def find_ranks(path: Path) -> tuple[list[RankLocation], list[str]]:
         places = [replace(each, rank=number) for number, each in enumerate(places)]
         if len(places) > 1:
             notes.append(
-                "These profiles do not say their ranks, so they are numbered in the order of their paths, and taken to "
-                "be of one job. Names such as rank3 would tell."
+                Note(
+                    "ranks_numbered",
+                    "These profiles do not say their ranks, so they are numbered in the order of their paths, and "
+                    "taken to be of one job. Names such as rank3 would tell.",
+                )
             )
     nameless = [each.path for each in places if each.rank is None]
     notes += [
-        f"Left out {where}, which does not say its rank. Put rank3 or the like in its name." for where in nameless
+        Note("rank_unknown", f"Left out {where}, which does not say its rank. Put rank3 or the like in its name.")
+        for where in nameless
     ]
-    notes += [f"Left out, of no known rank: {error}" for where, error in failures if _named_rank(where, path) is None]
+    notes += [
+        Note("rank_unknown", f"Left out, of no known rank: {error}")
+        for where, error in failures
+        if _named_rank(where, path) is None
+    ]
     if path.is_dir() and (packed := sorted(file.name for ending in _ARCHIVES for file in path.glob(ending))):
-        notes.append(f"Archives within the folder, such as {packed[0]}, are not opened. Unpack those that hold ranks.")
+        notes.append(
+            Note(
+                "archives_not_opened",
+                f"Archives within the folder, such as {packed[0]}, are not opened. Unpack those that hold ranks.",
+            )
+        )
     places = [each for each in places if each.rank is not None]
     _refuse_repeats(path, places)
     for each in broken:
@@ -85,14 +99,19 @@ def find_ranks(path: Path) -> tuple[list[RankLocation], list[str]]:
         elif locate.is_window(each.path):  # A capture must not count with a window missing.
             places[places.index(twin)] = each
         else:
-            notes.append(f"Left out {each.path}, which cannot be read. Rank {each.rank} comes from {twin.path}.")
+            notes.append(
+                Note(
+                    "unreadable_copy",
+                    f"Left out {each.path}, which cannot be read. Rank {each.rank} comes from {twin.path}.",
+                )
+            )
     if not places:
-        locate.find_profiles(path)  # It raises the error that says what is wrong.
+        locate.find_profiles(path, options)  # It raises the error that says what is wrong.
     return sorted(places, key=lambda each: each.rank or 0), notes
 
 
-def _status(remark: str) -> str:
-    return "unparsed" if remark else "corrupt"
+def _status(obstacle: str) -> str:
+    return "unparsed" if obstacle else "corrupt"
 
 
 def _failure_status(error: Exception) -> str:

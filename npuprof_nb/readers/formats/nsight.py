@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, TEXT, map_distinct
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.gpu_kernels import link_kernels
-from npuprof_nb.readers.decode.database import Database, Lookup, microseconds
+from npuprof_nb.readers.decode.database import Database, Lookup, is_database, microseconds
+from npuprof_nb.readers.decode.files import head
 from npuprof_nb.readers.decode.trace_table import nested_shapes
+from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions, refusing
 from npuprof_nb.readers.source import Source
 
 _KERNEL, _GRAPH, _MEMCPY, _MEMSET = (
@@ -24,11 +29,9 @@ _COPY_KINDS = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 9: "Memcpy 
 _THREADS = 1 << 24  # A global thread id is its global process id plus the thread's own.
 _PUSH_POP, _START_END = 59, 60
 _AUTOGRAD_FIELDS = r", (?:stashed seq|seq|op_id|sizes) = "
+_REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
+_REPORT_MAGIC = b"NVIDIA Tegra Profiler"
 _CLASS_NAME = re.compile(r"[A-Z]\w*[a-z]\w*|MLP|(?:Si|GE|Re)LU")
-
-
-def is_nsight(database: Database) -> bool:
-    return database.has("StringIds")
 
 
 def processes(database: Database) -> dict[int | None, int | None]:
@@ -106,8 +109,11 @@ class Nsight(Source):
             }[table]
             if table == _GRAPH and len(rows):
                 self.note(
-                    f"{len(rows):,} CUDA graph launch(es) each count as one kernel. "
-                    "nsys profile --cuda-graph-trace=node records the kernels inside."
+                    Note(
+                        "graph_as_one_kernel",
+                        f"{len(rows):,} CUDA graph launch(es) each count as one kernel. "
+                        "nsys profile --cuda-graph-trace=node records the kernels inside.",
+                    )
                 )
             ids = {"device": rows["deviceId"], "stream": rows["streamId"], "correlation": rows["correlationId"]}
             parts.append(self._timed(rows, name=name, is_copy=table in (_MEMCPY, _MEMSET), **ids))
@@ -133,7 +139,7 @@ class Nsight(Source):
         wanted = f"eventType IN ({_PUSH_POP}, {_START_END}) AND {self._on_its_threads}"
         rows = self._database.read("NVTX_EVENTS", "start end globalTid textId", texts="text", where=wanted)
         if unclosed := int(rows["end"].isna().sum()):
-            self.note(f"Left out {unclosed:,} NVTX range(s) that never ended.")
+            self.note(Note("ranges_left_open", f"Left out {unclosed:,} NVTX range(s) that never ended."))
         labels = rows["text"].fillna(self._strings(rows["textId"])).fillna("")
         names = labels.str.replace(f"(?s){_AUTOGRAD_FIELDS}.*", "", regex=True)
         by_hand = map_distinct(names, lambda name: "module" if _CLASS_NAME.fullmatch(name) else "range")
@@ -152,3 +158,22 @@ def _shapes(text: str) -> str | None:
     with suppress(ValueError):
         return nested_shapes(json.loads(text))
     return None
+
+
+def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
+    """Return each process of an export. A report that was never exported is recognised, to say how to do that."""
+    if file.suffix in _REPORT_SUFFIXES or head(file, len(_REPORT_MAGIC)) == _REPORT_MAGIC:
+        export = ["nsys", "export", "--type", "sqlite", "--output", str(file.with_suffix(".sqlite")), str(file)]
+        message = f"{file} is an Nsight report. Run `{shlex.join(export)}`, and load the result."
+        return [DiscoveredProfile(file, refusing(message), obstacle="not exported")]
+    if not is_database(file):
+        return []
+    database = Database(file)
+    if not database.has("StringIds"):
+        return []
+    return [
+        DiscoveredProfile(file, partial(Nsight, database, rank, pid), rank) for rank, pid in processes(database).items()
+    ]
+
+
+FORMAT = Format(description="an Nsight SQLite export", suffixes=(".sqlite", ".db", *_REPORT_SUFFIXES), in_file=in_file)

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
@@ -22,16 +23,26 @@ import pyarrow.parquet as parquet
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.columns import to_frame
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note, restored
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.decode.files import check_expansion, head, reading
+from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.output import writing
 
 SUFFIX = ".npuprof"
 VERSION = 1
 _MANIFEST = "npuprof.json"
-_GAPS = "gaps"
 _ROWS_AT_ONCE = 1 << 20
+# As release 0.1.0 stored them, without codes. These texts are data, and do not follow today's wording.
+_CODES_OF_FIRST_NOTES = {
+    "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them.": (
+        "types_inferred"
+    ),
+    "Some links give ranks within their group, because profiler_metadata.json does not list its members.": (
+        "group_ranks"
+    ),
+}
 
 
 class _Manifest(msgspec.Struct, kw_only=True):
@@ -44,13 +55,14 @@ class _Manifest(msgspec.Struct, kw_only=True):
     recorded: list[str]
     host_step_us: float | None
     notes: list[str]
+    note_codes: list[str] = []
 
 
 def write(source: Source, target: Path) -> Path:
     tables, unavailable = {}, {}
-    for name in (*TABLES, _GAPS):
+    for name in TABLES:
         try:
-            if (table := source.gaps() if name == _GAPS else source.table(name)) is not None:
+            if (table := source.table(name, missing_ok=True)) is not None:
                 tables[name] = table
         except MissingDataError as error:
             unavailable[name] = str(error)
@@ -62,6 +74,7 @@ def write(source: Source, target: Path) -> Path:
         recorded=sorted(source.recorded()),
         host_step_us=None if (step_us := source.host_step_us()) is None else float(step_us),
         notes=[note.encode(errors="replace").decode() for note in source.notes()],
+        note_codes=[note.code for note in source.notes()],
     )
     with writing(target) as draft, zipfile.ZipFile(draft, "w") as archive:
         # A ZipInfo of our own keeps the clock out, so one profile always gives the same bytes.
@@ -119,9 +132,10 @@ def _open(path: Path, content: IO[bytes]) -> tuple[zipfile.ZipFile, _Manifest, I
         return archive, manifest, msgspec.convert(manifest.info | {"path": path}, Info)
 
 
-def rank_of(path: Path) -> int | None:
-    with reading(path), path.open("rb") as stream:
-        return _open(path, stream)[2].rank
+def _notes_of(manifest: _Manifest) -> list[Note]:
+    """Return the stored notes. Of those stored without a code, the two that a job leaves out get theirs back."""
+    notes = restored(manifest.notes, manifest.note_codes)
+    return [Note(_CODES_OF_FIRST_NOTES.get(note, note.code), note) for note in notes]
 
 
 class SavedProfile(Source):
@@ -131,7 +145,7 @@ class SavedProfile(Source):
         super().__init__()
         with reading(path):
             self._archive, self._manifest, self._info = _open(path, BytesIO(path.read_bytes()))
-        self._notes = list(self._manifest.notes)
+        self._notes = _notes_of(self._manifest)
 
     def info(self) -> Info:
         return self._info
@@ -144,11 +158,20 @@ class SavedProfile(Source):
         with _whole(self._info.path):
             return to_frame(parquet.ParquetFile(pa.BufferReader(self._archive.read(f"{name}.parquet"))).read())
 
-    def gaps(self, *, quick: bool = False) -> pd.DataFrame | None:
-        return self.read(_GAPS)
-
     def recorded(self) -> set[str]:
         return set(self._manifest.recorded)
 
     def host_step_us(self) -> float | None:
         return self._manifest.host_step_us
+
+
+def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
+    """Return the profile in a saved file."""
+    if not is_saved(file):
+        return []
+    with reading(file), file.open("rb") as stream:
+        _, _, info = _open(file, stream)
+    return [DiscoveredProfile(file, partial(SavedProfile, file), info.rank, is_export=True)]
+
+
+FORMAT = Format(description=f"a {SUFFIX} file", suffixes=(SUFFIX,), in_file=in_file)

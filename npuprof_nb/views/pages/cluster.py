@@ -12,6 +12,7 @@ from npuprof_nb.analysis.cluster.findings import CAUSES, stages
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames
@@ -46,12 +47,20 @@ def _count(job: Job) -> str:
     return total if job.is_whole else f"{len(job.loaded):,} of {total}"
 
 
-def _partial(job: Job) -> list[str]:
-    return [] if job.is_whole else [f"Only {_count(job)} could be loaded, so the culprit may be among the others."]
+def _partial(job: Job) -> list[Note]:
+    return (
+        []
+        if job.is_whole
+        else [Note("job_incomplete", f"Only {_count(job)} could be loaded, so the culprit may be among the others.")]
+    )
 
 
-def notes(straggler_analysis: StragglerAnalysis) -> list[str]:
-    unjudged = [f"Arrivals are not judged: {straggler_analysis.obstacle}."] if straggler_analysis.obstacle else []
+def notes(straggler_analysis: StragglerAnalysis) -> list[Note]:
+    unjudged = (
+        [Note("arrivals_not_judged", f"Arrivals are not judged: {straggler_analysis.obstacle}.")]
+        if straggler_analysis.obstacle
+        else []
+    )
     return [*_partial(straggler_analysis.job), *straggler_analysis.job.notes, *unjudged, *straggler_analysis.notes]
 
 
@@ -124,5 +133,5 @@ def as_data(straggler_analysis: StragglerAnalysis, findings: pd.DataFrame) -> di
         "stragglers": frames.records(straggler_analysis.stragglers),
         "slow_links": frames.records(straggler_analysis.slow_links),
         "findings": frames.records(findings),
-        "notes": notes(straggler_analysis),
+        "notes": list(map(str, notes(straggler_analysis))),
     }

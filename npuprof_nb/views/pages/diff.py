@@ -182,7 +182,10 @@ def page(outcome: DiffSummary, module_operators: pd.DataFrame | None, top: int =
         parts += _operators(outcome.operators, top)[:1]
     facts = [f"{role}: {_described(info)}" for role, info in zip(("Profile", "Baseline"), outcome.infos, strict=True)]
     return Page(
-        verdict(outcome), facts, [*parts, Lines(outcome.notes, bullets=True)], caveats(outcome.infos) + outcome.warnings
+        verdict(outcome),
+        facts,
+        [*parts, Lines(outcome.notes, bullets=True)],
+        [*caveats(outcome.infos), *outcome.warnings],
     )
 
 
@@ -225,5 +228,5 @@ def as_data(outcome: DiffSummary, tables: Mapping[str, pd.DataFrame]) -> dict[st
             name: frames.records(tables.get(name))
             for name in ("overall", "modules", "operators", "communication", "memory")
         },
-        "notes": outcome.warnings + outcome.notes,
+        "notes": list(map(str, outcome.warnings + outcome.notes)),
     }

@@ -46,7 +46,7 @@ class Grid:
 class Lines:
     """Sentences, or a list if `bullets`."""
 
-    lines: list[str]
+    lines: Sequence[str]
     bullets: bool = False
     strong: bool = False
     kind = "lines"
@@ -104,7 +104,7 @@ class Page:
         return render("report.html", page=self, title=title)
 
 
-def _wrapped(lines: list[str], bullet: str = "") -> str:
+def _wrapped(lines: Sequence[str], bullet: str = "") -> str:
     indent = " " * len(bullet)
     wrapper = textwrap.TextWrapper(
         _TEXT_WIDTH, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False

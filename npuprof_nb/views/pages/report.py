@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -28,7 +28,7 @@ def page(
     findings: pd.DataFrame | None,
     pictures: list[Part],
     tables: Mapping[str, pd.DataFrame],
-    notes: list[str],
+    notes: Sequence[str],
 ) -> Page:
     """`tables` has those of the keys of `_TITLES` that the profile has the data for."""
     parts = summary.split(made)

@@ -86,5 +86,5 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "steps": records(summary.steps),
         "hotspots": records(summary.hotspots),
         "findings": records(summary.findings),
-        "notes": summary.notes,
+        "notes": list(map(str, summary.notes)),
     }

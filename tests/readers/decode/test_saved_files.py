@@ -72,6 +72,9 @@ SAVED = {
 }
 
 
+ENCODINGS = {"gbk": "gb18030", "title": "gb18030", "utf-16 with tabs": "utf-16", "utf-16-be": "utf-16-be"}
+
+
 def load(tmp_path, data, name="saved"):
     (tmp_path / name).write_bytes(data)
     return npuprof_nb.load(tmp_path / name)
@@ -84,7 +87,10 @@ def test_the_same_table_however_it_was_saved(tmp_path, table, way):
     clean, saved = load(tmp_path, text(rows).encode(), "clean"), load(tmp_path, SAVED[way](rows))
     pd.testing.assert_frame_equal(getattr(saved, table), getattr(clean, table), check_like=True, check_exact=True)
     assert len(getattr(saved, table)) == len(rows) - 1
-    assert saved.notes == clean.notes
+    assert [note for note in saved.notes if note.code != "encoding_guessed"] == clean.notes
+    expected = ENCODINGS.get(way) if table == "kernels" or way != "gbk" else None  # Only the kernels hold Chinese.
+    named = [re.search(r"read as ([\w-]+)", note)[1] for note in saved.notes if note.code == "encoding_guessed"]
+    assert named == ([expected] if expected else [])
 
 
 @pytest.mark.parametrize("save", [lambda rows: text(rows).encode(), workbook], ids=["csv", "xlsx"])

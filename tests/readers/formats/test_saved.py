@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 
 import npuprof_nb
 from npuprof_nb import MissingDataError, ReadError
-from npuprof_nb.model.tables import TABLES
+from npuprof_nb.model.tables import PUBLIC_TABLES
 
 ANALYSES = ["hotspots", "modules", "gaps", "efficiency", "peak_memory", "communication", "advise"]
 REAL = [
@@ -33,7 +33,7 @@ def answer(profile, name):
 
 def assert_reopens_equal(profile, file):
     again = npuprof_nb.load(profile.save(file))
-    for name in (*TABLES, *ANALYSES):
+    for name in (*PUBLIC_TABLES, *ANALYSES):
         before, after = answer(profile, name), answer(again, name)
         assert (before is None) == (after is None), name
         if before is not None:

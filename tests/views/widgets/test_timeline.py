@@ -6,7 +6,7 @@ from tests.builders import kernel_file, kineto_file, launched, span
 
 
 def lanes_of(path):
-    return Lanes(npuprof_nb.load(path)._catalog.analyses(), python=False)
+    return Lanes(npuprof_nb.load(path)._results.analyses(), python=False)
 
 
 @pytest.fixture

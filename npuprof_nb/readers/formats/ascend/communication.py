@@ -17,16 +17,18 @@ from msgspec.structs import astuple
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, coded, distinct_rows, map_distinct, to_frame
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.vocabulary import collective_type
 from npuprof_nb.readers.decode.database import Database
 from npuprof_nb.readers.decode.files import decode_json
-from npuprof_nb.readers.decode.layouts import Note
 from npuprof_nb.readers.decode.numbers import microseconds_to_ns, scaled_to_integers
 from npuprof_nb.readers.formats.ascend.csv_tables import finish_step_trace
 
 FILES = {"collectives": "communication.json", "links": "communication_matrix.json"}
-GROUP_RANKS = "Some links give ranks within their group, because profiler_metadata.json does not list its members."
+_GROUP_RANKS = Note(
+    "group_ranks", "Some links give ranks within their group, because profiler_metadata.json does not list its members."
+)
 _TIMES = ("duration_us", "transit_us", "wait_us", "idle_us")
 _KEYS = dict.fromkeys(["step", "name", "group"], pa.string())
 # SDMA is the sum of HCCS, PCIE and SIO, which are listed beside it.
@@ -163,7 +165,7 @@ def _step_numbers(steps: pd.Series) -> pd.Series:
     return pd.Series(pd.array(numbers, INTEGER).take(codes, allow_fill=True), index=steps.index)
 
 
-def finish(table: str, rows: pd.DataFrame, info: Info, kernels: pd.DataFrame | None, note: Note) -> pd.DataFrame:
+def finish(table: str, rows: pd.DataFrame, info: Info, kernels: pd.DataFrame | None, note: AddNote) -> pd.DataFrame:
     """Collectives or links in the kit's units, from rows in milliseconds and megabytes."""
     known = info.metadata.get("parallel_group_info")
     listed = known.items() if isinstance(known, dict) else ()
@@ -182,13 +184,16 @@ def finish(table: str, rows: pd.DataFrame, info: Info, kernels: pd.DataFrame | N
     return _finish_links(rows, groups, info.rank, note)
 
 
-def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None, note: Note) -> pd.DataFrame:
+def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None, note: AddNote) -> pd.DataFrame:
     # Some releases record no transit for a large transfer, and count it as idle time instead.
     if (impossible := (rows["size_bytes"] > _MB + 1000 * _FASTEST_GB_S * rows["transit_us"]).fillna(False)).any():
         rows.loc[impossible, ["transit_us", "idle_us"]] = float("nan")
         note(
-            f"{impossible.sum():,} collective(s) moved data in no time, "
-            "so their transit and idle time are unknown. The links table has their rates."
+            Note(
+                "transit_unknown",
+                f"{impossible.sum():,} collective(s) moved data in no time, "
+                "so their transit and idle time are unknown. The links table has their rates.",
+            )
         )
     if kernels is not None:  # These starts went through a float. The kernel of the same name has the exact one.
         named = kernels[kernels["kind"] == "communication"].drop_duplicates("name", keep=False).set_index("name")
@@ -197,7 +202,7 @@ def _finish_collectives(rows: pd.DataFrame, kernels: pd.DataFrame | None, note: 
     return rows.assign(type=map_distinct(rows["name"], collective_type)).sort_values("start_ns", kind="stable")
 
 
-def _finish_links(rows: pd.DataFrame, groups: dict[str, Any], rank: int | None, note: Note) -> pd.DataFrame:
+def _finish_links(rows: pd.DataFrame, groups: dict[str, Any], rank: int | None, note: AddNote) -> pd.DataFrame:
     """Only the totals: ``top1``, ``middle`` and the like are samples of the same traffic."""
     numbers, first = distinct_rows(rows[column] for column in ("name", "group", "sample"))
     kinds = list(zip(*(rows[column].array.take(first).tolist() for column in ("name", "group", "sample")), strict=True))
@@ -216,7 +221,7 @@ def _finish_links(rows: pd.DataFrame, groups: dict[str, Any], rank: int | None, 
         for local, member in enumerate(group.get("global_ranks") or [])
     }
     if rank is not None and not rows["group"][rows["source_rank"] != rank].isin(list(groups)).all():
-        note(GROUP_RANKS)
+        note(_GROUP_RANKS)
     for column in ("source_rank", "target_rank") if members else ():
         numbers, first = distinct_rows([rows["group"], rows[column]])
         ends = zip(rows["group"].array.take(first).tolist(), rows[column].array.take(first).tolist(), strict=True)

@@ -11,15 +11,19 @@ import pyarrow as pa
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import TEXT, as_text, coded, distinct_rows, map_distinct, recode, to_series
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.readers.build.kernel_names import ascend_type, classify
-from npuprof_nb.readers.decode.layouts import Layout, Note, read_layout
+from npuprof_nb.readers.decode.layouts import Layout, read_layout
 from npuprof_nb.readers.decode.numbers import to_integers
 from npuprof_nb.readers.decode.sheet import read_headers
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 from npuprof_nb.support.threads import in_threads
 
-TYPES_INFERRED = "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them."
+_TYPES_INFERRED = Note(
+    "types_inferred",
+    "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them.",
+)
 # The device tasks that are kernels, as against events, copies and the like.
 KERNEL_TASKS = r"AI_?CORE|AI_VECTOR_CORE|MIX_AI[CV]|AI_?CPU|DSA(_SQE)?|KERNEL_\w+"
 
@@ -32,26 +36,28 @@ _FILLED_IN_EVERY_ROW = {
 }
 
 
-def tables_in(path: Path) -> list[str]:
+def tables_in(path: Path, encoding: str | None) -> list[str]:
     """Which tables a file holds, judged by their headers."""
     # Reading a table that only nearly fits names the missing column.
-    return _fitting(path, Layout.is_header) or _fitting(path, Layout.is_nearly_header)
+    return _fitting(path, Layout.is_header, encoding) or _fitting(path, Layout.is_nearly_header, encoding)
 
 
-def _fitting(path: Path, fits: Callable[[Layout, Sequence[str]], bool]) -> list[str]:
-    headers = read_headers(path, lambda cells: any(fits(layout, cells) for layout in LAYOUTS.values()))
+def _fitting(path: Path, fits: Callable[[Layout, Sequence[str]], bool], encoding: str | None) -> list[str]:
+    headers = read_headers(path, lambda cells: any(fits(layout, cells) for layout in LAYOUTS.values()), encoding)
     return [next(name for name, layout in LAYOUTS.items() if fits(layout, header)) for header in headers]
 
 
-def read_table(name: str, path: Path, note: Note) -> pd.DataFrame:
-    frame = _spelt_out(read_coded(name, path, note))
+def read_table(name: str, path: Path, note: AddNote, encoding: str | None) -> pd.DataFrame:
+    frame = _spelt_out(read_coded(name, path, note, encoding))
     return conform(name, frame) if name in TABLES else frame
 
 
-def read_coded(name: str, path: Path, note: Note, only: Collection[str] | None = None) -> pd.DataFrame:
+def read_coded(
+    name: str, path: Path, note: AddNote, encoding: str | None, only: Collection[str] | None = None
+) -> pd.DataFrame:
     """A table whose text may be categorical, with at least the columns `only`, or else all."""
     telling = _FILLED_IN_EVERY_ROW.get(name, [])
-    frame = read_layout(path, LAYOUTS[name], note, None if only is None else {*only, *telling})
+    frame = read_layout(path, LAYOUTS[name], note, encoding, None if only is None else {*only, *telling})
     for column, dtype in TABLES[name].columns.items() if name in TABLES else ():
         if column not in frame and column in LAYOUTS[name].fields and (only is None or column in {*only, *telling}):
             frame[column] = pd.Series(index=frame.index, dtype=dtype)
@@ -85,7 +91,7 @@ def plain_stack(stack: str) -> str | None:
     return "\n".join(frame.strip().removesuffix(";") for frame in stack.splitlines()) or None
 
 
-def finish_kernels(kernels: pd.DataFrame, note: Note) -> pd.DataFrame:
+def finish_kernels(kernels: pd.DataFrame, note: AddNote) -> pd.DataFrame:
     """Clean the vendor's cells, and add what the names tell. The columns that this sets are categorical."""
     for column in {"input_shapes", "output_shapes"}.intersection(kernels):
         kernels[column] = recode(kernels[column], plain_shapes)
@@ -97,7 +103,7 @@ def finish_kernels(kernels: pd.DataFrame, note: Note) -> pd.DataFrame:
     if (untyped := distinct["type"].isna()).any():
         distinct["type"] = distinct["type"].fillna(map_distinct(distinct["name"], ascend_type))
         if untyped.all():
-            note(TYPES_INFERRED)
+            note(_TYPES_INFERRED)
     distinct = classify(distinct)
     for column in ("type", "kind", "category"):
         kernels[column] = coded(distinct[column].array, numbers)
@@ -105,27 +111,29 @@ def finish_kernels(kernels: pd.DataFrame, note: Note) -> pd.DataFrame:
     return kernels
 
 
-def finish_step_trace(steps: pd.DataFrame, note: Note) -> pd.DataFrame:
+def finish_step_trace(steps: pd.DataFrame, note: AddNote) -> pd.DataFrame:
     return steps.assign(
         device=steps["device"].mask(steps["device"].isin([-1])),  # torch_npu's word for "unknown"
         step_us=steps["computing_us"] + steps["exposed_communication_us"] + steps["free_us"],
     )
 
 
-def _finish_operators(operators: pd.DataFrame, note: Note) -> pd.DataFrame:
+def _finish_operators(operators: pd.DataFrame, note: AddNote) -> pd.DataFrame:
     return operators.assign(
         input_shapes=recode(operators["input_shapes"], plain_shapes),
         call_stack=recode(operators["call_stack"], plain_stack),
     )
 
 
-def _tasks_as_kernels(tasks: pd.DataFrame, note: Note) -> pd.DataFrame:
-    note("The kernels come from task_time, which has no shapes, counters or collectives.")
+def _tasks_as_kernels(tasks: pd.DataFrame, note: AddNote) -> pd.DataFrame:
+    note(
+        Note("kernels_from_task_time", "The kernels come from task_time, which has no shapes, counters or collectives.")
+    )
     is_kernel = as_text(tasks["core"]).str.fullmatch(KERNEL_TASKS).fillna(False)
     return finish_kernels(conform("kernels", tasks[is_kernel]), note)
 
 
-_FINISH: dict[str, Callable[[pd.DataFrame, Note], pd.DataFrame]] = {
+_FINISH: dict[str, Callable[[pd.DataFrame, AddNote], pd.DataFrame]] = {
     "kernels": finish_kernels,
     "step_trace": finish_step_trace,
     "operators": _finish_operators,

@@ -12,6 +12,8 @@ import pandas as pd
 
 from npuprof_nb.model.columns import map_distinct
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.parts import ROUGH_STARTS, Part
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.decode.database import Database, Lookup, microseconds
@@ -82,26 +84,31 @@ class AscendDb(Source):
             return self._events.drop(columns=["source_row", "connection"]) if len(self._events) else None
         if name == "launches" and len(self._tasks):
             return host_events.launch_table(db_host.launchers(self._tasks["connectionId"], self._events, self._links))
-        rows = communication.read_analysis(name, self._analysis) if self._analysis else None
+        rows = self._analysed(name, exact=True)
         if rows is None:
             return db_samples.read(name, self._database, self._strings)
+        return rows
+
+    def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
+        if part == ROUGH_STARTS and (rows := self._analysed(name, exact=False)) is not None:
+            return conform(name, rows)
+        return super().read_part(name, part)
+
+    def _analysed(self, name: str, *, exact: bool) -> pd.DataFrame | None:
+        """Read a table of analysis.db. With `exact`, collectives take their start times from the kernels."""
+        if self._analysis is None or (rows := communication.read_analysis(name, self._analysis)) is None:
+            return None
         if name == "step_trace":
             return rows if self._device is None else rows.fillna({"device": self._device})
-        kernels = self.table("kernels") if name == "collectives" else None
+        kernels = self.table("kernels", missing_ok=True) if exact and name == "collectives" else None
         return communication.finish(name, rows, self.info(), kernels, self.note)
-
-    def sketch(self, name: str) -> pd.DataFrame | None:
-        if name != "collectives" or not self._analysis:
-            return self.table(name)
-        rows = communication.read_analysis(name, self._analysis)
-        return rows if rows is None else conform(name, communication.finish(name, rows, self.info(), None, self.note))
 
     def recorded(self) -> set[str]:
         tables = {"host": "PYTORCH_API", "stacks": "PYTORCH_CALLCHAINS", "memory": "MEMORY_RECORD"}
         return {what for what, table in tables.items() if self._database.has(table)}
 
     def host_step_us(self) -> float | None:
-        kernels = self.table("kernels")
+        kernels = self.table("kernels", missing_ok=True)
         return None if kernels is None else host_events.mean_step_us(self._steps, kernels)
 
     @cached_property
@@ -155,7 +162,9 @@ class AscendDb(Source):
             tasks["deviceId"] = tasks["deviceId"].fillna(self._device)
         whole = (tasks["endNs"] >= tasks["startNs"]).fillna(False)
         if not whole.all():
-            self.note(f"Left out {int((~whole).sum()):,} kernel(s) without a valid start and end.")
+            self.note(
+                Note("kernels_left_out", f"Left out {int((~whole).sum()):,} kernel(s) without a valid start and end.")
+            )
         return tasks[whole].sort_values("startNs", kind="stable", ignore_index=True)
 
     def _kernels(self) -> pd.DataFrame | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 
 # For each table, and for ``trace``, ``database`` and ``analysis``, its file or the slices of it in order.
@@ -56,12 +57,16 @@ def files_in(folder: Path) -> tuple[Files, list[Path]]:
     return files, aside
 
 
-def missing_slices(files: Files) -> list[str]:
+def missing_slices(files: Files) -> list[Note]:
     notes = []
     for paths in files.values():
         numbers = [int(found[1]) for file in paths if (found := re.search(r"_slice_(\d+)", file.name))]
         if absent := sorted(set(range(max(numbers, default=0))) - set(numbers)):
             notes.append(
-                f"Slice {absent[0]} of {paths[0].name.partition('_slice_')[0]} is missing, so its totals are too low."
+                Note(
+                    "slice_missing",
+                    f"Slice {absent[0]} of {paths[0].name.partition('_slice_')[0]} is missing, "
+                    "so its totals are too low.",
+                )
             )
     return notes

@@ -8,8 +8,8 @@ from typing import Any
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import read_json
-from npuprof_nb.readers.decode.layouts import Note
 
 
 def _section(content: Any, *keys: str) -> Any:
@@ -18,13 +18,13 @@ def _section(content: Any, *keys: str) -> Any:
     return content
 
 
-def _optional_json(folder: Path | None, pattern: str, note: Note) -> dict[str, Any]:
+def _optional_json(folder: Path | None, pattern: str, note: AddNote) -> dict[str, Any]:
     """The tables do not depend on these files, so damage gives only a note."""
     file = min(folder.glob(pattern), default=None) if folder else None
     try:
         return read_json(file) if file else {}
     except ReadError as error:
-        note(f"What this file says of the capture is unknown: {error}")
+        note(Note("info_unreadable", f"What this file says of the capture is unknown: {error}"))
         return {}
 
 
@@ -33,7 +33,9 @@ def rank_in_name(file: Path) -> int | None:
     return int(found[1]) if found else None
 
 
-def read_info(path: Path, format: str, folder: Path | None, note: Note, metadata: dict[str, Any] | None = None) -> Info:
+def read_info(
+    path: Path, format: str, folder: Path | None, note: AddNote, metadata: dict[str, Any] | None = None
+) -> Info:
     """What the capture folder says of itself. `metadata` is what a database holds in place of a file."""
     content = _optional_json(folder, "profiler_info*.json", note)
     metadata = (metadata or {}) | _optional_json(folder, "profiler_metadata.json", note)

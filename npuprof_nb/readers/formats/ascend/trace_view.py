@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, TEXT, as_text, coded, map_distinct
-from npuprof_nb.model.tables import CLOCK, conform
+from npuprof_nb.model.notes import AddNote
+from npuprof_nb.model.parts import CLOCK
+from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.cache import TraceTables
-from npuprof_nb.readers.decode.layouts import Note
 from npuprof_nb.readers.decode.trace_table import Trace, decode, integers, read_trace
 from npuprof_nb.readers.formats.ascend.csv_tables import KERNEL_TASKS, plain_shapes, plain_stack
 
@@ -35,15 +36,16 @@ _CANN_PREFIX = re.compile(r"^(AscendCL|Runtime|Node|Model|Hccl|Communication)@")
 _TOLERANCE_NS = 2
 
 
-def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: Note) -> TraceTables:
+def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) -> TraceTables:
     """The events, the clock, and `tasks` and `flows`, which need the kernels to make sense."""
     trace = read_trace(paths, _ARGUMENTS, note, named=CLOCK)
     names, labels = (_metadata(trace, name, name, str) for name in ("process_name", "process_labels"))
     events, process = _events(trace, names, labels, ranges)
+    devices = _devices(labels)
     tables = {
         "events": events,
-        "tasks": _tasks(trace, names, _devices(labels)),
-        "clock": _clock(trace.phase("C"), _devices(labels)),
+        "tasks": _tasks(trace, names, devices),
+        "clock_samples": _clock(trace.phase("C"), devices),
         "flows": _flows(trace, events, process),
     }
     present = {"host": "operator", "stacks": "python"}
@@ -52,7 +54,7 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: Note) -> Tr
     return TraceTables({name: table for name, table in tables.items() if len(table)}, facts)
 
 
-def derive_counters(paths: Sequence[Path], note: Note) -> TraceTables:
+def derive_counters(paths: Sequence[Path], note: AddNote) -> TraceTables:
     """They can be half of a trace's events and are seldom wanted, so they take a pass of their own."""
     trace = read_trace(paths, None, note, "CM")
     labels = _metadata(

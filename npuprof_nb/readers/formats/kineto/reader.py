@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import TEXT, map_distinct
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.cpu_kernels import operators_as_kernels
 from npuprof_nb.readers.build.gpu_kernels import link_kernels
 from npuprof_nb.readers.cache import CachedTrace, TraceTables
-from npuprof_nb.readers.decode.layouts import Note
+from npuprof_nb.readers.decode.json_text import mentions, text_start
 from npuprof_nb.readers.decode.trace_table import Trace, decode, integers, nested_shapes, read_trace
+from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.formats.kineto import memory
+from npuprof_nb.readers.record import read_record
 from npuprof_nb.readers.source import Source
 
 # The capitalised categories are those of 2021.
@@ -36,6 +42,11 @@ _ARGUMENTS = [
     *("Input Dims", "Input dims", "Input type", "Sequence number", "Fwd thread id"),
     *memory.ARGUMENTS,
 ]
+_HEADER_MARKS = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo|baseTimeNanoseconds|traceName)"\s*:')
+_CATEGORY_MARKS = re.compile(rf'"cat"\s*:\s*"(?:{"|".join([*_HOST_KINDS, *_KERNELS, *_COPIES])})"'.encode())
+# torch_npu writes a bare list too, and shares the other categories.
+_MARKS_OF_A_BARE_LIST = re.compile(rb'"cat"\s*:\s*"(?:cuda_runtime|kernel|user_annotation|Operator)"')
+_RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)')
 _VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer")
 
 
@@ -59,17 +70,24 @@ class Kineto(Source):
         return self._trace.facts["host_step_us"]
 
 
-def _derive(path: Path, backend: str | None, note: Note) -> TraceTables:
+def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
     trace = read_trace([path], {name: name for name in _ARGUMENTS}, note)
     events = _events(trace)
     spans = trace.spans
     on_device = spans[spans["cat"].isin(_KERNELS + _COPIES)]
     if backend is None:
         backend = "cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu"
-        if backend == "cpu" and trace.header.get("deviceProperties"):
-            note("The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.")
+        if not traits_of(backend).has_device and trace.header.get("deviceProperties"):
+            note(
+                Note(
+                    "no_device_activity",
+                    "The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.",
+                )
+            )
     kernels, launchers = (
-        operators_as_kernels(events) if backend == "cpu" else link_kernels(_tasks(on_device), events, note)
+        operators_as_kernels(events)
+        if not traits_of(backend).has_device
+        else link_kernels(_tasks(on_device), events, note)
     )
 
     tables: dict[str, pd.DataFrame | None] = {}
@@ -137,8 +155,35 @@ def _describe(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> di
     job = job if isinstance(job := header.get("distributedInfo"), dict) else {}
     return {
         "backend": backend,
-        "device": (names.pop() or None) if len(names) == 1 and backend != "cpu" else None,
+        "device": (names.pop() or None) if len(names) == 1 and traits_of(backend).has_device else None,
         **{key: job[key] for key in ("rank", "world_size") if isinstance(job.get(key), int)},
         "metadata": {key: header[key] for key in ("host_name", "traceName") if isinstance(header.get(key), str)},
         "versions": {name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header},
     }
+
+
+def _is_kineto(file: Path, start: bytes) -> bool:
+    """Return whether a file that begins so is a trace with Kineto's header or its categories of events."""
+    if re.match(rb"\[\s*\{", start):
+        return b'"ph"' in start and bool(_MARKS_OF_A_BARE_LIST.search(start))
+    if not (start.startswith(b"{") and re.search(rb'"(traceEvents|schemaVersion)"\s*:', start)):
+        return False
+    return bool(_HEADER_MARKS.search(start)) or mentions(file, _CATEGORY_MARKS)
+
+
+def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
+    """Return the profile in a trace. With the kit's record beside it, it is a window of a capture."""
+    start = text_start(file).lstrip()
+    if not _is_kineto(file, start):
+        return []
+    stated = _RANK.search(start)
+    rank = int(stated[1]) if stated else None
+    record = read_record(file.parent)
+    if record is None:
+        return [DiscoveredProfile(file, partial(Kineto, file), rank)]
+    if rank is None:
+        rank = record.rank
+    return [DiscoveredProfile(file.parent, partial(Kineto, file, record.backend), rank, record)]
+
+
+FORMAT = Format(description="a trace from torch.profiler", suffixes=(".json", ".gz"), in_file=in_file)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from npuprof_nb.readers.decode.trace_stream import text_start
+from npuprof_nb.readers.decode.json_text import text_start
 
 ARGUMENTS = {
     "events": ["id", "parent", "process", "thread", "forward", "module", "attribute", "input_shapes", "level"],

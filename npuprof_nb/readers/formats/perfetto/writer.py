@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 
 from npuprof_nb.errors import WriteError
 from npuprof_nb.model import intervals
+from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import map_distinct
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.timelines import end_ns
@@ -48,7 +49,7 @@ def write(
     )
     tracks: list[tuple[int, str, str]] = []
     events = _on_tracks(events, _host_tracks(events), tracks)
-    kernels = kernels.iloc[: 0 if info.backend == "cpu" else None]  # There they are the operators.
+    kernels = kernels.iloc[: 0 if not traits_of(info.backend).has_device else None]  # There they are the operators.
     kernels = _on_tracks(kernels, _device_tracks(kernels), tracks)
     linked = kernels.dropna(subset="event")
     launchers = events.loc[linked["event"]].assign(kernel=linked["kernel"].to_numpy())

@@ -1,4 +1,4 @@
-"""The flags that ``npuprof diff`` and ``%npu_diff`` share. Importing them does not import pandas."""
+"""The flags for reading and comparing, which commands and magics share. Importing them does not import pandas."""
 
 from __future__ import annotations
 
@@ -8,6 +8,11 @@ from typing import Any
 
 def share(text: str) -> float:
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
+    """Add the flag for the `encoding` of `npuprof_nb.load`."""
+    parser.add_argument("--encoding", metavar="NAME", help="that of the CSV files, such as gb18030 (default: judged)")
 
 
 def add_diff_flags(parser: argparse.ArgumentParser) -> None:
@@ -30,3 +35,4 @@ def add_diff_flags(parser: argparse.ArgumentParser) -> None:
     for prefix, side in (("--", "profile"), ("--baseline-", "baseline")):
         add(f"{prefix}rank", type=int, metavar="N", help=f"compare only this rank of the {side}")
         add(f"{prefix}steps", type=int, metavar="N", help=f"how many steps the {side} ran, if it has no step marks")
+    add_encoding_flag(parser)

@@ -1,0 +1,67 @@
+"""NVIDIA's and AMD's GPUs, through torch.profiler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npuprof_nb.capture.backends.base import MODULE_PREFIX, DeviceMarks
+from npuprof_nb.capture.backends.cpu import CpuBackend
+from npuprof_nb.model.backends import BackendTraits
+
+
+class CudaBackend(CpuBackend):
+    traits = BackendTraits(
+        name="cuda",
+        title="GPU",
+        platform="gpu",
+        matmul_alignment_bytes=16,
+        allocator_variable="PYTORCH_CUDA_ALLOC_CONF",
+        graph_remedy="capture the step as a CUDA graph (torch.compile with mode='reduce-overhead')",
+    )
+    order = 20
+
+    @classmethod
+    def why_absent(cls, torch: Any) -> str | None:
+        if torch.cuda.is_available():
+            return None
+        return (
+            f"torch {torch.__version__} has no CUDA device here. "
+            "Check the driver and the torch build, or use --backend auto."
+        )
+
+    @classmethod
+    def device_marks(cls) -> DeviceMarks:
+        import torch
+
+        def push(label: str) -> bool:
+            # Under emit_nvtx, PyTorch already turns the module's own range into one of NVTX.
+            wanted = torch._C._autograd._profiler_type().name != "NVTX"
+            if wanted:
+                torch.cuda.nvtx.range_push(MODULE_PREFIX + label)
+            return wanted
+
+        def pop(was_pushed: bool) -> None:
+            if was_pushed:
+                torch.cuda.nvtx.range_pop()
+
+        return push, pop
+
+    def activities(self) -> list[Any]:
+        import torch
+
+        if self.options.preset.host:
+            return [*super().activities(), torch.profiler.ProfilerActivity.CUDA]
+        return [torch.profiler.ProfilerActivity.CUDA]
+
+    def synchronize(self) -> None:
+        import torch
+
+        torch.cuda.synchronize()
+
+    def device(self) -> str | None:
+        import torch
+
+        return torch.cuda.get_device_name()
+
+
+BACKEND = CudaBackend

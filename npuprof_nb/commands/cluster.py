@@ -1,0 +1,57 @@
+"""``npuprof cluster``: the rank or link that holds a job up."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import npuprof_nb
+from npuprof_nb.api.flags import add_encoding_flag
+from npuprof_nb.commands.shared import print_json
+from npuprof_nb.errors import OptionError
+from npuprof_nb.support.output import HTML_SUFFIXES, target_path
+
+
+def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    parser = subcommands.add_parser("cluster", help="find the rank or link that holds a job up")
+    parser.add_argument("path", metavar="PATH", help="a folder above the ranks' captures, or an archive of it")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see PATH")
+    parser.add_argument("--stages", type=int, metavar="N", help="the number of pipeline stages, if it is not recorded")
+    parser.add_argument("-o", "--output", metavar="FILE", help="also write the report to this HTML file")
+    parser.add_argument("--redact", action="store_true", help="keep hosts, users and addresses out of that file")
+    add_encoding_flag(parser)
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.output:
+        target_path(arguments.output, *HTML_SUFFIXES)  # A bad name is refused before the ranks are read.
+    elif arguments.redact:
+        raise OptionError("--redact applies to the report. Add -o FILE.html.")
+    with _dask_client(arguments.scheduler) as client:
+        cluster = npuprof_nb.load_cluster(arguments.path, client, stages=arguments.stages, encoding=arguments.encoding)
+    if arguments.json:
+        print_json(cluster.to_dict())
+    else:
+        print(cluster)
+    if arguments.output:
+        file = cluster.report(arguments.output, arguments.redact)
+        print(f"\nWrote {file}", file=sys.stderr if arguments.json else sys.stdout)
+
+
+def _dask_client(address: str | None) -> AbstractContextManager[object]:
+    """Connect to a scheduler. Without an address, the context gives None."""
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+
+        return Client(address, timeout=10)
+    except ImportError:
+        raise OptionError("--scheduler needs Dask. Install the kit's extra `cluster`.") from None
+    except (OSError, ValueError) as error:
+        raise OptionError(
+            f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints."
+        ) from error

@@ -1,0 +1,38 @@
+"""``npuprof diff``: a profile against its baseline, rank by rank."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any
+
+from npuprof_nb.api.flags import add_diff_flags
+from npuprof_nb.commands.shared import print_json
+
+
+def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    parser = subcommands.add_parser(
+        "diff", help="compare a profile with a baseline, by module", usage="npuprof diff PROFILE BASELINE [flags]"
+    )
+    add_diff_flags(parser)
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Compare each pair of ranks, and return 1 if any is slower than allowed."""
+    from npuprof_nb.api.diff_files import compare_ranks
+
+    ranks, status = [], 0
+    for compared in compare_ranks(vars(arguments)):
+        files = [str(file) for file in compared.files]
+        if arguments.json:
+            outcome = {"rank": compared.rank, "files": files, "regression": bool(compared.regression)}
+            ranks.append(outcome | compared.diff.to_dict())
+        else:
+            print(f"{compared.diff}\n\nWrote {', '.join(files)}\n")
+        if compared.regression:
+            status = 1
+            print(f"npuprof: rank {compared.rank}: {compared.regression}", file=sys.stderr)
+    if arguments.json:
+        print_json({"ranks": ranks})
+    return status

@@ -1,0 +1,35 @@
+"""``npuprof run``: a profile of an unmodified program."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any
+
+from npuprof_nb.capture.launch import program
+from npuprof_nb.commands.shared import print_json
+
+
+def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    parser = subcommands.add_parser(
+        "run", help="profile an unmodified program", usage="npuprof run [flags] -- COMMAND...", allow_abbrev=False
+    )
+    program.add_run_flags(parser)
+    parser.add_argument("command", nargs="*", metavar="COMMAND", help="the program and its arguments, after --")
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Run the program, and return its exit status, or 1 if it succeeded but gave no profile."""
+    launch = program.Launch.from_flags(vars(arguments), arguments.command)
+    if arguments.json:
+        result = program.run(launch, sys.stderr)  # stdout is kept for the JSON.
+        summary = result.profile.to_dict() if result.profile else None
+        print_json({"status": result.status, "folder": str(result.folder), "summary": summary})
+    else:
+        result = program.run(launch, sys.stdout)
+        if result.profile:
+            print(f"\n{result.profile}\n\nThe capture is in {result.folder}")
+    if result.problem:
+        print(f"npuprof: {result.problem}", file=sys.stderr)
+    return result.status or int(result.profile is None)

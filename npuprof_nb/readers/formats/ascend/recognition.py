@@ -1,0 +1,191 @@
+"""Recognises Ascend captures and their single files, by content wherever a name could mislead."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from functools import partial
+from pathlib import Path
+
+from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
+from npuprof_nb.model.notes import Note
+from npuprof_nb.readers.decode.database import Database, is_database
+from npuprof_nb.readers.decode.json_text import mentions, text_start
+from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions, refusing
+from npuprof_nb.readers.formats.ascend import db_export
+from npuprof_nb.readers.formats.ascend.csv_tables import tables_in
+from npuprof_nb.readers.formats.ascend.file_names import Files, files_in, missing_slices
+from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name
+from npuprof_nb.readers.formats.ascend.text_export import AscendText
+from npuprof_nb.readers.record import RECORD_FILE, read_record
+from npuprof_nb.readers.source import Source
+from npuprof_nb.support.stages import logger
+
+_OUTPUT_FOLDERS = (OUTPUT_FOLDER, MSPROF_FOLDER)
+# With none of these, a folder's files describe no run, however they are named.
+_SUBSTANCE = {"kernels", "op_statistic", "step_trace", "operators", "trace", "database", "collectives", "tasks"}
+_DESCRIBES_A_CAPTURE = re.compile(rf"profiler_(info.*|metadata)\.json|{RECORD_FILE}")
+# The categories, processes and arguments that torch_npu and msprof write into a trace.
+_TRACE_MARKS = re.compile(
+    rb'"cat"\s*:\s*"(?:cpu_op|python_function|async_npu|async_task_queue|HostToDevice|enqueue|dequeue|GC)"'
+    rb'|"(?:Ascend Hardware|CANN|HCCL|Overlap Analysis|AI Core Freq|Task Type|NPU \d+)"'
+    rb'|"labels"\s*:\s*"[CN]PU"'
+)
+_JSON_MARKS = {"collectives": b'"Communication Time Info"', "links": b'"Transport Type"'}
+
+
+def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
+    """Return the profile of one Ascend file. A file in a capture's folder stands for the whole capture."""
+    named = {role: [file] for role in _roles(file, options)}
+    if _DESCRIBES_A_CAPTURE.fullmatch(file.name) or file.parent.name in _OUTPUT_FOLDERS:
+        capture = in_folder(file.parent, options, named)
+        if capture:
+            return [capture]
+    if "database" in named:
+        analysis = file.with_name("analysis.db")
+        if analysis.is_file():
+            named["analysis"] = [analysis]
+        opener = partial(_open, file, named, None, [], options, use_database=True)
+        return [DiscoveredProfile(file, opener, db_export.rank_of(Database(file)))]
+    if named:
+        return [DiscoveredProfile(file, partial(_open, file, named, None, [], options, use_database=False))]
+    return []
+
+
+def in_folder(folder: Path, options: ReadOptions, named: Files | None = None) -> DiscoveredProfile | None:
+    """Return the capture of which this is the folder or the output folder.
+
+    The files in `named`, which the user gave, replace their namesakes.
+    """
+    output = next((folder / name for name in _OUTPUT_FOLDERS if (folder / name).is_dir()), folder)
+    capture = output.parent if output.name in _OUTPUT_FOLDERS else output
+    files, aside = files_in(output)
+    if output.name == MSPROF_FOLDER and (databases := files_in(capture)[0].get("database")):
+        files = {"database": databases} | files
+    overriding = {
+        role: paths
+        for role, paths in (named or {}).items()
+        if role == "database" or paths[0] not in files.get(role, [])
+    }
+    notes = _notes_on_the_choice(files, aside, overriding)
+    files |= overriding
+    notes += missing_slices(files)
+    telling = [*capture.glob("profiler_info_*.json"), *files.get("database", [])]
+    rank = next((rank for rank in map(rank_in_name, telling) if rank is not None), None)
+    if files.keys() & _SUBSTANCE or (files and output != capture) or overriding:
+        use_database = "database" in files and ("database" in overriding or "kernels" not in files)
+        opener = partial(_open, capture, files, capture, notes, options, use_database=use_database)
+        return DiscoveredProfile(capture, opener, rank, read_record(capture))
+    return _unparsed(capture, rank)
+
+
+def explain_empty_folder(folder: Path) -> str | None:
+    """Return what is wrong with a capture's folder that has lost its content."""
+    if not _is_framework_capture(folder):
+        return None
+    return (
+        f"{folder} holds no profile: it has neither output nor raw data. Copy the capture again, "
+        f"with its {OUTPUT_FOLDER}."
+    )
+
+
+def _is_framework_capture(folder: Path) -> bool:
+    by_name = folder.name.endswith(("_ascend_pt", "_ascend_ms"))
+    return by_name or (folder / "FRAMEWORK").is_dir() or any(folder.glob("profiler_info*.json"))
+
+
+def _roles(file: Path, options: ReadOptions) -> list[str]:
+    """Return the keys of `Files` that a file can serve, judged by its content."""
+    if is_database(file):
+        database = Database(file)
+        if db_export.is_ascend(database):
+            return ["database"]
+        if database.has("StepTraceTime") or database.has("CommAnalyzerTime"):
+            return ["analysis"]
+        return []
+    start = text_start(file).lstrip()
+    if re.match(rb"\[\s*\{", start) and b'"ph"' in start:
+        return ["trace"] if mentions(file, _TRACE_MARKS) else []
+    if start.startswith(b"{"):
+        return [role for role, mark in _JSON_MARKS.items() if mark in start][:1]
+    return tables_in(file, options.encoding)
+
+
+def _notes_on_the_choice(files: Files, aside: list[Path], overriding: Files) -> list[Note]:
+    notes = []
+    if aside and not overriding:
+        names = ", ".join(file.name for file in aside)
+        notes.append(
+            Note("files_left_aside", f"Left aside, as an earlier export or a copy of a file that is read: {names}.")
+        )
+    for role, paths in overriding.items():
+        if role in files and files[role] != paths:
+            text = (
+                f"{paths[0].name} stands in for {files[role][0].name}, and the rest comes from its folder. "
+                "If it is of another run, move it out."
+            )
+            notes.append(Note("file_stands_in", text))
+    return notes
+
+
+def _unparsed(capture: Path, rank: int | None) -> DiscoveredProfile | None:
+    """Return a folder of raw data as a profile that says how to parse it, or None for any other folder."""
+    quoted = shlex.quote(str(capture))
+    if _is_framework_capture(capture) and is_raw_capture(capture):
+        if capture.name.endswith("_ascend_ms"):
+            message = (
+                f"{capture} is an unparsed MindSpore capture. Parse it with MindSpore's offline analyse, then load it."
+            )
+        else:
+            message = (
+                f"{capture} is an unparsed capture: it holds only raw data. On a machine with CANN and torch_npu, run "
+                f"`npuprof parse {quoted}`, or npuprof_nb.parse(path). That keeps the raw files."
+            )
+        return DiscoveredProfile(capture, refusing(message), rank, read_record(capture), obstacle="unparsed")
+    if capture.name.startswith("PROF_"):
+        message = (
+            f"{capture} is unparsed: it holds only raw data. On a machine with CANN, run `npuprof parse` "
+            f"(npuprof_nb.parse) on the folder above it if torch_npu made it, and else "
+            f"`msprof --export=on --output={quoted}`."
+        )
+        return DiscoveredProfile(capture, refusing(message), obstacle="unparsed")
+    return None
+
+
+def _open(
+    path: Path, files: Files, folder: Path | None, notes: list[Note], options: ReadOptions, *, use_database: bool
+) -> Source:
+    """Open the database or the text files. `folder` is where profiler_info.json would be."""
+    source: Source
+    used: Files
+    if use_database:
+        used = {role: files[role][:1] for role in ("database", "analysis") if role in files}
+        source = db_export.AscendDb(path, files["database"][0], next(iter(files.get("analysis", [])), None), folder)
+    else:
+        used = {role: paths for role, paths in files.items() if role != "database"}
+        source = AscendText(path, files, folder, _text_format(files), options.encoding)
+    for role, paths in used.items():
+        for file in paths:
+            logger.info("Chose for %s: %r", role, str(file))
+    for note in notes:
+        source.note(note)
+    return source
+
+
+def _text_format(files: Files) -> str:
+    """Return `Info.format` for files that are read as text."""
+    if files.keys() == {"analysis"}:
+        return "ascend-db"
+    every = [file for paths in files.values() for file in paths]
+    if any(file.name.startswith(("op_summary", "msprof")) or file.parent.name == MSPROF_FOLDER for file in every):
+        return "msprof"
+    return "ascend-text"
+
+
+FORMAT = Format(
+    description=f"an Ascend capture (a folder with {OUTPUT_FOLDER}, or one of its files)",
+    suffixes=(".json", ".gz", ".db", ".csv", ".xlsx"),
+    in_file=in_file,
+    in_folder=in_folder,
+    explain_empty_folder=explain_empty_folder,
+)
