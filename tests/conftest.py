@@ -26,13 +26,20 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def real_profiles(shared):
+    """The folder of real public profiles. Its absence is a reason to skip only where nothing promises it."""
+    named = os.environ.get("NPUPROF_REAL_PROFILES")
+    if not named and not shared.exists():
+        pytest.skip("the real profiles are absent; set NPUPROF_REAL_PROFILES")
+    folder = Path(named or shared / "profiles")
+    if not folder.is_dir():
+        pytest.fail(f"the real profiles should be in {folder}")
+    return folder
+
+
 @pytest.fixture(scope="session")
 def real():
-    """The folder of real public profiles, which are not part of the project."""
-    folder = Path(os.environ.get("NPUPROF_REAL_PROFILES", REPOSITORY.parent / "shared" / "profiles"))
-    if not folder.is_dir():
-        pytest.skip("the real profiles are absent; set NPUPROF_REAL_PROFILES")
-    return folder
+    return real_profiles(REPOSITORY.parent / "shared")
 
 
 @pytest.fixture(scope="session")

@@ -41,8 +41,11 @@ class Kernel:
         self.client.start_channels()
         self.client.wait_for_ready(TIMEOUT_S)
 
-    def run(self, code, *, interrupt_on=None):
-        """Run a cell. It is interrupted once `interrupt_on`, a function of the reply so far, holds."""
+    def run(self, code, *, interrupt_on=None, attended=True):
+        """Run a cell. It is interrupted once `interrupt_on`, a function of the reply so far, holds.
+
+        Unless `attended`, it is run as nbclient and nbval run it, with nobody there to answer ``input``.
+        """
         reply = Reply()
         pending = [interrupt_on] if interrupt_on else []
 
@@ -60,7 +63,9 @@ class Kernel:
                 pending.clear()
                 self.manager.interrupt_kernel()
 
-        answer = self.client.execute_interactive(code, output_hook=receive, timeout=TIMEOUT_S, stop_on_error=False)
+        answer = self.client.execute_interactive(
+            code, allow_stdin=attended, output_hook=receive, timeout=TIMEOUT_S, stop_on_error=False
+        )
         content = answer["content"]
         reply.status, reply.error, reply.message = content["status"], content.get("ename"), content.get("evalue")
         return reply
@@ -80,15 +85,15 @@ class Kernel:
 
 
 @contextmanager
-def started(folder, variables=None):
-    """A kernel of this interpreter, in `folder`, with the extension loaded and a small model."""
+def started(folder, variables=None, first_cell=MODEL):
+    """A kernel of this interpreter, in `folder`, by default with the extension loaded and a small model."""
     manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     environment = os.environ | {"IPYTHONDIR": str(folder / ".ipython")} | (variables or {})
     environment.pop("PYTEST_CURRENT_TEST", None)  # With it, ipykernel would not show native output as it does to users.
     manager.start_kernel(cwd=str(folder), env=environment)
     try:
         kernel = Kernel(manager, folder)
-        kernel.ok(MODEL)
+        kernel.ok(first_cell)
         yield kernel
         kernel.client.stop_channels()
     finally:
