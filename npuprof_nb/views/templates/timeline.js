@@ -2,23 +2,31 @@
 // last one is stretched until the next arrives, so that zooming answers even while the kernel is busy.
 // Names are users' text: they go only through textContent and fillText.
 
+// In pixels: the width of the lanes' labels, and the heights of the time axis, a lane and a section's heading.
 const GUTTER = 116;
 const AXIS = 22;
 const ROW = 16;
 const HEADING = 19;
+const WHEEL_LINE_PIXELS = 30;
+const MOST_WHEEL_PIXELS = 200;
+const ZOOM_PIXELS = 300; // Scrolling this far zooms by a factor of e.
 const SHORTEST_NS = 20;
 const MARK = "#d9534f";
 const DARK_KINDS = ["compute", "module", "copy"];
 const HINT = "Drag to pan. Click, then scroll to zoom. Click an event for its details and launch; double-click to fill the view.";
 
+// Create an element, and add it to the end of its parent.
 function element(tag, className, text, parent) {
-  const made = Object.assign(document.createElement(tag), { className, textContent: text });
-  parent.append(made);
-  return made;
+  const child = Object.assign(document.createElement(tag), { className, textContent: text });
+  parent.append(child);
+  return child;
 }
 
+// Return a readable unit for a time: its name, and its length in nanoseconds.
 function unitOf(ns) {
-  return ns >= 1e9 ? ["s", 1e9] : ns >= 1e6 ? ["ms", 1e6] : ["us", 1e3];
+  if (ns >= 1e9) return ["s", 1e9];
+  if (ns >= 1e6) return ["ms", 1e6];
+  return ["us", 1e3];
 }
 
 function inWords(ns, unit = unitOf(ns), digits = 3) {
@@ -26,17 +34,38 @@ function inWords(ns, unit = unitOf(ns), digits = 3) {
   return `${(ns / unit[1]).toLocaleString("en", options)} ${unit[0]}`;
 }
 
-function unpacked(frame) {
-  const bytes = (text) => text && Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  return { ...frame, strips: frame.strips.map((s) => ({ ...s, shares: bytes(s.shares), matched: bytes(s.matched) })) };
+function spanInWords(start, end) {
+  return `${inWords(end - start)}, from ${inWords(start)}`;
 }
 
+// Return a frame with each strip's base64 decoded to one byte for each pixel.
+function unpacked(frame) {
+  const bytes = (text) => text && Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  const strips = frame.strips.map((strip) => ({ ...strip, shares: bytes(strip.shares), matched: bytes(strip.matched) }));
+  return { ...frame, strips };
+}
+
+// Return a name cut to this many characters. With room enough, a third of them come from its end.
+function shortened(text, characters) {
+  const tail = characters < 16 ? 0 : Math.floor(characters / 3);
+  return `${text.slice(0, characters - tail)}…${text.slice(text.length - tail)}`;
+}
+
+// Return by how much a turn of the wheel stretches the view. Some browsers count the turn in lines, not pixels.
+function zoomFactor({ deltaY, deltaMode }) {
+  const pixelsPerUnit = deltaMode ? WHEEL_LINE_PIXELS : 1;
+  const pixels = Math.min(Math.abs(deltaY) * pixelsPerUnit, MOST_WHEEL_PIXELS);
+  return Math.exp((Math.sign(deltaY) * pixels) / ZOOM_PIXELS);
+}
+
+// Draws a frame on the canvas.
 class Painter {
   constructor(canvas, scene) {
     Object.assign(this, { canvas, scene, pen: canvas.getContext("2d"), tops: [] });
     let y = AXIS;
     scene.lanes.forEach(([section], lane) => {
-      y += section === scene.lanes[lane - 1]?.[0] ? 0 : HEADING;
+      const beginsSection = section !== scene.lanes[lane - 1]?.[0];
+      if (beginsSection) y += HEADING;
       this.tops.push(y);
       y += ROW;
     });
@@ -119,7 +148,9 @@ class Painter {
     strip.shares?.forEach((share, pixel, all) => {
       const length = (frame.end - frame.start) / all.length;
       const [x, width] = this.box(frame.start + pixel * length, frame.start + (pixel + 1) * length);
-      const alpha = strip.matched?.[pixel] ? 1 : share && faint * (0.3 + (0.7 * share) / 255);
+      let alpha = 0;
+      if (strip.matched?.[pixel]) alpha = 1;
+      else if (share) alpha = faint * (0.3 + (0.7 * share) / 255);
       if (alpha && width > 0) this.fill(colours[this.scene.lanes[lane][2]], alpha, x, y, width, ROW - 1);
     });
     strip.start.forEach((start, item) => {
@@ -129,18 +160,27 @@ class Painter {
       const alpha = strip.hit?.[item] ? 1 : faint;
       if (strip.shares) this.pen.clearRect(x, y, width, ROW - 1);
       this.fill(colours[kind], alpha, x, y, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
-      const colour = alpha < 1 ? this.ink : DARK_KINDS.includes(kind) ? "#fff" : "#111";
+      const colour = this.nameColour(kind, alpha);
       if (width > 30) this.name(frame.names[strip.name[item]], Math.max(x, GUTTER), y, width, colour, alpha);
     });
   }
 
+  nameColour(kind, alpha) {
+    if (alpha < 1) return this.ink;
+    return DARK_KINDS.includes(kind) ? "#fff" : "#111";
+  }
+
+  // Write as much of a name as fits its box, or nothing where that is two characters at most.
   name(text, x, y, width, colour, alpha) {
+    const room = width - 8;
     const whole = this.pen.measureText(text).width;
-    let fits = Math.floor((text.length * (width - 8)) / whole);
-    const tail = () => (fits < 16 ? 0 : Math.floor(fits / 3));
-    const cut = () => `${text.slice(0, fits - tail())}…${text.slice(text.length - tail())}`;
-    while (whole > width - 8 && fits > 0 && this.pen.measureText(cut()).width > width - 8) fits--;
-    if (whole <= width - 8 || fits > 2) this.write(whole <= width - 8 ? text : cut(), x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
+    if (whole > room) {
+      let characters = Math.floor((text.length * room) / whole);
+      while (characters > 0 && this.pen.measureText(shortened(text, characters)).width > room) characters--;
+      if (characters <= 2) return;
+      text = shortened(text, characters);
+    }
+    this.write(text, x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
   }
 
   steps(steps) {
@@ -166,6 +206,7 @@ class Painter {
   }
 }
 
+// Turns the user's gestures into views, and asks the kernel for their frames.
 class Timeline {
   constructor(model, root) {
     const scene = model.get("scene");
@@ -210,7 +251,8 @@ class Timeline {
       canvas.setPointerCapture(event.pointerId);
     };
     canvas.onpointermove = (event) => {
-      if (drag && (drag.moved ||= Math.abs(event.clientX - drag.x) > 3)) {
+      if (drag && Math.abs(event.clientX - drag.x) > 3) drag.moved = true;
+      if (drag?.moved) {
         const shift = ((drag.x - event.clientX) / this.painter.width) * (drag.end - drag.start);
         this.show(drag.start + shift, drag.end + shift);
       } else this.hover(event);
@@ -231,18 +273,22 @@ class Timeline {
     const wheel = (event) => {
       if (!event.ctrlKey && !canvas.matches(":focus")) return; // The page must still scroll past the timeline.
       event.preventDefault();
-      this.zoom(Math.exp(Math.sign(event.deltaY) * Math.min(Math.abs(event.deltaY) * (event.deltaMode ? 30 : 1), 200) / 300), this.point(event).time);
+      this.zoom(zoomFactor(event), this.point(event).time);
     };
     canvas.addEventListener("wheel", wheel, { passive: false });
   }
 
+  // Return what is under the pointer. The lane and the item are -1 where there is none.
   point({ offsetX, offsetY }) {
     const perPixel = (this.view.end - this.view.start) / this.painter.width;
     const time = this.view.start + (offsetX - GUTTER) * perPixel;
     const lane = offsetX < GUTTER ? -1 : this.painter.tops.findIndex((top) => offsetY >= top && offsetY < top + ROW);
     const strip = this.frame.strips[lane];
     const within = (reach) => strip?.start.findIndex((start, i) => start - reach <= time && time <= strip.end[i] + reach) ?? -1;
-    return { lane, time, strip, reach: 2 * perPixel, item: within(0) >= 0 || strip?.shares ? within(0) : within(2 * perPixel) };
+    const reach = 2 * perPixel;
+    let item = within(0);
+    if (item < 0 && !strip?.shares) item = within(reach); // A near miss counts, unless the lane is crowded.
+    return { lane, time, strip, reach, item };
   }
 
   hover(event) {
@@ -251,10 +297,12 @@ class Timeline {
     const share = strip?.shares?.[Math.floor(((time - frame.start) / (frame.end - frame.start)) * strip.shares.length)];
     tip.hidden = item < 0 && !share;
     if (tip.hidden) return;
-    tip.textContent =
-      item >= 0
-        ? `${frame.names[strip.name[item]]}\n${inWords(strip.end[item] - strip.start[item])}, from ${inWords(strip.start[item])}`
-        : `${Math.round(share / 2.55)}% busy here. This lane has ${strip.count.toLocaleString("en")} events in view: zoom in.`;
+    if (item >= 0) {
+      tip.textContent = `${frame.names[strip.name[item]]}\n${spanInWords(strip.start[item], strip.end[item])}`;
+    } else {
+      const count = strip.count.toLocaleString("en");
+      tip.textContent = `${Math.round(share / 2.55)}% busy here. This lane has ${count} events in view: zoom in.`;
+    }
     tip.style.left = "0";
     tip.style.left = `${Math.max(0, Math.min(event.offsetX + 12, this.root.clientWidth - tip.offsetWidth - 2))}px`;
     tip.style.top = `${Math.max(0, this.canvas.offsetTop + event.offsetY - tip.offsetHeight - 10)}px`;
@@ -307,8 +355,11 @@ class Timeline {
   describe() {
     const { chosen, details } = this;
     details.replaceChildren();
-    const [, start, end] = chosen?.place ?? [];
-    const rows = chosen ? [[chosen.kind, chosen.name], ["time", `${inWords(end - start)}, from ${inWords(start)}`], ...chosen.facts] : [["", HINT]];
+    let rows = [["", HINT]];
+    if (chosen) {
+      const [, start, end] = chosen.place;
+      rows = [[chosen.kind, chosen.name], ["time", spanInWords(start, end)], ...chosen.facts];
+    }
     rows.flat().forEach((text) => element("div", "", text, details));
     if (!chosen?.links.length) return;
     const places = [chosen.place, ...chosen.links.flat()];
