@@ -5,88 +5,167 @@ Each tab's table comes from public calls, and is given with their source text.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from npuprof_nb.analysis.device.hotspot_detail import hotspot_detail
 from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter
 from npuprof_nb.analysis.lanes import Lanes
-from npuprof_nb.api.plotting import Plots
-from npuprof_nb.api.reporting import summarize
+from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.api.reporting import has_several_steps, summarize
 from npuprof_nb.api.results import Results
 from npuprof_nb.model.vocabulary import CATEGORIES
-from npuprof_nb.views import wording
-from npuprof_nb.views.pages import frames, summary
-from npuprof_nb.views.pages.page import Findings, Lines, Page, Part
+from npuprof_nb.views import summary_wording, wording
+from npuprof_nb.views.pages import frames
+from npuprof_nb.views.pages import summary as summary_view
+from npuprof_nb.views.pages.page import Findings, Lines, Part
 from npuprof_nb.views.plots import canvas
-from npuprof_nb.views.widgets.explorer import Answer, Choice, Explorer, Tab
+from npuprof_nb.views.widgets.explorer import Explorer
+from npuprof_nb.views.widgets.explorer_pane import Answer, Choice, Tab
 from npuprof_nb.views.widgets.timeline import TimelineView
 
-_DETAIL_ROWS = {"counters": 16}
+if TYPE_CHECKING:
+    from npuprof_nb.api.profile import Profile
+
+_SELECTIONS_KEPT = 4
+# The size of each table that opens under a hotspot.
+_DETAIL_ROWS = 5
+_COUNTER_ROWS = 16
+_DETAIL_NAME_WIDTH = 56
 
 
 def timeline_view(results: Results, *, python: bool) -> TimelineView:
+    """Return the timeline widget of a profile, with lanes for its Python calls if `python`."""
     return TimelineView(Lanes(results.analyses(), python=python), results.info)
 
 
-def explorer(profile: Any) -> Explorer:
-    results: Results = profile._results
-    narrowed = lru_cache(maxsize=4)(lambda step: profile if step is None else profile.select(steps=step))
-
-    def ask(choice: Choice, member: str, search: str | None = None, **arguments: object) -> Answer:
-        """`search` is the column that the typed name filters, where the call itself takes no name."""
-        arguments = {name: value for name, value in arguments.items() if value}
-        table, code = getattr(narrowed(choice.step), member), member
-        if callable(table):
-            table = table(**arguments)
-            code += f"({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
-        if search and choice.name:
-            table = table[table[search].str.contains(choice.name, case=False, regex=False, na=False)]
-            code += f".loc[lambda t: t[{search!r}].str.contains({choice.name!r}, case=False, regex=False, na=False)]"
-        return Answer(table, f"p{'' if choice.step is None else f'.select(steps={choice.step})'}.{code}")
-
-    def plots(name: str) -> Callable[[Choice, pd.DataFrame], list[Part]]:
-        return lambda choice, _: canvas.pictures(getattr(Plots(narrowed(choice.step)._results), name))
-
-    def overview(choice: Choice, _: pd.DataFrame) -> list[Part]:
-        made = summarize(narrowed(choice.step)._results)
-        drawn = plots("steps")(choice, _) if made.steps is not None and len(made.steps) > 1 else []
-        return [Lines([wording.verdict(made)], strong=True), *summary.split(made), *drawn]
-
-    def detail(choice: Choice, key: object) -> list[Part]:
-        analyses = narrowed(choice.step)._results.analyses()
-        found = hotspot_detail(analyses, choice.group, key, KernelFilter(choice.category, choice.name))
-        return [
-            part
-            for name, each in found.items()
-            for part in (
-                [Lines([each])] if isinstance(each, str) else frames.top_rows(each, _DETAIL_ROWS.get(name, 5), width=56)
-            )
-        ]
-
-    def findings(_: Choice, table: pd.DataFrame) -> list[Part]:
-        unchecked = wording.unchecked(table.attrs.get("not_checked", {}))
-        return [Findings(wording.findings(table), ""), Lines(unchecked, bullets=True)]
-
-    def hotspots(c: Choice) -> Answer:
-        return ask(c, "hotspots", by=c.group, category=c.category, name=c.name)
-
-    def modules(c: Choice) -> Answer:
-        return ask(c, "modules", "path", instances=c.group == "instance")
-
+def explorer(profile: Profile) -> Explorer:
+    """Return the explorer of a profile, open at its overview."""
+    content = _TabContent(profile)
     tabs = [
-        Tab("Overview", lambda c: ask(c, "step_trace"), above=overview, searchable=False),
-        Tab("Hotspots", hotspots, list(GROUPINGS), categories=CATEGORIES, detail=detail),
-        Tab("Modules", modules, ["class", "instance"], sort="self_us"),
-        Tab("Memory", lambda c: ask(c, "peak_memory", "name"), above=plots("memory")),
-        Tab("Communication", lambda c: ask(c, "communication", c.group, by=c.group), ["type", "group", "name"]),
-        Tab("Findings", lambda c: ask(c, "advise", "finding"), above=findings, listed=False),
+        Tab("Overview", content.step_trace, above=content.overview, searchable=False),
+        Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=CATEGORIES, detail=content.hotspot_detail),
+        Tab("Modules", content.modules, groups=["class", "instance"], sort="self_us"),
+        Tab("Memory", content.peak_memory, above=content.memory_plot),
+        Tab("Communication", content.communication, groups=["type", "group", "name"]),
+        Tab("Findings", content.advice, above=_findings_in_words, listed=False),
     ]
-    kernels = results.catalog.without_waiting.table("kernels", missing_ok=True)
-    stepped = results.source.table("step_trace", missing_ok=True) if kernels is None else kernels
-    steps = [] if stepped is None else sorted(stepped["step"].dropna().unique().tolist())
-    still: Page = summary.page(summarize(results))
-    return Explorer(tabs, steps, still)
+    steps = _step_ids(profile._results)
+    return Explorer(tabs, steps, summary_view.page(content.summary(step=None)))
+
+
+class _TabContent:
+    """The tables, plots and details that the tabs show, each for the user's choice."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._narrowed = lru_cache(maxsize=_SELECTIONS_KEPT)(self._select)
+        self._summaries: dict[bool, Summary] = {}
+
+    def summary(self, step: int | None) -> Summary:
+        """Return the summary of one step, or of all.
+
+        That of all steps is kept. It is made anew only once a large trace has been read, which can change it.
+        """
+        results = self._narrowed(step)._results
+        if step is not None:
+            return summarize(results)
+        skips_trace = results.source.is_slow("events")
+        if skips_trace not in self._summaries:
+            self._summaries[skips_trace] = summarize(results)
+        return self._summaries[skips_trace]
+
+    def step_trace(self, choice: Choice) -> Answer:
+        """Return the table of the overview."""
+        return Answer(self._narrowed(choice.step).step_trace, f"{_profile_code(choice.step)}.step_trace")
+
+    def overview(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
+        """Return the verdict and the split, with a plot where there are several steps."""
+        summary = self.summary(choice.step)
+        parts = [Lines([summary_wording.verdict(summary)], strong=True), *summary_view.split_parts(summary)]
+        if has_several_steps(summary):
+            parts += canvas.pictures(self._narrowed(choice.step).plot.steps)
+        return parts
+
+    def hotspots(self, choice: Choice) -> Answer:
+        """Return the hotspots in the chosen grouping, of the chosen category and name."""
+        return self._call(choice, "hotspots", by=choice.group, category=choice.category, name=choice.name)
+
+    def hotspot_detail(self, choice: Choice, label: object) -> list[Part]:
+        """Return the shapes, counters, modules and lines of one hotspot, or for each the reason why there are none."""
+        analyses = self._narrowed(choice.step)._results.analyses()
+        details = hotspot_detail(analyses, choice.group, label, KernelFilter(choice.category, choice.name))
+        parts: list[Part] = []
+        for name, detail in details.items():
+            if isinstance(detail, str):
+                parts.append(Lines([detail]))
+            else:
+                rows = _COUNTER_ROWS if name == "counters" else _DETAIL_ROWS
+                parts += frames.top_rows(detail, rows, width=_DETAIL_NAME_WIDTH)
+        return parts
+
+    def modules(self, choice: Choice) -> Answer:
+        """Return the modules whose path holds the typed name."""
+        modules = self._call(choice, "modules", instances=choice.group == "instance")
+        return _containing(modules, "path", choice.name)
+
+    def peak_memory(self, choice: Choice) -> Answer:
+        """Return the allocations at the peak whose operator holds the typed name."""
+        return _containing(self._call(choice, "peak_memory"), "name", choice.name)
+
+    def memory_plot(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
+        """Return the picture of memory over time."""
+        return canvas.pictures(self._narrowed(choice.step).plot.memory)
+
+    def communication(self, choice: Choice) -> Answer:
+        """Return the collectives in the chosen grouping, whose label holds the typed name."""
+        return _containing(self._call(choice, "communication", by=choice.group), choice.group, choice.name)
+
+    def advice(self, choice: Choice) -> Answer:
+        """Return the findings whose text holds the typed name."""
+        return _containing(self._call(choice, "advise"), "finding", choice.name)
+
+    def _select(self, step: int | None) -> Profile:
+        if step is None:
+            return self._profile
+        return self._profile.select(steps=step)
+
+    def _call(self, choice: Choice, method: str, **arguments: object) -> Answer:
+        """Call a method of the chosen step's Profile. Arguments that are empty or False are left to their defaults."""
+        given = {name: value for name, value in arguments.items() if value}
+        table = getattr(self._narrowed(choice.step), method)(**given)
+        keywords = ", ".join(f"{name}={value!r}" for name, value in given.items())
+        return Answer(table, f"{_profile_code(choice.step)}.{method}({keywords})")
+
+
+def _profile_code(step: int | None) -> str:
+    """Return the source text for the Profile of a step, or of all steps."""
+    if step is None:
+        return "p"
+    return f"p.select(steps={step})"
+
+
+def _containing(answer: Answer, column: str, text: str) -> Answer:
+    """Keep the rows whose column contains a text, in any case."""
+    if not text:
+        return answer
+    matches = answer.table[column].str.contains(text, case=False, regex=False, na=False)
+    code = f".loc[lambda t: t[{column!r}].str.contains({text!r}, case=False, regex=False, na=False)]"
+    return Answer(answer.table[matches], answer.code + code)
+
+
+def _findings_in_words(_choice: Choice, findings: pd.DataFrame) -> list[Part]:
+    unchecked = summary_wording.unchecked(findings.attrs.get("not_checked", {}))
+    return [Findings(wording.findings(findings), title=""), Lines(unchecked, bullets=True)]
+
+
+def _step_ids(results: Results) -> list[int]:
+    """Return the steps to choose from, without waiting for a large trace."""
+    table = results.catalog.without_waiting.table("kernels", missing_ok=True)
+    if table is None:
+        table = results.source.table("step_trace", missing_ok=True)
+    if table is None:
+        return []
+    return sorted(table["step"].dropna().unique().tolist())

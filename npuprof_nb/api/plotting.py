@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 
 import pandas as pd
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 
 from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.lanes import Lanes
-from npuprof_nb.analysis.steps import summary
+from npuprof_nb.analysis.steps.summary import count_devices, each_step
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import number_within, whole_number
@@ -18,61 +19,216 @@ from npuprof_nb.views.plots import profile_plots, timeline_plot
 
 
 class Plots:
-    """The plots of a profile, per step. Each draws on `ax` or a new figure, and returns the matplotlib Axes."""
+    """The plots of a profile. Get it from `Profile.plot`.
+
+    Bars of time are per step and device. Each method draws on `ax` or on a new figure, and returns the matplotlib Axes.
+
+    Examples
+    --------
+    Put two plots in one figure, and save it:
+
+    >>> import matplotlib.pyplot as plt
+    >>> import npuprof_nb
+    >>> p = npuprof_nb.sample()
+    >>> figure, (upper, lower) = plt.subplots(2, layout="constrained")
+    >>> p.plot.breakdown(ax=upper).get_xlabel()
+    'Time in ms (per step, mean of 3)'
+    >>> ax = p.plot.hotspots(top=5, ax=lower)
+    >>> figure.savefig("step.png")
+    """
 
     def __init__(self, results: Results) -> None:
         self._results = results
-        self._analyses = results.analyses
 
     def breakdown(self, *, ax: Axes | None = None) -> Axes:
-        """The mean step's computing, exposed communication and free time."""
-        return profile_plots.breakdown(self._analyses().split, self._results.info, self._devices(), ax)
+        """Plot the mean step's computing, exposed communication and free time.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has no step with any time in it.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample().plot.breakdown()
+        >>> [label.get_text() for label in ax.texts]
+        ['36.0 ms (78.9%)', '3.39 ms (7.4%)', '6.21 ms (13.6%)']
+        """
+        return profile_plots.breakdown(self._results.analyses().split, self._results.info, self._devices(), ax)
 
     def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
-        """The groups of compute kernels that take the most time. `by` and `top` are as in `Profile.hotspots`."""
-        table, results = self._results.hotspots_per_step(by, top), self._results
-        return profile_plots.hotspots(
-            table,
-            results.info,
-            summary.count_devices(results.catalog.without_waiting.table("kernels", missing_ok=True)),
-            ax,
-        )
+        """Plot the groups of compute kernels that take the most time in a step.
+
+        Parameters
+        ----------
+        by : str, default "type"
+            ``type``, ``name``, ``shape``, ``category``, ``core``, ``module`` or ``source``, as in `Profile.hotspots`.
+        top : int or None, default 10
+            How many groups to draw. None draws all.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If the profile did not record what `by` needs.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample().plot.hotspots(by="category", top=2)
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['matmul', 'optimizer']
+        """
+        table = self._results.hotspots_per_step(by, top)
+        kernels = self._results.catalog.without_waiting.table("kernels", missing_ok=True)
+        return profile_plots.hotspots(table, self._results.info, count_devices(kernels), ax)
 
     def steps(self, *, ax: Axes | None = None) -> Axes:
-        """The split of each step. Without step ids there is one bar, for the mean step or the whole capture."""
-        info, split = self._results.info, self._analyses().split
-        table = summary.each_step(self._results.catalog.table("step_trace"))
+        """Plot the split of each step as a stacked bar.
+
+        Without step ids there is one bar, for the mean step or the whole capture.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has no step with any time in it.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample().plot.steps()
+        >>> [label.get_text() for label in ax.get_xticklabels()]
+        ['6', '7', '8']
+        """
+        info = self._results.info
+        split = self._results.analyses().split
+        table = each_step(self._results.catalog.table("step_trace"))
         labels = table["step"].astype(str).tolist()
         if table.empty:
             table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
             labels = [f"{wording.basis(info)} (no step ids)"]
-        return profile_plots.steps(table, labels, "Time" if self._devices() == 1 else "Mean time per device", info, ax)
+        return profile_plots.steps(table, labels, info, self._devices(), ax)
 
     def modules(self, top: int = 12, *, ax: Axes | None = None) -> Axes:
-        """The modules with the most compute time of their own, forward and backward."""
-        analyses = self._analyses()
-        table = analyses.modules(stepped=True)
-        own = table.pivot(index="path", columns="phase", values="self_us").fillna(0) / analyses.divisor
-        own = own.loc[own.sum(axis=1).loc[lambda total: total > 0].nlargest(whole_number("top", top, 1)).index]
-        return profile_plots.modules(own, analyses.info, self._devices(), ax)
+        """Plot the modules with the most compute time of their own in a step, forward and backward.
+
+        Parameters
+        ----------
+        top : int, default 12
+            How many modules to draw.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has no module ranges. Capture with ``--modules`` or at L2.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample().plot.modules(top=1)
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['Transformer/Linear']
+        """
+        analyses = self._results.analyses()
+        by_phase = analyses.modules(stepped=True).pivot(index="path", columns="phase", values="self_us")
+        per_step = by_phase.fillna(0) / analyses.divisor
+        totals = per_step.sum(axis=1)
+        largest = totals[totals > 0].nlargest(whole_number("top", top, 1))
+        return profile_plots.modules(per_step.loc[largest.index], analyses.info, self._devices(), ax)
 
     def memory(self, *, ax: Axes | None = None) -> Axes:
-        """Allocated against reserved memory, over the whole capture."""
-        analyses = self._analyses()
+        """Plot the framework's allocated and reserved memory over the whole capture.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If nothing was allocated, or memory was not recorded. Capture with ``--memory`` or at L2.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample().plot.memory()
+        >>> [label.get_text() for label in ax.get_legend().get_texts()]
+        ['reserved (peak 6.00 GB)', 'allocated (peak 5.10 GB)']
+        """
+        analyses = self._results.analyses()
         if analyses.memory.empty:
             raise MissingDataError("Memory was recorded, but nothing was allocated during the capture.")
-        starts = (
-            analyses.step_starts()
-            if self._results.catalog.table("kernels", missing_ok=True) is not None
-            else pd.Series(dtype="int64")
-        )
-        return profile_plots.memory(analyses.memory, starts, analyses.info, ax)
+        step_starts = pd.Series(dtype="int64")
+        if self._results.catalog.table("kernels", missing_ok=True) is not None:
+            step_starts = analyses.step_starts()
+        return profile_plots.memory(analyses.memory, step_starts, analyses.info, ax)
 
     def roofline(
         self, peak_tflops: float | None = None, peak_gb_s: float | None = None, *, ax: Axes | None = None
     ) -> Axes:
-        """Achieved TFLOP/s against FLOP per byte. The peaks are as in `Profile.efficiency`."""
-        analyses = self._analyses()
+        """Plot achieved TFLOP/s against FLOP per byte, with a dot for each kernel type and shape.
+
+        Parameters
+        ----------
+        peak_tflops : float, optional
+            The height of the roof. By default it is the chip's 16-bit peak. If that is unknown, there is no roof.
+        peak_gb_s : float, optional
+            The memory bandwidth in GB/s, which gives the roof its slope. By default it is the chip's, if known.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If no kernel's arithmetic can be told from its shapes. Capture at L1.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample().plot.roofline(peak_tflops=320, peak_gb_s=1600)
+        >>> ax.get_legend().get_texts()[-1].get_text().strip()
+        'peak, 320 TFLOP/s'
+        """
+        analyses = self._results.analyses()
         peak = peak_of(analyses.info.device, peak_tflops, peak_gb_s)
         table = analyses.efficiency(peak).query("tflops > 0 and bandwidth_gb_s > 0")
         if table.empty:
@@ -87,13 +243,45 @@ class Plots:
         python: bool = False,
         ax: Axes | None = None,
     ) -> Axes:
-        """The host's events above the device's streams, between two times that count from the first event."""
-        lanes = Lanes(self._analyses(), python=python)
-        start = 0 if start_us is None else number_within("start_us", start_us, 0, lanes.length_ns / 1000) * 1000
-        end = lanes.length_ns if end_us is None else number_within("end_us", end_us, 0, float("inf")) * 1000
-        if end <= start:
+        """Plot the host's events above the device's streams. `Profile.timeline` is the form that zooms.
+
+        Parameters
+        ----------
+        start_us, end_us : float, optional
+            The stretch to draw, in microseconds since the first event. By default it runs from the start to the end.
+        python : bool, default False
+            Add lanes for the Python calls, where those were recorded.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        OptionError
+            If `start_us` lies outside the capture, or `end_us` is not later than it.
+        MissingDataError
+            If the profile has neither kernels nor host events, or the kernels lack their start times.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample().plot.timeline(start_us=8000, end_us=12000)
+        >>> ax.get_xlabel()
+        'Time in ms'
+        """
+        lanes = Lanes(self._results.analyses(), python=python)
+        start_ns: float = 0
+        end_ns: float = lanes.length_ns
+        if start_us is not None:
+            start_ns = number_within("start_us", start_us, 0, lanes.length_ns / 1000) * 1000
+        if end_us is not None:
+            end_ns = number_within("end_us", end_us, 0, math.inf) * 1000
+        if end_ns <= start_ns:
             raise OptionError("end_us must be later than start_us.")
-        return timeline_plot.draw(lanes, start, end, self._results.info, ax)
+        return timeline_plot.draw(lanes, start_ns, end_ns, self._results.info, ax)
 
     def _devices(self) -> int:
-        return summary.count_devices(self._results.catalog.table("step_trace"))
+        return count_devices(self._results.catalog.table("step_trace"))

@@ -14,4 +14,5 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: object) -> str:
+    """Fill in the template of this name from the folder ``templates``."""
     return _environment().get_template(template).render(**values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -9,10 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 
 # Mid tones, which stand out on light and dark backgrounds and stay apart for colour-blind readers.
@@ -37,181 +36,178 @@ SIMULATED = "Simulated data, not measured on hardware."
 CUT_OFF = "The trace is cut off: these figures cover only what is left of it."
 ON_CPU = "CPU profile: operators' self time stands in for kernels."
 
-# Idle time outside the split is worth a remark from this share of the split.
-_HOST_MARGIN = 0.25
+_PART_LABELS = {
+    "computing_us": "Computing",
+    "exposed_communication_us": "Exposed communication",
+    "free_us": "Free (device idle)",
+}
+_CPU_PART_LABELS = _PART_LABELS | {"computing_us": "In operators", "free_us": "Between operators"}
+_ELLIPSIS = "..."
+
+# Text from a profile's files can be of any length, and a page must stay bounded. Widths are in characters.
+TOOLTIP_WIDTH = 400
+_FACT_WIDTH = 80
+_DETAIL_WIDTH = 200
+_FINDING_WIDTH = 1000
+_SOFTWARE_NAME_WIDTH = 40
+_MOST_VERSIONS = 20
 
 
 def part_label(part: str, info: Info) -> str:
-    if part == "exposed_communication_us":
-        return "Exposed communication"
-    if not traits_of(info.backend).has_device:
-        return "In operators" if part == "computing_us" else "Between operators"
-    return "Computing" if part == "computing_us" else "Free (device idle)"
+    """Return the name of a part of the split, such as ``free_us``."""
+    if traits_of(info.backend).has_device:
+        return _PART_LABELS[part]
+    return _CPU_PART_LABELS[part]
 
 
 def microseconds(us: float) -> str:
+    """Return a time to the nanosecond, without its unit."""
     return f"{us:,.3f}"
 
 
 def percent(share: float) -> str:
-    return "n/a" if share != share else f"{share:.1%}"
+    """Return a share as a percentage, or ``n/a`` where it is unknown."""
+    if math.isnan(share):
+        return "n/a"
+    return f"{share:.1%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Return a number with its noun, as in ``3 steps``. Give `plural` where adding an s would be wrong."""
+    if count != 1:
+        noun = plural or f"{noun}s"
+    return f"{count:,} {noun}"
 
 
 def printable(text: object) -> str:
-    """Text without the control characters that would move a terminal's cursor."""
+    """Return text with spaces in place of the control characters that would move a terminal's cursor."""
     return "".join(character if character.isprintable() else " " for character in str(text))
 
 
 def shorten(name: object, width: int) -> str:
     """Cut out the middle of a long name, since both its start and its end tell kernels apart."""
-    text = printable(name) if isinstance(name, str) else "(unknown)"
-    tail = (width - 3) // 3
-    return text if len(text) <= width else f"{text[: width - 3 - tail]}...{text[-tail:]}"
+    text = "(unknown)"
+    if isinstance(name, str):
+        text = printable(name)
+    if len(text) <= width:
+        return text
+    room = width - len(_ELLIPSIS)
+    tail = room // 3
+    return text[: room - tail] + _ELLIPSIS + text[-tail:]
 
 
 def short_path(path: str, width: int) -> str:
-    """As many of a module path's last names as fit."""
-    names = printable(path).split("/")
-    tails = ("/".join(["..."] * bool(skipped) + names[skipped:]) for skipped in range(len(names)))
-    return next((tail for tail in tails if len(tail) <= width), shorten(names[-1], width))
+    """Return as many of a module path's last names as fit."""
+    whole = printable(path)
+    if len(whole) <= width:
+        return whole
+    names = whole.split("/")
+    for skipped in range(1, len(names)):
+        tail = "/".join([_ELLIPSIS, *names[skipped:]])
+        if len(tail) <= width:
+            return tail
+    return shorten(names[-1], width)
 
 
 def short_names(names: Iterable[object], width: int) -> list[str]:
-    """Shortened names, numbered where the cut would make two look alike."""
+    """Shorten names, and number those that the cut would make look alike."""
     seen: Counter[str] = Counter()
     shortened = []
     for name in names:
         text = shorten(name, width)
         seen[text] += 1
-        shortened.append(text if seen[text] == 1 else f"{text} #{seen[text]}")
+        if seen[text] > 1:
+            text += f" #{seen[text]}"
+        shortened.append(text)
     return shortened
 
 
 def caveats(info: Info) -> list[str]:
-    """What every view of this profile must say."""
-    applies = {SIMULATED: info.simulated, CUT_OFF: info.cut_off, ON_CPU: not traits_of(info.backend).has_device}
-    return [text for text in applies if applies[text]]
+    """Return what every view of this profile must say."""
+    lines = []
+    if info.simulated:
+        lines.append(SIMULATED)
+    if info.cut_off:
+        lines.append(CUT_OFF)
+    if not traits_of(info.backend).has_device:
+        lines.append(ON_CPU)
+    return lines
+
+
+def step_or_capture(info: Info) -> str:
+    """Return the word for what the split divides: the step, or the capture where the number of steps is unknown."""
+    if info.steps is None:
+        return "capture"
+    return "step"
 
 
 def basis(info: Info, devices: int = 1) -> str:
-    """What the times cover."""
-    span = "whole capture" if info.steps is None else "per step" + (f", mean of {info.steps}" if info.steps > 1 else "")
-    return span + (f", mean of {devices} devices" if devices > 1 else "")
+    """Return what the times cover, as in ``per step, mean of 3``."""
+    if info.steps is None:
+        text = "whole capture"
+    elif info.steps > 1:
+        text = f"per step, mean of {info.steps}"
+    else:
+        text = "per step"
+    if devices > 1:
+        text += f", mean of {devices} devices"
+    return text
 
 
 def capture_facts(info: Info) -> list[str]:
-    """What was captured, in a few words each."""
-    found = [shorten(info.device or traits_of(info.backend).title, 80)]
+    """Return the device, rank, level and steps of a capture, in a few words each."""
+    facts = [shorten(_device_name(info), _FACT_WIDTH)]
     if info.rank is not None:
-        found.append(f"rank {info.rank}")
-    if level := info.level or (info.profiler_level and f"vendor's {info.profiler_level}"):
-        found.append(shorten(level, 80))
-    return [*found, "number of steps unknown" if info.steps is None else counted(info.steps, "step")]
+        facts.append(f"rank {info.rank}")
+    if info.level:
+        facts.append(shorten(info.level, _FACT_WIDTH))
+    elif info.profiler_level:
+        facts.append(shorten(f"vendor's {info.profiler_level}", _FACT_WIDTH))
+    if info.steps is None:
+        facts.append("number of steps unknown")
+    else:
+        facts.append(counted(info.steps, "step"))
+    return facts
 
 
 def capture_details(info: Info) -> dict[str, str]:
-    """All that is known of a capture but its metadata, which can hold the machine's environment."""
+    """Return all that is known of a capture but its metadata, which can hold the machine's environment."""
     details = {
         "Path": str(info.path),
         "Format": info.format,
-        "Device": info.device or traits_of(info.backend).title,
+        "Device": _device_name(info),
         "Rank": info.rank,
         "Ranks in the job": info.world_size,
         "Steps": info.steps,
         "Level": info.level,
         "Vendor's level": info.profiler_level,
-    } | {f"{shorten(name, 40)} version": version for name, version in list(info.versions.items())[:20]}
-    return {name: shorten(str(value), 200) for name, value in details.items() if value is not None}
+    }
+    for software, version in list(info.versions.items())[:_MOST_VERSIONS]:
+        details[f"{shorten(software, _SOFTWARE_NAME_WIDTH)} version"] = version
+    return {name: shorten(str(value), _DETAIL_WIDTH) for name, value in details.items() if value is not None}
 
 
 def info_as_data(info: Info) -> dict[str, Any]:
-    return {key: value for key, value in asdict(info).items() if key != "metadata"} | {"path": str(info.path)}
-
-
-def facts(summary: Summary) -> list[str]:
-    info, counts = summary.info, summary.kernel_counts
-    found = capture_facts(info)
-    if counts:
-        kernels = counted(
-            counts["compute"] + counts["communication"],
-            "operator call" if not traits_of(info.backend).has_device else "kernel",
-        )
-        found.append(kernels + (f" ({counts['communication']:,} communication)" if counts["communication"] else ""))
-        if counts["copy"]:
-            found.append(f"{counts['copy']:,} {'copy' if counts['copy'] == 1 else 'copies'}")
-    return found
-
-
-def verdict(summary: Summary) -> str:
-    """One sentence on what bounds the step."""
-    split, on_cpu = summary.split, not traits_of(summary.info.backend).has_device
-    if split is None:
-        if summary.hotspots is not None and len(summary.hotspots):
-            return "What bounds the step is unknown: this profile has no usable timeline."
-        if on_cpu:
-            return "No kernel was recorded: no PyTorch operator ran in the profiled thread."
-        return "No kernel was recorded: device data is absent from this profile."
-    span = "capture" if summary.info.steps is None else "step"
-    subject, doing = {
-        "computing": ("Computing bounds", "operators run" if on_cpu else "the device computes"),
-        "communication": ("Communication bounds", "nothing but communication runs"),
-        "idle": ("Time between operators bounds", "no operator runs")
-        if on_cpu
-        else ("An idle device bounds", "no kernel runs"),
-    }[str(summary.bound)]
-    if summary.mostly_unseen and summary.host_step_us:
-        return (
-            f"{subject} the {span}: {'operators' if on_cpu else 'kernels'} span only {duration(split.step_us)} "
-            f"of its {duration(summary.host_step_us)} on the host."
-        )
-    share = split.share(split.largest)
-    rounded = f"{share:.0%}" if share < 0.995 or share == 1 else "over 99%"
-    return f"{subject} the {span}: {doing} for {rounded} of its {duration(split.step_us)}."
-
-
-def remarks(summary: Summary) -> list[str]:
-    """Times that are no part of the split, but belong beside it."""
-    split, host = summary.split, summary.host_step_us
-    lines = []
-    if split and split.overlapped_us >= 0.0005:
-        lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
-    if split and host is not None:
-        stepped = summary.info.steps is not None
-        line = f"On the host {'a step' if stepped else 'the capture'} takes {duration(host)}."
-        if summary.unseen_idle_us > _HOST_MARGIN * split.step_us:
-            work = "operator" if not traits_of(summary.info.backend).has_device else "kernel"
-            line += f" The split leaves out {duration(summary.unseen_idle_us)} of that, "
-            line += f"before the first {work} and after the last."
-            line += " With a larger --active it shows as free time." if stepped else ""
-        lines.append(line)
-    return lines
-
-
-def absences(not_recorded: dict[str, list[str]], info: Info) -> list[Note]:
-    lines = []
-    for level, things in not_recorded.items():
-        line = f"Not in this profile: {', '.join(things)}."
-        if info.level is None or info.level < level:
-            line += f" The kit's --level {level} records {'that' if len(things) == 1 else 'these'}."
-        lines.append(Note("not_recorded", line))
-    return lines
-
-
-def unchecked(needs: dict[str, str]) -> list[Note]:
-    return [
-        Note(
-            "not_checked",
-            f"Not checked without the data of {need}: {', '.join(rule for rule in needs if needs[rule] == need)}.",
-        )
-        for need in dict.fromkeys(needs.values())
-    ]
+    """Return the fields of an Info, but for its metadata, as values that JSON can hold."""
+    fields = asdict(info)
+    del fields["metadata"]
+    fields["path"] = str(info.path)
+    return fields
 
 
 def findings(table: pd.DataFrame | None) -> list[dict[str, str]]:
-    rows = [] if table is None else table.fillna({"where": ""}).to_dict("records")
-    rows = [row | {key: shorten(row[key], 1000) for key in ("finding", "action", "where")} for row in rows]
-    return [row | {"stake": f"Up to {duration(row['at_stake_us'])}." if row["at_stake_us"] > 0 else ""} for row in rows]
+    """Return the rows of a table of findings for a page, each with its time at stake in words under ``stake``."""
+    if table is None:
+        return []
+    rows = table.fillna({"where": ""}).to_dict("records")
+    for row in rows:
+        for column in ("finding", "action", "where"):
+            row[column] = shorten(row[column], _FINDING_WIDTH)
+        row["stake"] = ""
+        if row["at_stake_us"] > 0:
+            row["stake"] = f"Up to {duration(row['at_stake_us'])}."
+    return rows
+
+
+def _device_name(info: Info) -> str:
+    return info.device or traits_of(info.backend).title

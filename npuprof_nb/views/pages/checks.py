@@ -6,13 +6,21 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
+from npuprof_nb.model.backends import traits_of
 from npuprof_nb.views.templating import render
 
 _COLOURS = {"ok": "#2e9e5b", "warning": "#f08c1a", "failed": "#e0483e", "skipped": "#9aa0a6"}
+_TEXT_WIDTH = 100
+_STATUS_WIDTH = 8
+_NAME_WIDTH = 14
+# A remedy stands under what was found: past the status, the name and the space after each.
+_REMEDY_ARROW = " " * (_STATUS_WIDTH + 1 + _NAME_WIDTH + 1) + "-> "
 
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check: what was found, and what to do about it."""
+
     name: str
     status: Literal["ok", "warning", "failed", "skipped"]
     found: str
@@ -21,26 +29,33 @@ class Check:
 
 @dataclass(frozen=True, repr=False)
 class Checkup:
-    """It displays as a table. `ok` says whether no check failed."""
+    """All checks for a device such as ``npu:0``. It displays as a table."""
 
     device: str
     checks: list[Check]
 
     @property
     def ok(self) -> bool:
+        """Whether no check failed."""
         return all(check.status != "failed" for check in self.checks)
 
     def _verdict(self) -> str:
         if self.ok:
             return f"Ready to capture on {self.device}."
-        hint = " Without an NPU, try --device cuda:0 or --device cpu." if self.device.startswith("npu") else ""
-        return f"Not ready to capture on {self.device}.{hint}"
+        verdict = f"Not ready to capture on {self.device}."
+        backend = self.device.partition(":")[0]
+        if traits_of(backend).runs_on_cann:
+            verdict += " Without an NPU, try --device cuda:0 or --device cpu."
+        return verdict
 
     def __repr__(self) -> str:
         lines = [self._verdict(), ""]
+        remedy_wrapper = textwrap.TextWrapper(
+            _TEXT_WIDTH, initial_indent=_REMEDY_ARROW, subsequent_indent=" " * len(_REMEDY_ARROW)
+        )
         for check in self.checks:
-            lines.append(f"{check.status:<8} {check.name:<14} {check.found}")
-            lines += textwrap.wrap(check.remedy, 100, initial_indent=" " * 24 + "-> ", subsequent_indent=" " * 27)
+            lines.append(f"{check.status:<{_STATUS_WIDTH}} {check.name:<{_NAME_WIDTH}} {check.found}")
+            lines += remedy_wrapper.wrap(check.remedy)
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

@@ -14,79 +14,102 @@ from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Bar, Findings, Grid, Lines, Part, Row
 
 ABSENT = "-"
-_HEADERS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "tflops": "TFLOP/s"}
-_FULL_NAME = 400
+# The most characters of a name, unless a table asks for another width.
+NAME_WIDTH = 44
+# What a header shows in place of each ending of a column's name. Sizes carry their unit in each cell.
+_HEADER_UNITS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "tflops": "TFLOP/s"}
 
 
-def cell(column: str, value: Any, width: int = 44) -> str:
+def cell(column: str, value: Any, width: int = NAME_WIDTH) -> str:
+    """Return a value as the text of its cell. Names are cut to `width` characters."""
     if pd.isna(value):
         return ABSENT
-    if isinstance(value, str):
-        return (
-            wording.short_path(value, width)
-            if column.endswith(("path", "module", "source"))
-            else wording.shorten(value, width)
-        )
-    if column == "within_noise":
-        return "yes" if value else "no"
+    if not isinstance(value, str):
+        return _number(column, value)
+    if column.endswith(("path", "module", "source")):
+        return wording.short_path(value, width)
+    return wording.shorten(value, width)
+
+
+def header(column: str) -> str:
+    """Return the heading of a column, such as ``total (us)`` for ``total_us``."""
+    for ending, unit in _HEADER_UNITS.items():
+        if column.endswith(ending):
+            return column.removesuffix(ending).replace("_", " ") + unit
+    return column.replace("_", " ")
+
+
+def grid(table: pd.DataFrame, title: str | None = None, width: int = NAME_WIDTH) -> Grid:
+    """Return a table as a Grid. The first column labels the rows, and a last column ``share`` also gets bars."""
+    label_column, *columns = table.columns
+    labels = _short_labels(table[label_column], width)
+    ends_in_share = columns[-1:] == ["share"]
+    rows = []
+    for name, *values in table.itertuples(index=False):
+        cells = [cell(column, value, width) for column, value in zip(columns, values, strict=True)]
+        bars = []
+        if ends_in_share and values[-1] > 0:
+            bars.append(Bar(min(values[-1], 1)))
+        full_label = None
+        if isinstance(name, str):
+            full_label = wording.shorten(name, wording.TOOLTIP_WIDTH)
+        rows.append(Row(labels.get(name, ABSENT), cells, bars, full_label))
+    texts = [number for number, column in enumerate(columns) if not pd.api.types.is_numeric_dtype(table[column])]
+    return Grid(title or header(label_column), [header(column) for column in columns], rows, texts=texts)
+
+
+def top_rows(table: pd.DataFrame, limit: int, title: str | None = None, width: int = NAME_WIDTH) -> list[Part]:
+    """Return the first rows, without the columns that are empty in them, and a line on how many more there are."""
+    if table.empty:
+        return [Lines(["There is nothing to list."])]
+    shown = table.head(limit)
+    label_column, *columns = shown.columns
+    filled = [column for column in columns if shown[column].notna().any()]
+    footer = []
+    if len(table) > limit:
+        footer.append(f"And {wording.counted(len(table) - limit, 'more row')}.")
+    return [grid(shown[[label_column, *filled]], title, width), Lines(footer)]
+
+
+def pairs(details: Mapping[str, str]) -> Grid:
+    """Return names and their values as a table without headings."""
+    return Grid("", [""], [Row(name, [value]) for name, value in details.items()], texts=[0])
+
+
+def findings_or_none(findings: pd.DataFrame) -> list[Part]:
+    """Return the findings, or a line that there are none. They have no title, since a report gives them a heading."""
+    if len(findings):
+        return [Findings(wording.findings(findings), title="")]
+    return [Lines(["Nothing was found."])]
+
+
+def records(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
+    """Return the rows as values that JSON can hold, with None for whatever is unknown or infinite."""
+    if table is None:
+        return None
+    return json.loads(table.to_json(orient="records"))
+
+
+def _number(column: str, value: float) -> str:
     if column.endswith("_bytes"):
         return size(value)
     if column.endswith("share"):
         return wording.percent(value)
     if column.endswith("ratio"):
-        return f"{value:,.2f}" if math.isfinite(value) else "inf"
+        if not math.isfinite(value):
+            return "inf"
+        return f"{value:,.2f}"
     if column.endswith(("_us", "_gb_s", "tflops")):
-        return f"{value:{'+' * ('delta' in column)},.1f}"
-    return str(value) if column.endswith(("rank", "step", "device")) else f"{value:,.2f}".rstrip("0").removesuffix(".")
+        if "delta" in column:
+            return f"{value:+,.1f}"
+        return f"{value:,.1f}"
+    if column.endswith(("rank", "step", "device")):
+        return str(value)
+    return f"{value:,.2f}".rstrip("0").removesuffix(".")
 
 
-def header(column: str) -> str:
-    unit = next((suffix for suffix in _HEADERS if column.endswith(suffix)), "")
-    return column.removesuffix(unit).replace("_", " ") + _HEADERS.get(unit, "")
-
-
-def grid(table: pd.DataFrame, title: str | None = None, width: int = 44) -> Grid:
-    """The first column labels the rows."""
-    first, *others = table.columns
-    # Names that the cut would make look alike are numbered.
-    distinct = table[first].dropna().unique().tolist()
-    labels = dict(
-        zip(distinct, wording.short_names((cell(first, name, width) for name in distinct), width), strict=True)
-    )
-    rows = [
-        Row(
-            labels.get(label, ABSENT),
-            [cell(column, value, width) for column, value in zip(others, values, strict=True)],
-            [Bar(min(values[-1], 1))] if others[-1:] == ["share"] and values[-1] > 0 else [],
-            full_label=wording.shorten(label, _FULL_NAME) if isinstance(label, str) else None,
-        )
-        for label, *values in table.itertuples(index=False)
-    ]
-    texts = [number for number, column in enumerate(others) if not pd.api.types.is_numeric_dtype(table[column])]
-    return Grid(title or header(first), list(map(header, others)), rows, texts=texts)
-
-
-def top_rows(table: pd.DataFrame, limit: int, title: str | None = None, width: int = 44) -> list[Part]:
-    """The first rows, without columns that are empty, and a line on how many more there are."""
-    if table.empty:
-        return [Lines(["There is nothing to list."])]
-    shown = table.head(limit)
-    shown = shown[[column for number, column in enumerate(shown) if not number or shown[column].notna().any()]]
-    return [
-        grid(shown, title, width),
-        Lines([f"And {wording.counted(len(table) - limit, 'more row')}."] * (len(table) > limit)),
-    ]
-
-
-def pairs(details: Mapping[str, str]) -> Grid:
-    return Grid("", [""], [Row(name, [value]) for name, value in details.items()], texts=[0])
-
-
-def findings_or_none(findings: pd.DataFrame) -> list[Part]:
-    """For a report, where they stand under a heading."""
-    return [Findings(wording.findings(findings), "") if len(findings) else Lines(["Nothing was found."])]
-
-
-def records(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
-    """Only what JSON can hold, with None for whatever is unknown or infinite."""
-    return None if table is None else json.loads(table.to_json(orient="records"))
+def _short_labels(column: pd.Series, width: int) -> dict[object, str]:
+    """Return the label for each value of a column. Names that the cut would make look alike are numbered."""
+    names = column.dropna().unique().tolist()
+    labels = wording.short_names((cell(column.name, name, width) for name in names), width)
+    return dict(zip(names, labels, strict=True))

@@ -1,4 +1,7 @@
-"""A verdict and the parts below it, as plain text, as HTML for a cell, and as a file that stands alone."""
+"""A verdict and the parts below it, as plain text, as HTML for a cell, and as a file that stands alone.
+
+The template ``parts.html`` tells the parts apart by their `kind`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ _TEXT_WIDTH = 100
 
 @dataclass(frozen=True)
 class Bar:
-    """From `start` to `end`, as shares of the room for it."""
+    """A coloured bar beside a row. It runs from `start` to `end`, which are shares of the room for bars."""
 
     end: float
     colour: str = wording.COLOURS["computing_us"]
@@ -23,6 +26,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Row:
+    """A row of a Grid. `full_label` shows when the pointer rests on the label, and `detail` when the row is opened."""
+
     label: str
     cells: list[str]
     bars: Sequence[Bar] = ()
@@ -32,7 +37,17 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table. `folded` is the line that opens it, where it starts closed. `texts` are the columns that hold words."""
+    """A table.
+
+    Attributes
+    ----------
+    title, header
+        The heading over the rows' labels, and those over their cells.
+    folded
+        The line that opens the table, where it starts closed.
+    texts
+        The positions of the cells that hold words, and so are aligned left.
+    """
 
     title: str
     header: list[str]
@@ -44,7 +59,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Lines:
-    """Sentences, or a list if `bullets`."""
+    """Sentences, one below the other, or a list if `bullets`."""
 
     lines: Sequence[str]
     bullets: bool = False
@@ -54,7 +69,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Findings:
-    """Rows with stake, finding, action and where."""
+    """A numbered list of findings. Each row has stake, finding, action and where."""
 
     rows: list[dict[str, str]]
     title: str = "Findings"
@@ -63,12 +78,16 @@ class Findings:
 
 @dataclass(frozen=True)
 class Heading:
+    """The heading of a section of a report."""
+
     text: str
     kind = "heading"
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A plot, with a description for those who cannot see it."""
+
     png_base64: str
     description: str
     kind = "picture"
@@ -76,6 +95,8 @@ class Picture:
 
 @dataclass(frozen=True)
 class Code:
+    """Source text for the reader to copy."""
+
     text: str
     kind = "code"
 
@@ -85,26 +106,37 @@ Part = Grid | Lines | Code | Findings | Heading | Picture
 
 @dataclass(frozen=True)
 class Page:
+    """A verdict with a line of short facts, the parts below them, and the caveats that apply to it all."""
+
     verdict: str
     facts: list[str]
     parts: list[Part]
     caveats: list[str] = field(default_factory=list)
 
     def as_text(self) -> str:
+        """Return the page for a terminal, which leaves out headings, pictures and code."""
         text = _wrapped([*self.caveats, self.verdict, " | ".join(self.facts)])
         for part in self.parts:
-            if block := _as_text(part):
-                text += ("\n" if isinstance(part, Lines) and not part.bullets else "\n\n") + block
+            block = _as_text(part)
+            if not block:
+                continue
+            continues_the_part_above = isinstance(part, Lines) and not part.bullets
+            if not continues_the_part_above:
+                text += "\n"
+            text += f"\n{block}"
         return text
 
     def as_html(self) -> str:
+        """Return the page as HTML for a notebook's cell."""
         return render("summary.html", page=self)
 
     def as_document(self, title: str) -> str:
+        """Return the page as an HTML file that stands alone."""
         return render("report.html", page=self, title=title)
 
 
 def _wrapped(lines: Sequence[str], bullet: str = "") -> str:
+    """Wrap each line to the width of the text, with `bullet` before it."""
     indent = " " * len(bullet)
     wrapper = textwrap.TextWrapper(
         _TEXT_WIDTH, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
@@ -113,20 +145,39 @@ def _wrapped(lines: Sequence[str], bullet: str = "") -> str:
 
 
 def _as_text(part: Part) -> str:
+    """Return a part as text, which is empty where a terminal has nothing to show of it."""
     if isinstance(part, Lines):
-        return _wrapped(part.lines, "- " * part.bullets)
+        if part.bullets:
+            return _wrapped(part.lines, "- ")
+        return _wrapped(part.lines)
     if isinstance(part, Findings) and part.rows:
-        texts = (
-            f"{row['stake']} {row['finding']} {row['action']}".strip() + f" Where: {row['where']}" * bool(row["where"])
-            for row in part.rows
-        )
-        return "\n".join([part.title, *(_wrapped([text], f"{number}. ") for number, text in enumerate(texts, 1))])
+        return _findings_as_text(part)
     if isinstance(part, Grid):
-        table = [[part.title, *part.header], *([f"  {row.label}", *row.cells] for row in part.rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        aligns = [str.ljust, *(str.ljust if number in part.texts else str.rjust for number in range(len(part.header)))]
-        return "\n".join(
-            "  ".join(align(cell, width) for align, cell, width in zip(aligns, row, widths, strict=True)).rstrip()
-            for row in table
-        )
+        return _grid_as_text(part)
     return ""
+
+
+def _findings_as_text(findings: Findings) -> str:
+    lines = [findings.title]
+    for number, row in enumerate(findings.rows, 1):
+        text = f"{row['stake']} {row['finding']} {row['action']}".strip()
+        if row["where"]:
+            text += f" Where: {row['where']}"
+        lines.append(_wrapped([text], f"{number}. "))
+    return "\n".join(lines)
+
+
+def _grid_as_text(grid: Grid) -> str:
+    table = [[grid.title, *grid.header]]
+    table += [[f"  {row.label}", *row.cells] for row in grid.rows]
+    label_width, *widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = []
+    for label, *cells in table:
+        padded = [label.ljust(label_width)]
+        for position, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+            if position in grid.texts:
+                padded.append(cell.ljust(width))
+            else:
+                padded.append(cell.rjust(width))
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)

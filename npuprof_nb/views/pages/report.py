@@ -3,49 +3,67 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
 from npuprof_nb.analysis.steps.summary import Summary
-from npuprof_nb.views import wording
-from npuprof_nb.views.pages import frames, summary
+from npuprof_nb.views import summary_wording, wording
+from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Heading, Lines, Page, Part
+from npuprof_nb.views.pages.summary import split_parts
 
 _ROWS = 15
-_TITLES = {
-    "hotspots": "Hotspots ({basis})",
-    "modules": "Modules, by self time ({basis})",
-    "sources": "Lines of your code ({basis})",
-    "gaps": "Why the device is idle ({basis})",
-    "efficiency": "Efficiency (whole capture)",
-    "communication": "Collectives ({basis})",
-    "memory": "Allocations alive at the peak",
+_HIDDEN_COLUMNS = ["allocated_ns", "released_ns"]
+
+
+@dataclass(frozen=True)
+class _Section:
+    """How one table is shown. `largest_first` is the column to sort by, where the table comes in another order."""
+
+    title: str
+    name_width: int = 42
+    largest_first: str | None = None
+
+
+_SECTIONS = {
+    "hotspots": _Section("Hotspots ({basis})"),
+    "modules": _Section("Modules, by self time ({basis})", largest_first="self_us"),
+    "sources": _Section("Lines of your code ({basis})", name_width=70),
+    "gaps": _Section("Why the device is idle ({basis})"),
+    "efficiency": _Section("Efficiency (whole capture)"),
+    "communication": _Section("Collectives ({basis})"),
+    "memory": _Section("Allocations alive at the peak"),
 }
 
 
 def page(
-    made: Summary,
+    summary: Summary,
     findings: pd.DataFrame | None,
     pictures: list[Part],
     tables: Mapping[str, pd.DataFrame],
     notes: Sequence[str],
 ) -> Page:
-    """`tables` has those of the keys of `_TITLES` that the profile has the data for."""
-    parts = summary.split(made)
+    """Lay out the report. `tables` has those of the keys of `_SECTIONS` that the profile has the data for."""
+    parts = split_parts(summary)
     if findings is not None:
         parts += [Heading("Findings"), *frames.findings_or_none(findings)]
     if pictures:
         parts += [Heading("Plots"), *pictures]
-    for name, title in _TITLES.items():
-        if len(table := tables.get(name, ())):
-            table = table.drop(columns=["allocated_ns", "released_ns"], errors="ignore")
-            if name == "modules":
-                table = table.sort_values("self_us", ascending=False, kind="stable")
-            heading = Heading(title.format(basis=wording.basis(made.info, made.devices)))
-            parts += [heading, *frames.top_rows(table, _ROWS, width=70 if name == "sources" else 42)]
+    basis = wording.basis(summary.info, summary.devices)
+    for name, section in _SECTIONS.items():
+        if name in tables and len(tables[name]):
+            parts += _section_parts(section, tables[name], basis)
     parts += [
         Heading("How it was captured"),
-        frames.pairs(wording.capture_details(made.info)),
+        frames.pairs(wording.capture_details(summary.info)),
         Lines(notes, bullets=True),
     ]
-    return Page(wording.verdict(made), wording.facts(made), parts, wording.caveats(made.info))
+    return Page(summary_wording.verdict(summary), summary_wording.facts(summary), parts, wording.caveats(summary.info))
+
+
+def _section_parts(section: _Section, table: pd.DataFrame, basis: str) -> list[Part]:
+    table = table.drop(columns=_HIDDEN_COLUMNS, errors="ignore")
+    if section.largest_first:
+        table = table.sort_values(section.largest_first, ascending=False, kind="stable")
+    return [Heading(section.title.format(basis=basis)), *frames.top_rows(table, _ROWS, width=section.name_width)]

@@ -2,89 +2,103 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 from typing import Any
 
-from npuprof_nb.analysis.steps.summary import PARTS, Summary
-from npuprof_nb.views import wording
-from npuprof_nb.views.pages.frames import records
+from npuprof_nb.analysis.steps.summary import PARTS, Split, Summary
+from npuprof_nb.views import summary_wording, wording
+from npuprof_nb.views.pages.frames import NAME_WIDTH, records
 from npuprof_nb.views.pages.page import Bar, Findings, Grid, Lines, Page, Part, Row
 
-_NAME_WIDTH = 44
 _STEP_ROWS = 10
-
-
-def split(summary: Summary) -> list[Part]:
-    if not (times := summary.split):
-        return []
-    rows = [
-        Row(
-            wording.part_label(part, summary.info),
-            [wording.microseconds(getattr(times, part)), wording.percent(times.share(part))],
-            [Bar(times.share(part), wording.COLOURS[part])] if times.share(part) else [],
-        )
-        for part in PARTS
-    ]
-    rows.append(Row("Total", [wording.microseconds(times.step_us), ""]))
-    title = f"Split ({wording.basis(summary.info, summary.devices)})"
-    return [Grid(title, ["us", "share"], rows), Lines(wording.remarks(summary))]
-
-
-def _hotspots(summary: Summary) -> list[Part]:
-    if summary.hotspots is None or summary.hotspots.empty:
-        return []
-    names = wording.short_names(summary.hotspots["type"], _NAME_WIDTH)
-    rows = [
-        Row(
-            name,
-            [
-                f"{spot['count']:,.1f}".removesuffix(".0"),
-                wording.microseconds(spot["total_us"]),
-                wording.percent(spot["share"]),
-            ],
-            [Bar(spot["share"])] if spot["share"] > 0 else [],
-            full_label=wording.shorten(spot["type"], 400),
-        )
-        for name, spot in zip(names, summary.hotspots.to_dict("records"), strict=True)
-    ]
-    return [Grid(f"Hotspots ({wording.basis(summary.info, summary.devices)})", ["calls", "us", "of compute"], rows)]
-
-
-def _steps(summary: Summary) -> list[Part]:
-    if summary.steps is None or len(summary.steps) <= 1:
-        return []
-    rows = [
-        Row(f"Step {step['step']}", [wording.microseconds(step[column]) for column in (*PARTS, "step_us")])
-        for step in summary.steps.head(_STEP_ROWS).to_dict("records")
-    ]
-    title = "Each step" if len(summary.steps) <= _STEP_ROWS else f"First {_STEP_ROWS} steps"
-    return [Grid(f"{title} (us)", ["computing", "exposed comm.", "free", "total"], rows, folded="Step by step")]
+_DATA_DECIMALS = 6
 
 
 def page(summary: Summary) -> Page:
+    """Lay out the summary: the verdict, split, findings, hotspots, steps and notes."""
     parts = [
-        *split(summary),
+        *split_parts(summary),
         Findings(wording.findings(summary.findings)),
-        *_hotspots(summary),
-        *_steps(summary),
+        *_hotspot_parts(summary),
+        *_step_parts(summary),
         Lines(summary.notes, bullets=True),
     ]
-    return Page(wording.verdict(summary), wording.facts(summary), parts, wording.caveats(summary.info))
+    return Page(summary_wording.verdict(summary), summary_wording.facts(summary), parts, wording.caveats(summary.info))
 
 
 def as_data(summary: Summary) -> dict[str, Any]:
-    """Only what JSON can hold, with None for whatever is unknown."""
-    times = None if summary.split is None else {"step_us": summary.split.step_us} | asdict(summary.split)
+    """Return the summary as values that JSON can hold, with None for whatever is unknown."""
     return {
         "info": wording.info_as_data(summary.info),
-        "verdict": wording.verdict(summary),
+        "verdict": summary_wording.verdict(summary),
         "bound": summary.bound,
-        "per": "capture" if summary.info.steps is None else "step",
+        "per": wording.step_or_capture(summary.info),
         "kernels": summary.kernel_counts,
-        "split": times and {name: round(us, 6) if us == us else None for name, us in times.items()},
+        "split": _split_as_data(summary.split),
         "host_step_us": summary.host_step_us,
         "steps": records(summary.steps),
         "hotspots": records(summary.hotspots),
         "findings": records(summary.findings),
-        "notes": list(map(str, summary.notes)),
+        "notes": [str(note) for note in summary.notes],
     }
+
+
+def split_parts(summary: Summary) -> list[Part]:
+    """Return the table of the split with the remarks below it, or nothing where there is no split."""
+    split = summary.split
+    if split is None:
+        return []
+    rows = []
+    for part in PARTS:
+        share = split.share(part)
+        cells = [wording.microseconds(getattr(split, part)), wording.percent(share)]
+        bars = []
+        if share:
+            bars.append(Bar(share, wording.COLOURS[part]))
+        rows.append(Row(wording.part_label(part, summary.info), cells, bars))
+    rows.append(Row("Total", [wording.microseconds(split.step_us), ""]))
+    title = f"Split ({wording.basis(summary.info, summary.devices)})"
+    return [Grid(title, ["us", "share"], rows), Lines(summary_wording.remarks(summary))]
+
+
+def _hotspot_parts(summary: Summary) -> list[Part]:
+    if summary.hotspots is None or summary.hotspots.empty:
+        return []
+    labels = wording.short_names(summary.hotspots["type"], NAME_WIDTH)
+    rows = []
+    for label, hotspot in zip(labels, summary.hotspots.to_dict("records"), strict=True):
+        calls = f"{hotspot['count']:,.1f}".removesuffix(".0")
+        cells = [calls, wording.microseconds(hotspot["total_us"]), wording.percent(hotspot["share"])]
+        bars = []
+        if hotspot["share"] > 0:
+            bars.append(Bar(hotspot["share"]))
+        rows.append(Row(label, cells, bars, full_label=wording.shorten(hotspot["type"], wording.TOOLTIP_WIDTH)))
+    return [Grid(f"Hotspots ({wording.basis(summary.info, summary.devices)})", ["calls", "us", "of compute"], rows)]
+
+
+def _step_parts(summary: Summary) -> list[Part]:
+    """Return the table of each step's split, where there are several steps."""
+    if summary.steps is None or len(summary.steps) <= 1:
+        return []
+    rows = []
+    for step in summary.steps.head(_STEP_ROWS).to_dict("records"):
+        cells = [wording.microseconds(step[column]) for column in (*PARTS, "step_us")]
+        rows.append(Row(f"Step {step['step']}", cells))
+    title = "Each step (us)"
+    if len(summary.steps) > _STEP_ROWS:
+        title = f"First {_STEP_ROWS} steps (us)"
+    return [Grid(title, ["computing", "exposed comm.", "free", "total"], rows, folded="Step by step")]
+
+
+def _split_as_data(split: Split | None) -> dict[str, float | None] | None:
+    if split is None:
+        return None
+    times = {"step_us": split.step_us} | asdict(split)
+    return {name: _rounded_or_none(us) for name, us in times.items()}
+
+
+def _rounded_or_none(us: float) -> float | None:
+    if math.isnan(us):
+        return None
+    return round(us, _DATA_DECIMALS)

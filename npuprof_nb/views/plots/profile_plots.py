@@ -1,76 +1,102 @@
-"""The plots of one profile."""
+"""The plots of one profile. Each draws on `ax`, or on a new figure where that is None."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.ticker import NullLocator
 
 from npuprof_nb.analysis.device.efficiency import Peak
 from npuprof_nb.analysis.steps.summary import PARTS, Split
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.units import duration, time_unit
-from npuprof_nb.model.units import size as in_words
+from npuprof_nb.model.units import duration, size, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
 
+_BAR_HEIGHT = 0.7
+_ROW_INCHES = 0.3
+# How far an axis reaches, as a multiple of the largest value on it.
+_ROOM_FOR_LABELS = 1.3
+_ROOM_ABOVE = 1.05
+_ROOM_BESIDE = 1.04
+# The most characters of each kind of label.
+_HOTSPOT_WIDTH = 36
+_TYPES_WIDTH = 22
+_PATH_WIDTH = 40
+_LEGEND_WIDTH = 28
 
-def _ranked_bars(ax: Axes, names: list[str], times_us: list[float], shares: list[float], colours: list[str]) -> str:
-    """Labelled horizontal bars. Returns the unit of the axis."""
-    unit, size = time_unit(max(times_us, default=0))
-    bars = ax.barh(range(len(names)), [us / size for us in times_us], height=0.7, color=colours)
-    labels = [f"{duration(us)} ({wording.percent(share)})" for us, share in zip(times_us, shares, strict=True)]
-    ax.bar_label(bars, labels, padding=4, fontsize="small")
-    ax.set_xlim(0, 1.3 * max(times_us, default=0) / size or 1)
-    canvas.label_rows(ax, names)
-    return unit
+# Fewer steps than this are drawn no wider than so many would be.
+_LEAST_STEP_SLOTS = 5
+_LEAST_STEP_MARGIN = 0.6
+_MOST_STEP_LABELS = 12
+_MOST_STEP_LINES = 30
+_MEMORY_COLOURS = {"reserved": wording.COLOURS["free_us"], "allocated": wording.COLOURS["computing_us"]}
+_MB = 2**20
+
+_GB_PER_TB = 1000
+# The areas of the roofline's dots, in square points.
+_LEAST_DOT_AREA = 12
+_DOT_AREA_RANGE = 400
+_LEGEND_DOT_AREA = 40
+# An axis whose ends are this far apart has two powers of ten to label, and needs no minor ticks.
+_WIDE_AXIS_RATIO = 30
 
 
 def breakdown(split: Split, info: Info, devices: int, ax: Axes | None) -> Axes:
+    """Draw a bar for each part of the split."""
     ax = canvas.prepare(ax, height=2.6)
-    unit = _ranked_bars(
+    unit = _labelled_bars(
         ax,
-        [wording.part_label(part, info) for part in PARTS],
-        [getattr(split, part) for part in PARTS],
-        [split.share(part) for part in PARTS],
-        [wording.COLOURS[part] for part in PARTS],
+        names=[wording.part_label(part, info) for part in PARTS],
+        times_us=[getattr(split, part) for part in PARTS],
+        shares=[split.share(part) for part in PARTS],
+        colours=[wording.COLOURS[part] for part in PARTS],
     )
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
-    span = "capture" if info.steps is None else "step"
-    canvas.set_title(ax, f"Where the {duration(split.step_us)} of the {span} go", wording.caveats(info))
+    title = f"Where the {duration(split.step_us)} of the {wording.step_or_capture(info)} go"
+    canvas.set_title(ax, title, wording.caveats(info))
     return ax
 
 
 def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> Axes:
+    """Draw a bar for each row of a table of hotspots."""
     by = table.columns[0]
-    ax = canvas.prepare(ax, height=1.4 + 0.3 * max(len(table), 2))
-    names = wording.short_names(table[by], 36)
+    ax = canvas.prepare(ax, height=1.4 + _rows_inches(table))
+    names = wording.short_names(table[by], _HOTSPOT_WIDTH)
     if "types" in table:
-        names = [f"{name} ({wording.shorten(types, 22)})" for name, types in zip(names, table["types"], strict=True)]
+        types = [wording.shorten(listed, _TYPES_WIDTH) for listed in table["types"]]
+        names = [f"{name} ({listed})" for name, listed in zip(names, types, strict=True)]
     colours = [wording.COLOURS["computing_us"]] * len(table)
-    unit = _ranked_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
+    unit = _labelled_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
     canvas.set_title(ax, f"Hotspots by {by}, with their share of compute time", wording.caveats(info))
     return ax
 
 
-def steps(table: pd.DataFrame, labels: list[str], ylabel: str, info: Info, ax: Axes | None) -> Axes:
-    """Stacked bars, one for each row of `table`."""
+def steps(table: pd.DataFrame, labels: list[str], info: Info, devices: int, ax: Axes | None) -> Axes:
+    """Draw the split as a stacked column for each row of `table`."""
     ax = canvas.prepare(ax, height=3.6)
-    unit, size = time_unit(table["step_us"].max())
-    bottom = np.zeros(len(table))
+    count = len(table)
+    longest_us = table["step_us"].max()
+    unit, unit_us = time_unit(longest_us)
+    bottom = np.zeros(count)
     for part in PARTS:
-        heights = table[part].to_numpy() / size
-        canvas.columns(ax, bottom, bottom + heights, wording.COLOURS[part], wording.part_label(part, info))
-        bottom = bottom + heights
-    margin = max(0.6, (5 - len(table)) / 2)
-    ax.set_xlim(-margin, len(table) - 1 + margin)
-    ax.set_ylim(0, 1.05 * table["step_us"].max() / size or 1)
-    every = -(-len(table) // 12)
-    ax.set_xticks(range(0, len(table), every), labels[::every])
+        top = bottom + table[part].to_numpy() / unit_us
+        canvas.columns(ax, bottom, top, wording.COLOURS[part], wording.part_label(part, info))
+        bottom = top
+
+    margin = max(_LEAST_STEP_MARGIN, (_LEAST_STEP_SLOTS - count) / 2)
+    ax.set_xlim(-margin, count - 1 + margin)
+    ax.set_ylim(0, _axis_end(longest_us, unit_us, _ROOM_ABOVE))
+    stride = math.ceil(count / _MOST_STEP_LABELS)
+    ax.set_xticks(range(0, count, stride), labels[::stride])
     ax.set_xlabel("Step")
-    ax.set_ylabel(f"{ylabel} ({unit})")
+    quantity = "Time" if devices == 1 else "Mean time per device"
+    ax.set_ylabel(f"{quantity} ({unit})")
     ax.grid(axis="y", alpha=0.3)
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", reverse=True)
     canvas.set_title(ax, "The split of each step", wording.caveats(info))
@@ -78,16 +104,23 @@ def steps(table: pd.DataFrame, labels: list[str], ylabel: str, info: Info, ax: A
 
 
 def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> Axes:
-    """Stacked bars from self time by path (rows) and phase (columns)."""
-    ax = canvas.prepare(ax, height=1.6 + 0.3 * max(len(table), 2))
-    unit, size = time_unit(table.sum(axis=1).max())
-    left = 0
+    """Draw stacked bars from a table of self time, with a row for each path and a column for each phase."""
+    ax = canvas.prepare(ax, height=1.6 + _rows_inches(table))
+    longest_us = table.sum(axis=1).max()
+    unit, unit_us = time_unit(longest_us)
+    left = np.zeros(len(table))
     for phase, colour in wording.PHASE_COLOURS.items():
         if phase in table:
-            ax.barh(range(len(table)), table[phase] / size, left=left, height=0.7, color=colour, label=phase)
-            left = left + table[phase].to_numpy() / size
-    canvas.label_rows(ax, wording.short_names((wording.short_path(path, 40) for path in table.index), 40))
-    ax.set_xlim(0, 1.04 * table.sum(axis=1).max() / size if len(table) else 1)
+            lengths = table[phase].to_numpy() / unit_us
+            ax.barh(range(len(table)), lengths, left=left, height=_BAR_HEIGHT, color=colour, label=phase)
+            left = left + lengths
+
+    paths = [wording.short_path(path, _PATH_WIDTH) for path in table.index]
+    canvas.label_rows(ax, wording.short_names(paths, _PATH_WIDTH))
+    if len(table):
+        ax.set_xlim(0, _ROOM_BESIDE * longest_us / unit_us)
+    else:
+        ax.set_xlim(0, 1)
     ax.set_xlabel(f"Self time in {unit} ({wording.basis(info, devices)})")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
     canvas.set_title(ax, "Compute time by module", wording.caveats(info))
@@ -95,64 +128,107 @@ def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> A
 
 
 def memory(used: pd.DataFrame, step_starts: pd.Series, info: Info, ax: Axes | None) -> Axes:
+    """Draw reserved and allocated memory over time, with a line at the start of each step."""
     ax = canvas.prepare(ax, height=3.6)
-    origin = min([used["time_ns"].iloc[0], *step_starts])
-    elapsed_us = (used["time_ns"] - origin).astype("float64") / 1000
-    unit, size = time_unit(elapsed_us.max())
-    for name, colour in (("reserved", wording.COLOURS["free_us"]), ("allocated", wording.COLOURS["computing_us"])):
-        if used[f"{name}_bytes"].notna().any():
-            label = f"{name} (peak {in_words(used[f'{name}_bytes'].max())})"
-            ax.step(
-                elapsed_us / size,
-                used[f"{name}_bytes"].astype("float64") / 2**20,
-                where="post",
-                color=colour,
-                label=label,
-            )
-    for start in step_starts if len(step_starts) <= 30 else []:
-        ax.axvline((start - origin) / 1000 / size, color=wording.COLOURS["free_us"], linestyle=":", linewidth=1)
-    ax.set(xlabel=f"Time ({unit}); dotted lines begin steps", ylabel="Memory (MB)", ylim=(0, 1.05 * ax.get_ylim()[1]))
+    origin_ns = min([used["time_ns"].iloc[0], *step_starts])
+    elapsed_us = (used["time_ns"] - origin_ns).astype("float64") / 1000
+    unit, unit_us = time_unit(elapsed_us.max())
+    for name, colour in _MEMORY_COLOURS.items():
+        sizes = used[f"{name}_bytes"]
+        if sizes.notna().any():
+            label = f"{name} (peak {size(sizes.max())})"
+            ax.step(elapsed_us / unit_us, sizes.astype("float64") / _MB, where="post", color=colour, label=label)
+    if len(step_starts) <= _MOST_STEP_LINES:
+        for start_ns in step_starts:
+            start_us = (start_ns - origin_ns) / 1000
+            ax.axvline(start_us / unit_us, color=wording.COLOURS["free_us"], linestyle=":", linewidth=1)
+
+    ax.set_xlabel(f"Time ({unit}); dotted lines begin steps")
+    ax.set_ylabel("Memory (MB)")
+    ax.set_ylim(0, _ROOM_ABOVE * ax.get_ylim()[1])
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
     canvas.set_title(ax, "Memory of the framework", wording.caveats(info))
     return ax
 
 
 def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Axes:
-    """One dot for each type and shape, whose area shows its time."""
+    """Draw a dot for each type and shape, whose area shows its time, under the chip's roof."""
     ax = canvas.prepare(ax, height=4.4)
-    intensity = 1000 * table["tflops"] / table["bandwidth_gb_s"]
-    area = 12 + 400 * table["total_us"] / table["total_us"].max()
-    types = list(dict.fromkeys(table["type"]))[:7]
-    colours = [*wording.SERIES_COLOURS[: len(types)], wording.COLOURS["free_us"]]
-    for type, label, colour in zip([*types, None], [*wording.short_names(types, 28), "others"], colours, strict=True):
-        if (rows := ~table["type"].isin(types) if type is None else table["type"] == type).any():
-            ax.scatter(
-                intensity[rows],
-                table["tflops"][rows],
-                area[rows],
-                color=colour,
-                alpha=0.7,
-                linewidths=0,
-                label=f" {label}".replace("$", r"\$"),
-            )
+    _draw_dots(ax, table)
     ax.set(xscale="log", yscale="log", xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter("{x:g}")
-        if (limits := axis.get_view_interval())[1] > 30 * limits[0]:  # Two powers of ten are then labelled.
+        low, high = axis.get_view_interval()
+        if high > _WIDE_AXIS_RATIO * low:
             axis.set_minor_locator(NullLocator())
-    low, high = ax.get_xlim()
+
+    title = "Roofline: a dot for each type and shape, sized by time"
     if peak.tflops:
-        ridge = 1000 * peak.tflops / peak.gb_s if peak.gb_s else low
-        x = [min(low, ridge), ridge, max(high, ridge)]
-        ax.plot(
-            x,
-            [peak.tflops * x[0] / ridge, peak.tflops, peak.tflops],
-            color="#555",
-            linewidth=1,
-            label=f" peak, {peak.tflops:,.0f} TFLOP/s",
-        )
-    for handle in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small").legend_handles:
-        getattr(handle, "set_sizes", bool)([40])
-    hint = "" if peak.tflops else " (no roof: the peak is unknown)"
-    canvas.set_title(ax, f"Roofline: a dot for each type and shape, sized by time{hint}", wording.caveats(info))
+        _draw_roof(ax, peak.tflops, peak.gb_s)
+    else:
+        title += " (no roof: the peak is unknown)"
+    legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    for handle in legend.legend_handles:
+        if isinstance(handle, PathCollection):
+            handle.set_sizes(np.array([_LEGEND_DOT_AREA]))
+    canvas.set_title(ax, title, wording.caveats(info))
     return ax
+
+
+def _rows_inches(table: pd.DataFrame) -> float:
+    """Return the height that a bar for each row needs, and at least that of two."""
+    return _ROW_INCHES * max(len(table), 2)
+
+
+def _axis_end(longest_us: float, unit_us: float, room: float) -> float:
+    """Return where an axis of time ends, which is at 1 if every time is 0."""
+    return (room * longest_us / unit_us) or 1
+
+
+def _labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: list[float], colours: list[str]) -> str:
+    """Draw horizontal bars, each labelled with its time and share. Return the unit of the axis."""
+    longest_us = max(times_us, default=0)
+    unit, unit_us = time_unit(longest_us)
+    bars = ax.barh(range(len(names)), [us / unit_us for us in times_us], height=_BAR_HEIGHT, color=colours)
+    labels = [f"{duration(us)} ({wording.percent(share)})" for us, share in zip(times_us, shares, strict=True)]
+    ax.bar_label(bars, labels, padding=4, fontsize="small")
+    ax.set_xlim(0, _axis_end(longest_us, unit_us, _ROOM_FOR_LABELS))
+    canvas.label_rows(ax, names)
+    return unit
+
+
+def _draw_dots(ax: Axes, table: pd.DataFrame) -> None:
+    """Draw the roofline's dots. The first types have a colour each, and the others share one."""
+    types = list(dict.fromkeys(table["type"]))[: len(wording.SERIES_COLOURS)]
+    labels = wording.short_names(types, _LEGEND_WIDTH)
+    groups = []
+    for kernel_type, label, colour in zip(types, labels, wording.SERIES_COLOURS, strict=False):
+        groups.append((table["type"] == kernel_type, label, colour))
+    groups.append((~table["type"].isin(types), "others", wording.COLOURS["free_us"]))
+
+    intensity = _GB_PER_TB * table["tflops"] / table["bandwidth_gb_s"]
+    area = _LEAST_DOT_AREA + _DOT_AREA_RANGE * table["total_us"] / table["total_us"].max()
+    for rows, label, colour in groups:
+        if not rows.any():
+            continue
+        # A legend would leave out a label that begins with an underscore, and take $ for a formula.
+        plain_label = " " + label.replace("$", r"\$")
+        tflops = table["tflops"][rows]
+        ax.scatter(intensity[rows], tflops, area[rows], color=colour, alpha=0.7, linewidths=0, label=plain_label)
+
+
+def _draw_roof(ax: Axes, peak_tflops: float, peak_gb_s: float | None) -> None:
+    """Draw the slope of the bandwidth up to the ridge, and the peak rate from there. With no bandwidth it is flat."""
+    left, right = ax.get_xlim()
+    ridge = left
+    if peak_gb_s:
+        ridge = _GB_PER_TB * peak_tflops / peak_gb_s
+    left = min(left, ridge)
+    right = max(right, ridge)
+    ax.plot(
+        [left, ridge, right],
+        [peak_tflops * left / ridge, peak_tflops, peak_tflops],
+        color="#555",
+        linewidth=1,
+        label=f" peak, {peak_tflops:,.0f} TFLOP/s",
+    )

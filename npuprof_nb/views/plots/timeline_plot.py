@@ -1,89 +1,174 @@
-"""The timeline as a still picture, and the words that it shares with the widget."""
+"""The timeline as a still picture, and the words that it shares with the widget.
+
+Times are nanoseconds since the first event, as in `Lanes`.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 
-from npuprof_nb.analysis.lanes import Lanes
+from npuprof_nb.analysis.lanes import Lanes, Strip
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
 
-_PIXELS = 1000
-_CHARACTERS = 120  # As many small ones fit across the axes.
+_NEEDLESS_PREFIXES = ("nn.Module: ", "autograd::engine::evaluate_function: ", "void ")
 _MAX_STEPS = 60
-_DARK = ("compute", "module", "copy")
+
+_LANE_INCHES = 0.17
+_MARGIN_INCHES = 1.4
+_MOST_INCHES = 11
+_LEAST_LANES_OF_ROOM = 5
+# With more lanes the figure is at its tallest, and they become too thin for names.
+_MOST_LANES_WITH_NAMES = 56
+
+_PIXELS = 1000
+_LEAST_BOX_PIXELS = 2
+_NAME_INDENT_PIXELS = 3
+_CHARACTERS = 120  # As many small ones fit across the axes.
+_LEAST_NAME_CHARACTERS = 8
+# These kinds have dark boxes, on which names are white.
+_DARK_KINDS = ("compute", "module", "copy")
+# In a crowded lane, a pixel that is busy at all has the least opacity, and gains the rest as it fills.
+_LEAST_OPACITY = 0.3
+_BUSY_OPACITY = 0.7
+_LINE_COLOUR = "#555"
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The stretch of time that is drawn. `unit_ns` is the length of the x axis's unit."""
+
+    start: float
+    end: float
+    unit_ns: float
+
+    @property
+    def pixel_ns(self) -> float:
+        return (self.end - self.start) / _PIXELS
+
+    def x(self, time: float) -> float:
+        """Return the place of a time on the x axis."""
+        return time / self.unit_ns
 
 
 def label(name: str) -> str:
-    return name.removeprefix("nn.Module: ").removeprefix("autograd::engine::evaluate_function: ").removeprefix("void ")
+    """Return an event's name without the beginning that many others share."""
+    for prefix in _NEEDLESS_PREFIXES:
+        name = name.removeprefix(prefix)
+    return name
 
 
 def caveats(lanes: Lanes, info: Info) -> list[str]:
-    hidden = [f"{lanes.hidden_lanes:,} more lanes are left out. to_perfetto() has all."]
-    return wording.caveats(info) + hidden * bool(lanes.hidden_lanes)
+    """Return what every view of the profile must say, and how many lanes are left out."""
+    lines = wording.caveats(info)
+    if lanes.hidden_lanes:
+        lines.append(f"{lanes.hidden_lanes:,} more lanes are left out. to_perfetto() has all.")
+    return lines
 
 
 def steps_within(lanes: Lanes, start: float, end: float) -> list[tuple[int, int]]:
-    """The id and start of each step that begins there, or none if they would fill the picture."""
+    """Return the id and start of each step that begins between two times, or none if they would fill the picture."""
     inside = (lanes.step_starts >= start) & (lanes.step_starts <= end)
-    steps = zip(lanes.step_ids[inside].tolist(), lanes.step_starts[inside].tolist(), strict=True)
-    return list(steps) if inside.sum() <= _MAX_STEPS else []
+    if inside.sum() > _MAX_STEPS:
+        return []
+    return list(zip(lanes.step_ids[inside].tolist(), lanes.step_starts[inside].tolist(), strict=True))
 
 
 def draw(lanes: Lanes, start: float, end: float, info: Info, ax: Axes | None) -> Axes:
+    """Draw the lanes between two times, on `ax` or on a new figure."""
     count = len(lanes.lanes)
-    ax = canvas.prepare(ax, height=min(1.4 + 0.17 * max(count, 5), 11))
-    unit, size = time_unit((end - start) / 1000)
-    size, pixel = 1000 * size, (end - start) / _PIXELS
-    image = np.zeros((max(count, 1), _PIXELS, 4))
-    boxes, colours = [], []
-    for row, (lane, strip) in enumerate(zip(lanes.lanes, lanes.frame(start, end, _PIXELS), strict=True)):
-        if strip.shares is not None:
-            image[row] = to_rgba(wording.KIND_COLOURS[lane.kind])
-            image[row, :, 3] = np.where(strip.shares > 0, 0.3 + 0.7 * strip.shares.clip(0, 1), 0)
-        for item in strip.items.tolist():
-            left, right = max(lanes.start[item], start), min(lanes.end[item], end)
-            kind, room = lanes.kinds[lanes.kind_codes[item]], int(_CHARACTERS * (right - left) / (end - start))
-            x = min(left, end - 2 * pixel) / size, max(right - pixel * (room > 0), left + 2 * pixel) / size
-            boxes.append([(x[0], row - 0.5), (x[1], row - 0.5), (x[1], row + 0.5), (x[0], row + 0.5)])
-            colours.append(wording.KIND_COLOURS[kind])
-            if room >= 8 and count <= 56:
-                text = wording.shorten(label(lanes.names[lanes.name_codes[item]]), room)
-                style: dict[str, Any] = canvas.plain_text([text]) | {
-                    "color": "white" if kind in _DARK else "black",
-                    "fontsize": 6,
-                }
-                ax.text((left + 3 * pixel) / size, row, text, va="center", clip_on=True, in_layout=False, **style)
-    ax.imshow(image, aspect="auto", interpolation="nearest", extent=(start / size, end / size, len(image) - 0.5, -0.5))
-    ax.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0))
-    ax.hlines(np.arange(count) + 0.5, start / size, end / size, color=ax.get_facecolor(), linewidth=1)
+    ax = canvas.prepare(ax, height=min(_MARGIN_INCHES + _LANE_INCHES * max(count, _LEAST_LANES_OF_ROOM), _MOST_INCHES))
+    unit, unit_us = time_unit((end - start) / 1000)
+    stretch = _Stretch(start, end, unit_ns=1000 * unit_us)
+    strips = lanes.frame(start, end, _PIXELS)
+
+    shading = _shading(lanes, strips)
+    left, right = stretch.x(start), stretch.x(end)
+    bottom, top = len(shading) - 0.5, -0.5
+    ax.imshow(shading, aspect="auto", interpolation="nearest", extent=(left, right, bottom, top))
+    _draw_items(ax, lanes, strips, stretch)
+    ax.hlines(np.arange(count) + 0.5, left, right, color=ax.get_facecolor(), linewidth=1)
     _name_lanes(ax, lanes)
-    steps = steps_within(lanes, start, end)
-    for _, at in steps:
-        ax.axvline(at / size, color="#555", linestyle=":", linewidth=0.8)
-    ax.set(xlim=(start / size, end / size), ylim=(len(image) - 0.5, -0.5))
+    step_starts = [step_start for _, step_start in steps_within(lanes, start, end)]
+    for step_start in step_starts:
+        ax.axvline(stretch.x(step_start), color=_LINE_COLOUR, linestyle=":", linewidth=0.8)
+
+    ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.ticklabel_format(axis="x", useOffset=False, style="plain")
-    ax.set_xlabel(f"Time in {unit}" + "; dotted lines begin steps" * any(at > start for _, at in steps))
+    xlabel = f"Time in {unit}"
+    if any(step_start > start for step_start in step_starts):
+        xlabel += "; dotted lines begin steps"
+    ax.set_xlabel(xlabel)
     canvas.set_title(ax, "Timeline", caveats(lanes, info))
     return ax
 
 
+def _shading(lanes: Lanes, strips: list[Strip]) -> np.ndarray:
+    """Return an RGBA image with a row for each lane, which shows how busy each pixel of a crowded lane is."""
+    image = np.zeros((max(len(strips), 1), _PIXELS, 4))
+    for row, (lane, strip) in enumerate(zip(lanes.lanes, strips, strict=True)):
+        if strip.shares is not None:
+            opacity = _LEAST_OPACITY + _BUSY_OPACITY * strip.shares.clip(0, 1)
+            image[row] = to_rgba(wording.KIND_COLOURS[lane.kind])
+            image[row, :, 3] = np.where(strip.shares > 0, opacity, 0)
+    return image
+
+
+def _draw_items(ax: Axes, lanes: Lanes, strips: list[Strip], stretch: _Stretch) -> None:
+    """Draw a box for each item that is shown singly, with its name where that fits."""
+    boxes = []
+    colours = []
+    for row, strip in enumerate(strips):
+        for item in strip.items.tolist():
+            start = max(lanes.start[item], stretch.start)
+            end = min(lanes.end[item], stretch.end)
+            characters = int(_CHARACTERS * (end - start) / (stretch.end - stretch.start))
+            kind = lanes.kinds[lanes.kind_codes[item]]
+            boxes.append(_box(stretch, row, start, end, leaves_a_gap=characters > 0))
+            colours.append(wording.KIND_COLOURS[kind])
+            if characters >= _LEAST_NAME_CHARACTERS and len(strips) <= _MOST_LANES_WITH_NAMES:
+                name = wording.shorten(label(lanes.names[lanes.name_codes[item]]), characters)
+                _write_name(ax, name, kind, stretch.x(start + _NAME_INDENT_PIXELS * stretch.pixel_ns), row)
+    ax.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0))
+
+
+def _box(stretch: _Stretch, row: int, start: float, end: float, *, leaves_a_gap: bool) -> list[tuple[float, float]]:
+    """Return the corners of an item's box, which is wide enough to see. A gap sets it apart from the next."""
+    if leaves_a_gap:
+        end = end - stretch.pixel_ns
+    least_ns = _LEAST_BOX_PIXELS * stretch.pixel_ns
+    left = stretch.x(min(start, stretch.end - least_ns))
+    right = stretch.x(max(end, start + least_ns))
+    return [(left, row - 0.5), (right, row - 0.5), (right, row + 0.5), (left, row + 0.5)]
+
+
+def _write_name(ax: Axes, name: str, kind: str, x: float, row: int) -> None:
+    colour = "white" if kind in _DARK_KINDS else "black"
+    font = canvas.plain_text([name])
+    ax.text(x, row, name, va="center", clip_on=True, in_layout=False, color=colour, fontsize=6, **font)
+
+
 def _name_lanes(ax: Axes, lanes: Lanes) -> None:
-    ticks, names, row = [], [], 0
-    for section, in_section in groupby(lanes.lanes, lambda lane: lane.section):
+    """Label the first of each run of like lanes, and draw a line between the sections."""
+    ticks = []
+    names = []
+    row = 0
+    for section, section_lanes in groupby(lanes.lanes, lambda lane: lane.section):
         if row:
-            ax.axhline(row - 0.5, color="#555", linewidth=0.6)
-        for number, (name, members) in enumerate(groupby(in_section, lambda lane: lane.label)):
+            ax.axhline(row - 0.5, color=_LINE_COLOUR, linewidth=0.6)
+        prefix = f"{section}: "  # Only the first label names its section.
+        for name, like_lanes in groupby(section_lanes, lambda lane: lane.label):
             ticks.append(row)
-            names.append(name if number else f"{section}: {name}")
-            row += len(list(members))
+            names.append(prefix + name)
+            prefix = ""
+            row += len(list(like_lanes))
     ax.set_yticks(ticks, names, fontsize=7)
     ax.tick_params(axis="y", length=0)

@@ -10,21 +10,26 @@ from IPython.display import display
 from npuprof_nb.views.pages.page import Page
 from npuprof_nb.views.templating import render
 
-# It is part of a running widget, so the still copy is hidden only while there is one.
+# This style is part of a running widget, so the still copy is hidden only while there is one.
 HIDE_STILL = ".jp-OutputArea:has(.npuprof-live) .jp-OutputArea-child:has(.npuprof-still) { display: none; }"
 
 
 class Live(ABC):
-    """They are two outputs, because JupyterLab shows an error in place of one that has lost its widget."""
+    """Something that displays as its `widget`, followed by a still copy.
+
+    They are two outputs, because JupyterLab shows an error in place of one that has lost its widget.
+    """
 
     widget: Any
 
     @abstractmethod
     def _still(self) -> Page:
-        """What to show without widgets."""
+        """Return what to show without widgets."""
 
     def _ipython_display_(self) -> None:
         still = self._still()
         bundle = self.widget._repr_mimebundle_()
-        display((bundle[0] if isinstance(bundle, tuple) else bundle) | {"text/plain": repr(self)}, raw=True)
+        if isinstance(bundle, tuple):  # The data, and then its metadata
+            bundle = bundle[0]
+        display(bundle | {"text/plain": repr(self)}, raw=True)
         display({"text/html": render("still.html", page=still), "text/plain": still.as_text()}, raw=True)

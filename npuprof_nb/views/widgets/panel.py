@@ -1,4 +1,4 @@
-"""The schedule panel."""
+"""The schedule panel, which keeps its widgets in agreement and turns them into capture options."""
 
 from __future__ import annotations
 
@@ -9,180 +9,157 @@ import ipywidgets as widgets
 
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import choose
-from npuprof_nb.model.options import FLAG_FIELDS, LEVELS, CaptureOptions, refuse_endless_loop
+from npuprof_nb.model.options import LEVELS, CaptureOptions, refuse_endless_loop
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import SCHEDULE_HELP, keywords_of, options_from
 from npuprof_nb.views.pages import schedule_plan
+from npuprof_nb.views.widgets.panel_controls import HOST_SWITCHES, LEVEL_SWITCHES, arrange, make_controls, set_value
 
-_STEADY = {"skip_first": 5, "active": 3}
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick overview": {"level": "L0", **_STEADY},
-    "operator analysis": {"level": "L1", **_STEADY},
-    "locate code": {"level": "L1", "stack": True, "modules": True, **_STEADY, "active": 1},
-    "memory": {"level": "L2", **_STEADY, "active": 2},
-    "communication": {"level": "L1", "ranks": "all", **_STEADY},
-    "NPU/GPU comparison": {"level": "L0", "host": True, "modules": True, **_STEADY},
+    "quick overview": {"level": "L0", "skip_first": 5, "active": 3},
+    "operator analysis": {"level": "L1", "skip_first": 5, "active": 3},
+    "locate code": {"level": "L1", "stack": True, "modules": True, "skip_first": 5, "active": 1},
+    "memory": {"level": "L2", "skip_first": 5, "active": 2},
+    "communication": {"level": "L1", "ranks": "all", "skip_first": 5, "active": 3},
+    "NPU/GPU comparison": {"level": "L0", "host": True, "modules": True, "skip_first": 5, "active": 3},
     "inference": {"level": "L1", "loop": True, "skip_first": 2, "active": 3},
 }
+# What the list of presets shows once a control has been set by hand.
 _CUSTOM = "custom"
-_BY_LEVEL = ("host", "shapes", "stack", "memory")
-_UP_FRONT = ("level", *_BY_LEVEL, "modules")
 
 
 class Panel:
-    """Widgets for every capture option. Pass it to ``%%npu_profile --schedule``, or use ``record(**panel.options)``.
+    """Widgets for every capture option, with a plan of what they will record. Get it from `panel`.
 
-    `controls` holds the widgets by the options' names, and ``preset``, ``scheduled`` and ``loop``.
+    Pass it to ``%%npu_profile --schedule``, or use ``record(**panel.options)``. While its controls conflict, it shows
+    the conflict in place of the plan, and each of its properties raises `OptionError`.
+
+    Attributes
+    ----------
+    controls : dict
+        The widgets by the names of `record`'s options and of `Schedule`'s numbers, and ``preset``, ``scheduled`` and
+        ``loop``. Set a widget's `value` to change it from code.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> panel = npuprof_nb.panel()
+    >>> panel.controls["level"].value = "L2"
+    >>> panel.controls["active"].value = 2
+    >>> panel.options
+    {'level': 'L2', 'schedule': Schedule(skip_first=5, wait=0, warmup=1, active=2, repeat=1)}
     """
 
     def __init__(self, settings: dict[str, Any], preset: str = _CUSTOM) -> None:
-        self.controls = _controls()
+        self.controls = make_controls([*PRESETS, _CUSTOM])
         self._defaults = {name: control.value for name, control in self.controls.items() if name != "preset"}
         self._plan = widgets.HTML()
+        # True while the panel itself sets controls, which must not count as the user's changes.
         self._filling = False
-        self._box = _layout(self.controls, self._plan)
+        self._box = arrange(self.controls, self._plan)
         self._fill(settings, preset)
         for name, control in self.controls.items():
             control.observe(lambda _, name=name: self._changed(name), "value")
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keywords for `record` or a callback."""
-        return keywords_of(self._checked())
+        """The keywords for `record` or a callback. Those that have their default value are left out."""
+        return keywords_of(self._checked_options())
 
     @property
     def schedule(self) -> Schedule | None:
-        return self._checked().schedule
+        """The chosen `Schedule`, or None where the whole cell is to be recorded."""
+        return self._checked_options().schedule
 
     @property
     def magic_line(self) -> str:
-        return schedule_plan.magic_line(self._checked(), self.controls["loop"].value)
+        """The ``%%npu_profile`` line that captures a cell with these settings."""
+        return schedule_plan.magic_line(self._checked_options(), self._loops())
 
     @property
     def script(self) -> str:
-        return schedule_plan.script(self._checked(), self.controls["loop"].value)
+        """The outline of a program that captures with these settings, for you to put your own loop in."""
+        return schedule_plan.script(self._checked_options(), self._loops())
 
-    def _checked(self) -> CaptureOptions:
+    def _loops(self) -> bool:
+        return self.controls["loop"].value
+
+    def _checked_options(self) -> CaptureOptions:
+        """Return the options that the controls stand for, or raise OptionError where they conflict."""
         values = {name: control.value for name, control in self.controls.items()}
-        settings = {name: None if value == "" else value for name, value in values.items()}
+        left_out = _implied_switches(values)
         if not (values["scheduled"] or values["loop"]):
-            settings |= dict.fromkeys(SCHEDULE_HELP)
-        if values["gc_detect_threshold"]:
+            left_out += SCHEDULE_HELP
+        settings = {name: value for name, value in values.items() if value != "" and name not in left_out}
+        if "gc_detect_threshold" in settings:
             try:
-                settings["gc_detect_threshold"] = float(values["gc_detect_threshold"])
+                settings["gc_detect_threshold"] = float(settings["gc_detect_threshold"])
             except ValueError:
                 raise OptionError("gc_detect_threshold must be a number of milliseconds, or empty.") from None
-        # A box that agrees with the level needs no flag, and host follows from whatever needs it.
-        level = LEVELS[values["level"]]
-        settings |= {
-            name: None
-            for name in _BY_LEVEL
-            if values[name] == (getattr(level, name) and (name == "host" or values["host"]))
-        }
         options = options_from(settings)
         if values["loop"]:
             refuse_endless_loop(options)
         return options
 
     def _fill(self, settings: dict[str, Any], preset: str) -> None:
+        """Set every control from flat settings. Those that the settings do not name go back to their defaults."""
         options = options_from(settings)
-        values = self._defaults | {name: getattr(options.preset, name) for name in _BY_LEVEL}
+        values = dict(self._defaults)
+        values |= {name: getattr(options.preset, name) for name in LEVEL_SWITCHES}
         values |= {name: value for name, value in keywords_of(options).items() if name in values}
         values |= {"preset": preset, "scheduled": bool(options.schedule), "loop": settings.get("loop", False)}
+        values |= asdict(options.schedule or Schedule())
         self._filling = True
-        for name, value in (values | asdict(options.schedule or Schedule())).items():
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            self.controls[name].value = text if isinstance(self.controls[name], widgets.Text) else value
+        for name, value in values.items():
+            set_value(self.controls[name], value)
         self._filling = False
-        self._refresh()
+        self._refresh_plan()
 
     def _changed(self, name: str) -> None:
+        """React to the user's change of a control."""
         if self._filling:
             return
-        controls = self.controls
-        if name == "preset" and controls[name].value != _CUSTOM:
-            self._fill(PRESETS[controls[name].value] | {"dir": controls["dir"].value or None}, controls[name].value)
+        preset = self.controls["preset"].value
+        if name == "preset" and preset != _CUSTOM:
+            folder = self.controls["dir"].value or None
+            self._fill(PRESETS[preset] | {"dir": folder}, preset)
             return
         self._filling = True
-        controls["preset"].value = _CUSTOM
-        if name == "level":
-            for switch in _BY_LEVEL:
-                controls[switch].value = getattr(LEVELS[controls[name].value], switch)
-        elif name == "host" and not controls[name].value:
-            for switch in (*_BY_LEVEL, "modules"):
-                controls[switch].value = False
-        elif name in SCHEDULE_HELP:
-            controls["scheduled"].value = True
-        controls["host"].value |= any(controls[switch].value for switch in (*_BY_LEVEL, "modules"))
+        self.controls["preset"].value = _CUSTOM
+        self._bring_others_in_line(name)
         self._filling = False
-        self._refresh()
+        self._refresh_plan()
 
-    def _refresh(self) -> None:
+    def _bring_others_in_line(self, changed: str) -> None:
+        """Set the controls that follow from the one that was changed."""
+        controls = self.controls
+        if changed == "level":
+            level = LEVELS[controls["level"].value]
+            for switch in LEVEL_SWITCHES:
+                controls[switch].value = getattr(level, switch)
+        elif changed == "host" and not controls["host"].value:
+            for switch in HOST_SWITCHES:
+                controls[switch].value = False
+        elif changed in SCHEDULE_HELP:
+            controls["scheduled"].value = True
+        if any(controls[switch].value for switch in HOST_SWITCHES):
+            controls["host"].value = True
+
+    def _refresh_plan(self) -> None:
         try:
-            self._plan.value = schedule_plan.as_html(self._checked(), self.controls["loop"].value)
+            self._plan.value = schedule_plan.as_html(self._checked_options(), self._loops())
         except OptionError as error:
             self._plan.value = schedule_plan.problem_as_html(str(error))
 
     def __repr__(self) -> str:
         try:
-            return f"{self.magic_line}\n{schedule_plan.sentence(self.schedule, self.controls['loop'].value)}"
+            return f"{self.magic_line}\n{schedule_plan.sentence(self.schedule, self._loops())}"
         except OptionError as error:
             return f"Panel with a conflict: {error}"
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """The widget, and its plan for a viewer that cannot run widgets."""
+        """Return the widget, and its plan for a viewer that cannot run widgets."""
         return self._box._repr_mimebundle_(**options) | {"text/plain": repr(self), "text/html": self._plan.value}
-
-
-def _controls() -> dict[str, Any]:
-    def looks(name: str, help: str, width: str) -> dict[str, Any]:
-        label = name.replace("_", " ")
-        return {
-            "description": label,
-            "tooltip": help,
-            "style": {"description_width": "initial"},
-            "layout": {"width": width, "margin": "2px 14px 2px 0"},
-        }
-
-    controls = {
-        "preset": widgets.Dropdown(options=[*PRESETS, _CUSTOM], **looks("purpose", "settings by purpose", "240px"))
-    }
-    switches = {
-        "scheduled": "without a schedule, the whole cell is recorded",
-        "loop": "run the cell once for each step",
-    }
-    for name, help in switches.items():
-        controls[name] = widgets.Checkbox(indent=False, **looks(name, help, "auto"))
-    for name, help in SCHEDULE_HELP.items():
-        controls[name] = widgets.BoundedIntText(min=int(name == "active"), max=10**9, **looks(name, help, "125px"))
-    for option in FLAG_FIELDS:
-        flag, help = option.metadata["flag"], option.metadata["help"]
-        if "choices" in flag:
-            listed = [("by level", "")] * (option.default is None) + [(each, each) for each in flag["choices"]]
-            width = "120px" if option.name == "level" else "235px"
-            controls[option.name] = widgets.Dropdown(
-                options=listed, value=option.default or "", **looks(option.name, help, width)
-            )
-        elif flag:
-            controls[option.name] = widgets.Text(option.default or "", **looks(option.name, help, "235px"))
-        else:
-            controls[option.name] = widgets.Checkbox(
-                bool(option.default), indent=False, **looks(option.name, help, "auto")
-            )
-    return controls
-
-
-def _layout(controls: dict[str, Any], plan: Any) -> Any:
-    def row(*names: str) -> Any:
-        return widgets.HBox([controls[name] for name in names], layout={"flex_flow": "row wrap"})
-
-    rest = [option.name for option in FLAG_FIELDS if option.name not in _UP_FRONT]
-    boxes = [name for name in rest if isinstance(controls[name], widgets.Checkbox)]
-    more = widgets.Accordion(
-        [widgets.VBox([row(*(name for name in rest if name not in boxes)), row(*boxes)])], titles=["More options"]
-    )
-    rows = [row("preset", "level"), row(*_UP_FRONT[1:], "loop"), row("scheduled", *SCHEDULE_HELP)]
-    return widgets.VBox([*rows, more, plan], layout={"max_width": "840px"})
 
 
 def panel(preset: str = "quick overview") -> Panel:
@@ -190,9 +167,41 @@ def panel(preset: str = "quick overview") -> Panel:
 
     Parameters
     ----------
-    preset
-        ``quick overview``, ``operator analysis``, ``locate code``, ``memory``, ``communication``,
-        ``NPU/GPU comparison`` or ``inference``.
+    preset : str, default "quick overview"
+        The settings to start from, by purpose: ``quick overview``, ``operator analysis``, ``locate code``,
+        ``memory``, ``communication``, ``NPU/GPU comparison`` or ``inference``.
+
+    Returns
+    -------
+    Panel
+        It displays as the widgets. Its `options`, `schedule`, `magic_line` and `script` follow what they are set to.
+
+    Raises
+    ------
+    OptionError
+        If there is no such preset.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> panel = npuprof_nb.panel("operator analysis")
+    >>> print(panel.magic_line)
+    %%npu_profile --level L1 --skip-first 5 --active 3
+    >>> panel.schedule.steps_needed
+    9
     """
     preset = choose("preset", preset, PRESETS)
     return Panel(PRESETS[preset], preset)
+
+
+def _implied_switches(values: dict[str, Any]) -> list[str]:
+    """Return the switches that need no flag, since they agree with the level or are off along with ``host``."""
+    level = LEVELS[values["level"]]
+    implied = []
+    for name in LEVEL_SWITCHES:
+        expected = getattr(level, name)
+        if name != "host" and not values["host"]:
+            expected = False
+        if values[name] == expected:
+            implied.append(name)
+    return implied

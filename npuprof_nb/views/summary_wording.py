@@ -1,0 +1,157 @@
+"""The sentences of a profile's summary: its verdict, facts, remarks and notes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npuprof_nb.analysis.steps.summary import Split, Summary
+from npuprof_nb.model.backends import traits_of
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.units import duration
+from npuprof_nb.views import wording
+
+# Idle time outside the split is worth a remark from this share of the split.
+_HOST_MARGIN = 0.25
+# Times are exact to the nanosecond, so less than half of one is a rounding error.
+_LEAST_OVERLAP_US = 0.0005
+_ROUNDS_TO_100_PERCENT = 0.995
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """The words that depend on whether a device or the host does the work.
+
+    Attributes
+    ----------
+    work, counted_work
+        What does the work, and what one run of it is called in a count.
+    why_no_kernel
+        Why a profile would hold no work at all.
+    bounds
+        For each value of `Summary.bound`: the subject of the verdict, and what happens during that part of the step.
+    """
+
+    work: str
+    counted_work: str
+    why_no_kernel: str
+    bounds: dict[str, tuple[str, str]]
+
+
+_ON_DEVICE = _Terms(
+    work="kernel",
+    counted_work="kernel",
+    why_no_kernel="device data is absent from this profile",
+    bounds={
+        "computing": ("Computing", "the device computes"),
+        "communication": ("Communication", "nothing but communication runs"),
+        "idle": ("An idle device", "no kernel runs"),
+    },
+)
+_ON_HOST = _Terms(
+    work="operator",
+    counted_work="operator call",
+    why_no_kernel="no PyTorch operator ran in the profiled thread",
+    bounds={
+        "computing": ("Computing", "operators run"),
+        "communication": ("Communication", "nothing but communication runs"),
+        "idle": ("Time between operators", "no operator runs"),
+    },
+)
+
+
+def verdict(summary: Summary) -> str:
+    """Return one sentence on what bounds the step."""
+    split = summary.split
+    terms = _terms(summary.info)
+    if split is None:
+        if summary.hotspots is not None and len(summary.hotspots):
+            return "What bounds the step is unknown: this profile has no usable timeline."
+        return f"No kernel was recorded: {terms.why_no_kernel}."
+
+    subject, activity = terms.bounds[str(summary.bound)]
+    step = duration(split.step_us)
+    if summary.mostly_unseen and summary.host_step_us:
+        evidence = f"{terms.work}s span only {step} of its {duration(summary.host_step_us)} on the host"
+    else:
+        evidence = f"{activity} for {_whole_percent(split.share(split.largest))} of its {step}"
+    return f"{subject} bounds the {wording.step_or_capture(summary.info)}: {evidence}."
+
+
+def facts(summary: Summary) -> list[str]:
+    """Return what was captured and how many kernels ran, in a few words each."""
+    found = wording.capture_facts(summary.info)
+    counts = summary.kernel_counts
+    if not counts:
+        return found
+    kernels = wording.counted(counts["compute"] + counts["communication"], _terms(summary.info).counted_work)
+    if counts["communication"]:
+        kernels += f" ({counts['communication']:,} communication)"
+    found.append(kernels)
+    if counts["copy"]:
+        found.append(wording.counted(counts["copy"], "copy", "copies"))
+    return found
+
+
+def remarks(summary: Summary) -> list[str]:
+    """Return sentences on the times that are no part of the split, but belong beside it."""
+    split = summary.split
+    if split is None:
+        return []
+    lines = []
+    if split.overlapped_us >= _LEAST_OVERLAP_US:
+        lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
+    if summary.host_step_us is not None:
+        lines.append(_host_remark(summary, split, summary.host_step_us))
+    return lines
+
+
+def absences(not_recorded: dict[str, list[str]], info: Info) -> list[Note]:
+    """Return a note for each level, on what the profile lacks of the things that this level records."""
+    notes = []
+    for level, things in not_recorded.items():
+        text = f"Not in this profile: {', '.join(things)}."
+        if info.level is None or info.level < level:
+            pronoun = "that" if len(things) == 1 else "these"
+            text += f" The kit's --level {level} records {pronoun}."
+        notes.append(Note("not_recorded", text))
+    return notes
+
+
+def unchecked(needs: dict[str, str]) -> list[Note]:
+    """Return a note for each kind of data that rules lacked. `needs` says for each rule what would record its data."""
+    rules_by_need: dict[str, list[str]] = {}
+    for rule, need in needs.items():
+        rules_by_need.setdefault(need, []).append(rule)
+    return [
+        Note("not_checked", f"Not checked without the data of {need}: {', '.join(rules)}.")
+        for need, rules in rules_by_need.items()
+    ]
+
+
+def _terms(info: Info) -> _Terms:
+    if traits_of(info.backend).has_device:
+        return _ON_DEVICE
+    return _ON_HOST
+
+
+def _whole_percent(share: float) -> str:
+    """Return a share in whole percent, and as 100% only if it is all."""
+    if share < _ROUNDS_TO_100_PERCENT or share == 1:
+        return f"{share:.0%}"
+    return "over 99%"
+
+
+def _host_remark(summary: Summary, split: Split, host_step_us: float) -> str:
+    """Say how long a step takes on the host, and what the split leaves out of that where it is much."""
+    has_steps = summary.info.steps is not None
+    subject = "a step" if has_steps else "the capture"
+    text = f"On the host {subject} takes {duration(host_step_us)}."
+    if summary.unseen_idle_us > _HOST_MARGIN * split.step_us:
+        text += (
+            f" The split leaves out {duration(summary.unseen_idle_us)} of that, "
+            f"before the first {_terms(summary.info).work} and after the last."
+        )
+        if has_steps:
+            text += " With a larger --active it shows as free time."
+    return text
