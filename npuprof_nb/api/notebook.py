@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sized
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,61 +14,75 @@ from npuprof_nb.errors import NpuprofError, WriteError
 from npuprof_nb.readers.discovery.locate import existing_path
 from npuprof_nb.support.output import writing
 
-# A heading, what it shows, its cells, and a call that fails where the profile lacks the data.
-_SECTIONS: list[tuple[str, str, list[str], Callable[[Profile], object]]] = [
-    (
-        "Findings",
-        "What to change, largest first. The time at stake is an upper bound for one step.",
-        ['with pd.option_context("display.max_colwidth", None):\n    display(p.advise())'],
-        Profile.advise,
+_IMPORTS = "import matplotlib.pyplot as plt\nimport pandas as pd\n\nimport npuprof_nb"
+
+
+@dataclass(frozen=True)
+class _Section:
+    """A section of the notebook. It is left out where its `probe` fails on the profile, or gives nothing."""
+
+    title: str
+    text: str
+    cells: list[str]
+    probe: Callable[[Profile], Sized]
+
+
+_SECTIONS = [
+    _Section(
+        title="Findings",
+        text="What to change, largest first. The time at stake is an upper bound for one step.",
+        cells=['with pd.option_context("display.max_colwidth", None):\n    display(p.advise())'],
+        probe=Profile.advise,
     ),
-    ("The step", "Computing, exposed communication and free time.", ["p.plot.steps()"], lambda p: p.step_trace),
-    (
-        "Hotspots",
-        "The plot is per step, and tables total the whole capture. `by=` groups in other ways.",
-        ["p.plot.hotspots()", 'p.hotspots(by="type", top=15)'],
-        Profile.hotspots,
+    _Section(
+        title="The step",
+        text="Computing, exposed communication and free time.",
+        cells=["p.plot.steps()\nplt.show()"],
+        probe=lambda profile: profile.step_trace,
     ),
-    (
-        "Modules",
-        "Compute time by `nn.Module`, forward and backward.",
-        ["p.plot.modules()", 'p.modules().nlargest(15, "self_us")'],
-        Profile.modules,
+    _Section(
+        title="Hotspots",
+        text="The plot is per step, and tables total the whole capture. `by=` groups in other ways.",
+        cells=["p.plot.hotspots()\nplt.show()", 'p.hotspots(by="type", top=15)'],
+        probe=Profile.hotspots,
     ),
-    ("Idle time", "The longest gaps, and their causes.", ['p.gaps().nlargest(10, "duration_us")'], Profile.gaps),
-    ("Efficiency", "What bounds each kernel, and its rates.", ["p.efficiency().head(15)"], Profile.efficiency),
-    ("Communication", "The collectives by type.", ["p.communication()"], Profile.communication),
-    (
-        "Memory",
-        "Over time, and the allocations alive at the peak.",
-        ["p.plot.memory()", "p.peak_memory().head(10)"],
-        Profile.peak_memory,
+    _Section(
+        title="Modules",
+        text="Compute time by `nn.Module`, forward and backward.",
+        cells=["p.plot.modules()\nplt.show()", 'p.modules().nlargest(15, "self_us")'],
+        probe=Profile.modules,
     ),
-    (
-        "Timeline",
-        "`p.timeline()` is the form that zooms, and `p.explore()` has all tables in tabs.",
-        ["p.plot.timeline()"],
-        lambda p: p._results.analyses().timed(),
+    _Section(
+        title="Idle time",
+        text="The longest gaps, and their causes.",
+        cells=['p.gaps().nlargest(10, "duration_us")'],
+        probe=Profile.gaps,
+    ),
+    _Section(
+        title="Efficiency",
+        text="What bounds each kernel, and its rates.",
+        cells=["p.efficiency().head(15)"],
+        probe=Profile.efficiency,
+    ),
+    _Section(
+        title="Communication",
+        text="The collectives by type.",
+        cells=["p.communication()"],
+        probe=Profile.communication,
+    ),
+    _Section(
+        title="Memory",
+        text="Over time, and the allocations alive at the peak.",
+        cells=["p.plot.memory()\nplt.show()", "p.peak_memory().head(10)"],
+        probe=Profile.peak_memory,
+    ),
+    _Section(
+        title="Timeline",
+        text="`p.timeline()` is the form that zooms, and `p.explore()` has all tables in tabs.",
+        cells=["p.plot.timeline()\nplt.show()"],
+        probe=lambda profile: profile._results.analyses().timed(),
     ),
 ]
-
-
-def _cells(profile: Profile, source: str, options: Mapping[str, object]) -> Iterator[tuple[str, str]]:
-    """Only code holds users' text, and there as a literal."""
-    keywords = [f"{name}={value!r}" for name, value in options.items() if value is not None]
-    opening = f"p = npuprof_nb.load({', '.join([repr(source), *keywords])})"
-    yield "markdown", "# Analysis of a profile\n\nEvery cell can be edited and run again."
-    yield "code", f"import matplotlib.pyplot as plt\nimport pandas as pd\n\nimport npuprof_nb\n\n{opening}\np"
-    for title, text, cells, probe in _SECTIONS:
-        try:
-            found = probe(profile)
-        except NpuprofError:
-            continue
-        if len(found):  # type: ignore[arg-type]
-            yield "markdown", f"## {title}\n\n{text}"
-            yield from (("code", cell + "\nplt.show()" * cell.startswith("p.plot")) for cell in cells)
-    yield "markdown", "## Notes\n\nWhat is missing, skipped or not checked."
-    yield "code", 'print("\\n".join(p.notes))'
 
 
 def write_notebook(profile: Profile, path: str, options: Mapping[str, object], target: Path) -> Path:
@@ -77,13 +92,11 @@ def write_notebook(profile: Profile, path: str, options: Mapping[str, object], t
     if target.exists():
         raise WriteError(f"{target} exists, and may hold your edits. Remove it, or choose another name.")
     source = existing_path(path)
-    makers = {"markdown": nbformat.v4.new_markdown_cell, "code": nbformat.v4.new_code_cell}
     with writing(target) as draft:
         # A profile beside the notebook is named from there, so that the two can be moved together.
-        named = source.relative_to(draft.parent) if source.is_relative_to(draft.parent) else source
-        notebook = nbformat.v4.new_notebook(
-            cells=[makers[kind](text) for kind, text in _cells(profile, str(named), options)]
-        )
+        if source.is_relative_to(draft.parent):
+            source = source.relative_to(draft.parent)
+        notebook = nbformat.v4.new_notebook(cells=_cells(profile, _load_call(source, options)))
         notebook.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3", "language": "python"}
         execute(notebook, draft.parent)
         draft.write_text(nbformat.writes(notebook), encoding="utf-8")
@@ -98,7 +111,9 @@ def execute(notebook: Any, folder: Path) -> None:
     from nbclient.exceptions import CellExecutionError, DeadKernelError
 
     with tempfile.TemporaryDirectory() as scratch:
-        sockets = {"transport": "ipc", "ip": f"{scratch}/kernel"} if hasattr(os, "fork") else {}
+        sockets = {}
+        if hasattr(os, "fork"):  # On Unix, the kernel is reached through files in place of TCP ports.
+            sockets = {"transport": "ipc", "ip": f"{scratch}/kernel"}
         kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **sockets)
         client = NotebookClient(
             notebook, km=kernel, timeout=None, record_timing=False, coalesce_streams=True, store_widget_state=False
@@ -109,3 +124,36 @@ def execute(notebook: Any, folder: Path) -> None:
             client.execute(cwd=str(folder), env=variables, cleanup_kc=True)
         except (CellExecutionError, DeadKernelError) as error:
             raise WriteError(f"The notebook could not be run, and was not written. {error}") from error
+
+
+def _load_call(source: Path, options: Mapping[str, object]) -> str:
+    """Return the call that opens the profile. It is the only cell with users' text, which it holds as literals."""
+    arguments = [repr(str(source))]
+    arguments += [f"{name}={value!r}" for name, value in options.items() if value is not None]
+    return f"npuprof_nb.load({', '.join(arguments)})"
+
+
+def _cells(profile: Profile, load_call: str) -> list[Any]:
+    """Return the notebook's cells: the summary, each section that the profile has the data for, and the notes."""
+    import nbformat
+
+    markdown = nbformat.v4.new_markdown_cell
+    code = nbformat.v4.new_code_cell
+    cells = [
+        markdown("# Analysis of a profile\n\nEvery cell can be edited and run again."),
+        code(f"{_IMPORTS}\n\np = {load_call}\np"),
+    ]
+    for section in _SECTIONS:
+        if _has_data(profile, section):
+            cells.append(markdown(f"## {section.title}\n\n{section.text}"))
+            cells += [code(source) for source in section.cells]
+    cells.append(markdown("## Notes\n\nWhat is missing, skipped or not checked."))
+    cells.append(code('print("\\n".join(p.notes))'))
+    return cells
+
+
+def _has_data(profile: Profile, section: _Section) -> bool:
+    try:
+        return len(section.probe(profile)) > 0
+    except NpuprofError:
+        return False

@@ -1,4 +1,4 @@
-"""`Profile`, the lazy facade over one capture, and the functions that open one."""
+"""`Profile`, the lazy facade over one capture. Most of this file is its help."""
 
 from __future__ import annotations
 
@@ -33,12 +33,31 @@ if TYPE_CHECKING:
     from npuprof_nb.views.widgets.explorer import Explorer
     from npuprof_nb.views.widgets.timeline import TimelineView
 
+_GAP_COLUMNS = ["start_ns", "duration_us", "cause", "operator", "source", "step", "device"]
+_HELP_WIDTH = 100
+
 
 class Profile:
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
-    It displays as a summary. Each table is read when first asked for, and totals the whole capture. Each access gives
-    a fresh copy: keep it in a variable to change it. Asking for what was not recorded raises `MissingDataError`.
+    It displays as a summary, whose times are per step. Its tables, such as `kernels` and `step_trace`, total the whole
+    capture. Each is read when first asked for, and each access gives a fresh copy: keep it in a variable to change it.
+    Asking for what was not recorded raises `MissingDataError`, which names the option that records it.
+
+    A column's name ends in its unit: ``_ns`` for an instant in nanoseconds, ``_us`` for a duration in microseconds, and
+    ``_bytes`` for a size. Shares run from 0 to 1. What is unknown is NA, never 0.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> p = npuprof_nb.sample()
+    >>> p
+    Simulated data, not measured on hardware.
+    Computing bounds the step: the device computes for 79% of its 45.6 ms.
+    Ascend910B3 | rank 0 | L2 | 3 steps | 420 kernels (9 communication)
+    ...
+    >>> p.step_trace["free_us"].tolist()
+    [10175.57, 8289.823, 179.125]
     """
 
     def __init__(self, source: Source) -> None:
@@ -46,106 +65,357 @@ class Profile:
 
     @property
     def info(self) -> Info:
-        """What was captured: format, device, rank, versions, steps and level."""
+        """What was captured, as an `Info`: the format, device, rank, versions, steps, level and more."""
         return self._results.info
 
     @property
     def notes(self) -> list[Note]:
-        """What is missing, skipped, repaired or not checked."""
+        """What is missing, skipped, repaired or not checked, as a list of sentences.
+
+        Each note is a string with a ``.code``, such as ``not_recorded`` or ``not_checked``. A program should test the
+        code, which stays when the wording changes.
+        """
         return all_notes(self._results, summarize(self._results))
 
     if TYPE_CHECKING:
 
         def __getattr__(self, table: str) -> pd.DataFrame:
-            """The tables, which are added below from their registry."""
+            """Stand for the tables, which are added below from their registry."""
 
     def hotspots(
         self, by: str = "type", top: int | None = None, *, category: str | None = None, name: str | None = None
     ) -> pd.DataFrame:
-        """Compute kernels of the whole capture, grouped and sorted by their total time.
+        """Group the compute kernels of the whole capture, and sort the groups by their total time.
 
         Parameters
         ----------
-        by
-            ``type``, ``name``, ``shape``, ``category``, ``core``, ``module`` or ``source``.
-        top
-            Keep only this many rows. Shares stay those of all compute time.
-        category, name
-            Count only the kernels of this category, or whose name or type contains this text, in any case.
+        by : str, default "type"
+            What a group has in common: the kernels' ``type``, ``name``, input ``shape``, ``category`` or kind of
+            ``core``, or the ``module`` or ``source`` line that launched them.
+        top : int, optional
+            Keep only this many rows. By default all are kept.
+        category : str, optional
+            Count only the kernels of this category: ``matmul``, ``convolution``, ``attention``, ``normalization``,
+            ``elementwise``, ``reduction``, ``indexing``, ``pooling``, ``random``, ``optimizer``, ``layout``,
+            ``memory``, ``fused communication`` or ``other``.
+        name : str, optional
+            Count only the kernels whose name or type contains this text, in any case.
 
         Returns
         -------
         DataFrame
-            The column named by `by`, then count, total_us, mean_us and share. By shape, `types` follows.
+            A row for each group, largest first.
+
+            - type, name, shape, category, core, module or source: the one that `by` names.
+            - count: the number of kernels.
+            - total_us, mean_us: their total and their mean time.
+            - share: their part of all compute time, whatever `top`, `category` and `name` leave out.
+            - types: only by shape, the types of the kernels that have it.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile did not record what `by` needs: L1 for shapes and cores, ``--modules`` or L2 for modules,
+            and ``--stack`` or L2 for source lines.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> p = npuprof_nb.sample()
+        >>> p.hotspots(top=3).round(2)
+                              type  count  total_us  mean_us  share
+        0                 MatMulV3     81  69686.44   860.33   0.65
+        1             ApplyAdamWV2     30  10983.79   366.13   0.10
+        2  FlashAttentionScoreGrad      6   4419.56   736.59   0.04
+        >>> p.hotspots(by="module", category="matmul", top=1)["module"].tolist()
+        ['Transformer/Linear']
         """
-        only = KernelFilter(
-            None if category is None else choose("category", category, CATEGORIES), str(name) if name else None
-        )
-        return self._results.hotspots(by, top, only)
+        if category is not None:
+            category = choose("category", category, CATEGORIES)
+        text = str(name) if name else None
+        return self._results.hotspots(by, top, KernelFilter(category, text))
 
     def modules(self, instances: bool = False) -> pd.DataFrame:
-        """Compute time by nn.Module: path, phase, calls, kernels, self_us and total_us.
+        """Total the compute time of the whole capture by nn.Module, forward and backward.
 
-        A path is class names joined by ``/``, so repeated layers fold. With `instances` each stays apart, and has its
-        `attribute` where that was recorded. The row ``(outside modules)`` makes self_us sum to all compute time.
+        Parameters
+        ----------
+        instances : bool, default False
+            Keep each instance apart, as in ``Block_0`` and ``Block_1``. By default repeated layers fold into one row.
+
+        Returns
+        -------
+        DataFrame
+            A row for each path and phase, in the order of the model. The last row, ``(outside modules)``, makes
+            self_us sum to all compute time.
+
+            - path: the class names from the outermost module inwards, joined by ``/``.
+            - phase: ``forward`` or ``backward``, and ``other`` outside modules.
+            - calls: how often the module ran.
+            - kernels, self_us: the number and the time of the kernels that it launched itself.
+            - total_us: that time with its submodules'.
+            - attribute: only with `instances`, the module's attribute path, where that was recorded.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has no module ranges. Capture with ``--modules`` or at L2.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> modules = npuprof_nb.sample().modules()
+        >>> modules.nlargest(2, "self_us")[["path", "phase", "self_us"]]
+                          path     phase    self_us
+        19  Transformer/Linear  backward  26392.022
+        22   (outside modules)     other  14951.716
         """
         return self._results.analyses().modules(instances=instances)
 
     def gaps(self) -> pd.DataFrame:
-        """Each stretch of free time: start_ns, duration_us, cause, operator, source, step and device."""
-        return (
-            self._results.analyses()
-            .gaps[["start_ns", "duration_us", "cause", "operator", "source", "step", "device"]]
-            .copy()
-        )
+        """List each stretch in which the device was idle, with its cause. The gaps sum to the free time.
+
+        Returns
+        -------
+        DataFrame
+            A row for each gap. Most causes need L1, and source lines L2.
+
+            - start_ns, duration_us: when it began, and how long it lasted.
+            - cause: ``back-to-back overhead``, ``data loading``, ``garbage collection``, ``compilation``,
+              ``memory allocation``, ``synchronisation``, ``late launch``, ``device wait``, ``copy`` or ``unknown``.
+            - operator, source: the host's operator and your line that are to blame, or else those of the next kernel.
+            - step, device: the step in which it began, and the device that was idle.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has no kernels, or they lack their start times.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> gaps = npuprof_nb.sample().gaps()
+        >>> gaps.nlargest(1, "duration_us")[["step", "duration_us", "cause", "source"]]
+             step  duration_us         cause                    source
+        114     6    10020.374  data loading  train.py(30): train_step
+        """
+        return self._results.analyses().gaps[_GAP_COLUMNS].copy()
 
     def efficiency(self, peak_tflops: float | None = None, peak_gb_s: float | None = None) -> pd.DataFrame:
-        """For each kernel type and shape: count, total_us, bound, tflops, bandwidth_gb_s and peak_share.
+        """Measure how well each type and shape of compute kernel uses the chip.
 
-        Give the chip's peak rates where the kit does not know them, or for kernels that are not 16-bit.
+        Parameters
+        ----------
+        peak_tflops : float, optional
+            The chip's peak rate in TFLOP/s. Give it for a chip that the kit does not know, or for kernels that are not
+            16-bit. By default it is the chip's 16-bit peak, if known.
+        peak_gb_s : float, optional
+            The chip's memory bandwidth in GB/s. By default it is the chip's, if known.
+
+        Returns
+        -------
+        DataFrame
+            A row for each type and shape, with the most time first.
+
+            - type, input_shapes: what its kernels have in common.
+            - count, total_us: their number and their time in the whole capture.
+            - bound: the busiest pipe by the chip's counters, ``cube``, ``vector``, ``memory`` or ``scalar``, or
+              ``latency`` where none is busy half of the time. It is NA without counters, as on a GPU.
+            - tflops, bandwidth_gb_s: the work that the shapes imply over the time, in TFLOP/s and GB/s. They are NA
+              for a type whose work is unknown.
+            - peak_share: the share of the peak TFLOP/s for matmuls, convolutions and attention, and of the peak
+              bandwidth for the rest. It is NA where the peak is unknown, and where it would be above 1.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has neither shapes nor counters. Capture at L1.
+        OptionError
+            If a peak is no number above 0.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> efficiency = npuprof_nb.sample().efficiency()
+        >>> efficiency[["type", "input_shapes", "bound", "tflops", "peak_share"]].head(2).round(2)
+               type           input_shapes   bound  tflops  peak_share
+        0  MatMulV3   4096,32003;4096,2048  memory  121.78        0.41
+        1  MatMulV3  4096,32003;32003,2048  memory  122.35        0.41
         """
         return self._results.analyses().efficiency(peak_of(self.info.device, peak_tflops, peak_gb_s))
 
     def peak_memory(self) -> pd.DataFrame:
-        """The allocations alive at the peak, largest first, and an ``(untracked)`` row so that they sum to it."""
+        """List the allocations that were alive when the framework's allocated memory peaked.
+
+        Returns
+        -------
+        DataFrame
+            A row for each allocation, largest first. The last row, ``(untracked)``, makes them sum to the peak. It is
+            mostly what was allocated before the capture, such as weights and optimizer state.
+
+            - name: the operator that made the allocation.
+            - size_bytes, share: its size, and its part of the peak.
+            - allocated_ns, released_ns: when it was made and freed, or NA where that lies outside the capture.
+
+        Raises
+        ------
+        MissingDataError
+            If memory was not recorded. Capture with ``--memory`` or at L2.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> allocations = npuprof_nb.sample().peak_memory()
+        >>> allocations[["name", "size_bytes", "share"]].head(2).round(3)
+                        name  size_bytes  share
+        0           aten::mm   262168576  0.048
+        1  aten::log_softmax   262168576  0.048
+        """
         return at_peak(self._results.analyses().memory, self._results.catalog.table("operator_memory"))
 
     def communication(self, by: str = "type") -> pd.DataFrame:
-        """The collectives by ``type``, ``group`` or ``name``: exposed, transit, wait and idle time."""
+        """Group the collectives of the whole capture, and show where their time goes.
+
+        Parameters
+        ----------
+        by : str, default "type"
+            The collectives' ``type``, such as ``allreduce``, their communication ``group``, or their own ``name``.
+
+        Returns
+        -------
+        DataFrame
+            A row for each type, group or name, with the most time first. What was not recorded is NA: transit, wait
+            and idle time need an NPU capture at L1.
+
+            - type, group or name: the one that `by` names. By group, group_name follows where the metadata gives it.
+            - count, total_us: the number of collectives, and their time.
+            - exposed_us: the part of that time which no compute kernel hides.
+            - transit_us, wait_us, idle_us: the time spent moving data, waiting for other ranks, and doing neither.
+            - size_bytes: what this rank moved over all of its links.
+            - bandwidth_gb_s: that size over the transit time, in GB/s.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has neither collectives nor kernels to derive them from.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> collectives = npuprof_nb.sample().communication()
+        >>> collectives[["type", "count", "total_us", "exposed_us", "bandwidth_gb_s"]].round(1)
+                type  count  total_us  exposed_us  bandwidth_gb_s
+        0  allreduce      9   24051.3     10180.1           122.5
+        """
         return communication(self._results.analyses().collectives, by)
 
     def advise(self) -> pd.DataFrame:
-        """Findings, largest first: rule, at_stake_us (an upper bound, per step), finding, action and where.
+        """Find what to change, and rank the findings by the time at stake.
 
-        Rules that lacked their data are in `notes`, and in the result's ``attrs["not_checked"]``.
+        Rules that lacked their data are in `notes`, and in the result's ``attrs["not_checked"]``, which says for each
+        what would record it.
+
+        Returns
+        -------
+        DataFrame
+            A row for each finding, largest first. Those under 1% of the step are left out.
+
+            - rule: the name of the rule that found it.
+            - at_stake_us: an upper bound on the gain per step. Findings can overlap, so do not add them.
+            - finding, action: what was found, and what to do about it.
+            - where: the module, line or kernel concerned, where that is known.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has neither step times nor kernels to derive them from.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> findings = npuprof_nb.sample().advise()
+        >>> findings[["rule", "at_stake_us"]].head(3).round(1)
+                            rule  at_stake_us
+        0      misaligned_matmul      13150.0
+        1           data_loading       8669.5
+        2  exposed_communication       3393.4
+        >>> findings["action"][0]
+        'Pad the axis of 32,003 to 32,128.'
         """
-        self._results.catalog.table("step_trace")
+        self._results.catalog.table("step_trace")  # Raises where there are no step times, which every rule needs.
         advice = self._results.advice(quick=False)
         findings = advice.findings()
         findings.attrs["not_checked"] = advice.unchecked()
         return findings
 
     def select(self, steps: int | Iterable[int] | None = None, device: int | None = None) -> Profile:
-        """A Profile of only these steps, by their ids, or only this device.
+        """Narrow the profile to some of its steps, or to one of its devices.
+
+        Rows with a step are kept by it. Events and memory are kept by the time of the step on the host, and allocations
+        if they are alive during it. Statistics are derived anew, and event ids are renumbered.
+
+        Parameters
+        ----------
+        steps : int or iterable of int, optional
+            The ids of the steps to keep, as in the `step` column of `step_trace`. By default all are kept.
+        device : int, optional
+            The id of the device to keep. By default all are kept.
+
+        Returns
+        -------
+        Profile
+            A new one, with every method of this one.
+
+        Raises
+        ------
+        OptionError
+            If `steps` is empty, or the profile has no such step or device.
+        MissingDataError
+            If the profile has no ids of steps or devices. An NPU capture has no step ids at L0.
 
         Examples
         --------
-        >>> sample().select(steps=[6, 7]).info.steps
-        2
+        >>> import npuprof_nb
+        >>> narrowed = npuprof_nb.sample().select(steps=[6, 7])
+        >>> narrowed.step_trace["step"].tolist()
+        [6, 7]
         """
-        listed = None if steps is None else steps if isinstance(steps, Iterable) else [steps]
-        ids = None if listed is None else sorted({whole_number("steps", step, 0) for step in listed})
-        if ids == []:
-            raise OptionError("steps is empty. Give at least one step id, or None for all.")
-        return Profile(Selection(self._results, ids, None if device is None else whole_number("device", device, 0)))
+        step_ids = _checked_step_ids(steps)
+        if device is not None:
+            device = whole_number("device", device, 0)
+        return Profile(Selection(self._results, step_ids, device))
 
     def sql(self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None) -> pd.DataFrame:
-        """Run a DuckDB query over the tables, by name. `parameters` fill its ``?`` or ``$name`` places.
+        """Run a DuckDB query over the profile's tables. It runs in memory, without access to files or the network.
+
+        Parameters
+        ----------
+        query : str
+            The query. Tables have the names of their attributes, such as ``kernels``. Quote the column ``"group"``.
+        parameters : sequence or mapping, optional
+            The values for the query's ``?`` places in order, or for its ``$name`` places by name.
+
+        Returns
+        -------
+        DataFrame
+            The columns that the query selects. Whole numbers stay exact.
+
+        Raises
+        ------
+        OptionError
+            If the query fails.
+        MissingDataError
+            If it names a table that was not recorded.
 
         Examples
         --------
-        >>> sample().sql("SELECT count(*) AS n FROM kernels WHERE type = ?", ["MatMulV3"])["n"].item()
-        81
+        >>> import npuprof_nb
+        >>> p = npuprof_nb.sample()
+        >>> p.sql("SELECT step, count(*) AS n FROM kernels WHERE type = ? GROUP BY step ORDER BY step", ["MatMulV3"])
+           step   n
+        0     6  27
+        1     7  27
+        2     8  27
         """
         from npuprof_nb.analysis.sql import run_sql  # DuckDB is slow to import.
 
@@ -153,46 +423,188 @@ class Profile:
 
     @property
     def plot(self) -> Plots:
-        """The plots: breakdown, hotspots, steps, modules, memory, roofline and timeline."""
+        """The plots, as methods: breakdown, hotspots, steps, modules, memory, roofline and timeline.
+
+        Each returns its matplotlib Axes, as in ``p.plot.hotspots(top=5)``.
+        """
         from npuprof_nb.api.plotting import Plots  # matplotlib is slow to import.
 
         return Plots(self._results)
 
     def explore(self) -> Explorer:
-        """Tabs to filter, group and sort with widgets. Its `table` is what is on screen, from its `code`."""
+        """Open the profile's tables in tabs, with widgets to filter, group and sort them.
+
+        Returns
+        -------
+        Explorer
+            It displays in a notebook's cell. Its `table` is what is on screen, and its `code` the call that gives that.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> explorer = npuprof_nb.sample().explore()
+        >>> explorer.controls["step"].value = 7
+        >>> explorer.code
+        'p.select(steps=7).step_trace'
+        """
         from npuprof_nb.api.exploring import explorer  # ipywidgets is slow to import.
 
         return explorer(self)
 
     def timeline(self, *, python: bool = False) -> TimelineView:
-        """A timeline to zoom and search in the cell. `python` adds the Python calls, where those were recorded."""
+        """Open a timeline of the host's events and the device's kernels, to zoom and search in the cell.
+
+        Parameters
+        ----------
+        python : bool, default False
+            Add lanes for the Python calls, where those were recorded.
+
+        Returns
+        -------
+        TimelineView
+            It displays in a notebook's cell. ``plot.timeline()`` is the still form.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has neither kernels nor host events, or the kernels lack their start times.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> npuprof_nb.sample().timeline(python=True)
+        Timeline of Ascend910B3, rank 0, L2, 3 steps
+        """
         from npuprof_nb.api.exploring import timeline_view
 
         return timeline_view(self._results, python=python)
 
     def report(self, path: Target, redact: bool = False) -> Path:
-        """Write one HTML file that stands alone.
+        """Write the verdict, findings, plots and the top of each table as one HTML file that stands alone.
 
-        `redact` removes host names, user names, folders, addresses and environment values. File names and line
-        numbers stay.
+        Parameters
+        ----------
+        path : str or path
+            The file to write, ending in ``.html`` or ``.htm``. Missing folders are made, and an earlier file is
+            replaced.
+        redact : bool, default False
+            Remove host names, user names, folders, addresses and environment values. File names and line numbers stay,
+            and so do shapes and the names of modules and operators.
+
+        Returns
+        -------
+        Path
+            The file that was written.
+
+        Raises
+        ------
+        OptionError
+            If `path` is a folder, or has another ending.
+        WriteError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> print(npuprof_nb.sample("transformer-l0").report("run.html", redact=True))
+        run.html
         """
         target = target_path(path, *HTML_SUFFIXES)
-        return write_report((self._redacted() if redact else self)._results, target)
+        return write_report(self._results_to_share(redact), target)
 
     def save(self, path: Target, redact: bool = False) -> Path:
-        """Write every table to one ``.npuprof`` file, which `load` reopens. `redact` is as in `report`."""
+        """Write every table to one compact file, which `load` reopens in this and every later release.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, ending in ``.npuprof``. Missing folders are made, and an earlier file is replaced.
+        redact : bool, default False
+            Remove host names, user names, folders, addresses and environment values, as in `report`.
+
+        Returns
+        -------
+        Path
+            The file that was written.
+
+        Raises
+        ------
+        OptionError
+            If `path` is a folder, or has another ending.
+        WriteError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> file = npuprof_nb.sample().select(steps=7).save("step7.npuprof")
+        >>> npuprof_nb.load(file).step_trace["step"].tolist()
+        [7]
+        """
         target = target_path(path, saved.SUFFIX)
-        return saved.write((self._redacted() if redact else self)._results.source, target)
+        return saved.write(self._results_to_share(redact).source, target)
 
     def to_perfetto(self, path: Target) -> Path:
-        """Write the host's events and the kernels as a trace for Perfetto: ``.json``, or ``.json.gz``."""
+        """Write the host's events, the kernels and their launches as a trace for Perfetto. `load` reads it back.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, ending in ``.json``, or in ``.json.gz`` to compress it. Missing folders are made. An
+            earlier file is replaced only if the kit wrote it.
+
+        Returns
+        -------
+        Path
+            The file that was written.
+
+        Raises
+        ------
+        OptionError
+            If `path` is a folder, or has another ending.
+        MissingDataError
+            If the profile has neither kernels nor host events, or the kernels lack their start times.
+        WriteError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> print(npuprof_nb.sample().to_perfetto("run.json.gz"))
+        run.json.gz
+        """
         from npuprof_nb.readers.formats.perfetto import writer
 
-        target, results = target_path(path, ".json", ".json.gz"), self._results
-        return writer.write(results.info, *results.analyses().timed(), results.source.host_step_us(), target)
+        target = target_path(path, ".json", ".json.gz")
+        info = self.info
+        events, kernels, launches = self._results.analyses().timed()
+        return writer.write(info, events, kernels, launches, self._results.source.host_step_us(), target)
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary as plain data, as ``npuprof summary --json`` prints it."""
+        """Return the summary as plain data, as ``npuprof summary --json`` prints it.
+
+        Returns
+        -------
+        dict
+            Only values that JSON can hold, with None for whatever is unknown.
+
+            - info: the fields of `info`, but for its metadata.
+            - verdict, bound: what bounds the step, as a sentence and as ``computing``, ``communication`` or ``idle``.
+            - per: what the times cover, a ``step``, or the ``capture`` where the number of steps is unknown.
+            - kernels: how many ``compute``, ``communication`` and ``copy`` kernels the whole capture has.
+            - split: step_us, its parts computing_us, exposed_communication_us and free_us, and overlapped_us.
+            - host_step_us: how long a step takes on the host.
+            - steps: the split of each step that has an id.
+            - hotspots, findings: the first rows of `hotspots`, here per step, and of `advise`.
+            - notes: the sentences of `notes`, but for those on rules that were not checked.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> summary = npuprof_nb.sample().to_dict()
+        >>> summary["bound"], round(summary["split"]["step_us"])
+        ('computing', 45592)
+        """
         return summary_view.as_data(summarize(self._results))
 
     def __repr__(self) -> str:
@@ -201,8 +613,24 @@ class Profile:
     def _repr_html_(self) -> str:
         return summary_view.page(summarize(self._results)).as_html()
 
-    def _redacted(self) -> Profile:
-        return Profile(redacted(self._results.source)[0])
+    def _results_to_share(self, redact: bool) -> Results:
+        """Return the results to write to a file: this profile's own, or those of its redacted source."""
+        if not redact:
+            return self._results
+        [source] = redacted(self._results.source)
+        return Results(source)
+
+
+def _checked_step_ids(steps: int | Iterable[int] | None) -> list[int] | None:
+    """Return the distinct ids that `select` was given, in order, or None for all steps."""
+    if steps is None:
+        return None
+    if not isinstance(steps, Iterable):
+        steps = [steps]
+    ids = sorted({whole_number("steps", step, 0) for step in steps})
+    if not ids:
+        raise OptionError("steps is empty. Give at least one step id, or None for all.")
+    return ids
 
 
 def _table_attribute(name: str) -> property:
@@ -213,9 +641,10 @@ def _table_attribute(name: str) -> property:
         return profile._results.catalog.table(name).copy(deep=pd.__version__.startswith("2."))
 
     table = TABLES[name]
-    columns = textwrap.fill(f"Columns: {', '.join(table.columns)}.", width=100)
-    absent = textwrap.fill(f"Raises MissingDataError if the profile holds no {table.holds}. {table.remedy}", width=100)
-    return property(copy_of_table, doc=f"{table.description}\n\n{columns}\n\n{absent}")
+    columns = f"Columns: {', '.join(table.columns)}."
+    raises = f"Raises MissingDataError if the profile holds no {table.holds}. {table.remedy}"
+    paragraphs = [table.description, textwrap.fill(columns, _HELP_WIDTH), textwrap.fill(raises, _HELP_WIDTH)]
+    return property(copy_of_table, doc="\n\n".join(paragraphs))
 
 
 for _name in PUBLIC_TABLES:

@@ -22,11 +22,12 @@ class Results:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.catalog = Catalog(source)
-        self._analyses: dict[bool, Analyses] = {}
+        self._analyses: dict[bool, Analyses] = {}  # By whether they skip the trace
         self._advice: dict[Analyses, Advice] = {}
 
     @cached_property
     def info(self) -> Info:
+        """What was captured, with the number of steps counted where the files do not state it."""
         return self.catalog.info
 
     def analyses(self, *, quick: bool = False) -> Analyses:
@@ -38,7 +39,7 @@ class Results:
         return self._analyses[skips_trace]
 
     def advice(self, *, quick: bool) -> Advice:
-        """Return the rules over `analyses`."""
+        """Return the rules' findings over the analyses. `quick` is as in `analyses`."""
         analyses = self.analyses(quick=quick)
         if analyses not in self._advice:
             self._advice[analyses] = Advice(analyses)
@@ -46,12 +47,13 @@ class Results:
 
     def hotspots(self, by: str, top: int | None, only: KernelFilter) -> pd.DataFrame:
         """Return the hotspots of the whole capture: from the kernels, or else from the vendor's statistics."""
-        quick = self.catalog.without_waiting
+        at_hand = self.catalog.without_waiting
         if columns := kernel_columns(by, only):
-            kernels = quick.table("kernels", SOME_COLUMNS.of(columns), missing_ok=True)
+            kernels = at_hand.table("kernels", SOME_COLUMNS.of(columns), missing_ok=True)
             if kernels is not None:
                 return hotspots(kernels, by, top, only)
-        if only == KernelFilter() and quick.table("kernels", missing_ok=True) is None:
+        is_unfiltered = only == KernelFilter()
+        if is_unfiltered and at_hand.table("kernels", missing_ok=True) is None:
             statistic = self.source.table("op_statistic", missing_ok=True)
             if statistic is not None:
                 return hotspots_from_statistic(statistic, by, top)

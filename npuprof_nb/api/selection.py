@@ -27,7 +27,7 @@ class Selection(Source):
         self._whole = whole
         self._steps = steps
         self._device = None
-        self._narrowed: set[str] = set()
+        self._narrowed: set[str] = set()  # Which of "steps" and "devices" are filtered
         self._kept_rows: dict[str, pd.Series] = {}
 
         listing = whole.catalog.without_waiting.table("kernels", missing_ok=True)
@@ -44,33 +44,40 @@ class Selection(Source):
                 self._narrowed.add("devices")
 
     def info(self) -> Info:
+        """Return the wider profile's Info, with the number of steps that were selected."""
         if self._steps is None:
             return self._whole.info
         return replace(self._whole.info, steps=len(self._steps))
 
     def recorded(self) -> set[str]:
+        """Return what the wider profile recorded."""
         return self._whole.source.recorded()
 
     def host_step_us(self) -> float | None:
+        """Return the wider profile's mean step on the host, which holds only where all steps are kept."""
         if self._steps is None:
             return self._whole.source.host_step_us()
         return None
 
     def is_slow(self, name: str) -> bool:
+        """Return whether reading a table, or the host's events that narrowing it needs, means a wait."""
         needs_step_times = self._steps is not None and TABLES[name].timed_by is not None
         if needs_step_times or name == "gaps":
             return self._whole.source.is_slow("events")
         return self._whole.source.is_slow(name)
 
     def notes(self) -> list[Note]:
+        """Return the notes on the wider profile's files."""
         return self._whole.source.notes()
 
     def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
+        """Read a part of a table. Only the gaps have a cheaper form, which does not wait for the host's events."""
         if name == "gaps" and part == WITHOUT_HOST:
             return self._gaps(quick=True)
         return super().read_part(name, part)
 
     def read(self, name: str) -> pd.DataFrame | None:
+        """Return the selected rows of a table, or None where it is absent or must be derived anew."""
         if name == "gaps":
             return self._gaps(quick=False)
         entry = TABLES[name]
@@ -115,7 +122,8 @@ class Selection(Source):
 
     def _during_the_steps(self, name: str, table: pd.DataFrame, start_column: str, end_column: str) -> pd.Series:
         """Return which rows overlap the steps in time, such as the allocations alive in them."""
-        start, end = table[start_column], table[end_column]
+        start = table[start_column]
+        end = table[end_column]
         if end_column == "duration_us":
             end = narrowing.end_ns(table)
         if len(table) and start.isna().all() and end.isna().all():
@@ -124,6 +132,7 @@ class Selection(Source):
 
     @cached_property
     def _step_spans(self) -> pd.DataFrame:
+        """When each of the selected steps began and ended."""
         assert self._steps is not None
         events = self._whole.catalog.table("events", missing_ok=True)
         kernels = self._whole.catalog.table("kernels", missing_ok=True)

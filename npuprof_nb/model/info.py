@@ -9,37 +9,45 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Info:
-    """What was captured. Whatever the files do not say is None.
+    """What was captured. Get it from `Profile.info`. Whatever the files do not say is None.
 
     Attributes
     ----------
-    path
+    path : Path
         The file or folder that was read.
-    format
-        The format of the files, such as ``ascend-text`` or ``kineto``.
-    backend
+    format : str
+        ``ascend-text``, ``ascend-db``, ``msprof``, ``kineto``, ``nsight``, or ``perfetto`` for the kit's own trace.
+        A saved file keeps the format of its original.
+    backend : str
         ``npu``, ``cuda`` (ROCm too) or ``cpu``. On ``cpu``, operators' self time stands in for kernels.
-    device
+    device : str or None
         The name of the chip.
-    rank
+    rank : int or None
         The global rank of the process.
-    world_size
+    world_size : int or None
         The number of ranks in the job.
-    versions
+    versions : dict
         Software versions by name.
-    steps
+    steps : int or None
         The number of whole steps recorded.
-    level
-        The kit's preset, where the kit made the capture.
-    profiler_level
+    level : str or None
+        The kit's preset, ``L0``, ``L1`` or ``L2``, where the kit made the capture.
+    profiler_level : str or None
         The vendor's level, such as ``Level1``.
-    simulated
+    simulated : bool
         True where the figures come from a generator and not from hardware.
-    cut_off
+    cut_off : bool
         True where the trace that gives the kernels ends early.
-    metadata
+    metadata : dict
         torch_npu's profiler_metadata: its tuning variables, the parallel layout, and what the user added. For a
         database or a Kineto trace, also the host's name.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> info = npuprof_nb.sample().info
+    >>> info.device, info.level, info.steps
+    ('Ascend910B3', 'L2', 3)
     """
 
     path: Path
