@@ -10,48 +10,59 @@ from npuprof_nb.model.columns import Integers
 
 
 def positions(ids: pd.Series) -> Integers:
-    """Event ids as row numbers, with -1 for NA."""
+    """Return event ids as row numbers, with -1 for NA."""
     return ids.to_numpy("int64", na_value=-1)
 
 
 def nearest(events: pd.DataFrame, wanted: pd.Series) -> Integers:
-    """For each event, itself if it is wanted, else its innermost wanted ancestor, else -1.
+    """Return for each event its own row if it is wanted, else that of its innermost wanted ancestor, else -1.
 
     One more -1 follows, so that the result can itself be indexed with -1.
     """
-    pointer = np.append(np.where(wanted.to_numpy(bool), np.arange(len(events)), positions(events["parent"])), -1)
-    found = np.append(wanted.to_numpy(bool), True)
-    unsettled = np.flatnonzero(~found[pointer])
+    is_wanted = wanted.to_numpy(bool)
+    pointer = np.where(is_wanted, np.arange(len(events)), positions(events["parent"]))
+    pointer = np.append(pointer, -1)
+    ends_the_walk = np.append(is_wanted, True)
+    unsettled = np.flatnonzero(~ends_the_walk[pointer])
     while len(unsettled):  # Each pass halves what is left of the way.
-        pointer[unsettled] = further = pointer[pointer[unsettled]]
-        unsettled = unsettled[~found[further]]
+        further = pointer[pointer[unsettled]]
+        pointer[unsettled] = further
+        unsettled = unsettled[~ends_the_walk[further]]
     return pointer
 
 
 def with_descendants(parent: Integers, own: npt.NDArray[np.float64]) -> npt.NDArray[np.float64]:
-    """Each node's value plus those of all nodes below it."""
+    """Return each node's value plus those of all nodes below it."""
     total = own.copy()
-    holder, amount = parent[own != 0], own[own != 0]
-    while (inside := holder >= 0).any():
-        holder, amount = holder[inside], amount[inside]
-        total += np.bincount(holder, amount, len(total))
-        holder = parent[holder]
+    has_amount = own != 0
+    ancestor, amount = parent[has_amount], own[has_amount]
+    while (ancestor >= 0).any():  # Each pass carries every amount one level up.
+        has_ancestor = ancestor >= 0
+        ancestor, amount = ancestor[has_ancestor], amount[has_ancestor]
+        total += np.bincount(ancestor, amount, len(total))
+        ancestor = parent[ancestor]
     return total
 
 
 def chains(events: pd.DataFrame, wanted: pd.Series, names: pd.Series) -> tuple[Integers, list[tuple[str, ...]]]:
-    """The names of the wanted events at and around each event, outermost first, as codes into distinct chains."""
-    around = nearest(events, wanted)
-    members = np.flatnonzero(wanted.to_numpy(bool))
-    outer = around[positions(events["parent"])[members]]
-    name_codes, texts = pd.factorize(names.iloc[members].fillna(""))
-    code = np.full(len(events) + 1, -1)
-    code[-1] = 0
+    """Return each event's chain as a position in a list of the distinct chains, and that list.
+
+    A chain holds the names of the wanted events at and around an event, outermost first.
+    """
+    nearest_wanted = nearest(events, wanted)
+    pending = np.flatnonzero(wanted.to_numpy(bool))
+    outer = nearest_wanted[positions(events["parent"])[pending]]
+    name_codes, texts = pd.factorize(names.iloc[pending].fillna(""))
     distinct: list[tuple[str, ...]] = [()]
-    while len(members):  # Once for each depth
-        ready = code[outer] >= 0
-        pairs, which = np.unique(code[outer[ready]] * len(texts) + name_codes[ready], return_inverse=True)
-        code[members[ready]] = len(distinct) + which
-        distinct += [(*distinct[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs.tolist()]
-        members, outer, name_codes = members[~ready], outer[~ready], name_codes[~ready]
-    return code[around[:-1]], distinct
+    chain_of = np.full(len(events) + 1, -1)
+    chain_of[-1] = 0  # The row -1, outside all wanted events, has the empty chain.
+    while len(pending):  # Once for each depth
+        ready = chain_of[outer] >= 0
+        # The outer event's chain and this event's name, packed into one number
+        pairs, pair_of_event = np.unique(chain_of[outer[ready]] * len(texts) + name_codes[ready], return_inverse=True)
+        chain_of[pending[ready]] = len(distinct) + pair_of_event
+        for pair in pairs.tolist():
+            outer_chain, name_code = divmod(pair, len(texts))
+            distinct.append((*distinct[outer_chain], texts[name_code]))
+        pending, outer, name_codes = pending[~ready], outer[~ready], name_codes[~ready]
+    return chain_of[nearest_wanted[:-1]], distinct

@@ -13,59 +13,84 @@ TEXT = pd.StringDtype("pyarrow")
 INTEGER = pd.Int64Dtype()
 REAL = "float64"
 _STORED_TEXT = pa.array(pd.array([""], TEXT)).type  # pandas changed it in 2.2.
+_INT64_LIMIT = 2**63
 Integers = npt.NDArray[np.int64]
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """`column.astype(TEXT)`, but without making a Python string of each row of a categorical."""
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        return column if column.dtype == TEXT else column.astype(TEXT)
-    texts, codes = pa.array(column.array.categories.astype(TEXT).array), column.array.codes
-    rows = texts.take(pa.array(codes, mask=codes < 0 if codes.min(initial=0) < 0 else None))
-    return pd.Series(to_series(rows).array, index=column.index, name=column.name, copy=False)
+    """Return ``column.astype(TEXT)``, but without making a Python string of each row of a categorical."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _spelt_out(column)
+    if column.dtype == TEXT:
+        return column
+    return column.astype(TEXT)
+
+
+def _spelt_out(categorical: pd.Series) -> pd.Series:
+    texts = pa.array(categorical.array.categories.astype(TEXT).array)
+    codes = categorical.array.codes
+    is_absent = None
+    if codes.min(initial=0) < 0:
+        is_absent = codes < 0
+    rows = texts.take(pa.array(codes, mask=is_absent))
+    return pd.Series(to_series(rows).array, index=categorical.index, name=categorical.name, copy=False)
 
 
 def to_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
-    """An Arrow column with the dtype that the canonical tables use for its type."""
+    """Return an Arrow column with the dtype that the canonical tables use for its type."""
     if column.type == pa.float64():
-        return pd.Series(np.require(np.asarray(column), requirements="W"), copy=False)
+        return pd.Series(_writable(column), copy=False)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         return pd.Series(TEXT.__from_arrow__(column.cast(_STORED_TEXT)), copy=False)
     if column.type == pa.int64():
-        values, absent = (
-            (column.fill_null(0), column.is_null()) if column.null_count else (column, np.zeros(len(column), bool))
-        )
-        integers = pd.arrays.IntegerArray(
-            *(np.require(np.asarray(each), requirements="W") for each in (values, absent))
-        )
-        return pd.Series(integers, copy=False)
+        return pd.Series(_nullable_integers(column), copy=False)
     return column.to_pandas()
 
 
+def _nullable_integers(column: pa.Array | pa.ChunkedArray) -> pd.arrays.IntegerArray:
+    if column.null_count:
+        return pd.arrays.IntegerArray(_writable(column.fill_null(0)), _writable(column.is_null()))
+    return pd.arrays.IntegerArray(_writable(column), np.zeros(len(column), bool))
+
+
+def _writable(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Return a column's values, copied only if NumPy would otherwise get a read-only view."""
+    return np.require(np.asarray(column), requirements="W")
+
+
 def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Return an Arrow table with the dtypes that the canonical tables use."""
     return pd.DataFrame({name: to_series(table[name]) for name in table.column_names}, copy=False)
 
 
 def coded(texts: Iterable[str | None], codes: npt.NDArray[np.integer]) -> pd.Categorical:
-    """`texts[codes]`, without spelling out each row. Texts may repeat or be NA, and the code -1 gives NA."""
-    numbers, categories = pd.factorize(pd.array(texts, dtype=TEXT))
-    numbers = np.append(numbers, -1).astype(np.min_scalar_type(-len(categories) - 2))
-    return pd.Categorical.from_codes(numbers[codes], categories, validate=False)
+    """Return ``texts[codes]`` without spelling out each row. Texts may repeat or be NA, and the code -1 gives NA."""
+    category_of_text, categories = pd.factorize(pd.array(texts, dtype=TEXT))
+    narrowest_dtype = np.min_scalar_type(-len(categories) - 2)
+    category_of_code = np.append(category_of_text, -1).astype(narrowest_dtype)
+    return pd.Categorical.from_codes(category_of_code[codes], categories, validate=False)
 
 
 def distinct_rows(columns: Iterable[pd.Series]) -> tuple[Integers, Integers]:
-    """A number for each row, shared by rows that are equal, and the first row with each number. NA equals NA."""
-    numbers: Integers | int = 0
-    count = 1
+    """Return a number for each row, shared by rows that are equal, and the first row with each number. NA equals NA."""
+    # A row's key has one digit for each column, in a base that fits that column's values.
+    keys: Integers | int = 0
+    possible_keys = 1
     for column in columns:
-        is_coded = isinstance(column.dtype, pd.CategoricalDtype)
-        codes, distinct = (column.array.codes, column.array.categories) if is_coded else pd.factorize(column)
-        if count * (len(distinct) + 1) >= 2**63:
-            numbers, count = pd.factorize(numbers)[0], len(column)
-        numbers, count = numbers * (len(distinct) + 1) + (codes.astype("int64") + 1), count * (len(distinct) + 1)
-    rows = pd.factorize(numbers)[0]
-    highest = np.maximum.accumulate(rows)
-    return rows, highest.searchsorted(np.arange(rows.max(initial=-1) + 1))
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            codes, distinct = column.array.codes, column.array.categories
+        else:
+            codes, distinct = pd.factorize(column)
+        base = len(distinct) + 1  # One more for NA, whose code is -1
+        if possible_keys * base >= _INT64_LIMIT:
+            keys = pd.factorize(keys)[0]
+            possible_keys = len(column)
+        keys = keys * base + (codes.astype("int64") + 1)
+        possible_keys *= base
+    numbers = pd.factorize(keys)[0]
+    highest_so_far = np.maximum.accumulate(numbers)  # They are given out in the order of first appearance.
+    first_rows = highest_so_far.searchsorted(np.arange(numbers.max(initial=-1) + 1))
+    return numbers, first_rows
 
 
 def recode(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
@@ -75,21 +100,21 @@ def recode(values: pd.Series, function: Callable[[str], str | None]) -> pd.Serie
 
 
 def map_distinct(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
-    """As `recode`, but the result is text."""
+    """Apply `function` once per distinct value, as `recode` does, and return the result as text."""
     return as_text(recode(values, function))
 
 
 def typed_columns(names: str, *, integers: str = "", reals: str = "") -> dict[str, object]:
     """Return the dtype of each column, by the unit that ends its name. One without a unit is text unless listed."""
 
-    def dtype(name: str) -> object:
+    def dtype_of(name: str) -> object:
         if name.endswith(("_ns", "_bytes")) or name in ("step", "device", "count", *integers.split()):
             return INTEGER
         if name.endswith(("_us", "_gb_s")) or name in reals.split():
             return REAL
         return TEXT
 
-    return {name: dtype(name) for name in names.split()}
+    return {name: dtype_of(name) for name in names.split()}
 
 
 def with_columns(frame: pd.DataFrame, dtypes: Mapping[str, object]) -> pd.DataFrame:

@@ -10,25 +10,27 @@ from npuprof_nb.model.columns import Integers
 
 
 def disjoint(start: Integers, end: Integers) -> tuple[Integers, Integers]:
-    """The part of each interval that no earlier one covers. Together the parts are the union."""
+    """Return the start and end of the part of each interval that no earlier one covers. The parts make up the union."""
     reach = np.maximum.accumulate(end)
-    return np.maximum(start, np.concatenate([start[:1], reach[:-1]])), reach
+    reach_before = np.concatenate([start[:1], reach[:-1]])
+    return np.maximum(start, reach_before), reach
 
 
 def gaps(start: Integers, end: Integers) -> tuple[Integers, Integers]:
-    """The length of the gap before each interval but the first, and the position of the interval that it follows."""
+    """Return the length of the gap before each interval but the first, and the position of the one that it follows."""
     reach = np.maximum.accumulate(end)
     last_to_end = np.maximum.accumulate(np.where(end == reach, np.arange(len(end)), 0))
     return np.maximum(start[1:] - reach[:-1], 0), last_to_end[:-1]
 
 
 def overlap(start: Integers, end: Integers, cover_start: Integers, cover_end: Integers) -> Integers:
-    """How much of each interval lies under the cover, whose intervals must be disjoint."""
+    """Return how much of each interval lies under the cover, whose intervals must be disjoint."""
     if not len(cover_start):
         return np.zeros_like(start)
     total = np.cumsum(cover_end - cover_start)
 
     def covered_before(instant: Integers) -> Integers:
+        """Return the length of the cover up to each instant."""
         last = np.searchsorted(cover_start, instant, side="right") - 1
         return np.where(last >= 0, total[last] - np.maximum(cover_end[last] - instant, 0), 0)
 
@@ -36,58 +38,91 @@ def overlap(start: Integers, end: Integers, cover_start: Integers, cover_end: In
 
 
 def containers(process: Integers, thread: Integers, start: Integers, end: Integers) -> Integers:
-    """For each interval, the position of the innermost other one on its thread that contains it, or -1.
+    """Return for each interval the position of the innermost other one on its thread that contains it, or -1.
 
     They need not be sorted. Of two equal ones the earlier contains the later. Those that only overlap are unrelated.
     """
-    in_order = ((start[1:] > start[:-1]) | ((start[1:] == start[:-1]) & (end[1:] <= end[:-1]))).all()
-    order = np.lexsort((thread, process) if in_order else (-end, start, thread, process))
+    if _is_outermost_first(start, end):
+        order = np.lexsort((thread, process))
+    else:
+        order = np.lexsort((-end, start, thread, process))
     process, thread, end = process[order], thread[order], end[order]
     # The container is the nearest earlier interval that ends no sooner. Each interval starts by pointing at its
     # predecessor and takes over that one's pointer until it fits, which settles all in a few dozen passes.
     pointer = np.arange(len(order)) - 1
-    pointer[1:][(process[1:] != process[:-1]) | (thread[1:] != thread[:-1])] = -1
+    begins_a_thread = (process[1:] != process[:-1]) | (thread[1:] != thread[:-1])
+    pointer[1:][begins_a_thread] = -1
     unsettled = np.arange(len(order))
-    while len(unsettled := unsettled[(pointer[unsettled] >= 0) & (end[pointer[unsettled]] < end[unsettled])]):
+    while len(unsettled):
+        outlasts_its_candidate = (pointer[unsettled] >= 0) & (end[pointer[unsettled]] < end[unsettled])
+        unsettled = unsettled[outlasts_its_candidate]
         pointer[unsettled] = pointer[pointer[unsettled]]
-    found = np.empty(len(order), "int64")
-    found[order] = np.where(pointer >= 0, order[pointer], -1)
-    return found
+    container = np.empty(len(order), "int64")
+    container[order] = np.where(pointer >= 0, order[pointer], -1)
+    return container
+
+
+def _is_outermost_first(start: Integers, end: Integers) -> bool:
+    """Return whether intervals are sorted by start, with the longer first of two that start together."""
+    starts_later = start[1:] > start[:-1]
+    starts_together_and_fits = (start[1:] == start[:-1]) & (end[1:] <= end[:-1])
+    return bool((starts_later | starts_together_and_fits).all())
+
+
+def outermost_first(rows: Integers, start: Integers, end: Integers) -> Integers:
+    """Return these positions in the order that `layers` needs: by start, and the longer first where starts tie."""
+    return rows[np.lexsort((-end[rows], start[rows]))]
+
+
+def split_by_layer(rows: Integers, layer: Integers) -> list[Integers]:
+    """Return the rows of each layer that has any, lowest layer first. Within a layer they keep their order."""
+    order = np.argsort(layer, kind="stable")
+    boundaries = np.flatnonzero(np.diff(layer[order])) + 1
+    return np.split(rows[order], boundaries)
 
 
 def layers(start: Integers, end: Integers) -> Integers:
-    """A layer for each interval, so that none overlap within one. Where they nest, it is their depth.
+    """Return a layer for each interval, so that none overlap within one. Where they nest, it is their depth.
 
     Of two that start together, the longer must come first.
     """
     end = np.maximum(end, start + 1)
-    depth = np.arange(len(start)) - np.searchsorted(np.sort(end), start, side="right")
-    order = np.argsort(depth, kind="stable")
-    clashing = [
-        rows[1:][start[rows[1:]] < np.maximum.accumulate(end[rows])[:-1]]
-        for rows in np.split(order, np.flatnonzero(np.diff(depth[order])) + 1)
-    ]
+    positions = np.arange(len(start))
+    layer = positions - np.searchsorted(np.sort(end), start, side="right")  # Those begun, less those that have ended
+    clashing = []
+    for rows in split_by_layer(positions, layer):
+        starts_too_soon = start[rows[1:]] < np.maximum.accumulate(end[rows])[:-1]
+        clashing.append(rows[1:][starts_too_soon])
     # The few that overlap only in part get layers of their own, below the rest.
-    first = int(depth.max(initial=0)) + 1
-    busy: list[tuple[int, int]] = []
+    first_extra_layer = int(layer.max(initial=0)) + 1
+    extra_layers: list[tuple[int, int]] = []  # A heap of the time at which each is free again, and its number
     for row in np.sort(np.concatenate(clashing)).tolist():
-        depth[row] = heapq.heappop(busy)[1] if busy and busy[0][0] <= start[row] else first + len(busy)
-        heapq.heappush(busy, (int(end[row]), int(depth[row])))
-    return depth
+        if extra_layers and extra_layers[0][0] <= start[row]:
+            _, layer[row] = heapq.heappop(extra_layers)
+        else:
+            layer[row] = first_extra_layer + len(extra_layers)
+        heapq.heappush(extra_layers, (int(end[row]), int(layer[row])))
+    return layer
 
 
 def nested_layers(start: Integers, end: Integers) -> Integers:
-    """As `layers`, but layer 0 keeps all intervals that nest in each other."""
+    """Return a layer for each interval as `layers` does, but keep all that nest in each other in layer 0."""
     kept = np.arange(len(start))
     while True:
-        zeros = np.zeros_like(kept)
-        parent = containers(zeros, zeros, start[kept], end[kept])
-        order = np.argsort(parent, kind="stable")
-        siblings = parent[order][1:] == parent[order][:-1]
-        clashing = order[1:][siblings & (start[kept][order][1:] < end[kept][order][:-1])]
+        clashing = _overlapping_a_sibling(start[kept], end[kept])
         if not len(clashing):
             break
         kept = np.delete(kept, clashing)
-    moved, found = np.setdiff1d(np.arange(len(start)), kept), np.zeros_like(start)
-    found[moved] = 1 + layers(start[moved], end[moved])
-    return found
+    moved = np.setdiff1d(np.arange(len(start)), kept)
+    layer = np.zeros_like(start)
+    layer[moved] = 1 + layers(start[moved], end[moved])
+    return layer
+
+
+def _overlapping_a_sibling(start: Integers, end: Integers) -> Integers:
+    """Return the positions of the intervals that start before the previous one in the same container has ended."""
+    one_thread = np.zeros(len(start), "int64")
+    parent = containers(one_thread, one_thread, start, end)
+    order = np.argsort(parent, kind="stable")
+    earlier, later = order[:-1], order[1:]
+    return later[(parent[later] == parent[earlier]) & (start[later] < end[earlier])]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
@@ -10,14 +12,17 @@ from npuprof_nb.model.columns import Integers
 
 # Where operators stand in for kernels, duration_us is self time, which is no interval. This column is.
 INCLUSIVE = "inclusive_us"
+_UNKNOWN_ID = -1
 
 
 def end_ns(table: pd.DataFrame, duration: str = "duration_us") -> Integers:
-    """When each row ends. Every row must have its start and its duration."""
-    return table["start_ns"].to_numpy("int64") + np.rint(table[duration].to_numpy("float64") * 1000).astype("int64")
+    """Return when each row ends. Every row must have its start and its duration."""
+    length_ns = np.rint(table[duration].to_numpy("float64") * 1000).astype("int64")
+    return table["start_ns"].to_numpy("int64") + length_ns
 
 
 def need_times(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return the kernels, or raise MissingDataError if any lacks its start time."""
     if kernels["start_ns"].hasnans:
         raise MissingDataError(
             "The timeline needs every kernel's exact start time, and this profile's were rounded by a spreadsheet "
@@ -27,12 +32,53 @@ def need_times(kernels: pd.DataFrame) -> pd.DataFrame:
 
 
 def timelines(kernels: pd.DataFrame) -> list[pd.DataFrame]:
-    """The kernels of each device and window in order of time, without copies."""
+    """Return the kernels of each device and window in order of time. Those of the kind ``copy`` are left out."""
     columns = ["device", "window", "step", "kind", "name", "start_ns", "duration_us", INCLUSIVE]
     work = need_times(kernels.filter(columns)[kernels["kind"] != "copy"])
-    return [rows for _, rows in work.sort_values("start_ns", kind="stable").groupby(["device", "window"], dropna=False)]
+    in_order = work.sort_values("start_ns", kind="stable")
+    return [rows for _, rows in in_order.groupby(["device", "window"], dropna=False)]
 
 
 def spans(rows: pd.DataFrame) -> tuple[Integers, Integers]:
-    """The starts and ends of kernels, events or gaps."""
-    return rows["start_ns"].to_numpy("int64"), end_ns(rows, INCLUSIVE if INCLUSIVE in rows else "duration_us")
+    """Return the starts and ends of kernels, events or gaps."""
+    duration = INCLUSIVE if INCLUSIVE in rows else "duration_us"
+    return rows["start_ns"].to_numpy("int64"), end_ns(rows, duration)
+
+
+@dataclass(frozen=True)
+class StreamGroup:
+    """The kernels that a timeline draws together: either the communication on one stream, or all else on it.
+
+    `device` and `stream` are None where they were not recorded. `rows` are positions in the table of kernels.
+    """
+
+    device: int | None
+    stream: int | None
+    is_communication: bool
+    rows: Integers
+
+    @property
+    def device_title(self) -> str:
+        """The heading under which the groups of this device stand."""
+        if self.device is None:
+            return "Device"
+        return f"Device {self.device}"
+
+
+def stream_groups(kernels: pd.DataFrame) -> list[StreamGroup]:
+    """Return the kernels' groups in the order in which to draw them: by device, communication last, and by stream."""
+    keys = [
+        kernels["device"].fillna(_UNKNOWN_ID),
+        kernels["kind"] == "communication",
+        kernels["stream"].fillna(_UNKNOWN_ID),
+    ]
+    return [
+        StreamGroup(_known_id(device), _known_id(stream), bool(is_communication), rows)
+        for (device, is_communication, stream), rows in sorted(kernels.groupby(keys).indices.items())
+    ]
+
+
+def _known_id(number: int) -> int | None:
+    if number < 0:
+        return None
+    return number

@@ -2,32 +2,60 @@
 
 from collections.abc import Iterable
 
+# A smaller size would show as 0.0 or 0.1 MB.
+_MEGABYTES_FROM = 100_000
+
 
 def time_unit(largest_us: float) -> tuple[str, float]:
-    """A readable unit for times up to `largest_us`, and its length in microseconds."""
-    return ("s", 1e6) if largest_us >= 1e7 else ("ms", 1e3) if largest_us >= 1e3 else ("us", 1.0)
+    """Return a readable unit for times up to `largest_us`, and its length in microseconds."""
+    if largest_us >= 1e7:
+        return "s", 1e6
+    if largest_us >= 1e3:
+        return "ms", 1e3
+    return "us", 1.0
 
 
 def duration(us: float) -> str:
-    unit, length = time_unit(us)
-    return f"{us / length:,.{1 if us / length >= 10 else 2}f} {unit}"
+    """Return a time in a unit that suits it, such as ``1.25 ms`` or ``40.0 us``."""
+    unit, unit_us = time_unit(us)
+    value = us / unit_us
+    if value >= 10:
+        return f"{value:,.1f} {unit}"
+    return f"{value:,.2f} {unit}"
 
 
 def size(bytes: float) -> str:
-    if 0 < abs(bytes) < 100_000:
+    """Return a size in KB, MB or GB, which are powers of 1,024. Zero is in MB."""
+    if 0 < abs(bytes) < _MEGABYTES_FROM:
         return f"{bytes / 2**10:,.1f} KB"
-    return f"{bytes / 2**30:,.2f} GB" if abs(bytes) >= 2**30 else f"{bytes / 2**20:,.1f} MB"
+    if abs(bytes) >= 2**30:
+        return f"{bytes / 2**30:,.2f} GB"
+    return f"{bytes / 2**20:,.1f} MB"
 
 
 def ranks_in_words(ranks: Iterable[int], most: int = 8) -> str:
-    """``rank 3``, or ``ranks 0-7, 9``, with at most `most` runs spelt out."""
+    """Return ``rank 3`` or ``ranks 0-7, 9``, with at most `most` runs of consecutive ranks spelt out."""
     numbers = sorted(set(map(int, ranks)))
+    runs = _consecutive_runs(numbers)
+    noun = "ranks" if len(numbers) > 1 else "rank"
+    text = f"{noun} {', '.join(map(_run_in_words, runs[:most]))}"
+    left_out = sum(map(len, runs[most:]))
+    if left_out:
+        text += f" and {left_out:,} more"
+    return text
+
+
+def _consecutive_runs(sorted_numbers: list[int]) -> list[list[int]]:
     runs: list[list[int]] = []
-    for number in numbers:
+    for number in sorted_numbers:
         if runs and runs[-1][-1] == number - 1:
             runs[-1].append(number)
         else:
             runs.append([number])
-    text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:most])
-    rest = sum(map(len, runs[most:]))
-    return f"rank{'s' * (len(numbers) > 1)} {text}" + f" and {rest:,} more" * bool(rest)
+    return runs
+
+
+def _run_in_words(run: list[int]) -> str:
+    if len(run) == 1:
+        return str(run[0])
+    return f"{run[0]}-{run[-1]}"

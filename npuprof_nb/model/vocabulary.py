@@ -67,9 +67,13 @@ _COLLECTIVES = (
 
 @lru_cache(maxsize=1 << 16)
 def collective_type(name: str) -> str:
-    """``allreduce`` from ``hcom_allReduce__868_0_1``, ``ncclDevKernel_AllReduce_Sum`` or ``gloo:all_reduce``."""
-    found = re.search(_COLLECTIVES, name.lower().replace("_", ""))
-    return found[0] if found else "other"
+    """Return the type of collective that a name spells, or ``other``.
+
+    It is ``allreduce`` for ``hcom_allReduce__868_0_1``, ``ncclDevKernel_AllReduce_Sum`` and ``gloo:all_reduce``.
+    """
+    if match := re.search(_COLLECTIVES, name.lower().replace("_", "")):
+        return match[0]
+    return "other"
 
 
 def category(name: str) -> str:

@@ -15,20 +15,26 @@ Target = str | os.PathLike[str]
 
 
 def target_path(path: Target, *suffixes: str) -> Path:
-    """A name that ends in none of `suffixes` is refused, lest it be a slip that overwrites an input."""
+    """Return the path of a file to write, or raise OptionError.
+
+    A name that ends in none of `suffixes` is refused, lest it be a slip that overwrites an input.
+    """
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"path must name the file to write, not {path!r}.")
     target = Path(path).expanduser()
     if target.is_dir():
         raise OptionError(f"{target} is a folder. Name a file in it.")
     if suffixes and not target.name.lower().endswith(suffixes):
-        raise OptionError(f"The name of {target} must end in {'one of ' * (len(suffixes) > 1)}{', '.join(suffixes)}.")
+        allowed = ", ".join(suffixes)
+        if len(suffixes) > 1:
+            allowed = f"one of {allowed}"
+        raise OptionError(f"The name of {target} must end in {allowed}.")
     return target
 
 
 @contextmanager
 def writing(target: Path) -> Iterator[Path]:
-    """A draft to write, which then takes the target's place. Missing folders are made."""
+    """Yield the path of a draft to write, which then takes the target's place. Missing folders are made."""
     final = target.resolve()
     draft = final.with_name(f".npuprof-{uuid.uuid4().hex[:12]}.part")
     try:
@@ -53,6 +59,7 @@ def writing(target: Path) -> Iterator[Path]:
 
 
 def write_html(path: Target, text: str) -> Path:
+    """Write a page to a file whose name ends in ``.html`` or ``.htm``, and return its path."""
     target = target_path(path, *HTML_SUFFIXES)
     with writing(target) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")

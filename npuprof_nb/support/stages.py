@@ -24,7 +24,8 @@ class Stage:
 @contextmanager
 def stage(message: str, *arguments: object) -> Iterator[Stage]:
     """Log at INFO how long a block took, if it succeeds. A stage's time includes that of the stages within it."""
-    began, running = time.perf_counter(), Stage()
+    running = Stage()
+    began = time.perf_counter()
     yield running
     if running.is_logged:
         logger.info(f"{message}: %.3f s", *arguments, time.perf_counter() - began)
@@ -33,7 +34,8 @@ def stage(message: str, *arguments: object) -> Iterator[Stage]:
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
     """Print the kit's log during a block, as ``npuprof -v`` does."""
-    handler, level = logging.StreamHandler(), logger.level
+    level_before = logger.level
+    handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("npuprof: %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -41,4 +43,4 @@ def logging_to_stderr() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        logger.setLevel(level_before)

@@ -12,11 +12,15 @@ _MAX_WORKERS = 8
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @contextmanager
 def processes(most: int = _MAX_WORKERS) -> Iterator[Executor]:
+    """Yield a pool of one worker for each core, up to `most`. The workers are killed when the block ends."""
     # Unlike the standard pool, loky neither forks a kernel that has threads nor runs the user's script again.
     from loky import ProcessPoolExecutor
 

@@ -10,13 +10,14 @@ from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, distinct_
 
 
 def merge_statistics(statistics: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    """One row for each key, from the rows of several windows."""
+    """Return one row for each key, from the rows of several windows."""
     how = {"count": "sum", "total_us": "sum", "min_us": "min", "max_us": "max"}
     merged = statistics.groupby(list(keys), dropna=False).agg(how).reset_index()
     return merged.assign(mean_us=merged["total_us"] / merged["count"].astype("float64"))
 
 
 def derive_api_statistic(events: pd.DataFrame) -> pd.DataFrame | None:
+    """Return the time in the runtime's calls by level and name, or None if there are no such calls."""
     calls = events[(events["kind"] == "runtime") & events["level"].notna()]
     if calls.empty:
         return None
@@ -26,31 +27,36 @@ def derive_api_statistic(events: pd.DataFrame) -> pd.DataFrame | None:
 
 
 def compute_durations(kernels: pd.DataFrame, *columns: str) -> tuple[pd.Series, Integers, pd.DataFrame]:
-    """The compute kernels' durations, and their `columns` as row numbers in a table of the distinct values.
+    """Return the compute kernels' durations, each one's row in a table of distinct `columns`, and that table.
 
     The name stands in where the type is unknown.
     """
     keys = {column: kernels[column] for column in columns}
     if "type" in keys and keys["type"].hasnans:
         keys["type"] = as_text(keys["type"]).fillna(as_text(kernels["name"]))
-    computes = (kernels["kind"] == "compute").to_numpy(bool, na_value=False)
-    numbers, first = distinct_rows(keys.values())
-    distinct = pd.DataFrame({column: values.array.take(first) for column, values in keys.items()}).astype(TEXT)
-    return pd.Series(kernels["duration_us"].to_numpy()[computes]), numbers[computes], distinct
+    is_compute = (kernels["kind"] == "compute").to_numpy(bool, na_value=False)
+    numbers, first_rows = distinct_rows(keys.values())
+    distinct = pd.DataFrame({column: values.array.take(first_rows) for column, values in keys.items()}).astype(TEXT)
+    durations = pd.Series(kernels["duration_us"].to_numpy()[is_compute])
+    return durations, numbers[is_compute], distinct
 
 
 def ranked_totals(durations: pd.Series, numbers: Integers, keys: pd.DataFrame, **how: str) -> pd.DataFrame:
-    """Each duration belongs to the row of `keys` that its number gives. Equal totals are in the order of the keys."""
+    """Return the count, total and share of the durations for each key, largest total first.
+
+    Each duration belongs to the row of `keys` that its number gives. `how` names further columns and the aggregation
+    of each. Equal totals are in the order of the keys.
+    """
     by_key = keys.groupby(list(keys), dropna=False)
-    groups = durations.groupby(
-        pd.Categorical.from_codes(by_key.ngroup().to_numpy()[numbers], range(by_key.ngroups)), observed=False
-    ).agg(count="size", total_us="sum", **how)
-    groups = groups.set_axis(by_key.size().index)
-    groups = groups[groups["count"] > 0].astype({"count": INTEGER})
-    groups["share"] = groups["total_us"] / groups["total_us"].sum()
-    return groups.sort_values("total_us", ascending=False, kind="stable").reset_index()
+    group_of_duration = pd.Categorical.from_codes(by_key.ngroup().to_numpy()[numbers], range(by_key.ngroups))
+    totals = durations.groupby(group_of_duration, observed=False).agg(count="size", total_us="sum", **how)
+    totals = totals.set_axis(by_key.size().index)
+    totals = totals[totals["count"] > 0].astype({"count": INTEGER})
+    totals["share"] = totals["total_us"] / totals["total_us"].sum()
+    return totals.sort_values("total_us", ascending=False, kind="stable").reset_index()
 
 
 def derive_op_statistic(kernels: pd.DataFrame) -> pd.DataFrame:
     """Return the compute time by kernel type and core, as in op_statistic.csv."""
-    return ranked_totals(*compute_durations(kernels, "type", "core"), min_us="min", mean_us="mean", max_us="max")
+    durations, numbers, keys = compute_durations(kernels, "type", "core")
+    return ranked_totals(durations, numbers, keys, min_us="min", mean_us="mean", max_us="max")

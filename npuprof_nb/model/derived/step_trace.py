@@ -12,7 +12,7 @@ _TIMES = ["computing_us", "communication_us", "exposed_communication_us", "free_
 
 
 def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
-    """One row per device and step, or per device and window where there are no step ids.
+    """Return one row per device and step, or per device and window where there are no step ids.
 
     As in the vendor's table, kernels outside every step have no row, and copies count as nothing.
     """
@@ -22,30 +22,39 @@ def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
     shares = pd.concat(parts)
     if shares["step"].notna().any():
         shares = shares.dropna(subset="step")
-    steps = (shares.groupby(["device", "window", "step"], dropna=False)[_TIMES].sum() / 1000).reset_index()
+    totals_ns = shares.groupby(["device", "window", "step"], dropna=False)[_TIMES].sum()
+    steps = (totals_ns / 1000).reset_index()
     steps["step_us"] = steps["computing_us"] + steps["exposed_communication_us"] + steps["free_us"]
     steps["overlapped_us"] = steps["communication_us"] - steps["exposed_communication_us"]
     steps["stage_us"] = steps["step_us"] - steps["bubble_us"]
-    return steps.drop(columns="window").round(dict.fromkeys(["step_us", "overlapped_us"], 3))
+    return steps.drop(columns="window").round({"step_us": 3, "overlapped_us": 3})
 
 
 def _shares(timeline: pd.DataFrame) -> pd.DataFrame:
-    """The nanoseconds that each kernel of one device and window adds to its step."""
+    """Return what each kernel of one device and window adds to its step's times, still in nanoseconds."""
     start, end = spans(timeline)
-    computes = (timeline["kind"] == "compute").to_numpy(bool)
+    is_compute = (timeline["kind"] == "compute").to_numpy(bool)
     times = {name: np.zeros_like(start) for name in _TIMES}
 
-    computing = intervals.disjoint(start[computes], end[computes])
-    times["computing_us"][computes] = computing[1] - computing[0]
-    talking = intervals.disjoint(start[~computes], end[~computes])
-    times["communication_us"][~computes] = talking[1] - talking[0]
-    times["exposed_communication_us"][~computes] = talking[1] - talking[0] - intervals.overlap(*talking, *computing)
-    length, follows = intervals.gaps(start, end)
-    np.add.at(times["free_us"], follows, length)
-    receives = timeline["name"].str.startswith("hcom_receive").fillna(False).to_numpy(bool)
-    times["bubble_us"][receives] = (end - start)[receives]
+    compute_start, compute_end = intervals.disjoint(start[is_compute], end[is_compute])
+    times["computing_us"][is_compute] = compute_end - compute_start
+
+    communication_start, communication_end = intervals.disjoint(start[~is_compute], end[~is_compute])
+    communication = communication_end - communication_start
+    overlapped = intervals.overlap(communication_start, communication_end, compute_start, compute_end)
+    times["communication_us"][~is_compute] = communication
+    times["exposed_communication_us"][~is_compute] = communication - overlapped
+
+    gap_length, kernel_before_gap = intervals.gaps(start, end)
+    np.add.at(times["free_us"], kernel_before_gap, gap_length)
+
+    is_receive = timeline["name"].str.startswith("hcom_receive").fillna(False).to_numpy(bool)
+    times["bubble_us"][is_receive] = (end - start)[is_receive]
     return timeline[["device", "window", "step"]].assign(**times)
 
 
 def count_steps(table: pd.DataFrame | None) -> int | None:
-    return None if table is None else table["step"].nunique() or None
+    """Return the number of distinct step ids in a table, or None if it has none or is itself None."""
+    if table is None:
+        return None
+    return table["step"].nunique() or None
