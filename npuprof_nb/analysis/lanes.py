@@ -16,19 +16,38 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
-from npuprof_nb.model.timelines import spans
+from npuprof_nb.model.timelines import StreamGroup, spans, stream_groups
 
 MAX_LANES = 120
 # Up to this many items of a lane are given one by one. Beyond it, only those that are some pixels wide.
 _FEW = 300
 _WIDE_PIXELS = 3
 _MAX_LINKS = 200
-_HOST_ROWS = {"modules": ["module"], "Python": ["python"], "operators": ["range", "operator"], "runtime": ["runtime"]}
+# The label of each group of a thread's lanes, and the kinds of event in it
+_HOST_LABELS = {
+    "steps": ["step"],
+    "modules": ["module"],
+    "Python": ["python"],
+    "operators": ["range", "operator"],
+    "runtime": ["runtime"],
+}
 
 
 @dataclass(frozen=True)
 class Lane:
-    """`items` are numbered as in `Lanes`, in order of time. `busy` sums their lengths before each, and then in all."""
+    """One row of a timeline.
+
+    Attributes
+    ----------
+    section, label
+        The thread or device, and what of it the lane shows.
+    kind
+        The most common kind among its items.
+    items, start, end
+        Its items in order of time, numbered as in `Lanes`, and their times.
+    busy
+        The sum of the items' lengths before each item, and then that of all.
+    """
 
     section: str
     label: str
@@ -41,7 +60,17 @@ class Lane:
 
 @dataclass(frozen=True)
 class Strip:
-    """One lane in a frame: items to draw singly, and for a crowded lane each pixel's busy share and its matches."""
+    """One lane in a frame.
+
+    Attributes
+    ----------
+    count
+        The number of the lane's items in the frame.
+    items
+        Those to draw singly.
+    shares, matched
+        For a crowded lane: the share of each pixel that is busy, and in a search whether each pixel holds a match.
+    """
 
     count: int
     items: Integers
@@ -49,143 +78,264 @@ class Strip:
     matched: npt.NDArray[np.bool_] | None = None
 
 
+@dataclass(frozen=True)
+class _Group:
+    """Items that are shown under one label, in as many lanes as their overlaps need."""
+
+    section: str
+    label: str
+    items: Integers
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Which shown items match a query, and for each lane the number of matches before each of its items."""
+
+    query: str
+    is_match: npt.NDArray[np.bool_]
+    matches_before: list[Integers]
+
+
 class Lanes:
-    """Items are the host's events and then the kernels. Times are nanoseconds since the first but Python's calls."""
+    """The timeline of a profile. Python's calls have lanes only if `python` is true.
+
+    An item is a number: the host's events come first, and then the kernels. Times are nanoseconds since the start of
+    the first item that is not a Python call, so that showing those moves nothing.
+
+    Attributes
+    ----------
+    lanes, hidden_lanes
+        The lanes to draw, at most `MAX_LANES`, and how many more there would be.
+    length_ns
+        When the last of their items ends.
+    start, end, lane_of
+        Each item's times, and its position in `lanes`, which is -1 if it is not shown.
+    names, name_codes, kinds, kind_codes
+        The distinct names and kinds, and each item's position in those lists.
+    step_ids, step_starts
+        The steps in order of time, and when each began.
+    """
 
     def __init__(self, analyses: Analyses, *, python: bool) -> None:
-        self._analyses = analyses
         events, kernels, launches = analyses.timed()
-        self._events, self._kernels = events, kernels.iloc[: 0 if not analyses.backend.has_device else None]
-        self._launcher = np.full(len(self._kernels), -1)
-        if len(self._kernels):
+        has_kernels = len(kernels) > 0
+        if not analyses.backend.has_device:
+            kernels = kernels.iloc[:0]  # They are the operators, which the events already show.
+        self._analyses = analyses
+        self._events = events
+        self._kernels = kernels
+        self._first_kernel = len(events)
+        self._launcher = np.full(len(kernels), -1)
+        if len(kernels):
             self._launcher[launches["kernel"].to_numpy("int64")] = launches["event"].to_numpy("int64")
-        start, end = map(np.concatenate, zip(spans(events), spans(self._kernels), strict=True))
-        self.name_codes, names = pd.factorize(pd.concat([events["name"], self._kernels["name"]]).fillna(""))
-        self.kind_codes, kinds = pd.factorize(pd.concat([events["kind"], self._kernels["kind"]]))
-        self.names, self.kinds = names.tolist(), kinds.tolist()
+        self._last_search: _Search | None = None
 
-        groups = [*self._host_groups(python=python), *self._device_groups()]
-        beside_python = ~np.isin(self.kind_codes, self._codes(["python"]))  # So that showing those moves nothing
-        origin = (start[beside_python] if beside_python.any() else start).min()
-        self.start, self.end = start - origin, end - origin
-        lanes = [lane for group in groups for lane in self._layered(*group)]
-        # The device's lanes come last, and are the last to be given up.
-        on_host = sum(lane.items[0] < len(events) for lane in lanes)
-        self.lanes = [*lanes[:on_host][: max(MAX_LANES - len(lanes) + on_host, MAX_LANES // 2)], *lanes[on_host:]]
-        del self.lanes[MAX_LANES:]
-        self.hidden_lanes = len(lanes) - len(self.lanes)
+        self.name_codes, names = pd.factorize(pd.concat([events["name"], kernels["name"]]).fillna(""))
+        self.kind_codes, kinds = pd.factorize(pd.concat([events["kind"], kernels["kind"]]))
+        self.names = names.tolist()
+        self.kinds = kinds.tolist()
+
+        start, end = _spans_of_items(events, kernels)
+        origin = self._origin(start)
+        self.start = start - origin
+        self.end = end - origin
+
+        on_host = [lane for group in self._host_groups(python=python) for lane in self._lanes_of(group)]
+        on_device = [lane for group in self._device_groups() for lane in self._lanes_of(group)]
+        self.lanes = _within_limit(on_host, on_device)
+        self.hidden_lanes = len(on_host) + len(on_device) - len(self.lanes)
         self.length_ns = max([1, *(int(lane.end[-1]) for lane in self.lanes)])
         self.lane_of = np.full(len(start), -1, "int16")
         for number, lane in enumerate(self.lanes):
             self.lane_of[lane.items] = number
-        starts = analyses.step_starts().sort_values() if len(kernels) else pd.Series(dtype="int64")
-        self.step_ids, self.step_starts = starts.index.to_numpy("int64"), starts.to_numpy("int64") - origin
-        self._found: tuple[str, npt.NDArray[np.bool_], list[Integers]] | None = None
 
-    def _host_groups(self, *, python: bool) -> Iterator[tuple[str, str, Integers]]:
-        events = self._events
-        kinds = self.kind_codes[: len(events)]
-        threads = events.groupby(["process", "thread"], sort=False).indices
-        stepping = np.isin(kinds, self._codes(["step"]))
-        for (_, thread), rows in sorted(threads.items(), key=lambda each: (not stepping[each[1]].any(), each[1][0])):
-            for label, wanted in {"steps": ["step"], **_HOST_ROWS}.items():
-                if (python or label != "Python") and len(chosen := rows[np.isin(kinds[rows], self._codes(wanted))]):
-                    yield f"Thread {thread}", label, chosen
+        step_starts = pd.Series(dtype="int64")
+        if has_kernels:
+            step_starts = analyses.step_starts().sort_values()
+        self.step_ids = step_starts.index.to_numpy("int64")
+        self.step_starts = step_starts.to_numpy("int64") - origin
 
-    def _codes(self, kinds: list[str]) -> list[int]:
+    def _codes_of(self, kinds: list[str]) -> list[int]:
         return [code for code, kind in enumerate(self.kinds) if kind in kinds]
 
-    def _device_groups(self) -> Iterator[tuple[str, str, Integers]]:
-        kernels = self._kernels
-        keys = [kernels["device"].fillna(-1), kernels["kind"] == "communication", kernels["stream"].fillna(-1)]
-        for (device, talks, stream), rows in sorted(kernels.groupby(keys).indices.items()):
-            label = "communication" if talks else f"stream {stream}" if stream >= 0 else "kernels"
-            yield "Device" + f" {device}" * bool(device >= 0), label, rows + len(self._events)
+    def _origin(self, start: Integers) -> int:
+        """Return the first start of an item. Python's calls count only if there is nothing else."""
+        is_python = np.isin(self.kind_codes, self._codes_of(["python"]))
+        if is_python.all():
+            return start.min()
+        return start[~is_python].min()
 
-    def _layered(self, section: str, label: str, rows: Integers) -> Iterator[Lane]:
-        rows = rows[np.lexsort((-self.end[rows], self.start[rows]))]
-        layer = intervals.layers(self.start[rows], self.end[rows])
-        order = np.argsort(layer, kind="stable")
-        for items in np.split(rows[order], np.flatnonzero(np.diff(layer[order])) + 1):
+    def _host_groups(self, *, python: bool) -> Iterator[_Group]:
+        """Yield the events of each thread by label. Threads that mark steps come first, and then the earliest."""
+        is_step = np.isin(self.kind_codes, self._codes_of(["step"]))
+        threads = self._events.groupby(["process", "thread"], sort=False).indices
+        position = {key: (not is_step[rows].any(), rows[0]) for key, rows in threads.items()}
+        for process, thread in sorted(threads, key=lambda key: position[key]):
+            rows = threads[process, thread]
+            for label, kinds in _HOST_LABELS.items():
+                if label == "Python" and not python:
+                    continue
+                items = rows[np.isin(self.kind_codes[rows], self._codes_of(kinds))]
+                if len(items):
+                    yield _Group(f"Thread {thread}", label, items)
+
+    def _device_groups(self) -> Iterator[_Group]:
+        for kernels in stream_groups(self._kernels):
+            yield _Group(kernels.device_title, _stream_label(kernels), kernels.rows + self._first_kernel)
+
+    def _lanes_of(self, group: _Group) -> Iterator[Lane]:
+        """Yield a group's items as lanes in which nothing overlaps, outermost first."""
+        in_order = intervals.outermost_first(group.items, self.start, self.end)
+        layer = intervals.layers(self.start[in_order], self.end[in_order])
+        for items in intervals.split_by_layer(in_order, layer):
             start, end = self.start[items], self.end[items]
-            kind = self.kinds[np.bincount(self.kind_codes[items]).argmax()]
-            yield Lane(section, label, kind, items, start, end, np.append(0, np.cumsum(end - start)))
+            most_common_kind = self.kinds[np.bincount(self.kind_codes[items]).argmax()]
+            yield Lane(group.section, group.label, most_common_kind, items, start, end, _totals_before(end - start))
 
     def frame(self, start: float, end: float, width: int, query: str = "") -> list[Strip]:
+        """Return a strip of each lane, for the time from `start` to `end` drawn `width` pixels wide."""
         edges = np.rint(np.linspace(start, end, width + 1)).astype("int64")
-        matches = self._search(query)[2] if query else [None] * len(self.lanes)
-        return [_strip(lane, edges, before) for lane, before in zip(self.lanes, matches, strict=True)]
+        if not query:
+            return [_strip(lane, edges, None) for lane in self.lanes]
+        matches_before = self._search(query).matches_before
+        return [_strip(lane, edges, counts) for lane, counts in zip(self.lanes, matches_before, strict=True)]
 
-    def _search(self, query: str) -> tuple[str, npt.NDArray[np.bool_], list[Integers]]:
-        """Which shown items match, and for each lane the number of matches before each of its items."""
-        if self._found is None or self._found[0] != query:
-            named = np.array([query.casefold() in name for name in self._folded_names], bool)
-            hits = named[self.name_codes] & (self.lane_of >= 0)
-            self._found = query, hits, [np.append(0, np.cumsum(hits[lane.items])) for lane in self.lanes]
-        return self._found
+    def _search(self, query: str) -> _Search:
+        """Return the matches of a query. Those of the last query are kept, since every frame asks again."""
+        if self._last_search is None or self._last_search.query != query:
+            name_matches = np.array([query.casefold() in name for name in self._folded_names], bool)
+            is_match = name_matches[self.name_codes] & (self.lane_of >= 0)
+            self._last_search = _Search(query, is_match, [_totals_before(is_match[lane.items]) for lane in self.lanes])
+        return self._last_search
 
     @cached_property
     def _folded_names(self) -> list[str]:
         return [name.casefold() for name in self.names]
 
     def matching(self, query: str) -> npt.NDArray[np.bool_]:
-        return self._search(query)[1]
+        """Return for each item whether it is shown and has `query` in its name, in any case."""
+        return self._search(query).is_match
 
     def next_match(self, query: str, after: int | None) -> int | None:
-        """The first match in time, or the one that follows the item `after`."""
-        hits = np.flatnonzero(self.matching(query))
+        """Return the match that follows the item `after` in time, or else the first match, or None if there is none."""
+        matches = np.flatnonzero(self.matching(query))
         if after is not None:
-            since = self.start[hits] - self.start[after]
-            hits = later if len(later := hits[(since > 0) | ((since == 0) & (hits > after))]) else hits
-        return int(hits[self.start[hits].argmin()]) if len(hits) else None
+            delay = self.start[matches] - self.start[after]
+            follows = (delay > 0) | ((delay == 0) & (matches > after))
+            if follows.any():
+                matches = matches[follows]
+        if not len(matches):
+            return None
+        return int(matches[self.start[matches].argmin()])
 
     def at(self, lane: int, time: float, reach: float) -> int | None:
-        """The item of a lane at a time, or else the nearest within `reach`."""
+        """Return the item of a lane at a time, or else the nearest within `reach`, or None."""
         row = self.lanes[lane]
-        near = np.clip(np.searchsorted(row.start, time, side="right") + np.array([-1, 0]), 0, len(row.items) - 1)
-        distance = np.maximum(np.maximum(row.start[near] - time, time - row.end[near]), 0)
-        return int(row.items[near[distance.argmin()]]) if distance.min() <= reach else None
+        next_to_start = np.searchsorted(row.start, time, side="right")
+        neighbours = np.clip([next_to_start - 1, next_to_start], 0, len(row.items) - 1)
+        distance = np.maximum(row.start[neighbours] - time, time - row.end[neighbours]).clip(min=0)
+        if distance.min() <= reach:
+            return int(row.items[neighbours[distance.argmin()]])
+        return None
 
     def links(self, item: int) -> tuple[list[tuple[int, int]], int]:
-        """Pairs of a launch and its kernel, and their full number: a kernel's own, or all those within an event."""
-        offset = len(self._events)
-        if item >= offset:
-            kernels = np.array([item - offset])[self._launcher[[item - offset]] >= 0]
-        else:
-            kernels = np.flatnonzero(self._launcher >= 0)
-            callers = self._launcher[kernels]
-            kernels = kernels[(self.start[callers] >= self.start[item]) & (self.end[callers] <= self.end[item])]
-            thread = self._events["thread"].array
-            kernels = kernels[np.asarray(thread.take(self._launcher[kernels]) == thread[item], bool)]
-        pairs = [(int(self._launcher[kernel]), int(kernel) + offset) for kernel in kernels[:_MAX_LINKS]]
-        return [pair for pair in pairs if self.lane_of[list(pair)].min() >= 0], len(kernels)
+        """Return the pairs of a launch and its kernel to draw for an item, and how many there are in all.
+
+        A kernel has its own launch, and an event has all those within it.
+        """
+        kernels = self._kernels_linked_to(item)
+        pairs = [(int(self._launcher[kernel]), int(kernel) + self._first_kernel) for kernel in kernels[:_MAX_LINKS]]
+        shown = [(launch, kernel) for launch, kernel in pairs if min(self.lane_of[launch], self.lane_of[kernel]) >= 0]
+        return shown, len(kernels)
+
+    def _kernels_linked_to(self, item: int) -> Integers:
+        """Return rows of the kernels: the item's own if its launch is known, or those that an event launched."""
+        if item >= self._first_kernel:
+            own = np.array([item - self._first_kernel])
+            return own[self._launcher[own] >= 0]
+        kernels = np.flatnonzero(self._launcher >= 0)
+        launchers = self._launcher[kernels]
+        is_within = (self.start[launchers] >= self.start[item]) & (self.end[launchers] <= self.end[item])
+        thread = self._events["thread"].array
+        is_on_its_thread = np.asarray(thread.take(launchers[is_within]) == thread[item], bool)
+        return kernels[is_within][is_on_its_thread]
 
     def describe(self, item: int) -> dict[str, object]:
-        """What is known of an item besides its name and times."""
-        offset = len(self._events)
-        if item < offset:
-            event, facts = item, {"input shapes": self._events["input_shapes"].iloc[item]}
-            facts["kernels launched"] = self.links(item)[1] or None
+        """Return what is known of an item besides its name and times, by the words to show it under."""
+        if item < self._first_kernel:
+            facts = self._facts_of_event(item)
         else:
-            row, event = self._kernels.iloc[item - offset], self._launcher[item - offset]
-            facts = {name.replace("_", " "): row[name] for name in ("type", "step", "core", "input_shapes")}
-        if event >= 0:
-            cause = self._analyses.described.iloc[event]
-            facts |= {"launched by": cause["operator"]} if item >= offset else {}
-            facts |= {"module": cause["module"], "phase": cause["phase"], "source": cause["source"]}
+            facts = self._facts_of_kernel(item - self._first_kernel)
         return {name: value for name, value in facts.items() if pd.notna(value) and value != "other"}
+
+    def _facts_of_event(self, event: int) -> dict[str, object]:
+        _, launched = self.links(event)
+        return {
+            "input shapes": self._events["input_shapes"].iloc[event],
+            "kernels launched": launched or None,
+            **_place_in_the_program(self._analyses.described.iloc[event]),
+        }
+
+    def _facts_of_kernel(self, kernel: int) -> dict[str, object]:
+        row = self._kernels.iloc[kernel]
+        facts = {"type": row["type"], "step": row["step"], "core": row["core"], "input shapes": row["input_shapes"]}
+        if self._launcher[kernel] >= 0:
+            launcher = self._analyses.described.iloc[self._launcher[kernel]]
+            facts["launched by"] = launcher["operator"]
+            facts |= _place_in_the_program(launcher)
+        return facts
+
+
+def _spans_of_items(events: pd.DataFrame, kernels: pd.DataFrame) -> tuple[Integers, Integers]:
+    event_start, event_end = spans(events)
+    kernel_start, kernel_end = spans(kernels)
+    return np.concatenate([event_start, kernel_start]), np.concatenate([event_end, kernel_end])
+
+
+def _stream_label(kernels: StreamGroup) -> str:
+    if kernels.is_communication:
+        return "communication"
+    if kernels.stream is None:
+        return "kernels"
+    return f"stream {kernels.stream}"
+
+
+def _within_limit(on_host: list[Lane], on_device: list[Lane]) -> list[Lane]:
+    """Return at most `MAX_LANES`, the device's last. The host's are given up first, but may keep half the room."""
+    room_for_host = max(MAX_LANES - len(on_device), MAX_LANES // 2)
+    return (on_host[:room_for_host] + on_device)[:MAX_LANES]
+
+
+def _totals_before(amounts: Integers | npt.NDArray[np.bool_]) -> Integers:
+    """Return the sum of the amounts before each one, and then that of all."""
+    return np.append(0, np.cumsum(amounts))
+
+
+def _place_in_the_program(described_event: pd.Series) -> dict[str, object]:
+    return {name: described_event[name] for name in ("module", "phase", "source")}
 
 
 def _strip(lane: Lane, edges: Integers, matches_before: Integers | None) -> Strip:
-    first, last = np.searchsorted(lane.end, edges[0]), np.searchsorted(lane.start, edges[-1], side="right")
-    if last - first <= _FEW:
-        return Strip(int(max(last - first, 0)), lane.items[first:last])
+    """Return what a lane looks like in the pixels between these edges."""
+    first = np.searchsorted(lane.end, edges[0])
+    stop = np.searchsorted(lane.start, edges[-1], side="right")
+    count = int(max(stop - first, 0))
+    if count <= _FEW:
+        return Strip(count, lane.items[first:stop])
+
+    # For each edge: how many items have begun, and how long the last of them still runs.
     begun = np.searchsorted(lane.start, edges, side="right")
-    running = np.where(begun > 0, np.maximum(lane.end[begun - 1] - edges, 0), 0)
-    shares = np.diff(lane.busy[begun] - running) / np.maximum(np.diff(edges), 1)
-    seen = np.unique(begun[running > 0]) - 1
-    wide = seen[lane.end[seen] - lane.start[seen] >= _WIDE_PIXELS * (edges[-1] - edges[0]) / (len(edges) - 1)]
-    matched = (
-        None if matches_before is None else matches_before[begun[1:]] > matches_before[(begun - (running > 0))[:-1]]
-    )
-    return Strip(int(last - first), lane.items[wide], shares, matched)
+    remaining = np.where(begun > 0, np.maximum(lane.end[begun - 1] - edges, 0), 0)
+    is_running = remaining > 0
+    busy_before = lane.busy[begun] - remaining
+    shares = np.diff(busy_before) / np.maximum(np.diff(edges), 1)
+
+    on_an_edge = np.unique(begun[is_running]) - 1
+    wide_ns = _WIDE_PIXELS * (edges[-1] - edges[0]) / (len(edges) - 1)
+    wide = on_an_edge[lane.end[on_an_edge] - lane.start[on_an_edge] >= wide_ns]
+
+    matched = None
+    if matches_before is not None:
+        ended = begun - is_running
+        matched = matches_before[begun[1:]] > matches_before[ended[:-1]]
+    return Strip(count, lane.items[wide], shares, matched)

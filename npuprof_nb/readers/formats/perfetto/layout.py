@@ -9,6 +9,7 @@ import msgspec
 
 from npuprof_nb.readers.decode.json_text import text_start
 
+# The first of each numbers the rows, and is never NA.
 ARGUMENTS = {
     "events": ["id", "parent", "process", "thread", "forward", "module", "attribute", "input_shapes", "level"],
     "kernels": [
@@ -19,6 +20,8 @@ ARGUMENTS = {
 
 
 class Header(msgspec.Struct):
+    """What the slices do not say. `origin_ns` is the instant from which their times count."""
+
     backend: str
     device: str | None
     rank: int | None
@@ -30,8 +33,11 @@ class Header(msgspec.Struct):
 
 
 def header_of(path: Path) -> Header | None:
-    found = re.match(rb'\{"npuprof":(\{.*?\}),"displayTimeUnit"', text_start(path))
+    """Return the header with which a file begins, or None if the kit did not write it."""
+    match = re.match(rb'\{"npuprof":(\{.*?\}),"displayTimeUnit"', text_start(path))
+    if not match:
+        return None
     try:
-        return msgspec.json.decode(found[1], type=Header) if found else None
+        return msgspec.json.decode(match[1], type=Header)
     except msgspec.DecodeError:
         return None

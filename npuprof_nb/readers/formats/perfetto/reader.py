@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.model.backends import traits_of
-from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.columns import TEXT
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
@@ -25,14 +25,21 @@ _ON_DEVICE = ["compute", "communication", "copy"]
 
 @dataclass(frozen=True)
 class _Content:
-    tables: dict[str, pd.DataFrame]
+    """The tables in a trace, and whether it ends early."""
+
+    events: pd.DataFrame
+    kernels: pd.DataFrame
+    launches: pd.DataFrame | None
     cut_off: bool
 
 
 class PerfettoExport(Source):
+    """The profile in a trace that the kit wrote. It has only events, kernels and launches."""
+
     def __init__(self, path: Path, header: Header) -> None:
         super().__init__()
-        self._path, self._header = path, header
+        self._path = path
+        self._header = header
         self.note(
             Note(
                 "perfetto_export",
@@ -41,41 +48,65 @@ class PerfettoExport(Source):
         )
 
     def info(self) -> Info:
-        known = {name: getattr(self._header, name) for name in ("backend", "device", "rank", "steps", "simulated")}
-        return Info(path=self._path, format="perfetto", cut_off=self._content.cut_off, **known)
+        header = self._header
+        return Info(
+            path=self._path,
+            format="perfetto",
+            backend=header.backend,
+            device=header.device,
+            rank=header.rank,
+            steps=header.steps,
+            simulated=header.simulated,
+            cut_off=self._content.cut_off,
+        )
 
     def read(self, name: str) -> pd.DataFrame | None:
-        table = self._content.tables.get(name)
-        return table if table is not None and len(table) else None
+        content = self._content
+        table = {"events": content.events, "kernels": content.kernels, "launches": content.launches}.get(name)
+        if table is None or len(table) == 0:
+            return None
+        return table
 
     def recorded(self) -> set[str]:
-        return {"host"} if (self._content.tables["events"]["kind"] == "operator").any() else set()
+        if (self._content.events["kind"] == "operator").any():
+            return {"host"}
+        return set()
 
     def host_step_us(self) -> float | None:
         return self._header.host_step_us
 
     @cached_property
     def _content(self) -> _Content:
-        arguments = {name: f"{name}_" for names in ARGUMENTS.values() for name in names}
-        trace = read_trace([self._path], arguments, self.note)
-        spans, tables = trace.spans, {}
-        for table, names in ARGUMENTS.items():
-            rows = spans[spans["cat"].isin(_ON_DEVICE) == (table == "kernels")]
-            texts = [name for name in names if TABLES[table].columns.get(name, INTEGER) is TEXT]
-            columns = {
-                name: decode(rows[f"{name}_"], str) if name in texts else integers(rows[f"{name}_"]) for name in names
-            }
-            own = rows[["name", "cat", "start_ns", "duration_us"]].astype({"name": TEXT, "cat": TEXT})
-            tables[table] = (
-                own.rename(columns={"cat": "kind"}).assign(**columns).sort_values(names[0], ignore_index=True)
-            )
-        events, kernels = tables["events"], tables["kernels"].drop(columns="kernel")
+        columns = {name: _column_of(name) for names in ARGUMENTS.values() for name in names}
+        trace = read_trace([self._path], columns, self.note)
+        on_device = trace.spans["cat"].isin(_ON_DEVICE)
+        events = _as_table("events", trace.spans[~on_device])
+        kernels = _as_table("kernels", trace.spans[on_device]).drop(columns="kernel")
         launchers = kernels.pop("event")
         if not traits_of(self._header.backend).has_device:
             kernels, launchers = operators_as_kernels(events.assign(input_dtypes=None))
             kernels["step"] = kernels["step"].where(kernels["step"].isin(self._header.step_ids))
-        launches = host_events.launch_table(launchers)
-        return _Content({"events": events, "kernels": kernels, "launches": launches}, trace.cut_off)
+        return _Content(events, kernels, host_events.launch_table(launchers), trace.cut_off)
+
+
+def _column_of(argument: str) -> str:
+    """Return the column into which to read an argument. Some arguments have the name of a span's own column."""
+    return f"{argument}_"
+
+
+def _as_table(name: str, spans: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of the table ``events`` or ``kernels`` that these spans were written from, in their order."""
+    arguments = {}
+    for argument in ARGUMENTS[name]:
+        json_text = spans[_column_of(argument)]
+        if TABLES[name].columns.get(argument) is TEXT:
+            arguments[argument] = decode(json_text, str)
+        else:
+            arguments[argument] = integers(json_text)
+    table = spans[["name", "cat", "start_ns", "duration_us"]].astype({"name": TEXT, "cat": TEXT})
+    table = table.rename(columns={"cat": "kind"}).assign(**arguments)
+    row_number = ARGUMENTS[name][0]
+    return table.sort_values(row_number, ignore_index=True)
 
 
 def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:

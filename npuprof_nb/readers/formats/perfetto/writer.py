@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import gzip
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -20,13 +22,38 @@ import pyarrow.compute as pc
 from npuprof_nb.errors import WriteError
 from npuprof_nb.model import intervals
 from npuprof_nb.model.backends import traits_of
-from npuprof_nb.model.columns import map_distinct
+from npuprof_nb.model.columns import Integers, map_distinct
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.timelines import end_ns
+from npuprof_nb.model.timelines import StreamGroup, end_ns, stream_groups
 from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, Header, header_of
 from npuprof_nb.support.output import writing
 
 _ROWS_AT_ONCE = 100_000
+# The phases of the two ends of a flow. The finish binds to the slice around it.
+_FLOW_START = '"ph":"s"'
+_FLOW_FINISH = '"ph":"f","bp":"e"'
+
+# A piece of JSON text: one for each row, or the same for all.
+_Piece: TypeAlias = pa.Array | str
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The positions of the rows that belong on one track, with the names of that track and of its process."""
+
+    process: str
+    name: str
+    rows: Integers
+
+
+@dataclass(frozen=True)
+class _Track:
+    """A track, which Perfetto takes for a thread. The `pid` of a process is the `tid` of its first track."""
+
+    pid: int
+    tid: int
+    process: str
+    name: str
 
 
 def write(
@@ -37,106 +64,156 @@ def write(
     host_step_us: float | None,
     target: Path,
 ) -> Path:
+    """Write the events, the kernels and a flow for each launch to `target`, gzipped if it ends in ``.gz``.
+
+    Of existing files, only one that the kit wrote is replaced. Returns `target`.
+    """
     if target.is_file() and header_of(target) is None:
         raise WriteError(
             f"{target} exists and was not written by the kit, so it may be a capture. Choose another name."
         )
-    origin = min(int(table["start_ns"].min()) for table in (events, kernels) if len(table))
-    steps, step_us = kernels["step"].dropna().unique().tolist(), None if host_step_us is None else float(host_step_us)
-    header = Header(info.backend, info.device, info.rank, info.steps, steps, info.simulated, step_us, origin)
-    kernels = kernels.assign(
-        kernel=kernels.index, event=launches.drop_duplicates("kernel").set_index("kernel")["event"]
-    )
-    tracks: list[tuple[int, str, str]] = []
-    events = _on_tracks(events, _host_tracks(events), tracks)
-    kernels = kernels.iloc[: 0 if not traits_of(info.backend).has_device else None]  # There they are the operators.
-    kernels = _on_tracks(kernels, _device_tracks(kernels), tracks)
-    linked = kernels.dropna(subset="event")
-    launchers = events.loc[linked["event"]].assign(kernel=linked["kernel"].to_numpy())
+    header = _header(info, events, kernels, host_step_us)
+    launcher_of_kernel = launches.drop_duplicates("kernel").set_index("kernel")["event"]
+    kernels = kernels.assign(kernel=kernels.index, event=launcher_of_kernel)
+    if not traits_of(info.backend).has_device:
+        kernels = kernels.iloc[:0]  # They are the operators, which the events already show.
+    tracks: list[_Track] = []
+    events = _on_tracks(events, _host_groups(events), tracks)
+    kernels = _on_tracks(kernels, map(_device_group, stream_groups(kernels)), tracks)
+    launched = kernels.dropna(subset="event")
+    launchers = events.loc[launched["event"]].assign(kernel=launched["kernel"].to_numpy())
 
+    origin = header.origin_ns
     opener = gzip.open if target.suffix.lower() == ".gz" else Path.open
     with writing(target) as draft, opener(draft, "wb") as stream:
         stream.write(b'{"npuprof":' + msgspec.json.encode(header) + b',"displayTimeUnit":"ns","traceEvents":[\n')
-        stream.write(",\n".join(map(json.dumps, _names(tracks, simulated=info.simulated))).encode())
-        for name, rows in (("events", events), ("kernels", kernels)):
-            stream.writelines(_slices(part, origin, ARGUMENTS[name]) for part in _parts(rows))
-        for phase, rows in (('"s"', launchers), ('"f","bp":"e"', linked)):
-            start = f',\n{{"ph":{phase},"cat":"launch","name":"launch","id":'
-            stream.writelines(
-                _joined(start, _json(part["kernel"]), *_place(part, origin), "}") for part in _parts(rows)
-            )
+        stream.write(",\n".join(map(json.dumps, _track_names(tracks, simulated=info.simulated))).encode())
+        stream.writelines(_slices(rows, origin, ARGUMENTS["events"]) for rows in _batches(events))
+        stream.writelines(_slices(rows, origin, ARGUMENTS["kernels"]) for rows in _batches(kernels))
+        stream.writelines(_flow_ends(rows, origin, _FLOW_START) for rows in _batches(launchers))
+        stream.writelines(_flow_ends(rows, origin, _FLOW_FINISH) for rows in _batches(launched))
         stream.write(b"\n]}\n")
     return target
 
 
-def _host_tracks(events: pd.DataFrame) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Python's calls begin and end out of step with the ranges that they open, so they have a track apart."""
+def _header(info: Info, events: pd.DataFrame, kernels: pd.DataFrame, host_step_us: float | None) -> Header:
+    if host_step_us is not None:
+        host_step_us = float(host_step_us)  # msgspec cannot encode NumPy's floats.
+    return Header(
+        backend=info.backend,
+        device=info.device,
+        rank=info.rank,
+        steps=info.steps,
+        step_ids=kernels["step"].dropna().unique().tolist(),
+        simulated=info.simulated,
+        host_step_us=host_step_us,
+        origin_ns=min(int(table["start_ns"].min()) for table in (events, kernels) if len(table)),
+    )
+
+
+def _host_groups(events: pd.DataFrame) -> Iterator[_Group]:
+    """Yield the events of each thread.
+
+    Python's calls begin and end out of step with the ranges that they open, so they are a group apart.
+    """
     keys = [events["process"], events["thread"], events["kind"] == "python"]
-    for (process, thread, python), rows in sorted(events.groupby(keys).indices.items()):
-        yield f"Host process {process}", f"Thread {thread}{', Python' * bool(python)}", rows
+    for (process, thread, is_python), rows in sorted(events.groupby(keys).indices.items()):
+        name = f"Thread {thread}"
+        if is_python:
+            name += ", Python"
+        yield _Group(f"Host process {process}", name, rows)
 
 
-def _device_tracks(kernels: pd.DataFrame) -> Iterator[tuple[str, str, np.ndarray]]:
-    keys = [kernels["device"].fillna(-1), kernels["kind"] == "communication", kernels["stream"].fillna(-1)]
-    for (device, talks, stream), rows in sorted(kernels.groupby(keys).indices.items()):
-        name = ("Communication" if talks else "Kernels") + f", stream {stream}" * bool(stream >= 0)
-        yield "Device" + f" {device}" * bool(device >= 0), name, rows
+def _device_group(kernels: StreamGroup) -> _Group:
+    name = "Communication" if kernels.is_communication else "Kernels"
+    if kernels.stream is not None:
+        name += f", stream {kernels.stream}"
+    return _Group(kernels.device_title, name, kernels.rows)
 
 
-def _on_tracks(
-    table: pd.DataFrame, groups: Iterator[tuple[str, str, np.ndarray]], tracks: list[tuple[int, str, str]]
-) -> pd.DataFrame:
-    """The rows in order of time, with pid and tid. `tracks` gains the pid and the two names of each new tid."""
-    start, end = table["start_ns"].to_numpy("int64"), end_ns(table)
-    pid, tid = np.zeros_like(start), np.zeros_like(start)
-    for process, name, unsorted in groups:
-        rows = unsorted[np.lexsort((-end[unsorted], start[unsorted]))]
-        used, layer = np.unique(intervals.nested_layers(start[rows], end[rows]), return_inverse=True)
-        number = next((number for number, other, _ in tracks if other == process), len(tracks) + 1)
-        pid[rows], tid[rows] = number, len(tracks) + 1 + layer
-        tracks += [(number, process, name + ", overlapping" * bool(each)) for each in used]
-    return table.assign(pid=pid, tid=tid).iloc[np.lexsort((-end, start))]
+def _on_tracks(table: pd.DataFrame, groups: Iterable[_Group], tracks: list[_Track]) -> pd.DataFrame:
+    """Return the rows in order of time, with their `pid` and `tid`, and add the tracks that they need to `tracks`."""
+    start = table["start_ns"].to_numpy("int64")
+    end = end_ns(table)
+    pids = np.zeros_like(start)
+    tids = np.zeros_like(start)
+    for group in groups:
+        rows = intervals.outermost_first(group.rows, start, end)
+        layers, layer_of_row = np.unique(intervals.nested_layers(start[rows], end[rows]), return_inverse=True)
+        first_tid = len(tracks) + 1
+        pid = next((track.pid for track in tracks if track.process == group.process), first_tid)
+        pids[rows] = pid
+        tids[rows] = first_tid + layer_of_row
+        for tid, layer in enumerate(layers, first_tid):
+            name = group.name
+            if layer > 0:
+                name += ", overlapping"
+            tracks.append(_Track(pid, tid, group.process, name))
+    return table.assign(pid=pids, tid=tids).iloc[np.lexsort((-end, start))]
 
 
-def _names(tracks: list[tuple[int, str, str]], *, simulated: bool) -> Iterator[dict[str, object]]:
-    for tid, (pid, process, thread) in enumerate(tracks, 1):
-        place = {"ph": "M", "pid": pid, "tid": tid}
-        if pid == tid:
-            yield place | {"name": "process_name", "args": {"name": process + " (simulated)" * simulated}}
-            yield place | {"name": "process_sort_index", "args": {"sort_index": pid}}
-        yield place | {"name": "thread_name", "args": {"name": thread}}
-        yield place | {"name": "thread_sort_index", "args": {"sort_index": tid}}
+def _track_names(tracks: list[_Track], *, simulated: bool) -> Iterator[dict[str, object]]:
+    """Yield the metadata events that name and order the processes and their tracks."""
+    for track in tracks:
+        place = {"ph": "M", "pid": track.pid, "tid": track.tid}
+        if track.pid == track.tid:
+            process = track.process
+            if simulated:
+                process += " (simulated)"
+            yield place | {"name": "process_name", "args": {"name": process}}
+            yield place | {"name": "process_sort_index", "args": {"sort_index": track.pid}}
+        yield place | {"name": "thread_name", "args": {"name": track.name}}
+        yield place | {"name": "thread_sort_index", "args": {"sort_index": track.tid}}
 
 
-def _parts(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    return (rows.iloc[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
+def _batches(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        yield rows.iloc[first : first + _ROWS_AT_ONCE]
 
 
-def _json(column: pd.Series) -> pa.Array:
-    text = column if pd.api.types.is_integer_dtype(column) else map_distinct(column, json.dumps)
-    return pc.cast(pa.array(text), pa.string())
+def _slices(rows: pd.DataFrame, origin: int, arguments: list[str]) -> bytes:
+    """Return a slice for each row, each after a comma."""
+    title = [',\n{"ph":"X","cat":', _json(rows["kind"]), ',"name":', _json(rows["name"].fillna(""))]
+    length = _microseconds(end_ns(rows) - rows["start_ns"].to_numpy("int64"))
+    return _joined(*title, *_place(rows, origin), ',"dur":', *length, ',"args":{', *_members(rows, arguments), "}}")
 
 
-def _microseconds(ns: np.ndarray) -> list[pa.Array | str]:
-    whole, fraction = (pc.cast(pa.array(part), pa.string()) for part in divmod(ns, 1000))
-    return [whole, ".", pc.utf8_lpad(fraction, 3, "0")]
+def _flow_ends(rows: pd.DataFrame, origin: int, phase: str) -> bytes:
+    """Return one end of a flow for each row, each after a comma. A flow has the number of its kernel."""
+    opening = ",\n{" + phase + ',"cat":"launch","name":"launch","id":'
+    return _joined(opening, _json(rows["kernel"]), *_place(rows, origin), "}")
 
 
-def _place(rows: pd.DataFrame, origin: int) -> list[pa.Array | str]:
+def _members(rows: pd.DataFrame, columns: list[str]) -> list[_Piece]:
+    """Return these columns as the members of an object, without those that are NA. The first must never be NA."""
+    members = []
+    separator = ""
+    for name in columns:
+        member = pc.binary_join_element_wise(f'{separator}"{name}":', _json(rows[name]), "")
+        members.append(member.fill_null(""))
+        separator = ","
+    return members
+
+
+def _place(rows: pd.DataFrame, origin: int) -> list[_Piece]:
+    """Return the members that give each row's track and start."""
     start = _microseconds(rows["start_ns"].to_numpy("int64") - origin)
     return [',"pid":', _json(rows["pid"]), ',"tid":', _json(rows["tid"]), ',"ts":', *start]
 
 
-def _slices(rows: pd.DataFrame, origin: int, arguments: list[str]) -> bytes:
-    """The first argument is never NA."""
-    members = [
-        pc.binary_join_element_wise(f'{"," * bool(number)}"{name}":', _json(rows[name]), "").fill_null("")
-        for number, name in enumerate(arguments)
-    ]
-    length = _microseconds(end_ns(rows) - rows["start_ns"].to_numpy("int64"))
-    named = [',\n{"ph":"X","cat":', _json(rows["kind"]), ',"name":', _json(rows["name"].fillna(""))]
-    return _joined(*named, *_place(rows, origin), ',"dur":', *length, ',"args":{', *members, "}}")
+def _microseconds(ns: Integers) -> list[_Piece]:
+    """Return nanoseconds as microseconds with three decimals, exactly."""
+    whole, fraction = (pc.cast(pa.array(part), pa.string()) for part in divmod(ns, 1000))
+    return [whole, ".", pc.utf8_lpad(fraction, 3, "0")]
 
 
-def _joined(*pieces: pa.Array | str) -> bytes:
+def _json(column: pd.Series) -> pa.Array:
+    """Return each value of a column of integers or text as JSON, and null for NA."""
+    if not pd.api.types.is_integer_dtype(column):
+        column = map_distinct(column, json.dumps)
+    return pc.cast(pa.array(column), pa.string())
+
+
+def _joined(*pieces: _Piece) -> bytes:
+    """Return the pieces of the first row, then those of the second, and so on."""
     return "".join(pc.binary_join_element_wise(*pieces, "").to_pylist()).encode()
