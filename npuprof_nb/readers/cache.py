@@ -31,21 +31,39 @@ from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.support.stages import logger, stage
 
 DEFAULT_LIMIT_MB = 10_000
+# An entry is named by two digests: which trace it is of, and the state of that trace and of the kit's code.
 _ENTRY = re.compile(r"trace-[0-9a-f]{20}-[0-9a-f]{20}")
 _DRAFT_PREFIX = ".trace-draft-"
 _ABANDONED_AFTER_S = 3600
 _INDEX = "index.json"
 # An archive is unpacked to a new place each time, under a name that tells the archive and its state.
-_UNPACKED = re.compile(r".*npuprof-archive-([0-9a-f]{20})-([0-9a-f]{20})-[^/\\]*(.*)")
+_UNPACKED = re.compile(r".*npuprof-archive-(?P<archive>[0-9a-f]{20})-(?P<state>[0-9a-f]{20})-[^/\\]*(?P<member>.*)")
 _TROUBLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
 
 @dataclass(frozen=True)
 class TraceTables:
-    """Tables, and a few facts that JSON can hold."""
+    """What a reader derives from a trace: tables, and a few facts that JSON can hold."""
 
     tables: dict[str, pd.DataFrame | None]
     facts: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _StoredEntry:
+    """An entry's folder, and its index: the names of its tables, its facts, and the code and text of each note."""
+
+    folder: Path
+    tables: list[str]
+    facts: dict[str, Any]
+    notes: list[tuple[str, str]]
+
+    def table(self, name: str) -> pd.DataFrame | None:
+        """Read a table, or return None if the trace gave none of this name."""
+        if name not in self.tables:
+            return None
+        with (self.folder / f"{name}.parquet").open("rb") as stream:
+            return to_frame(parquet.ParquetFile(stream, page_checksum_verification=True).read())
 
 
 def _digest(*parts: object) -> str:
@@ -53,9 +71,9 @@ def _digest(*parts: object) -> str:
 
 
 def identity(path: Path) -> tuple[str, str]:
-    """Digests of which file this is, and of its present state."""
+    """Return two digests: of which file this is, and of its present state."""
     if unpacked := _UNPACKED.fullmatch(str(path)):
-        return _digest(unpacked[1], unpacked[3]), unpacked[2]
+        return _digest(unpacked["archive"], unpacked["member"]), unpacked["state"]
     with reading(path):
         status = path.stat()
     return _digest(str(path.resolve())), _digest(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
@@ -69,6 +87,7 @@ def _code_digest() -> str:
 
 
 def cache_folder() -> Path:
+    """Return the folder that ``NPUPROF_CACHE`` names, or else the kit's own in the user's cache folder."""
     return Path(os.environ.get("NPUPROF_CACHE") or platformdirs.user_cache_dir("npuprof_nb")).expanduser()
 
 
@@ -87,114 +106,125 @@ class CachedTrace:
     @property
     def is_ready(self) -> bool:
         """Whether the trace itself need not be read."""
-        return self._built is not None or _read_index(self._entry()) is not None
+        return self._built is not None or _read_entry(self._entry()) is not None
 
     @property
     def facts(self) -> dict[str, Any]:
-        return self._stored[1]["facts"] if self._stored else self._derive().facts
+        """The facts that `build` gives beside the tables."""
+        if self._stored:
+            return self._stored.facts
+        return self._derive().facts
 
     def table(self, name: str) -> pd.DataFrame | None:
+        """Return a table, or None if the trace gives none. A damaged entry is removed, and the trace read again."""
         if self._stored and self._built is None:
-            entry, index = self._stored
             try:
-                if name not in index["tables"]:
-                    return None
-                with (entry / f"{name}.parquet").open("rb") as stream:
-                    return to_frame(parquet.ParquetFile(stream, page_checksum_verification=True).read())
+                return self._stored.table(name)
             except _TROUBLE:
-                shutil.rmtree(entry, ignore_errors=True)
+                shutil.rmtree(self._stored.folder, ignore_errors=True)
         return self._derive().tables.get(name)
 
     def _names(self) -> str:
         return ", ".join(file.name for file in self._files)
 
     def _entry(self) -> Path:
-        which, state = zip(*map(identity, self._files), strict=True)
-        return cache_folder() / f"trace-{_digest(which, self._variant)}-{_digest(state, _code_digest())}"
+        """Return the folder of the entry for the files as they are at this moment. It need not exist."""
+        which_files, states = zip(*map(identity, self._files), strict=True)
+        return cache_folder() / f"trace-{_digest(which_files, self._variant)}-{_digest(states, _code_digest())}"
 
     @cached_property
-    def _stored(self) -> tuple[Path, dict[str, Any]] | None:
-        entry = self._entry()
-        if (index := _read_index(entry)) is None:
+    def _stored(self) -> _StoredEntry | None:
+        """The entry in the cache, if there is one. Its notes are passed on when it is found."""
+        stored = _read_entry(self._entry())
+        if stored is None:
             return None
         with suppress(OSError):
-            os.utime(entry)  # Marks it as recently used
-        logger.info("Taking %r from the cache: %r", self._names(), str(entry))
-        for code, text in index["notes"]:
+            os.utime(stored.folder)  # Marks it as recently used
+        logger.info("Taking %r from the cache: %r", self._names(), str(stored.folder))
+        for code, text in stored.notes:
             self._note(Note(code, text))
-        return entry, index
+        return stored
 
     def _derive(self) -> TraceTables:
-        if self._built is None:
-            entry = self._entry()
-            notes: list[Note] = []
-            with stage("Parsing %r", self._names()):
-                self._built = self._build(notes.append)
-            for note in notes:
-                self._note(note)
-            try:
-                if entry == self._entry():  # Not if the trace changed while it was read
-                    _store(entry, self._built, notes)
-            except _TROUBLE as error:
-                self._note(
-                    Note(
-                        "not_cached",
-                        f"The trace could not be cached ({error}), and will be read again next time. "
-                        "See NPUPROF_CACHE.",
-                    )
-                )
+        """Return the result of `build`, which runs only once, and try to store it."""
+        if self._built is not None:
+            return self._built
+        entry = self._entry()
+        notes: list[Note] = []
+        with stage("Parsing %r", self._names()):
+            self._built = self._build(notes.append)
+        for note in notes:
+            self._note(note)
+        try:
+            if entry == self._entry():  # Not if the trace changed while it was read
+                _store(entry, self._built, notes)
+        except _TROUBLE as error:
+            text = f"The trace could not be cached ({error}), and will be read again next time. See NPUPROF_CACHE."
+            self._note(Note("not_cached", text))
         return self._built
 
 
-def _read_index(entry: Path) -> dict[str, Any] | None:
+def _read_entry(entry: Path) -> _StoredEntry | None:
+    """Read an entry's index, or return None if it is absent or damaged."""
     with suppress(*_TROUBLE):
         index = json.loads((entry / _INDEX).read_bytes())
-        return {key: index[key] for key in ("tables", "facts", "notes")}
+        return _StoredEntry(entry, index["tables"], index["facts"], index["notes"])
     return None
 
 
 def _store(entry: Path, derived: TraceTables, notes: list[Note]) -> None:
-    limit = float(os.environ.get("NPUPROF_CACHE_MB") or DEFAULT_LIMIT_MB) * 1e6
-    if limit <= 0:
+    """Write an entry, unless it alone exceeds the cache's limit, and then make room."""
+    limit_bytes = float(os.environ.get("NPUPROF_CACHE_MB") or DEFAULT_LIMIT_MB) * 1e6
+    if limit_bytes <= 0:
         return
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    tables = {name: table for name, table in derived.tables.items() if table is not None}
     draft = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=entry.parent))
     try:
-        for name, table in tables.items():
-            with (draft / f"{name}.parquet").open("wb") as stream:
-                parquet.write_table(pa.Table.from_pandas(table, preserve_index=False), stream, write_page_checksum=True)
-        index = {"tables": list(tables), "facts": derived.facts, "notes": [(note.code, note) for note in notes]}
-        (draft / _INDEX).write_text(json.dumps(index))
-        if _size(draft) <= limit:
-            if not _read_index(entry):
+        _write_entry(draft, derived, notes)
+        if _size(draft) <= limit_bytes:
+            if _read_entry(entry) is None:
                 shutil.rmtree(entry, ignore_errors=True)
             with suppress(OSError):  # Another process was quicker, with the same content.
                 draft.rename(entry)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    _tidy(entry, limit)
+    _tidy(entry, limit_bytes)
+
+
+def _write_entry(folder: Path, derived: TraceTables, notes: list[Note]) -> None:
+    tables = {name: table for name, table in derived.tables.items() if table is not None}
+    for name, table in tables.items():
+        with (folder / f"{name}.parquet").open("wb") as stream:
+            parquet.write_table(pa.Table.from_pandas(table, preserve_index=False), stream, write_page_checksum=True)
+    index = {"tables": list(tables), "facts": derived.facts, "notes": [(note.code, note) for note in notes]}
+    (folder / _INDEX).write_text(json.dumps(index))
 
 
 def _size(entry: Path) -> int:
     return sum(file.stat().st_size for file in entry.iterdir())
 
 
-def _tidy(newest: Path, limit: float) -> None:
+def _tidy(newest: Path, limit_bytes: float) -> None:
     """Drop abandoned drafts, earlier states of the same trace, and the least recently used beyond the limit."""
+    room = limit_bytes
     others = []
     for path in newest.parent.iterdir():
         with suppress(OSError):  # Another process may be tidying too.
-            used = path.stat().st_mtime
-            if path.name.startswith(_DRAFT_PREFIX) and used < time.time() - _ABANDONED_AFTER_S:
+            last_used = path.stat().st_mtime
+            if path.name.startswith(_DRAFT_PREFIX) and last_used < time.time() - _ABANDONED_AFTER_S:
                 shutil.rmtree(path)
             elif path == newest:
-                limit -= _size(path)
-            elif _ENTRY.fullmatch(path.name) and path.name.split("-")[1] == newest.name.split("-")[1]:
+                room -= _size(path)
+            elif _ENTRY.fullmatch(path.name) and _trace_digest(path) == _trace_digest(newest):
                 shutil.rmtree(path)
             elif _ENTRY.fullmatch(path.name):
-                others.append((used, _size(path), path))
+                others.append((last_used, _size(path), path))
     for _, size, path in sorted(others, reverse=True):
-        limit -= size
-        if limit < 0:
+        room -= size
+        if room < 0:
             shutil.rmtree(path, ignore_errors=True)
+
+
+def _trace_digest(entry: Path) -> str:
+    """Return the part of an entry's name that says which trace it is of."""
+    return entry.name.split("-")[1]

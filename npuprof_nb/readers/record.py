@@ -16,6 +16,9 @@ from npuprof_nb.readers.decode.files import read_json
 
 RECORD_FILE = "npuprof_record.json"
 VERSION = 1
+# Time after the last step is a trifle up to this share of the steps' time, or up to this length.
+_TRIFLING_SHARE = 0.1
+_TRIFLING_US = 2000
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -51,16 +54,18 @@ class Record(msgspec.Struct, kw_only=True):
     @property
     def ran_on(self) -> bool:
         """Whether more than a trifle ran between the last ``prof.step()`` and the end of the window."""
-        return self.unfinished_us > max(0.1 * self.steps_us, 2000)
+        return self.unfinished_us > max(_TRIFLING_SHARE * self.steps_us, _TRIFLING_US)
 
 
 def write_record(folder: Path, record: Record) -> None:
+    """Store a record in its window's folder, so that it appears whole or not at all."""
     draft = folder / f".{RECORD_FILE}"
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
     draft.replace(folder / RECORD_FILE)
 
 
 def read_record(folder: Path) -> Record | None:
+    """Return the record in a folder, or None if it has none. One that is damaged or too new raises ReadError."""
     path = folder / RECORD_FILE
     if not path.is_file():
         return None

@@ -19,30 +19,40 @@ _NOTE = Note("redacted", "Host names, user names, folders, addresses and environ
 
 
 def redacted(*sources: Source) -> list[Source]:
-    """With one Redactor, since a name that one side shows may be hidden in the other's texts."""
-    redactor = Redactor([source.info() for source in sources], (text for source in sources for text in _texts(source)))
+    """Return a redacted view of each source.
+
+    They share one Redactor, since a name that one of them shows may be hidden in another's texts.
+    """
+    infos = [source.info() for source in sources]
+    texts = (text for source in sources for text in _texts_with_paths(source))
+    redactor = Redactor(infos, texts)
     return [_Redacted(source, redactor) for source in sources]
 
 
-def _texts(source: Source) -> Iterator[str]:
-    """Those that can hold a path."""
+def _texts_with_paths(source: Source) -> Iterator[str]:
+    """Yield the texts of a source that can hold a path."""
     with suppress(OSError):  # The profilers name their output after the host.
         yield from (entry.name for entry in source.info().path.iterdir())
     with suppress(NpuprofError):
         table = source.table("events", missing_ok=True)
-        table = source.table("operators", missing_ok=True) if table is None else table
+        if table is None:
+            table = source.table("operators", missing_ok=True)
         if table is not None:
-            yield from (text for column in ("name", "call_stack") for text in table[column].dropna().unique())
+            for column in ("name", "call_stack"):
+                yield from table[column].dropna().unique()
     yield from source.notes()
 
 
 class _Redacted(Source):
+    """Another source, whose tables, Info and notes pass through a Redactor."""
+
     def __init__(self, inner: Source, redactor: Redactor) -> None:
         super().__init__()
-        self._inner, self._redactor = inner, redactor
+        self._inner = inner
+        self._redactor = redactor
 
     @contextmanager
-    def _discreetly(self) -> Iterator[None]:
+    def _redacting_errors(self) -> Iterator[None]:
         try:
             yield
         except NpuprofError as error:
@@ -58,7 +68,7 @@ class _Redacted(Source):
         return self._redacted(name, part)
 
     def _redacted(self, name: str, part: Part | None) -> pd.DataFrame | None:
-        with self._discreetly():
+        with self._redacting_errors():
             table = self._inner.table(name, part, missing_ok=True)
             if table is None:
                 return None
@@ -71,4 +81,5 @@ class _Redacted(Source):
         return self._inner.host_step_us()
 
     def notes(self) -> list[Note]:
-        return distinct([*(note.rewritten(self._redactor) for note in self._inner.notes()), _NOTE])
+        notes = [note.rewritten(self._redactor) for note in self._inner.notes()]
+        return distinct([*notes, _NOTE])

@@ -18,13 +18,19 @@ from npuprof_nb.model.columns import map_distinct, recode
 from npuprof_nb.model.info import Info
 
 REDACTED = "(redacted)"
+# These names tell nothing, and removing them would spoil ordinary words.
 _COMMON = {"root", "user", "admin", "host", "localhost", "true", "false", "none", "simulated", "worker", "trace"}
 _USER = re.compile(r"(?i)(?:/home\d*|[/\\]Users)[/\\]+([^/\\\s\"']+)")
 # The profilers name their output {host}_{pid}_{time}_ascend_pt and {host}_{pid}.{time}.pt.trace.json.
 _HOST = re.compile(r"([^/\\\s]+?)_\d+(?:_\d{14,}_ascend_|\.\d{10,}\.pt\.trace)")
+_DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)+")
+_LETTER = re.compile(r"[^\W\d]")
+_MATCHES_NOTHING = "(?!)"
 _TELLING_KEY = re.compile(r"(?i)host|user|node|addr|env")
 _ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/|\.\./)"
+# The folder of a stack frame, as in "/home/ann/model.py(12): forward"
 _FRAME = re.compile(rf"(?m)^{_ROOT}.*[\\/](?=[^\\/\n]+\(\d+\): )")
+# Any path under a well-known root, and under any other root one that ends in a file's suffix
 _PATH = re.compile(
     r"(?<![\w./\\>)\]-])(?:"
     r"(?:/(?:home\d*|Users|root|data\d*|mnt|media|opt|tmp|usr|var|srv|work\w*|scratch|nfs\w*|shared?)\b|[A-Za-z]:\\|~/)"
@@ -38,58 +44,82 @@ _LIBRARY = re.compile(
 _ADDRESS = re.compile(
     r"(?<![\d.])(?P<ip>(?:\d{1,3}\.){3}\d{1,3})(?!\.?\d)"
     r"|(?<![\w:])(?P<ip6>[23fF][\da-fA-F]{3}(?::[\da-fA-F]{0,4}){2,7})(?![\w:])"
-    r"|(?<![\w:])(?:[\da-fA-F]{2}:){5}[\da-fA-F]{2}(?![\w:])"
-    r"|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}\b"
-    r"|(?<=://)[^\s\"']+"
-    r"|(?<![\w./-])[A-Za-z][\w-]*(?:\.(?!(?:py|cc|cpp|cu|cuh|c|h|hpp):)[\w-]+)+:\d{2,5}\b"
+    r"|(?<![\w:])(?:[\da-fA-F]{2}:){5}[\da-fA-F]{2}(?![\w:])"  # A MAC address
+    r"|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}\b"  # An email address
+    r"|(?<=://)[^\s\"']+"  # A URL after its scheme
+    r"|(?<![\w./-])[A-Za-z][\w-]*(?:\.(?!(?:py|cc|cpp|cu|cuh|c|h|hpp):)[\w-]+)+:\d{2,5}\b"  # host:port, not file:line
 )
 
 
-def _values(content: Any, telling: bool = False) -> Iterator[str]:
-    """The texts in nested metadata that stand under a telling key."""
+def _telling_values(content: Any, under_telling_key: bool = False) -> Iterator[str]:
+    """Yield the texts in nested metadata that stand under a key such as ``host`` or ``env``, at any depth."""
     if isinstance(content, dict):
         for key, value in content.items():
-            yield from _values(value, telling or bool(_TELLING_KEY.search(str(key))))
+            yield from _telling_values(value, under_telling_key or bool(_TELLING_KEY.search(str(key))))
     elif isinstance(content, list):
         for value in content:
-            yield from _values(value, telling)
-    elif telling and isinstance(content, str):
+            yield from _telling_values(value, under_telling_key)
+    elif under_telling_key and isinstance(content, str):
         yield content
 
 
+def _private_names(infos: Sequence[Info], texts: Iterable[str]) -> set[str]:
+    """Return the host names, user names and environment values that this machine, the captures and `texts` show."""
+    names = {socket.gethostname()}
+    with suppress(KeyError, OSError):
+        names.add(getpass.getuser())
+    for info in infos:
+        names.update(_telling_values(info.metadata))
+    paths = [str(info.path) for info in infos]
+    metadata = [str(info.metadata) for info in infos]
+    for text in [*paths, *names, *metadata, *texts]:
+        names.update(_USER.findall(text))
+        if "_ascend_" in text or ".pt." in text:  # It spares most texts the slower pattern.
+            names.update(_HOST.findall(text))
+    without_domain = {name.partition(".")[0] for name in names if _DOTTED_NAME.fullmatch(name)}
+    return {name for name in names | without_domain if _is_distinctive(name)}
+
+
+def _is_distinctive(name: str) -> bool:
+    return len(name) > 1 and name.lower() not in _COMMON and bool(_LETTER.search(name))
+
+
+def _any_whole_word(words: Iterable[str]) -> re.Pattern[str]:
+    """Return a pattern for any of these words with no letter or digit beside it. The longest that fits wins."""
+    longest_first = sorted(words, key=len, reverse=True)
+    choice = "|".join(map(re.escape, longest_first)) or _MATCHES_NOTHING
+    return re.compile(rf"(?<![A-Za-z0-9])(?:{choice})(?![A-Za-z0-9])")
+
+
 class Redactor:
-    """Call it with a text. It learns names from the captures' paths and metadata, `texts` and this machine."""
+    """A function from a text to the same text without what is private.
+
+    It learns which names to remove from the captures' paths and metadata, from `texts` and from this machine.
+    """
 
     def __init__(self, infos: Sequence[Info], texts: Iterable[str]) -> None:
         self._places = sorted({str(info.path) for info in infos}, key=len, reverse=True)
-        names = {socket.gethostname(), *(value for info in infos for value in _values(info.metadata))}
-        with suppress(KeyError, OSError):
-            names.add(getpass.getuser())
-        for text in (*self._places, *names, *(str(info.metadata) for info in infos), *texts):
-            names.update(_USER.findall(text), _HOST.findall(text) if "_ascend_" in text or ".pt." in text else ())
-        names |= {name.partition(".")[0] for name in names if re.fullmatch(r"[\w-]+(\.[\w-]+)+", name)}
-        secrets = [
-            name for name in names if len(name) > 1 and name.lower() not in _COMMON and re.search(r"[^\W\d]", name)
-        ]
-        listed = "|".join(map(re.escape, sorted(secrets, key=len, reverse=True))) or "(?!)"
-        self._secrets = re.compile(rf"(?<![A-Za-z0-9])(?:{listed})(?![A-Za-z0-9])")
+        self._secrets = _any_whole_word(_private_names(infos, texts))
         self._addresses: dict[str, int] = {}
 
     def __call__(self, text: str) -> str:
         for place in self._places:
             text = text.replace(place, "...")
-        text = _FRAME.sub(lambda folder: _folder(folder[0]), text)
-        text = _PATH.sub(lambda path: _file(path[0]), _ADDRESS.sub(self._address, text))
+        text = _FRAME.sub(lambda folder: _redacted_folder(folder[0]), text)
+        text = _ADDRESS.sub(self._numbered_address, text)
+        text = _PATH.sub(lambda path: _redacted_path(path[0]), text)
         return self._secrets.sub("redacted", text)
 
-    def _address(self, found: re.Match[str]) -> str:
-        """Numbered, so that names which differ only in an address stay apart."""
-        try:
-            if found["ip"] or found["ip6"]:
-                ipaddress.ip_address(found[0])
-        except ValueError:
-            return found[0]
-        return f"address{self._addresses.setdefault(found[0], len(self._addresses) + 1)}"
+    def _numbered_address(self, match: re.Match[str]) -> str:
+        """Return ``address1`` or the like. It has a number so that names which differ only in an address stay apart."""
+        address = match[0]
+        if match["ip"] or match["ip6"]:
+            try:
+                ipaddress.ip_address(address)
+            except ValueError:
+                return address  # It only looks like one.
+        number = self._addresses.setdefault(address, len(self._addresses) + 1)
+        return f"address{number}"
 
     def table(self, table: pd.DataFrame, vocabulary: Collection[str]) -> pd.DataFrame:
         """Redact every text column but those in `vocabulary`, whose words a user's name must not be able to spoil."""
@@ -104,23 +134,40 @@ class Redactor:
         return table.assign(**changed)
 
     def info(self, info: Info) -> Info:
-        """Of the metadata, only the numbers of the parallel layout stay."""
-        layout = info.metadata.get("distributed_args")
-        numbers = {k: v for k, v in layout.items() if isinstance(v, int)} if isinstance(layout, dict) else {}
+        """Return an Info without its path and with its texts redacted. Of its metadata, little stays."""
+        device = info.device
+        if device:
+            device = self(device)
         return replace(
             info,
             path=Path(REDACTED),
-            device=info.device and self(info.device),
+            device=device,
             versions={name: self._secrets.sub("redacted", version) for name, version in info.versions.items()},
-            metadata={"distributed_args": numbers} if numbers else {},
+            metadata=_parallel_layout_only(info.metadata),
         )
 
 
-def _folder(folder: str) -> str:
-    library = _LIBRARY.search(folder.replace("\\", "/"))
-    return f".../{library[0] if library else ''}"
+def _parallel_layout_only(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return metadata that holds nothing but the numbers of the parallel layout."""
+    layout = metadata.get("distributed_args")
+    if not isinstance(layout, dict):
+        return {}
+    numbers = {name: value for name, value in layout.items() if isinstance(value, int)}
+    if not numbers:
+        return {}
+    return {"distributed_args": numbers}
 
 
-def _file(path: str) -> str:
+def _redacted_folder(folder: str) -> str:
+    """Return ``.../``, followed by the part of the folder that names a library, if any."""
+    if library := _LIBRARY.search(folder.replace("\\", "/")):
+        return f".../{library[0]}"
+    return ".../"
+
+
+def _redacted_path(path: str) -> str:
+    """Return a file's name after its redacted folder, or ``...`` for a path that has no suffix."""
     folder, _, name = path.replace("\\", "/").rpartition("/")
-    return _folder(f"{folder}/") + name if re.search(r"\.[a-z]+\.?$", name) else "..."
+    if re.search(r"\.[a-z]+\.?$", name):
+        return _redacted_folder(f"{folder}/") + name
+    return "..."

@@ -10,8 +10,12 @@ from npuprof_nb.readers.build.kernel_names import classify
 
 
 def operators_as_kernels(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
-    """On the CPU, each operator call stands in for a kernel, with its self time. Gloo's ranges are communication."""
-    calls = events[(events["kind"] == "operator") | events["name"].str.startswith("gloo:")].reset_index(drop=True)
+    """Return a kernels table for the CPU, and the id of the event that each row stands for.
+
+    Each operator call stands in for a kernel, with its self time. Gloo's ranges are communication.
+    """
+    is_call = (events["kind"] == "operator") | events["name"].str.startswith("gloo:")
+    calls = events[is_call].reset_index(drop=True)
     kernels = calls[["name", "start_ns", "input_shapes", "input_dtypes"]].assign(
         step=host_events.launching_step(events, calls["id"]),
         stream=calls["thread"],

@@ -12,8 +12,7 @@ from npuprof_nb.model.vocabulary import category
 _COMMUNICATION = re.compile(
     r"^(void )?(hcom_|hccl|lccl|aivkernel|nccl|rccl|msccl|gloo:)|nccl(dev)?kernel", re.IGNORECASE
 )
-
-
+# The first that fits wins, and its group is the type.
 _ASCEND_TYPES = [
     re.compile(pattern)
     for pattern in (
@@ -30,37 +29,54 @@ _ASCEND_TYPES = [
 
 
 def ascend_type(name: str) -> str | None:
-    """The operator type that an Ascend kernel's name spells out, if it follows one of CANN's patterns."""
-    return next((found[1] for pattern in _ASCEND_TYPES if (found := pattern.fullmatch(name))), None)
+    """Return the operator type that an Ascend kernel's name spells out, if it follows one of CANN's patterns."""
+    for pattern in _ASCEND_TYPES:
+        if match := pattern.fullmatch(name):
+            return match[1]
+    return None
 
 
 def function_name(name: str) -> str:
-    """A C++ kernel's name without return type, namespaces, template arguments and parameters."""
+    """Return a C++ kernel's name without return type, namespaces, template arguments and parameters."""
     bare = name.replace("(anonymous namespace)::", "")
     if wrapped := re.match(r"(?:void )?cutlass::(?:Kernel2?|device_kernel)<([\w:]+)", bare):
         bare = wrapped[1]  # These only launch their first template argument.
     elif bare.startswith("_Z"):
         return _mangled_function(bare)
-    removed = 1
-    while removed:
-        bare, removed = re.subn(r"<[^<>]*>", "", bare)
-    return bare.removeprefix("void ").partition("(")[0].rpartition("::")[2].strip() or name
+    qualified, _, _ = _without_template_arguments(bare).removeprefix("void ").partition("(")
+    _, _, function = qualified.rpartition("::")
+    return function.strip() or name
+
+
+def _without_template_arguments(name: str) -> str:
+    while True:  # Each pass removes the innermost ones.
+        name, removed = re.subn(r"<[^<>]*>", "", name)
+        if not removed:
+            return name
 
 
 def _mangled_function(name: str) -> str:
-    """The last of the length-prefixed identifiers with which a mangled name begins."""
-    function, rest = name, re.sub(r"^_ZN?L?", "", name)
+    """Return the last of the length-prefixed identifiers with which a mangled name begins."""
+    has_namespaces = name.startswith("_ZN")
+    function = name
+    rest = re.sub(r"^_ZN?L?", "", name)
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])
         function, rest = rest[length.end() : end], rest[end:]
-        if not name.startswith("_ZN"):
+        if not has_namespaces:
             break
     return function or name
 
 
+def _kind_by_name(name: str) -> str:
+    if _COMMUNICATION.search(name):
+        return "communication"
+    return "compute"
+
+
 def classify(kernels: pd.DataFrame, *, copies: pd.Series | None = None) -> pd.DataFrame:
     """Add `kind` and `category` to kernels that have a name, a type and perhaps a core."""
-    kind = map_distinct(kernels["name"], lambda name: "communication" if _COMMUNICATION.search(name) else "compute")
+    kind = map_distinct(kernels["name"], _kind_by_name)
     if "core" in kernels:
         kind = kind.mask(kernels["core"].isin(["HCCL", "COMMUNICATION"]), "communication")
     if copies is not None:

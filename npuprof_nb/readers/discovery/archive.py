@@ -32,6 +32,14 @@ from npuprof_nb.readers.source import Source
 from npuprof_nb.support.progress import progress_bar
 
 MAX_MEMBERS = 500_000
+_CHUNK_BYTES = 1 << 20
+_BZIP2_AND_XZ_MAGIC = (b"BZh", b"\xfd7zXZ")
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # A zip with members, and an empty one
+_TAR_MAGIC = b"ustar"
+_TAR_MAGIC_AT = 257
+# The top four bits of a zip member's attributes are its Unix file type.
+_ZIP_FILE_TYPE_SHIFT = 28
+_SYMBOLIC_LINK = 0xA
 # No reader opens raw data, and it is often most of an archive.
 _UNUSED = re.compile(r"(^|/)(__MACOSX/|\._|FRAMEWORK/|PROF_[^/]*/(host|device_\d+)/)")
 _DAMAGE = (
@@ -56,9 +64,10 @@ class _Member:
 
 
 def is_archive(path: Path) -> bool:
-    if head(path, 6).startswith((b"BZh", b"\xfd7zXZ")) or first_bytes(path)[257:262] == b"ustar":
+    """Return whether a file is a tar or a zip to unpack. Saved profiles and workbooks are zips that have readers."""
+    if head(path, 6).startswith(_BZIP2_AND_XZ_MAGIC) or first_bytes(path).startswith(_TAR_MAGIC, _TAR_MAGIC_AT):
         return True
-    return head(path, 4) in (b"PK\x03\x04", b"PK\x05\x06") and not (is_saved(path) or is_workbook(path))
+    return head(path, 4) in _ZIP_MAGIC and not (is_saved(path) or is_workbook(path))
 
 
 class Unpacked:
@@ -66,18 +75,20 @@ class Unpacked:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.folder = Path(tempfile.mkdtemp(prefix="npuprof-archive-{}-{}-".format(*identity(path))))
+        which_file, state = identity(path)  # By these in the folder's name, the cache knows the traces inside.
+        self.folder = Path(tempfile.mkdtemp(prefix=f"npuprof-archive-{which_file}-{state}-"))
         self.notes: list[Note] = []
         self._remove = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         with self.opening():
             self._unpack()
 
     def renamed(self, text: str) -> str:
-        """Messages speak of the archive, not of where it was unpacked."""
+        """Return a message with the archive's path in place of the folder to which it was unpacked."""
         return text.replace(str(self.folder), str(self.path))
 
     @contextmanager
     def own_words(self) -> Iterator[None]:
+        """Make the kit's errors within a block name the archive, as `renamed` does."""
         try:
             yield
         except NpuprofError as error:
@@ -86,7 +97,10 @@ class Unpacked:
 
     @contextmanager
     def opening(self) -> Iterator[None]:
-        """On failure the folder goes at once, since a notebook keeps the traceback and with it this object."""
+        """Do as `own_words`, and remove the folder at once if the block fails.
+
+        It would otherwise stay, since a notebook keeps the traceback and with it this object.
+        """
         try:
             with self.own_words():
                 yield
@@ -95,20 +109,22 @@ class Unpacked:
             raise
 
     def _place(self, name: str) -> Path:
+        """Return where to unpack a member, or raise ReadError if that would be outside the folder."""
         inside = PurePosixPath(name.replace("\\", "/"))
         if inside.is_absolute() or ".." in inside.parts or re.match(r"[A-Za-z]:", name):
             raise ReadError(f"{self.path} has a member, {name!r}, that points outside its folder. Pack it again.")
         return self.folder / inside
 
     def _unpack(self) -> None:
-        packed, unpacked = self.path.stat().st_size, 0
+        packed_bytes = self.path.stat().st_size
+        unpacked_bytes = 0
         try:
             with progress_bar(f"Unpacking {self.path.name}", unit="B", unit_scale=True) as bar:
                 for number, member in enumerate(_members(self.path)):
                     if number >= MAX_MEMBERS:
                         raise ReadError(f"{self.path} has over {MAX_MEMBERS:,} members. Pack fewer ranks into it.")
-                    unpacked += member.size
-                    check_expansion(self.path, unpacked, packed)
+                    unpacked_bytes += member.size
+                    check_expansion(self.path, unpacked_bytes, packed_bytes)
                     self._write(member)
                     bar.update(member.size)
         except _DAMAGE as error:
@@ -122,24 +138,24 @@ class Unpacked:
             ) from error
 
     def _write(self, member: _Member) -> None:
+        """Unpack one member, or note that it cannot be. Of raw data only the folders are made."""
         place = self._place(member.name)
         place.parent.mkdir(parents=True, exist_ok=True)
         if member.name.endswith(("/", "\\")):
             place.mkdir(exist_ok=True)
-        elif _UNUSED.search(member.name.replace("\\", "/")):
-            pass
-        elif member.same_as and self._place(member.same_as).is_file():
+            return
+        if _UNUSED.search(member.name.replace("\\", "/")):
+            return
+        if member.same_as and self._place(member.same_as).is_file():
             place.hardlink_to(self._place(member.same_as))
-        elif member.open and (content := member.open()):
+            return
+        content = member.open() if member.open else None
+        if content:
             with content, place.open("wb") as target:
-                shutil.copyfileobj(content, target, 1 << 20)
+                shutil.copyfileobj(content, target, _CHUNK_BYTES)
         else:
-            self.notes.append(
-                Note(
-                    "archive_member_left_out",
-                    f"{self.path.name}: left out {member.name!r}, which is a link or a special file.",
-                )
-            )
+            text = f"{self.path.name}: left out {member.name!r}, which is a link or a special file."
+            self.notes.append(Note("archive_member_left_out", text))
 
 
 class Archive(Source):
@@ -147,7 +163,8 @@ class Archive(Source):
 
     def __init__(self, unpacked: Unpacked, inner: Source) -> None:
         super().__init__()
-        self._unpacked, self._inner = unpacked, inner
+        self._unpacked = unpacked
+        self._inner = inner
 
     def info(self) -> Info:
         with self._unpacked.own_words():
@@ -178,15 +195,30 @@ class Archive(Source):
 
 def _members(path: Path) -> Iterator[_Member]:
     if head(path, 2) == b"PK":
-        with zipfile.ZipFile(path) as archive:
-            check_expansion(path, sum(entry.file_size for entry in archive.infolist()), path.stat().st_size)
-            for entry in archive.infolist():
-                is_link = entry.external_attr >> 28 == 0xA
-                yield _Member(entry.filename, entry.file_size, None if is_link else partial(archive.open, entry))
-        return
+        return _zip_members(path)
+    return _tar_members(path)
+
+
+def _zip_members(path: Path) -> Iterator[_Member]:
+    with zipfile.ZipFile(path) as archive:
+        check_expansion(path, sum(entry.file_size for entry in archive.infolist()), path.stat().st_size)
+        for entry in archive.infolist():
+            if entry.external_attr >> _ZIP_FILE_TYPE_SHIFT == _SYMBOLIC_LINK:
+                yield _Member(entry.filename, entry.file_size)
+            else:
+                yield _Member(entry.filename, entry.file_size, open=partial(archive.open, entry))
+
+
+def _tar_members(path: Path) -> Iterator[_Member]:
     with tarfile.open(path) as tar:
-        for item in tar:
-            opener = partial(tar.extractfile, item) if item.isfile() else None
-            yield _Member(item.name + "/" * item.isdir(), item.size, opener, item.linkname if item.islnk() else None)
-        while tar.fileobj and tar.fileobj.read(1 << 20):  # Only at its end does gzip check the checksum.
+        for entry in tar:
+            if entry.isfile():
+                yield _Member(entry.name, entry.size, open=partial(tar.extractfile, entry))
+            elif entry.isdir():
+                yield _Member(f"{entry.name}/", entry.size)
+            elif entry.islnk():
+                yield _Member(entry.name, entry.size, same_as=entry.linkname)
+            else:
+                yield _Member(entry.name, entry.size)
+        while tar.fileobj and tar.fileobj.read(_CHUNK_BYTES):  # Only at its end does gzip check the checksum.
             check_expansion(path, tar.fileobj.tell(), path.stat().st_size)

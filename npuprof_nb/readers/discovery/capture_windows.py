@@ -18,24 +18,37 @@ from npuprof_nb.readers.source import Source
 
 @dataclass(frozen=True)
 class Window:
+    """One recorded window: the profiler's files, and the kit's record of them."""
+
     source: Source
     record: Record
 
     def has_step_ids(self) -> bool:
+        """Return whether any kernel has the id of a step that ended."""
         kernels = self.source.table("kernels", missing_ok=True)
         return kernels is not None and bool(self._finished(kernels["step"]).any())
 
     def table(self, name: str, part: Part | None) -> pd.DataFrame | None:
-        """The source's table, in which a step that never ended is no step."""
+        """Return the source's table, in which a step that never ended counts as no step."""
         frame = self.source.table(name, part, missing_ok=True)
         if frame is None or "step" not in frame:
             return frame
         finished = self._finished(frame["step"])
         if name == "step_trace" and frame["step"].notna().any():
-            return frame[finished] if finished.any() else None  # With no whole step, the kernels give the split.
+            if not finished.any():
+                return None  # With no whole step, the kernels give the split.
+            return frame[finished]
         return frame.assign(step=frame["step"].where(finished))
 
+    def count_rows(self, name: str) -> int:
+        """Return the length of a table, or 0 if the window lacks it."""
+        frame = self.source.table(name, missing_ok=True)
+        if frame is None:
+            return 0
+        return len(frame)
+
     def _finished(self, step: pd.Series) -> pd.Series:
+        """Return which of these step ids belong to a step that ended."""
         if self.record.first_step is None:
             return step.notna() & bool(self.record.steps)
         return (step < self.record.first_step + self.record.steps).fillna(False).astype(bool)
@@ -50,21 +63,23 @@ class CaptureWindows(Source):
         self._windows = sorted(windows, key=lambda window: window.record.window)
 
     def info(self) -> Info:
-        first = self._windows[0]
-        found = first.source.info()
+        record = self._windows[0].record
+        from_files = self._windows[0].source.info()
+        rank = record.rank if from_files.rank is None else from_files.rank
         return replace(
-            found,
+            from_files,
             path=self._path,
-            backend=first.record.backend,
-            device=first.record.device or found.device,
-            rank=first.record.rank if found.rank is None else found.rank,
-            versions=found.versions | first.record.versions,
+            backend=record.backend,
+            device=record.device or from_files.device,
+            rank=rank,
+            versions=from_files.versions | record.versions,
             steps=self._steps(),
-            level=first.record.level,
-            simulated=first.record.simulated,
+            level=record.level,
+            simulated=record.simulated,
         )
 
     def _steps(self) -> int | None:
+        """Return the number of steps that per-step figures cover, or None where the figures must be totals."""
         if len(self._windows) == 1 and not self._windows[0].record.ran_on:
             return self._windows[0].record.steps or None
         # Per-step figures cover the kernels that have step ids, if any do.
@@ -109,12 +124,11 @@ class CaptureWindows(Source):
             elif name == "step_trace":
                 return None  # Rows for only some windows would understate every step.
             for other in rows_before:
-                referred_to = window.source.table(other, missing_ok=True)
-                if referred_to is not None:
-                    rows_before[other] += len(referred_to)
+                rows_before[other] += window.count_rows(other)
         if not frames:
             return None
-        joined = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
+        with_rows = [frame for frame in frames if len(frame)]
+        joined = pd.concat(with_rows or frames, ignore_index=True)
         if entry.totalled_by and len(frames) > 1:
             return merge_statistics(joined, entry.totalled_by)
         return joined
@@ -134,5 +148,8 @@ class CaptureWindows(Source):
         return sum(record.steps_us for record in records) / sum(record.steps for record in records)
 
     def notes(self) -> list[Note]:
-        theirs = (note for window in self._windows for note in (*window.record.coded_notes(), *window.source.notes()))
-        return distinct([*theirs, *self._notes])
+        notes = []
+        for window in self._windows:
+            notes += window.record.coded_notes()
+            notes += window.source.notes()
+        return distinct(notes + self._notes)

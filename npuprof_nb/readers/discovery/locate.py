@@ -47,7 +47,8 @@ def open_source(path: Path, rank: int | None, options: ReadOptions) -> Source:
     """Open the one profile at a path, or that of this rank."""
     with reading(path):
         if path.is_file() and is_archive(path):
-            with (unpacked := Unpacked(path)).opening():
+            unpacked = Unpacked(path)
+            with unpacked.opening():
                 return Archive(unpacked, open_source(unpacked.folder, rank, options))
         return open_windows(path, _pick(path, find_profiles(path, options), rank))
 
@@ -56,11 +57,12 @@ def open_ranks(path: Path, options: ReadOptions) -> dict[int | None, Source]:
     """Open every rank of the one job at a path, lowest first. A lone profile is under None."""
     with reading(path):
         if path.is_file() and is_archive(path):
-            with (unpacked := Unpacked(path)).opening():
+            unpacked = Unpacked(path)
+            with unpacked.opening():
                 inside = open_ranks(unpacked.folder, options)
                 return {rank: Archive(unpacked, source) for rank, source in inside.items()}
         profiles = find_profiles(path, options)
-        by_rank = {rank: windows for windows in profiles if (rank := windows[0].rank) is not None}
+        by_rank = {windows[0].rank: windows for windows in profiles if windows[0].rank is not None}
         if len(by_rank) < len(profiles):
             return {None: open_windows(path, _pick(path, profiles, None))}
         return {rank: open_windows(path, by_rank[rank]) for rank in sorted(by_rank)}
@@ -137,9 +139,10 @@ def _search(path: Path, depth: int, options: ReadOptions, failures: Failures) ->
             yield profile
         elif depth:
             inside = [each for entry in visible_entries(path) for each in _search(entry, depth - 1, options, failures)]
-            if not inside and (explanation := registry.explain_empty_folder(path)):
+            if inside:
+                yield from inside
+            elif explanation := registry.explain_empty_folder(path):
                 raise NoOutputError(explanation)
-            yield from inside
     except (ReadError, OSError) as error:
         failures.append((path, error))
 
@@ -155,13 +158,13 @@ def _group_windows(found: list[DiscoveredProfile]) -> list[Windows]:
     """Gather the windows of each capture by the kit into one profile. A copy of a window starts another."""
     profiles: dict[object, Windows] = {}
     copies_seen: Counter[object] = Counter()
-    for each in found:
-        capture: object = each.path
+    for window in found:
+        capture: object = window.path
         number = None
-        if each.record:
-            capture = (each.record.capture, each.path.parent, each.rank)
-            number = each.record.window
-        profiles.setdefault((capture, copies_seen[capture, number]), []).append(each)
+        if window.record:
+            capture = (window.record.capture, window.path.parent, window.rank)
+            number = window.record.window
+        profiles.setdefault((capture, copies_seen[capture, number]), []).append(window)
         copies_seen[capture, number] += 1
     return list(profiles.values())
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.model.notes import Note
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.readers.discovery import locate
 from npuprof_nb.readers.format import ReadOptions, refusing
@@ -18,11 +18,13 @@ from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name
 from npuprof_nb.readers.source import Source
 
 _ARCHIVES = ("*.zip", "*.tar", "*.tar.*", "*.tgz")
+_RANK_IN_PATH = re.compile(r"rank[-_ ]?(\d{1,6})(?!\d)")
+_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
 class RankLocation:
-    """It can be pickled. `status` is what is wrong with the rank if `open` fails."""
+    """Where a rank is, and how to open it. It can be pickled. `status` is what is wrong with it if `open` fails."""
 
     path: Path
     rank: int | None
@@ -30,99 +32,103 @@ class RankLocation:
     status: str = "corrupt"
 
 
-def _named_rank(path: Path, top: Path) -> int | None:
-    """From the profiler's own file names, or else from a name such as ``rank3`` below `top`."""
-    beside = [*path.glob("profiler_info_*.json")] if path.is_dir() else []
-    for file in (path, *beside):
-        if (rank := rank_in_name(file)) is not None:
-            return rank
-    numbers = re.findall(
-        r"rank[-_ ]?(\d{1,6})(?!\d)", str(path.relative_to(top.parent if path == top else top)).lower()
-    )
-    return int(numbers[-1]) if numbers else None
-
-
 def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], list[Note]]:
-    """The places, each with its rank and lowest first, and notes on the search."""
+    """Return where each rank of the job at a path is, lowest first, and notes on the search."""
     path = locate.existing_path(path)
     with reading(path):
         profiles, failures = locate.survey(path, options)
-        places = [
-            RankLocation(
-                first.path, first.rank, partial(locate.open_windows, path, [first, *more]), _status(first.obstacle)
-            )
-            for first, *more in profiles
-        ]
-        places = [
-            each if each.rank is not None else replace(each, rank=_named_rank(each.path, path)) for each in places
-        ]
-        broken = [
-            RankLocation(where, _named_rank(where, path), refusing(str(error)), _failure_status(error))
-            for where, error in failures
-        ]
-    notes = []
-    if places and all(each.rank is None for each in places):
-        places = [replace(each, rank=number) for number, each in enumerate(places)]
-        if len(places) > 1:
-            notes.append(
-                Note(
-                    "ranks_numbered",
-                    "These profiles do not say their ranks, so they are numbered in the order of their paths, and "
-                    "taken to be of one job. Names such as rank3 would tell.",
-                )
-            )
-    nameless = [each.path for each in places if each.rank is None]
-    notes += [
-        Note("rank_unknown", f"Left out {where}, which does not say its rank. Put rank3 or the like in its name.")
-        for where in nameless
-    ]
-    notes += [
-        Note("rank_unknown", f"Left out, of no known rank: {error}")
-        for where, error in failures
-        if _named_rank(where, path) is None
-    ]
-    if path.is_dir() and (packed := sorted(file.name for ending in _ARCHIVES for file in path.glob(ending))):
-        notes.append(
-            Note(
-                "archives_not_opened",
-                f"Archives within the folder, such as {packed[0]}, are not opened. Unpack those that hold ranks.",
-            )
-        )
-    places = [each for each in places if each.rank is not None]
+        places = [_place_of_profile(windows, path) for windows in profiles]
+        unreadable = [_place_of_failure(where, error, path) for where, error in failures]
+    notes: list[Note] = []
+    places = _ranked(places, notes.append)
+    for place, (_, error) in zip(unreadable, failures, strict=True):
+        if place.rank is None:
+            notes.append(Note("rank_unknown", f"Left out, of no known rank: {error}"))
+    _note_archives_within(path, notes.append)
     _refuse_repeats(path, places)
-    for each in broken:
-        if each.rank is None:
-            continue
-        twin = next((other for other in places if other.rank == each.rank), None)
-        if twin is None:
-            places.append(each)
-        elif locate.is_window(each.path):  # A capture must not count with a window missing.
-            places[places.index(twin)] = each
-        else:
-            notes.append(
-                Note(
-                    "unreadable_copy",
-                    f"Left out {each.path}, which cannot be read. Rank {each.rank} comes from {twin.path}.",
-                )
-            )
+    places = _with_unreadable(places, unreadable, notes.append)
     if not places:
         locate.find_profiles(path, options)  # It raises the error that says what is wrong.
-    return sorted(places, key=lambda each: each.rank or 0), notes
+    return sorted(places, key=lambda place: place.rank or 0), notes
 
 
-def _status(obstacle: str) -> str:
-    return "unparsed" if obstacle else "corrupt"
+def _place_of_profile(windows: locate.Windows, top: Path) -> RankLocation:
+    first = windows[0]
+    rank = first.rank
+    if rank is None:
+        rank = _named_rank(first.path, top)
+    status = "unparsed" if first.obstacle else "corrupt"
+    return RankLocation(first.path, rank, partial(locate.open_windows, top, windows), status)
 
 
-def _failure_status(error: Exception) -> str:
-    return "missing" if isinstance(error, locate.NoOutputError) else "corrupt"
+def _place_of_failure(path: Path, error: Exception, top: Path) -> RankLocation:
+    status = "missing" if isinstance(error, locate.NoOutputError) else "corrupt"
+    return RankLocation(path, _named_rank(path, top), refusing(str(error)), status)
+
+
+def _named_rank(path: Path, top: Path) -> int | None:
+    """Return the rank in the profiler's own file names, or else in a name such as ``rank3`` below `top`."""
+    files = [path]
+    if path.is_dir():
+        files += path.glob("profiler_info_*.json")
+    for file in files:
+        rank = rank_in_name(file)
+        if rank is not None:
+            return rank
+    if path == top:
+        top = top.parent  # Its own name is then all that there is to go by.
+    if numbers := _RANK_IN_PATH.findall(str(path.relative_to(top)).lower()):
+        return int(numbers[-1])
+    return None
+
+
+def _ranked(places: list[RankLocation], note: AddNote) -> list[RankLocation]:
+    """Return the places that have a rank. If none has, return all, numbered in their order."""
+    if all(place.rank is None for place in places):
+        if len(places) > 1:
+            text = (
+                "These profiles do not say their ranks, so they are numbered in the order of their paths, and "
+                "taken to be of one job. Names such as rank3 would tell."
+            )
+            note(Note("ranks_numbered", text))
+        return [replace(place, rank=number) for number, place in enumerate(places)]
+    for place in places:
+        if place.rank is None:
+            text = f"Left out {place.path}, which does not say its rank. Put rank3 or the like in its name."
+            note(Note("rank_unknown", text))
+    return [place for place in places if place.rank is not None]
+
+
+def _note_archives_within(path: Path, note: AddNote) -> None:
+    if not path.is_dir():
+        return
+    names = [file.name for pattern in _ARCHIVES for file in path.glob(pattern)]
+    if names:
+        text = f"Archives within the folder, such as {min(names)}, are not opened. Unpack those that hold ranks."
+        note(Note("archives_not_opened", text))
 
 
 def _refuse_repeats(path: Path, places: list[RankLocation]) -> None:
-    for rank, count in Counter(each.rank for each in places).items():
+    """Raise ReadError if several places have the same rank."""
+    for rank, count in Counter(place.rank for place in places).items():
         if count > 1:
-            twins = [f"  {each.path}" for each in places if each.rank == rank]
+            lines = [f"  {place.path}" for place in places if place.rank == rank]
             raise ReadError(
                 f"{path} holds {count} profiles of rank {rank}, so it is more than one run. Give the folder of one, "
-                "or move the others out:\n" + "\n".join(twins[:6])
+                "or move the others out:\n" + "\n".join(lines[:_MOST_LISTED])
             )
+
+
+def _with_unreadable(places: list[RankLocation], unreadable: list[RankLocation], note: AddNote) -> list[RankLocation]:
+    """Add the ranks that cannot be read, so that the job can tell of them. A mere copy of a known rank is left out."""
+    by_rank = {place.rank: place for place in places}
+    for place in unreadable:
+        if place.rank is None:
+            continue
+        known = by_rank.get(place.rank)
+        if known is None or locate.is_window(place.path):  # A capture must not count with a window missing.
+            by_rank[place.rank] = place
+        else:
+            text = f"Left out {place.path}, which cannot be read. Rank {place.rank} comes from {known.path}."
+            note(Note("unreadable_copy", text))
+    return list(by_rank.values())

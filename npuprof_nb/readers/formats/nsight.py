@@ -22,61 +22,90 @@ from npuprof_nb.readers.decode.trace_table import nested_shapes
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions, refusing
 from npuprof_nb.readers.source import Source
 
-_KERNEL, _GRAPH, _MEMCPY, _MEMSET = (
-    f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "GRAPH_TRACE", "MEMCPY", "MEMSET")
-)
+_KERNEL = "CUPTI_ACTIVITY_KIND_KERNEL"
+_GRAPH = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_MEMCPY = "CUPTI_ACTIVITY_KIND_MEMCPY"
+_MEMSET = "CUPTI_ACTIVITY_KIND_MEMSET"
+_CALLS_BY_LEVEL = {"runtime": "CUPTI_ACTIVITY_KIND_RUNTIME", "driver": "CUPTI_ACTIVITY_KIND_DRIVER"}
+_ALL_ROWS = "1"  # As an SQL condition
 _COPY_KINDS = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 9: "Memcpy HtoH", 10: "Memcpy PtoP"}
 _THREADS = 1 << 24  # A global thread id is its global process id plus the thread's own.
-_PUSH_POP, _START_END = 59, 60
+# The types of NVTX event that are ranges
+_PUSH_POP = 59
+_START_END = 60
+# What emit_nvtx appends to the name of an operator
 _AUTOGRAD_FIELDS = r", (?:stashed seq|seq|op_id|sizes) = "
 _REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
 _REPORT_MAGIC = b"NVIDIA Tegra Profiler"
+# A range that the user named like a class counts as a module.
 _CLASS_NAME = re.compile(r"[A-Z]\w*[a-z]\w*|MLP|(?:Si|GE|Re)LU")
 
 
 def processes(database: Database) -> dict[int | None, int | None]:
-    """Global process ids by rank. A lone process has no rank. Several take their GPU's number, or else their order."""
-    tasks = (
-        database.read(table, "globalPid deviceId", where="1 GROUP BY globalPid, deviceId")
-        for table in (_KERNEL, _GRAPH)
-        if database.has(table, "globalPid", "deviceId")
-    )
-    used = sorted({(device, pid) for table in tasks for pid, device in table.dropna().itertuples(index=False)})
-    first_device = {pid: device for device, pid in reversed(used)}
-    if len(first_device) <= 1:
-        return {None: next(iter(first_device), None)}
+    """Return the global process ids by rank.
+
+    A lone process has no rank. Several take the number of their GPU, or their order where some share one.
+    """
+    first_device = _first_device_by_process(database)
     pids = sorted(first_device, key=lambda pid: (first_device[pid], pid))
-    distinct = len(set(first_device.values())) == len(pids)
-    return {int(first_device[pid]) if distinct else number: int(pid) for number, pid in enumerate(pids)}
+    if not pids:
+        return {None: None}
+    if len(pids) == 1:
+        return {None: pids[0]}
+    if len(set(first_device.values())) == len(pids):
+        return {first_device[pid]: pid for pid in pids}
+    return dict(enumerate(pids))
+
+
+def _first_device_by_process(database: Database) -> dict[int, int]:
+    """Return the lowest number of a GPU on which each process ran kernels."""
+    first_device: dict[int, int] = {}
+    for table in (_KERNEL, _GRAPH):
+        if not database.has(table, "globalPid", "deviceId"):
+            continue
+        pairs = database.read(table, "globalPid deviceId", where=f"{_ALL_ROWS} GROUP BY globalPid, deviceId")
+        for pid, device in pairs.dropna().to_numpy("int64").tolist():
+            first_device[pid] = min(device, first_device.get(pid, device))
+    return first_device
 
 
 class Nsight(Source):
-    """Correlation ids restart in each process, so a source reads the rows of only one."""
+    """One process of an export. Correlation ids restart in each process, so the others' rows are never read."""
 
     def __init__(self, database: Database, rank: int | None, pid: int | None) -> None:
         super().__init__()
         self._database = database
         self._rank = rank
-        self._in_process = "1" if pid is None else f"globalPid = {pid}"
-        self._on_its_threads = "1" if pid is None else f"globalTid BETWEEN {pid} AND {pid + _THREADS - 1}"
+        self._in_process = self._on_its_threads = _ALL_ROWS
+        if pid is not None:
+            self._in_process = f"globalPid = {pid}"
+            self._on_its_threads = f"globalTid BETWEEN {pid} AND {pid + _THREADS - 1}"
 
     def info(self) -> Info:
-        names = self._database.lookup("TARGET_INFO_GPU", "id", "name")(self._tasks["device"].drop_duplicates()).dropna()
-        device = names.iloc[0] if len(names) else None
+        name_of_gpu = self._database.lookup("TARGET_INFO_GPU", "id", "name")
+        names = name_of_gpu(self._tasks["device"].drop_duplicates()).dropna()
+        device = next(iter(names), None)
         return Info(path=self._database.path, format="nsight", backend="cuda", device=device, rank=self._rank)
 
     def read(self, name: str) -> pd.DataFrame | None:
         if name == "events" and len(self._events):
             return self._events.drop(columns="correlation")
         if name in ("kernels", "launches") and len(self._tasks):
-            return self._linked[0] if name == "kernels" else host_events.launch_table(self._linked[1])
+            kernels, launchers = self._linked
+            if name == "kernels":
+                return kernels
+            return host_events.launch_table(launchers)
         return None
 
     def recorded(self) -> set[str]:
-        return {"host"} if (self._events["kind"] == "operator").any() else set()
+        if (self._events["kind"] == "operator").any():
+            return {"host"}
+        return set()
 
     def host_step_us(self) -> float | None:
-        return host_events.mean_step_us(self._events, self._linked[0])
+        events = self._events
+        kernels, _ = self._linked
+        return host_events.mean_step_us(events, kernels)
 
     @cached_property
     def _strings(self) -> Lookup:
@@ -84,74 +113,96 @@ class Nsight(Source):
 
     @cached_property
     def _epoch_ns(self) -> int:
+        """The start of the session, from which the export's times count."""
         began = self._database.read("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")["utcEpochNs"].dropna()
-        return int(began.iloc[0]) if len(began) else 0
+        if began.empty:
+            return 0
+        return int(began.iloc[0])
 
     def _timed(self, rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
+        """Return the start and duration of these rows, with `columns`. Rows without a valid end are dropped."""
         times = {"start_ns": rows["start"] + self._epoch_ns, "duration_us": microseconds(rows["start"], rows["end"])}
         return pd.DataFrame(times | columns).astype({"name": TEXT}).query("duration_us >= 0")
 
     @cached_property
     def _linked(self) -> tuple[pd.DataFrame, pd.Series]:
+        """The kernels, and the id of the call that launched each."""
         return link_kernels(self._tasks, self._events, self.note)
 
     @cached_property
     def _tasks(self) -> pd.DataFrame:
-        parts = []
-        for table in (_KERNEL, _GRAPH, _MEMCPY, _MEMSET):
-            columns = "start end deviceId streamId correlationId demangledName shortName copyKind"
-            rows = self._database.read(table, columns, where=self._in_process)
-            name = {
-                _KERNEL: self._strings(rows["demangledName"].fillna(rows["shortName"])),
-                _GRAPH: "CUDA graph",
-                _MEMCPY: rows["copyKind"].map(_COPY_KINDS).astype(TEXT).fillna("Memcpy"),
-                _MEMSET: "Memset",
-            }[table]
-            if table == _GRAPH and len(rows):
-                self.note(
-                    Note(
-                        "graph_as_one_kernel",
-                        f"{len(rows):,} CUDA graph launch(es) each count as one kernel. "
-                        "nsys profile --cuda-graph-trace=node records the kernels inside.",
-                    )
-                )
-            ids = {"device": rows["deviceId"], "stream": rows["streamId"], "correlation": rows["correlationId"]}
-            parts.append(self._timed(rows, name=name, is_copy=table in (_MEMCPY, _MEMSET), **ids))
-        return pd.concat(parts, ignore_index=True)
+        """All that ran on the device, as `link_kernels` takes it."""
+        return pd.concat([self._tasks_in(table) for table in (_KERNEL, _GRAPH, _MEMCPY, _MEMSET)], ignore_index=True)
+
+    def _tasks_in(self, table: str) -> pd.DataFrame:
+        columns = "start end deviceId streamId correlationId demangledName shortName copyKind"
+        rows = self._database.read(table, columns, where=self._in_process)
+        if table == _GRAPH and len(rows):
+            text = (
+                f"{len(rows):,} CUDA graph launch(es) each count as one kernel. "
+                "nsys profile --cuda-graph-trace=node records the kernels inside."
+            )
+            self.note(Note("graph_as_one_kernel", text))
+        return self._timed(
+            rows,
+            name=self._task_names(table, rows),
+            is_copy=table in (_MEMCPY, _MEMSET),
+            device=rows["deviceId"],
+            stream=rows["streamId"],
+            correlation=rows["correlationId"],
+        )
+
+    def _task_names(self, table: str, rows: pd.DataFrame) -> pd.Series | str:
+        if table == _KERNEL:
+            return self._strings(rows["demangledName"].fillna(rows["shortName"]))
+        if table == _MEMCPY:
+            return rows["copyKind"].map(_COPY_KINDS).astype(TEXT).fillna("Memcpy")
+        if table == _GRAPH:
+            return "CUDA graph"
+        return "Memset"
 
     def _on_host(self, rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
+        """Return these rows as `_timed` does, with the process and the thread of each."""
         thread = rows["globalTid"].fillna(0)
         return self._timed(rows, process=thread // _THREADS % _THREADS, thread=thread % _THREADS, **columns)
 
     @cached_property
     def _events(self) -> pd.DataFrame:
-        parts = [self._ranges()]
-        for level in ("runtime", "driver"):
-            table, columns = f"CUPTI_ACTIVITY_KIND_{level.upper()}", "start end globalTid correlationId nameId"
-            calls = self._database.read(table, columns, where=self._on_its_threads)
-            names = self._strings(calls["nameId"]).str.replace(r"_v\d{4,}$", "", regex=True)
-            parts.append(
-                self._on_host(calls, kind="runtime", level=level, name=names, correlation=calls["correlationId"])
-            )
+        """The events table, with a column `correlation`."""
+        parts = [self._ranges(), *map(self._calls, _CALLS_BY_LEVEL)]
         return host_events.build_events(pd.concat(parts, ignore_index=True))
 
+    def _calls(self, level: str) -> pd.DataFrame:
+        """Return the calls of CUDA's runtime or driver. A name loses the version at its end, such as ``_v7000``."""
+        columns = "start end globalTid correlationId nameId"
+        calls = self._database.read(_CALLS_BY_LEVEL[level], columns, where=self._on_its_threads)
+        names = self._strings(calls["nameId"]).str.replace(r"_v\d{4,}$", "", regex=True)
+        return self._on_host(calls, kind="runtime", level=level, name=names, correlation=calls["correlationId"])
+
     def _ranges(self) -> pd.DataFrame:
+        """Return the NVTX ranges. Those with autograd's fields are operators, and the rest are the user's."""
         wanted = f"eventType IN ({_PUSH_POP}, {_START_END}) AND {self._on_its_threads}"
         rows = self._database.read("NVTX_EVENTS", "start end globalTid textId", texts="text", where=wanted)
         if unclosed := int(rows["end"].isna().sum()):
             self.note(Note("ranges_left_open", f"Left out {unclosed:,} NVTX range(s) that never ended."))
         labels = rows["text"].fillna(self._strings(rows["textId"])).fillna("")
         names = labels.str.replace(f"(?s){_AUTOGRAD_FIELDS}.*", "", regex=True)
-        by_hand = map_distinct(names, lambda name: "module" if _CLASS_NAME.fullmatch(name) else "range")
-        backward = names.str.contains(r"Backward\d*$") | labels.str.contains("stashed seq", regex=False)
+        is_operator = names != labels
+        is_backward = names.str.contains(r"Backward\d*$") | labels.str.contains("stashed seq", regex=False)
         return self._on_host(
             rows,
-            kind=by_hand.mask(names != labels, "operator"),
+            kind=map_distinct(names, _kind_of_users_range).mask(is_operator, "operator"),
             name=names,
             sequence=labels.str.extract(r"seq = (\d{1,18})", expand=False).astype(INTEGER),
-            forward_thread=backward.astype(INTEGER),
+            forward_thread=is_backward.astype(INTEGER),
             input_shapes=map_distinct(labels.str.extract(r"sizes = (\[[\[\]\d, ]*\])", expand=False), _shapes),
         )
+
+
+def _kind_of_users_range(name: str) -> str:
+    if _CLASS_NAME.fullmatch(name):
+        return "module"
+    return "range"
 
 
 def _shapes(text: str) -> str | None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
-from io import BytesIO
+from io import SEEK_END, BytesIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,7 +34,10 @@ SUFFIX = ".npuprof"
 VERSION = 1
 _MANIFEST = "npuprof.json"
 _ROWS_AT_ONCE = 1 << 20
-# As release 0.1.0 stored them, without codes. These texts are data, and do not follow today's wording.
+_ZIP_HEADER_BYTES = 30  # The first member's name follows them.
+_ROW_NUMBER_COLUMNS = ("id", "parent", "kernel", "event")
+# Release 0.1.0 stored its notes without codes, so only its texts can give them back. They are data of that release,
+# and must not follow a change of wording.
 _CODES_OF_FIRST_NOTES = {
     "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them.": (
         "types_inferred"
@@ -46,7 +49,7 @@ _CODES_OF_FIRST_NOTES = {
 
 
 class _Manifest(msgspec.Struct, kw_only=True):
-    """docs/reference.md describes the fields."""
+    """What the file holds beside its tables. docs/reference.md describes the fields."""
 
     format_version: int
     info: dict[str, Any]
@@ -59,40 +62,54 @@ class _Manifest(msgspec.Struct, kw_only=True):
 
 
 def write(source: Source, target: Path) -> Path:
-    tables, unavailable = {}, {}
+    """Save all tables that a source holds, with its Info and notes, and return `target`."""
+    tables = {}
+    unavailable = {}
     for name in TABLES:
         try:
-            if (table := source.table(name, missing_ok=True)) is not None:
-                tables[name] = table
+            table = source.table(name, missing_ok=True)
         except MissingDataError as error:
             unavailable[name] = str(error)
-    manifest = _Manifest(
-        format_version=VERSION,
-        info={name: value for name, value in asdict(source.info()).items() if name != "path"},
-        tables=list(tables),
-        unavailable=unavailable,
-        recorded=sorted(source.recorded()),
-        host_step_us=None if (step_us := source.host_step_us()) is None else float(step_us),
-        notes=[note.encode(errors="replace").decode() for note in source.notes()],
-        note_codes=[note.code for note in source.notes()],
-    )
+            continue
+        if table is not None:
+            tables[name] = table
+    manifest = _manifest_of(source, list(tables), unavailable)
     with writing(target) as draft, zipfile.ZipFile(draft, "w") as archive:
         # A ZipInfo of our own keeps the clock out, so one profile always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(_MANIFEST), msgspec.json.encode(manifest), zipfile.ZIP_DEFLATED)
         for name, table in tables.items():
-            archive.writestr(zipfile.ZipInfo(f"{name}.parquet"), _parquet(table), zipfile.ZIP_DEFLATED, 1)
+            archive.writestr(zipfile.ZipInfo(f"{name}.parquet"), _parquet(table), zipfile.ZIP_DEFLATED, compresslevel=1)
     return target
 
 
+def _manifest_of(source: Source, tables: list[str], unavailable: dict[str, str]) -> _Manifest:
+    info = asdict(source.info())
+    del info["path"]
+    recorded = sorted(source.recorded())
+    host_step_us = source.host_step_us()
+    if host_step_us is not None:
+        host_step_us = float(host_step_us)  # msgspec cannot encode NumPy's floats.
+    notes = source.notes()  # Last, since the calls above can add to them
+    return _Manifest(
+        format_version=VERSION,
+        info=info,
+        tables=tables,
+        unavailable=unavailable,
+        recorded=recorded,
+        host_step_us=host_step_us,
+        notes=[note.encode(errors="replace").decode() for note in notes],
+        note_codes=[note.code for note in notes],
+    )
+
+
 def _parquet(table: pd.DataFrame) -> bytes:
+    """Return a table as a Parquet file. Columns that mostly rise are stored as differences, the rest by dictionary."""
     columns = pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
-    rising = [
-        name for name in columns.column_names if name.endswith("_ns") or name in ("id", "parent", "kernel", "event")
-    ]
-    rising = [name for name in rising if columns[name].type == pa.int64()]
+    rising = [field.name for field in columns.schema if _mostly_rises(field)]
+    content = BytesIO()
     parquet.write_table(
         columns,
-        content := BytesIO(),
+        content,
         row_group_size=_ROWS_AT_ONCE,
         compression="zstd",
         compression_level=7,
@@ -103,14 +120,24 @@ def _parquet(table: pd.DataFrame) -> bytes:
     return content.getvalue()
 
 
+def _mostly_rises(field: pa.Field) -> bool:
+    """Return whether a column holds instants or row numbers."""
+    return field.type == pa.int64() and (field.name.endswith("_ns") or field.name in _ROW_NUMBER_COLUMNS)
+
+
 def is_saved(path: Path) -> bool:
-    """By the name of the first member, which a file that is cut off still has, or else by its own name."""
-    start = head(path, 30 + len(_MANIFEST))
-    return (start[:2] == b"PK" and start[30:] == _MANIFEST.encode()) or path.suffix.lower() == SUFFIX
+    """Return whether a file is a saved profile.
+
+    It is told by the name of its first member, which a file that is cut off still has, or else by its own name.
+    """
+    start = head(path, _ZIP_HEADER_BYTES + len(_MANIFEST))
+    begins_with_manifest = start.startswith(b"PK") and start[_ZIP_HEADER_BYTES:] == _MANIFEST.encode()
+    return begins_with_manifest or path.suffix.lower() == SUFFIX
 
 
 @contextmanager
-def _whole(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
+    """Turn whatever a damaged file raises within a block into a ReadError."""
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, OSError, RuntimeError) as error:
@@ -120,11 +147,14 @@ def _whole(path: Path) -> Iterator[None]:
 
 
 def _open(path: Path, content: IO[bytes]) -> tuple[zipfile.ZipFile, _Manifest, Info]:
-    with _whole(path):
+    """Open the zip, and read its manifest and the Info in that."""
+    with _reporting_damage(path):
         archive = zipfile.ZipFile(content)
-        check_expansion(path, sum(member.file_size for member in archive.infolist()), content.seek(0, 2))
+        packed_bytes = content.seek(0, SEEK_END)
+        check_expansion(path, sum(member.file_size for member in archive.infolist()), packed_bytes)
         fields = msgspec.json.decode(archive.read(_MANIFEST), type=dict[str, Any])
-        if (version := fields["format_version"]) > VERSION:
+        version = fields["format_version"]
+        if version > VERSION:
             raise ReadError(
                 f"{path} has format version {version}, and this release reads {VERSION}. Upgrade npuprof_nb."
             )
@@ -139,7 +169,7 @@ def _notes_of(manifest: _Manifest) -> list[Note]:
 
 
 class SavedProfile(Source):
-    """It keeps the file's bytes, so saving over the file does not change it."""
+    """The profile in a saved file. It keeps the file's bytes, so saving over the file does not change it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -155,8 +185,9 @@ class SavedProfile(Source):
             raise MissingDataError(self._manifest.unavailable[name])
         if name not in self._manifest.tables:
             return None
-        with _whole(self._info.path):
-            return to_frame(parquet.ParquetFile(pa.BufferReader(self._archive.read(f"{name}.parquet"))).read())
+        with _reporting_damage(self._info.path):
+            content = pa.BufferReader(self._archive.read(f"{name}.parquet"))
+            return to_frame(parquet.ParquetFile(content).read())
 
     def recorded(self) -> set[str]:
         return set(self._manifest.recorded)

@@ -8,37 +8,47 @@ from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.decode.trace_table import integers
 
 ARGUMENTS = ["Bytes", "Addr", "Device Type", "Device Id", "Total Allocated", "Total Reserved"]
+_CPU = 0  # As a "Device Type"
 
 
 def memory_tables(marks: pd.DataFrame, events: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Each mark is one allocation or release. Those in host memory have the component ``CPU`` and no device."""
+    """Return the tables ``memory`` and ``operator_memory``, from marks that are each one allocation or release.
+
+    Those in host memory have the component ``CPU`` and no device.
+    """
     marks = marks.sort_values("start_ns", kind="stable", ignore_index=True)
-    on_host = integers(marks["Device Type"]).isin([0])
-    device, size, time = (
-        integers(marks["Device Id"]).mask(on_host),
-        integers(marks["Bytes"]).fillna(0),
-        marks["start_ns"],
-    )
+    on_host = integers(marks["Device Type"]).isin([_CPU])
+    device = integers(marks["Device Id"]).mask(on_host)
     memory = pd.DataFrame(
         {
             "device": device,
             "component": on_host.map({True: "CPU", False: "PyTorch"}),
-            "time_ns": time,
+            "time_ns": marks["start_ns"],
             "allocated_bytes": integers(marks["Total Allocated"]),
             "reserved_bytes": integers(marks["Total Reserved"]).mask(on_host),
         }
     )
+    return {"memory": memory, "operator_memory": _blocks(marks, device, events)}
+
+
+def _blocks(marks: pd.DataFrame, device: pd.Series, events: pd.DataFrame) -> pd.DataFrame:
+    """Return one row for each allocation, and one for each release of a block whose allocation was not recorded."""
+    time = marks["start_ns"]
+    size = integers(marks["Bytes"]).fillna(0)
+    allocates = size > 0
     address = [device.fillna(-1), integers(marks["Addr"])]
     released_next = (size.groupby(address).shift(-1) < 0).fillna(False)
     allocated_before = (size.groupby(address).shift(1) > 0).fillna(False)
+    next_release = time.groupby(address).shift(-1).where(released_next)
     operator = host_events.enclosing(host_events.of_kind(events, "operator"), marks)
     blocks = pd.DataFrame(
         {
             "device": device,
-            "name": operator.map(events["name"]).where(size > 0),
+            "name": operator.map(events["name"]).where(allocates),
             "size_bytes": size.abs(),
-            "allocated_ns": time.where(size > 0),
-            "released_ns": time.groupby(address).shift(-1).where(released_next).where(size > 0, time),
+            "allocated_ns": time.where(allocates),
+            "released_ns": next_release.where(allocates, time),
         }
     )
-    return {"memory": memory, "operator_memory": blocks[(size > 0) | ((size < 0) & ~allocated_before)]}
+    is_lone_release = (size < 0) & ~allocated_before
+    return blocks[allocates | is_lone_release]

@@ -21,6 +21,7 @@ from npuprof_nb.readers.decode.json_text import mentions, text_start
 from npuprof_nb.readers.decode.trace_table import Trace, decode, integers, nested_shapes, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.formats.kineto import memory
+from npuprof_nb.readers.formats.kineto.header import info_fields
 from npuprof_nb.readers.record import read_record
 from npuprof_nb.readers.source import Source
 
@@ -47,15 +48,15 @@ _CATEGORY_MARKS = re.compile(rf'"cat"\s*:\s*"(?:{"|".join([*_HOST_KINDS, *_KERNE
 # torch_npu writes a bare list too, and shares the other categories.
 _MARKS_OF_A_BARE_LIST = re.compile(rb'"cat"\s*:\s*"(?:cuda_runtime|kernel|user_annotation|Operator)"')
 _RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)')
-_VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer")
 
 
 class Kineto(Source):
+    """The profile in one trace. `backend` is the one that made the capture, where that is known."""
+
     def __init__(self, path: Path, backend: str | None = None) -> None:
-        """`backend` is the one that made the capture, where that is known."""
         super().__init__()
         self._path = path
-        self._trace = CachedTrace([path], lambda note: _derive(path, backend, note), self.note, f"kineto {backend}")
+        self._trace = CachedTrace([path], partial(_derive, path, backend), self.note, f"kineto {backend}")
 
     def info(self) -> Info:
         return Info(path=self._path, format="kineto", **self._trace.facts["info"])
@@ -71,53 +72,58 @@ class Kineto(Source):
 
 
 def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
+    """Read a trace, and return all its tables and the facts that `Kineto` needs beside them."""
     trace = read_trace([path], {name: name for name in _ARGUMENTS}, note)
     events = _events(trace)
-    spans = trace.spans
-    on_device = spans[spans["cat"].isin(_KERNELS + _COPIES)]
+    on_device = trace.spans[trace.spans["cat"].isin(_KERNELS + _COPIES)]
     if backend is None:
-        backend = "cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu"
-        if not traits_of(backend).has_device and trace.header.get("deviceProperties"):
-            note(
-                Note(
-                    "no_device_activity",
-                    "The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.",
-                )
-            )
-    kernels, launchers = (
-        operators_as_kernels(events)
-        if not traits_of(backend).has_device
-        else link_kernels(_tasks(on_device), events, note)
-    )
+        backend = _judge_backend(on_device, events, trace.header, note)
+    if traits_of(backend).has_device:
+        kernels, launchers = link_kernels(_tasks(on_device), events, note)
+    else:
+        kernels, launchers = operators_as_kernels(events)
 
     tables: dict[str, pd.DataFrame | None] = {}
     if len(kernels):
-        tables |= {"kernels": kernels, "launches": host_events.launch_table(launchers)}
+        tables["kernels"] = kernels
+        tables["launches"] = host_events.launch_table(launchers)
     if len(events):
         tables["events"] = events.drop(columns=["correlation", "input_dtypes"])
     marks = trace.phase("i", "I").query("name == '[memory]'")
     if len(marks) or trace.header.get("profile_memory"):
         tables |= memory.memory_tables(marks, events)
-    present = {
+
+    is_recorded = {
         "host": (events["kind"] == "operator").any(),
         "stacks": (events["kind"] == "python").any(),
         "memory": "memory" in tables,
     }
     facts = {
-        "info": _describe(backend, trace.header, kernels) | {"cut_off": trace.cut_off},
-        "recorded": [name for name in present if present[name]],
+        "info": info_fields(backend, trace.header, kernels) | {"cut_off": trace.cut_off},
+        "recorded": [name for name in is_recorded if is_recorded[name]],
         "host_step_us": host_events.mean_step_us(events, kernels),
     }
     return TraceTables(tables, facts)
 
 
+def _judge_backend(on_device: pd.DataFrame, events: pd.DataFrame, header: dict[str, Any], note: AddNote) -> str:
+    """Return ``cuda`` for a trace with kernels or runtime calls, and else ``cpu``."""
+    backend = "cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu"
+    if not traits_of(backend).has_device and header.get("deviceProperties"):
+        text = "The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it."
+        note(Note("no_device_activity", text))
+    return backend
+
+
 def _dtypes(types: Any) -> str | None:
-    return ";".join(map(str, types)) if isinstance(types, list) and types else None
+    if isinstance(types, list) and types:
+        return ";".join(map(str, types))
+    return None
 
 
 def _events(trace: Trace) -> pd.DataFrame:
-    spans = trace.spans
-    spans = spans[spans["cat"].isin(list(_HOST_KINDS))]
+    """Return the events table, with the columns `correlation` and `input_dtypes` that the kernels need."""
+    spans = trace.spans[trace.spans["cat"].isin(list(_HOST_KINDS))]
     events = host_events.build_events(
         spans[["process", "thread", "name", "start_ns", "duration_us"]].assign(
             kind=map_distinct(spans["cat"], _HOST_KINDS.get),
@@ -134,6 +140,7 @@ def _events(trace: Trace) -> pd.DataFrame:
 
 
 def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
+    """Return the device's spans as `link_kernels` takes them."""
     tasks = spans[["start_ns", "duration_us"]].assign(
         device=integers(spans["device"]).fillna(spans["process"]),
         stream=integers(spans["stream"]).fillna(spans["thread"]),
@@ -141,30 +148,15 @@ def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
         correlation=integers(spans["correlation"]),
         is_copy=spans["cat"].isin(_COPIES),
     )
-    named = {"group": spans["Process Group Name"], "collective": spans["Collective name"]}
-    return tasks.assign(**{name: decode(column, str) for name, column in named.items() if column.notna().any()})
-
-
-def _describe(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> dict[str, Any]:
-    """The fields of Info. The rest of the header can hold the machine's environment, and is never kept."""
-    used = kernels["device"].dropna().unique().tolist() if "device" in kernels else []
-    devices = header.get("deviceProperties")
-    listed = [device for device in devices if isinstance(device, dict)] if isinstance(devices, list) else []
-    # ROCm numbers its kernels' devices differently from this list, which then tells the name only if all are alike.
-    names = {str(device.get("name") or "") for device in [d for d in listed if d.get("id") in used] or listed}
-    job = job if isinstance(job := header.get("distributedInfo"), dict) else {}
-    return {
-        "backend": backend,
-        "device": (names.pop() or None) if len(names) == 1 and traits_of(backend).has_device else None,
-        **{key: job[key] for key in ("rank", "world_size") if isinstance(job.get(key), int)},
-        "metadata": {key: header[key] for key in ("host_name", "traceName") if isinstance(header.get(key), str)},
-        "versions": {name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header},
-    }
+    for column, argument in (("group", "Process Group Name"), ("collective", "Collective name")):
+        if spans[argument].notna().any():
+            tasks[column] = decode(spans[argument], str)
+    return tasks
 
 
 def _is_kineto(file: Path, start: bytes) -> bool:
     """Return whether a file that begins so is a trace with Kineto's header or its categories of events."""
-    if re.match(rb"\[\s*\{", start):
+    if re.match(rb"\[\s*\{", start):  # A bare list of events
         return b'"ph"' in start and bool(_MARKS_OF_A_BARE_LIST.search(start))
     if not (start.startswith(b"{") and re.search(rb'"(traceEvents|schemaVersion)"\s*:', start)):
         return False

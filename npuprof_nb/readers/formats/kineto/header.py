@@ -1,0 +1,39 @@
+"""What the header of a Kineto trace says of the capture."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from npuprof_nb.model.backends import traits_of
+
+_VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer")
+
+
+def info_fields(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> dict[str, Any]:
+    """Return the fields of Info. The rest of the header can hold the machine's environment, and is never kept."""
+    fields: dict[str, Any] = {"backend": backend, "device": None}
+    if traits_of(backend).has_device:
+        fields["device"] = _device_name(header, kernels)
+    job = header.get("distributedInfo")
+    if isinstance(job, dict):
+        fields |= {key: job[key] for key in ("rank", "world_size") if isinstance(job.get(key), int)}
+    fields["metadata"] = {key: header[key] for key in ("host_name", "traceName") if isinstance(header.get(key), str)}
+    fields["versions"] = {name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header}
+    return fields
+
+
+def _device_name(header: dict[str, Any], kernels: pd.DataFrame) -> str | None:
+    """Return the name of the devices on which the kernels ran, if they all have the same one."""
+    properties = header.get("deviceProperties")
+    if not isinstance(properties, list):
+        return None
+    listed = [device for device in properties if isinstance(device, dict)]
+    used_ids = kernels["device"].dropna().unique().tolist()
+    used = [device for device in listed if device.get("id") in used_ids]
+    # ROCm numbers its kernels' devices differently from this list, which then tells the name only if all are alike.
+    names = {str(device.get("name") or "") for device in used or listed}
+    if len(names) != 1:
+        return None
+    return names.pop() or None
