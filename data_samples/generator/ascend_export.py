@@ -19,6 +19,7 @@ _VARIABLES = (
 
 
 def export(timeline: Timeline, folder: Path, name: str, level: str) -> None:
+    """Write the files of a capture at the level ``L0`` or ``L2``. `name` becomes its id."""
     level0 = level == "L0"
     timeline.tasks.sort(key=lambda task: task.start)
     output = folder / "ASCEND_PROFILER_OUTPUT"
@@ -45,25 +46,13 @@ def export(timeline: Timeline, folder: Path, name: str, level: str) -> None:
 
 
 def _descriptions(timeline: Timeline, name: str, level: str) -> dict[str, object]:
-    host = level != "L0"
-    steps = [event for event in timeline.events if event.name.startswith("ProfilerStep#")]
-    first = timeline.tasks[0].step
-    schedule = {"wait": 0, "active": len(steps), "warmup": 1, "repeat": 1, "skip_first": first - 1}
+    """Return the content of the JSON files beside the output folder, by the stem of their names."""
+    steps = timeline.steps
+    first_step = timeline.tasks[0].step
+    schedule = {"wait": 0, "active": len(steps), "warmup": 1, "repeat": 1, "skip_first": first_step - 1}
     return {
         "profiler_info_0": {
-            "config": {
-                "common_config": {
-                    "activities": ["ProfilerActivity.CPU"] * host + ["ProfilerActivity.NPU"],
-                    "schedule": schedule,
-                    **dict.fromkeys(("record_shapes", "profile_memory", "with_stack"), host),
-                    **dict.fromkeys(("with_flops", "with_modules"), False),
-                },
-                "experimental_config": {
-                    "_profiler_level": "Level1" if host else "Level0",
-                    "_aic_metrics": "ACL_AICORE_PIPE_UTILIZATION" if host else "ACL_AICORE_NONE",
-                    "_export_type": ["text"],
-                },
-            },
+            "config": _config(schedule, level0=level == "L0"),
             "end_info": {"collectionTimeEnd": timeline.now},
             "rank_id": 0,
         },
@@ -76,9 +65,30 @@ def _descriptions(timeline: Timeline, name: str, level: str) -> dict[str, object
             "level": level,
             "device": "Ascend910B3",
             "schedule": schedule,
-            "first_step": first,
+            "first_step": first_step,
             "steps": len(steps),
-            "steps_us": sum(step.end - step.start for step in steps) / 1000,
+            "steps_us": sum(step.duration for step in steps) / 1000,
             "simulated": True,
         },
+    }
+
+
+def _config(schedule: dict[str, int], *, level0: bool) -> dict[str, object]:
+    """Return the profiler's settings, as it stores them."""
+    if level0:
+        activities = ["ProfilerActivity.NPU"]
+        profiler_level = "Level0"
+        metrics = "ACL_AICORE_NONE"
+    else:
+        activities = ["ProfilerActivity.CPU", "ProfilerActivity.NPU"]
+        profiler_level = "Level1"
+        metrics = "ACL_AICORE_PIPE_UTILIZATION"
+    return {
+        "common_config": {
+            "activities": activities,
+            "schedule": schedule,
+            **dict.fromkeys(("record_shapes", "profile_memory", "with_stack"), not level0),
+            **dict.fromkeys(("with_flops", "with_modules"), False),
+        },
+        "experimental_config": {"_profiler_level": profiler_level, "_aic_metrics": metrics, "_export_type": ["text"]},
     }

@@ -20,6 +20,7 @@ _PROCESSES = {
 }
 _LANES = {"Computing": 0, "Communication": 1, EXPOSED: 2, "Free": 3}
 TORCH_TYPES = {"DT_BF16": "c10::BFloat16", "FLOAT": "float", "INT64": "long int", "BOOL": "bool"}
+_LINKS_BY_TRANSPORT = {"RDMA": 0, "HCCS": RANKS - 1, "PCIE": 0, "SDMA": RANKS - 1, "SIO": 0}
 _GROUP = "9081726354453627412"
 
 
@@ -35,6 +36,7 @@ def _span(name: str, process: str, thread: int, start: int, end: int) -> Json:
 
 
 def _flow(name: str, category: str, id: int, *ends: Json) -> Iterator[Json]:
+    """Yield the start and the finish of a flow between two spans."""
     for phase, end in zip("sf", ends, strict=True):
         yield {
             "ph": phase,
@@ -48,52 +50,72 @@ def _flow(name: str, category: str, id: int, *ends: Json) -> Iterator[Json]:
 
 def _host_span(event: Event) -> Json:
     if event.category == "cann":
-        return _span(event.name, "CANN", event.thread, event.start, event.end) | {
-            "args": {"Thread Id": event.thread, "level": "acl"}
-        }
+        span = _span(event.name, "CANN", event.thread, event.start, event.end)
+        return span | {"args": {"Thread Id": event.thread, "level": "acl"}}
     return _span(event.name, "Python", event.thread, event.start, event.end) | {"cat": event.category}
 
 
+def _operator_arguments(event: Event) -> Json:
+    is_backward = event.thread == AUTOGRAD_THREAD and event.sequence >= 0
+    arguments: Json = {"Sequence number": event.sequence, "Fwd thread id": int(is_backward)}
+    if event.inputs:
+        arguments["Input Dims"] = dims(event.inputs, ";\r\n")
+        arguments["Input type"] = ";\r\n".join(TORCH_TYPES[tensor.dtype] for tensor in event.inputs)
+    if event.stack:
+        arguments["Call stack"] = ";\r\n".join(event.stack)
+    return arguments
+
+
 def _host_events(events: list[Event]) -> Iterator[Json]:
+    """Yield a span for each event, and a flow to each backward operator from its forward one."""
     numbers = {id(event): number for number, event in enumerate(events)}
     for event in events:
         span = _host_span(event)
         if event.category == "python_function":
             span["args"] = {"Python id": numbers[id(event)], "Python parent id": numbers.get(id(event.parent))}
         elif event.category == "cpu_op":
-            backward = event.thread == AUTOGRAD_THREAD and event.sequence >= 0
-            span["args"] = {"Sequence number": event.sequence, "Fwd thread id": int(backward)}
-            if event.inputs:
-                types = ";\r\n".join(TORCH_TYPES[tensor.dtype] for tensor in event.inputs)
-                span["args"] |= {"Input Dims": dims(event.inputs, ";\r\n"), "Input type": types}
-            if event.stack:
-                span["args"]["Call stack"] = ";\r\n".join(event.stack)
+            span["args"] = _operator_arguments(event)
         yield span
         if event.forward:
             yield from _flow("fwdbwd", "fwdbwd", event.sequence, _host_span(event.forward), span)
 
 
-def trace_view(timeline: Timeline, *, level0: bool) -> list[Json]:
-    trace = [] if level0 else list(_host_events(timeline.events))
+def _process_names(*, level0: bool) -> Iterator[Json]:
     for process, pid in _PROCESSES.items():
-        if process != "Python" or not level0:
-            label = "CPU" if process in ("Python", "CANN") else "NPU 0"
-            trace.append({"name": "process_name", "pid": pid, "tid": 0, "args": {"name": process}, "ph": "M"})
-            trace.append({"name": "process_labels", "pid": pid, "tid": 0, "args": {"labels": label}, "ph": "M"})
-    for number, (task, name) in enumerate(zip(timeline.tasks, task_names(timeline.tasks), strict=True)):
+        if level0 and process == "Python":
+            continue
+        label = "CPU" if process in ("Python", "CANN") else "NPU 0"
+        yield {"name": "process_name", "pid": pid, "tid": 0, "args": {"name": process}, "ph": "M"}
+        yield {"name": "process_labels", "pid": pid, "tid": 0, "args": {"labels": label}, "ph": "M"}
+
+
+def _device_events(tasks: list[Task], *, level0: bool) -> Iterator[Json]:
+    """Yield a span for each task, and above Level0 a flow to it from its operator."""
+    for number, (task, name) in enumerate(zip(tasks, task_names(tasks), strict=True)):
         if task.kernel:
             span = _span(name, "Ascend Hardware", STREAM, task.start, task.end)
             span["args"] = {"Task Type": task.kernel.core, "Physic Stream Id": STREAM, "Task Id": number}
         else:
             span = _span(name, "Communication", 0, task.start, task.end)
-        trace.append(span)
+        yield span
         if not level0:
-            trace += _flow("torch_to_npu", "async_npu", task.start, _host_span(task.operator), span)
-    rows = overlap_analysis(timeline.tasks)
-    return trace + [_span(label, "Overlap Analysis", _LANES[label], start, end) for label, _, start, end in rows]
+            yield from _flow("torch_to_npu", "async_npu", task.start, _host_span(task.operator), span)
+
+
+def trace_view(timeline: Timeline, *, level0: bool) -> list[Json]:
+    """Return the events of trace_view.json. Level0 has none of the host."""
+    trace: list[Json] = []
+    if not level0:
+        trace += _host_events(timeline.events)
+    trace += _process_names(level0=level0)
+    trace += _device_events(timeline.tasks, level0=level0)
+    for label, _, start, end in overlap_analysis(timeline.tasks):
+        trace.append(_span(label, "Overlap Analysis", _LANES[label], start, end))
+    return trace
 
 
 def _collectives(tasks: list[Task]) -> dict[int, dict[str, Task]]:
+    """Return the collectives by step and name."""
     steps: dict[int, dict[str, Task]] = {}
     for task, name in zip(tasks, task_names(tasks), strict=True):
         if not task.kernel:
@@ -102,16 +124,20 @@ def _collectives(tasks: list[Task]) -> dict[int, dict[str, Task]]:
 
 
 def _traffic(tasks: list[Task], links: int) -> Json:
+    """Return what these collectives send over a number of links, summed."""
+    bandwidth = LINK_BYTES_PER_NS if links else 0
     return {
         "Transit Size(MB)": round(links * sum(2 * task.size / RANKS for task in tasks) / 1e6, 6),
         "Transit Time(ms)": links * sum(transit_ns(task.size) for task in tasks) / 1e6,
-        "Bandwidth(GB/s)": LINK_BYTES_PER_NS if links else 0,
+        "Bandwidth(GB/s)": bandwidth,
     }
 
 
 def _collective(tasks: list[Task], start: Json) -> Json:
-    elapsed = sum(task.end - task.start for task in tasks)
-    transit, wait = sum(transit_ns(task.size) for task in tasks), sum(task.wait for task in tasks)
+    """Return the entry for one collective or for the total of several. Its times begin with the members of `start`."""
+    elapsed = sum(task.duration for task in tasks)
+    transit = sum(transit_ns(task.size) for task in tasks)
+    wait = sum(task.wait for task in tasks)
     times = {
         "Elapse": elapsed,
         "Transit": transit,
@@ -123,40 +149,38 @@ def _collective(tasks: list[Task], start: Json) -> Json:
     return {
         "Communication Time Info": start | {f"{what} Time(ms)": ns / 1e6 for what, ns in times.items()} | ratios,
         "Communication Bandwidth Info": {
-            link: _traffic(tasks, RANKS - 1 if link in ("HCCS", "SDMA") else 0)
-            | {"Large Packet Ratio": 0, "Size Distribution": {}}
-            for link in ("RDMA", "HCCS", "PCIE", "SDMA", "SIO")
+            transport: _traffic(tasks, links) | {"Large Packet Ratio": 0, "Size Distribution": {}}
+            for transport, links in _LINKS_BY_TRANSPORT.items()
         },
     }
 
 
 def communication(tasks: list[Task]) -> Json:
+    """Return the content of communication.json: for each step, every collective and their total."""
     content = {}
-    for step, named in _collectives(tasks).items():
-        each = {
+    for step, by_name in _collectives(tasks).items():
+        entries = {
             f"{name}@{_GROUP}": _collective([task], {"Start Timestamp(us)": task.start / 1000})
-            for name, task in named.items()
+            for name, task in by_name.items()
         }
-        content[f"step{step}"] = {
-            "p2p": {},
-            "collective": each | {"Total Op Info": _collective(list(named.values()), {})},
-        }
+        entries["Total Op Info"] = _collective(list(by_name.values()), {})
+        content[f"step{step}"] = {"p2p": {}, "collective": entries}
     return content
 
 
 def communication_matrix(tasks: list[Task]) -> Json:
+    """Return the content of communication_matrix.json: for each step, the links of three collectives and of all."""
     content = {}
-    for step, named in _collectives(tasks).items():
-        names = list(named)
-        samples = {"top1": names[:1], "middle": [names[len(names) // 2]], "bottom1": names[-1:], "total": names}
-        matrix = {
-            f"allreduce-{sample}@{_GROUP}": {
-                f"0-{rank}": {"Transport Type": "HCCS"}
-                | _traffic([named[name] for name in chosen], 1)
-                | {"Op Name": "" if sample == "total" else chosen[0]}
-                for rank in range(1, RANKS)
-            }
-            for sample, chosen in samples.items()
-        }
+    for step, by_name in _collectives(tasks).items():
+        names = list(by_name)
+        samples = {"top1": names[0], "middle": names[len(names) // 2], "bottom1": names[-1]}
+        matrix = {f"allreduce-{sample}@{_GROUP}": _links([by_name[name]], name) for sample, name in samples.items()}
+        matrix[f"allreduce-total@{_GROUP}"] = _links(list(by_name.values()), "")
         content[f"step{step}"] = {"p2p": {}, "collective": matrix}
     return content
+
+
+def _links(tasks: list[Task], name: str) -> Json:
+    """Return the traffic of these collectives from rank 0 to each other rank."""
+    link = {"Transport Type": "HCCS", **_traffic(tasks, links=1), "Op Name": name}
+    return {f"0-{rank}": link for rank in range(1, RANKS)}

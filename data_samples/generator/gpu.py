@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,11 +11,19 @@ from typing import Any
 
 from .ascend_json import TORCH_TYPES
 from .ascend_tables import RESERVED_MB, RESIDENT_BYTES
-from .kernels import Kernel, Tensor, attention, vector
+from .kernels import Kernel, Tensor, attention, matmul_flop, vector
 from .timeline import AUTOGRAD_THREAD, EPOCH_NS, MAIN_THREAD, RANKS, Event, Timeline
 from .transformer import HIDDEN, Model, X
 
-_FLOP_PER_US, _BYTES_PER_US = 235e6, 1.3e6
+_FLOP_PER_US = 235e6
+_BYTES_PER_US = 1.3e6
+_KERNEL_START_US = 2
+_ATTENTION_SLOWDOWN = 1.1
+_COMPUTE_STREAM = 7
+_COMMUNICATION_STREAM = 20
+_LAUNCHES_AFTER_NS = 5000  # From the start of its operator
+_LAUNCH_NS = 5000
+# The GPU's names for the module classes, the operators and the types of kernel
 _CLASSES = {"Attention": "SdpaAttention", "CrossEntropyLoss": "CrossEntropyLossV2", "Embedding": "VocabEmbedding"}
 _OPERATORS = {
     "npu::npu_fusion_attention": "aten::_flash_attention_forward",
@@ -42,19 +49,22 @@ _KERNELS = {
     "NLLLoss": "nll_loss_forward_reduce_cuda_kernel_2d",
     "NLLLossGrad": "nll_loss_backward_reduce_cuda_kernel_2d",
 }
+_ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"
 
 
 class GpuTimeline(Timeline):
-    """Matmuls run at one rate whatever their shapes, attention a little slower, and there is no AI CPU."""
+    """A GPU. Matmuls run at one rate whatever their shapes, attention is a little slower, and there is no AI CPU."""
 
     def launch(self, name: str, kernel: Kernel) -> Event:
         if kernel.type == "MatMulV3":
-            left, right, out = (math.prod(tensor.shape) for tensor in (*kernel.inputs, kernel.output))
-            duration_us = 2 * out * math.isqrt(left * right // out) / _FLOP_PER_US
+            left, right = kernel.inputs
+            duration_us = matmul_flop(left, right, kernel.output) / _FLOP_PER_US
         elif kernel.type.startswith("FlashAttention"):
-            duration_us = 1.1 * attention(kernel.output, backward=kernel.type.endswith("Grad")).duration_us
+            on_npu = attention(kernel.output, backward=kernel.type.endswith("Grad"))
+            duration_us = _ATTENTION_SLOWDOWN * on_npu.duration_us
         else:
-            duration_us = 2 + sum(tensor.size for tensor in (kernel.output, *kernel.inputs)) / _BYTES_PER_US
+            moved_bytes = sum(tensor.size for tensor in (kernel.output, *kernel.inputs))
+            duration_us = _KERNEL_START_US + moved_bytes / _BYTES_PER_US
         ported = replace(
             kernel, name=_KERNELS.get(kernel.type, "vectorized_elementwise_kernel"), duration_us=duration_us
         )
@@ -62,7 +72,7 @@ class GpuTimeline(Timeline):
 
 
 class GpuModel(Model):
-    """Some classes have other names, the norm is one kernel, the gate is a module, and DDP wraps it all."""
+    """The port. Some classes have other names, the norm is one kernel, the gate is a module, and DDP wraps it all."""
 
     @contextmanager
     def module(self, name: str, source: str) -> Iterator[None]:
@@ -92,9 +102,11 @@ def _span(cat: str, name: str, pid: int, tid: int, start: int, end: int, args: d
     return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, **times, "args": args}
 
 
-def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
+def _host_spans(timeline: Timeline) -> Iterator[dict[str, Any]]:
     for event in timeline.events:
-        category, name, args = event.category, event.name.replace("Npu", ""), dict[str, Any]()
+        category = event.category
+        name = event.name.replace("Npu", "")
+        args: dict[str, Any] = {}
         if category == "cann":
             category, name = "cuda_runtime", "cudaStreamSynchronize"
         elif name.startswith(("ProfilerStep#", "Optimizer.", "enumerate(")):
@@ -105,36 +117,45 @@ def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
             args["Input Dims"] = [tensor.shape for tensor in event.inputs]
             args["Input type"] = [TORCH_TYPES[tensor.dtype] for tensor in event.inputs]
         yield _span(category, name, MAIN_THREAD, event.thread, event.start, event.end, args)
+
+
+def _launches_and_kernels(timeline: Timeline) -> Iterator[dict[str, Any]]:
+    """Yield two spans for each task, which share a correlation id: the call that launched it, and its kernel."""
     for number, task in enumerate(timeline.tasks, 1):
-        at, link = task.operator.start + 5000, {"correlation": number}
-        name, stream = (task.kernel.name, 7) if task.kernel else ("ncclDevKernel_AllReduce_Sum_bf16_RING_LL", 20)
-        yield _span("cuda_runtime", "cudaLaunchKernel", MAIN_THREAD, task.operator.thread, at, at + 5000, link)
-        yield _span("kernel", name, 0, stream, task.start, task.end, link)
+        args = {"correlation": number}
+        start = task.operator.start + _LAUNCHES_AFTER_NS
+        thread = task.operator.thread
+        yield _span("cuda_runtime", "cudaLaunchKernel", MAIN_THREAD, thread, start, start + _LAUNCH_NS, args)
+        if task.kernel:
+            yield _span("kernel", task.kernel.name, 0, _COMPUTE_STREAM, task.start, task.end, args)
+        else:
+            yield _span("kernel", _ALL_REDUCE, 0, _COMMUNICATION_STREAM, task.start, task.end, args)
 
 
 def _memory_marks(timeline: Timeline) -> Iterator[dict[str, Any]]:
-    changes = [
-        (at, address, sign * block.size)
-        for address, block in enumerate(timeline.blocks)
-        for at, sign in ((block.allocated, 1), (block.released, -1))
-        if at
-    ]
+    """Yield a mark for each allocation and release, in order of time. A block's number serves as its address."""
+    changes = []
+    for address, block in enumerate(timeline.blocks):
+        changes.append((block.allocated, address, block.size))
+        if block.released:
+            changes.append((block.released, address, -block.size))
     total = RESIDENT_BYTES
-    for at, address, size in sorted(changes):
+    for instant, address, size in sorted(changes):
         total += size
         args = {"Device Type": 1, "Device Id": 0, "Addr": address, "Bytes": size}
         args |= {"Total Allocated": total, "Total Reserved": int(RESERVED_MB * 2**20)}
-        place = {"pid": MAIN_THREAD, "tid": MAIN_THREAD, "ts": (at - EPOCH_NS) / 1000}
+        place = {"pid": MAIN_THREAD, "tid": MAIN_THREAD, "ts": (instant - EPOCH_NS) / 1000}
         yield {"ph": "i", "name": "[memory]", **place, "args": args}
 
 
 def export(timeline: Timeline, folder: Path) -> None:
-    steps = [event for event in timeline.events if event.name.startswith("ProfilerStep#")]
+    """Write the trace, and the kit's record beside it."""
+    steps = timeline.steps
     trace = {
         "schemaVersion": 1,
         "distributedInfo": {"backend": "nccl", "rank": 0, "world_size": RANKS},
         "baseTimeNanoseconds": EPOCH_NS,
-        "traceEvents": [*_events(timeline), *_memory_marks(timeline)],
+        "traceEvents": [*_host_spans(timeline), *_launches_and_kernels(timeline), *_memory_marks(timeline)],
     }
     record = {
         "format_version": 1,
@@ -145,7 +166,7 @@ def export(timeline: Timeline, folder: Path) -> None:
         "device": "Simulated GPU",
         "first_step": timeline.tasks[0].step,
         "steps": len(steps),
-        "steps_us": sum(step.end - step.start for step in steps) / 1000,
+        "steps_us": sum(step.duration for step in steps) / 1000,
         "simulated": True,
     }
     folder.mkdir(parents=True, exist_ok=True)

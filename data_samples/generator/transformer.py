@@ -10,20 +10,30 @@ from dataclasses import dataclass
 from .kernels import Kernel, Tensor, attention, matmul, on_ai_cpu, vector
 from .timeline import AUTOGRAD_THREAD, MAIN_THREAD, Block, Event, Timeline
 
-BATCH, SEQUENCE, HIDDEN, HEADS, FEED_FORWARD, VOCABULARY, LAYERS = 4, 1024, 2048, 16, 5504, 32003, 2
+BATCH = 4
+SEQUENCE = 1024
+HIDDEN = 2048
+HEADS = 16
+FEED_FORWARD = 5504
+VOCABULARY = 32003  # Not aligned, on purpose
+LAYERS = 2
 TOKENS = BATCH * SEQUENCE
-BUCKET_BYTES = 100 << 20
+BUCKET_BYTES = 100 << 20  # Gradients are all-reduced once this many are ready.
+DATA_LOADING_US = 9000
 
 IDS = Tensor((BATCH, SEQUENCE), "INT64")
+# The activations, the same in float32, and one figure for each token
 X = Tensor((BATCH, SEQUENCE, HIDDEN))
 X32 = Tensor(X.shape, "FLOAT")
 ROW = Tensor((BATCH, SEQUENCE, 1), "FLOAT")
 SCALAR = Tensor((), "FLOAT")
 
+# An operator's name, and the kernel that it launches
 Call = tuple[str, Kernel]
 
 
 def _call(operator: str, type: str, output: Tensor, *inputs: Tensor) -> Call:
+    """Return the call of an ATen operator that launches a vector kernel."""
     api = "aclnn" + operator.title().replace("_", "")
     return f"aten::{operator}", vector(api, type, output, *inputs)
 
@@ -44,38 +54,48 @@ class Node:
 
 
 class Model:
+    """The transformer for one step. Each method runs a part of it on the timeline."""
+
     def __init__(self, timeline: Timeline) -> None:
-        self.t = timeline
+        self.timeline = timeline
         self.tape: list[Node] = []
         self._instances: Counter[str] = Counter()
 
     @contextmanager
     def module(self, name: str, source: str) -> Iterator[None]:
+        """Record a block as the forward call of the next instance of a module class."""
         number = self._instances[name]
         self._instances[name] += 1
-        with self.t.scope(f"nn.Module: {name}_{number}", "python_function"), self.function(source, "forward"):
+        with self.timeline.scope(f"nn.Module: {name}_{number}", "python_function"), self.function(source, "forward"):
             yield
 
     @contextmanager
     def function(self, source: str, name: str) -> Iterator[None]:
-        with self.t.scope(f"{source}: {name}", "python_function"):
+        """Record a block as the call of a Python function."""
+        with self.timeline.scope(f"{source}: {name}", "python_function"):
             yield
 
     def apply(self, call: Call, backward: str, *gradients: Call, weight: Tensor | None = None) -> None:
-        operator = self.t.launch(*call)
-        operator.sequence = len(self.t.events)
-        self.tape.append(
-            Node(backward, list(gradients), operator, self.t.allocate(operator, call[1].output.size), weight)
-        )
+        """Run a forward operator, and put on the tape the node `backward`, which will run `gradients`."""
+        name, kernel = call
+        operator = self.timeline.launch(name, kernel)
+        operator.sequence = len(self.timeline.events)
+        output = self.timeline.allocate(operator, kernel.output.size)
+        self.tape.append(Node(backward, list(gradients), operator, output, weight))
 
     def linear(self, inputs: int, outputs: int) -> None:
-        x, weight, y = Tensor((TOKENS, inputs)), Tensor((outputs, inputs)), Tensor((TOKENS, outputs))
+        """Run a linear layer with these numbers of features."""
+        x = Tensor((TOKENS, inputs))
+        weight = Tensor((outputs, inputs))
+        y = Tensor((TOKENS, outputs))
         with self.module("Linear", "torch/nn/modules/linear.py(124)"):
             gradients = ("aten::mm", matmul(y, weight, x)), ("aten::mm", matmul(y, x, weight))
             self.apply(("aten::mm", matmul(x, weight, y)), "MmBackward0", *gradients, weight=weight)
 
     def rms_norm(self) -> None:
-        scale, times_row = Tensor((HIDDEN,)), _call("mul", "Mul", X32, X32, ROW)
+        """Run an RMSNorm that is written out in float32."""
+        scale = Tensor((HIDDEN,))
+        times_row = _call("mul", "Mul", X32, X32, ROW)
         times_scale = _call("mul", "Mul", X, X, scale)
         with self.module("RMSNorm", "model.py(14)"):
             self.apply(_cast(X, X32), "ToCopyBackward0", _cast(X32, X))
@@ -88,6 +108,7 @@ class Model:
             self.apply(times_scale, "MulBackward0", times_scale, _call("sum", "ReduceSum", scale, X))
 
     def attend(self, query: Tensor) -> None:
+        """Run fused attention."""
         self.apply(
             ("npu::npu_fusion_attention", attention(query, backward=False)),
             "NpuFusionAttentionBackward0",
@@ -95,6 +116,7 @@ class Model:
         )
 
     def gate(self, wide: Tensor, gated: Tensor) -> None:
+        """Run the SwiGLU that halves `wide` to `gated`."""
         self.apply(
             ("npu::npu_swiglu", vector("aclnnSwiGlu", "SwiGlu", gated, wide)),
             "NpuSwigluBackward0",
@@ -102,8 +124,10 @@ class Model:
         )
 
     def block(self) -> None:
+        """Run one layer: attention and an MLP, each after a norm."""
         query = Tensor((BATCH, HEADS, SEQUENCE, HIDDEN // HEADS))
-        wide, gated = Tensor((BATCH, SEQUENCE, 2 * FEED_FORWARD)), Tensor((BATCH, SEQUENCE, FEED_FORWARD))
+        wide = Tensor((BATCH, SEQUENCE, 2 * FEED_FORWARD))
+        gated = Tensor((BATCH, SEQUENCE, FEED_FORWARD))
         with self.module("Block", "model.py(58)"):
             self.rms_norm()
             with self.module("Attention", "model.py(29)"):
@@ -119,7 +143,9 @@ class Model:
             self.apply(_call("add", "Add", X, X, X), "AddBackward0")
 
     def forward(self) -> None:
-        table, logits = Tensor((VOCABULARY, HIDDEN)), Tensor((TOKENS, VOCABULARY))
+        """Run the model and its loss."""
+        table = Tensor((VOCABULARY, HIDDEN))
+        logits = Tensor((TOKENS, VOCABULARY))
         with self.module("Transformer", "model.py(74)"):
             with self.module("Embedding", "torch/nn/modules/sparse.py(189)"):
                 gradient = _call("embedding_dense_backward", "EmbeddingDenseGradV2", table, X, IDS)
@@ -130,8 +156,8 @@ class Model:
             self.linear(HIDDEN, VOCABULARY)
         with self.function("train.py(21)", "mask_padding"):
             mask = Tensor(IDS.shape, "BOOL")
-            self.t.launch(*_call("eq", "Equal", mask, IDS))
-            self.t.launch("aten::index_put_", on_ai_cpu("aclnnIndexPutImpl", "IndexPut", IDS, IDS, mask))
+            self.timeline.launch(*_call("eq", "Equal", mask, IDS))
+            self.timeline.launch("aten::index_put_", on_ai_cpu("aclnnIndexPutImpl", "IndexPut", IDS, IDS, mask))
         with self.module("CrossEntropyLoss", "torch/nn/modules/loss.py(1294)"):
             gradient = _call("log_softmax_backward", "LogSoftmaxGrad", logits, logits, logits)
             self.apply(_call("log_softmax", "LogSoftmaxV2", logits, logits), "LogSoftmaxBackward0", gradient)
@@ -140,36 +166,39 @@ class Model:
             self.apply(_call("nll_loss", "NLLLoss", SCALAR, logits, labels), "NllLossBackward0", gradient)
 
     def backward(self) -> None:
-        self.t.thread = AUTOGRAD_THREAD
-        bucket = 0
+        """Run the tape in reverse on autograd's thread, and all-reduce the gradients in buckets."""
+        self.timeline.thread = AUTOGRAD_THREAD
+        bucket_bytes = 0
         for node in reversed(self.tape):
-            with self.t.scope(f"autograd::engine::evaluate_function: {node.name}") as wrapper:
-                with self.t.scope(node.name) as function:
+            with self.timeline.scope(f"autograd::engine::evaluate_function: {node.name}") as wrapper:
+                with self.timeline.scope(node.name) as function:
                     wrapper.sequence = function.sequence = node.forward.sequence
                     function.forward = node.forward
                     for call in node.calls:
-                        self.t.launch(*call)
-                self.t.release(node.output)
-                bucket += node.weight.size if node.weight else 0
-                if bucket >= BUCKET_BYTES or node is self.tape[0]:
-                    self.t.all_reduce(bucket)
-                    bucket = 0
-        self.t.wait_for_collectives()
-        self.t.thread = MAIN_THREAD
+                        self.timeline.launch(*call)
+                self.timeline.release(node.output)
+                if node.weight:
+                    bucket_bytes += node.weight.size
+                if bucket_bytes >= BUCKET_BYTES or node is self.tape[0]:
+                    self.timeline.all_reduce(bucket_bytes)
+                    bucket_bytes = 0
+        self.timeline.wait_for_collectives()
+        self.timeline.thread = MAIN_THREAD
 
 
 def train_step(model: Model) -> None:
-    t = model.t
+    """Load a batch, run both passes and the optimizer, and wait for the loss."""
+    timeline = model.timeline
     with model.function("train.py(30)", "train_step"):
-        with t.scope("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
-            t.spend(9000)
+        with timeline.scope("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+            timeline.spend(DATA_LOADING_US)
         model.forward()
         with model.function("torch/_tensor.py(592)", "backward"):
             model.backward()
-        with t.scope("Optimizer.step#AdamW.step"):
+        with timeline.scope("Optimizer.step#AdamW.step"):
             for weight in (node.weight for node in model.tape if node.weight):
                 master = Tensor(weight.shape, "FLOAT")
                 update = vector("aclnnApplyAdamWV2", "ApplyAdamWV2", master, master, master, master, weight)
-                t.launch("npu::npu_apply_adam_w", update)
-        with model.function("train.py(12)", "log_loss"), t.scope("aten::item", inputs=(SCALAR,)):
-            t.synchronize()
+                timeline.launch("npu::npu_apply_adam_w", update)
+        with model.function("train.py(12)", "log_loss"), timeline.scope("aten::item", inputs=(SCALAR,)):
+            timeline.synchronize()
