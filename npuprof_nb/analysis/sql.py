@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 import duckdb
 import pandas as pd
@@ -16,40 +15,70 @@ from npuprof_nb.model.tables import PUBLIC_TABLES
 
 # In this order: each of the last two forbids setting those before it.
 _SEAL = """
-SET autoinstall_known_extensions = false; SET autoload_known_extensions = false; SET python_enable_replacements = false;
-SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true
+SET autoinstall_known_extensions = false;
+SET autoload_known_extensions = false;
+SET python_enable_replacements = false;
+SET temp_directory = '';
+SET enable_external_access = false;
+SET lock_configuration = true
 """
+_NO_SUCH_TABLE = re.compile(r'Table with name "?(?P<name>\w+)"? does not exist')
 
 
 def run_sql(
     query: str, parameters: Sequence[object] | Mapping[str, object] | None, table: Callable[[str], pd.DataFrame]
 ) -> pd.DataFrame:
-    """Run a query, reading only the tables that it turns out to need."""
+    """Run a query, reading only the tables that it turns out to need.
+
+    Each time that DuckDB misses a table, `table` is asked for it by name, and the query is tried again.
+    """
     with duckdb.connect() as connection:
         connection.execute(_SEAL)
         unread = set(PUBLIC_TABLES)
         while True:
             try:
                 result = connection.sql(query, params=parameters)
-                return pd.DataFrame() if result is None else _as_frame(pa.table(result))
+                if result is None:
+                    return pd.DataFrame()
+                return _as_frame(pa.table(result))
             except (duckdb.Error, OSError, pa.ArrowException) as error:
-                absent = re.search(r'Table with name "?(\w+)"? does not exist', str(error))
-                if not absent or (name := absent[1].lower()) not in unread:
-                    tables = f"\nThe tables are {', '.join(PUBLIC_TABLES)}." if absent else ""
-                    raise OptionError(f"The query failed. {absent[0] + '.' if absent else error}{tables}") from None
+                name = _table_to_read(error, unread)
             unread.remove(name)
             connection.register(name, pa.Table.from_pandas(table(name), preserve_index=False))
 
 
+def _table_to_read(error: Exception, unread: set[str]) -> str:
+    """Return the unread table for lack of which a query failed, or raise OptionError if it failed otherwise."""
+    missing = _NO_SUCH_TABLE.search(str(error))
+    if missing is None:
+        raise OptionError(f"The query failed. {error}") from None
+    name = missing["name"].lower()
+    if name not in unread:
+        raise OptionError(f"The query failed. {missing[0]}.\nThe tables are {', '.join(PUBLIC_TABLES)}.") from None
+    return name
+
+
 def _as_frame(result: pa.Table) -> pd.DataFrame:
-    """Whole numbers stay exact. That includes their sums, which DuckDB widens to decimals."""
-    columns = []
-    for column in result.columns:
-        decimal = pa.types.is_decimal(column.type)
-        if decimal or pa.types.is_integer(column.type):
-            with suppress(pa.ArrowInvalid):
-                column = column.cast(pa.float64() if decimal and column.type.scale else pa.int64())
-        columns.append(column)
-    return to_frame(pa.table(columns, names=[str(number) for number in range(len(columns))])).set_axis(
-        result.column_names, axis=1
-    )
+    """Convert a query's result to the dtypes of the canonical tables."""
+    columns = [_with_usual_type(column) for column in result.columns]
+    # A result may repeat a name, so the columns go by their numbers until they are converted.
+    numbered = pa.table(columns, names=[str(number) for number in range(len(columns))])
+    return to_frame(numbered).set_axis(result.column_names, axis=1)
+
+
+def _with_usual_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Cast integers and decimals to int64 or float64, where they fit.
+
+    Whole numbers stay exact. That includes their sums, which DuckDB widens to decimals.
+    """
+    is_decimal = pa.types.is_decimal(column.type)
+    if is_decimal and column.type.scale:
+        usual_type = pa.float64()
+    elif is_decimal or pa.types.is_integer(column.type):
+        usual_type = pa.int64()
+    else:
+        return column
+    try:
+        return column.cast(usual_type)
+    except pa.ArrowInvalid:
+        return column

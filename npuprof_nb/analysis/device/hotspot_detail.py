@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
@@ -14,23 +12,55 @@ from npuprof_nb.model.columns import as_text
 
 
 def hotspot_detail(analyses: Analyses, by: str, key: object, only: KernelFilter) -> dict[str, pd.DataFrame | str]:
-    """For each of shape, counters, module and source, a table or else why there is none. Shares are of this hotspot."""
+    """Return for each of shape, counters, module and source a table, or else why there is none.
+
+    The hotspot is the row `key` of the hotspots grouped `by` and filtered by `only`. Shares are of this hotspot.
+    """
     kernels = analyses.attributed(by)
+    in_hotspot = _has_key(kernels, by, key) & only.keeps(kernels) & (kernels["kind"] == "compute")
+    return {
+        "shape": _regrouped(analyses, in_hotspot, "shape"),
+        "counters": _counters(kernels[in_hotspot]),
+        "module": _regrouped(analyses, in_hotspot, "module"),
+        "source": _regrouped(analyses, in_hotspot, "source"),
+    }
+
+
+def _has_key(kernels: pd.DataFrame, by: str, key: object) -> pd.Series:
+    """Tell which kernels the hotspots list under this key, which may be NA."""
     keys = as_text(kernels[GROUPINGS[by]])
-    keys = keys.fillna(kernels["name"] if by == "type" else UNKNOWN.get(by, pd.NA))
-    chosen = (keys.isna() if pd.isna(key) else keys.isin([key])) & only.keeps(kernels) & (kernels["kind"] == "compute")
-    found: dict[str, pd.DataFrame | str] = {}
-    for name in ("shape", "module", "source"):
-        try:
-            found[name] = hotspots(analyses.attributed(name)[chosen], name).filter(
-                [name, "count", "total_us", "mean_us", "share"]
-            )
-        except MissingDataError as error:
-            found[name] = str(error)
-            with suppress(MissingDataError):
-                hotspots(analyses.attributed(name), name)
-                found[name] = f"No {name} is known for these kernels."
-    ratios = mean_ratios(kernels[chosen]).sort_values(ascending=False)
-    counters = pd.DataFrame({"counter": ratios.index, "busy_share": ratios.to_numpy()})
-    absent = "These kernels have no hardware counters. On an NPU, --level L1 records them."
-    return {"shape": found.pop("shape"), "counters": counters if len(counters) else absent, **found}
+    if by == "type":
+        keys = keys.fillna(kernels["name"])
+    elif by in UNKNOWN:
+        keys = keys.fillna(UNKNOWN[by])
+    if pd.isna(key):
+        return keys.isna()
+    return keys.isin([key])
+
+
+def _regrouped(analyses: Analyses, in_hotspot: pd.Series, by: str) -> pd.DataFrame | str:
+    """Return the hotspot's kernels in another grouping, or why that is unknown."""
+    try:
+        table = hotspots(analyses.attributed(by)[in_hotspot], by)
+    except MissingDataError as error:
+        if _can_group(analyses, by):
+            return f"No {by} is known for these kernels."
+        return str(error)
+    return table.filter([by, "count", "total_us", "mean_us", "share"])
+
+
+def _can_group(analyses: Analyses, by: str) -> bool:
+    """Tell whether the profile as a whole has the data for a grouping."""
+    try:
+        hotspots(analyses.attributed(by), by)
+    except MissingDataError:
+        return False
+    return True
+
+
+def _counters(kernels: pd.DataFrame) -> pd.DataFrame | str:
+    """Return each pipe's share of busy time, the busiest first, or why there is none."""
+    ratios = mean_ratios(kernels).sort_values(ascending=False)
+    if ratios.empty:
+        return "These kernels have no hardware counters. On an NPU, --level L1 records them."
+    return pd.DataFrame({"counter": ratios.index, "busy_share": ratios.to_numpy()})

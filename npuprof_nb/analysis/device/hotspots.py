@@ -9,8 +9,10 @@ import pandas as pd
 from npuprof_nb.analysis.host.attribution import OUTSIDE
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose, whole_number
+from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.derived.statistics import compute_durations, ranked_totals
 
+# The kernels' column for each value of `by`.
 GROUPINGS = {
     "type": "type",
     "name": "name",
@@ -20,7 +22,9 @@ GROUPINGS = {
     "module": "module",
     "source": "source",
 }
+# The key under which these groupings list the kernels that have none.
 UNKNOWN = {"module": OUTSIDE, "source": "(no line of yours)"}
+# The error for these groupings where no kernel has a key.
 _REMEDIES = {
     "shape": "This profile has no shapes. Capture with --level L1, which records them.",
     "source": "This profile has no call stacks that reach your code. Capture with --level L2 or --stack.",
@@ -36,47 +40,69 @@ class KernelFilter:
     name: str | None = None
 
     def keeps(self, kernels: pd.DataFrame) -> pd.Series:
+        """Tell for each kernel whether it counts."""
         keep = pd.Series(True, index=kernels.index)
         if self.category is not None:
             keep &= kernels["category"].isin([self.category])
         if self.name:
-            texts = {text for column in ("name", "type") for text in kernels[column].dropna().unique()}
+            texts = {*kernels["name"].dropna().unique(), *kernels["type"].dropna().unique()}
             matching = [text for text in texts if self.name.casefold() in text.casefold()]
             keep &= kernels["name"].isin(matching) | kernels["type"].isin(matching)
         return keep
 
 
 def kernel_columns(by: str, only: KernelFilter) -> list[str] | None:
-    """The columns that `hotspots` needs for a grouping, or None if it also needs the host's events."""
+    """Return the columns that `hotspots` needs for a grouping, or None if it also needs the host's events."""
     by = choose("by", by, GROUPINGS)
-    extra = ["category"] if only.category else []
-    return None if by in ("module", "source") else ["name", "type", "kind", "duration_us", GROUPINGS[by], *extra]
+    if by in ("module", "source"):
+        return None
+    columns = ["name", "type", "kind", "duration_us", GROUPINGS[by]]
+    if only.category:
+        columns.append("category")
+    return columns
 
 
 def hotspots(
     kernels: pd.DataFrame, by: str = "type", top: int | None = None, only: KernelFilter = KernelFilter()
 ) -> pd.DataFrame:
-    """Kernels without a value for the grouping make one NA row, so that the shares sum to 1."""
+    """Return the compute kernels' count, total_us, mean_us and share for each key of a grouping, the largest first.
+
+    Kernels without a value for the grouping make one NA row, so that the shares sum to 1. With `top` or `only`, the
+    shares stay those of all compute time. By shape, the column `types` follows.
+    """
     by = choose("by", by, GROUPINGS)
-    durations, numbers, keys = compute_durations(kernels, GROUPINGS[by], *(["type"] if by == "shape" else []))
+    key_columns = [GROUPINGS[by]]
+    if by == "shape":
+        key_columns.append("type")
+    durations, key_numbers, keys = compute_durations(kernels, *key_columns)
     keys = keys.rename(columns={GROUPINGS[by]: by})
-    if by in _REMEDIES and len(numbers) and keys[by].isna().to_numpy()[numbers].all():
+    lacks_key = keys[by].isna().to_numpy()
+    if by in _REMEDIES and len(key_numbers) and lacks_key[key_numbers].all():
         raise MissingDataError(_REMEDIES[by])
-    keys, whole = keys.fillna(UNKNOWN), durations.sum()
+    keys = keys.fillna(UNKNOWN)
+
+    all_compute_us = durations.sum()
     if only != KernelFilter():
-        kept = only.keeps(kernels)[kernels["kind"].isin(["compute"])].to_numpy(bool)
-        durations, numbers = durations[kept], numbers[kept]
-    ranked = ranked_totals(durations, numbers, keys[[by]], mean_us="mean")
-    ranked["share"] = ranked["total_us"] / whole
-    if by == "shape":  # One shape can serve unrelated kernels.
-        pairs = ranked_totals(durations, numbers, keys).dropna(subset="type")
-        types = pairs.groupby("shape", dropna=False)["type"].agg(", ".join).rename("types")
-        ranked = ranked.merge(types.reset_index(), on="shape", how="left")
-    return ranked if top is None else ranked.head(whole_number("top", top, 1))
+        is_compute = kernels["kind"].isin(["compute"])
+        is_kept = only.keeps(kernels)[is_compute].to_numpy(bool)
+        durations = durations[is_kept]
+        key_numbers = key_numbers[is_kept]
+    ranked = ranked_totals(durations, key_numbers, keys[[by]], mean_us="mean")
+    ranked["share"] = ranked["total_us"] / all_compute_us
+    if by == "shape":
+        ranked = ranked.merge(_types_by_shape(durations, key_numbers, keys), on="shape", how="left")
+    return _first_rows(ranked, top)
+
+
+def _types_by_shape(durations: pd.Series, key_numbers: Integers, keys: pd.DataFrame) -> pd.DataFrame:
+    """List the `types` of each shape, the longest first. One shape can serve unrelated kernels."""
+    pairs = ranked_totals(durations, key_numbers, keys).dropna(subset="type")
+    types = pairs.groupby("shape", dropna=False)["type"].agg(", ".join)
+    return types.rename("types").reset_index()
 
 
 def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int | None = None) -> pd.DataFrame:
-    """The groupings that op_statistic alone allows."""
+    """Return the hotspots from op_statistic alone, which allows only the groupings by type and by core."""
     by = choose("by", by, GROUPINGS)
     if by not in ("type", "core"):
         raise MissingDataError(f"Grouping by {by} needs kernel_details.csv. Load the capture's whole folder.")
@@ -84,4 +110,10 @@ def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int 
     groups["mean_us"] = groups["total_us"] / groups["count"].astype("float64")
     groups["share"] = groups["total_us"] / groups["total_us"].sum()
     ranked = groups.sort_values("total_us", ascending=False, kind="stable").reset_index()
-    return ranked if top is None else ranked.head(whole_number("top", top, 1))
+    return _first_rows(ranked, top)
+
+
+def _first_rows(ranked: pd.DataFrame, top: int | None) -> pd.DataFrame:
+    if top is None:
+        return ranked
+    return ranked.head(whole_number("top", top, 1))

@@ -1,6 +1,7 @@
 """Who caused each host event: its operator, its module and its line of user code.
 
-Kernels take these from the event that launched them, never from their time on the device.
+Kernels take these from the event that launched them, never from their time on the device. Events are referred to by
+their rows, with -1 for none.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.columns import INTEGER, coded
+from npuprof_nb.model.columns import INTEGER, Integers, coded
 
 OUTSIDE = "(outside modules)"
 _FRAME = re.compile(r"(?P<file>.+)\(\d+\): .*")
@@ -21,29 +22,58 @@ _MACHINERY = re.compile(
     r"(^|/)(torch|torch_npu|npuprof_nb|IPython|ipykernel|traitlets|tornado|tqdm|accelerate|deepspeed)/"
     r"|^<(?!ipython)|ipykernel_launcher|/lib/python[\d.]+/(?!site-packages|dist-packages)"
 )
+_PHASES = ["forward", "backward", "other"]
 
 
 def user_frame(innermost_first: Iterable[str]) -> str | None:
-    """The first frame that is not of Python, torch or the notebook. Kineto gives paths relative to sys.path."""
+    """Return the first frame that is not of Python, torch or the notebook, without its path up to site-packages."""
     for frame in innermost_first:
-        if found := _FRAME.fullmatch(frame):
-            top = found["file"].partition("/")[0].removesuffix(".py")
-            if not _MACHINERY.search(found["file"]) and top not in sys.stdlib_module_names:
-                return re.sub(r"^.*/(site|dist)-packages/", "", frame)
+        parsed = _FRAME.fullmatch(frame)
+        if parsed and _is_user_file(parsed["file"]):
+            return re.sub(r"^.*/(site|dist)-packages/", "", frame)
     return None
 
 
+def _is_user_file(path: str) -> bool:
+    # Kineto gives paths relative to sys.path, so the standard library shows only by its modules' names.
+    top_module = path.partition("/")[0].removesuffix(".py")
+    return not _MACHINERY.search(path) and top_module not in sys.stdlib_module_names
+
+
+def _innermost(events: pd.DataFrame, wanted: pd.Series) -> Integers:
+    """Return for each event the innermost wanted event at or around it."""
+    return ancestry.nearest(events, wanted)[:-1]
+
+
 def _sources(events: pd.DataFrame) -> pd.Categorical:
-    """Recorded stacks name the very line. Python's call events name only the line on which a function begins."""
+    """Return the line of user code for each event.
+
+    Recorded stacks name the very line. Python's call events name only the line on which a function begins.
+    """
+    if events["call_stack"].notna().any():
+        return _sources_from_stacks(events)
+    return _sources_from_calls(events)
+
+
+def _sources_from_stacks(events: pd.DataFrame) -> pd.Categorical:
     stacks = events["call_stack"]
-    if stacks.notna().any():
-        holder = ancestry.nearest(events, stacks.notna())[:-1]
-        distinct = [user_frame(stack.split("\n")) for stack in stacks.cat.categories]
-        return coded(distinct, np.append(stacks.cat.codes.to_numpy(), -1)[holder])
+    frames = [user_frame(stack.split("\n")) for stack in stacks.cat.categories]
+    with_stack = _innermost(events, stacks.notna())
+    return coded(frames, _take(stacks.cat.codes.to_numpy(), with_stack, missing=-1))
+
+
+def _sources_from_calls(events: pd.DataFrame) -> pd.Categorical:
     codes, names = pd.factorize(events["name"].where(events["kind"] == "python"))
     frames = [user_frame([name]) for name in names]
-    is_users = np.append(np.array([frame is not None for frame in frames], bool), False)[codes]
-    return coded(frames, np.append(codes, -1)[ancestry.nearest(events, pd.Series(is_users))[:-1]])
+    is_user_frame = np.array([frame is not None for frame in frames], bool)
+    is_user_call = _take(is_user_frame, codes, missing=False)
+    user_call = _innermost(events, pd.Series(is_user_call))
+    return coded(frames, _take(codes, user_call, missing=-1))
+
+
+def _take(values: np.ndarray, positions: Integers, *, missing: int) -> np.ndarray:
+    """Return the values at these positions, and `missing` for the position -1."""
+    return np.append(values, missing)[positions]
 
 
 def _starts_with(names: pd.Series, prefix: str) -> pd.Series:
@@ -51,59 +81,94 @@ def _starts_with(names: pd.Series, prefix: str) -> pd.Series:
 
 
 def in_backward(events: pd.DataFrame) -> np.ndarray:
-    marks = events["forward"].notna() | _starts_with(events["name"], "autograd::engine::")
-    return ancestry.nearest(events, marks)[:-1] >= 0
+    """Tell for each event whether it is part of the backward pass."""
+    marks_backward = events["forward"].notna() | _starts_with(events["name"], "autograd::engine::")
+    return _innermost(events, marks_backward) >= 0
 
 
 def module_tree(events: pd.DataFrame) -> pd.DataFrame:
-    """The events' parents, but with a module that checkpointing recomputes placed where it last ran forward."""
-    is_module, parent = events["kind"] == "module", ancestry.positions(events["parent"])
+    """Return each event's `parent`, with a module that checkpointing recomputes placed where it last ran forward."""
+    is_module = events["kind"] == "module"
+    parent = ancestry.positions(events["parent"])
     modules = np.flatnonzero(is_module)
-    if (backward := in_backward(events)[modules]).any():
-        is_root = ancestry.nearest(events, is_module)[parent[modules]] < 0
-        original = pd.Series(parent[modules]).mask(backward).groupby(events["name"].array.take(modules)).ffill()
-        parent = parent.copy()
-        parent[modules] = np.where(backward & is_root & original.notna(), original, parent[modules])
+    is_recomputed = in_backward(events)[modules]
+    if not is_recomputed.any():
+        return pd.DataFrame({"parent": parent})
+
+    own_parent = parent[modules]
+    is_outermost = ancestry.nearest(events, is_module)[own_parent] < 0
+    names = events["name"].array.take(modules)
+    last_forward_parent = pd.Series(own_parent).mask(is_recomputed).groupby(names).ffill()
+    is_moved = is_recomputed & is_outermost & last_forward_parent.notna()
+    parent = parent.copy()
+    parent[modules] = np.where(is_moved, last_forward_parent, own_parent)
     return pd.DataFrame({"parent": parent})
 
 
 def describe_events(events: pd.DataFrame) -> pd.DataFrame:
-    """For each event: operator, call (that operator's id), module_event, module, phase, source and in_optimizer.
+    """Return for each event: operator, call (that operator's id), module_event, module, phase, source and in_optimizer.
 
     Work in the backward pass takes the module and the line of the forward operator that it differentiates.
     """
-    names, is_operator = events["name"], (events["kind"] == "operator").astype(bool)
-    # On Ascend the innermost operator is CANN's, such as aclnnMm. Users know the one around it.
-    by_torch = ancestry.nearest(
-        events, is_operator & names.str.contains("::", regex=False) & ~_starts_with(names, "autograd::")
-    )
-    call = np.where(by_torch >= 0, by_torch, ancestry.nearest(events, is_operator | (events["kind"] == "range")))[:-1]
+    is_module = events["kind"] == "module"
+    call = _operator_calls(events)
+    module_around = _innermost(events, is_module)
+    origin = _origins(events, module_around)
+    module_event = module_around[origin]
 
-    module = ancestry.nearest(events, events["kind"] == "module")
-    linked = ancestry.nearest(events, events["forward"].notna())[:-1]
-    # A module that began later than the backward operator around it is being recomputed, and keeps its own work.
-    through_forward = linked > module[:-1]
-    anchor = np.where(through_forward, ancestry.positions(events["forward"])[linked], np.arange(len(events)))
-    backward = in_backward(events)
-
-    codes, chains = ancestry.chains(module_tree(events), events["kind"] == "module", events["module"])
-    phases = np.select([backward, module[anchor] >= 0], [1, 0], 2)
+    chain_codes, chains = ancestry.chains(module_tree(events), is_module, events["module"])
+    module_paths = ["/".join(chain) or None for chain in chains]
+    in_optimizer = _innermost(events, _starts_with(events["name"], "Optimizer.step#")) >= 0
     return pd.DataFrame(
         {
-            "operator": names.array.take(call, allow_fill=True),
-            "call": pd.Series(call, dtype=INTEGER).where(call >= 0),
-            "module_event": pd.Series(module[anchor], dtype=INTEGER).where(module[anchor] >= 0),
-            "module": coded(["/".join(chain) or None for chain in chains], codes[anchor]),
-            "phase": pd.Categorical.from_codes(phases, ["forward", "backward", "other"]),
-            "source": _sources(events)[anchor],
-            "in_optimizer": pd.array(
-                ancestry.nearest(events, _starts_with(names, "Optimizer.step#"))[:-1] >= 0, dtype="boolean"
-            ),
+            "operator": events["name"].array.take(call, allow_fill=True),
+            "call": _as_ids(call),
+            "module_event": _as_ids(module_event),
+            "module": coded(module_paths, chain_codes[origin]),
+            "phase": _phases(in_backward(events), in_module=module_event >= 0),
+            "source": _sources(events)[origin],
+            "in_optimizer": pd.array(in_optimizer, dtype="boolean"),
         }
     )
 
 
+def _operator_calls(events: pd.DataFrame) -> Integers:
+    """Return for each event the innermost PyTorch operator at or around it, or else any operator or range.
+
+    On Ascend the innermost operator is CANN's, such as aclnnMm. Users know the one around it.
+    """
+    names = events["name"]
+    is_operator = (events["kind"] == "operator").astype(bool)
+    is_torch_operator = is_operator & names.str.contains("::", regex=False) & ~_starts_with(names, "autograd::")
+    torch_operator = _innermost(events, is_torch_operator)
+    operator_or_range = _innermost(events, is_operator | (events["kind"] == "range"))
+    return np.where(torch_operator >= 0, torch_operator, operator_or_range)
+
+
+def _origins(events: pd.DataFrame, module_around: Integers) -> Integers:
+    """Return the event whose module and line each event takes: the forward operator it differentiates, or itself."""
+    backward_operator = _innermost(events, events["forward"].notna())
+    # A module that began later than the backward operator around it is being recomputed, and keeps its own work.
+    differentiates = backward_operator > module_around
+    forward_operator = ancestry.positions(events["forward"])[backward_operator]
+    return np.where(differentiates, forward_operator, np.arange(len(events)))
+
+
+def _phases(is_backward: np.ndarray, in_module: np.ndarray) -> pd.Categorical:
+    codes = np.full(len(is_backward), _PHASES.index("other"))
+    codes[in_module] = _PHASES.index("forward")
+    codes[is_backward] = _PHASES.index("backward")
+    return pd.Categorical.from_codes(codes, _PHASES)
+
+
+def _as_ids(rows: Integers) -> pd.Series:
+    """Return rows as event ids, with NA for -1."""
+    return pd.Series(rows, dtype=INTEGER).where(rows >= 0)
+
+
 def of_kernels(described: pd.DataFrame, launches: pd.DataFrame, kernels: pd.DataFrame) -> pd.DataFrame:
-    """The description of each kernel's launch, and its `event`, with NA where the launch is unknown."""
-    event = launches.drop_duplicates("kernel").set_index("kernel")["event"].reindex(kernels.index)
-    return described.reindex(ancestry.positions(event)).set_axis(kernels.index).assign(event=event)
+    """Return the description of each kernel's launch, and its `event`, with NA where the launch is unknown."""
+    event_by_kernel = launches.drop_duplicates("kernel").set_index("kernel")["event"]
+    event = event_by_kernel.reindex(kernels.index)
+    descriptions = described.reindex(ancestry.positions(event))
+    return descriptions.set_axis(kernels.index).assign(event=event)

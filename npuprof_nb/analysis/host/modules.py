@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
@@ -10,69 +12,118 @@ from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers
 
 
-def _instance_names(events: pd.DataFrame, is_module: pd.Series, parent: Integers) -> pd.Series:
-    """``Linear_3``: the profiler's own number, else one for each attribute, else the order within the caller."""
-    modules = events[is_module]
-    by_order = (
-        modules.groupby([parent[is_module.to_numpy(bool)], modules["module"]])
-        .cumcount()
-        .where(parent[is_module.to_numpy(bool)] >= 0, 0)
-    )
-    first_call = modules["id"].groupby([modules["module"], modules["attribute"]]).transform("min")
-    by_attribute = first_call.astype("float64").groupby(modules["module"]).rank(method="dense") - 1
-    own = modules["name"].str.extract(r"^nn\.Module: .*_(\d+)$", expand=False)
-    return (modules["module"] + "_" + own.fillna(by_attribute.fillna(by_order).astype(INTEGER).astype(TEXT))).reindex(
-        events.index
-    )
+@dataclass(frozen=True)
+class _ModuleCalls:
+    """The calls of modules among the host's events.
+
+    Attributes
+    ----------
+    rows, paths, attributes
+        For each call: its row in the events, its path from the outermost module, and its name in its parent.
+    caller
+        For every event, the row of the module's call around it, or -1.
+    """
+
+    rows: Integers
+    paths: pd.api.extensions.ExtensionArray
+    attributes: pd.api.extensions.ExtensionArray
+    caller: Integers
 
 
 def module_times(
     events: pd.DataFrame, kernels: pd.DataFrame, launched: pd.DataFrame, *, instances: bool
 ) -> pd.DataFrame:
-    """One row for each path and phase, in the order of the model, and one for the time outside modules."""
+    """Return one row for each path and phase, in the order of the model, and one for the time outside modules.
+
+    `launched` describes the launch of each of the kernels. With `instances`, modules of one class stay apart.
+    """
+    calls = _find_module_calls(events, instances=instances)
+    is_compute = (kernels["kind"] == "compute").to_numpy(bool)
+    owners = ancestry.positions(launched["module_event"])
+    durations = kernels["duration_us"].to_numpy()
+
+    times = {}
+    for phase in ("forward", "backward"):
+        is_counted = is_compute & (owners >= 0) & (launched["phase"] == phase).to_numpy(bool)
+        times[phase] = _times_by_call(calls, phase, owners[is_counted], durations[is_counted])
+    is_recomputed = in_backward(events)[calls.rows]
+    forward = times["forward"][~is_recomputed]
+    backward = times["backward"][times["backward"]["total_us"] > 0]
+
+    inside = _totals_by_path(pd.concat([forward, backward]))
+    outside = _outside_modules(durations[is_compute & (owners < 0)])
+    table = pd.concat([inside, outside], ignore_index=True)
+    table = table.astype({"path": TEXT, "phase": TEXT, "attribute": TEXT, "calls": INTEGER, "kernels": INTEGER})
+    if instances:
+        return table
+    return table.drop(columns="attribute")
+
+
+def _find_module_calls(events: pd.DataFrame, *, instances: bool) -> _ModuleCalls:
     is_module = (events["kind"] == "module").astype(bool)
     tree = module_tree(events)
-    parent = ancestry.nearest(tree, is_module)[ancestry.positions(tree["parent"])]
-    codes, chains = ancestry.chains(
-        tree, is_module, _instance_names(events, is_module, parent) if instances else events["module"]
-    )
+    caller = ancestry.nearest(tree, is_module)[ancestry.positions(tree["parent"])]
+    names = events["module"]
+    if instances:
+        names = _instance_names(events, is_module, caller)
+    codes, chains = ancestry.chains(tree, is_module, names)
+    distinct_paths = pd.array(["/".join(chain) for chain in chains], dtype=TEXT)
     rows = np.flatnonzero(is_module)
-    paths = pd.array(["/".join(chain) for chain in chains], dtype=TEXT).take(codes[rows])
+    return _ModuleCalls(rows, distinct_paths.take(codes[rows]), events["attribute"].array.take(rows), caller)
 
-    compute = (kernels["kind"] == "compute").to_numpy(bool)
-    owner, durations = ancestry.positions(launched["module_event"]), kernels["duration_us"].to_numpy()
-    parts = []
-    for phase in ("forward", "backward"):
-        chosen = compute & (owner >= 0) & (launched["phase"] == phase).to_numpy(bool)
-        own = np.bincount(owner[chosen], durations[chosen], len(events)).astype("float64")
-        calls = pd.DataFrame(
-            {
-                "path": paths,
-                "phase": pd.array([phase] * len(rows), dtype=TEXT),
-                "attribute": events["attribute"].array.take(rows),
-                "first": rows,
-                "kernels": np.bincount(owner[chosen], minlength=len(events))[rows],
-                "self_us": own[rows],
-                "total_us": ancestry.with_descendants(parent, own)[rows],
-            }
-        )
-        parts.append(calls[~in_backward(events)[rows]] if phase == "forward" else calls[calls["total_us"] > 0])
-    sums = {name: (name, "sum") for name in ("kernels", "self_us", "total_us")}
-    table = (
-        pd.concat(parts)
-        .groupby(["path", "phase"])
-        .agg(first=("first", "min"), calls=("first", "size"), **sums, attribute=("attribute", "first"))
+
+def _instance_names(events: pd.DataFrame, is_module: pd.Series, caller: Integers) -> pd.Series:
+    """Name each module's call as ``Linear_3``.
+
+    The number is the profiler's own, else one for each attribute, else the order within the caller.
+    """
+    modules = events[is_module]
+    by_profiler = modules["name"].str.extract(r"^nn\.Module: .*_(\d+)$", expand=False)
+
+    first_call = modules["id"].groupby([modules["module"], modules["attribute"]]).transform("min")
+    by_attribute = first_call.astype("float64").groupby(modules["module"]).rank(method="dense") - 1
+
+    callers = caller[is_module.to_numpy(bool)]
+    by_order = modules.groupby([callers, modules["module"]]).cumcount().where(callers >= 0, 0)
+
+    inferred = by_attribute.fillna(by_order).astype(INTEGER).astype(TEXT)
+    names = modules["module"] + "_" + by_profiler.fillna(inferred)
+    return names.reindex(events.index)
+
+
+def _times_by_call(calls: _ModuleCalls, phase: str, owners: Integers, durations: np.ndarray) -> pd.DataFrame:
+    """Return a row for each module's call, from the kernels of one phase and the call that owns each of them."""
+    event_count = len(calls.caller)
+    self_us = np.bincount(owners, durations, event_count).astype("float64")
+    return pd.DataFrame(
+        {
+            "path": calls.paths,
+            "phase": pd.array([phase] * len(calls.rows), dtype=TEXT),
+            "attribute": calls.attributes,
+            "row": calls.rows,
+            "kernels": np.bincount(owners, minlength=event_count)[calls.rows],
+            "self_us": self_us[calls.rows],
+            "total_us": ancestry.with_descendants(calls.caller, self_us)[calls.rows],
+        }
     )
-    table = table.reset_index().sort_values(["first", "phase"], ascending=[True, False]).drop(columns="first")
 
-    outside = durations[compute & (owner < 0)]
-    rest = {
-        "path": OUTSIDE,
-        "phase": "other",
-        "kernels": len(outside),
-        "self_us": outside.sum(),
-        "total_us": outside.sum(),
-    }
-    table = pd.concat([table, pd.DataFrame([rest])], ignore_index=True)
-    table = table.astype({"path": TEXT, "phase": TEXT, "attribute": TEXT, "calls": INTEGER, "kernels": INTEGER})
-    return table if instances else table.drop(columns="attribute")
+
+def _totals_by_path(times_by_call: pd.DataFrame) -> pd.DataFrame:
+    """Add up the calls of each path and phase, in the order of their first calls and with forward before backward."""
+    totals = times_by_call.groupby(["path", "phase"]).agg(
+        first_row=("row", "min"),
+        calls=("row", "size"),
+        kernels=("kernels", "sum"),
+        self_us=("self_us", "sum"),
+        total_us=("total_us", "sum"),
+        attribute=("attribute", "first"),
+    )
+    in_order = totals.reset_index().sort_values(["first_row", "phase"], ascending=[True, False])
+    return in_order.drop(columns="first_row")
+
+
+def _outside_modules(durations: np.ndarray) -> pd.DataFrame:
+    """Return the one row for the kernels that no module launched."""
+    total_us = durations.sum()
+    row = {"path": OUTSIDE, "phase": "other", "kernels": len(durations), "self_us": total_us, "total_us": total_us}
+    return pd.DataFrame([row])

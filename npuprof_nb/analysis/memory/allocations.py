@@ -9,52 +9,70 @@ from npuprof_nb.model.columns import INTEGER, TEXT
 
 UNTRACKED = "(untracked)"
 # The first of these that a profile has is all that the framework allocates.
-_WHOLE = ("PTA+GE", "PTA", "PyTorch", "CPU")
+_FRAMEWORK_COMPONENTS = ("PTA+GE", "PTA", "PyTorch", "CPU")
+_BLOCK_COLUMNS = ["name", "size_bytes", "allocated_ns", "released_ns"]
+# It stands in for NA, so that rows which name no device compare as equal.
+_NO_DEVICE = -1
 
 
 def usage(memory: pd.DataFrame) -> pd.DataFrame:
-    """The framework's allocated and reserved memory over time, on the device where it peaks highest."""
+    """Return the framework's allocated and reserved memory over time, on the device where it peaks highest."""
     measured = memory.dropna(subset="allocated_bytes")
-    component = next((name for name in _WHOLE if (measured["component"] == name).any()), None)
-    rows = measured[measured["component"].isin([component])]
-    if rows["time_ns"].isna().any():
+    records = measured[measured["component"].isin([_framework_component(measured)])]
+    if records["time_ns"].isna().any():
         raise MissingDataError(
             "The times of the memory records were rounded by a spreadsheet. Load the original files."
         )
-    if rows.empty:
-        return rows
-    device = rows["device"].fillna(-1)
-    return rows[device == device[rows["allocated_bytes"].idxmax()]].sort_values(
-        "time_ns", kind="stable", ignore_index=True
-    )
+    if records.empty:
+        return records
+    devices = records["device"].fillna(_NO_DEVICE)
+    fullest_device = devices[records["allocated_bytes"].idxmax()]
+    return records[devices == fullest_device].sort_values("time_ns", kind="stable", ignore_index=True)
+
+
+def _framework_component(memory: pd.DataFrame) -> str | None:
+    for component in _FRAMEWORK_COMPONENTS:
+        if (memory["component"] == component).any():
+            return component
+    return None
 
 
 def at_peak(used: pd.DataFrame, blocks: pd.DataFrame) -> pd.DataFrame:
-    """The blocks alive at the peak, largest first, and one row for the rest of it."""
-    columns = ["name", "size_bytes", "allocated_ns", "released_ns"]
+    """Return the blocks alive at the peak, largest first, and one row for the rest of it.
+
+    `used` comes from `usage`, and `blocks` is the table operator_memory.
+    """
     if used.empty:
-        return blocks[columns].head(0).assign(share=0.0)
+        return blocks[_BLOCK_COLUMNS].head(0).assign(share=0.0)
     if len(blocks) and blocks["allocated_ns"].isna().all():
         raise MissingDataError("No allocation has a time. If a spreadsheet rounded them, load the original files.")
-    top = used["allocated_bytes"].idxmax()
-    instant, peak = used["time_ns"][top], int(used["allocated_bytes"][top])
-    same_device = blocks["device"].fillna(-1) == used["device"].fillna(-1)[top]
-    alive = blocks.loc[
-        same_device & (blocks["allocated_ns"] <= instant).fillna(True) & (blocks["released_ns"] > instant).fillna(True),
-        columns,
-    ]
-    rest = pd.DataFrame(
+    peak_row = used["allocated_bytes"].idxmax()
+    peak_bytes = int(used["allocated_bytes"][peak_row])
+    peak_device = used["device"].fillna(_NO_DEVICE)[peak_row]
+    alive = _alive_at(blocks, peak_device, used["time_ns"][peak_row])
+    untracked = pd.DataFrame(
         {
             "name": pd.array([UNTRACKED], dtype=TEXT),
-            "size_bytes": pd.array([peak - alive["size_bytes"].sum()], dtype=INTEGER),
+            "size_bytes": pd.array([peak_bytes - alive["size_bytes"].sum()], dtype=INTEGER),
         }
     )
-    table = pd.concat([alive.sort_values("size_bytes", ascending=False, kind="stable"), rest], ignore_index=True)
-    return table.assign(share=table["size_bytes"].astype("float64") / (peak or float("nan")))
+    largest_first = alive.sort_values("size_bytes", ascending=False, kind="stable")
+    table = pd.concat([largest_first, untracked], ignore_index=True)
+    return table.assign(share=table["size_bytes"].astype("float64") / (peak_bytes or float("nan")))
+
+
+def _alive_at(blocks: pd.DataFrame, device: int, instant_ns: int) -> pd.DataFrame:
+    """Return the blocks that a device holds at an instant. A time that is NA lies outside the capture."""
+    is_on_device = blocks["device"].fillna(_NO_DEVICE) == device
+    is_allocated = (blocks["allocated_ns"] <= instant_ns).fillna(True)
+    is_unreleased = (blocks["released_ns"] > instant_ns).fillna(True)
+    return blocks.loc[is_on_device & is_allocated & is_unreleased, _BLOCK_COLUMNS]
 
 
 def per_step(used: pd.DataFrame, starts: pd.Series) -> pd.DataFrame:
-    """The lowest and highest allocation within each step, from the steps' start times by id."""
-    position = starts.sort_values().searchsorted(used["time_ns"], side="right") - 1
-    steps = starts.sort_values().index.to_numpy()[position[position >= 0]]
-    return used["allocated_bytes"][position >= 0].groupby(steps).agg(["min", "max"])
+    """Return the `min` and `max` of the allocated bytes within each step, from the steps' start times by id."""
+    starts = starts.sort_values()
+    position = starts.searchsorted(used["time_ns"], side="right") - 1
+    is_in_a_step = position >= 0
+    steps = starts.index.to_numpy()[position[is_in_a_step]]
+    return used["allocated_bytes"][is_in_a_step].groupby(steps).agg(["min", "max"])
