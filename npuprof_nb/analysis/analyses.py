@@ -12,8 +12,9 @@ from npuprof_nb.analysis.device.efficiency import Peak, efficiency
 from npuprof_nb.analysis.host import attribution
 from npuprof_nb.analysis.host.modules import module_times
 from npuprof_nb.analysis.memory import allocations
-from npuprof_nb.analysis.steps import gaps, summary
+from npuprof_nb.analysis.steps import summary
 from npuprof_nb.analysis.steps.coverage import NO_KERNELS
+from npuprof_nb.analysis.steps.gaps import HostTrace, explain, find_gaps
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
@@ -23,19 +24,25 @@ from npuprof_nb.model.timelines import need_times
 
 
 class Analyses:
-    """The analyses of one profile. Each raises MissingDataError if the profile lacks a table that it needs."""
+    """The analyses of one profile. Each raises MissingDataError if the profile lacks a table that it needs.
+
+    The tables that its properties hold are shared, and must not be changed.
+    """
 
     def __init__(self, info: Info, tables: TableHolder) -> None:
         self.info = info
         self.backend = traits_of(info.backend)
         self.table = tables.table
+        self._efficiency: dict[Peak, pd.DataFrame] = {}
 
     @property
     def kernels(self) -> pd.DataFrame:
+        """All kernels, collectives and copies that ran on the device."""
         return self.table("kernels")
 
     @cached_property
     def split(self) -> summary.Split:
+        """The mean step's computing, exposed communication and free time."""
         split = summary.split_per_step(self.table("step_trace"), self.info.steps)
         if split is None:
             raise MissingDataError(f"This profile has no step with any time in it. {NO_KERNELS}")
@@ -43,91 +50,133 @@ class Analyses:
 
     @cached_property
     def divisor(self) -> int:
-        """From a total for the capture to a figure per step and device."""
+        """The number that turns a total for the capture into a figure per step and device."""
         return (self.info.steps or 1) * summary.count_devices(self.table("step_trace"))
 
     @cached_property
     def stepped(self) -> pd.DataFrame:
-        """The compute kernels that per-step figures cover."""
+        """The compute kernels that per-step figures cover. The name stands in where the type is unknown."""
         kernels = self.kernels.filter([*TABLES["kernels"].columns, "block_dim"])
-        rows = kernels[(kernels["kind"] == "compute") & (kernels["step"].notna() | kernels["step"].isna().all())]
-        return rows.assign(type=rows["type"].fillna(rows["name"]))
+        compute = kernels[(kernels["kind"] == "compute") & summary.is_in_steps(kernels)]
+        return compute.assign(type=compute["type"].fillna(compute["name"]))
 
     @cached_property
     def described(self) -> pd.DataFrame:
+        """For each host event, its operator, module and line. `attribution.describe_events` lists the columns."""
         return attribution.describe_events(self.table("events"))
 
     @cached_property
     def launched(self) -> pd.DataFrame:
-        """For each kernel, who launched it."""
+        """For each kernel, who launched it: the columns of `described`, and the launching `event`."""
         return attribution.of_kernels(self.described, self.table("launches"), self.kernels)
 
     @cached_property
     def launched_if_known(self) -> pd.DataFrame | None:
-        with suppress(NpuprofError):
+        """The same as `launched`, or None where the host's trace is missing or cannot be read."""
+        try:
             return self.launched
-        return None
+        except NpuprofError:
+            return None
 
     def module_events(self) -> pd.DataFrame:
-        remedy = "Capture with --modules, or with --level L2. A replayed or compiled graph hides them."
+        """Return all host events, or raise MissingDataError if none of them is a module's range."""
         with suppress(MissingDataError):
-            if ((events := self.table("events"))["kind"] == "module").any():
+            events = self.table("events")
+            if (events["kind"] == "module").any():
                 return events
-        raise MissingDataError(f"This profile has no module ranges. {remedy}")
+        raise MissingDataError(
+            "This profile has no module ranges. Capture with --modules, or with --level L2. "
+            "A replayed or compiled graph hides them."
+        )
 
     def modules(self, *, instances: bool = False, stepped: bool = False) -> pd.DataFrame:
-        """Compute time by module. With `stepped`, only of the kernels that per-step figures cover."""
-        events, kernels = self.module_events(), self.stepped if stepped else self.kernels
+        """Return the compute time by module. With `stepped`, only of the kernels that per-step figures cover."""
+        events = self.module_events()
+        kernels = self.stepped if stepped else self.kernels
         return module_times(events, kernels, self.launched.loc[kernels.index], instances=instances)
 
     def attributed(self, by: object) -> pd.DataFrame:
-        """The kernels, with the column `by` where that comes from the host."""
-        by = str(by).lower()
-        if by == "module":
-            self.module_events()
-        return self.kernels.assign(**{by: self.launched[by]}) if by in ("module", "source") else self.kernels
+        """Return the kernels, with the column `by` added where that comes from the host."""
+        column = str(by).lower()
+        if column not in ("module", "source"):
+            return self.kernels
+        if column == "module":
+            self.module_events()  # It raises an error that says how to record modules.
+        return self.kernels.assign(**{column: self.launched[column]})
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
-        if (given := self.table("gaps", missing_ok=True)) is not None:
+        """Each idle gap with its cause, operator and source, and `after_type`, the type of the kernel it follows."""
+        given = self.table("gaps", missing_ok=True)
+        if given is not None:
             return given
+        host = self._host_trace()
+        kernels = self.kernels
+        explained = explain(find_gaps(kernels), kernels, host, on_cpu=not self.backend.has_device)
+        after_type = kernels["type"].array.take(explained["before"].to_numpy())
+        return explained.assign(after_type=after_type).drop(columns=["before", "after"])
+
+    def _host_trace(self) -> HostTrace | None:
         launched = self.launched_if_known
-        host = None if launched is None else (self.table("events"), self.described, launched["event"])
-        found = gaps.explain(gaps.find_gaps(self.kernels), self.kernels, host, on_cpu=not self.backend.has_device)
-        return found.assign(after_type=self.kernels["type"].array.take(found["before"].to_numpy())).drop(
-            columns=["before", "after"]
-        )
+        if launched is None:
+            return None
+        return HostTrace(self.table("events"), self.described, launched["event"])
 
     @cached_property
     def collectives(self) -> pd.DataFrame:
-        rows = self.table("collectives")
-        with suppress(MissingDataError):
-            return rows.assign(exposed_us=exposed_us(self.kernels, rows))
-        return rows.assign(exposed_us=float("nan"))
+        """The collectives, with the `exposed_us` that no compute kernel covers. That is NaN without the kernels."""
+        collectives = self.table("collectives")
+        try:
+            return collectives.assign(exposed_us=exposed_us(self.kernels, collectives))
+        except MissingDataError:
+            return collectives.assign(exposed_us=float("nan"))
 
     @cached_property
     def memory(self) -> pd.DataFrame:
+        """The framework's allocated and reserved memory over time, on the device where it peaks highest."""
         return allocations.usage(self.table("memory"))
 
     def efficiency(self, peak: Peak) -> pd.DataFrame:
-        return efficiency(self.kernels, None if self.backend.runs_on_cann else self.launched_if_known, peak)
+        """Return the bound and the rates of each kernel type and shape, as a copy that the caller may change.
+
+        The table is worked out once for each peak.
+        """
+        if peak not in self._efficiency:
+            kernels = self.kernels
+            # CANN records each kernel's own shapes. Elsewhere they are those of the operator that launched it.
+            launched = None if self.backend.runs_on_cann else self.launched_if_known
+            self._efficiency[peak] = efficiency(kernels, launched, peak)
+        return self._efficiency[peak].copy()
 
     def timed(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-        """The events, kernels and launches for a timeline. Those that were not recorded are empty."""
-        tables = {name: conform(name) for name in ("events", "kernels", "launches")}
-        for name in tables:
-            with suppress(MissingDataError):
-                tables[name] = self.table(name)
-        if tables["events"].empty and tables["kernels"].empty:
+        """Return the events, kernels and launches for a timeline. Those that were not recorded are empty."""
+        events = self._table_or_empty("events")
+        kernels = self._table_or_empty("kernels")
+        launches = self._table_or_empty("launches")
+        if events.empty and kernels.empty:
             raise MissingDataError(f"There is nothing to put on a timeline. {TABLES['kernels'].remedy}")
-        return tables["events"], need_times(tables["kernels"]), tables["launches"]
+        return events, need_times(kernels), launches
+
+    def _table_or_empty(self, name: str) -> pd.DataFrame:
+        try:
+            return self.table(name)
+        except MissingDataError:
+            return conform(name)
 
     def step_starts(self) -> pd.Series:
-        """When each step began: on the host, or else on the device."""
+        """Return when each step began, by its id: on the host, or else on the device."""
         with suppress(MissingDataError):
-            events, steps = self.table("events"), self.table("step_trace")["step"].dropna()
-            marks = events.loc[events["kind"] == "step", ["name", "start_ns"]]
-            starts = marks["start_ns"].set_axis(marks["name"].str.replace(r".*#", "", regex=True).astype("int64"))
-            if starts.index.isin(steps).any():
-                return starts[starts.index.isin(steps)]
-        return self.kernels[["step", "start_ns"]].dropna().groupby("step")["start_ns"].min()
+            on_host = self._step_starts_on_host()
+            if len(on_host):
+                return on_host
+        timed = self.kernels[["step", "start_ns"]].dropna()
+        return timed.groupby("step")["start_ns"].min()
+
+    def _step_starts_on_host(self) -> pd.Series:
+        """Return the starts of the host's marks, such as ``ProfilerStep#3``, for the steps in the step trace."""
+        events = self.table("events")
+        steps = self.table("step_trace")["step"].dropna()
+        marks = events.loc[events["kind"] == "step", ["name", "start_ns"]]
+        ids = marks["name"].str.replace(r".*#", "", regex=True).astype("int64")
+        starts = marks["start_ns"].set_axis(ids)
+        return starts[starts.index.isin(steps)]

@@ -19,7 +19,7 @@ from npuprof_nb.analysis.advice.rule import (
     span,
 )
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.steps.gaps import ACTIVITIES, named
+from npuprof_nb.analysis.steps.gaps import ACTIVITIES, events_named
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.timelines import spans
 from npuprof_nb.model.units import duration
@@ -82,7 +82,7 @@ def idle_device(analyses: Analyses) -> Finding | None:
 @rule("--level L1", everywhere)
 def data_loading(analyses: Analyses) -> Finding | None:
     gaps = _caused(analyses, "data loading")
-    fetches = named(analyses.table("events"), r"^enumerate\(DataLoader\)")
+    fetches = events_named(analyses.table("events"), r"^enumerate\(DataLoader\)")
     # A window's first batch loads before its first kernel, where there is no gap to show it.
     first = fetches[spans(fetches)[1] <= analyses.kernels["start_ns"].min()]
     if not len(gaps) + len(first):
@@ -158,7 +158,7 @@ def dynamic_shapes(analyses: Analyses) -> Finding | None:
 @rule("--level L1", on_devices)
 def allocator_churn(analyses: Analyses) -> Finding | None:
     gaps = _caused(analyses, "memory allocation")
-    calls = named(analyses.table("events"), ACTIVITIES["memory allocation"])
+    calls = events_named(analyses.table("events"), ACTIVITIES["memory allocation"])
     if analyses.info.steps is None and gaps["duration_us"].max() > 0.5 * gaps["duration_us"].sum():
         finding = f"One gap of {duration(gaps['duration_us'].max())} goes largely to allocator calls, as at start-up."
         return Finding(per_step(analyses, gaps), finding, "Leave the warm-up out with --skip-first.", _blame(gaps))

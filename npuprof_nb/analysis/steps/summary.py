@@ -11,8 +11,9 @@ from npuprof_nb.model.derived.step_trace import count_steps
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 
+# The parts that add up to a step.
 PARTS = ("computing_us", "exposed_communication_us", "free_us")
-_BOUNDS = dict(zip(PARTS, ("computing", "communication", "idle"), strict=True))
+_BOUNDS = {"computing_us": "computing", "exposed_communication_us": "communication", "free_us": "idle"}
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,16 @@ class Split:
 
     @property
     def step_us(self) -> float:
+        """The sum of the `PARTS`. Overlapped communication is within the computing."""
         return self.computing_us + self.exposed_communication_us + self.free_us
 
     def share(self, part: str) -> float:
+        """Return the share of the step that one of the `PARTS` takes."""
         return getattr(self, part) / self.step_us
 
     @property
     def largest(self) -> str:
+        """The name of the largest of the `PARTS`."""
         return max(PARTS, key=self.share)
 
 
@@ -65,45 +69,78 @@ class Summary:
 
     @property
     def bound(self) -> str | None:
-        return None if self.split is None else "idle" if self.mostly_unseen else _BOUNDS[self.split.largest]
+        """What most of the step goes to: ``computing``, ``communication`` or ``idle``. None without a split."""
+        if self.split is None:
+            return None
+        if self.mostly_unseen:
+            return "idle"
+        return _BOUNDS[self.split.largest]
 
 
-def outside_steps(kernels: pd.DataFrame) -> pd.Series:
-    """The durations of the kernels that belong to no step, where others do."""
-    return kernels.loc[
-        kernels["step"].isna() & (kernels["kind"] != "copy") & kernels["step"].notna().any(), "duration_us"
-    ]
+def is_in_steps(rows: pd.DataFrame) -> pd.Series:
+    """Tell which rows per-step figures cover: those that have a step, or all where none has one."""
+    has_step = rows["step"].notna()
+    if has_step.any():
+        return has_step
+    return pd.Series(True, index=rows.index)
 
 
 def in_steps(rows: pd.DataFrame) -> pd.DataFrame:
-    """Without the rows that lie outside every step, where others have one."""
-    return rows[rows["step"].notna()] if rows["step"].hasnans and rows["step"].notna().any() else rows
+    """Return the rows that per-step figures cover. If that is all of them, the table is not copied."""
+    is_covered = is_in_steps(rows)
+    if is_covered.all():
+        return rows
+    return rows[is_covered]
+
+
+def outside_steps(kernels: pd.DataFrame) -> pd.Series:
+    """Return the durations of the kernels that belong to no step, where others do. Copies do not count."""
+    return kernels.loc[~is_in_steps(kernels) & (kernels["kind"] != "copy"), "duration_us"]
 
 
 def per_step(table: pd.DataFrame, divisor: int) -> pd.DataFrame:
-    """A table of totals, with its counts, times and sizes divided."""
-    sums = [name for name in table if name in ("count", "calls", "kernels") or name.endswith(("_us", "_bytes"))]
-    return table.assign(**{name: table[name].astype("float64") / divisor for name in sums if name != "mean_us"})
+    """Return a table of totals with its counts, times and sizes divided."""
+    divided = {name: table[name].astype("float64") / divisor for name in table if _is_a_total(name)}
+    return table.assign(**divided)
+
+
+def _is_a_total(column: str) -> bool:
+    if column == "mean_us":
+        return False
+    return column in ("count", "calls", "kernels") or column.endswith(("_us", "_bytes"))
 
 
 def kernel_steps(info: Info, kernels: pd.DataFrame | None) -> int | None:
-    """What to divide the kernels' times by. Unless the kit counted the steps, their own ids are the best guide."""
-    return info.steps if info.level else count_steps(kernels) or info.steps
+    """Return the number of steps by which to divide the kernels' times.
+
+    Unless the kit counted the steps, the kernels' own step ids are the best guide.
+    """
+    if info.level:
+        return info.steps
+    return count_steps(kernels) or info.steps
 
 
 def count_devices(table: pd.DataFrame | None) -> int:
-    return max(table["device"].nunique(), 1) if table is not None and "device" in table else 1
+    """Return the number of devices in a table, or 1 if it names none."""
+    if table is None or "device" not in table:
+        return 1
+    return max(table["device"].nunique(), 1)
 
 
 def count_kernels(kernels: pd.DataFrame) -> dict[str, int]:
+    """Return the number of kernels of each kind: ``compute``, ``communication`` and ``copy``."""
     counts = kernels["kind"].value_counts()
     return {kind: int(counts.get(kind, 0)) for kind in ("compute", "communication", "copy")}
 
 
 def split_per_step(step_trace: pd.DataFrame, steps: int | None) -> Split | None:
-    totals = step_trace[[*PARTS, "overlapped_us"]].sum(min_count=1) / ((steps or 1) * count_devices(step_trace))
-    split = Split(*map(float, totals))
-    return split if split.step_us > 0 else None
+    """Return the split of the mean step and device, or None if it has no time in it."""
+    totals = step_trace[[*PARTS, "overlapped_us"]].sum(min_count=1)
+    means = totals / ((steps or 1) * count_devices(step_trace))
+    split = Split(**{part: float(mean_us) for part, mean_us in means.items()})
+    if split.step_us > 0:
+        return split
+    return None
 
 
 def hotspots_per_step(
@@ -113,17 +150,22 @@ def hotspots_per_step(
     by: str = "type",
     top: int | None = None,
 ) -> pd.DataFrame | None:
-    """Hotspots with `count` and `total_us` per step and device, leaving out kernels outside every step."""
+    """Return hotspots with `count` and `total_us` per step and device, leaving out kernels outside every step.
+
+    They come from the kernels, or else from the vendor's statistic. Without either the result is None.
+    """
     if kernels is not None:
-        table = in_steps(kernels)
-        ranked, devices = hotspots(table, by, top), count_devices(table.loc[table["kind"] != "copy", ["device"]])
+        covered = in_steps(kernels)
+        ranked = hotspots(covered, by, top)
+        devices = count_devices(covered.loc[covered["kind"] != "copy", ["device"]])
     elif statistic is not None:
-        ranked, devices = hotspots_from_statistic(statistic, by, top), count_devices(statistic)
+        ranked = hotspots_from_statistic(statistic, by, top)
+        devices = count_devices(statistic)
     else:
         return None
     return per_step(ranked, (steps or 1) * devices)
 
 
 def each_step(step_trace: pd.DataFrame) -> pd.DataFrame:
-    """The split of each step that has an id, as a mean over devices."""
+    """Return the split of each step that has an id, as a mean over devices."""
     return step_trace.groupby("step")[["step_us", *PARTS]].mean().reset_index()
