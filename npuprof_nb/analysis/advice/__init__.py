@@ -1,4 +1,8 @@
-"""Findings, ranked by the time at stake. Each module holds one family of rules."""
+"""Findings, ranked by the time at stake.
+
+`rule` says what a rule is, and `measures`, `kernel_runs` and `phrases` hold what rules share. Each other module holds
+one family of rules.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,33 @@ from dataclasses import astuple, replace
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice import communication, fusion, idle, kernels, memory
+from npuprof_nb.analysis.advice import (
+    communication,
+    conversions,
+    fusion,
+    idle,
+    indexing,
+    kernels,
+    memory,
+    settings,
+    stalls,
+)
 from npuprof_nb.analysis.advice.rule import Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import NpuprofError
 
-RULES: list[Rule] = [rule for family in (idle, communication, kernels, fusion, memory) for rule in family.RULES]
+# Findings with the same time at stake are listed in this order.
+RULES: list[Rule] = [
+    *idle.RULES,
+    *stalls.RULES,
+    *settings.RULES,
+    *communication.RULES,
+    *conversions.RULES,
+    *kernels.RULES,
+    *indexing.RULES,
+    *fusion.RULES,
+    *memory.RULES,
+]
 # Less than this share of the step is not worth anyone's time.
 WORTHWHILE = 0.01
 
@@ -22,35 +47,51 @@ class Advice:
     def __init__(self, analyses: Analyses) -> None:
         self._analyses = analyses
         self._rules = [rule for rule in RULES if rule.suits(analyses.backend)]
-        self._found: dict[str, Finding | None] = {}
+        self._results: dict[str, Finding | None] = {}
         self._unchecked: dict[str, str] = {}
 
     def findings(self, top: int | None = None) -> pd.DataFrame:
+        """Return the findings with the most time at stake first: all of them, or the first `top`."""
         rows: list[tuple[object, ...]] = []
         for rule in self._rules:
+            has_enough = top is not None and len(rows) >= top
             # Memory findings rank last, and their tables are the largest to read.
-            if top is not None and len(rows) >= top and rule in memory.RULES:
+            if has_enough and rule in memory.RULES:
                 break
-            if found := self._run(rule):
-                rows.append((rule.name, *astuple(found)))
+            if finding := self._result_of(rule):
+                rows.append((rule.name, *astuple(finding)))
         return findings_table(rows).iloc[:top]
 
     def unchecked(self) -> dict[str, str]:
-        """For each rule that lacks its data, what would record that."""
+        """Return the name of each rule that lacks its data, with what would record that."""
         self.findings()
         return dict(self._unchecked)
 
+    def _result_of(self, rule: Rule) -> Finding | None:
+        if rule.name not in self._results:
+            self._results[rule.name] = self._run(rule)
+        return self._results[rule.name]
+
     def _run(self, rule: Rule) -> Finding | None:
-        if rule.name not in self._found:
-            try:
-                step_us, found = self._analyses.split.step_us, rule.check(self._analyses)
-            except NpuprofError:
-                self._unchecked[rule.name], found = rule.needs, None
-            if found and (at_stake := found.at_stake_us) is not None:
-                if at_stake > step_us:
-                    text = f"{found.finding} That is more than the whole split, so the gain may be larger."
-                    found = replace(found, at_stake_us=step_us, finding=text)
-                elif at_stake < WORTHWHILE * step_us:
-                    found = None
-            self._found[rule.name] = found
-        return self._found[rule.name]
+        """Check a rule, or note that it lacks its data."""
+        try:
+            step_us = self._analyses.split.step_us
+            finding = rule.check(self._analyses)
+        except NpuprofError:
+            self._unchecked[rule.name] = rule.needs
+            return None
+        if finding is None:
+            return None
+        return _weighed(finding, step_us)
+
+
+def _weighed(finding: Finding, step_us: float) -> Finding | None:
+    """Return the finding with at most the whole step at stake, or None if it is not worthwhile."""
+    if finding.at_stake_us is None:
+        return finding
+    if finding.at_stake_us > step_us:
+        text = f"{finding.finding} That is more than the whole split, so the gain may be larger."
+        return replace(finding, at_stake_us=step_us, finding=text)
+    if finding.at_stake_us < WORTHWHILE * step_us:
+        return None
+    return finding

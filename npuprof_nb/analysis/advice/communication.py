@@ -2,140 +2,299 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from dataclasses import dataclass
 
-from npuprof_nb.analysis.advice.rule import (
-    Finding,
-    count,
-    everywhere,
-    family,
-    on_cann,
-    on_devices,
-    per_step,
-    require,
-    span,
-)
+import pandas as pd
+
+from npuprof_nb.analysis.advice.measures import Cost, cost_of, count_per_step, per_step
+from npuprof_nb.analysis.advice.phrases import number, span
+from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
+# Exposed communication is reported from this share of the step.
+_NOTABLE_SHARE_OF_STEP = 0.05
+# The vendor's split into transit, wait and idle time is used only where it covers this share of the collectives' time.
+_NEARLY_ALL = 0.9
+# Collectives of up to this size are small. They are reported from this many a step, and this share of all.
 _SMALL_BYTES = 1_000_000
-_READINGS = {
-    "idle_us": (
-        "It is idle time, not bandwidth: the collectives are under way, but neither move data nor wait for a signal.",
-        "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
-        "A faster network will not help.",
-    ),
-    "wait_us": (
-        "It is waiting for other ranks, not bandwidth.",
-        "Profile all ranks, and even out their work: look for a slow rank, "
-        "or for unequal pipeline stages and too few micro-batches.",
-    ),
-    "transit_us": (
+_MANY_SMALL = 20
+_NOTABLE_SHARE_OF_COLLECTIVES = 0.2
+# A link is judged only on this much traffic. It is slow below this share of the median bandwidth of its like.
+_ENOUGH_TRAFFIC_BYTES = 16_000_000
+_SLOW_SHARE = 0.5
+# HCCL retransmits after about 4 s.
+_RETRANSMISSION_US = 4e6
+# SyncBatchNorm is reported from this many exchanges a step.
+_MANY_EXCHANGES = 10
+
+
+@dataclass(frozen=True)
+class _PipelineWaits:
+    """Most of the exposed time is in sends and receives."""
+
+
+@dataclass(frozen=True)
+class _VendorSplit:
+    """The collectives' time, as the vendor splits it."""
+
+    transit_us: float
+    wait_us: float
+    idle_us: float
+
+
+@dataclass(frozen=True)
+class _PeerTimes:
+    """The time of the transfers to the busiest peer, and the time of waiting for other ranks."""
+
+    busiest_peer_us: float
+    wait_us: float
+
+
+@dataclass(frozen=True)
+class _WaitsNotRecorded:
+    """The collectives do not tell transfer from waiting."""
+
+
+_Breakdown = _PipelineWaits | _VendorSplit | _PeerTimes | _WaitsNotRecorded
+
+
+@dataclass(frozen=True)
+class _ExposedCommunication:
+    """Communication that no computing hides. The last two fields are None where their tables are missing."""
+
+    time_us: float
+    share_of_step: float
+    worst_collective: str | None
+    breakdown: _Breakdown | None
+
+
+def _measure_exposed_communication(analyses: Analyses) -> _ExposedCommunication | None:
+    time_us = analyses.split.exposed_communication_us
+    share = analyses.split.share("exposed_communication_us")
+    if share < _NOTABLE_SHARE_OF_STEP:
+        return None
+    try:
+        collectives = analyses.collectives
+    except MissingDataError:
+        return _ExposedCommunication(time_us, share, worst_collective=None, breakdown=None)
+    held_us = collectives["exposed_us"].fillna(collectives["duration_us"])
+    worst_collective = None
+    if len(collectives):
+        full_name = str(collectives["name"][held_us.idxmax()])
+        worst_collective = full_name.partition("(")[0]
+    return _ExposedCommunication(time_us, share, worst_collective, _measure_breakdown(analyses, held_us))
+
+
+def _measure_breakdown(analyses: Analyses, held_us: pd.Series) -> _Breakdown | None:
+    """Return the best account of the collectives' time. `held_us` is how long each one holds computing up."""
+    collectives = analyses.collectives
+    if held_us[is_point_to_point(collectives)].sum() > held_us.sum() / 2:
+        return _PipelineWaits()
+    if vendor_split := _measure_vendor_split(analyses):
+        return vendor_split
+    if collectives["wait_us"].notna().any():
+        return _measure_peer_times(analyses)
+    return _WaitsNotRecorded()
+
+
+def _measure_vendor_split(analyses: Analyses) -> _VendorSplit | None:
+    """Return the vendor's split, where it covers nearly all of the time."""
+    with_split = analyses.collectives.dropna(subset="transit_us")
+    split = _VendorSplit(
+        transit_us=per_step(analyses, with_split, "transit_us"),
+        wait_us=per_step(analyses, with_split, "wait_us"),
+        idle_us=per_step(analyses, with_split, "idle_us"),
+    )
+    covered_us = split.idle_us + split.wait_us + split.transit_us
+    if covered_us > _NEARLY_ALL * per_step(analyses, analyses.collectives):
+        return split
+    return None
+
+
+def _measure_peer_times(analyses: Analyses) -> _PeerTimes | None:
+    """Return the times of transfer and of waiting, or None if the links were not recorded."""
+    try:
+        links = analyses.table("links")
+    except MissingDataError:
+        return None
+    between_ranks = links.query("source_rank != target_rank")
+    transit_by_peer = between_ranks.groupby("target_rank")["transit_us"].sum()
+    return _PeerTimes(
+        busiest_peer_us=max(transit_by_peer, default=0) / analyses.divisor,
+        wait_us=per_step(analyses, analyses.collectives, "wait_us"),
+    )
+
+
+def _word_vendor_split(split: _VendorSplit) -> tuple[str, str]:
+    """Return what the largest part of the split means, and what to do about it."""
+    if split.idle_us >= max(split.wait_us, split.transit_us):
+        return (
+            "It is idle time, not bandwidth: the collectives are under way, "
+            "but neither move data nor wait for a signal.",
+            "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
+            "A faster network will not help.",
+        )
+    if split.wait_us >= split.transit_us:
+        return (
+            "It is waiting for other ranks, not bandwidth.",
+            "Profile all ranks, and even out their work: look for a slow rank, "
+            "or for unequal pipeline stages and too few micro-batches.",
+        )
+    return (
         "It is the transfer itself.",
         "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: "
         "16-bit gradients, more accumulation.",
-    ),
-}
-
-
-def _transit_wait_idle(analyses: Analyses) -> dict[str, float] | None:
-    """The vendor's split, where it covers nearly all of the time."""
-    parts = {part: per_step(analyses, analyses.collectives.dropna(subset="transit_us"), part) for part in _READINGS}
-    return parts if sum(parts.values()) > 0.9 * per_step(analyses, analyses.collectives) else None
+    )
 
 
 @rule("--level L0", everywhere)
 def exposed_communication(analyses: Analyses) -> Finding | None:
-    split = analyses.split
-    if split.share("exposed_communication_us") < 0.05:
+    """Report communication that no computing hides, and what its time goes to where the data tells."""
+    exposed = _measure_exposed_communication(analyses)
+    if exposed is None:
         return None
-    exposed, share = duration(split.exposed_communication_us), split.share("exposed_communication_us")
-    finding, where = f"Communication holds up computing for {exposed} {span(analyses)} ({share:.0%}).", None
+    finding = (
+        f"Communication holds up computing for {duration(exposed.time_us)} {span(analyses)} "
+        f"({exposed.share_of_step:.0%})."
+    )
     action = "Overlap it with computing, and profile all ranks to see whether one arrives late."
-    with suppress(MissingDataError):
-        rows = analyses.collectives
-        held = rows["exposed_us"].fillna(rows["duration_us"])
-        if len(rows):
-            where = str(rows["name"][held.idxmax()]).partition("(")[0]
-        if held[rows["type"].str.contains("send|rec")].sum() > 0.5 * held.sum():
-            finding += " Most of it is in sends and receives, where a pipeline stage waits for its neighbour."
-            action = "Even out the stages' layers, and use more micro-batches or an interleaved schedule."
-        elif parts := _transit_wait_idle(analyses):
-            reading, action = _READINGS[max(parts, key=parts.__getitem__)]
-            transit, wait, idle = (duration(parts[f"{name}_us"]) for name in ("transit", "wait", "idle"))
-            finding += f" {reading} The collectives spend {transit} in transit, {wait} waiting and {idle} idle."
-        elif rows["wait_us"].notna().any():
-            links = (
-                analyses.table("links").query("source_rank != target_rank").groupby("target_rank")["transit_us"].sum()
-            )
-            finding += f" The busiest peer's transfers take {duration(max(links, default=0) / analyses.divisor)}, "
-            finding += f"and waiting for other ranks {duration(per_step(analyses, rows, 'wait_us'))}."
-        elif analyses.backend.runs_on_cann:
-            action += " --level L1 tells transfer from waiting."
-    return Finding(split.exposed_communication_us, finding, action, where)
+    breakdown = exposed.breakdown
+    if isinstance(breakdown, _PipelineWaits):
+        finding += " Most of it is in sends and receives, where a pipeline stage waits for its neighbour."
+        action = "Even out the stages' layers, and use more micro-batches or an interleaved schedule."
+    elif isinstance(breakdown, _VendorSplit):
+        meaning, action = _word_vendor_split(breakdown)
+        finding += (
+            f" {meaning} The collectives spend {duration(breakdown.transit_us)} in transit, "
+            f"{duration(breakdown.wait_us)} waiting and {duration(breakdown.idle_us)} idle."
+        )
+    elif isinstance(breakdown, _PeerTimes):
+        finding += (
+            f" The busiest peer's transfers take {duration(breakdown.busiest_peer_us)}, "
+            f"and waiting for other ranks {duration(breakdown.wait_us)}."
+        )
+    elif isinstance(breakdown, _WaitsNotRecorded) and analyses.backend.runs_on_cann:
+        action += " --level L1 tells transfer from waiting."
+    return Finding(exposed.time_us, finding, action, exposed.worst_collective)
+
+
+def _measure_small_collectives(analyses: Analyses) -> Cost | None:
+    """Measure the small collectives' exposed time, less their waits for other ranks. `where` is their usual type."""
+    collectives = analyses.collectives
+    require(collectives.empty or collectives["size_bytes"].notna().any())
+    small = collectives[collectives["size_bytes"].between(1, _SMALL_BYTES).fillna(False)]
+    if len(small) < max(_MANY_SMALL * analyses.divisor, _NOTABLE_SHARE_OF_COLLECTIVES * len(collectives)):
+        return None
+    own_us = (small["duration_us"] - small["wait_us"]).clip(upper=small["exposed_us"])
+    usual_type = str(small["type"].mode().iloc[0])
+    return cost_of(analyses, small.assign(duration_us=own_us), where=usual_type)
 
 
 @rule("--level L1", on_cann)
 def small_packets(analyses: Analyses) -> Finding | None:
-    rows = analyses.collectives
-    require(rows.empty or rows["size_bytes"].notna().any())
-    small = rows[rows["size_bytes"].between(1, _SMALL_BYTES).fillna(False)]
-    if len(small) < max(20 * analyses.divisor, 0.2 * len(rows)):
+    """Report many collectives that each move little data."""
+    cost = _measure_small_collectives(analyses)
+    if cost is None:
         return None
-    own = small.assign(duration_us=(small["duration_us"] - small["wait_us"]).clip(upper=small["exposed_us"]))
     return Finding(
-        per_step(analyses, own),
-        f"{count(analyses, small)} collectives {span(analyses)} move under 1 MB each, "
-        f"and hold the step up for {duration(per_step(analyses, own))}.",
+        cost.time_us,
+        f"{number(cost.count)} collectives {span(analyses)} move under 1 MB each, "
+        f"and hold the step up for {duration(cost.time_us)}.",
         "Merge them: larger gradient buckets, more accumulation, a lower ZeRO stage, or one reduction for all metrics.",
-        str(small["type"].mode().iloc[0]),
+        cost.where,
+    )
+
+
+@dataclass(frozen=True)
+class _SlowLink:
+    """The slow link with the longest transit. `at_stake_us` is for all slow links together."""
+
+    at_stake_us: float
+    transport: str
+    source_rank: int
+    target_rank: int
+    bandwidth_gb_s: float
+    usual_gb_s: float
+    retransmits: bool
+
+
+def _measure_slow_link(analyses: Analyses) -> _SlowLink | None:
+    links = analyses.table("links")
+    has_enough_traffic = (links["size_bytes"] >= _ENOUGH_TRAFFIC_BYTES).fillna(False)
+    is_between_ranks = (links["source_rank"] != links["target_rank"]).fillna(False)
+    links = links[has_enough_traffic & is_between_ranks]
+    usual_gb_s = links.groupby(["transport", "type"])["bandwidth_gb_s"].transform("median")
+    retransmits = links["transport"].isin(["RDMA"]) & (links["transit_us"] > _RETRANSMISSION_US)
+    slow = links[(links["bandwidth_gb_s"] < _SLOW_SHARE * usual_gb_s) | retransmits]
+    if slow.empty:
+        return None
+    worst = slow["transit_us"].idxmax()
+    return _SlowLink(
+        at_stake_us=min(per_step(analyses, slow, "transit_us"), analyses.split.exposed_communication_us),
+        transport=slow["transport"][worst],
+        source_rank=slow["source_rank"][worst],
+        target_rank=slow["target_rank"][worst],
+        bandwidth_gb_s=slow["bandwidth_gb_s"][worst],
+        usual_gb_s=usual_gb_s[worst],
+        retransmits=bool(retransmits[worst]),
     )
 
 
 @rule("--level L1", on_cann)
 def slow_link(analyses: Analyses) -> Finding | None:
-    links = analyses.table("links")
-    links = links[
-        (links["size_bytes"] >= 16 * _SMALL_BYTES).fillna(False)
-        & (links["source_rank"] != links["target_rank"]).fillna(False)
-    ]
-    usual = links.groupby(["transport", "type"])["bandwidth_gb_s"].transform("median")
-    resent = links["transport"].isin(["RDMA"]) & (links["transit_us"] > 4e6)  # HCCL retransmits after about 4 s.
-    slow = links[(links["bandwidth_gb_s"] < 0.5 * usual) | resent]
-    if slow.empty:
+    """Report a link that is much slower than others of its transport and type, or that retransmits."""
+    link = _measure_slow_link(analyses)
+    if link is None:
         return None
-    worst = slow["transit_us"].idxmax()
-    return Finding(
-        min(per_step(analyses, slow, "transit_us"), analyses.split.exposed_communication_us),
-        f"A {slow['transport'][worst]} link moves {slow['bandwidth_gb_s'][worst]:.1f} GB/s, "
-        f"where its like move {usual[worst]:.1f} GB/s."
-        + " It takes long enough to be retransmitting."
-        * bool(resent[worst]),
-        "Check that link's cabling, switch port and error counters.",
-        f"rank {slow['source_rank'][worst]} to rank {slow['target_rank'][worst]}",
+    finding = (
+        f"A {link.transport} link moves {link.bandwidth_gb_s:.1f} GB/s, where its like move {link.usual_gb_s:.1f} GB/s."
     )
+    if link.retransmits:
+        finding += " It takes long enough to be retransmitting."
+    return Finding(
+        link.at_stake_us,
+        finding,
+        "Check that link's cabling, switch port and error counters.",
+        f"rank {link.source_rank} to rank {link.target_rank}",
+    )
+
+
+def _sync_batch_norm_collectives(analyses: Analyses) -> pd.DataFrame:
+    """Return the collectives that SyncBatchNorm modules launch or, where modules are unknown, all all-gathers."""
+    collectives = analyses.collectives
+    launched = analyses.launched_if_known
+    if launched is None or launched["module"].isna().all():
+        return collectives[collectives["type"] == "allgather"]
+    in_module = launched["module"].astype("string").str.endswith("SyncBatchNorm").fillna(False)
+    starts = analyses.kernels.loc[in_module, "start_ns"]
+    return collectives[collectives["start_ns"].isin(starts)]
+
+
+def _measure_sync_batch_norm(analyses: Analyses) -> Cost | None:
+    """Measure the kernels that merge the ranks' statistics, and add the exposed time of gathering those."""
+    kernels = analyses.stepped
+    merges = kernels[kernels["type"].str.contains("SyncBatchNormGatherStats|batch_norm_reduce_statistics")]
+    if len(merges) < _MANY_EXCHANGES * analyses.divisor:
+        return None
+    gathers = _sync_batch_norm_collectives(analyses)
+    exposed_us = min(per_step(analyses, gathers, "exposed_us"), analyses.split.exposed_communication_us)
+    return Cost(count_per_step(analyses, merges), per_step(analyses, merges) + exposed_us, where="SyncBatchNorm")
 
 
 @rule("--level L0", on_devices)
 def sync_batch_norm(analyses: Analyses) -> Finding | None:
-    merging = analyses.stepped[
-        analyses.stepped["type"].str.contains("SyncBatchNormGatherStats|batch_norm_reduce_statistics")
-    ]
-    if len(merging) < 10 * analyses.divisor:
+    """Report many layers that exchange their batch statistics between ranks."""
+    cost = _measure_sync_batch_norm(analyses)
+    if cost is None:
         return None
-    gathers = analyses.collectives[analyses.collectives["type"] == "allgather"]
-    if (launched := analyses.launched_if_known) is not None and launched["module"].notna().any():
-        inside = launched["module"].astype("string").str.endswith("SyncBatchNorm").fillna(False)
-        gathers = analyses.collectives[analyses.collectives["start_ns"].isin(analyses.kernels.loc[inside, "start_ns"])]
-    at_stake = per_step(analyses, merging) + min(
-        per_step(analyses, gathers, "exposed_us"), analyses.split.exposed_communication_us
-    )
     return Finding(
-        at_stake,
-        f"SyncBatchNorm exchanges statistics {count(analyses, merging)} times {span(analyses)}.",
+        cost.time_us,
+        f"SyncBatchNorm exchanges statistics {number(cost.count)} times {span(analyses)}.",
         "Use plain BatchNorm if each rank's batch is large enough, or GroupNorm.",
-        "SyncBatchNorm",
+        cost.where,
     )

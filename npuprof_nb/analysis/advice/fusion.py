@@ -1,169 +1,204 @@
-"""Runs of small kernels that one fused operator replaces."""
+"""Runs of small kernels that one fused operator replaces. `kernel_runs` says what the patterns' letters stand for."""
 
 from __future__ import annotations
 
-import re
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-
-from npuprof_nb.analysis.advice.rule import Finding, count, everywhere, family, on_cann, per_step, place, require, span
+from npuprof_nb.analysis.advice.kernel_runs import find_runs
+from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, per_step, place
+from npuprof_nb.analysis.advice.phrases import number, span
+from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
-# Each kernel is spelt as one letter, so that a run of kernels is a regular expression.
-_LETTERS = {
-    "p": r"pows?|square",
-    "e": r"(reduce)?meand?",
-    "a": r"adds?",
-    "r": r"r?sqrt",
-    "m": r"muls?|(real)?divs?",
-    "n": r"neg",
-    "k": r"cat|concatd?",
-    "w": r"maskedfill|where|selectv\d",
-    "s": r"softmax(v\d)?",
-    "S": r"silu|swish",
-    "M": r"mm|addmm|matmul(v\d)",
-    "B": r"bmm|baddbmm|batchmatmul(v\d)?",
-    "c": r"cast|copy|tensormove|transdata|transpose|(strided)?slice|dropout\w*|nativedropout|dsagenbitmask",
-    # On the CPU, views and operators that only call others are rows too.
-    "": r"to|tocopy|t|view|unsafeview|reshape|expand|asstrided|permute|(un)?squeeze|narrow|select"
-    r"|empty\w*|resolve\w+|resulttype|contiguous|clone|matmul|linear|detach|alias|fill|sum",
-}
+# An optimizer is reported from this many unfused kernels a step.
+_MANY_OPTIMIZER_KERNELS = 50
+# All-reduces that are exposed for over this share of their time are reported from this many a step.
+_NEARLY_ALL = 0.9
+_MANY_ALL_REDUCES = 4
 
 
-def _letter(name: str) -> str:
-    plain = name.removeprefix("aten::").replace("_", "").lower()
-    return next((letter for letter, pattern in _LETTERS.items() if re.fullmatch(pattern, plain)), "x")
+@dataclass(frozen=True)
+class _WrittenOut:
+    """How many times a step an operator is written out, and the cost of the separate kernels."""
+
+    times: float
+    cost: Cost
 
 
-_SPELT: WeakKeyDictionary[Analyses, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
-
-
-def _spelt(analyses: Analyses) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the compute kernels, stream by stream, and their letters."""
-    if analyses not in _SPELT:
-        rows = analyses.stepped[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
-        names = rows["type"]
-        if analyses.backend.has_device and not analyses.backend.runs_on_cann:  # Such kernels have C++ names.
-            names = analyses.launched["operator"].reindex(rows.index)
-        codes, distinct = pd.factorize(names.fillna("?"))
-        unspelt = "" if not analyses.backend.has_device else "x"
-        letters = np.array([_letter(name) or unspelt for name in distinct], dtype="S1")[codes]
-        _SPELT[analyses] = rows.index.to_numpy()[letters != b""], letters[letters != b""]
-    return _SPELT[analyses]
-
-
-def _runs(analyses: Analyses, pattern: str, spared: str = "") -> tuple[pd.DataFrame, list[object]]:
-    """The kernels in each run that matches, without those whose letters are `spared`, and the runs."""
-    rows, letters = _spelt(analyses)
-    runs = [found.span() for found in re.finditer(pattern.encode(), letters.tobytes())]
-    starts, ends = np.array(runs, int).reshape(-1, 2).T
-    edges = np.bincount(starts, minlength=len(rows) + 1) - np.bincount(ends, minlength=len(rows) + 1)
-    inside = (edges.cumsum()[:-1] > 0) & ~np.isin(letters, [each.encode() for each in spared])
-    return analyses.stepped.loc[rows[inside]], list(runs)
+def _measure_written_out(analyses: Analyses, pattern: str, spared: str) -> _WrittenOut | None:
+    runs = find_runs(analyses, pattern, spared)
+    if runs.count == 0:
+        return None
+    return _WrittenOut(runs.count / analyses.divisor, kernel_cost(analyses, runs.kernels))
 
 
 def _unfused(
-    analyses: Analyses, what: str, pattern: str, on_npu: str, elsewhere: str, spared: str = ""
+    analyses: Analyses, what: str, *, pattern: str, on_npu: str, elsewhere: str, spared: str = ""
 ) -> Finding | None:
-    rows, runs = _runs(analyses, pattern, spared)
-    if not runs:
+    """Report an operator that is written out as separate kernels.
+
+    Parameters
+    ----------
+    what
+        The operator, as the start of a sentence.
+    pattern, spared
+        The letters of its kernels, and those among them that fusing does not replace.
+    on_npu, elsewhere
+        The fused function in torch_npu, and the remedy on other backends.
+    """
+    written_out = _measure_written_out(analyses, pattern, spared)
+    if written_out is None:
         return None
-    return Finding(
-        per_step(analyses, rows),
-        f"{what} is written out {count(analyses, runs)} time(s) {span(analyses)}, "
-        f"as {count(analyses, rows)} kernels that take {duration(per_step(analyses, rows))}.",
-        f"Use torch_npu.{on_npu}."
-        if analyses.backend.runs_on_cann
-        else f"Use {elsewhere}, or on an NPU torch_npu.{on_npu}.",
-        place(analyses, rows),
+    cost = written_out.cost
+    finding = (
+        f"{what} is written out {number(written_out.times)} time(s) {span(analyses)}, "
+        f"as {number(cost.count)} kernels that take {duration(cost.time_us)}."
     )
+    if analyses.backend.runs_on_cann:
+        action = f"Use torch_npu.{on_npu}."
+    else:
+        action = f"Use {elsewhere}, or on an NPU torch_npu.{on_npu}."
+    return Finding(cost.time_us, finding, action, cost.where)
 
 
 @rule("--level L1", everywhere)
 def rms_norm(analyses: Analyses) -> Finding | None:
-    return _unfused(analyses, "RMSNorm", "c?pc?em?ac?rmc?m?", "npu_rms_norm", "torch.nn.functional.rms_norm")
+    """Report runs of a square, a mean, an addition, a root and a product."""
+    return _unfused(
+        analyses,
+        "RMSNorm",
+        pattern="c?pc?em?ac?rmc?m?",
+        on_npu="npu_rms_norm",
+        elsewhere="torch.nn.functional.rms_norm",
+    )
 
 
 @rule("--level L1", everywhere)
 def rotary_embedding(analyses: Analyses) -> Finding | None:
+    """Report runs of a product, a negation, a concatenation, another product and an addition."""
     return _unfused(
-        analyses, "Rotary embedding", "mc*nc*kmc?a", "npu_rotary_mul", "a fused rotary kernel or torch.compile"
+        analyses,
+        "Rotary embedding",
+        pattern="mc*nc*kmc?a",
+        on_npu="npu_rotary_mul",
+        elsewhere="a fused rotary kernel or torch.compile",
     )
 
 
 @rule("--level L1", everywhere)
 def swiglu(analyses: Analyses) -> Finding | None:
+    """Report a SiLU and the product that follows it. Matmuls between the two stay as they are."""
     return _unfused(
-        analyses, "SwiGLU", "Sc?M{0,2}m", "npu_swiglu", "a fused SwiGLU kernel or torch.compile", spared="M"
+        analyses,
+        "SwiGLU",
+        pattern="Sc?M{0,2}m",
+        spared="M",
+        on_npu="npu_swiglu",
+        elsewhere="a fused SwiGLU kernel or torch.compile",
     )
 
 
 @rule("--level L1", everywhere)
 def flash_attention(analyses: Analyses) -> Finding | None:
+    """Report a softmax between two batched matmuls."""
     return _unfused(
         analyses,
         "Attention",
-        "B[mawc]*s+c*B",
-        "npu_fusion_attention",
-        "torch.nn.functional.scaled_dot_product_attention",
+        pattern="B[mawc]*s+c*B",
+        on_npu="npu_fusion_attention",
+        elsewhere="torch.nn.functional.scaled_dot_product_attention",
     )
 
 
 @rule("--level L1", everywhere)
 def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
-    # Between two batched matmuls, flash attention is the better advice.
+    """Report a product, a mask and a softmax. Between two batched matmuls, flash attention is the better advice."""
     return _unfused(
-        analyses, "A scaled, masked softmax", "mc*[aw]c*s(?!s*c*B)", "npu_scaled_masked_softmax", "torch.compile"
+        analyses,
+        "A scaled, masked softmax",
+        pattern="mc*[aw]c*s(?!s*c*B)",
+        on_npu="npu_scaled_masked_softmax",
+        elsewhere="torch.compile",
     )
+
+
+def _measure_unfused_optimizer(analyses: Analyses) -> Cost | None:
+    """Measure the optimizer's unfused kernels, if they are many and take at least half of its time."""
+    launched = analyses.launched
+    require(launched["operator"].notna().any())
+    kernels = analyses.stepped
+    in_optimizer = launched["in_optimizer"].reindex(kernels.index).fillna(False).astype(bool)
+    optimizer_kernels = kernels[in_optimizer]
+    operators = launched["operator"].reindex(optimizer_kernels.index)
+    has_fused_operator = operators.str.contains("foreach|fused").fillna(False)
+    unfused = optimizer_kernels[(optimizer_kernels["category"] != "optimizer") & ~has_fused_operator]
+    if len(unfused) < _MANY_OPTIMIZER_KERNELS * analyses.divisor:
+        return None
+    if per_step(analyses, unfused) < per_step(analyses, optimizer_kernels) / 2:
+        return None
+    return cost_of(analyses, unfused, where="optimizer.step")
 
 
 @rule("--level L1", everywhere)
 def fused_optimizer(analyses: Analyses) -> Finding | None:
-    require(analyses.launched["operator"].notna().any())
-    rows = analyses.stepped[
-        analyses.launched["in_optimizer"].reindex(analyses.stepped.index).fillna(False).astype(bool)
-    ]
-    single = rows[
-        (rows["category"] != "optimizer")
-        & ~analyses.launched["operator"].reindex(rows.index).str.contains("foreach|fused").fillna(False)
-    ]
-    if len(single) < 50 * analyses.divisor or per_step(analyses, single) < 0.5 * per_step(analyses, rows):
+    """Report an optimizer that runs many separate kernels."""
+    cost = _measure_unfused_optimizer(analyses)
+    if cost is None:
         return None
-    return Finding(
-        per_step(analyses, single),
-        f"The optimizer runs {count(analyses, single)} separate kernels, "
-        f"which take {duration(per_step(analyses, single))} {span(analyses)}.",
-        "Use torch_npu.optim.NpuFusedAdamW, or its like."
-        if analyses.backend.runs_on_cann
-        else "Create the optimizer with fused=True if it takes that, else foreach=True.",
-        "optimizer.step",
+    finding = (
+        f"The optimizer runs {number(cost.count)} separate kernels, "
+        f"which take {duration(cost.time_us)} {span(analyses)}."
+    )
+    if analyses.backend.runs_on_cann:
+        action = "Use torch_npu.optim.NpuFusedAdamW, or its like."
+    else:
+        action = "Create the optimizer with fused=True if it takes that, else foreach=True."
+    return Finding(cost.time_us, finding, action, cost.where)
+
+
+@dataclass(frozen=True)
+class _AllReducesAfterMatmuls:
+    """The cost of the all-reduces, placed at their matmuls, and how much of it those matmuls could hide."""
+
+    cost: Cost
+    hideable_us: float
+
+
+def _measure_all_reduces_after_matmuls(analyses: Analyses) -> _AllReducesAfterMatmuls | None:
+    collectives = analyses.collectives
+    is_exposed = collectives["exposed_us"] > _NEARLY_ALL * collectives["duration_us"]
+    all_reduces = collectives[(collectives["type"] == "allreduce") & is_exposed]
+    compute = analyses.stepped.dropna(subset="start_ns").sort_values("start_ns")
+    if all_reduces.empty or compute.empty:
+        return None
+    last_started = compute["start_ns"].searchsorted(all_reduces["start_ns"]) - 1
+    preceding = compute.iloc[last_started.clip(min=0)]
+    follows_matmul = (preceding["category"] == "matmul").to_numpy(bool)
+    all_reduces = all_reduces[follows_matmul]
+    matmuls = preceding[follows_matmul]
+    if len(all_reduces) < _MANY_ALL_REDUCES * analyses.divisor:
+        return None
+    where = place(analyses, matmuls[~matmuls.index.duplicated()])
+    return _AllReducesAfterMatmuls(
+        cost=cost_of(analyses, all_reduces, where),
+        hideable_us=min(per_step(analyses, all_reduces, "exposed_us"), per_step(analyses, matmuls)),
     )
 
 
 @rule("--level L0", on_cann)
 def matmul_all_reduce(analyses: Analyses) -> Finding | None:
-    """Tensor parallelism: an all-reduce directly after a matmul, with nothing to hide behind."""
-    reduces = analyses.collectives[
-        (analyses.collectives["type"] == "allreduce")
-        & (analyses.collectives["exposed_us"] > 0.9 * analyses.collectives["duration_us"])
-    ]
-    compute = analyses.stepped.dropna(subset="start_ns").sort_values("start_ns")
-    if reduces.empty or compute.empty:
+    """Report all-reduces directly after a matmul, with nothing to hide behind, as in tensor parallelism."""
+    all_reduces = _measure_all_reduces_after_matmuls(analyses)
+    if all_reduces is None:
         return None
-    before = compute.iloc[(compute["start_ns"].searchsorted(reduces["start_ns"]) - 1).clip(min=0)]
-    follows = (before["category"] == "matmul").to_numpy(bool)
-    pairs, matmuls = reduces[follows], before[follows]
-    if len(pairs) < 4 * analyses.divisor:
-        return None
+    cost = all_reduces.cost
     return Finding(
-        min(per_step(analyses, pairs, "exposed_us"), per_step(analyses, matmuls)),
-        f"{count(analyses, pairs)} all-reduces {span(analyses)} directly follow a matmul, "
-        f"and nothing overlaps their {duration(per_step(analyses, pairs))}.",
+        all_reduces.hideable_us,
+        f"{number(cost.count)} all-reduces {span(analyses)} directly follow a matmul, "
+        f"and nothing overlaps their {duration(cost.time_us)}.",
         "torch_npu.npu_mm_all_reduce_base overlaps each with its matmul.",
-        place(analyses, matmuls[~matmuls.index.duplicated()]),
+        cost.where,
     )

@@ -1,221 +1,257 @@
-"""Kernels that run slower than they need to, or need not run."""
+"""Kernels that run slower than they need to."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 import pandas as pd
 
-from npuprof_nb.analysis.advice.rule import (
-    Finding,
-    count,
-    family,
-    largest,
-    on_cann,
-    per_step,
-    place,
-    require,
-    span,
-)
+from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, largest, per_step, place
+from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.efficiency import Peak
-from npuprof_nb.analysis.device.work import Tensors, width
+from npuprof_nb.analysis.device.work import Tensors
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.parts import CLOCK, CLOCK_ONLY
-from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
 # A shorter kernel is mostly launch overhead, whatever its shape.
 _LONG_US = 50
+# An axis of up to this many elements is not reported as misaligned.
+_SHORT_AXIS = 256
+# A larger block_dim is not taken for a number of cores.
+_MOST_CORES = 64
+# The clock counts as throttled once that costs this share of the kernels' time.
+_THROTTLED_SHARE = 0.05
 
 
-def _take(analyses: Analyses, rows: pd.DataFrame, what: str) -> str:
-    return f"{count(analyses, rows)} {what} take {duration(per_step(analyses, rows))} {span(analyses)}"
+@dataclass(frozen=True)
+class _SlowKernels:
+    """Kernels that share a fault, and the type among them that takes the most time."""
+
+    cost: Cost
+    main_type: str | None
 
 
-def _of_type(analyses: Analyses, pattern: str) -> pd.DataFrame:
-    types = analyses.stepped["type"].drop_duplicates()
-    return analyses.stepped[analyses.stepped["type"].isin(types[types.str.fullmatch(pattern)])]
-
-
-def _avoidable(analyses: Analyses, pattern: str, name: str, action: str) -> Finding | None:
-    if (rows := _of_type(analyses, pattern)).empty:
+def _measure_ai_cpu(analyses: Analyses) -> _SlowKernels | None:
+    kernels = analyses.stepped
+    by_core = kernels["core"].isin(["AI_CPU"])
+    by_name = kernels["name"].str.contains("AiCpu", regex=False).fillna(False)
+    on_ai_cpu = kernels[by_core | by_name]
+    if on_ai_cpu.empty:
+        require(kernels["core"].notna().any())
         return None
-    return Finding(
-        per_step(analyses, rows), f"{_take(analyses, rows, f'{name} kernel(s)')}.", action, place(analyses, rows)
-    )
-
-
-def _conversions(analyses: Analyses, type: str, action: str) -> Finding | None:
-    rows = _of_type(analyses, type)
-    share = per_step(analyses, rows) / (per_step(analyses, analyses.stepped) or 1)
-    return (
-        Finding(
-            per_step(analyses, rows),
-            f"{_take(analyses, rows, f'{type} kernels')}, {share:.0%} of compute.",
-            action,
-            place(analyses, rows),
-        )
-        if share >= 0.05
-        else None
-    )
-
-
-def with_known_alignment(backend: BackendTraits) -> bool:
-    return backend.matmul_alignment_bytes is not None
-
-
-@rule("--level L0", on_cann)
-def cast(analyses: Analyses) -> Finding | None:
-    return _conversions(
-        analyses,
-        "Cast",
-        "Keep tensors in one dtype: convert weights once, and drop .float() round trips where precision allows.",
-    )
-
-
-@rule("--level L0", on_cann)
-def trans_data(analyses: Analyses) -> Finding | None:
-    action = "They convert to and from the NPU's private layouts. "
-    action += "Try torch.npu.config.allow_internal_format = False, and compare."
-    return _conversions(analyses, "TransData", action)
+    return _SlowKernels(kernel_cost(analyses, on_ai_cpu), largest(on_ai_cpu, on_ai_cpu["type"]))
 
 
 @rule("--level L1", on_cann)
 def ai_cpu(analyses: Analyses) -> Finding | None:
-    rows = analyses.stepped[
-        analyses.stepped["core"].isin(["AI_CPU"])
-        | analyses.stepped["name"].str.contains("AiCpu", regex=False).fillna(False)
-    ]
-    require(len(rows) or analyses.stepped["core"].notna().any())
-    if rows.empty:
+    """Report kernels that run on the AI CPU in place of the AI Cores."""
+    slow = _measure_ai_cpu(analyses)
+    if slow is None:
         return None
     return Finding(
-        per_step(analyses, rows),
-        f"{_take(analyses, rows, 'kernel(s) on the slow AI CPU')}, mostly {largest(rows, rows['type'])}.",
+        slow.cost.time_us,
+        f"{they_take(analyses, slow.cost, 'kernel(s) on the slow AI CPU')}, mostly {slow.main_type}.",
         "Use a dtype that the AI Core supports (int32 for int64, float32 for float64), or an equivalent operator.",
-        place(analyses, rows),
+        slow.cost.where,
     )
 
 
-@rule("--level L1", with_known_alignment)
+@dataclass(frozen=True)
+class _Padding:
+    """The length of a misaligned axis and the next aligned length, in elements."""
+
+    length: int
+    aligned_length: int
+
+
+@dataclass(frozen=True)
+class _MisalignedMatmuls:
+    """Matmuls with a misaligned axis. `padding` is for the shapes that take the most time."""
+
+    cost: Cost
+    alignment_bytes: int
+    padding: _Padding
+
+
+def _padding_needed(inputs: Tensors, outputs: Tensors, alignment_bytes: int) -> _Padding | None:
+    """Return the padding for the first long inner axis of a matmul that is misaligned, if there is one."""
+    element_bytes = inputs.first_width()
+    if element_bytes is None:
+        return None
+    inner_axes = [shape[-1] for shape in (*inputs.shapes, *outputs.shapes) if len(shape) in (2, 3)]
+    for length in inner_axes:
+        axis_bytes = length * element_bytes
+        if length > _SHORT_AXIS and axis_bytes % alignment_bytes != 0:
+            aligned_bytes = math.ceil(axis_bytes / alignment_bytes) * alignment_bytes
+            return _Padding(length, aligned_bytes // element_bytes)
+    return None
+
+
+def _paddings_by_shapes(matmuls: pd.DataFrame, alignment_bytes: int) -> dict[str, _Padding]:
+    """Return the padding for each of the matmuls' input_shapes that needs some."""
+    paddings = {}
+    distinct = matmuls[["input_shapes", "input_dtypes", "output_shapes"]].drop_duplicates()
+    for input_shapes, input_dtypes, output_shapes in distinct.itertuples(index=False):
+        inputs = Tensors.parse(input_shapes, input_dtypes, None)
+        outputs = Tensors.parse(output_shapes, None, None)
+        if padding := _padding_needed(inputs, outputs, alignment_bytes):
+            paddings[input_shapes] = padding
+    return paddings
+
+
+def _measure_misaligned_matmuls(analyses: Analyses) -> _MisalignedMatmuls | None:
+    kernels = analyses.stepped
+    require(kernels["input_shapes"].notna().any())
+    alignment_bytes = analyses.backend.matmul_alignment_bytes
+    assert alignment_bytes is not None
+    is_long_matmul = (kernels["category"] == "matmul") & (kernels["duration_us"] >= _LONG_US)
+    matmuls = kernels[is_long_matmul].dropna(subset=["input_shapes", "input_dtypes"])
+    paddings = _paddings_by_shapes(matmuls, alignment_bytes)
+    misaligned = matmuls[matmuls["input_shapes"].isin(list(paddings))]
+    if misaligned.empty:
+        return None
+    main_shapes = str(largest(misaligned, misaligned["input_shapes"]))
+    return _MisalignedMatmuls(kernel_cost(analyses, misaligned), alignment_bytes, paddings[main_shapes])
+
+
+def _with_known_alignment(backend: BackendTraits) -> bool:
+    return backend.matmul_alignment_bytes is not None
+
+
+@rule("--level L1", _with_known_alignment)
 def misaligned_matmul(analyses: Analyses) -> Finding | None:
-    require(analyses.stepped["input_shapes"].notna().any())
-    alignment = analyses.backend.matmul_alignment_bytes
-    assert alignment is not None
-    rows = analyses.stepped[
-        (analyses.stepped["category"] == "matmul") & (analyses.stepped["duration_us"] >= _LONG_US)
-    ].dropna(subset=["input_shapes", "input_dtypes"])
-    odd = {}
-    for shapes, dtypes, outputs in (
-        rows[["input_shapes", "input_dtypes", "output_shapes"]].drop_duplicates().itertuples(index=False)
-    ):
-        inputs = Tensors.parse(shapes, dtypes, None)
-        each = width(inputs.dtypes[0]) if inputs.shapes else None
-        inner = (
-            shape[-1] for shape in (*inputs.shapes, *Tensors.parse(outputs, None, None).shapes) if len(shape) in (2, 3)
-        )
-        if each and (axis := next((size for size in inner if size > 256 and size * each % alignment), None)):
-            odd[shapes] = f"{axis:,} to {-(-axis * each // alignment) * alignment // each:,}"
-    rows = rows[rows["input_shapes"].isin(list(odd))]
-    if rows.empty:
+    """Report long matmuls with an inner axis that is no multiple of the backend's alignment."""
+    matmuls = _measure_misaligned_matmuls(analyses)
+    if matmuls is None:
         return None
     return Finding(
-        per_step(analyses, rows),
-        f"{_take(analyses, rows, 'matmul(s)')} with an inner axis that is not a multiple of {alignment} bytes.",
-        f"Pad the axis of {odd[str(largest(rows, rows['input_shapes']))]}.",
-        place(analyses, rows),
+        matmuls.cost.time_us,
+        f"{they_take(analyses, matmuls.cost, 'matmul(s)')} "
+        f"with an inner axis that is not a multiple of {matmuls.alignment_bytes} bytes.",
+        f"Pad the axis of {matmuls.padding.length:,} to {matmuls.padding.aligned_length:,}.",
+        matmuls.cost.where,
+    )
+
+
+@dataclass(frozen=True)
+class _NarrowKernels:
+    """Kernels that leave cores unused. `unused_us` is what they would save if they were spread over all cores."""
+
+    cost: Cost
+    main_type: str | None
+    unused_us: float
+
+
+def _measure_narrow_kernels(analyses: Analyses) -> _NarrowKernels | None:
+    kernels = analyses.stepped
+    require("block_dim" in kernels and kernels["core"].notna().any())
+    has_blocks = (kernels["block_dim"] > 0).fillna(False)
+    on_cores = kernels[kernels["core"].isin(["AI_CORE", "AI_VECTOR_CORE"]) & has_blocks]
+    blocks = on_cores["block_dim"].astype("float64")
+    # The widest kernel shows how many cores of its kind there are.
+    cores = blocks.where(blocks <= _MOST_CORES).groupby(on_cores["core"]).transform("max")
+    on_cores = on_cores.assign(unused_us=on_cores["duration_us"] * (1 - blocks / cores))
+    narrow = on_cores[(blocks <= cores / 2) & (on_cores["duration_us"] >= _LONG_US)]
+    if narrow.empty:
+        return None
+    return _NarrowKernels(
+        cost=kernel_cost(analyses, narrow),
+        main_type=largest(narrow, narrow["type"]),
+        unused_us=per_step(analyses, narrow, "unused_us"),
     )
 
 
 @rule("--level L1", on_cann)
 def block_count(analyses: Analyses) -> Finding | None:
-    require("block_dim" in analyses.stepped and analyses.stepped["core"].notna().any())
-    rows = analyses.stepped[
-        analyses.stepped["core"].isin(["AI_CORE", "AI_VECTOR_CORE"]) & (analyses.stepped["block_dim"] > 0).fillna(False)
-    ]
-    blocks = rows["block_dim"].astype("float64")
-    cores = (
-        blocks.where(blocks <= 64).groupby(rows["core"]).transform("max")
-    )  # The widest kernel shows how many there are.
-    rows = rows.assign(unused_us=rows["duration_us"] * (1 - blocks / cores))[
-        (blocks <= cores / 2) & (rows["duration_us"] >= _LONG_US)
-    ]
-    if rows.empty:
+    """Report long kernels that run on at most half of the cores."""
+    narrow = _measure_narrow_kernels(analyses)
+    if narrow is None:
         return None
     return Finding(
-        per_step(analyses, rows, "unused_us"),
-        f"{_take(analyses, rows, 'long kernel(s)')} on at most half of the cores, "
-        f"mostly {largest(rows, rows['type'])}.",
+        narrow.unused_us,
+        f"{they_take(analyses, narrow.cost, 'long kernel(s)')} on at most half of the cores, "
+        f"mostly {narrow.main_type}.",
         "Give them more rows to share out: a larger batch, or a layout in which the long axis comes first.",
-        place(analyses, rows),
+        narrow.cost.where,
     )
+
+
+def _types_and_shapes(table: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(table[["type", "input_shapes"]].fillna(""))
+
+
+def _measure_stalled_kernels(analyses: Analyses) -> _SlowKernels | None:
+    efficiency = analyses.efficiency(Peak())
+    require(efficiency["bound"].notna().any())
+    is_long = efficiency["total_us"] / efficiency["count"] >= _LONG_US
+    stalled_groups = efficiency[efficiency["bound"].isin(["latency", "scalar"]) & is_long]
+    if stalled_groups.empty:
+        return None
+    kernels = analyses.stepped
+    stalled = kernels[_types_and_shapes(kernels).isin(_types_and_shapes(stalled_groups))]
+    stalled = stalled[stalled["category"] != "attention"]  # It alternates between pipes by design.
+    if stalled.empty:
+        return None
+    main_type = largest(stalled, stalled["type"])
+    where = place(analyses, stalled[stalled["type"] == main_type])
+    return _SlowKernels(cost_of(analyses, stalled, where), main_type)
 
 
 @rule("--level L1", on_cann)
 def no_busy_pipe(analyses: Analyses) -> Finding | None:
-    table = analyses.efficiency(Peak())
-    require(table["bound"].notna().any())
-    stalled = table[table["bound"].isin(["latency", "scalar"]) & (table["total_us"] / table["count"] >= _LONG_US)]
-    if stalled.empty:
+    """Report long kernels that neither arithmetic nor memory traffic bounds."""
+    stalled = _measure_stalled_kernels(analyses)
+    if stalled is None:
         return None
-    keys = ["type", "input_shapes"]
-    rows = analyses.stepped[
-        pd.MultiIndex.from_frame(analyses.stepped[keys].fillna("")).isin(
-            pd.MultiIndex.from_frame(stalled[keys].fillna(""))
-        )
-    ]
-    rows = rows[rows["category"] != "attention"]  # It alternates between pipes by design.
-    if rows.empty:
-        return None
-    worst = largest(rows, rows["type"])
     return Finding(
-        per_step(analyses, rows),
-        f"{_take(analyses, rows, 'long kernel(s)')} without keeping the cube, vector or memory pipe busy, "
-        f"most of the time in {worst}.",
+        stalled.cost.time_us,
+        f"{they_take(analyses, stalled.cost, 'long kernel(s)')} without keeping the cube, vector or memory pipe busy, "
+        f"most of the time in {stalled.main_type}.",
         "Try splitting a very long axis, another layout or a newer CANN. p.efficiency() lists the shapes.",
-        place(analyses, rows[rows["type"] == worst]),
+        stalled.cost.where,
     )
+
+
+@dataclass(frozen=True)
+class _Throttling:
+    """The clock while kernels run, against the highest one sampled, and the time that the difference costs."""
+
+    mean_mhz: float
+    best_mhz: float
+    lost_us: float
+
+
+def _measure_throttling(analyses: Analyses) -> _Throttling | None:
+    counters = analyses.table("counters", CLOCK_ONLY)
+    samples = counters[counters["name"] == CLOCK].sort_values("time_ns")
+    require(len(samples))
+    kernels = analyses.stepped.dropna(subset="start_ns")
+    # Each kernel runs at the clock of the last sample before it, or else of the first sample.
+    last_sample = samples["time_ns"].searchsorted(kernels["start_ns"], side="right") - 1
+    clock_mhz = samples["value"].to_numpy()[last_sample.clip(min=0)]
+    best_mhz = samples["value"].max()
+    lost_by_kernel = kernels["duration_us"] * (1 - clock_mhz / best_mhz)
+    lost_us = float(lost_by_kernel.sum()) / analyses.divisor
+    compute_us = per_step(analyses, kernels)
+    if compute_us > 0 and lost_us >= _THROTTLED_SHARE * compute_us:
+        return _Throttling(mean_mhz=best_mhz * (1 - lost_us / compute_us), best_mhz=best_mhz, lost_us=lost_us)
+    return None
 
 
 @rule("the AI Core's clock", on_cann)
 def throttling(analyses: Analyses) -> Finding | None:
-    samples = analyses.table("counters", CLOCK_ONLY).loc[lambda rows: rows["name"] == CLOCK].sort_values("time_ns")
-    require(len(samples))
-    rows = analyses.stepped.dropna(subset="start_ns")
-    clock = samples["value"].to_numpy()[
-        (samples["time_ns"].searchsorted(rows["start_ns"], side="right") - 1).clip(min=0)
-    ]
-    rated = samples["value"].max()
-    lost = float((rows["duration_us"] * (1 - clock / rated)).sum()) / analyses.divisor
-    if not lost >= 0.05 * per_step(analyses, rows) > 0:
+    """Report a clock that drops while kernels run."""
+    clock = _measure_throttling(analyses)
+    if clock is None:
         return None
-    mean = rated * (1 - lost / per_step(analyses, rows))
-    finding = f"Kernels run at a mean clock of {mean:,.0f} MHz, against {rated:,.0f} MHz at best."
-    return Finding(lost, finding, "Check the card's temperature and power limit with npu-smi.", "the AI Cores")
-
-
-@rule("--level L0", on_cann)
-def index_put(analyses: Analyses) -> Finding | None:
-    action = "For x[mask] = value, use masked_fill or multiply by the mask. For whole rows, use index_copy_ or scatter."
-    return _avoidable(analyses, r"IndexPut\w*", "IndexPut", action)
-
-
-@rule("--level L0", on_cann)
-def nonzero(analyses: Analyses) -> Finding | None:
-    rows = _of_type(analyses, r"NonZero\w*")
-    if rows.empty:
-        return None
-    stalls = per_step(analyses, analyses.gaps[analyses.gaps["after_type"].isin(rows["type"].unique())])
     return Finding(
-        per_step(analyses, rows) + stalls,
-        f"{_take(analyses, rows, 'NonZero kernel(s)')}. The host must read each one's size, "
-        f"and {duration(stalls)} of idle time follow.",
-        "Keep shapes fixed: multiply by a mask in place of nonzero(), x[mask] or masked_select.",
-        place(analyses, rows),
+        clock.lost_us,
+        f"Kernels run at a mean clock of {clock.mean_mhz:,.0f} MHz, against {clock.best_mhz:,.0f} MHz at best.",
+        "Check the card's temperature and power limit with npu-smi.",
+        "the AI Cores",
     )
-
-
-@rule("--level L0", on_cann)
-def where(analyses: Analyses) -> Finding | None:
-    action = "Where both branches are finite, torch.lerp or a product with the mask can replace torch.where. Compare."
-    return _avoidable(analyses, r"Select(V\d)?", "torch.where", action)

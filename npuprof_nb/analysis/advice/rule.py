@@ -1,4 +1,8 @@
-"""What a rule is, and the helpers that rules share."""
+"""What a rule is, and what it finds.
+
+A rule is one function under its family's decorator. It measures into a small frozen record, such as `measures.Cost`,
+and then words that record as a Finding. A rule that measures a single figure needs no record.
+"""
 
 from __future__ import annotations
 
@@ -10,27 +14,40 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.backends import BackendTraits
-from npuprof_nb.model.columns import TEXT, as_text
+from npuprof_nb.model.columns import TEXT
 
 # Whether a rule suits a backend, judged by the traits that the backend declares.
 Suits = Callable[[BackendTraits], bool]
 
 
 def everywhere(backend: BackendTraits) -> bool:
+    """Accept every backend."""
     return True
 
 
 def on_devices(backend: BackendTraits) -> bool:
+    """Accept the backends whose work runs on a device, and not on the host."""
     return backend.has_device
 
 
 def on_cann(backend: BackendTraits) -> bool:
+    """Accept the backends whose kernels are CANN's."""
     return backend.runs_on_cann
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`at_stake_us` is an upper bound per step, or None where the matter is not one of time or cannot be measured."""
+    """What a rule found, in words.
+
+    Attributes
+    ----------
+    at_stake_us
+        An upper bound on the gain per step, or None where the matter is not one of time or cannot be measured.
+    finding, action
+        What is wrong, and what to do about it.
+    where
+        The module, line, operator or link to look at, if one is known.
+    """
 
     at_stake_us: float | None
     finding: str
@@ -39,7 +56,7 @@ class Finding:
 
 
 def findings_table(rows: Sequence[tuple[object, ...]]) -> pd.DataFrame:
-    """From rows of a rule's name and a Finding's fields. The largest comes first."""
+    """Return a table of findings, the largest first. Each row holds a rule's name and then a Finding's fields."""
     dtypes = {"rule": TEXT, "at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT}
     table = pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
     return table.sort_values("at_stake_us", ascending=False, kind="stable", ignore_index=True)
@@ -50,7 +67,17 @@ Check = Callable[[Analyses], Finding | None]
 
 @dataclass(frozen=True)
 class Rule:
-    """`check` raises MissingDataError where it lacks its data, which a capture with `needs` would have."""
+    """One check of a profile.
+
+    Attributes
+    ----------
+    check
+        Returns a Finding, or None if all is well. It raises MissingDataError where the profile lacks its data.
+    needs
+        What a capture needs in order to have that data, such as ``--level L1``.
+    suits
+        Tells whether the rule applies to a backend.
+    """
 
     name: str
     check: Check
@@ -59,11 +86,14 @@ class Rule:
 
 
 def family() -> tuple[list[Rule], Callable[[str, Suits], Callable[[Check], Check]]]:
-    """A list of rules, and the decorator that adds a function to it under the function's name."""
+    """Return an empty list of rules, and the decorator that adds a function to it under the function's name."""
     rules: list[Rule] = []
 
     def rule(needs: str, suits: Suits) -> Callable[[Check], Check]:
+        """Return the decorator for a rule with these `needs` and `suits`."""
+
         def add(check: Check) -> Check:
+            """Add the function to the family, and leave it as it is."""
             rules.append(Rule(check.__name__, check, needs, suits))
             return check
 
@@ -73,33 +103,6 @@ def family() -> tuple[list[Rule], Callable[[str, Suits], Callable[[Check], Check
 
 
 def require(present: object) -> None:
+    """Raise MissingDataError unless `present` is true, so that the rule is listed as not checked."""
     if not present:
         raise MissingDataError("The profile lacks what this rule needs.")
-
-
-def per_step(analyses: Analyses, rows: pd.DataFrame, column: str = "duration_us") -> float:
-    return float(rows[column].sum()) / analyses.divisor
-
-
-def count(analyses: Analyses, rows: pd.DataFrame | list[object]) -> str:
-    return f"{len(rows) / analyses.divisor:,.1f}".removesuffix(".0")
-
-
-def span(analyses: Analyses) -> str:
-    return "in the capture" if analyses.info.steps is None else "a step"
-
-
-def largest(rows: pd.DataFrame, labels: pd.Series) -> str | None:
-    """The label with the most time."""
-    totals = rows["duration_us"].groupby(labels.reindex(rows.index), observed=True).sum()
-    return str(totals.idxmax()) if len(totals) else None
-
-
-def place(analyses: Analyses, kernels: pd.DataFrame) -> str | None:
-    """Where most of these kernels' time comes from: a module and a line, else an operator, else their type."""
-    if (launched := analyses.launched_if_known) is None:
-        return largest(kernels, kernels["type"])
-    modules = as_text(launched["module"].reindex(kernels.index)).fillna("")
-    inside = kernels[modules == (module := largest(kernels, modules))]
-    found = [module or largest(inside, launched["operator"]), largest(inside, launched["source"])]
-    return ", ".join(filter(None, found)) or largest(kernels, kernels["type"])

@@ -1,0 +1,56 @@
+"""Kernels that only convert a tensor to another dtype or layout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, per_step
+from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
+from npuprof_nb.analysis.analyses import Analyses
+
+RULES, rule = family()
+
+_NOTABLE_SHARE_OF_COMPUTE = 0.05
+
+
+@dataclass(frozen=True)
+class _Conversions:
+    cost: Cost
+    share_of_compute: float
+
+
+def _measure_conversions(analyses: Analyses, kernel_type: str) -> _Conversions | None:
+    kernels = kernels_of_type(analyses, kernel_type)
+    compute_us = per_step(analyses, analyses.stepped)
+    share = per_step(analyses, kernels) / (compute_us or 1)
+    if share >= _NOTABLE_SHARE_OF_COMPUTE:
+        return _Conversions(kernel_cost(analyses, kernels), share)
+    return None
+
+
+def _conversion_finding(analyses: Analyses, kernel_type: str, action: str) -> Finding | None:
+    """Report the kernels of one type, if they are a notable share of the compute time."""
+    conversions = _measure_conversions(analyses, kernel_type)
+    if conversions is None:
+        return None
+    cost = conversions.cost
+    opening = they_take(analyses, cost, f"{kernel_type} kernels")
+    return Finding(cost.time_us, f"{opening}, {conversions.share_of_compute:.0%} of compute.", action, cost.where)
+
+
+@rule("--level L0", on_cann)
+def cast(analyses: Analyses) -> Finding | None:
+    """Report the time that goes to converting dtypes."""
+    action = "Keep tensors in one dtype: convert weights once, and drop .float() round trips where precision allows."
+    return _conversion_finding(analyses, "Cast", action)
+
+
+@rule("--level L0", on_cann)
+def trans_data(analyses: Analyses) -> Finding | None:
+    """Report the time that goes to converting layouts."""
+    action = (
+        "They convert to and from the NPU's private layouts. "
+        "Try torch.npu.config.allow_internal_format = False, and compare."
+    )
+    return _conversion_finding(analyses, "TransData", action)

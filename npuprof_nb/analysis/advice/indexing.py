@@ -1,0 +1,67 @@
+"""Kernels that select by a mask or an index, which cheaper operators can often replace."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, per_step
+from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.units import duration
+
+RULES, rule = family()
+
+
+def _avoidable(analyses: Analyses, pattern: str, name: str, action: str) -> Finding | None:
+    """Report the kernels whose type matches `pattern`, if any run. The finding calls them `name`."""
+    kernels = kernels_of_type(analyses, pattern)
+    if kernels.empty:
+        return None
+    cost = kernel_cost(analyses, kernels)
+    opening = they_take(analyses, cost, f"{name} kernel(s)")
+    return Finding(cost.time_us, f"{opening}.", action, cost.where)
+
+
+@rule("--level L0", on_cann)
+def index_put(analyses: Analyses) -> Finding | None:
+    """Report assignments through a mask or an index."""
+    action = "For x[mask] = value, use masked_fill or multiply by the mask. For whole rows, use index_copy_ or scatter."
+    return _avoidable(analyses, r"IndexPut\w*", "IndexPut", action)
+
+
+@dataclass(frozen=True)
+class _NonZero:
+    cost: Cost
+    idle_after_us: float
+
+
+def _measure_nonzero(analyses: Analyses) -> _NonZero | None:
+    kernels = kernels_of_type(analyses, r"NonZero\w*")
+    if kernels.empty:
+        return None
+    gaps = analyses.gaps
+    following = gaps[gaps["after_type"].isin(kernels["type"].unique())]
+    return _NonZero(kernel_cost(analyses, kernels), per_step(analyses, following))
+
+
+@rule("--level L0", on_cann)
+def nonzero(analyses: Analyses) -> Finding | None:
+    """Report kernels whose result has a size that the host must wait for."""
+    measured = _measure_nonzero(analyses)
+    if measured is None:
+        return None
+    return Finding(
+        measured.cost.time_us + measured.idle_after_us,
+        f"{they_take(analyses, measured.cost, 'NonZero kernel(s)')}. The host must read each one's size, "
+        f"and {duration(measured.idle_after_us)} of idle time follow.",
+        "Keep shapes fixed: multiply by a mask in place of nonzero(), x[mask] or masked_select.",
+        measured.cost.where,
+    )
+
+
+@rule("--level L0", on_cann)
+def where(analyses: Analyses) -> Finding | None:
+    """Report choices between two tensors by a mask."""
+    action = "Where both branches are finite, torch.lerp or a product with the mask can replace torch.where. Compare."
+    return _avoidable(analyses, r"Select(V\d)?", "torch.where", action)

@@ -1,0 +1,99 @@
+"""Finds runs of consecutive kernels. Each kernel is spelt as one letter, so that a run is a regular expression."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.analyses import Analyses
+
+# The patterns see a name in lower case, without underscores and without "aten::".
+_LETTERS = {
+    "p": r"pows?|square",
+    "e": r"(reduce)?meand?",
+    "a": r"adds?",
+    "r": r"r?sqrt",
+    "m": r"muls?|(real)?divs?",
+    "n": r"neg",
+    "k": r"cat|concatd?",
+    "w": r"maskedfill|where|selectv\d",
+    "s": r"softmax(v\d)?",
+    "S": r"silu|swish",
+    "M": r"mm|addmm|matmul(v\d)",
+    "B": r"bmm|baddbmm|batchmatmul(v\d)?",
+    "c": r"cast|copy|tensormove|transdata|transpose|(strided)?slice|dropout\w*|nativedropout|dsagenbitmask",
+}
+_OTHER_LETTER = "x"
+# On the CPU, views and operators that only call others are rows too. They get no letter, so that they break no run.
+_NO_WORK_OF_ITS_OWN = (
+    r"to|tocopy|t|view|unsafeview|reshape|expand|asstrided|permute|(un)?squeeze|narrow|select"
+    r"|empty\w*|resolve\w+|resulttype|contiguous|clone|matmul|linear|detach|alias|fill|sum"
+)
+
+
+@dataclass(frozen=True)
+class Runs:
+    """How many runs the whole capture has, and the kernels in them."""
+
+    count: int
+    kernels: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class _Spelling:
+    """The rows of the compute kernels, stream by stream, and the letter of each as one byte."""
+
+    rows: np.ndarray
+    letters: np.ndarray
+
+
+# Several rules search the same spelling, which lives as long as its Analyses.
+_SPELLINGS: WeakKeyDictionary[Analyses, _Spelling] = WeakKeyDictionary()
+
+
+def find_runs(analyses: Analyses, pattern: str, spared: str = "") -> Runs:
+    """Return the runs whose letters match `pattern`. Kernels with a letter in `spared` match, but are left out."""
+    if analyses not in _SPELLINGS:
+        _SPELLINGS[analyses] = _spell(analyses)
+    spelling = _SPELLINGS[analyses]
+    matches = [match.span() for match in re.finditer(pattern.encode(), spelling.letters.tobytes())]
+    in_a_run = _within(matches, len(spelling.rows))
+    is_spared = np.isin(spelling.letters, [letter.encode() for letter in spared])
+    return Runs(len(matches), analyses.stepped.loc[spelling.rows[in_a_run & ~is_spared]])
+
+
+def _within(spans: list[tuple[int, int]], length: int) -> np.ndarray:
+    """Tell for each position below `length` whether it lies in one of the spans."""
+    starts, ends = np.array(spans, int).reshape(-1, 2).T
+    opened = np.bincount(starts, minlength=length + 1)
+    closed = np.bincount(ends, minlength=length + 1)
+    open_spans = (opened - closed).cumsum()
+    return open_spans[:-1] > 0
+
+
+def _spell(analyses: Analyses) -> _Spelling:
+    backend = analyses.backend
+    kernels = analyses.stepped[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
+    names = kernels["type"]
+    if backend.has_device and not backend.runs_on_cann:  # Such kernels have C++ names.
+        names = analyses.launched["operator"].reindex(kernels.index)
+    codes, distinct_names = pd.factorize(names.fillna("?"))
+    distinct_letters = [_letter(name, on_cpu=not backend.has_device) for name in distinct_names]
+    letters = np.array(distinct_letters, dtype="S1")[codes]
+    has_letter = letters != b""
+    return _Spelling(kernels.index.to_numpy()[has_letter], letters[has_letter])
+
+
+def _letter(name: str, *, on_cpu: bool) -> str:
+    """Return the letter for a kernel's type or an operator's name, or an empty text if it gets none."""
+    plain = name.removeprefix("aten::").replace("_", "").lower()
+    for letter, pattern in _LETTERS.items():
+        if re.fullmatch(pattern, plain):
+            return letter
+    if on_cpu and re.fullmatch(_NO_WORK_OF_ITS_OWN, plain):
+        return ""
+    return _OTHER_LETTER
