@@ -10,7 +10,9 @@ from pathlib import Path
 
 from npuprof_nb.readers.decode.encoding import start_as_text
 
+# How many rows may stand above the header.
 MAX_TITLE_ROWS = 50
+_DELIMITERS = ",;\t|"
 
 HeaderTest = Callable[[Sequence[str]], bool]
 
@@ -33,9 +35,12 @@ def sniff_dialect(path: Path, is_header: HeaderTest, encoding: str | None) -> Di
     text, encoding = start_as_text(path, encoding)
     lines = re.split(r"\r\n|\n|\r", text, maxsplit=MAX_TITLE_ROWS + 1)[: MAX_TITLE_ROWS + 1]
     for number, line in enumerate(lines, 1):
-        for delimiter in ",;\t|":
-            if delimiter in line and "\0" not in line:
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                if is_header(cells):
-                    return Dialect(encoding, delimiter, cells, number)
+        if "\0" in line:
+            continue
+        for delimiter in _DELIMITERS:
+            if delimiter not in line:
+                continue
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if is_header(cells):
+                return Dialect(encoding, delimiter, cells, number)
     return None

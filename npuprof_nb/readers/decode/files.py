@@ -32,11 +32,13 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def head(path: Path, size: int = HEAD_BYTES) -> bytes:
+    """Return the first bytes of a file."""
     with reading(path), path.open("rb") as stream:
         return stream.read(size)
 
 
 def check_expansion(path: Path, unpacked: int, packed: int) -> None:
+    """Raise a ReadError if a file of `packed` bytes unpacks to far more than any profile would."""
     if unpacked > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed):
         raise ReadError(
             f"{path} expands to over {MAX_EXPANSION} times its size, far more than any profile. "
@@ -45,13 +47,14 @@ def check_expansion(path: Path, unpacked: int, packed: int) -> None:
 
 
 def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
-    """A small file that holds one JSON object."""
+    """Read a small file that holds one JSON object."""
     with reading(path):
         data = path.read_bytes()
     if not data.strip():
         raise ReadError(f"{path} is empty. Copy or export it again.")
     try:
-        content = json.loads(data.decode(json.detect_encoding(data), errors="replace"), parse_float=parse_float)
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        content = json.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         raise ReadError(f"{path} is not valid JSON ({error}). Copy or export it again.") from error
     if not isinstance(content, dict):
@@ -60,10 +63,15 @@ def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str
 
 
 def decode_json(path: Path, layout: Any) -> Any:
-    """A file as a type of msgspec's, which is quickest. One that it refuses, as with NaN or a BOM, is tidied first."""
+    """Decode a JSON file as the msgspec type `layout`, which is the quickest way to read it.
+
+    A file that msgspec refuses, as with NaN or a byte order mark, is tidied by Python's own parser first. Its floats
+    pass through that as text, so that they keep all of their digits.
+    """
     with reading(path), suppress(msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.decode(path.read_bytes(), type=layout, strict=False)
-    return msgspec.json.decode(msgspec.json.encode(read_json(path, str)), type=layout, strict=False)
+    tidied = msgspec.json.encode(read_json(path, parse_float=str))
+    return msgspec.json.decode(tidied, type=layout, strict=False)
 
 
 def visible_entries(folder: Path) -> list[Path]:

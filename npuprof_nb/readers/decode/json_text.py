@@ -1,14 +1,18 @@
-"""The text of a JSON file that may be large or gzipped, as UTF-8. It is that unless its first bytes say otherwise."""
+"""The text of a JSON file that may be large or gzipped, as UTF-8.
+
+A file is taken to be UTF-8 unless its first bytes say otherwise.
+"""
 
 from __future__ import annotations
 
 import codecs
 import gzip
+import io
 import json
 import re
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
@@ -20,6 +24,9 @@ GZIP_MAGIC = b"\x1f\x8b"
 SEARCHED_BYTES = 64 << 20
 _SEARCH_CHUNK_BYTES = 1 << 20
 _LONGEST_MARK_BYTES = 256
+_MAX_UNPACKED_START_BYTES = 1 << 20
+# Tells zlib to expect a gzip header.
+_GZIP_WBITS = zlib.MAX_WBITS | 16
 
 
 def first_bytes(path: Path) -> bytes:
@@ -28,7 +35,7 @@ def first_bytes(path: Path) -> bytes:
     if not start.startswith(GZIP_MAGIC):
         return start
     try:
-        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, 1 << 20)
+        return zlib.decompressobj(_GZIP_WBITS).decompress(start, _MAX_UNPACKED_START_BYTES)
     except zlib.error as error:
         raise _damaged(path, error) from error
 
@@ -43,12 +50,14 @@ def mentions(path: Path, marks: re.Pattern[bytes]) -> bool:
     """Return whether the first `SEARCHED_BYTES` of a JSON file hold one of these marks."""
     if marks.search(text_start(path)):
         return True
-    searched, tail = 0, b""
+    searched = 0
+    tail = b""  # The end of the chunk before, since a mark may lie across two.
     with closing(text_chunks(path, _SEARCH_CHUNK_BYTES)) as chunks:
         for chunk in chunks:
             if marks.search(tail + chunk):
                 return True
-            searched, tail = searched + len(chunk), chunk[-_LONGEST_MARK_BYTES:]
+            searched += len(chunk)
+            tail = chunk[-_LONGEST_MARK_BYTES:]
             if searched >= SEARCHED_BYTES:
                 break
     return False
@@ -66,26 +75,42 @@ def text_chunks(path: Path, chunk_bytes: int) -> Generator[bytes, None, None]:
 
 
 def _unpacked_chunks(path: Path, chunk_bytes: int) -> Iterator[bytes]:
+    """Yield a file's bytes in pieces, unpacked if it is gzipped, and show the progress."""
     with ExitStack() as stack:
         with reading(path):
             size = path.stat().st_size
             raw = stack.enter_context(path.open("rb"))
-        stream = stack.enter_context(gzip.open(raw)) if head(path, 2) == GZIP_MAGIC else raw
+        stream: io.BufferedIOBase = raw
+        if head(path, len(GZIP_MAGIC)) == GZIP_MAGIC:
+            stream = stack.enter_context(gzip.open(raw))
         bar = stack.enter_context(progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True))
-        more = True
-        while more:
-            pieces, room = [], chunk_bytes
+        while True:
             try:
-                while room and (more := bool(piece := stream.read1(room))):
-                    pieces.append(piece)
-                    room -= len(piece)
-            except EOFError:  # A gzip file that is cut off. What came before the cut is good.
-                more = False
+                chunk = _read_up_to(stream, chunk_bytes)
             except (gzip.BadGzipFile, zlib.error) as error:
                 raise _damaged(path, error) from error
             bar.update(raw.tell() - bar.n)
             check_expansion(path, stream.tell(), size)
-            yield b"".join(pieces)
+            yield chunk
+            if len(chunk) < chunk_bytes:
+                return
+
+
+def _read_up_to(stream: io.BufferedIOBase, size: int) -> bytes:
+    """Read `size` bytes, or fewer at the end of the stream.
+
+    A gzip file that is cut off raises EOFError. What came before the cut is good, and reading in pieces keeps it.
+    """
+    pieces = []
+    room = size
+    with suppress(EOFError):
+        while room:
+            piece = stream.read1(room)
+            if not piece:
+                break
+            pieces.append(piece)
+            room -= len(piece)
+    return b"".join(pieces)
 
 
 def _damaged(path: Path, error: Exception) -> ReadError:

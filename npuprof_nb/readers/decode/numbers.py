@@ -17,71 +17,120 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 # Which cells could be converted, and the values of those.
 _Converted: TypeAlias = tuple[npt.NDArray[np.bool_], Integers]
 
+# How much of a refused cell an error shows.
+MAX_QUOTED_CHARACTERS = 80
+_OFFSET_BYTES = 4  # The offsets of an Arrow string array are int32.
+_FRACTION_LENGTH = len(".000")
+# About a day. Below it, a float is off by only a small part of a nanosecond.
+_FLOAT_LIMIT_NS = 1e14
+# A value that is further than this from a whole nanosecond is about as near to the next one.
+_FLOAT_MARGIN_NS = 0.4
+# Above the limit, and low enough that the conversion to nanoseconds cannot overflow.
+_FLOAT_CLIP_US = 1e12
+
 
 def to_reals(text: Column) -> Column:
+    """Convert text to float64, or raise ArrowInvalid."""
     return pc.cast(text, pa.float64())
 
 
 def to_integers(text: Column) -> Column:
-    """Whole numbers, which may be written as ``8.0``."""
+    """Convert whole numbers, which may be written as ``8.0``, to int64, or raise ArrowInvalid."""
     try:
         return pc.cast(text, pa.int64())
     except pa.ArrowInvalid:
-        return pc.cast(pc.cast(text, pa.decimal128(38, 9)), pa.int64())
+        decimals = pc.cast(text, pa.decimal128(38, 9))
+        return pc.cast(decimals, pa.int64())
 
 
 def characters(text: pa.Array) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.int32]]:
-    """The bytes of an array of type string, and the offsets in them at which its cells begin and end."""
-    _, offsets, data = text.buffers()
-    bounds = np.frombuffer(offsets, "int32", len(text) + 1, 4 * text.offset) if len(text) else np.zeros(1, "int32")
-    return np.frombuffer(data or b"", "uint8", bounds[-1]), bounds
+    """Return the bytes of an array of type string, and the offsets in them at which its cells begin and end.
+
+    Both are views of Arrow's own buffers, so nothing is copied.
+    """
+    _, offset_buffer, data_buffer = text.buffers()
+    if len(text):
+        offsets = np.frombuffer(offset_buffer, "int32", count=len(text) + 1, offset=_OFFSET_BYTES * text.offset)
+    else:
+        offsets = np.zeros(1, "int32")
+    return np.frombuffer(data_buffer or b"", "uint8", count=offsets[-1]), offsets
 
 
 def microseconds_to_ns(text: Column) -> pa.Array:
-    """Exact nanoseconds. An epoch time has 19 digits, of which a float64 keeps 16."""
+    """Convert microseconds, as text, to exact nanoseconds, or raise ArrowInvalid.
+
+    An epoch time has 19 digits, of which a float64 keeps 16. So three ways are tried, the quickest first. Each takes
+    the cells for which it is exact, and leaves the others to the next.
+    """
     text = pc.cast(text, pa.string())
     if isinstance(text, pa.ChunkedArray):
-        return pa.concat_arrays([pa.array([], pa.int64()), *map(microseconds_to_ns, text.chunks)])
-    values, absent = np.zeros(len(text), "int64"), np.asarray(text.is_null())
-    left = np.flatnonzero(~absent)
+        no_times = pa.array([], pa.int64())  # There may be no chunk to concatenate.
+        return pa.concat_arrays([no_times, *map(microseconds_to_ns, text.chunks)])
+    nanoseconds = np.zeros(len(text), "int64")
+    is_null = np.asarray(text.is_null())
+    remaining = np.flatnonzero(~is_null)
     for convert in (_with_three_decimals, _through_floats, _through_decimals):
-        if len(left):
-            done, exact = convert(text if len(left) == len(text) else text.take(left))
-            values[left[done]], left = exact, left[~done]
-    return pa.array(values, mask=absent if text.null_count else None)
+        if len(remaining) == 0:
+            break
+        if len(remaining) == len(text):
+            is_done, converted = convert(text)
+        else:
+            is_done, converted = convert(text.take(remaining))
+        nanoseconds[remaining[is_done]] = converted
+        remaining = remaining[~is_done]
+    if text.null_count:
+        return pa.array(nanoseconds, mask=is_null)
+    return pa.array(nanoseconds)
 
 
 def _with_three_decimals(text: pa.Array) -> _Converted:
-    """Without its point, such a number is the number of nanoseconds."""
+    """Convert the cells that are like ``123.456``. Without its point, such a number is the number of nanoseconds."""
     data, offsets = characters(text)
-    fits = np.diff(offsets) > 4
-    fits[fits] = data[offsets[1:][fits] - 4] == ord(".")
-    digits = pc.binary_replace_slice(text if fits.all() else text.filter(pa.array(fits)), -4, -3, "")
-    plain = pc.ascii_is_decimal(digits)
-    fits[fits] = np.asarray(plain)
-    return fits, np.asarray(pc.cast(digits if np.asarray(plain).all() else digits.filter(plain), pa.int64()))
+    ends = offsets[1:]
+    # Each test looks only at the cells that passed the one before, and narrows `fits` in place.
+    fits = np.diff(offsets) > _FRACTION_LENGTH
+    fits[fits] = data[ends[fits] - _FRACTION_LENGTH] == ord(".")
+    point = -_FRACTION_LENGTH
+    digits = pc.binary_replace_slice(_keep(text, fits), point, point + 1, "")
+    has_only_digits = np.asarray(pc.ascii_is_decimal(digits))
+    fits[fits] = has_only_digits
+    return fits, np.asarray(pc.cast(_keep(digits, has_only_digits), pa.int64()))
+
+
+def _keep(text: pa.Array, wanted: npt.NDArray[np.bool_]) -> pa.Array:
+    """Return the wanted cells, without a copy where all of them are."""
+    if wanted.all():
+        return text
+    return text.filter(pa.array(wanted))
 
 
 def _through_floats(text: pa.Array) -> _Converted:
-    """Below a day, a float is off by far too little to change the nearest nanosecond, unless two are about as near."""
-    scaled = np.asarray(to_reals(text)).clip(-1e12, 1e12) * 1000
-    nearest = np.rint(scaled)
-    fits = (abs(scaled) < 1e14) & (abs(scaled - nearest) < 0.4)
+    """Convert the cells that a float is good enough for.
+
+    Below a day, a float is off by far too little to change the nearest nanosecond, unless two are about as near.
+    """
+    nanoseconds = np.asarray(to_reals(text)).clip(-_FLOAT_CLIP_US, _FLOAT_CLIP_US) * 1000
+    nearest = np.rint(nanoseconds)
+    fits = (abs(nanoseconds) < _FLOAT_LIMIT_NS) & (abs(nanoseconds - nearest) < _FLOAT_MARGIN_NS)
     return fits, nearest[fits].astype("int64")
 
 
 def _through_decimals(text: pa.Array) -> _Converted:
+    """Convert every cell with decimal arithmetic, which is exact but slow."""
+    three_decimals = pa.decimal128(19, 3)
     try:
-        exact = pc.cast(text, pa.decimal128(19, 3))
+        microseconds = pc.cast(text, three_decimals)
     except pa.ArrowInvalid:  # Digits below the nanosecond
-        exact = pc.cast(pc.round(pc.cast(text, pa.decimal256(60, 40)), 3), pa.decimal128(19, 3))
+        microseconds = pc.cast(pc.round(pc.cast(text, pa.decimal256(60, 40)), 3), three_decimals)
     # With three decimals, the stored integer is the number of nanoseconds.
-    return np.ones(len(text), bool), np.asarray(pc.cast(exact.view(pa.decimal128(19, 0)), pa.int64()))
+    nanoseconds = microseconds.view(pa.decimal128(19, 0))
+    return np.ones(len(text), bool), np.asarray(pc.cast(nanoseconds, pa.int64()))
 
 
 def first_refused(text: Column, convert: Callable[[Column], Column]) -> int:
-    """The position of the first value that `convert` refuses, found by halving."""
-    low, high = 0, len(text)
+    """Return the position of the first value that `convert` refuses, which is found by halving."""
+    low = 0
+    high = len(text)
     while high - low > 1:
         middle = (low + high) // 2
         try:
@@ -93,5 +142,6 @@ def first_refused(text: Column, convert: Callable[[Column], Column]) -> int:
 
 
 def scaled_to_integers(values: pd.Series, factor: float) -> pd.Series:
+    """Multiply by `factor` and round to whole numbers. NaN becomes NA."""
     scaled = np.rint(values.to_numpy("float64", na_value=np.nan) * factor)
     return pd.Series(scaled, index=values.index).astype(INTEGER)

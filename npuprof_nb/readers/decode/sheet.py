@@ -34,21 +34,41 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    def title(self, position: int) -> str:
+        """Return a column's header, as messages name it."""
+        return self.header[position].strip()
+
+    def cell(self, position: int, row: int) -> str:
+        """Return one cell as it is written."""
+        return self.columns[position][row].as_py()
+
 
 def read_headers(path: Path, is_header: HeaderTest, encoding: str | None) -> list[list[str]]:
     """Return the header of each table in a file. Only a workbook can have several."""
     if is_workbook(path):
         return [header for header, _ in worksheets(path, is_header)]
     dialect = sniff_dialect(path, is_header, encoding)
-    return [dialect.header] if dialect else []
+    if dialect is None:
+        return []
+    return [dialect.header]
 
 
 def read_sheet(path: Path, is_header: HeaderTest, note: AddNote, given_encoding: str | None) -> Sheet | None:
     """Return the table in a file, or None where no row near the top passes `is_header`."""
     if is_workbook(path):
-        for header, rows in worksheets(path, is_header):
-            return Sheet(path, header, _without_empty_rows(_columns_of(list(rows), len(header))), ",")
-        return None
+        return _read_workbook(path, is_header)
+    return _read_delimited(path, is_header, note, given_encoding)
+
+
+def _read_workbook(path: Path, is_header: HeaderTest) -> Sheet | None:
+    """Return the table of the first worksheet that has such a header."""
+    for header, rows in worksheets(path, is_header):
+        columns = _columns_of(list(rows), len(header))
+        return Sheet(path, header, _without_empty_rows(columns), ",")
+    return None
+
+
+def _read_delimited(path: Path, is_header: HeaderTest, note: AddNote, given_encoding: str | None) -> Sheet | None:
     if sniff_dialect(path, is_header, given_encoding) is None:
         return None
     # The start of a file is often plain ASCII, so its encoding is judged by the whole.
@@ -78,6 +98,7 @@ def _not_text(path: Path, given_encoding: str | None) -> ReadError:
 
 
 def _parse(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
+    """Return the columns under the header as text. Raise UnicodeError where the encoding does not fit."""
     names = [str(number) for number in range(len(dialect.header))]
     try:
         with reading(path), pa.OSFile(str(path)) as stream:
@@ -96,15 +117,16 @@ def _parse(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
         if "invalid UTF8" in str(error):
             raise UnicodeError from error
         return _parse_ragged(path, dialect)
-    return table.slice(1).columns
+    return table.slice(1).columns  # The first row is the header.
 
 
 def _parse_ragged(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
-    """The slow way, for rows of unequal length. It allows empty cells too many, and names any other faulty line."""
+    """Parse rows of unequal length, the slow way. Surplus empty cells are allowed; any other faulty line is named."""
     width = len(dialect.header)
+    # A row need not have cells under the empty ones that end the header.
     needed = max(number for number, name in enumerate(dialect.header, 1) if name.strip())
     rows = []
-    limit = csv.field_size_limit(MAX_ROW_BYTES)
+    previous_limit = csv.field_size_limit(MAX_ROW_BYTES)
     try:
         with reading(path), path.open(encoding=dialect.encoding, newline="") as stream:
             for _ in range(dialect.header_line):
@@ -112,30 +134,40 @@ def _parse_ragged(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
             lines = iter(lambda: stream.readline(MAX_ROW_BYTES + 1), "")
             reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True)
             for row in reader:
-                if not "".join(row).strip():
+                if _is_blank(row):
                     continue
-                if len(row) < needed or "".join(row[width:]).strip():
+                if len(row) < needed or not _is_blank(row[width:]):
                     raise csv.Error(f"{len(row)} cells under a header of {needed}")
-                rows.append((row + [""] * width)[:width])
+                padded = row + [""] * width
+                rows.append(padded[:width])
     except csv.Error as error:
         raise ReadError(
             f"{path}, line {dialect.header_line + reader.line_num}: {error}. The file is cut off or damaged there, "
             f"or the line is longer than {MAX_ROW_BYTES >> 20} MB. Copy or export it again, or remove that line."
         ) from error
     finally:
-        csv.field_size_limit(limit)
+        csv.field_size_limit(previous_limit)
     return _columns_of(rows, width)
 
 
+def _is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip()
+
+
 def _columns_of(rows: list[list[str]], width: int) -> list[pa.ChunkedArray]:
-    return [pa.chunked_array([cells], pa.string()) for cells in (zip(*rows, strict=True) if rows else [()] * width)]
+    if not rows:
+        return [pa.chunked_array([()], pa.string()) for _ in range(width)]
+    return [pa.chunked_array([cells], pa.string()) for cells in zip(*rows, strict=True)]
 
 
 def _without_empty_rows(columns: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-    def blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.equal(pc.utf8_trim_whitespace(column), "")
-
-    if not pc.any(blank(columns[0])).as_py():
+    # The first column alone usually shows that no row is empty.
+    if not pc.any(_blank_cells(columns[0])).as_py():
         return columns
-    filled = pc.invert(reduce(pc.and_, map(blank, columns)))
-    return [column.filter(filled) for column in columns]
+    is_empty = reduce(pc.and_, map(_blank_cells, columns))
+    is_filled = pc.invert(is_empty)
+    return [column.filter(is_filled) for column in columns]
+
+
+def _blank_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.equal(pc.utf8_trim_whitespace(column), "")

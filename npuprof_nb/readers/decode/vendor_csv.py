@@ -5,8 +5,10 @@ It judges nothing. At the first thing that is out of the ordinary it gives up, a
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +26,7 @@ from npuprof_nb.readers.decode.numbers import characters, microseconds_to_ns
 from npuprof_nb.support.threads import in_threads
 
 BLOCK_BYTES = 4 << 20
+# The type as which each kind of field is parsed. Any other kind is a real number.
 _TYPES = {"text": pa.dictionary(pa.int32(), pa.string()), "integer": pa.int64(), "instant": pa.string()}
 # The lines of a call stack end in a semicolon. A cut within any other cell leaves a short row, which is refused.
 _LAST_ROW_END = re.compile(rb"(?s).*[^;\r]\r?\n")
@@ -32,86 +35,135 @@ _LAST_ROW_END = re.compile(rb"(?s).*[^;\r]\r?\n")
 def read_typed(
     path: Path, dialect: Dialect, kinds: Mapping[int, str], wanted: Collection[int]
 ) -> dict[int, pd.Series] | None:
-    """The `wanted` columns by position, or None. Text is categorical, and a kind that is not in `_TYPES` is real."""
+    """Return the `wanted` columns by position, or None if the file is out of the ordinary.
+
+    `kinds` gives the kind of every column. Text comes back categorical.
+    """
     if (dialect.encoding, dialect.delimiter, dialect.header_line) != (UTF_8, ",", 1):
         return None
-    types = {str(position): _TYPES.get(kinds[position], pa.float64()) for position in sorted(kinds)}
-
-    def parse(numbered: tuple[int, memoryview]) -> dict[int, list[pa.Array]]:
-        is_first, block = numbered[0] == 0, numbered[1]
-        # Any column of the first block may show that the file was saved again.
-        included = list(types) if is_first else [str(position) for position in wanted]
-        table = arrow_csv.read_csv(
-            pa.BufferReader(block),
-            arrow_csv.ReadOptions(
-                column_names=list(types), skip_rows=int(is_first), use_threads=False, block_size=len(block) + 1
-            ),
-            arrow_csv.ParseOptions(newlines_in_values=True),
-            arrow_csv.ConvertOptions(column_types=types, include_columns=included, null_values=MISSING),
-        )
-        chunks = {position: table[str(position)].chunks for position in wanted}
-        return chunks | {at: list(map(_instants, chunks[at])) for at in wanted if kinds[at] == "instant"}
-
-    reals = {position: _Reals() for position in wanted if kinds[position] not in _TYPES}
-    others: dict[int, list[pa.Array]] = {position: [] for position in wanted if position not in reals}
     with reading(path):
-        blocks = path.stat().st_size // BLOCK_BYTES + 1
+        block_count = path.stat().st_size // BLOCK_BYTES + 1
+    reals = {position: _RealColumn(block_count) for position in wanted if kinds[position] not in _TYPES}
+    chunked: dict[int, list[pa.Array]] = {position: [] for position in wanted if position not in reals}
     try:
-        for parsed in in_threads(parse, enumerate(_blocks(path))):
-            for position, chunks in others.items():
-                chunks += parsed[position]
+        for parsed in in_threads(partial(_parse_block, kinds, wanted), enumerate(_blocks(path))):
+            for position, chunks in chunked.items():
+                chunks.extend(parsed[position])
             for position, column in reals.items():
-                column.extend(parsed[position], blocks)
+                column.extend(parsed[position])
     except pa.ArrowInvalid:
         return None
-    if not all(others.values()) or not all(column.count for column in reals.values()):
+    has_rows = all(chunked.values()) and all(column.count for column in reals.values())
+    if not has_rows:
         return None
-    joined = dict(zip(list(others), in_threads(_joined, map(others.pop, list(others))), strict=True))
-    return joined | {position: pd.Series(each.values[: each.count], copy=False) for position, each in reals.items()}
+    positions = list(chunked)
+    # Popping lets go of each column's chunks as soon as they are joined.
+    joined = in_threads(_join_chunks, map(chunked.pop, positions))
+    columns = dict(zip(positions, joined, strict=True))
+    return columns | {position: column.to_series() for position, column in reals.items()}
 
 
-class _Reals:
-    """A column that is filled as the blocks come, so that it is never held twice. Room that stays unused is free."""
+def _parse_block(
+    kinds: Mapping[int, str], wanted: Collection[int], numbered_block: tuple[int, memoryview]
+) -> dict[int, list[pa.Array]]:
+    """Return the chunks of each wanted column in one block, or raise ArrowInvalid."""
+    number, block = numbered_block
+    types = {str(position): _TYPES.get(kinds[position], pa.float64()) for position in sorted(kinds)}
+    if number == 0:
+        header_rows = 1
+        included = list(types)  # Any column of the first block may show that the file was saved again.
+    else:
+        header_rows = 0
+        included = [str(position) for position in wanted]
+    table = arrow_csv.read_csv(
+        pa.BufferReader(block),
+        arrow_csv.ReadOptions(
+            column_names=list(types), skip_rows=header_rows, use_threads=False, block_size=len(block) + 1
+        ),
+        arrow_csv.ParseOptions(newlines_in_values=True),
+        arrow_csv.ConvertOptions(column_types=types, include_columns=included, null_values=MISSING),
+    )
+    columns = {}
+    for position in wanted:
+        chunks = table[str(position)].chunks
+        if kinds[position] == "instant":
+            chunks = [_instants(chunk) for chunk in chunks]
+        columns[position] = chunks
+    return columns
 
-    def __init__(self) -> None:
-        self.values, self.count = np.empty(0), 0
 
-    def extend(self, chunks: list[pa.Array], blocks: int) -> None:
+class _RealColumn:
+    """A column of floats that is filled as the blocks come, so that it is never held twice."""
+
+    def __init__(self, block_count: int) -> None:
+        self.count = 0
+        self._block_count = block_count
+        self._values = np.empty(0)
+
+    def extend(self, chunks: list[pa.Array]) -> None:
+        """Append the values of one block. Nulls and infinities become NaN."""
         for chunk in chunks:
-            if (end := self.count + len(chunk)) > len(self.values):
-                held, self.values = self.values, np.empty(max(2 * end, len(chunk) * blocks * 5 // 4))
-                self.values[: self.count] = held[: self.count]
-            part = self.values[self.count : end]
-            part[:] = chunk.to_numpy(zero_copy_only=False)
-            np.copyto(part, np.nan, where=np.isinf(part))
+            end = self.count + len(chunk)
+            if end > len(self._values):
+                # Enough for a file of such blocks, and a quarter more. Room that stays unused costs no memory.
+                whole_file = len(chunk) * self._block_count * 5 // 4
+                self._grow_to(max(2 * end, whole_file))
+            added = self._values[self.count : end]
+            added[:] = chunk.to_numpy(zero_copy_only=False)
+            np.copyto(added, np.nan, where=np.isinf(added))
             self.count = end
+
+    def to_series(self) -> pd.Series:
+        """Return the values so far, without copying them."""
+        return pd.Series(self._values[: self.count], copy=False)
+
+    def _grow_to(self, size: int) -> None:
+        grown = np.empty(size)
+        grown[: self.count] = self._values[: self.count]
+        self._values = grown
 
 
 def _blocks(path: Path) -> Iterator[memoryview]:
-    """The file in pieces that end with a row. Arrow's own cutting is as slow as its parsing where cells span lines."""
+    """Yield the file in pieces that each end with a row.
+
+    Arrow could cut the file itself, but where cells span lines that is as slow as its parsing.
+    """
     with reading(path), path.open("rb") as stream:
-        while len(block := stream.read(BLOCK_BYTES)) == BLOCK_BYTES:
-            if (rows := _LAST_ROW_END.match(block)) is None:
+        block = stream.read(BLOCK_BYTES)
+        while len(block) == BLOCK_BYTES:
+            whole_rows = _LAST_ROW_END.match(block)
+            if whole_rows is None:
                 raise pa.ArrowInvalid("A row is longer than a block.")
-            stream.seek(rows.end() - len(block), 1)
-            yield memoryview(block)[: rows.end()]
+            stream.seek(whole_rows.end() - len(block), os.SEEK_CUR)  # Back to the start of the row that was cut
+            yield memoryview(block)[: whole_rows.end()]
+            block = stream.read(BLOCK_BYTES)
         if block:
             yield memoryview(block)
 
 
 def _instants(text: pa.Array) -> pa.Array:
-    """The vendor ends each time with a tab, which no spreadsheet's rounding survives."""
+    """Convert times to nanoseconds, or raise ArrowInvalid if they are not spelt as the vendor spells them.
+
+    The vendor ends each time with a tab, which no spreadsheet's rounding survives.
+    """
     data, offsets = characters(text)
-    filled = offsets[1:] > offsets[:-1]
-    if (data[offsets[1:][filled] - 1] != ord("\t")).any() or data.max(initial=0) > ord("9"):
+    starts, ends = offsets[:-1], offsets[1:]
+    is_filled = ends > starts
+    all_end_in_tab = (data[ends[is_filled] - 1] == ord("\t")).all()
+    has_letters = data.max(initial=0) > ord("9")
+    if has_letters or not all_end_in_tab:
         raise pa.ArrowInvalid("These times are not as the vendor writes them.")
     text = pc.ascii_rtrim(text, "\t")
-    return microseconds_to_ns(text if filled.all() else pc.if_else(filled, text, pa.scalar(None, pa.string())))
+    if not is_filled.all():
+        text = pc.if_else(is_filled, text, pa.scalar(None, pa.string()))
+    return microseconds_to_ns(text)
 
 
-def _joined(chunks: list[pa.Array]) -> pd.Series:
+def _join_chunks(chunks: list[pa.Array]) -> pd.Series:
+    """Return a column's chunks as one Series. Text is cleaned once for each distinct value, and stays categorical."""
     column = pa.chunked_array(chunks)
-    if pa.types.is_dictionary(column.type):
-        whole = column.combine_chunks()
-        return pd.Series(coded(to_series(clean(whole.dictionary)).array, whole.indices.to_numpy()))
-    return to_series(column)
+    if not pa.types.is_dictionary(column.type):
+        return to_series(column)
+    whole = column.combine_chunks()
+    texts = to_series(clean(whole.dictionary))
+    return pd.Series(coded(texts.array, whole.indices.to_numpy()))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
@@ -13,35 +14,47 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.decode.csv_dialect import MAX_TITLE_ROWS, HeaderTest
 from npuprof_nb.readers.decode.files import check_expansion, head, reading
 
+_ZIP_MAGIC = b"PK"
 _OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 
 
 def is_workbook(path: Path) -> bool:
-    start = head(path, 4)
-    if start.startswith(b"PK"):
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as content:
-            if any(name.startswith("xl/") for name in content.namelist()):
-                check_expansion(path, sum(member.file_size for member in content.infolist()), path.stat().st_size)
-                return True
-        return path.suffix.lower() == ".xlsx"
-    return start == _OLD_EXCEL_MAGIC
+    """Return whether a file is an Excel workbook. Raise a ReadError for one that unpacks to far too much."""
+    start = head(path, len(_OLD_EXCEL_MAGIC))
+    if not start.startswith(_ZIP_MAGIC):
+        return start == _OLD_EXCEL_MAGIC
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if any(name.startswith("xl/") for name in archive.namelist()):
+            unpacked = sum(member.file_size for member in archive.infolist())
+            check_expansion(path, unpacked, path.stat().st_size)
+            return True
+    # A damaged workbook is known only by its name.
+    return path.suffix.lower() == ".xlsx"
 
 
 def worksheets(path: Path, is_header: HeaderTest) -> Iterator[tuple[list[str], Iterator[list[str]]]]:
-    """The header and the rows under it, as text, of each worksheet with a row near its top that passes."""
+    """Yield the header and the rows under it, as text, of each worksheet where a row near the top is a header."""
     try:
         with reading(path), path.open("rb") as stream:
             workbook = CalamineWorkbook.from_filelike(stream)
         for name in workbook.sheet_names:
-            rows = ([_text(cell) for cell in row] for row in workbook.get_sheet_by_name(name).to_python())
-            tops = (row for _, row in zip(range(MAX_TITLE_ROWS + 1), rows, strict=False))
-            if header := next(filter(is_header, tops), None):
+            rows = map(_row_as_text, workbook.get_sheet_by_name(name).to_python())
+            # The search uses up the rows as far as the header, which leaves those under it.
+            header = next(filter(is_header, islice(rows, MAX_TITLE_ROWS + 1)), None)
+            if header:
                 yield header, rows
     except CalamineError as error:
         raise ReadError(f"{path} is a damaged or protected workbook ({error}). Save it again, or as CSV.") from error
 
 
-def _text(cell: object) -> str:
-    if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() else repr(cell)
-    return str(cell).replace("_x000D_", "\r").replace("_x0009_", "\t")
+def _row_as_text(row: Iterable[object]) -> list[str]:
+    return [_cell_as_text(cell) for cell in row]
+
+
+def _cell_as_text(cell: object) -> str:
+    if not isinstance(cell, float):
+        # This is how Excel stores a carriage return and a tab.
+        return str(cell).replace("_x000D_", "\r").replace("_x0009_", "\t")
+    if cell.is_integer():
+        return str(int(cell))
+    return repr(cell)
