@@ -121,11 +121,12 @@ LAYOUTS = {
             "allocated_ns": Field("Allocation Time(us)", "instant"),
             "released_ns": Field("Release Time(us)", "instant"),
             "active_released_ns": Field("Active Release Time(us)", "instant"),
-            **{
-                f"{when}_total_{what}_bytes": Field(f"{when} total {what}(MB)", "MB")
-                for when in ("allocation", "release")
-                for what in ("allocated", "reserved", "active")
-            },
+            "allocation_total_allocated_bytes": Field("allocation total allocated(MB)", "MB"),
+            "allocation_total_reserved_bytes": Field("allocation total reserved(MB)", "MB"),
+            "allocation_total_active_bytes": Field("allocation total active(MB)", "MB"),
+            "release_total_allocated_bytes": Field("release total allocated(MB)", "MB"),
+            "release_total_reserved_bytes": Field("release total reserved(MB)", "MB"),
+            "release_total_active_bytes": Field("release total active(MB)", "MB"),
             "stream_ptr": Field("Stream Ptr"),
         },
     ),
@@ -140,7 +141,7 @@ LAYOUTS = {
             "victim_rate": Field("Victim Rate", "real", required=True),
         },
     ),
-    # These two are no tables of the kit's. They stand in for kernels and add to events.
+    # These two are no tables of the kit's. Tasks stand in for the kernels, and ranges add to the events.
     "tasks": Layout(
         "task_time",
         {

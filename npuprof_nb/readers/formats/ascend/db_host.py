@@ -10,125 +10,160 @@ from npuprof_nb.readers.decode.database import Database, Lookup, microseconds
 from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes
 from npuprof_nb.readers.formats.ascend.trace_view import marked_ranges
 
+# The kind of event for each `type` in PYTORCH_API. Any other type is a range.
 _OPERATOR = 50001
 _KINDS = {_OPERATOR: "operator", 50002: "runtime", 50003: "python", 50004: "operator"}
 _THREADS = 1 << 32  # A global thread id holds the process id above the thread's own.
-
-
-def _on_host(rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
-    thread = rows["globalTid"].fillna(0)
-    where = {"process": thread // _THREADS, "thread": thread % _THREADS}
-    when = {"start_ns": rows["startNs"], "duration_us": microseconds(rows["startNs"], rows["endNs"])}
-    return pd.DataFrame(where | when | columns).astype({"name": TEXT, "kind": TEXT}).query("duration_us >= 0")
-
-
-def _only_operators(database: Database) -> str:
-    return f"type = {_OPERATOR}" if database.has("PYTORCH_API", "type") else "1"
+# The columns that say when and where an event ran.
+_WHEN_AND_WHERE = "startNs endNs globalTid"
 
 
 def operator_connections(database: Database) -> pd.DataFrame:
-    """Each operator's connections: its row, its start, the connection, and whether another operator shares that.
+    """Read the connections of all operators, in order of time.
 
-    A shared connection joins a forward operator to its backward one. Any other leads to a device task.
+    A row has the operator's `rowid` and `startNs`, the `connectionId`, and whether that is `shared` with another
+    operator. A shared connection joins a forward operator to its backward one. Any other leads to a device task.
     """
-    wanted = f"connectionId IS NOT NULL AND {_only_operators(database)}"
-    operators = database.read("PYTORCH_API", "rowid startNs connectionId", where=wanted).rename(
-        columns={"connectionId": "id"}
-    )
+    wanted = "connectionId IS NOT NULL"
+    if database.has("PYTORCH_API", "type"):
+        wanted += f" AND type = {_OPERATOR}"
+    operators = database.read("PYTORCH_API", "rowid startNs connectionId", where=wanted)
+    # An operator's connectionId is no connection itself, but the id of its rows in CONNECTION_IDS.
+    operators = operators.rename(columns={"connectionId": "id"})
     links = operators.merge(database.read("CONNECTION_IDS", "id connectionId").dropna(), on="id")
     links = links.sort_values("startNs", kind="stable", ignore_index=True)
     return links.assign(shared=links.duplicated("connectionId", keep=False))
 
 
-def _of_launcher(connections: pd.Series, links: pd.DataFrame, column: str) -> pd.Series:
-    return links[~links["shared"]].set_index("connectionId")[column].reindex(connections).set_axis(connections.index)
-
-
 def read_steps(database: Database, strings: Lookup) -> pd.DataFrame:
-    """The step events alone, which cost far less than all events."""
+    """Read the step events alone, which cost far less than all events."""
     if database.has("STEP_TIME"):
-        rows = database.read("STEP_TIME", "id startNs endNs globalTid")
+        rows = database.read("STEP_TIME", f"id {_WHEN_AND_WHERE}")
         names = "ProfilerStep#" + rows["id"].astype(TEXT)
     else:
         wanted = "name IN (SELECT id FROM STRING_IDS WHERE value GLOB 'ProfilerStep#[0-9]*')"
-        rows = database.read("PYTORCH_API", "name startNs endNs globalTid", where=wanted)
+        rows = database.read("PYTORCH_API", f"name {_WHEN_AND_WHERE}", where=wanted)
         names = strings(rows["name"])
-    return _on_host(rows, name=names, kind="step").sort_values("start_ns")
+    return _raw_events(rows, name=names, kind="step").sort_values("start_ns")
 
 
 def kernel_steps(connections: pd.Series, links: pd.DataFrame, steps: pd.DataFrame) -> pd.Series:
-    """The step that launched each kernel. One with no known launch takes the step that its neighbours share."""
-    launched = _of_launcher(connections, links, "startNs")
-    step = host_events.step_at(steps, launched)
-    between = step.ffill().where((step.ffill() == step.bfill()).fillna(False))
-    return step.fillna(between.where(launched.isna()))
+    """Return the step that launched each kernel, given each kernel's connection and the `operator_connections`.
+
+    A kernel with no known launch takes the step that its neighbours share.
+    """
+    launched_ns = _of_launching_operator(connections, links, "startNs")
+    step = host_events.step_at(steps, launched_ns)
+    step_before = step.ffill()
+    neighbours_agree = (step_before == step.bfill()).fillna(False)
+    shared_step = step_before.where(neighbours_agree)
+    return step.fillna(shared_step.where(launched_ns.isna()))
 
 
 def launchers(connections: pd.Series, events: pd.DataFrame, links: pd.DataFrame) -> pd.Series:
-    """For each kernel the id of the operator that launched it, or else of CANN's launch call."""
+    """Return for each kernel the id of the operator that launched it, or else of CANN's launch call."""
+    operators = _event_ids(events, "source_row", _of_launching_operator(connections, links, "rowid"))
+    return operators.fillna(_event_ids(events, "connection", connections))
 
-    def event_by(column: str, keys: pd.Series) -> pd.Series:
-        return (
-            events.dropna(subset=column)
-            .drop_duplicates(column)
-            .set_index(column)["id"]
-            .reindex(keys)
-            .set_axis(keys.index)
-        )
 
-    return event_by("source_row", _of_launcher(connections, links, "rowid")).fillna(event_by("connection", connections))
+def _of_launching_operator(connections: pd.Series, links: pd.DataFrame, column: str) -> pd.Series:
+    """Return for each kernel's connection a column of the operator that it comes from."""
+    by_connection = links[~links["shared"]].set_index("connectionId")[column]
+    return by_connection.reindex(connections).set_axis(connections.index)
+
+
+def _event_ids(events: pd.DataFrame, column: str, keys: pd.Series) -> pd.Series:
+    """Return for each key the id of the first event that has it in `column`."""
+    by_key = events.dropna(subset=column).drop_duplicates(column).set_index(column)["id"]
+    return by_key.reindex(keys).set_axis(keys.index)
 
 
 def read_events(database: Database, strings: Lookup, links: pd.DataFrame) -> pd.DataFrame:
-    """All events, with `source_row` for those of PyTorch and `connection` for those of CANN."""
-    times = "startNs endNs globalTid"
-    torch = database.read(
-        "PYTORCH_API", f"rowid {times} name type sequenceNumber fwdThreadId inputShapes inputDtypes callchainId"
-    )
-    cann = database.read("CANN_API", f"{times} name type connectionId")
-    pauses = database.read("GC_RECORD", times)
-    marks = database.read("MSTX_EVENTS", f"{times} message domainId")
-    marks["endNs"] = marks["endNs"].fillna(marks["startNs"])
-    marks = _on_host(
-        marks, name=strings(marks["message"]), kind="range", end_ns=marks["endNs"], domain=strings(marks["domainId"])
-    )
+    """Read all events, with `source_row` for those of PyTorch and `connection` for those of CANN."""
     parts = [
-        _on_host(
-            torch,
-            name=strings(torch["name"]),
-            kind=torch["type"].fillna(_OPERATOR).map(_KINDS).fillna("range"),
-            input_shapes=_shapes(strings(torch["inputShapes"]), strings(torch["inputDtypes"])),
-            call_stack=_call_stacks(database, strings, torch["callchainId"]),
-            sequence=torch["sequenceNumber"],
-            forward_thread=torch["fwdThreadId"],
-            source_row=torch["rowid"],
-        ),
-        _on_host(
-            cann,
-            name=strings(cann["name"]),
-            kind="runtime",
-            level=database.lookup("ENUM_API_TYPE", "id", "name")(cann["type"]),
-            connection=cann["connectionId"],
-        ),
-        _on_host(pauses, name="GC", kind="python"),
-        marked_ranges(marks),
+        _pytorch_events(database, strings),
+        _cann_events(database, strings),
+        _raw_events(database.read("GC_RECORD", _WHEN_AND_WHERE), name="GC", kind="python"),
+        _mstx_ranges(database, strings),
     ]
     events = host_events.build_events(pd.concat(parts, ignore_index=True))
-    ids = events.dropna(subset="source_row").set_index("source_row")["id"]
-    pairs = links[links["shared"]].groupby("connectionId")["rowid"]
-    host_events.link_backward(
-        events, *(ids.reindex(rows).reset_index(drop=True) for rows in (pairs.first(), pairs.last()))
-    )
+    _link_backward_operators(events, links)
     return events
 
 
+def _raw_events(rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
+    """Return rows as events that are not yet nested, with these further columns. One without a duration is dropped."""
+    global_thread = rows["globalTid"].fillna(0)
+    when_and_where = {
+        "process": global_thread // _THREADS,
+        "thread": global_thread % _THREADS,
+        "start_ns": rows["startNs"],
+        "duration_us": microseconds(rows["startNs"], rows["endNs"]),
+    }
+    events = pd.DataFrame(when_and_where | columns).astype({"name": TEXT, "kind": TEXT})
+    return events.query("duration_us >= 0")
+
+
+def _pytorch_events(database: Database, strings: Lookup) -> pd.DataFrame:
+    rows = database.read(
+        "PYTORCH_API",
+        f"rowid {_WHEN_AND_WHERE} name type sequenceNumber fwdThreadId inputShapes inputDtypes callchainId",
+    )
+    return _raw_events(
+        rows,
+        name=strings(rows["name"]),
+        kind=rows["type"].fillna(_OPERATOR).map(_KINDS).fillna("range"),
+        input_shapes=_shapes(strings(rows["inputShapes"]), strings(rows["inputDtypes"])),
+        call_stack=_call_stacks(database, strings, rows["callchainId"]),
+        sequence=rows["sequenceNumber"],
+        forward_thread=rows["fwdThreadId"],
+        source_row=rows["rowid"],
+    )
+
+
+def _cann_events(database: Database, strings: Lookup) -> pd.DataFrame:
+    rows = database.read("CANN_API", f"{_WHEN_AND_WHERE} name type connectionId")
+    levels = database.lookup("ENUM_API_TYPE", "id", "name")
+    return _raw_events(
+        rows, name=strings(rows["name"]), kind="runtime", level=levels(rows["type"]), connection=rows["connectionId"]
+    )
+
+
+def _mstx_ranges(database: Database, strings: Lookup) -> pd.DataFrame:
+    rows = database.read("MSTX_EVENTS", f"{_WHEN_AND_WHERE} message domainId")
+    rows["endNs"] = rows["endNs"].fillna(rows["startNs"])  # A mark has no end.
+    ranges = _raw_events(
+        rows, name=strings(rows["message"]), kind="range", end_ns=rows["endNs"], domain=strings(rows["domainId"])
+    )
+    return marked_ranges(ranges)
+
+
+def _link_backward_operators(events: pd.DataFrame, links: pd.DataFrame) -> None:
+    """Set `forward` in place: of the operators that share a connection, the first is forward and the last backward."""
+    id_by_row = events.dropna(subset="source_row").set_index("source_row")["id"]
+    rows_by_connection = links[links["shared"]].groupby("connectionId")["rowid"]
+    forward = id_by_row.reindex(rows_by_connection.first()).reset_index(drop=True)
+    backward = id_by_row.reindex(rows_by_connection.last()).reset_index(drop=True)
+    host_events.link_backward(events, forward, backward)
+
+
 def _shapes(shapes: pd.Series, dtypes: pd.Series) -> pd.Series:
-    """Some releases of torch_npu write these two columns the wrong way round."""
-    swapped = shapes.str.contains("[A-Za-z]").any() and not dtypes.str.contains("[A-Za-z]").any()
-    return map_distinct(dtypes if swapped else shapes, plain_shapes)
+    """Return the input shapes, from whichever of the two columns holds them.
+
+    Some releases of torch_npu write these two columns the wrong way round.
+    """
+    if _has_letters(shapes) and not _has_letters(dtypes):
+        return map_distinct(dtypes, plain_shapes)
+    return map_distinct(shapes, plain_shapes)
+
+
+def _has_letters(texts: pd.Series) -> bool:
+    return bool(texts.str.contains("[A-Za-z]").any())
 
 
 def _call_stacks(database: Database, strings: Lookup, chain_ids: pd.Series) -> pd.Series:
+    """Return the call stack of each chain id, one frame a line, as categorical text."""
     frames = database.read("PYTORCH_CALLCHAINS", "id stack stackDepth").dropna().sort_values(["id", "stackDepth"])
-    texts = strings(frames["stack"]).fillna("?").groupby(frames["id"]).agg("\n".join).astype("category")
-    return texts.reindex(chain_ids).set_axis(chain_ids.index)
+    stacks = strings(frames["stack"]).fillna("?").groupby(frames["id"]).agg("\n".join)
+    stacks = stacks.astype("category")
+    return stacks.reindex(chain_ids).set_axis(chain_ids.index)

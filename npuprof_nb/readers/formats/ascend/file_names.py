@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from npuprof_nb.model.notes import Note
@@ -11,7 +12,8 @@ from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 # For each table, and for ``trace``, ``database`` and ``analysis``, its file or the slices of it in order.
 Files = dict[str, list[Path]]
 
-_STEMS = {layout.file: name for name, layout in LAYOUTS.items()} | {"op_summary": "kernels"}
+# The key in `Files` for each stem of a file's name.
+_TABLE_STEMS = {layout.file: name for name, layout in LAYOUTS.items()} | {"op_summary": "kernels"}
 _JSON_STEMS = {
     "trace_view": "trace",
     "msprof": "trace",
@@ -24,49 +26,86 @@ _DATABASE_STEMS = {
     "msprof": "database",
     "analysis": "analysis",
 }
-_BY_SUFFIX = {"csv": _STEMS, "xlsx": _STEMS, "json": _JSON_STEMS, "json.gz": _JSON_STEMS, "db": _DATABASE_STEMS}
+_STEMS_BY_SUFFIX = {
+    "csv": _TABLE_STEMS,
+    "xlsx": _TABLE_STEMS,
+    "json": _JSON_STEMS,
+    "json.gz": _JSON_STEMS,
+    "db": _DATABASE_STEMS,
+}
+_VENDOR_SUFFIXES = ("csv", "json", "db")
 _NAME = re.compile(
-    r"(?P<stem>[a-z][a-z2_]*?)(?P<part>(?:_\d{1,6})*(?:_slice_(?P<slice>\d+))?)(?:_(?P<stamp>\d{14}))?\.(?P<suffix>[a-z.]+)"
+    r"(?P<stem>[a-z][a-z2_]*?)"  # The digit is for l2_cache.
+    r"(?:_\d{1,6})*"  # Numbers such as the rank
+    r"(?:_slice_(?P<slice>\d+))?"
+    r"(?:_(?P<stamp>\d{14}))?"
+    r"\.(?P<suffix>[a-z.]+)"
 )
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A file that has one of the vendor's names, and the match of `_NAME` on it."""
+
+    file: Path
+    name: re.Match[str]
+
+    def preference(self) -> tuple[bool, bool, str]:
+        """Return a key that is highest for the file to be read.
+
+        The vendor's own forms come before a workbook or a packed copy, then kernel_details before op_summary, and
+        then the newest.
+        """
+        return self.name["suffix"] in _VENDOR_SUFFIXES, self.name["stem"] != "op_summary", self.name["stamp"] or ""
+
+
 def files_in(folder: Path) -> tuple[Files, list[Path]]:
-    """The files that have the vendor's names, and those of them that are left aside.
+    """Return the files to read among those that have the vendor's names, and those that are left aside.
 
     msprof stamps its files with the time, and a second export leaves a second set. The newest counts.
     """
-    found: dict[str, list[tuple[re.Match[str], Path]]] = {}
-    for file in sorted(folder.iterdir()):
-        name = _NAME.fullmatch(file.name.lower())
-        if name and (table := _BY_SUFFIX.get(name["suffix"], {}).get(name["stem"])) and file.is_file():
-            found.setdefault(table, []).append((name, file))
-    files, aside = {}, []
-    for table, candidates in found.items():
-        # The vendor's own forms come before a workbook or a packed copy.
-        candidates.sort(
-            key=lambda each: (
-                each[0]["suffix"] in ("csv", "json", "db"),
-                each[0]["stem"] != "op_summary",
-                each[0]["stamp"] or "",
-            )
-        )
-        newest = candidates[-1]
-        slices = {int(name["slice"]): file for name, file in candidates if name["slice"]}
-        files[table] = [slices[number] for number in sorted(slices)] if newest[0]["slice"] else [newest[1]]
-        aside += [file for _, file in candidates if file not in files[table]]
+    files = {}
+    aside = []
+    for role, candidates in _candidates_by_role(folder).items():
+        candidates.sort(key=_Candidate.preference)
+        files[role] = _best_files(candidates)
+        aside += [each.file for each in candidates if each.file not in files[role]]
     return files, aside
 
 
+def _candidates_by_role(folder: Path) -> dict[str, list[_Candidate]]:
+    candidates: dict[str, list[_Candidate]] = {}
+    for file in sorted(folder.iterdir()):
+        name = _NAME.fullmatch(file.name.lower())
+        if name is None:
+            continue
+        role = _STEMS_BY_SUFFIX.get(name["suffix"], {}).get(name["stem"])
+        if role and file.is_file():
+            candidates.setdefault(role, []).append(_Candidate(file, name))
+    return candidates
+
+
+def _best_files(worst_first: list[_Candidate]) -> list[Path]:
+    """Return the best file or, if that is a slice, the best file for each slice, in order."""
+    best = worst_first[-1]
+    if not best.name["slice"]:
+        return [best.file]
+    by_slice = {int(each.name["slice"]): each.file for each in worst_first if each.name["slice"]}
+    return [by_slice[number] for number in sorted(by_slice)]
+
+
 def missing_slices(files: Files) -> list[Note]:
+    """Return a note for each sliced file that lacks a slice before its last one."""
     notes = []
     for paths in files.values():
-        numbers = [int(found[1]) for file in paths if (found := re.search(r"_slice_(\d+)", file.name))]
-        if absent := sorted(set(range(max(numbers, default=0))) - set(numbers)):
-            notes.append(
-                Note(
-                    "slice_missing",
-                    f"Slice {absent[0]} of {paths[0].name.partition('_slice_')[0]} is missing, "
-                    "so its totals are too low.",
-                )
-            )
+        present = _slice_numbers(paths)
+        absent = set(range(max(present, default=0))) - present
+        if absent:
+            stem = paths[0].name.partition("_slice_")[0]
+            notes.append(Note("slice_missing", f"Slice {min(absent)} of {stem} is missing, so its totals are too low."))
     return notes
+
+
+def _slice_numbers(paths: list[Path]) -> set[int]:
+    matches = [re.search(r"_slice_(\d+)", file.name) for file in paths]
+    return {int(match[1]) for match in matches if match}

@@ -4,67 +4,102 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import read_json
 
-
-def _section(content: Any, *keys: str) -> Any:
-    for key in keys:
-        content = content.get(key) if isinstance(content, dict) else None
-    return content
-
-
-def _optional_json(folder: Path | None, pattern: str, note: AddNote) -> dict[str, Any]:
-    """The tables do not depend on these files, so damage gives only a note."""
-    file = min(folder.glob(pattern), default=None) if folder else None
-    try:
-        return read_json(file) if file else {}
-    except ReadError as error:
-        note(Note("info_unreadable", f"What this file says of the capture is unknown: {error}"))
-        return {}
+_Value = TypeVar("_Value")
 
 
 def rank_in_name(file: Path) -> int | None:
-    found = re.fullmatch(r"(?:profiler_info|ascend_\w+_profiler)_(\d+)\.(?:json|db)", file.name)
-    return int(found[1]) if found else None
+    """Return the rank that ends the name of a profiler_info file or of a database, if there is one."""
+    if found := re.fullmatch(r"(?:profiler_info|ascend_\w+_profiler)_(\d+)\.(?:json|db)", file.name):
+        return int(found[1])
+    return None
 
 
 def read_info(
     path: Path, format: str, folder: Path | None, note: AddNote, metadata: dict[str, Any] | None = None
 ) -> Info:
-    """What the capture folder says of itself. `metadata` is what a database holds in place of a file."""
+    """Read what the capture's folder says of itself. `metadata` is what a database holds in place of a file."""
     content = _optional_json(folder, "profiler_info*.json", note)
     metadata = (metadata or {}) | _optional_json(folder, "profiler_metadata.json", note)
-    rank, world_size = str(content.get("rank_id")), _section(metadata, "distributed_args", "world_size")
-    level = _section(content, "config", "experimental_config", "_profiler_level")
-    versions = {name: content.get(f"{name}_version") for name in ("torch_npu", "cann")}
     return Info(
         path=path,
         format=format,
         backend="npu",
-        rank=int(rank) if rank.isdecimal() else None,
-        world_size=world_size if isinstance(world_size, int) else None,
-        versions={name: str(version) for name, version in versions.items() if version and version != "not known"},
-        profiler_level=level if isinstance(level, str) else None,
+        rank=_rank(content),
+        world_size=_value_at(metadata, "distributed_args", "world_size", of_type=int),
+        versions=_versions(content),
+        profiler_level=_value_at(content, "config", "experimental_config", "_profiler_level", of_type=str),
         metadata=metadata,
     )
 
 
 def pipeline_of(metadata: dict[str, Any]) -> tuple[list[int] | None, int | None]:
-    """The ranks of this rank's pipeline group, and the number of stages, as far as Megatron or MindSpeed wrote them."""
-    groups = _section(metadata, "parallel_group_info")
-    named = (
-        [group for group in groups.values() if _section(group, "group_name") == "pp"]
-        if isinstance(groups, dict)
-        else []
-    )
-    members = named[0].get("global_ranks") if named else None
-    count = _section(metadata, "distributed_args", "pipeline_model_parallel_size")
-    return (
-        members if isinstance(members, list) and all(isinstance(rank, int) for rank in members) else None,
-        count if isinstance(count, int) and count > 0 else None,
-    )
+    """Return the ranks of this rank's pipeline group, and the number of stages.
+
+    Each is None unless Megatron or MindSpeed wrote it.
+    """
+    stages = _value_at(metadata, "distributed_args", "pipeline_model_parallel_size", of_type=int)
+    if stages is not None and stages <= 0:
+        stages = None
+    return _pipeline_ranks(metadata), stages
+
+
+def _pipeline_ranks(metadata: dict[str, Any]) -> list[int] | None:
+    groups = _value_at(metadata, "parallel_group_info", of_type=dict) or {}
+    pipelines = [group for group in groups.values() if _value_at(group, "group_name", of_type=str) == "pp"]
+    if not pipelines:
+        return None
+    ranks = pipelines[0].get("global_ranks")
+    if isinstance(ranks, list) and all(isinstance(rank, int) for rank in ranks):
+        return ranks
+    return None
+
+
+def _optional_json(folder: Path | None, pattern: str, note: AddNote) -> dict[str, Any]:
+    """Return the content of the first file whose name fits, or an empty dict.
+
+    The tables do not depend on these files, so damage gives only a note.
+    """
+    if folder is None:
+        return {}
+    file = min(folder.glob(pattern), default=None)
+    if file is None:
+        return {}
+    try:
+        return read_json(file)
+    except ReadError as error:
+        note(Note("info_unreadable", f"What this file says of the capture is unknown: {error}"))
+        return {}
+
+
+def _value_at(content: Any, *keys: str, of_type: type[_Value]) -> _Value | None:
+    """Return what nested JSON objects hold under these keys, or None if it is absent or of another type."""
+    for key in keys:
+        if not isinstance(content, dict):
+            return None
+        content = content.get(key)
+    if isinstance(content, of_type):
+        return content
+    return None
+
+
+def _rank(content: dict[str, Any]) -> int | None:
+    rank = str(content.get("rank_id"))
+    if rank.isdecimal():
+        return int(rank)
+    return None
+
+
+def _versions(content: dict[str, Any]) -> dict[str, str]:
+    versions = {}
+    for name in ("torch_npu", "cann"):
+        version = content.get(f"{name}_version")
+        if version and version != "not known":
+            versions[name] = str(version)
+    return versions

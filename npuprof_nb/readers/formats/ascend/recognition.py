@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
@@ -31,6 +32,7 @@ _TRACE_MARKS = re.compile(
     rb'|"(?:Ascend Hardware|CANN|HCCL|Overlap Analysis|AI Core Freq|Task Type|NPU \d+)"'
     rb'|"labels"\s*:\s*"[CN]PU"'
 )
+# What tells the two communication files apart, by the table that each holds.
 _JSON_MARKS = {"collectives": b'"Communication Time Info"', "links": b'"Transport Type"'}
 
 
@@ -57,26 +59,24 @@ def in_folder(folder: Path, options: ReadOptions, named: Files | None = None) ->
 
     The files in `named`, which the user gave, replace their namesakes.
     """
-    output = next((folder / name for name in _OUTPUT_FOLDERS if (folder / name).is_dir()), folder)
+    output = _output_folder(folder)
     capture = output.parent if output.name in _OUTPUT_FOLDERS else output
     files, aside = files_in(output)
-    if output.name == MSPROF_FOLDER and (databases := files_in(capture)[0].get("database")):
-        files = {"database": databases} | files
-    overriding = {
-        role: paths
-        for role, paths in (named or {}).items()
-        if role == "database" or paths[0] not in files.get(role, [])
-    }
+    if output.name == MSPROF_FOLDER:  # msprof writes its database beside its output folder.
+        beside_output, _ = files_in(capture)
+        if "database" in beside_output:
+            files = {"database": beside_output["database"]} | files
+    overriding = _overriding(files, named or {})
     notes = _notes_on_the_choice(files, aside, overriding)
     files |= overriding
     notes += missing_slices(files)
-    telling = [*capture.glob("profiler_info_*.json"), *files.get("database", [])]
-    rank = next((rank for rank in map(rank_in_name, telling) if rank is not None), None)
-    if files.keys() & _SUBSTANCE or (files and output != capture) or overriding:
-        use_database = "database" in files and ("database" in overriding or "kernels" not in files)
-        opener = partial(_open, capture, files, capture, notes, options, use_database=use_database)
-        return DiscoveredProfile(capture, opener, rank, read_record(capture))
-    return _unparsed(capture, rank)
+    rank = _rank_in_names(capture, files)
+    has_output = bool(files) and output != capture
+    if not (files.keys() & _SUBSTANCE or has_output or overriding):
+        return _unparsed(capture, rank)
+    use_database = "database" in files and ("database" in overriding or "kernels" not in files)
+    opener = partial(_open, capture, files, capture, notes, options, use_database=use_database)
+    return DiscoveredProfile(capture, opener, rank, read_record(capture))
 
 
 def explain_empty_folder(folder: Path) -> str | None:
@@ -89,7 +89,32 @@ def explain_empty_folder(folder: Path) -> str | None:
     )
 
 
+def _output_folder(folder: Path) -> Path:
+    """Return the vendor's output folder within a folder, or else that folder itself."""
+    for name in _OUTPUT_FOLDERS:
+        if (folder / name).is_dir():
+            return folder / name
+    return folder
+
+
+def _overriding(files: Files, named: Files) -> Files:
+    """Return those of the user's `named` files that change what is read.
+
+    A database always does, since it is then read in place of the text files.
+    """
+    return {role: paths for role, paths in named.items() if role == "database" or paths[0] not in files.get(role, [])}
+
+
+def _rank_in_names(capture: Path, files: Files) -> int | None:
+    for file in [*capture.glob("profiler_info_*.json"), *files.get("database", [])]:
+        rank = rank_in_name(file)
+        if rank is not None:
+            return rank
+    return None
+
+
 def _is_framework_capture(folder: Path) -> bool:
+    """Return whether torch_npu or MindSpore made this folder, rather than msprof alone."""
     by_name = folder.name.endswith(("_ascend_pt", "_ascend_ms"))
     return by_name or (folder / "FRAMEWORK").is_dir() or any(folder.glob("profiler_info*.json"))
 
@@ -97,21 +122,27 @@ def _is_framework_capture(folder: Path) -> bool:
 def _roles(file: Path, options: ReadOptions) -> list[str]:
     """Return the keys of `Files` that a file can serve, judged by its content."""
     if is_database(file):
-        database = Database(file)
-        if db_export.is_ascend(database):
-            return ["database"]
-        if database.has("StepTraceTime") or database.has("CommAnalyzerTime"):
-            return ["analysis"]
-        return []
+        return _database_roles(Database(file))
     start = text_start(file).lstrip()
-    if re.match(rb"\[\s*\{", start) and b'"ph"' in start:
+    is_list_of_events = re.match(rb"\[\s*\{", start) and b'"ph"' in start
+    if is_list_of_events:
         return ["trace"] if mentions(file, _TRACE_MARKS) else []
     if start.startswith(b"{"):
-        return [role for role, mark in _JSON_MARKS.items() if mark in start][:1]
+        roles = [role for role, mark in _JSON_MARKS.items() if mark in start]
+        return roles[:1]
     return tables_in(file, options.encoding)
 
 
+def _database_roles(database: Database) -> list[str]:
+    if db_export.is_ascend(database):
+        return ["database"]
+    if database.has("StepTraceTime") or database.has("CommAnalyzerTime"):
+        return ["analysis"]
+    return []
+
+
 def _notes_on_the_choice(files: Files, aside: list[Path], overriding: Files) -> list[Note]:
+    """Return the notes that tell of files that are left aside, or that stand in for the folder's own."""
     notes = []
     if aside and not overriding:
         names = ", ".join(file.name for file in aside)
@@ -160,7 +191,8 @@ def _open(
     used: Files
     if use_database:
         used = {role: files[role][:1] for role in ("database", "analysis") if role in files}
-        source = db_export.AscendDb(path, files["database"][0], next(iter(files.get("analysis", [])), None), folder)
+        analysis = files["analysis"][0] if "analysis" in files else None
+        source = db_export.AscendDb(path, files["database"][0], analysis, folder)
     else:
         used = {role: paths for role, paths in files.items() if role != "database"}
         source = AscendText(path, files, folder, _text_format(files), options.encoding)
@@ -176,9 +208,9 @@ def _text_format(files: Files) -> str:
     """Return `Info.format` for files that are read as text."""
     if files.keys() == {"analysis"}:
         return "ascend-db"
-    every = [file for paths in files.values() for file in paths]
-    if any(file.name.startswith(("op_summary", "msprof")) or file.parent.name == MSPROF_FOLDER for file in every):
-        return "msprof"
+    for file in chain.from_iterable(files.values()):
+        if file.name.startswith(("op_summary", "msprof")) or file.parent.name == MSPROF_FOLDER:
+            return "msprof"
     return "ascend-text"
 
 

@@ -18,7 +18,8 @@ from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.cache import CachedTrace, identity
 from npuprof_nb.readers.decode.database import Database
 from npuprof_nb.readers.decode.encoding import start_as_text
-from npuprof_nb.readers.formats.ascend import communication, trace_view
+from npuprof_nb.readers.decode.rounded_times import IMPRECISE_STEP_NS
+from npuprof_nb.readers.formats.ascend import analysis_db, communication, communication_json, trace_flows, trace_view
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 from npuprof_nb.readers.formats.ascend.csv_tables import finish_kernels, read_coded, read_table
 from npuprof_nb.readers.formats.ascend.file_names import Files
@@ -29,6 +30,8 @@ from npuprof_nb.readers.source import Source
 QUICK_TRACE_BYTES = 50_000_000
 # Below this size a file is read whole and kept, which also checks all of its cells.
 SMALL_CSV_BYTES = 20_000_000
+# A frame of a call stack, as in ``model.py(12): forward``.
+_STACK_FRAME = re.compile(r"\(\d+\): ")
 
 
 class AscendText(Source):
@@ -43,145 +46,207 @@ class AscendText(Source):
         self._encoding = encoding
 
     def info(self) -> Info:
+        """Return what the capture's folder says of it."""
         return self._info
 
-    @cached_property
-    def _info(self) -> Info:
-        return read_info(self._path, self._format, self._folder, self.note)
-
     def read(self, name: str) -> pd.DataFrame | None:
+        """Read a table from its own file or, failing that, from the files that can stand in. Else return None."""
         if name in LAYOUTS and name in self._files:
             return self._csv(name)
-        if name in ("step_trace", *communication.FILES):
-            return self._analysis(name)
+        if name in ("step_trace", *communication_json.FILES):
+            return self._analysed(name, exact=True)
         if name == "kernels":
             return self._kernels_without_their_file()
         if name == "launches":
             return self._launches()
-        if name == "events" and not self._trace and (ranges := self._ranges()) is not None:
-            return host_events.build_events(ranges)
-        if name == "counters" and (paths := self._files.get("trace")):
-            return CachedTrace(paths, partial(trace_view.derive_counters, paths), self.note, name).table(name)
-        return self._trace.table(name) if self._trace and name == "events" else None
+        if name == "events":
+            return self._events()
+        if name == "counters":
+            return self._counters()
+        return None
 
     def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
+        """Read a part of a table, more cheaply than the whole where the files allow that."""
         files = self._files.get(name, [])
         if part == SOME_COLUMNS and len(files) == 1 and files[0].stat().st_size >= SMALL_CSV_BYTES:
             return read_coded(name, files[0], self.note, self._encoding, part.columns)
         if part == CLOCK_ONLY and self._trace:
             return self._trace.table("clock_samples")
         if part == ROUGH_STARTS:
-            rows = self._analysis(name, exact=False)
-            return None if rows is None else conform(name, rows)
+            rows = self._analysed(name, exact=False)
+            if rows is None:
+                return None
+            return conform(name, rows)
         return super().read_part(name, part)
 
     def recorded(self) -> set[str]:
-        found = {"memory"} if self._files.keys() & {"memory", "operator_memory"} else set()
-        if "operators" in self._files:
-            first_rows, _ = start_as_text(self._files["operators"][0], self._encoding)
-            stacks = re.search(r"\(\d+\): ", first_rows)
-            return found | {"host"} | ({"stacks"} if stacks else set())
-        if self._trace is None:
-            return found
-        # What the trace holds stays unknown where it is not read, and is then not reported as absent.
-        return found | (set(self._trace.facts["recorded"]) if self._trace_is_quick() else {"host", "stacks"})
+        """Return which of ``host``, ``stacks`` and ``memory`` the files hold."""
+        recorded = self._recorded_of_the_host()
+        if self._has_any_file("memory", "operator_memory"):
+            recorded.add("memory")
+        return recorded
 
     def host_step_us(self) -> float | None:
-        steps = self.table("step_trace" if "step_trace" in self._files else "kernels", missing_ok=True)
-        if self._trace is None or steps is None or steps["step"].isna().all():
+        """Return the mean length of a step on the host, if the trace is quick to read and the steps have ids."""
+        table_with_steps = "step_trace" if "step_trace" in self._files else "kernels"
+        on_device = self.table(table_with_steps, missing_ok=True)
+        if self._trace is None or on_device is None or on_device["step"].isna().all():
             return None
-        on_host = self._trace.table("steps") if self._trace_is_quick() else None
-        return None if on_host is None else host_events.mean_step_us(on_host, steps)
+        if not self._trace_is_quick():
+            return None
+        on_host = self._trace.table("steps")
+        if on_host is None:
+            return None
+        return host_events.mean_step_us(on_host, on_device)
 
     def is_slow(self, name: str) -> bool:
-        has_others = bool(self._files.keys() & {"kernels", "step_trace", "op_statistic"})
-        from_trace = name in ("events", "launches", "counters") or (name == "kernels" and name not in self._files)
-        return from_trace and has_others and bool(self._trace) and not self._trace_is_quick()
+        """Return whether a table needs a trace that is not quick to read, while a summary can do without the trace."""
+        needs_trace = name in ("events", "launches", "counters") or (name == "kernels" and name not in self._files)
+        if not needs_trace or not self._has_any_file("kernels", "step_trace", "op_statistic"):
+            return False
+        return self._trace is not None and not self._trace_is_quick()
+
+    @cached_property
+    def _info(self) -> Info:
+        return read_info(self._path, self._format, self._folder, self.note)
+
+    def _has_any_file(self, *roles: str) -> bool:
+        return any(role in self._files for role in roles)
+
+    def _recorded_of_the_host(self) -> set[str]:
+        """Return which of ``host`` and ``stacks`` the files hold."""
+        if "operators" in self._files:
+            first_rows, _ = start_as_text(self._files["operators"][0], self._encoding)
+            if _STACK_FRAME.search(first_rows):
+                return {"host", "stacks"}
+            return {"host"}
+        if self._trace is None:
+            return set()
+        if self._trace_is_quick():
+            return set(self._trace.facts["recorded"])
+        # What the trace holds stays unknown where it is not read, and is then not reported as absent.
+        return {"host", "stacks"}
 
     def _csv(self, name: str) -> pd.DataFrame:
+        """Read a CSV file, or join its slices."""
         slices = [read_table(name, file, self.note, self._encoding) for file in self._files[name]]
         if len(slices) == 1:
             return slices[0]
         joined = pd.concat(slices, ignore_index=True)
-        return (
-            merge_statistics(joined, TABLES[name].totalled_by)
-            if name in TABLES and TABLES[name].totalled_by
-            else joined
-        )
+        if name in TABLES and TABLES[name].totalled_by:
+            return merge_statistics(joined, TABLES[name].totalled_by)
+        return joined
 
-    def _analysis(self, name: str, *, exact: bool = True) -> pd.DataFrame | None:
+    def _analysed(self, name: str, *, exact: bool) -> pd.DataFrame | None:
+        """Read a table from its JSON file, or else from analysis.db.
+
+        With `exact`, collectives take their start times from the kernels' file.
+        """
         rows = None
         if name in self._files:
-            rows = communication.read_file(name, self._files[name][0])
+            rows = communication_json.read_rows(name, self._files[name][0])
         elif "analysis" in self._files:
-            rows = communication.read_analysis(name, Database(self._files["analysis"][0]))
+            rows = analysis_db.read_rows(name, Database(self._files["analysis"][0]))
         if rows is None or name == "step_trace":
             return rows
-        kernels = (
-            self.table("kernels", missing_ok=True)
-            if exact and name == "collectives" and "kernels" in self._files
-            else None
-        )
+        kernels = None
+        if exact and name == "collectives" and "kernels" in self._files:
+            kernels = self.table("kernels", missing_ok=True)
         return communication.finish(name, rows, self.info(), kernels, self.note)
 
+    def _events(self) -> pd.DataFrame | None:
+        """Return the trace's events or, without a trace, the MSTX ranges alone."""
+        if self._trace:
+            return self._trace.table("events")
+        ranges = self._ranges()
+        if ranges is None:
+            return None
+        return host_events.build_events(ranges)
+
     def _ranges(self) -> pd.DataFrame | None:
-        return trace_view.marked_ranges(self._csv("ranges")) if "ranges" in self._files else None
+        if "ranges" not in self._files:
+            return None
+        return trace_view.marked_ranges(self._csv("ranges"))
+
+    def _counters(self) -> pd.DataFrame | None:
+        """Return the counters, which have a pass over the trace and an entry in the cache of their own."""
+        paths = self._files.get("trace")
+        if not paths:
+            return None
+        cached = CachedTrace(paths, partial(trace_view.derive_counters, paths), self.note, variant="counters")
+        return cached.table("counters")
 
     @cached_property
     def _trace(self) -> CachedTrace | None:
         if "trace" not in self._files:
             return None
         paths = self._files["trace"]
-        variant = f"ascend {[identity(file) for file in self._files.get('ranges', [])]} {self._encoding}"
+        # The events include the ranges, so what is cached depends on their files and on how those are read.
+        range_files = [identity(file) for file in self._files.get("ranges", [])]
+        variant = f"ascend {range_files} {self._encoding}"
         return CachedTrace(paths, lambda note: trace_view.derive(paths, self._ranges(), note), self.note, variant)
 
+    def _from_trace(self, name: str) -> pd.DataFrame | None:
+        if self._trace is None:
+            return None
+        return self._trace.table(name)
+
     def _trace_is_quick(self) -> bool:
-        """Whether the trace can add to a summary. If not, a note says why, and the CSV files answer alone."""
+        """Return whether the trace can add to a summary. If not, a note says why, and the CSV files answer alone."""
         assert self._trace
-        size = sum(file.stat().st_size for file in self._files["trace"])
-        skipped = (
-            f"The summary skips {self._files['trace'][0].name} ({size / 1e6:,.0f} MB), "
-            "and so the host's step time and some checks. "
-            "Asking for p.events reads and caches it."
-        )
+        paths = self._files["trace"]
+        size = sum(file.stat().st_size for file in paths)
         self.retract("trace_skipped")
         if size > QUICK_TRACE_BYTES and not self._trace.is_ready:
-            self.note(Note("trace_skipped", skipped))
+            text = (
+                f"The summary skips {paths[0].name} ({size / 1e6:,.0f} MB), "
+                "and so the host's step time and some checks. Asking for p.events reads and caches it."
+            )
+            self.note(Note("trace_skipped", text))
             return False
         try:
-            return self._trace.facts is not None
+            return self._trace.facts is not None  # Asking for them reads the trace.
         except ReadError as error:
             self.note(Note("trace_unreadable", f"The summary skips the trace. {error}"))
             return False
 
     def _kernels_without_their_file(self) -> pd.DataFrame | None:
-        tasks = self._trace.table("tasks") if self._trace else None
-        if tasks is None:
-            return self._csv("tasks") if "tasks" in self._files else None
-        self.note(
-            Note(
-                "kernels_from_trace",
-                "The kernels come from the trace, which has no shapes or counters. kernel_details.csv has them.",
-            )
-        )
+        """Return the kernels from the trace, or else from task_time."""
+        tasks = self._from_trace("tasks")
+        if tasks is not None:
+            return self._kernels_from_trace(tasks)
+        if "tasks" in self._files:
+            return self._csv("tasks")
+        return None
+
+    def _kernels_from_trace(self, tasks: pd.DataFrame) -> pd.DataFrame:
+        """Return the trace's tasks as kernels, each in the step that launched it where that is known."""
+        text = "The kernels come from the trace, which has no shapes or counters. kernel_details.csv has them."
+        self.note(Note("kernels_from_trace", text))
         kernels = finish_kernels(conform("kernels", tasks), self.note)
-        events, launchers = self.table("events", missing_ok=True), self._launchers(kernels)
-        return (
-            kernels
-            if events is None or launchers is None
-            else kernels.assign(step=host_events.launching_step(events, launchers))
-        )
+        events = self.table("events", missing_ok=True)
+        launchers = self._launchers(kernels)
+        if events is None or launchers is None:
+            return kernels
+        return kernels.assign(step=host_events.launching_step(events, launchers))
 
     def _launchers(self, kernels: pd.DataFrame) -> pd.Series | None:
-        flows = self._trace.table("flows") if self._trace else None
-        return None if flows is None else trace_view.launchers(kernels, flows)
+        """Return the id of the event that launched each kernel, or None where the trace has no flows to tell."""
+        flows = self._from_trace("flows")
+        if flows is None:
+            return None
+        return trace_flows.launchers(kernels, flows)
 
     def _launches(self) -> pd.DataFrame | None:
         kernels = self.table("kernels", missing_ok=True)
-        if kernels is None or (launchers := self._launchers(kernels)) is None:
+        if kernels is None:
             return None
-        # A few rounded times match by chance.
-        if launchers.isna().mean() > 0.5 and (kernels["start_ns"].dropna() % 50 == 0).all():
+        launchers = self._launchers(kernels)
+        if launchers is None:
+            return None
+        # A few rounded times match by chance, so it is enough that most do not.
+        most_are_unmatched = launchers.isna().mean() > 0.5
+        if most_are_unmatched and (kernels["start_ns"].dropna() % IMPRECISE_STEP_NS == 0).all():
             raise MissingDataError(
                 "Kernels are joined to their launches by their start times, which have been rounded. "
                 "Load the original kernel_details.csv."

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,14 @@ from npuprof_nb.model.parts import CLOCK
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.cache import TraceTables
-from npuprof_nb.readers.decode.trace_table import Trace, decode, integers, read_trace
+from npuprof_nb.readers.decode.trace_table import Trace, decode, integers, parse_all, read_trace
 from npuprof_nb.readers.formats.ascend.csv_tables import KERNEL_TASKS, plain_shapes, plain_stack
+from npuprof_nb.readers.formats.ascend.trace_flows import device_flows
 
-_ARGUMENTS = {
-    name: name
-    for name in ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain", "MHz")
-} | {"name": "process_name", "labels": "process_labels"}
+# The column for each argument that is read. Most keep their names.
+_KEPT_NAMES = ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain", "MHz")
+_ARGUMENTS = {name: name for name in _KEPT_NAMES} | {"name": "process_name", "labels": "process_labels"}
+# The kind of event for each category of span on the host.
 _HOST_KINDS = {
     "cpu_op": "operator",
     "python_function": "python",
@@ -32,156 +32,184 @@ _HOST_KINDS = {
     "dequeue": "runtime",
 }
 _CANN_PREFIX = re.compile(r"^(AscendCL|Runtime|Node|Model|Hccl|Communication)@")
-# A collective's start in the trace can differ from that in the CSV by a nanosecond.
-_TOLERANCE_NS = 2
+# For each thing that a source's `recorded` can tell, the kind of event that shows it.
+_TELLING_KINDS = {"host": "operator", "stacks": "python"}
 
 
 def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) -> TraceTables:
-    """The events, the clock, and `tasks` and `flows`, which need the kernels to make sense."""
+    """Read a trace into those of its tables that have rows.
+
+    They are ``events``, the ``steps`` among those, ``clock_samples``, the ``tasks`` that can stand in for the kernels,
+    and the ``flows`` that lead to kernels. `ranges` are the MSTX ranges of a CSV file, which replace the trace's own.
+    """
     trace = read_trace(paths, _ARGUMENTS, note, named=CLOCK)
-    names, labels = (_metadata(trace, name, name, str) for name in ("process_name", "process_labels"))
-    events, process = _events(trace, names, labels, ranges)
-    devices = _devices(labels)
+    process_names = _by_process(trace, "process_name", column="process_name", convert=str)
+    process_labels = _by_process(trace, "process_labels", column="process_labels", convert=str)
+    events, process = _events(trace, process_names, process_labels, ranges)
+    devices = _devices(process_labels)
     tables = {
         "events": events,
-        "tasks": _tasks(trace, names, devices),
+        "tasks": _tasks(trace, process_names, devices),
         "clock_samples": _clock(trace.phase("C"), devices),
-        "flows": _flows(trace, events, process),
+        "flows": device_flows(trace, events, process),
+        "steps": events[events["kind"] == "step"][["kind", "name", "start_ns", "duration_us"]],
     }
-    present = {"host": "operator", "stacks": "python"}
-    facts = {"recorded": [what for what, kind in present.items() if (events["kind"] == kind).any()]}
-    tables["steps"] = events[events["kind"] == "step"][["kind", "name", "start_ns", "duration_us"]]
-    return TraceTables({name: table for name, table in tables.items() if len(table)}, facts)
+    recorded = [what for what, kind in _TELLING_KINDS.items() if (events["kind"] == kind).any()]
+    return TraceTables({name: table for name, table in tables.items() if len(table)}, {"recorded": recorded})
 
 
 def derive_counters(paths: Sequence[Path], note: AddNote) -> TraceTables:
-    """They can be half of a trace's events and are seldom wanted, so they take a pass of their own."""
-    trace = read_trace(paths, None, note, "CM")
-    labels = _metadata(
-        trace, "process_labels", "args", lambda args: str(args.get("labels")) if isinstance(args, dict) else None
+    """Read a trace's ``counters``.
+
+    They can be half of a trace's events and are seldom wanted, so they take a pass of their own.
+    """
+    trace = read_trace(paths, None, note, phases="CM")
+    process_labels = _by_process(trace, "process_labels", column="args", convert=_labels_in)
+    counters = _counters(trace.phase("C"), _devices(process_labels))
+    if counters.empty:
+        return TraceTables({"counters": None}, {})
+    return TraceTables({"counters": counters}, {})
+
+
+def marked_ranges(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return MSTX ranges as events that are not yet nested. A mark has no length.
+
+    `rows` has process, thread, name, start_ns, end_ns and perhaps domain.
+    """
+    is_module = pd.Series(False, index=rows.index)
+    if "domain" in rows:
+        is_module = rows["domain"].isin(["Module"])
+    duration_ns = (rows["end_ns"] - rows["start_ns"]).fillna(0).clip(lower=0)
+    ranges = rows[["process", "thread", "name", "start_ns"]].assign(
+        duration_us=duration_ns.astype("float64") / 1000,
+        kind=is_module.map({True: "module", False: "range"}).astype(TEXT),
     )
-    counters = _counters(trace.phase("C"), _devices(labels))
-    return TraceTables({"counters": counters if len(counters) else None}, {})
+    return ranges.dropna(subset="start_ns").fillna({"process": 0, "thread": 0})
 
 
-def _clock(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:
-    values = pd.to_numeric(decode(samples["MHz"], str), errors="coerce").astype("float64")
-    columns = {"device": samples["process"].map(devices), "time_ns": samples["start_ns"], "value": values}
-    return conform("counters", pd.DataFrame(columns).assign(name=CLOCK, metric="MHz").dropna(subset="value"))
-
-
-def _devices(labels: pd.Series) -> pd.Series:
-    return labels.str.extract(r"^NPU (\d+)$", expand=False).astype(INTEGER)
-
-
-def _metadata(trace: Trace, name: str, column: str, convert: Callable[[Any], str | None]) -> pd.Series:
-    """One property of each process, by its id."""
-    rows = trace.events[(trace.events["ph"] == "M") & (trace.events["name"] == name)].drop_duplicates("process")
+def _by_process(trace: Trace, name: str, column: str, convert: Callable[[Any], str | None]) -> pd.Series:
+    """Return one property of each process, by its id, from a column of the metadata events of this name."""
+    events = trace.events
+    rows = events[(events["ph"] == "M") & (events["name"] == name)].drop_duplicates("process")
     return decode(rows[column], convert).set_axis(rows["process"])
 
 
-def _in(rows: pd.DataFrame, properties: pd.Series, *values: str) -> pd.Series:
-    return rows["process"].isin(properties.index[properties.isin(values)])
+def _labels_in(args: Any) -> str | None:
+    if isinstance(args, dict):
+        return str(args.get("labels"))
+    return None
 
 
-def _events(trace: Trace, names: pd.Series, labels: pd.Series, ranges: pd.DataFrame | None) -> tuple[pd.DataFrame, int]:
-    """CANN's calls have a process of their own in the trace, but run on the threads of the one real process."""
+def _devices(process_labels: pd.Series) -> pd.Series:
+    """Return the device of each process, by its id. It is NA unless the label is like ``NPU 0``."""
+    return process_labels.str.extract(r"^NPU (\d+)$", expand=False).astype(INTEGER)
+
+
+def _in_process(rows: pd.DataFrame, by_process: pd.Series, *values: str) -> pd.Series:
+    """Return which rows are of a process whose name or label, as `by_process` gives it, is one of `values`."""
+    processes = by_process.index[by_process.isin(values)]
+    return rows["process"].isin(processes)
+
+
+def _events(
+    trace: Trace, process_names: pd.Series, process_labels: pd.Series, ranges: pd.DataFrame | None
+) -> tuple[pd.DataFrame, int]:
+    """Return the host's events, nested, and the id of the one process that they are all put in.
+
+    CANN's calls have a process of their own in the trace, but run on the threads of the one real process.
+    """
     spans = trace.spans
-    spans = spans[
-        spans["cat"].isin(list(_HOST_KINDS))
-        | _in(spans, names, "CANN")
-        | (_in(spans, labels, "CPU") & (ranges is None))
-    ]
-    in_cann = _in(spans, names, "CANN")
-    real = spans.loc[spans["cat"].isin(["cpu_op", "python_function"]), "process"]
-    process = int(next(iter(real if len(real) else spans["process"]), 0))
-    marked = decode(spans["domain"], lambda domain: "module" if domain == "Module" else None).fillna("range")
-    texts, codes = spans["name"].cat.categories.tolist(), spans["name"].cat.codes.to_numpy("int64")
-    bare = [_CANN_PREFIX.sub("", name) for name in texts]
-    raw = spans[["thread", "start_ns", "duration_us"]].assign(
-        name=coded(texts + bare, codes + len(texts) * (in_cann.to_numpy(bool) & (codes >= 0))),
-        kind=map_distinct(spans["cat"], _HOST_KINDS.get).mask(in_cann, "runtime").fillna(marked),
+    is_on_host = spans["cat"].isin(list(_HOST_KINDS)) | _in_process(spans, process_names, "CANN")
+    if ranges is None:  # The other spans on the CPU are the trace's own ranges.
+        is_on_host = is_on_host | _in_process(spans, process_labels, "CPU")
+    spans = spans[is_on_host]
+    process = _real_process(spans)
+    raw = _raw_events(spans, process_names)
+    if ranges is not None:
+        raw = pd.concat([raw.astype({"name": TEXT}), ranges], ignore_index=True)
+    events = host_events.build_events(raw.assign(process=process))
+    host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
+    return events, process
+
+
+def _real_process(spans: pd.DataFrame) -> int:
+    """Return the process of the first operator or Python call, or else that of the first span, or else 0."""
+    processes = spans.loc[spans["cat"].isin(["cpu_op", "python_function"]), "process"]
+    if processes.empty:
+        processes = spans["process"]
+    return int(next(iter(processes), 0))
+
+
+def _raw_events(spans: pd.DataFrame, process_names: pd.Series) -> pd.DataFrame:
+    """Return the host's spans as events that are not yet nested."""
+    is_cann_call = _in_process(spans, process_names, "CANN")
+    kind_if_marked = decode(spans["domain"], _kind_of_domain).fillna("range")
+    return spans[["thread", "start_ns", "duration_us"]].assign(
+        name=_without_cann_prefix(spans["name"], is_cann_call),
+        kind=map_distinct(spans["cat"], _HOST_KINDS.get).mask(is_cann_call, "runtime").fillna(kind_if_marked),
         level=decode(spans["level"], lambda level: str(level).lower()),
         input_shapes=decode(spans["Input Dims"], lambda dims: plain_shapes(str(dims))),
         call_stack=decode(spans["Call stack"], lambda stack: plain_stack(str(stack)), "category"),
         sequence=integers(spans["Sequence number"]),
         forward_thread=integers(spans["Fwd thread id"]),
     )
-    raw = raw if ranges is None else pd.concat([raw.astype({"name": TEXT}), ranges], ignore_index=True)
-    events = host_events.build_events(raw.assign(process=process))
-    host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
-    return events, process
 
 
-def marked_ranges(rows: pd.DataFrame) -> pd.DataFrame:
-    """MSTX ranges, with thread, name, start_ns, end_ns and perhaps domain, as raw events. A mark has no length."""
-    in_modules = rows["domain"].isin(["Module"]) if "domain" in rows else pd.Series(False, index=rows.index)
-    ranges = rows[["process", "thread", "name", "start_ns"]].assign(
-        duration_us=(rows["end_ns"] - rows["start_ns"]).fillna(0).clip(lower=0).astype("float64") / 1000,
-        kind=in_modules.map({True: "module", False: "range"}).astype(TEXT),
-    )
-    return ranges.dropna(subset="start_ns").fillna({"process": 0, "thread": 0})
+def _kind_of_domain(domain: Any) -> str | None:
+    if domain == "Module":
+        return "module"
+    return None
 
 
-def _tasks(trace: Trace, names: pd.Series, devices: pd.Series) -> pd.DataFrame:
-    """The rows that kernel_details.csv would have. The trace's task type does not tell cube from vector cores."""
+def _without_cann_prefix(names: pd.Series, is_cann_call: pd.Series) -> pd.Categorical:
+    """Return categorical names, in which CANN's calls have lost prefixes such as ``AscendCL@``.
+
+    Each distinct name is listed twice, as it is and then bare, and the codes of CANN's calls move to the second half.
+    """
+    as_written = names.cat.categories.tolist()
+    bare = [_CANN_PREFIX.sub("", name) for name in as_written]
+    codes = names.cat.codes.to_numpy("int64")
+    takes_bare_name = is_cann_call.to_numpy(bool) & (codes >= 0)
+    return coded(as_written + bare, np.where(takes_bare_name, codes + len(as_written), codes))
+
+
+def _tasks(trace: Trace, process_names: pd.Series, devices: pd.Series) -> pd.DataFrame:
+    """Return the rows that kernel_details.csv would have.
+
+    They have no `core`, since the trace's task type does not tell cube from vector cores.
+    """
     spans = trace.spans
-    spans = spans[_in(spans, names, "Ascend Hardware", "HCCL", "Communication")]
-    name, on_hardware = as_text(spans["name"]), _in(spans, names, "Ascend Hardware")
-    named_hcom = name.str.startswith("hcom_").fillna(False)
-    collective = named_hcom & ~on_hardware
-    kernel = on_hardware & decode(spans["Task Type"], str).str.fullmatch(KERNEL_TASKS).fillna(False)
+    spans = spans[_in_process(spans, process_names, "Ascend Hardware", "HCCL", "Communication")]
+    names = as_text(spans["name"])
+    is_on_hardware = _in_process(spans, process_names, "Ascend Hardware")
+    is_named_as_collective = names.str.startswith("hcom_").fillna(False)
+    is_collective = is_named_as_collective & ~is_on_hardware
+    is_kernel = is_on_hardware & decode(spans["Task Type"], str).str.fullmatch(KERNEL_TASKS).fillna(False)
+    if is_collective.any():  # Their namesakes on the hardware would count them twice.
+        is_kernel = is_kernel & ~is_named_as_collective
     tasks = spans[["start_ns", "duration_us"]].assign(
-        name=name, device=spans["process"].map(devices).astype(INTEGER), stream=spans["thread"].where(on_hardware)
+        name=names, device=spans["process"].map(devices).astype(INTEGER), stream=spans["thread"].where(is_on_hardware)
     )
-    return tasks[collective | (kernel & ~(named_hcom & collective.any()))].sort_values("start_ns", kind="stable")
+    return tasks[is_collective | is_kernel].sort_values("start_ns", kind="stable")
 
 
-def _flows(trace: Trace, events: pd.DataFrame, process: int) -> pd.DataFrame:
-    """When and on which stream each flow reaches the device, and the event that it comes from."""
-    flows, parts = trace.flows, []
-    for category, kind in (("async_npu", "operator"), ("HostToDevice", "runtime")):
-        starts, finishes = host_events.flow_ends(flows[flows["cat"] == category])
-        event = host_events.enclosing(host_events.of_kind(events, kind), starts.assign(process=process))
-        parts.append(finishes[["start_ns", "thread"]].assign(event=event, from_operator=kind == "operator"))
-    return pd.concat(parts, ignore_index=True).dropna(subset="event")
-
-
-def launchers(kernels: pd.DataFrame, flows: pd.DataFrame) -> pd.Series:
-    """For each kernel the id of the operator that launched it, or else of CANN's launch call."""
-    timed = kernels[["start_ns", "stream"]].dropna(subset="start_ns").sort_values(["start_ns", "stream"])
-    found = pd.Series(index=kernels.index, dtype=INTEGER)
-    if timed.empty:
-        return found
-    start = timed["start_ns"].to_numpy("int64")
-    rows = pd.MultiIndex.from_arrays([start, timed.groupby("start_ns").cumcount()])
-    for _, ends in sorted(flows.groupby("from_operator"), key=lambda group: not group[0]):
-        arrival = ends["start_ns"].to_numpy("int64")
-        after = np.searchsorted(start, arrival).clip(max=len(start) - 1)
-        before = (after - 1).clip(min=0)
-        nearest = start[np.where(abs(start[before] - arrival) < abs(start[after] - arrival), before, after)]
-        ends = ends.assign(start_ns=nearest)[abs(nearest - arrival) <= _TOLERANCE_NS].sort_values(
-            ["start_ns", "thread"]
-        )
-        # Kernels that start in the same nanosecond pair with their flows in the order of their streams.
-        position = rows.get_indexer(pd.MultiIndex.from_arrays([ends["start_ns"], ends.groupby("start_ns").cumcount()]))
-        found = found.fillna(ends["event"][position >= 0].set_axis(timed.index[position[position >= 0]]))
-    return found
+def _clock(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:
+    """Return the samples of the clock as rows of the counters."""
+    megahertz = pd.to_numeric(decode(samples["MHz"], str), errors="coerce").astype("float64")
+    rows = pd.DataFrame({"device": samples["process"].map(devices), "time_ns": samples["start_ns"], "value": megahertz})
+    return conform("counters", rows.assign(name=CLOCK, metric="MHz").dropna(subset="value"))
 
 
 def _counters(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:
-    """One row for each number in a sample. An argument such as ``acc_id`` tells apart samples of one name."""
+    """Return one row for each number in a sample's arguments.
+
+    Each distinct text of arguments is taken apart only once, and joined to its samples by its code.
+    """
     args = samples["args"].cat.remove_unused_categories()
-    readings = [
-        (code, suffix, metric, value)
-        for code, content in enumerate(json.loads(f"[{','.join(args.cat.categories)}]"))
-        if isinstance(content, dict)
-        for suffix in ["".join(f" {value}" for key, value in content.items() if key.endswith("_id"))]
-        for metric, value in content.items()
-        if _is_number(value) and not metric.endswith("_id")
-    ]
-    table = pd.DataFrame(readings, columns=["code", "suffix", "metric", "value"])
-    table = table.astype({"code": "int64", "suffix": TEXT, "metric": TEXT, "value": "float64"})
+    readings = pd.DataFrame(
+        list(_readings(parse_all(args.cat.categories))), columns=["code", "suffix", "metric", "value"]
+    )
+    readings = readings.astype({"code": "int64", "suffix": TEXT, "metric": TEXT, "value": "float64"})
     rows = pd.DataFrame(
         {
             "device": samples["process"].map(devices).astype(INTEGER),
@@ -189,13 +217,28 @@ def _counters(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:
             "time_ns": samples["start_ns"],
             "code": args.cat.codes.astype("int64"),
         }
-    ).merge(table, on="code")
-    return (
-        rows.assign(name=rows["name"] + rows["suffix"])
-        .drop(columns=["code", "suffix"])
-        .sort_values("time_ns", kind="stable")
     )
+    rows = rows.merge(readings, on="code")
+    rows = rows.assign(name=rows["name"] + rows["suffix"]).drop(columns=["code", "suffix"])
+    return rows.sort_values("time_ns", kind="stable")
+
+
+def _readings(distinct_args: Iterable[Any]) -> Iterator[tuple[int, str, str, Any]]:
+    """Yield a code, a suffix, a metric and a value for each number in these arguments. The code is their place.
+
+    An argument such as ``acc_id`` is no reading. It tells apart samples of one name, and so becomes that name's suffix.
+    """
+    for code, args in enumerate(distinct_args):
+        if not isinstance(args, dict):
+            continue
+        suffix = "".join(f" {value}" for key, value in args.items() if key.endswith("_id"))
+        for metric, value in args.items():
+            if _is_number(value) and not metric.endswith("_id"):
+                yield code, suffix, metric, value
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) or (isinstance(value, str) and value.replace(".", "", 1).isdecimal())
+    """Return whether a value is a number, or text with only digits and perhaps a point."""
+    if isinstance(value, str):
+        return value.replace(".", "", 1).isdecimal()
+    return isinstance(value, int | float)
