@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.cluster import links
 from npuprof_nb.analysis.cluster.findings import findings
-from npuprof_nb.analysis.cluster.job import Job, combine
+from npuprof_nb.analysis.cluster.job import Job
+from npuprof_nb.analysis.cluster.links import bandwidth_matrix
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.api.profile import Profile
-from npuprof_nb.api.reduction import as_executor, reduce_ranks
+from npuprof_nb.api.reduction import as_executor, locate_job, read_job
 from npuprof_nb.errors import MissingDataError, OptionError
-from npuprof_nb.model.arguments import choose, whole_number
+from npuprof_nb.model.arguments import whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import ranks_in_words
 from npuprof_nb.readers.decode.encoding import checked_encoding
-from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
-from npuprof_nb.readers.discovery.locate import existing_path
-from npuprof_nb.readers.discovery.ranks import RankLocation, find_ranks
+from npuprof_nb.readers.discovery.archive import Archive, Unpacked
+from npuprof_nb.readers.discovery.ranks import RankLocation
 from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.samples import job_path
@@ -35,84 +34,299 @@ from npuprof_nb.views.pages import cluster as view
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# A report has a heatmap for each transport, up to this many.
+_MOST_HEATMAPS = 4
+
 
 class Cluster:
     """The ranks of one job. Get it from `load_cluster`.
 
-    It displays as a verdict on what holds the job up. ``c[rank]`` opens that rank's whole Profile.
+    It displays as a verdict on what holds the job up. ``c[rank]`` opens that rank's whole Profile, and ``list(c)``
+    gives the ranks that loaded. Times are per step, but `step_trace`, `collectives` and `links` hold the whole capture.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> c = npuprof_nb.sample_cluster()
+    >>> c
+    Simulated data, not measured on hardware.
+    Rank 13 holds the others up by 29.8 ms a step (20%), through slower computing.
+    ...
+    >>> len(c), c[13].info.rank
+    (16, 13)
     """
 
     def __init__(self, job: Job, places: Mapping[int, RankLocation], unpacked: Unpacked | None = None) -> None:
-        self._job, self._places, self._unpacked = job, places, unpacked
-        self._straggler_analysis = StragglerAnalysis(job)
+        self._job = job
+        self._places = places
+        self._unpacked = unpacked
+        self._analysis = StragglerAnalysis(job)
 
     @property
     def ranks(self) -> pd.DataFrame:
-        """Every rank of the job: its device, pipeline stage and status, and the split of its mean step."""
+        """Every rank of the job, loaded or not, with the split of its mean step.
+
+        Columns
+        -------
+        rank, device, pipeline_stage
+            The rank, the number of its device, and its stage from 0, where those are known.
+        status
+            ``ok``, ``missing``, ``unparsed``, ``corrupt``, or ``failed`` where its worker died.
+        computing_us, exposed_communication_us, free_us, step_us
+            Microseconds per step in compute kernels, in communication that they do not cover, in neither, and in all.
+        steps
+            How many steps the means are of.
+        path
+            Where its profile is.
+        """
         return self._job.ranks.copy()
 
     @property
     def step_trace(self) -> pd.DataFrame:
-        """The rows of each rank's `Profile.step_trace`, after a column `rank`."""
+        """The rows of each rank's `Profile.step_trace`: how each step's time splits, in microseconds.
+
+        Columns
+        -------
+        rank, device, step
+            Whose step it is, and its id.
+        step_us, computing_us, exposed_communication_us, free_us
+            The step, and the three parts that sum to it.
+        communication_us, overlapped_us
+            All communication, and the part of it that computing covers.
+        stage_us, bubble_us, preparing_us
+            The vendor's Stage, Bubble and Preparing times, where it gives them.
+        """
         return self._job.step_trace.copy()
 
     @property
     def collectives(self) -> pd.DataFrame:
-        """The rows of each rank's `Profile.collectives`. Each start is on its own host's clock."""
+        """The rows of each rank's `Profile.collectives`: one for each collective that it took part in.
+
+        Columns
+        -------
+        rank, step, name, type
+            Who ran it and when, its name, and its type in lower case, such as ``allreduce``.
+        group, group_name
+            The id of its group of ranks. A name, such as ``tp``, is there only where the metadata gives one.
+        start_ns
+            Its start in nanoseconds. That is on its own host's clock, and can be 1 us off.
+        duration_us, transit_us, wait_us, idle_us
+            Its microseconds in all, moving data, waiting for other ranks, and in neither, where those were recorded.
+        size_bytes
+            What this rank moved over all of its links.
+        """
         return self._job.collectives.copy()
 
     @property
     def links(self) -> pd.DataFrame:
-        """The rows of each rank's `Profile.links`, with global ranks at both ends."""
+        """The rows of each rank's `Profile.links`: the traffic between each pair of ranks in each step.
+
+        Columns
+        -------
+        rank, step, type, group, group_name
+            The rank that reported it, and the rest as in `collectives`.
+        source_rank, target_rank
+            The global ranks at both ends, or NA where that takes an absent rank's file.
+        transport
+            Such as ``HCCS`` or ``RDMA``.
+        size_bytes, transit_us, bandwidth_gb_s
+            The bytes that it moved, the microseconds that this took, and their ratio in GB/s.
+        """
         return self._job.links.copy()
 
     @property
     def notes(self) -> list[Note]:
-        """Which ranks are absent and why, and what could not be judged."""
-        return view.notes(self._straggler_analysis)
+        """Which ranks are absent and why, and what could not be judged. Each is a string with a `code`."""
+        return list(self._analysis.notes)
 
     def stragglers(self) -> pd.DataFrame:
-        """The ranks that hold the others up: rank, cause, delay_us (per step) and evidence. Empty if there is none."""
-        return self._straggler_analysis.stragglers.copy()
+        """Return the ranks that hold the others up, the longest delay first.
+
+        A straggler arrives late at the collectives of its pipeline stage, and has lost that time itself, or it has a
+        slow link. The job waits only for the latest rank, so the delays of several do not add up.
+
+        Returns
+        -------
+        pandas.DataFrame
+            It is empty if there is none, or if `notes` says why none can be found.
+
+            rank
+                The straggler.
+            cause
+                ``computing`` (a slow card, or more work), ``idle`` (a slow host), ``link``, or ``unknown`` for a late
+                rank that has no step times.
+            delay_us
+                The microseconds per step by which it holds the others up.
+            evidence
+                The figures behind that, in words.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> c = npuprof_nb.sample_cluster()
+        >>> c.stragglers()[["rank", "cause", "delay_us"]].round(1)
+           rank      cause  delay_us
+        0    13  computing   29785.7
+        1     2       link   12026.2
+        """
+        return self._analysis.stragglers.copy()
 
     def advise(self) -> pd.DataFrame:
-        """Findings on the job as a whole, with the columns of `Profile.advise`."""
+        """Return the findings on the job as a whole, the one with most time at stake first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            rule
+                ``slow_card``, ``slow_host``, ``slow_link``, ``late_rank``, ``unequal_stages``, ``uneven_steps`` (each
+                step has another slowest rank) or ``stall`` (one rank loses half a step once).
+            at_stake_us
+                The most that mending it can save, in microseconds per step.
+            finding, action
+                What was seen, and what to do about it.
+            where
+                The ranks or the stage, if it has a place.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> c = npuprof_nb.sample_cluster()
+        >>> c.advise()[["rule", "where"]]
+                     rule                 where
+        0       slow_card               rank 13
+        1       slow_link                rank 2
+        2  unequal_stages  stage 1 (ranks 8-15)
+        """
         return self._findings.copy()
 
     def bandwidth(self, transport: str | None = None) -> pd.DataFrame:
-        """GB/s from each rank (rows) to each rank (columns), over one transport, such as ``RDMA``, or over any."""
-        rows = _bandwidth(self._straggler_analysis, transport).groupby(links.ENDS)[["size_bytes", "transit_us"]].sum()
-        return (rows["size_bytes"] / rows["transit_us"] / 1000).unstack()
+        """Return the bandwidth from each rank to each rank.
+
+        Parameters
+        ----------
+        transport : str, optional
+            One of the transports in `links`, such as ``HCCS`` or ``RDMA``. The default takes all together.
+
+        Returns
+        -------
+        pandas.DataFrame
+            GB/s, with a row for each source_rank and a column for each target_rank. A cell is NaN where the link
+            moves under 1 MB a step, since its rate then shows only latency.
+
+        Raises
+        ------
+        MissingDataError
+            If no link was recorded that moves that much. An NPU capture records links from level L1.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> c = npuprof_nb.sample_cluster()
+        >>> c.bandwidth("HCCS").loc[0:2, 1:3].round(1)
+        target_rank     1     2    3
+        source_rank
+        0            20.0   NaN  NaN
+        1             NaN  20.1  NaN
+        2             NaN   NaN  5.0
+        """
+        return bandwidth_matrix(self._analysis.bandwidth(transport))
 
     def slow_links(self) -> pd.DataFrame:
-        """The links that move under 70% of what their like do, and the extra time that each takes per step."""
-        _bandwidth(self._straggler_analysis, None)
-        return self._straggler_analysis.slow_links.copy()
+        """Return the links that move under 70% of the median rate of similar links, the costliest first.
+
+        Similar links have the same transport, and carry the same type of collective in a similar volume.
+
+        Returns
+        -------
+        pandas.DataFrame
+            source_rank, target_rank, transport
+                The link.
+            size_bytes
+                The bytes per step that it moves slowly.
+            bandwidth_gb_s, usual_gb_s
+                Its rate in GB/s, and that of similar links.
+            extra_us
+                The microseconds per step that it takes longer than they would.
+
+        Raises
+        ------
+        MissingDataError
+            If no link was recorded that moves 1 MB a step. An NPU capture records links from level L1.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> c = npuprof_nb.sample_cluster()
+        >>> c.slow_links().round(1)
+           source_rank  target_rank transport  size_bytes  bandwidth_gb_s  usual_gb_s  extra_us
+        0            2            3      HCCS    80000000             5.0        20.0   12026.2
+        """
+        self._analysis.require_links()
+        return self._analysis.slow_links.copy()
 
     @property
     def plot(self) -> ClusterPlots:
-        """The plots: ranks and links."""
-        return ClusterPlots(self._straggler_analysis)
+        """The plots: `ClusterPlots.ranks` and `ClusterPlots.links`."""
+        return ClusterPlots(self._analysis)
 
     def report(self, path: Target, redact: bool = False) -> Path:
-        """Write one HTML file that stands alone. `redact` is as in `Profile.report`."""
+        """Write the verdict, the findings, the plots and the tables as one HTML file that stands alone.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+        redact : bool, default False
+            Whether to remove host names, user names, folders, addresses and environment values.
+
+        Returns
+        -------
+        pathlib.Path
+            The file.
+
+        Raises
+        ------
+        WriteError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> c = npuprof_nb.sample_cluster()
+        >>> print(c.report("job.html", redact=True))
+        job.html
+        """
         from npuprof_nb.views.plots.canvas import pictures
 
-        shown = self._redacted() if redact else self
-        straggler_analysis, plot = shown._straggler_analysis, shown.plot
-        heatmaps: list[Callable[..., Axes]] = [
-            lambda ax, name=name: plot.links(name, ax=ax)
-            for name in straggler_analysis.traffic["transport"].unique()[:4]
-        ]
-        page = view.report(straggler_analysis, shown._findings, pictures(plot.ranks), pictures(*heatmaps))
+        if redact:
+            return Cluster(_redacted(self._job), places={}).report(path)
+        transports = self._analysis.traffic["transport"].unique()[:_MOST_HEATMAPS]
+        heatmaps = [partial(self.plot.links, transport) for transport in transports]
+        page = view.report(self._analysis, self._findings, pictures(self.plot.ranks), pictures(*heatmaps))
         return write_html(path, page.as_document("Ranks of a job"))
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary as plain data, as ``npuprof cluster --json`` prints it."""
-        return view.as_data(self._straggler_analysis, self._findings)
+        """Return the summary as plain data, as ``npuprof cluster --json`` prints it.
+
+        Returns
+        -------
+        dict
+            ``verdict``; ``info``; ``loaded``, the number of ranks that loaded; ``ranks``, ``stragglers``,
+            ``slow_links`` and ``findings``, each a list of rows; and ``notes``.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> data = npuprof_nb.sample_cluster().to_dict()
+        >>> data["loaded"], [row["rank"] for row in data["stragglers"]]
+        (16, [13, 2])
+        """
+        return view.as_data(self._analysis, self._findings)
 
     def __getitem__(self, rank: int) -> Profile:
-        if (place := self._places.get(whole_number("rank", rank, 0))) is None:
+        """Open the whole Profile of a rank."""
+        place = self._places.get(whole_number("rank", rank, 0))
+        if place is None:
             raise OptionError(
                 f"There is no profile of rank {rank}. The job has those of {ranks_in_words(self._places)}."
             )
@@ -122,111 +336,177 @@ class Cluster:
             return Profile(Archive(self._unpacked, place.open()))
 
     def __iter__(self) -> Iterator[int]:
-        """The ranks that loaded."""
+        """Iterate over the ranks that loaded."""
         return iter(self._job.loaded.index.tolist())
 
     def __len__(self) -> int:
+        """Return how many ranks loaded."""
         return len(self._job.loaded)
 
     def __repr__(self) -> str:
-        return view.page(self._straggler_analysis, self._findings).as_text()
+        return view.page(self._analysis, self._findings).as_text()
 
     def _repr_html_(self) -> str:
-        return view.page(self._straggler_analysis, self._findings).as_html()
+        return view.page(self._analysis, self._findings).as_html()
 
     @cached_property
     def _findings(self) -> pd.DataFrame:
-        return findings(self._straggler_analysis)
-
-    def _redacted(self) -> Cluster:
-        job = self._job
-        redactor = Redactor([job.info], job.ranks["path"].dropna())
-        tables = {
-            name: redactor.table(getattr(job, name), TABLES[name].vocabulary) for name in ("collectives", "links")
-        }
-        tables["ranks"] = redactor.table(job.ranks, ["status"])
-        return Cluster(replace(job, info=redactor.info(job.info), notes=_rewritten(job.notes, redactor), **tables), {})
+        return findings(self._analysis)
 
 
 class ClusterPlots:
-    """Each draws on `ax` or a new figure, and returns the matplotlib Axes."""
+    """The plots of a job. Get them from `Cluster.plot`.
 
-    def __init__(self, straggler_analysis: StragglerAnalysis) -> None:
-        self._straggler_analysis = straggler_analysis
+    Each draws on `ax` or a new figure, and returns the matplotlib Axes.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import npuprof_nb
+    >>> c = npuprof_nb.sample_cluster()
+    >>> figure, (upper, lower) = plt.subplots(2, figsize=(8, 10), layout="constrained")
+    >>> c.plot.ranks(ax=upper) is upper
+    True
+    >>> c.plot.links(ax=lower) is lower
+    True
+    """
+
+    def __init__(self, analysis: StragglerAnalysis) -> None:
+        self._analysis = analysis
 
     def ranks(self, *, ax: Axes | None = None) -> Axes:
-        """The split of each rank's mean step, with the stragglers marked."""
+        """Draw the split of each rank's mean step, with the stragglers marked.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If no rank has step times.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample_cluster().plot.ranks()
+        >>> ax.get_xlabel()
+        'Rank; dotted lines part the pipeline stages'
+        """
         from npuprof_nb.views.plots import cluster_plots
 
-        if not self._straggler_analysis.job.step_us > 0:
+        if not self._analysis.job.has_step_times:
             raise MissingDataError(f"No rank has {TABLES['step_trace'].holds}. {TABLES['step_trace'].remedy}")
-        return cluster_plots.ranks(self._straggler_analysis.job, self._straggler_analysis.stragglers, ax)
+        return cluster_plots.ranks(self._analysis.job, self._analysis.stragglers, ax)
 
     def links(self, transport: str | None = None, *, ax: Axes | None = None) -> Axes:
-        """The bandwidth matrix as a heatmap, with the slow links marked."""
+        """Draw the bandwidth matrix as a heatmap, with the slow links circled.
+
+        Parameters
+        ----------
+        transport : str, optional
+            One of the transports in `Cluster.links`, such as ``HCCS`` or ``RDMA``. The default draws all.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If no link was recorded that moves 1 MB a step.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample_cluster().plot.links("HCCS")
+        >>> ax.get_ylabel(), ax.get_xlabel()
+        ('From rank', 'To rank')
+        """
         from npuprof_nb.views.plots import cluster_plots
 
-        rows, slow = _bandwidth(self._straggler_analysis, transport), self._straggler_analysis.slow_links
-        return cluster_plots.links(
-            rows, slow[slow["transport"].isin(rows["transport"])], self._straggler_analysis.job.info, ax
-        )
-
-
-def _rewritten(notes: list[Note], rewrite: Callable[[str], str]) -> list[Note]:
-    return [note.rewritten(rewrite) for note in notes]
-
-
-def _bandwidth(straggler_analysis: StragglerAnalysis, transport: str | None) -> pd.DataFrame:
-    if (rows := links.bandwidth(straggler_analysis.traffic)).empty:
-        raise MissingDataError(
-            "No link was recorded that moves 1 MB a step. That needs communication_matrix.json or analysis.db, "
-            "which an NPU capture has from --level L1."
-        )
-    if transport is None:
-        return rows
-    return rows[rows["transport"] == choose("transport", transport, sorted(rows["transport"].unique()))]
+        rows = self._analysis.bandwidth(transport)
+        return cluster_plots.links(rows, self._analysis.slow_links, self._analysis.job.info, ax)
 
 
 def load_cluster(
     path: str | os.PathLike[str], executor: Any = None, *, stages: int | None = None, encoding: str | None = None
 ) -> Cluster:
-    """Read every rank of a job. One that cannot be read is named, and the rest still load.
+    """Read every rank of a job. One that cannot be read is named in `Cluster.notes`, and the rest still load.
 
     Parameters
     ----------
-    path
+    path : str or path
         A folder above the ranks' captures or traces, an archive of it, or an Nsight export of several processes.
-    executor
-        A concurrent.futures executor or a Dask client, whose workers see `path`. The default is a local pool.
-    stages
-        The number of pipeline stages, for profiles that do not say. Each is taken to be a block of consecutive ranks.
-    encoding
-        As in `load`.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Where to read the ranks. Its workers must see `path`. The default is a local pool.
+    stages : int, optional
+        The number of pipeline stages, which must divide the number of ranks. Each is taken to be a block of
+        consecutive ranks. By default the stages come from Megatron's or MindSpeed's metadata, if there is any.
+    encoding : str, optional
+        That of the CSV files, such as ``gb18030``. By default it is judged from their content.
+
+    Returns
+    -------
+    Cluster
+        It displays as a verdict on what holds the job up.
+
+    Raises
+    ------
+    ReadError
+        If no rank can be read, or two profiles are of the same rank.
+    OptionError
+        If `stages` does not divide the number of ranks, or the executor takes no work.
 
     Examples
     --------
-    >>> c = load_cluster("runs/job")  # doctest: +SKIP
-    >>> c.stragglers()  # doctest: +SKIP
+    >>> import npuprof_nb
+    >>> folder = npuprof_nb.sample_cluster().to_dict()["info"]["path"]  # Yours might be "runs/job".
+    >>> c = npuprof_nb.load_cluster(folder)
+    >>> c.stragglers()[["rank", "cause"]]
+       rank      cause
+    0    13  computing
+    1     2       link
     """
-    pool, count = as_executor(executor), None if stages is None else whole_number("stages", stages, 1)
-    options = ReadOptions(checked_encoding(encoding))
-    unpacked = None
-    if pool and isinstance(path, str | os.PathLike) and (where := Path(path)).is_absolute() and not where.exists():
-        places, notes = pool.submit(find_ranks, where, options).result()  # Perhaps only the workers see it.
-    elif (where := existing_path(path)).is_file() and is_archive(where):
-        with (unpacked := Unpacked(where)).opening():
-            places, notes = find_ranks(unpacked.folder, options)
-    else:
-        places, notes = find_ranks(where, options)
-    by_rank = {place.rank or 0: place for place in places}
-    parts = reduce_ranks(places, pool)
-    if unpacked:
-        renamed = unpacked.renamed
-        notes = _rewritten([*unpacked.notes, *notes], renamed)
-        parts = [replace(it, path=Path(renamed(str(it.path))), notes=_rewritten(it.notes, renamed)) for it in parts]
-    return Cluster(combine(where, dict(zip(by_rank, parts, strict=True)), notes, count), by_rank, unpacked)
+    pool = as_executor(executor)
+    if stages is not None:
+        stages = whole_number("stages", stages, 1)
+    location = locate_job(path, ReadOptions(checked_encoding(encoding)), pool)
+    return Cluster(read_job(location, pool, stages), location.by_rank(), location.unpacked)
 
 
 def sample_cluster() -> Cluster:
-    """A bundled job of 16 ranks with simulated figures: a slow card, a slow link and unequal stages."""
+    """Return a bundled job of 16 ranks with simulated figures: a slow card, a slow link and unequal stages.
+
+    Returns
+    -------
+    Cluster
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> c = npuprof_nb.sample_cluster()
+    >>> c.advise()["rule"].tolist()
+    ['slow_card', 'slow_link', 'unequal_stages']
+    """
     return load_cluster(job_path())
+
+
+def _redacted(job: Job) -> Job:
+    """Return the job without host names, user names, folders and addresses."""
+    redactor = Redactor([job.info], job.ranks["path"].dropna())
+    return replace(
+        job,
+        collectives=redactor.table(job.collectives, TABLES["collectives"].vocabulary),
+        links=redactor.table(job.links, TABLES["links"].vocabulary),
+        ranks=redactor.table(job.ranks, ["status"]),
+        info=redactor.info(job.info),
+        notes=[note.rewritten(redactor) for note in job.notes],
+    )

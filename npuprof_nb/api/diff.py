@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from npuprof_nb.analysis.diff import overall
+from npuprof_nb.analysis.diff.attributed import most_different
 from npuprof_nb.analysis.diff.comparison import DiffAnalysis
 from npuprof_nb.analysis.diff.side import Side
 from npuprof_nb.analysis.diff.vendor_sheet import empty_sheet, vendor_sheet
@@ -21,14 +22,13 @@ from npuprof_nb.errors import MissingDataError, OptionError, RegressionError
 from npuprof_nb.model.arguments import number_within, whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.redacted import redacted
-from npuprof_nb.support.output import Target, target_path, write_html, writing
+from npuprof_nb.support.output import Target, target_path, write_html
 from npuprof_nb.support.progress import tell
 from npuprof_nb.views.pages import diff as view
+from npuprof_nb.views.pages.diff_wording import verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_TABLES = ("overall", "modules", "operators", "communication", "memory")
 
 
 class Diff:
@@ -36,136 +36,374 @@ class Diff:
 
     It displays as a verdict, a waterfall and the modules that explain it. Every figure is per step, a ratio is the
     profile over the baseline, and rows come in the order of the time that they explain.
+
+    In its tables, a column ``x`` is the profile's and ``baseline_x`` the baseline's. The absent side of an unmatched
+    row is NA, and counts as 0 in a difference. A table raises `MissingDataError` where a side lacks its data.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+    >>> d.overall[["metric", "ratio", "within_noise"]].head(4).round(2)
+                      metric  ratio  within_noise
+    0                   step   1.30         False
+    1              computing   1.40         False
+    2  exposed_communication   0.98          True
+    3                   free   1.01          True
     """
 
     def __init__(self, compared: Sequence[Results], compare: Callable[[Sequence[Results]], DiffAnalysis]) -> None:
-        self._compared, self._compare = compared, compare
+        self._compared = compared
+        self._compare = compare  # A redacted report compares anew, with the same options.
         self._comparison = compare(compared)
 
     @property
     def overall(self) -> pd.DataFrame:
-        """The step, its computing, exposed communication and free time, and computing by category."""
+        """The step, its computing, exposed communication and free time, and computing by category.
+
+        Columns
+        -------
+        metric
+            ``step``, ``computing``, ``exposed_communication``, ``free``, or a category of kernels. The row
+            ``(concurrent kernels)`` takes back the time in which streams overlap.
+        part_of
+            The metric to which this row and its siblings sum.
+        time_us, baseline_time_us
+            Microseconds per step.
+        ratio, delta_us
+            The profile's time over the baseline's, and less the baseline's.
+        noise_us, within_noise
+            Half the width of Welch's 95% interval for the difference, and whether the difference is no larger.
+            Both are NA unless each side has several marked steps.
+        """
         return self._comparison.overall.copy()
 
     @property
     def modules(self) -> pd.DataFrame:
-        """Self and inclusive time by module and phase, and how each pair matched. `delta_us` sums to the whole."""
+        """Compute time by pair of modules and phase. Each side's self times sum to its compute kernel time.
+
+        It needs captures with ``--modules`` or level L2.
+
+        Columns
+        -------
+        path, baseline_path
+            The class names from the outermost module down, or ``(outside modules)``.
+        phase
+            ``forward``, ``backward``, or ``other`` outside modules.
+        match, score
+            How the two were paired: ``manual`` (by an alias), ``rule``, ``fuzzy`` or ``none``. The score is the
+            names' similarity for ``fuzzy``, NA for ``none``, and otherwise 1.
+        self_us, baseline_self_us
+            Microseconds per step in the module's own kernels.
+        total_us, baseline_total_us
+            The same with its submodules.
+        ratio, delta_us, noise_us, within_noise
+            As in `overall`, of self time.
+        total_ratio, total_delta_us
+            The same of total time, which sets a fused module against an unfused subtree.
+        calls, baseline_calls
+            Forward calls per step.
+        attribute
+            The attributes under which its parent holds it, if those were recorded.
+        """
         return self._comparison.modules.reset_index(drop=True).copy()
 
     @property
     def operators(self) -> pd.DataFrame:
-        """Compute time by operator and input shapes, with the kernels that each side ran for it."""
+        """Compute time by operator and input shapes, with the kernels that each side ran for it.
+
+        Columns
+        -------
+        name
+            The innermost operator around the kernels that both sides have. Where a side has no host operators
+            (below level L1), the kernels' type stands in.
+        input_shapes
+            The shapes of its tensors, without scalars. NA unless both sides recorded shapes.
+        count, baseline_count
+            Calls per step.
+        total_us, baseline_total_us
+            Microseconds per step in its kernels.
+        ratio, delta_us, noise_us, within_noise
+            As in `overall`.
+        kernels, baseline_kernels
+            The types of its kernels, the longest running first.
+        """
         return self._comparison.operators.copy()
 
     @property
     def communication(self) -> pd.DataFrame:
-        """The collectives by type."""
+        """The collectives by type.
+
+        Columns
+        -------
+        type
+            Such as ``allreduce``.
+        count, baseline_count
+            Collectives per step.
+        total_us, baseline_total_us
+            Microseconds per step in them.
+        exposed_us, baseline_exposed_us
+            The part of that which no compute kernel covers.
+        transit_us, baseline_transit_us, wait_us, baseline_wait_us
+            The parts spent moving data and waiting for other ranks, where those were recorded.
+        size_bytes, baseline_size_bytes
+            Bytes per step, where those were recorded.
+        ratio, delta_us
+            As in `overall`, of the total time.
+        """
         return overall.collectives(self._comparison.sides)
 
     @property
     def memory(self) -> pd.DataFrame:
-        """The peaks, and what each operator allocates."""
+        """The peaks of memory, and what each operator allocates. It needs captures with ``--memory`` or level L2.
+
+        Columns
+        -------
+        scope, name
+            ``overall`` with ``peak allocated`` or ``peak reserved``, or ``operator`` with its name.
+        size_bytes, baseline_size_bytes
+            The peak, or the bytes that the operator allocates per step.
+        ratio, delta_bytes
+            The profile's size over the baseline's, and less the baseline's.
+        """
         return overall.memory(self._comparison.sides)
 
     @property
     def notes(self) -> list[Note]:
-        """Signs that the two are not the same work, and what could not be compared."""
-        return self._comparison.outcome.warnings + self._comparison.outcome.notes
+        """Signs that the two are not the same work, and what could not be compared. Each is a string with a `code`."""
+        return self._comparison.summary.all_notes
 
     @property
     def plot(self) -> DiffPlots:
-        """The plots: waterfall and modules."""
+        """The plots: `DiffPlots.waterfall` and `DiffPlots.modules`."""
         return DiffPlots(self._comparison)
 
     def check(self, max_slowdown: float = 0.05) -> None:
-        """Raise `RegressionError` if the step is longer than the baseline's by more than this share, and than noise."""
+        """Fail if the step is longer than the baseline's by more than a limit, and by more than noise.
+
+        A larger slowdown that is within noise passes, with a message.
+
+        Parameters
+        ----------
+        max_slowdown : float, default 0.05
+            The limit, as a share of the baseline's step: 0.05 allows 5%. It cannot be negative.
+
+        Raises
+        ------
+        RegressionError
+            If the step is too slow. The message holds the verdict.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+        >>> d.check(max_slowdown=0.5)
+        >>> d.check(max_slowdown=0.05)
+        Traceback (most recent call last):
+        npuprof_nb.errors.RegressionError: The step takes 29.5% longer than in the baseline: ... The limit is 5%.
+        """
         limit = number_within("max_slowdown", max_slowdown, 0, float("inf"))
         if limit >= 1:
             tell(f"max_slowdown={limit:g} allows a step {100 * limit:g}% longer. For 5%, give 0.05.")
-        if not round(self._comparison.overall["ratio"].iloc[0] - 1, 9) > limit:
+        if not self._comparison.is_slower_by_more_than(limit):
             return
-        outcome = self._comparison.outcome
-        if not outcome.within_noise:
-            raise RegressionError(
-                " ".join([view.verdict(outcome), f"The limit is {100 * limit:g}%.", *outcome.warnings])
-            )
-        tell(f"{view.verdict(outcome)} That is over the limit, but not proven. Record more steps to tell.")
+        summary = self._comparison.summary
+        if not summary.within_noise:
+            raise RegressionError(" ".join([verdict(summary), f"The limit is {100 * limit:g}%.", *summary.warnings]))
+        tell(f"{verdict(summary)} That is over the limit, but not proven. Record more steps to tell.")
 
     def to_excel(self, path: Target) -> Path:
-        """Write a workbook: msprof-analyze's 19 columns, then each table, then the notes."""
-        from npuprof_nb.views.excel import workbook
+        """Write a workbook: a sheet in msprof-analyze's 19 columns, then each table, then the notes.
 
-        target, content = target_path(path, ".xlsx"), workbook(self._sheets())
-        with writing(target) as draft:
-            draft.write_bytes(content)
-        return target
+        On the first sheet, ``comparison``, the profile is "NPU" and the baseline "GPU".
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace. Its name must end in ``.xlsx``. Missing folders are made.
+
+        Returns
+        -------
+        pathlib.Path
+            The file.
+
+        Raises
+        ------
+        WriteError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+        >>> print(d.to_excel("diff.xlsx"))
+        diff.xlsx
+        """
+        from npuprof_nb.views.excel import write_workbook
+
+        target = target_path(path, ".xlsx")
+        return write_workbook(target, self._sheets())
 
     def report(self, path: Target, redact: bool = False) -> Path:
-        """Write one HTML file that stands alone. `redact` is as in `Profile.report`."""
+        """Write the verdict, a plot and the tables as one HTML file that stands alone.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+        redact : bool, default False
+            Whether to remove host names, user names, folders, addresses and environment values.
+
+        Returns
+        -------
+        pathlib.Path
+            The file.
+
+        Raises
+        ------
+        WriteError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+        >>> print(d.report("diff.html", redact=True))
+        diff.html
+        """
         from npuprof_nb.views.plots.canvas import pictures
 
         if redact:
             sources = redacted(*(results.source for results in self._compared))
             return Diff([Results(source) for source in sources], self._compare).report(path)
-        outcome = self._comparison.outcome
-        page = view.report(outcome, self._module_operators(), pictures(self.plot.modules), self._tables())
+        summary = self._comparison.summary
+        page = view.report(summary, self._module_operators(), pictures(self.plot.modules), self._tables())
         return write_html(path, page.as_document("Comparison of two profiles"))
 
     def to_dict(self) -> dict[str, Any]:
-        """The verdict and the tables as plain data, as ``npuprof diff --json`` prints them."""
-        return view.as_data(self._comparison.outcome, self._tables())
+        """Return the verdict and the tables as plain data, as ``npuprof diff --json`` prints them.
+
+        Returns
+        -------
+        dict
+            ``verdict``; ``ratio``, ``delta_us``, ``noise_us`` and ``within_noise`` of the whole; ``info`` and
+            ``baseline_info``; ``overall``, ``modules``, ``operators``, ``communication`` and ``memory``, each a list of
+            rows, or None where a side lacks the data; and ``notes``.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+        >>> data = d.to_dict()
+        >>> round(data["ratio"], 2), data["within_noise"], data["modules"][0]["path"]
+        (1.3, False, 'Transformer/Linear')
+        """
+        return view.as_data(self._comparison.summary, self._tables())
 
     def __repr__(self) -> str:
-        return view.page(self._comparison.outcome, self._module_operators()).as_text()
+        return view.page(self._comparison.summary, self._module_operators()).as_text()
 
     def _repr_html_(self) -> str:
-        return view.page(self._comparison.outcome, self._module_operators()).as_html()
+        return view.page(self._comparison.summary, self._module_operators()).as_html()
 
     def _module_operators(self) -> pd.DataFrame | None:
-        return self._comparison.module_operators() if self._comparison.has_modules else None
+        if not self._comparison.has_modules:
+            return None
+        return self._comparison.module_operators()
 
     def _tables(self) -> dict[str, pd.DataFrame]:
+        """Return the tables that both sides have the data for, by name."""
         tables = {}
-        for name in _TABLES:
+        for name in view.TABLE_NAMES:
             with suppress(MissingDataError):
                 tables[name] = getattr(self, name)
         return tables
 
     def _sheets(self) -> dict[str, pd.DataFrame]:
-        page = view.page(self._comparison.outcome, None)
-        legend = 'On the first sheet "NPU" is the profile and "GPU" the baseline. Times are per step.'
-        notes = pd.DataFrame(
-            {"note": [page.verdict, *page.facts, *page.caveats, *self._comparison.outcome.notes, legend]}
-        )
-        sheets = {**self._tables(), "notes": notes}
-        return {"comparison": vendor_sheet(self._comparison) if "operators" in sheets else empty_sheet(), **sheets}
+        """Return the sheets of the workbook, by name."""
+        notes = view.notes_sheet(self._comparison.summary)
+        tables = self._tables()
+        first_sheet = vendor_sheet(self._comparison) if "operators" in tables else empty_sheet()
+        return {"comparison": first_sheet, **tables, "notes": notes}
 
 
 class DiffPlots:
-    """Each draws on `ax` or a new figure, and returns the matplotlib Axes."""
+    """The plots of a comparison. Get them from `Diff.plot`.
+
+    Each draws on `ax` or a new figure, and returns the matplotlib Axes.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import npuprof_nb
+    >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+    >>> figure, (upper, lower) = plt.subplots(2, figsize=(8, 8), layout="constrained")
+    >>> d.plot.waterfall(ax=upper) is upper
+    True
+    >>> d.plot.modules(top=5, ax=lower) is lower
+    True
+    """
 
     def __init__(self, comparison: DiffAnalysis) -> None:
         self._comparison = comparison
 
     def waterfall(self, *, ax: Axes | None = None) -> Axes:
-        """From the baseline's step to this one."""
+        """Draw the changes that lead from the baseline's step to the profile's.
+
+        Computing is split by module, or by category of kernels where a side recorded no modules.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+        >>> ax = d.plot.waterfall()
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['Baseline', 'Transformer/Linear (backward)', 'Transformer/Linear', ..., 'This profile']
+        """
         from npuprof_nb.views.plots import diff_plots
 
-        return diff_plots.waterfall(self._comparison.outcome, ax)
+        return diff_plots.waterfall(self._comparison.summary, ax)
 
     def modules(self, top: int = 10, *, ax: Axes | None = None) -> Axes:
-        """Both sides' self time, in the modules that differ most."""
+        """Draw both sides' self time in the modules that differ most.
+
+        Parameters
+        ----------
+        top : int, default 10
+            How many rows of `Diff.modules` to draw, at least 1. Rows without self time are passed over.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If a side recorded no modules.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+        >>> ax = d.plot.modules(top=3)
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['Transformer/Linear (backward)', 'Transformer/Linear', '(outside modules)']
+        """
         from npuprof_nb.views.plots import diff_plots
 
-        table = self._comparison.modules
-        table = table[table[["self_us", "baseline_self_us"]].sum(axis=1) > 0].head(whole_number("top", top, 1))
-        return diff_plots.modules(table, self._comparison.outcome, ax)
-
-
-def _side(role: str, results: Results, steps: int | None) -> Side:
-    count = None if steps is None else whole_number("steps", steps, 1)
-    results.catalog.table("events", missing_ok=True)  # What a side recorded is known only once its trace is read.
-    return Side(role, results.analyses(), results.source.recorded(), results.source.host_step_us(), count)
+        table = most_different(self._comparison.modules, whole_number("top", top, 1))
+        return diff_plots.modules(table, self._comparison.summary, ax)
 
 
 def diff(
@@ -181,32 +419,78 @@ def diff(
 
     Parameters
     ----------
-    profile, baseline
-        Such as the NPU and the GPU, or after and before a change.
-    fuzzy_threshold
+    profile, baseline : Profile, str or path
+        Such as the NPU and the GPU, or after and before a change. A path is opened with `load`.
+    fuzzy_threshold : float, default 0.8
         The least similarity, from 0 to 1, at which two modules that no rule pairs match by name.
-    aliases
-        Modules of the profile, by class name or path, and their counterparts. None marks a wrapper to look through.
-    steps, baseline_steps
-        How many steps a side ran, where it has no step marks.
+    aliases : dict, optional
+        Modules of the profile, by class name or the end of their path, and their counterparts in the baseline, such
+        as ``{"AscendMLP": "FeedForward"}``. Two whole paths match at any depth. None in place of a counterpart marks
+        a wrapper to look through.
+    steps, baseline_steps : int, optional
+        How many steps a side ran, where it has no step marks. By default such a side counts as one step.
+
+    Returns
+    -------
+    Diff
+        It displays as a verdict, and holds the tables, plots and files.
+
+    Raises
+    ------
+    OptionError
+        If an alias names a module that is not there, or a number of steps contradicts a side's step marks.
+    ReadError
+        If a path holds no profile that can be read, or several.
 
     Examples
     --------
-    >>> d = diff(sample("transformer"), baseline=sample("transformer-gpu"))
-    >>> d.modules.head(3)  # doctest: +SKIP
+    >>> import npuprof_nb
+    >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+    >>> d
+    Simulated data, not measured on hardware.
+    The step takes 29.5% longer than in the baseline: 45.6 ms against 35.2 ms. The largest cause is
+    Transformer/Linear (backward), +4.23 ms.
+    ...
+    >>> d.modules[["path", "phase", "ratio", "delta_us"]].head(3).round(1)
+                     path     phase  ratio  delta_us
+    0  Transformer/Linear  backward    1.9    4233.1
+    1  Transformer/Linear   forward    1.9    2062.0
+    2   (outside modules)     other    1.5    1752.3
     """
     threshold = number_within("fuzzy_threshold", fuzzy_threshold, 0, 1)
-    aliases = {} if aliases is None else aliases
-    if not isinstance(aliases, Mapping) or not all(
-        isinstance(name, str) and isinstance(other, str | None) for name, other in aliases.items()
-    ):
-        raise OptionError(f'aliases must map names to names, such as {{"AscendMLP": "FeedForward"}}, not {aliases!r}.')
+    checked_aliases = _checked_aliases(aliases)
 
     def compare(compared: Sequence[Results]) -> DiffAnalysis:
-        sides = _side("profile", compared[0], steps), _side("baseline", compared[1], baseline_steps)
-        comparison = DiffAnalysis(sides, threshold, dict(aliases))
-        if aliases:
+        """Compare a profile and its baseline with these options."""
+        ours = _side("profile", compared[0], steps)
+        theirs = _side("baseline", compared[1], baseline_steps)
+        comparison = DiffAnalysis((ours, theirs), threshold, dict(checked_aliases))
+        if checked_aliases:
             comparison.modules  # noqa: B018  A misspelt alias is refused at once.
         return comparison
 
-    return Diff([(each if isinstance(each, Profile) else load(each))._results for each in (profile, baseline)], compare)
+    return Diff([_results_of(profile), _results_of(baseline)], compare)
+
+
+def _checked_aliases(aliases: Mapping[str, str | None] | None) -> Mapping[str, str | None]:
+    if aliases is None:
+        return {}
+    if isinstance(aliases, Mapping):
+        names_are_text = all(isinstance(name, str) for name in aliases)
+        others_are_text = all(isinstance(other, str | None) for other in aliases.values())
+        if names_are_text and others_are_text:
+            return aliases
+    raise OptionError(f'aliases must map names to names, such as {{"AscendMLP": "FeedForward"}}, not {aliases!r}.')
+
+
+def _results_of(given: Profile | str | os.PathLike[str]) -> Results:
+    if isinstance(given, Profile):
+        return given._results
+    return load(given)._results
+
+
+def _side(role: str, results: Results, steps: int | None) -> Side:
+    if steps is not None:
+        steps = whole_number("steps", steps, 1)
+    results.catalog.table("events", missing_ok=True)  # What a side recorded is known only once its trace is read.
+    return Side(role, results.analyses(), results.source.recorded(), results.source.host_step_us(), steps)

@@ -7,7 +7,10 @@ from typing import Any
 
 
 def share(text: str) -> float:
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    """Read ``0.05`` or ``5%`` as a share. argparse shows this function's name where that fails."""
+    if text.endswith("%"):
+        return float(text[:-1]) / 100
+    return float(text)
 
 
 def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
@@ -16,10 +19,14 @@ def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def add_diff_flags(parser: argparse.ArgumentParser) -> None:
-    """Those with underscores are msprof-analyze's."""
+    """Add the flags of ``npuprof diff`` and ``%npu_diff``. Those with underscores are msprof-analyze's."""
 
     def add(name: str, **options: Any) -> None:
-        parser.add_argument(*dict.fromkeys([name, name.replace("_", "-")]), **options)
+        """Add a flag, which may be spelt with hyphens in place of its underscores."""
+        spellings = [name]
+        if "_" in name:
+            spellings.append(name.replace("_", "-"))
+        parser.add_argument(*spellings, **options)
 
     parser.add_argument("paths", nargs="*", metavar="PROFILE BASELINE", help="the profile to judge, and its baseline")
     add("--profiling_path", metavar="PATH", help="the same as PROFILE")

@@ -1,67 +1,54 @@
-"""Each rank of a job reduced to small tables on its own, in whatever executor is at hand."""
+"""Reading a job: each rank is reduced to small tables on its own, in whatever executor is at hand."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from npuprof_nb.analysis.cluster.job import RankTables
+import pandas as pd
+
+from npuprof_nb.analysis.cluster.combining import combine
+from npuprof_nb.analysis.cluster.job import Job, RankTables
 from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import ROUGH_STARTS
 from npuprof_nb.readers.catalog import Catalog
-from npuprof_nb.readers.discovery.ranks import RankLocation
+from npuprof_nb.readers.discovery.archive import Unpacked, is_archive
+from npuprof_nb.readers.discovery.locate import existing_path
+from npuprof_nb.readers.discovery.ranks import RankLocation, find_ranks
+from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.formats.ascend.profiler_info import pipeline_of
 from npuprof_nb.support.progress import progress_bar, tell
 from npuprof_nb.support.workers import cores, processes
 
+# So few ranks are read in threads, since processes are slow to start.
 _FEW_RANKS = 16
+_THREADS = 2
 # Notes of a rank that say nothing of the job: it uses no kernel types, and finds the global ranks itself.
 _NOT_OF_THE_JOB = ("types_inferred", "group_ranks")
 
 
-def reduce_rank(place: RankLocation) -> RankTables:
-    try:
-        return _reduce(place)
-    except NpuprofError as error:
-        return RankTables(place.path, place.status, [Note("rank_unreadable", str(error))])
+@dataclass(frozen=True)
+class JobLocation:
+    """Where a job's ranks are, with the notes on the search. `unpacked` holds them if `path` is an archive."""
 
+    path: Path
+    ranks: list[RankLocation]
+    notes: list[Note]
+    unpacked: Unpacked | None = None
 
-def _reduce(place: RankLocation) -> RankTables:
-    catalog, notes = Catalog(place.open()), []
-    source = catalog.source
-    tables = {
-        "collectives": source.table("collectives", ROUGH_STARTS, missing_ok=True),
-        "links": source.table("links", missing_ok=True),
-    }
-    if tables["collectives"] is None and (derived := catalog.table("collectives", missing_ok=True)) is not None:
-        tables["collectives"] = derived.sort_values("start_ns", kind="stable")
-    try:
-        tables["step_trace"] = catalog.table("step_trace", missing_ok=True)
-    except MissingDataError as error:
-        notes.append(Note("no_timeline", str(error)))
-    found = {name: table for name, table in tables.items() if table is not None and len(table)}
-    info = catalog.info
-    if info.cut_off:
-        return RankTables(
-            place.path, "corrupt", [Note("trace_cut_off", f"{place.path} is cut off. Copy or export it again.")]
-        )
-    if not found:
-        return RankTables(
-            place.path,
-            "missing",
-            [Note("no_step_times", f"{place.path} holds neither step times nor collectives."), *notes],
-        )
-    steps = info.steps or max(table["step"].nunique() for table in found.values()) or None
-    notes += [note for note in source.notes() if note.code not in _NOT_OF_THE_JOB]
-    return RankTables(
-        place.path, "ok", notes, replace(info, steps=steps, metadata={}), found, *pipeline_of(info.metadata)
-    )
+    def by_rank(self) -> dict[int, RankLocation]:
+        """Return the ranks by their number. A lone profile without one counts as 0."""
+        return {place.rank or 0: place for place in self.ranks}
 
 
 def as_executor(given: Any) -> Executor | None:
+    """Return the executor for the user's `executor=`, or None for the default."""
     if hasattr(given, "get_executor"):  # A Dask client. Files change, so it must not reuse a result.
         if not given.nthreads():
             tell("The Dask scheduler has no worker yet. Waiting for one.")
@@ -71,16 +58,57 @@ def as_executor(given: Any) -> Executor | None:
     return given
 
 
-def reduce_ranks(places: Sequence[RankLocation], executor: Executor | None) -> list[RankTables]:
+def locate_job(path: str | os.PathLike[str], options: ReadOptions, executor: Executor | None) -> JobLocation:
+    """Find the ranks at a path, after unpacking it if it is an archive."""
+    if executor is not None and _is_absolute_and_absent(path):  # Perhaps only the workers see it.
+        places, notes = executor.submit(find_ranks, Path(path), options).result()
+        return JobLocation(Path(path), places, notes)
+    absolute = existing_path(path)
+    if absolute.is_file() and is_archive(absolute):
+        unpacked = Unpacked(absolute)
+        with unpacked.opening():
+            places, notes = find_ranks(unpacked.folder, options)
+        return JobLocation(absolute, places, notes, unpacked)
+    places, notes = find_ranks(absolute, options)
+    return JobLocation(absolute, places, notes)
+
+
+def _is_absolute_and_absent(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and Path(path).is_absolute() and not Path(path).exists()
+
+
+def read_job(location: JobLocation, executor: Executor | None, stages: int | None) -> Job:
+    """Reduce every rank, and combine them. `stages` overrides what the ranks say of their pipeline."""
     if executor is None:
-        with processes() if len(places) > _FEW_RANKS and cores() > 1 else ThreadPoolExecutor(2) as pool:
-            return reduce_ranks(places, pool)
+        with _local_pool(len(location.ranks)) as pool:
+            reduced = _reduce_ranks(location.ranks, pool)
+    else:
+        reduced = _reduce_ranks(location.ranks, executor)
+    notes = location.notes
+    if unpacked := location.unpacked:
+        notes = [note.rewritten(unpacked.renamed) for note in (*unpacked.notes, *notes)]
+        reduced = [_named_after_archive(rank, unpacked) for rank in reduced]
+    return combine(location.path, dict(zip(location.by_rank(), reduced, strict=True)), notes, stages)
+
+
+def _local_pool(ranks: int) -> AbstractContextManager[Executor]:
+    if ranks > _FEW_RANKS and cores() > 1:
+        return processes()
+    return ThreadPoolExecutor(_THREADS)
+
+
+def _named_after_archive(rank: RankTables, unpacked: Unpacked) -> RankTables:
+    """Make a rank's path and notes speak of the archive, and not of where it was unpacked."""
+    path = Path(unpacked.renamed(str(rank.path)))
+    return replace(rank, path=path, notes=[note.rewritten(unpacked.renamed) for note in rank.notes])
+
+
+def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[RankTables]:
+    """Reduce each rank in the executor. An error or an interrupt cancels those that have not begun."""
     futures: list[Future[RankTables]] = []
     try:
-        try:
-            futures.extend(executor.submit(reduce_rank, place) for place in places)
-        except RuntimeError as error:
-            raise OptionError(f"The executor takes no work ({error}). Start a new one.") from error
+        for place in places:
+            futures.append(_submit(executor, place))
         with progress_bar("Reading ranks", total=len(places), unit="rank") as bar:
             for _ in as_completed(futures):
                 bar.update()
@@ -88,16 +116,61 @@ def reduce_ranks(places: Sequence[RankLocation], executor: Executor | None) -> l
         for future in futures:
             future.cancel()
         raise
-    return [_outcome(place, future) for place, future in zip(places, futures, strict=True)]
+    return [_result_or_failure(place, future) for place, future in zip(places, futures, strict=True)]
 
 
-def _outcome(place: RankLocation, future: Future[RankTables]) -> RankTables:
+def _submit(executor: Executor, place: RankLocation) -> Future[RankTables]:
+    try:
+        return executor.submit(reduce_rank, place)
+    except RuntimeError as error:
+        raise OptionError(f"The executor takes no work ({error}). Start a new one.") from error
+
+
+def _result_or_failure(place: RankLocation, future: Future[RankTables]) -> RankTables:
     try:
         return future.result()
     except Exception as error:  # One worker's end must not lose the other ranks.
         remedy = "Check that the workers have this release of npuprof_nb, and enough memory."
-        return RankTables(
-            place.path,
-            "failed",
-            [Note("worker_failed", f"Its worker failed: {type(error).__name__}: {error}. {remedy}")],
-        )
+        note = Note("worker_failed", f"Its worker failed: {type(error).__name__}: {error}. {remedy}")
+        return RankTables(place.path, "failed", [note])
+
+
+def reduce_rank(place: RankLocation) -> RankTables:
+    """Return one rank's small tables, or its status and a note if it cannot be read. This runs in a worker."""
+    try:
+        return _reduce(place)
+    except NpuprofError as error:
+        return RankTables(place.path, place.status, [Note("rank_unreadable", str(error))])
+
+
+def _reduce(place: RankLocation) -> RankTables:
+    catalog = Catalog(place.open())
+    tables, notes = _small_tables(catalog)
+    info = catalog.info
+    if info.cut_off:
+        problem = Note("trace_cut_off", f"{place.path} is cut off. Copy or export it again.")
+        return RankTables(place.path, "corrupt", [problem])
+    if not tables:
+        problem = Note("no_step_times", f"{place.path} holds neither step times nor collectives.")
+        return RankTables(place.path, "missing", [problem, *notes])
+    steps = info.steps or max(table["step"].nunique() for table in tables.values()) or None
+    notes += [note for note in catalog.source.notes() if note.code not in _NOT_OF_THE_JOB]
+    pipeline, stages = pipeline_of(info.metadata)
+    return RankTables(place.path, "ok", notes, replace(info, steps=steps, metadata={}), tables, pipeline, stages)
+
+
+def _small_tables(catalog: Catalog) -> tuple[dict[str, pd.DataFrame], list[Note]]:
+    """Return those of a rank's collectives, links and step_trace that have rows, and a note if it has no timeline."""
+    collectives = catalog.source.table("collectives", ROUGH_STARTS, missing_ok=True)
+    links = catalog.source.table("links", missing_ok=True)
+    if collectives is None:
+        derived = catalog.table("collectives", missing_ok=True)
+        if derived is not None:
+            collectives = derived.sort_values("start_ns", kind="stable")
+    tables = {"collectives": collectives, "links": links}
+    notes = []
+    try:
+        tables["step_trace"] = catalog.table("step_trace", missing_ok=True)
+    except MissingDataError as error:
+        notes.append(Note("no_timeline", str(error)))
+    return {name: table for name, table in tables.items() if table is not None and len(table)}, notes

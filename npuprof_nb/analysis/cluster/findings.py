@@ -4,99 +4,138 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import astuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from npuprof_nb.analysis.advice.rule import Finding, findings_table
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.stragglers import CLEAR, SEVERAL_STEPS, StragglerAnalysis
-from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, SEVERAL_STEPS
+from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.model.units import duration, ranks_in_words
 
-# For each cause: the rule, the cause in a few words, and what to do.
+# Stages are unequal if their computing differs by this share of the larger, and by CLEAR_SHARE of the step.
+_UNEQUAL_SHARE = 0.1
+# Steps are uneven if, in the median, a step's slowest rank loses this share of the step, and this many times the delay
+# of any straggler.
+_UNEVEN_SHARE = 2 * CLEAR_SHARE
+_UNEVEN_FACTOR = 1.5
+# A rank stalls if it loses this share of the step at once.
+_STALL_SHARE = 0.5
+
+# A finding, after the name of its rule.
+_Named = tuple[str, Finding]
+
+
+class Cause(NamedTuple):
+    """A cause of straggling: the name of its rule, the cause in a few words, and what to do."""
+
+    rule: str
+    words: str
+    action: str
+
+
 CAUSES = {
-    "computing": (
+    "computing": Cause(
         "slow_card",
         "slower computing",
         "Diff it against a peer. The same shapes in longer kernels point to the card: check its clock and temperature. "
         "Larger shapes or more calls point to uneven data.",
     ),
-    "idle": (
+    "idle": Cause(
         "slow_host",
         "an idle device",
         "Open its Profile and see gaps(). Check that host's CPU load and core binding, its data loading, "
         "and any logging or saving that only this rank does.",
     ),
-    "link": ("slow_link", "a slow link", "Check that link's cabling, switch port and error counters."),
-    "unknown": ("late_rank", "arriving late", "Add its step_trace_time.csv or its kernels, to see why."),
+    "link": Cause("slow_link", "a slow link", "Check that link's cabling, switch port and error counters."),
+    "unknown": Cause("late_rank", "arriving late", "Add its step_trace_time.csv or its kernels, to see why."),
 }
-_STALL = 0.5  # Of the step
 
 
-def stages(job: Job) -> pd.DataFrame:
-    """For each pipeline stage, its loaded ranks and the split of its median rank."""
-    groups = job.loaded.dropna(subset="computing_us").reset_index().groupby("pipeline_stage")
-    return groups[[*PARTS, "step_us"]].median().assign(ranks=groups["rank"].agg(list))
-
-
-def findings(straggler_analysis: StragglerAnalysis) -> pd.DataFrame:
-    found = [*_stragglers(straggler_analysis), *_unequal_stages(straggler_analysis), *_uneven_steps(straggler_analysis)]
+def findings(analysis: StragglerAnalysis) -> pd.DataFrame:
+    """Return the table of findings on the stragglers, the stages and the steps."""
+    found = [*_on_stragglers(analysis.stragglers), *_on_stages(analysis.job), *_on_steps(analysis)]
     return findings_table([(rule, *astuple(finding)) for rule, finding in found])
 
 
-def _stragglers(straggler_analysis: StragglerAnalysis) -> Iterator[tuple[str, Finding]]:
-    """The job waits for its latest rank, so the delays of several do not add up."""
-    for cause, rows in straggler_analysis.stragglers.groupby("cause"):
-        (rule, words, action), worst = CAUSES[cause], next(rows.itertuples())
-        who = ranks_in_words(rows["rank"])
-        text = f"{who.capitalize()} {'holds' if len(rows) == 1 else 'hold'} the others up through {words}."
-        text += f" The worst is rank {worst.rank}." * (len(rows) > 1)
-        yield rule, Finding(worst.delay_us, f"{text} {worst.evidence}", action, who)
+def who_holds_up(stragglers: pd.DataFrame) -> str:
+    """Return ``Rank 3 holds the others up``, or ``Ranks 8-15 hold the others up``."""
+    who = ranks_in_words(stragglers["rank"]).capitalize()
+    if len(stragglers) == 1:
+        return f"{who} holds the others up"
+    return f"{who} hold the others up"
 
 
-def _unequal_stages(straggler_analysis: StragglerAnalysis) -> Iterator[tuple[str, Finding]]:
-    job = straggler_analysis.job
-    table = stages(job)
-    load = table["computing_us"]
-    if len(table) > 1 and load.max() - load.min() >= max(CLEAR * job.step_us, 0.1 * load.max()):
-        heavy, light = load.idxmax(), load.idxmin()
-        text = (
-            f"The pipeline stages are unequal: stage {heavy} computes for {duration(load[heavy])}, "
-            f"and stage {light} for {duration(load[light])}."
-        )
-        action = (
-            f"Move layers from stage {heavy} to stage {light}. The last stage also has the output layer and the loss, "
-            "and the first the embedding."
-        )
-        if len(table["ranks"][heavy]) == 1:
-            action += " Only one rank of that stage is loaded, so a slow card would look the same."
-        where = f"stage {heavy} ({ranks_in_words(table['ranks'][heavy])})"
-        yield "unequal_stages", Finding(load.max() - load.mean(), text, action, where)
+def _on_stragglers(stragglers: pd.DataFrame) -> Iterator[_Named]:
+    """Yield a finding for each cause. The job waits for its latest rank, so the delays of several do not add up."""
+    for name, rows in stragglers.groupby("cause"):
+        cause = CAUSES[name]
+        worst = next(rows.itertuples())
+        text = f"{who_holds_up(rows)} through {cause.words}."
+        if len(rows) > 1:
+            text += f" The worst is rank {worst.rank}."
+        where = ranks_in_words(rows["rank"])
+        yield cause.rule, Finding(worst.delay_us, f"{text} {worst.evidence}", cause.action, where)
 
 
-def _uneven_steps(straggler_analysis: StragglerAnalysis) -> Iterator[tuple[str, Finding]]:
-    """Each step has a slowest rank, even where no rank is slow on average. Or one step has a stall."""
-    steps = straggler_analysis.step_excess.dropna(subset=["step", "over_us"])
-    if straggler_analysis.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
+def _on_stages(job: Job) -> Iterator[_Named]:
+    """Yield a finding if some pipeline stage computes for clearly longer than another."""
+    stages = job.stage_splits()
+    load_us = stages["computing_us"]
+    least_us = max(CLEAR_SHARE * job.step_us, _UNEQUAL_SHARE * load_us.max())
+    if len(stages) > 1 and load_us.max() - load_us.min() >= least_us:
+        yield "unequal_stages", _unequal_stages(stages)
+
+
+def _unequal_stages(stages: pd.DataFrame) -> Finding:
+    load_us = stages["computing_us"]
+    heavy = load_us.idxmax()
+    light = load_us.idxmin()
+    text = (
+        f"The pipeline stages are unequal: stage {heavy} computes for {duration(load_us[heavy])}, "
+        f"and stage {light} for {duration(load_us[light])}."
+    )
+    action = (
+        f"Move layers from stage {heavy} to stage {light}. The last stage also has the output layer and the loss, "
+        "and the first the embedding."
+    )
+    heavy_ranks = stages["ranks"][heavy]
+    if len(heavy_ranks) == 1:
+        action += " Only one rank of that stage is loaded, so a slow card would look the same."
+    return Finding(load_us.max() - load_us.mean(), text, action, f"stage {heavy} ({ranks_in_words(heavy_ranks)})")
+
+
+def _on_steps(analysis: StragglerAnalysis) -> Iterator[_Named]:
+    """Yield a finding if each step has a slow rank although none is slow on average, or else if one step stalls."""
+    steps = analysis.peers.step_excess.dropna(subset=["step", "over_us"])
+    if analysis.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
         return
-    step_us, blamed = straggler_analysis.job.step_us, straggler_analysis.stragglers
-    latest = steps.loc[steps.groupby("step")["over_us"].idxmax()]
-    lost, worst = latest["over_us"].mean(), latest.loc[latest["over_us"].idxmax()]
-    least = max([2 * CLEAR * step_us, *1.5 * blamed["delay_us"]])
-    if latest["rank"].nunique() > 1 and latest["over_us"].median() >= least:
-        computing = latest["computing_us"].sum() >= latest["free_us"].sum()
-        text = (
-            f"The slowest rank changes from step to step, and {'computes' if computing else 'idles'} for "
-            f"{duration(lost)} longer than its peers."
-        )
-        action = (
-            "Give the ranks batches of equal size: pack sequences, or sort them by length."
-            if computing
-            else "Look for pauses on the hosts: data loading, or garbage collection, which can be run on all at once."
-        )
-        yield "uneven_steps", Finding(lost, text, action)
-    elif worst["over_us"] >= _STALL * step_us and worst["rank"] not in blamed["rank"].tolist():
-        rank, step = int(worst["rank"]), int(worst["step"])
-        text = f"Rank {rank} stalls in step {step}, which takes it {duration(worst['over_us'])} longer than its peers."
-        action = f"See c[{rank}].select(steps={step}).gaps(). Saving, logging and garbage collection are usual causes."
-        yield "stall", Finding(worst["over_us"] / len(latest), text, action, f"rank {rank}")
+    step_us = analysis.job.step_us
+    stragglers = analysis.stragglers
+    slowest = steps.loc[steps.groupby("step")["over_us"].idxmax()]
+    worst = slowest.loc[slowest["over_us"].idxmax()]
+    least_us = max([_UNEVEN_SHARE * step_us, *(_UNEVEN_FACTOR * stragglers["delay_us"])])
+    if slowest["rank"].nunique() > 1 and slowest["over_us"].median() >= least_us:
+        yield "uneven_steps", _uneven_steps(slowest)
+    elif worst["over_us"] >= _STALL_SHARE * step_us and worst["rank"] not in stragglers["rank"].tolist():
+        yield "stall", _stall(int(worst["rank"]), int(worst["step"]), worst["over_us"], steps=len(slowest))
+
+
+def _uneven_steps(slowest: pd.DataFrame) -> Finding:
+    """Word the finding, from the excess of each step's slowest rank."""
+    lost_us = slowest["over_us"].mean()
+    if slowest["computing_us"].sum() >= slowest["free_us"].sum():
+        verb = "computes"
+        action = "Give the ranks batches of equal size: pack sequences, or sort them by length."
+    else:
+        verb = "idles"
+        action = "Look for pauses on the hosts: data loading, or garbage collection, which can be run on all at once."
+    text = f"The slowest rank changes from step to step, and {verb} for {duration(lost_us)} longer than its peers."
+    return Finding(lost_us, text, action)
+
+
+def _stall(rank: int, step: int, lost_us: float, steps: int) -> Finding:
+    text = f"Rank {rank} stalls in step {step}, which takes it {duration(lost_us)} longer than its peers."
+    action = f"See c[{rank}].select(steps={step}).gaps(). Saving, logging and garbage collection are usual causes."
+    return Finding(lost_us / steps, text, action, f"rank {rank}")

@@ -1,69 +1,103 @@
-"""The bandwidth between ranks, and links that are slow against their like."""
+"""The bandwidth between ranks, and links that are slow against similar ones."""
 
 from __future__ import annotations
 
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.cluster.quantiles import group_quantile
 from npuprof_nb.model.columns import INTEGER
 
 ENDS = ["source_rank", "target_rank"]
+_LINK = [*ENDS, "transport"]
+_AMOUNTS = ["size_bytes", "transit_us"]
+# An end beyond this is a placeholder, and no rank.
+_HIGHEST_RANK = 2**31 - 2
+# The bytes that 1 GB/s moves in a microsecond.
+_BYTES_PER_US = 1000
 # Below this much a step, a link's rate shows its latency and not its bandwidth.
 _TELLING_BYTES = 1e6
-# Healthy links of one kind differ by about a tenth.
-_SLOW = 0.7
+# Links carry a similar volume if theirs lie in the same band, and a band spans this many doublings.
+_DOUBLINGS_PER_BAND = 3
+# A link is slow below this share of the usual rate. Healthy links of one kind differ by about a tenth.
+_SLOW_SHARE = 0.7
 
 
 def with_global_ranks(links: pd.DataFrame) -> pd.DataFrame:
-    """Without metadata, a rank's file numbers the ends within their group. Each member's file gives its own number."""
-    links = links.assign(**{end: links[end].where(links[end].between(0, 2**31 - 2)) for end in ENDS})
-    seen = links.groupby(["group", "rank", "source_rank"]).size().sort_values(ascending=False, kind="stable")
-    own = seen.index.to_frame(index=False).drop_duplicates(["group", "rank"])
-    local = own[own["group"].isin(own.loc[own["rank"] != own["source_rank"], "group"])]
-    if local.empty:
+    """Return the links with global ranks at both ends, or NA where that takes the file of an absent rank.
+
+    Without metadata, a rank's file numbers the ends within their group. Each member's file gives its own number.
+    """
+    links = links.assign(**{end: links[end].where(links[end].between(0, _HIGHEST_RANK)) for end in ENDS})
+    own_numbers = _own_numbers(links)
+    local_groups = own_numbers.loc[own_numbers["rank"] != own_numbers["source_rank"], "group"]
+    if local_groups.empty:
         return links
-    members = local.drop_duplicates(["group", "source_rank"], keep=False).set_index(["group", "source_rank"])["rank"]
-    inside = links["group"].isin(local["group"])
+    local_numbers = own_numbers[own_numbers["group"].isin(local_groups)]
+    unambiguous = local_numbers.drop_duplicates(["group", "source_rank"], keep=False)
+    rank_by_number = unambiguous.set_index(["group", "source_rank"])["rank"]
+    is_local = links["group"].isin(local_groups)
     for end in ENDS:
-        overall = members.reindex(pd.MultiIndex.from_arrays([links["group"], links[end]])).set_axis(links.index)
-        links[end] = links[end].mask(inside, overall)
+        numbers = pd.MultiIndex.from_arrays([links["group"], links[end]])
+        links[end] = links[end].mask(is_local, rank_by_number.reindex(numbers).set_axis(links.index))
     return links
 
 
+def _own_numbers(links: pd.DataFrame) -> pd.DataFrame:
+    """Return group, rank and source_rank: the source that the rank's file names most often in that group."""
+    counts = links.groupby(["group", "rank", "source_rank"]).size()
+    commonest_first = counts.sort_values(ascending=False, kind="stable").index.to_frame(index=False)
+    return commonest_first.drop_duplicates(["group", "rank"])
+
+
 def traffic(links: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
-    """Per step, for each link and type of collective that moves enough to tell. `steps` divides each row."""
+    """Return the bytes and time per step of each link and type of collective that moves enough to tell.
+
+    `steps` holds the number of steps by which to divide each row.
+    """
     rows = links.assign(
         size_bytes=links["size_bytes"].astype("float64") / steps, transit_us=links["transit_us"] / steps
     )
-    rows = rows[(rows["source_rank"] != rows["target_rank"]).fillna(False) & (rows["transit_us"] > 0)]
-    keys = [*ENDS, "transport", "type"]
-    totals = rows.groupby([*keys, "rank"])[["size_bytes", "transit_us"]].sum().reset_index()
+    between_ranks = (rows["source_rank"] != rows["target_rank"]).fillna(False)
+    rows = rows[between_ranks & (rows["transit_us"] > 0)]
+    keys = [*_LINK, "type"]
+    totals = rows.groupby([*keys, "rank"])[_AMOUNTS].sum().reset_index()
     totals = totals[totals["size_bytes"] >= _TELLING_BYTES]
     return totals.drop_duplicates(keys, ignore_index=True)  # Both ends may report it.
 
 
-def _rate(rows: pd.DataFrame, time: str = "transit_us") -> pd.Series:
-    return rows["size_bytes"] / rows[time] / 1000
-
-
 def bandwidth(traffic: pd.DataFrame) -> pd.DataFrame:
-    """One row for each link: what it moves per step, and how fast."""
-    table = traffic.groupby([*ENDS, "transport"])[["size_bytes", "transit_us"]].sum().reset_index()
-    return table.assign(bandwidth_gb_s=_rate(table))
+    """Return one row for each link: what it moves per step, and how fast."""
+    table = traffic.groupby(_LINK)[_AMOUNTS].sum().reset_index()
+    return table.assign(bandwidth_gb_s=_gb_s(table))
+
+
+def bandwidth_matrix(rows: pd.DataFrame) -> pd.DataFrame:
+    """Turn rows of `bandwidth` into the GB/s from each rank (rows) to each rank (columns)."""
+    totals = rows.groupby(ENDS)[_AMOUNTS].sum()
+    return _gb_s(totals).unstack()
 
 
 def slow_links(traffic: pd.DataFrame) -> pd.DataFrame:
-    """A link's like are those of its transport that carry the same type of collective, and about as much of it."""
-    rate, bulk = _rate(traffic), (np.log2(traffic["size_bytes"]) // 3)
-    like = rate.groupby([traffic["transport"], traffic["type"], bulk])
-    usual = like.quantile(0.5, interpolation="higher").to_numpy()[like.ngroup().to_numpy("int64")]
-    slow = traffic.assign(usual_us=traffic["size_bytes"] / usual / 1000)[rate < _SLOW * usual]
-    table = slow.groupby([*ENDS, "transport"])[["size_bytes", "transit_us", "usual_us"]].sum().reset_index()
+    """Return the links that are slow against similar ones, the costliest first.
+
+    Similar links are those of the same transport that carry the same type of collective, and about as much of it.
+    """
+    rate = _gb_s(traffic)
+    volume_band = np.log2(traffic["size_bytes"]) // _DOUBLINGS_PER_BAND
+    usual_rate = group_quantile(rate, [traffic["transport"], traffic["type"], volume_band], 0.5, between="higher")
+    rows = traffic.assign(usual_us=traffic["size_bytes"] / usual_rate / _BYTES_PER_US)
+    slow = rows[rate < _SLOW_SHARE * usual_rate]
+    table = slow.groupby(_LINK)[[*_AMOUNTS, "usual_us"]].sum().reset_index()
     table = table.assign(
         size_bytes=table["size_bytes"].round().astype(INTEGER),
-        bandwidth_gb_s=_rate(table),
-        usual_gb_s=_rate(table, "usual_us"),
+        bandwidth_gb_s=_gb_s(table),
+        usual_gb_s=_gb_s(table, "usual_us"),
         extra_us=table["transit_us"] - table["usual_us"],
     )
-    columns = [*ENDS, "transport", "size_bytes", "bandwidth_gb_s", "usual_gb_s", "extra_us"]
+    columns = [*_LINK, "size_bytes", "bandwidth_gb_s", "usual_gb_s", "extra_us"]
     return table[columns].sort_values("extra_us", ascending=False, kind="stable", ignore_index=True)
+
+
+def _gb_s(rows: pd.DataFrame, time_column: str = "transit_us") -> pd.Series:
+    return rows["size_bytes"] / rows[time_column] / _BYTES_PER_US

@@ -7,144 +7,206 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.diff.overall import Sides, edge_us
+from npuprof_nb.analysis.diff.joining import both_sides
+from npuprof_nb.analysis.diff.overall import length_effect_us
+from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.steps.summary import outside_steps
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 
 # A mismatch is worth a warning from this share of the compute time.
-_TELLING = 0.2
-_OPTIONS = {"host": "host operators", "stacks": "call stacks", "memory": "memory"}
+_TELLING_SHARE = 0.2
+# For modules whose call counts differ, this share is enough.
+_TELLING_SHARE_OF_MODULE_CALLS = 0.01
+# Call counts within this share of the larger one count as equal.
+_COUNT_TOLERANCE = 0.05
+# The captures' lengths are worth a warning if they can move the result by this share of the baseline's step.
+_TELLING_LENGTH_EFFECT = 0.01
+# The hosts' difference may depart from the devices' by this share of it, or of the baseline's step if that is more.
+_HOST_TOLERANCE = 0.1
+# A step is mostly unseen if it takes this many times as long on the host as its kernels span.
+_UNSEEN_FACTOR = 2
+
+_RECORDING_OPTIONS = {"host": "host operators", "stacks": "call stacks", "memory": "memory"}
+_STEP_ARGUMENTS = {"profile": "steps= (--steps)", "baseline": "baseline_steps= (--baseline-steps)"}
 
 
 def of_captures(sides: Sides) -> Iterator[Note]:
-    keywords = {"profile": "steps= (--steps)", "baseline": "baseline_steps= (--baseline-steps)"}
-    if unknown := [side.role for side in sides if side.info.steps is None]:
-        yield (
-            Note(
-                "steps_unknown",
-                f"The number of steps in the {' and the '.join(unknown)} is unknown, so the whole capture counts as "
-                f"one. If it ran more, give {' and '.join(keywords[role] for role in unknown)}.",
-            )
-        )
-    a, b = (side.info for side in sides)
-    levels = next(
-        ((x, y) for x, y in ((a.level, b.level), (a.profiler_level, b.profiler_level)) if x and y and x != y), None
-    )
-    unlike = [
-        words for option, words in _OPTIONS.items() if (option in sides[0].recorded) != (option in sides[1].recorded)
-    ]
-    if levels or unlike:
-        how = f"levels ({levels[0]} against {levels[1]})" if levels else f"levels (only one has {', '.join(unlike)})"
+    """Yield the warnings on how the two sides were recorded."""
+    yield from _unknown_steps(sides)
+    if difference := _level_difference(sides):
         yield Note(
             "levels_differ",
-            f"They were recorded at different {how}. Recording more slows the host, which shows as free time.",
+            f"They were recorded at different levels ({difference}). "
+            "Recording more slows the host, which shows as free time.",
         )
-    if traits_of(a.backend).has_device != traits_of(b.backend).has_device:
+    ours, theirs = sides
+    if traits_of(ours.info.backend).has_device != traits_of(theirs.info.backend).has_device:
         yield Note("one_side_on_cpu", "One side ran on the CPU, where operators' self time stands in for kernels.")
-    splits = [side.split for side in sides if side.split]
-    if len(splits) < 2:
+    if ours.split and theirs.split:
+        yield from _unequal_lengths(sides, theirs.split.step_us)
+        yield from _hosts_disagree(sides, ours.split.step_us, theirs.split.step_us)
+    else:
         yield Note("no_timeline", "A side has no usable timeline, so only the time in compute kernels is compared.")
-    elif (edge := edge_us(sides)) > 0.01 * splits[1].step_us:
-        yield (
-            Note(
-                "lengths_differ",
-                f"The captures differ in length, which alone can move the free time by {duration(edge)} a step: "
-                "no gap follows a capture's last step.",
-            )
-        )
-    if len(splits) == 2 and sides[0].host_step_us and sides[1].host_step_us:
-        on_host, compared = sides[0].host_step_us - sides[1].host_step_us, splits[0].step_us - splits[1].step_us
-        if abs(on_host - compared) > 0.1 * max(abs(compared), splits[1].step_us):
-            yield (
-                Note(
-                    "host_steps_differ",
-                    f"On the host a step takes {duration(sides[0].host_step_us)} against "
-                    f"{duration(sides[1].host_step_us)}. The comparison leaves out the wait before a capture's first "
-                    "kernel, which counts for less with more steps.",
-                )
-            )
     for side in sides:
-        if side.split and side.host_step_us and side.host_step_us > 2 * side.split.step_us:
-            yield (
-                Note(
-                    "mostly_unseen",
-                    f"The {side.role}'s kernels span only {duration(side.split.step_us)} of its "
-                    f"{duration(side.host_step_us)} step on the host. The rest is not compared. Record more steps.",
-                )
-            )
+        yield from _mostly_unseen(side)
+
+
+def _unknown_steps(sides: Sides) -> Iterator[Note]:
+    roles = [side.role for side in sides if side.info.steps is None]
+    if roles:
+        arguments = " and ".join(_STEP_ARGUMENTS[role] for role in roles)
+        yield Note(
+            "steps_unknown",
+            f"The number of steps in the {' and the '.join(roles)} is unknown, so the whole capture counts as "
+            f"one. If it ran more, give {arguments}.",
+        )
+
+
+def _level_difference(sides: Sides) -> str | None:
+    """Say how the levels differ: the kit's, else the profiler's, else by what only one side recorded."""
+    ours, theirs = sides
+    kit_levels = (ours.info.level, theirs.info.level)
+    profiler_levels = (ours.info.profiler_level, theirs.info.profiler_level)
+    for our_level, their_level in (kit_levels, profiler_levels):
+        if our_level and their_level and our_level != their_level:
+            return f"{our_level} against {their_level}"
+    on_one_side = ours.recorded ^ theirs.recorded
+    if unlike := [words for option, words in _RECORDING_OPTIONS.items() if option in on_one_side]:
+        return f"only one has {', '.join(unlike)}"
+    return None
+
+
+def _unequal_lengths(sides: Sides, baseline_step_us: float) -> Iterator[Note]:
+    effect_us = length_effect_us(sides)
+    if effect_us > _TELLING_LENGTH_EFFECT * baseline_step_us:
+        yield Note(
+            "lengths_differ",
+            f"The captures differ in length, which alone can move the free time by {duration(effect_us)} a step: "
+            "no gap follows a capture's last step.",
+        )
+
+
+def _hosts_disagree(sides: Sides, step_us: float, baseline_step_us: float) -> Iterator[Note]:
+    """Warn if the hosts' own step times show another difference than these, which are the devices'."""
+    our_host_us, their_host_us = (side.host_step_us for side in sides)
+    if not our_host_us or not their_host_us:
+        return
+    on_host = our_host_us - their_host_us
+    on_device = step_us - baseline_step_us
+    if abs(on_host - on_device) > _HOST_TOLERANCE * max(abs(on_device), baseline_step_us):
+        yield Note(
+            "host_steps_differ",
+            f"On the host a step takes {duration(our_host_us)} against {duration(their_host_us)}. "
+            "The comparison leaves out the wait before a capture's first kernel, "
+            "which counts for less with more steps.",
+        )
+
+
+def _mostly_unseen(side: Side) -> Iterator[Note]:
+    if side.split and side.host_step_us and side.host_step_us > _UNSEEN_FACTOR * side.split.step_us:
+        yield Note(
+            "mostly_unseen",
+            f"The {side.role}'s kernels span only {duration(side.split.step_us)} of its "
+            f"{duration(side.host_step_us)} step on the host. The rest is not compared. Record more steps.",
+        )
 
 
 def left_out(sides: Sides) -> Iterator[Note]:
+    """Yield a note for each side that ran kernels outside every step."""
     for side in sides:
-        if len(outside := outside_steps(side.analyses.kernels)):
+        durations = outside_steps(side.analyses.kernels)
+        if len(durations):
             yield Note(
                 "outside_steps",
-                f"The {side.role} ran {duration(outside.sum())} of kernels outside every step, which are left out.",
+                f"The {side.role} ran {duration(durations.sum())} of kernels outside every step, which are left out.",
             )
-
-
-def _share(table: pd.DataFrame, rows: pd.Series, column: str) -> float:
-    """The larger of the two sides' shares of time in these rows."""
-    times = table[[column, f"baseline_{column}"]]
-    return float(np.nan_to_num((times[rows].sum() / times.sum()).max()))
-
-
-def _counts(table: pd.DataFrame, names: pd.Series, count: str, column: str, least: float) -> Iterator[Note]:
-    ours, theirs = table[count], table[f"baseline_{count}"]
-    unlike = (ours - theirs).abs() > 0.05 * np.maximum(ours, theirs)
-    if _share(table, unlike, column) > least:
-        worst = table.loc[unlike, [column, f"baseline_{column}"]].sum(axis=1).idxmax()
-        yield (
-            Note(
-                "call_counts_differ",
-                f"The call counts differ, so this may not be the same work: {names[worst]} runs {ours[worst]:,.4g} "
-                f"time(s) a step, against {theirs[worst]:,.4g} in the baseline.",
-            )
-        )
 
 
 def of_modules(modules: pd.DataFrame) -> Iterator[Note]:
-    yield from _counts(modules, modules["path"], "calls", "self_us", 0.01)
-    backward = modules.loc[modules["phase"] == "backward", ["self_us", "baseline_self_us"]].sum() > 0
-    if backward.sum() == 1:
-        yield Note(
-            "backward_on_one_side",
-            f"Only the {'profile' if backward['self_us'] else 'baseline'} has a backward pass within its modules.",
-        )
+    """Yield the warnings that the table of modules gives cause for."""
+    yield from _unequal_counts(modules, modules["path"], "calls", "self_us", _TELLING_SHARE_OF_MODULE_CALLS)
+    yield from _backward_on_one_side(modules)
+    yield from _unmatched(modules)
+
+
+def _backward_on_one_side(modules: pd.DataFrame) -> Iterator[Note]:
+    backward = modules.loc[modules["phase"] == "backward", both_sides("self_us")]
+    in_profile, in_baseline = backward.sum() > 0
+    if in_profile != in_baseline:
+        role = "profile" if in_profile else "baseline"
+        yield Note("backward_on_one_side", f"Only the {role} has a backward pass within its modules.")
+
+
+def _unmatched(modules: pd.DataFrame) -> Iterator[Note]:
     unmatched = modules["match"] == "none"
-    if (share := _share(modules, unmatched, "self_us")) > _TELLING:
-        tops = (
-            min(modules.loc[unmatched, column].dropna(), key=lambda path: path.count("/"), default=None)
-            for column in ("path", "baseline_path")
-        )
-        yield (
-            Note(
-                "modules_unmatched",
-                f"{share:.0%} of a side's compute time is in unmatched modules, "
-                f"from {' and '.join(filter(None, tops))} down. If they have counterparts, name them in aliases=.",
-            )
+    share = _share_of_time(modules, unmatched, "self_us")
+    if share > _TELLING_SHARE:
+        outermost = [_outermost(modules.loc[unmatched, column]) for column in both_sides("path")]
+        tops = " and ".join(path for path in outermost if path)
+        yield Note(
+            "modules_unmatched",
+            f"{share:.0%} of a side's compute time is in unmatched modules, "
+            f"from {tops} down. If they have counterparts, name them in aliases=.",
         )
 
 
-def of_operators(operators: pd.DataFrame, *, counts: bool) -> Iterator[Note]:
-    times = ["total_us", "baseline_total_us"]
-    by_name = operators.groupby("name")[["count", "baseline_count", *times]].sum(min_count=1)
-    on_both = operators["name"].isin(by_name.dropna().index)
-    reshaped = on_both & operators[times].isna().any(axis=1)
-    if _share(operators, reshaped, "total_us") > _TELLING:
-        worst = operators[reshaped].assign(time=operators[times].sum(axis=1)).sort_values("time", ascending=False)
-        worst = worst[worst["name"] == worst["name"].iloc[0]]
-        ours, theirs = (
-            next(iter(worst.loc[worst[column].notna(), "input_shapes"].dropna()), "others") for column in times
+def _outermost(paths: pd.Series) -> str | None:
+    return min(paths.dropna(), key=lambda path: path.count("/"), default=None)
+
+
+def of_operators(operators: pd.DataFrame, *, judge_counts: bool) -> Iterator[Note]:
+    """Yield the warnings that the table of operators gives cause for: other shapes, and perhaps other call counts."""
+    by_name = operators.groupby("name")[[*both_sides("count"), *both_sides("total_us")]].sum(min_count=1)
+    name_on_both = operators["name"].isin(by_name.dropna().index)
+    shapes_on_one = operators[both_sides("total_us")].isna().any(axis=1)
+    reshaped = name_on_both & shapes_on_one
+    if _share_of_time(operators, reshaped, "total_us") > _TELLING_SHARE:
+        yield _shapes_differ(operators[reshaped])
+    if judge_counts:
+        yield from _unequal_counts(by_name, by_name.index.to_series(), "count", "total_us", _TELLING_SHARE)
+
+
+def _shapes_differ(reshaped: pd.DataFrame) -> Note:
+    """Name the longest running of these operators, each of which ran on shapes that only one side has."""
+    timed = reshaped.assign(time_us=reshaped[both_sides("total_us")].sum(axis=1))
+    longest_first = timed.sort_values("time_us", ascending=False)
+    name = longest_first["name"].iloc[0]
+    rows = longest_first[longest_first["name"] == name]
+    ours, theirs = (_first_shapes(rows, column) for column in both_sides("total_us"))
+    return Note(
+        "shapes_differ",
+        f"The shapes differ, so this may not be the same work: only the profile runs {name} "
+        f"on {ours}, and only the baseline on {theirs}. Check the batch size, sequence length and layer sizes.",
+    )
+
+
+def _first_shapes(operators: pd.DataFrame, time_column: str) -> str:
+    """Return the first known shapes among the rows that have a time in this column."""
+    shapes = operators.loc[operators[time_column].notna(), "input_shapes"].dropna()
+    if shapes.empty:
+        return "others"
+    return shapes.iloc[0]
+
+
+def _unequal_counts(
+    table: pd.DataFrame, names: pd.Series, count_column: str, time_column: str, least_share: float
+) -> Iterator[Note]:
+    """Warn if the rows whose call counts differ hold more than `least_share` of a side's time."""
+    ours, theirs = (table[column] for column in both_sides(count_column))
+    unlike = (ours - theirs).abs() > _COUNT_TOLERANCE * np.maximum(ours, theirs)
+    if _share_of_time(table, unlike, time_column) > least_share:
+        worst = table.loc[unlike, both_sides(time_column)].sum(axis=1).idxmax()
+        yield Note(
+            "call_counts_differ",
+            f"The call counts differ, so this may not be the same work: {names[worst]} runs {ours[worst]:,.4g} "
+            f"time(s) a step, against {theirs[worst]:,.4g} in the baseline.",
         )
-        yield (
-            Note(
-                "shapes_differ",
-                f"The shapes differ, so this may not be the same work: only the profile runs {worst['name'].iloc[0]} "
-                f"on {ours}, and only the baseline on {theirs}. Check the batch size, sequence length and layer sizes.",
-            )
-        )
-    if counts:
-        yield from _counts(by_name, by_name.index.to_series(), "count", "total_us", _TELLING)
+
+
+def _share_of_time(table: pd.DataFrame, chosen: pd.Series, time_column: str) -> float:
+    """Return the larger of the two sides' shares of time in the chosen rows."""
+    times = table[both_sides(time_column)]
+    shares = times[chosen].sum() / times.sum()
+    return float(np.nan_to_num(shares.max()))

@@ -9,134 +9,143 @@ import pandas as pd
 
 from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.diff import noise
-from npuprof_nb.analysis.diff.side import Side
+from npuprof_nb.analysis.diff.joining import both_sides, compared_times, interleaved, side_by_side
+from npuprof_nb.analysis.diff.side import Side, Sides, ends_a_window
 from npuprof_nb.analysis.steps.summary import PARTS, in_steps
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import INTEGER, TEXT
 
-Sides = tuple[Side, Side]
-
+# The row that takes back the time in which kernels on several streams overlap.
 CONCURRENT = "(concurrent kernels)"
 _SPLIT = ["step_us", *PARTS]
-
-
-def side_by_side(sides: Sides, tables: list[pd.DataFrame], *, absent: float = np.nan) -> pd.DataFrame:
-    """Two results of `Side.per_step` joined and compared. `absent` is the time of a row that one side lacks."""
-    ours, theirs = tables[0].align(tables[1], axis=0)
-    times = [table["time_us"].fillna(absent) for table in (ours, theirs)]
-    a, b = (
-        table["variance"].fillna(0 if side.has_samples else np.nan)
-        for side, table in zip(sides, (ours, theirs), strict=True)
-    )
-    width = noise.half_width((a, b), (sides[0].steps, sides[1].steps))
-    return pd.DataFrame({"time_us": times[0], "baseline_time_us": times[1]}).join(
-        noise.compared(times[0], times[1], width)
-    )
+# The times that include the gap after a step.
+_WITH_THE_GAP = ["step_us", "free_us"]
+_TIMES = both_sides("time_us")
+_COLLECTIVE_FIGURES = ["count", "total_us", "exposed_us", "transit_us", "wait_us", "size_bytes"]
 
 
 def overall(sides: Sides) -> pd.DataFrame:
-    """The step, its three parts, and computing by category. The rows that are `part_of` another sum to it."""
-    parts = [_split(sides)] if all(side.split for side in sides) else []
+    """Compare the step, its three parts, and computing by category. The rows that are `part_of` another sum to it."""
+    parts = []
+    if all(side.split for side in sides):
+        parts.append(_split(sides))
     try:
-        kinds = side_by_side(sides, [side.per_step(side.kernels, ["category"]) for side in sides], absent=0)
+        categories = side_by_side(sides, [side.per_step(side.kernels, ["category"]) for side in sides], absent=0)
     except MissingDataError:
         if not parts:
             raise
     else:
-        times = ["time_us", "baseline_time_us"]
-        if not parts:  # Without a timeline, the kernels' sum is all that is known of computing.
-            summed = [side.per_step(side.kernels.assign(metric="computing"), ["metric"]) for side in sides]
-            parts.append(side_by_side(sides, summed, absent=0))
-        computing = parts[0].loc["computing", times]
-        parts.append(noise.by_difference(kinds).assign(part_of="computing"))
-        rest = (computing.astype("float64") - kinds[times].sum()).to_frame(CONCURRENT).T
-        if (rest.abs() > 1e-6).any(axis=None):
-            parts.append(rest.join(noise.compared(*map(rest.get, times))).assign(part_of="computing", ratio=np.nan))
+        if not parts:
+            parts.append(_summed_kernels(sides))
+        parts += _parts_of_computing(parts[0].loc["computing", _TIMES], categories)
     table = pd.concat(parts).rename_axis("metric").reset_index()
     table.insert(1, "part_of", table.pop("part_of"))
     return table.astype({"metric": TEXT, "part_of": TEXT})
 
 
 def _split(sides: Sides) -> pd.DataFrame:
-    times, variances = [], []
-    for side in sides:
-        times.append(pd.Series({part: getattr(side.split, part) for part in _SPLIT}))
-        # The missing gap makes a window's last step short every time. That is no noise.
-        steps = side.each_step
-        evened = steps[_SPLIT].assign(
-            **{part: steps[part] + steps["lacking_us"].fillna(0) for part in ("step_us", "free_us")}
-        )
-        variance = evened.var().astype("float64")
-        if steps["lacking_us"].isna().sum() == 1 and variance["free_us"] == 0:  # One gap shows no spread.
-            variance["free_us"] = np.nan
-        variances.append(variance)
-    width = noise.half_width((variances[0], variances[1]), (len(sides[0].each_step), len(sides[1].each_step)))
-    width[["step_us", "free_us"]] += edge_us(sides)
-    table = pd.DataFrame({"time_us": times[0], "baseline_time_us": times[1]}).join(
-        noise.compared(times[0], times[1], width)
-    )
-    return table.rename(index=lambda name: name.removesuffix("_us")).assign(part_of=[None, *["step"] * len(PARTS)])
+    """Compare the step and its three parts."""
+    ours, theirs = (_mean_split(side) for side in sides)
+    noise_us = noise.half_width([_split_variance(side) for side in sides], [len(side.each_step) for side in sides])
+    noise_us[_WITH_THE_GAP] += length_effect_us(sides)
+    table = compared_times(ours, theirs, noise_us).rename(index=lambda name: name.removesuffix("_us"))
+    return table.assign(part_of=[None, *("step" for _ in PARTS)])
 
 
-def edge_us(sides: Sides) -> float:
-    """How much of the difference in free time can come from the captures' lengths alone.
+def _mean_split(side: Side) -> pd.Series:
+    return pd.Series({part: getattr(side.split, part) for part in _SPLIT})
+
+
+def _split_variance(side: Side) -> pd.Series:
+    """Return the variance between steps of the step and of each part.
+
+    The missing gap makes a window's last step short every time. That is no noise, so the gap is added back first.
+    """
+    steps = side.each_step
+    lacking_us = steps["lacking_us"].fillna(0)
+    evened = steps[_SPLIT].assign(**{part: steps[part] + lacking_us for part in _WITH_THE_GAP})
+    variance = evened.var().astype("float64")
+    recorded_gaps = steps["lacking_us"].isna().sum()
+    if recorded_gaps == 1 and variance["free_us"] == 0:  # One gap shows no spread.
+        variance["free_us"] = np.nan
+    return variance
+
+
+def _summed_kernels(sides: Sides) -> pd.DataFrame:
+    """Compare the kernels' sum, which is all that is known of computing without a timeline."""
+    sums = [side.per_step(side.kernels.assign(metric="computing"), ["metric"]) for side in sides]
+    return side_by_side(sides, sums, absent=0)
+
+
+def _parts_of_computing(computing: pd.Series, categories: pd.DataFrame) -> list[pd.DataFrame]:
+    """Return the categories, and a row for concurrent kernels where they do not sum to the time of computing."""
+    parts = [noise.by_difference(categories).assign(part_of="computing")]
+    rest = (computing.astype("float64") - categories[_TIMES].sum()).to_frame(CONCURRENT).T
+    if (rest.abs() > noise.ROUNDING_US).any(axis=None):
+        rest = rest.join(noise.compared(rest["time_us"], rest["baseline_time_us"]))
+        parts.append(rest.assign(part_of="computing", ratio=np.nan))
+    return parts
+
+
+def length_effect_us(sides: Sides) -> float:
+    """Return how much of the difference in free time can come from the captures' lengths alone.
 
     A window has no gap after its last step, so a short one has less free time per step than a long one.
     """
     if not all(side.split and len(side.each_step) for side in sides):
         return 0.0
-    gap = pd.Series([side.each_step["lacking_us"].mean() for side in sides], dtype="float64").max()
-    shares = [(~(steps + 1).isin(steps)).mean() for steps in (side.each_step["step"] for side in sides)]
-    return float(np.nan_to_num(gap) * abs(shares[0] - shares[1]))
+    gap_us = pd.Series([side.each_step["lacking_us"].mean() for side in sides], dtype="float64").max()
+    our_share, their_share = (ends_a_window(side.each_step["step"]).mean() for side in sides)
+    return float(np.nan_to_num(gap_us) * abs(our_share - their_share))
 
 
 def collectives(sides: Sides) -> pd.DataFrame:
-    figures = ["count", "total_us", "exposed_us", "transit_us", "wait_us", "size_bytes"]
-    tables = []
-    for side in sides:
-        with side.naming():
-            rows = in_steps(side.analyses.collectives)
-        tables.append(communication(rows, "type").set_index("type")[figures].astype("float64") / side.divisor)
-    ours, theirs = tables[0].align(tables[1], axis=0)
-    table = interleaved(ours, theirs).join(noise.compared(ours["total_us"], theirs["total_us"])[["ratio", "delta_us"]])
+    """Compare the collectives by type."""
+    ours, theirs = (_collectives_per_step(side) for side in sides)
+    ours, theirs = ours.align(theirs, axis=0)
+    change = noise.compared(ours["total_us"], theirs["total_us"])[["ratio", "delta_us"]]
+    table = interleaved(ours, theirs).join(change)
     return noise.by_difference(table).rename_axis("type").reset_index()
 
 
-def interleaved(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
-    """Each column, followed by its like of the baseline."""
-    pairs = (((name, ours[name]), (f"baseline_{name}", theirs[name])) for name in ours)
-    return pd.DataFrame(dict(column for pair in pairs for column in pair))
+def _collectives_per_step(side: Side) -> pd.DataFrame:
+    with side.named_in_errors():
+        rows = in_steps(side.analyses.collectives)
+    totals = communication(rows, "type").set_index("type")[_COLLECTIVE_FIGURES]
+    return totals.astype("float64") / side.divisor
 
 
 def memory(sides: Sides) -> pd.DataFrame:
-    """The peaks, and then what each operator allocates per step."""
-    peaks, allocations = [], []
-    for side in sides:
-        with side.naming():
-            used = side.analyses.memory
-        peaks.append(
-            pd.Series(
-                {f"peak {what}": used[f"{what}_bytes"].astype("float64").max() for what in ("allocated", "reserved")}
-            )
-        )
-        with suppress(MissingDataError):
-            blocks = side.analyses.table("operator_memory").dropna(subset="allocated_ns")
-            # CANN numbers each call of its operators, and only its text export marks them as its own.
-            names = blocks["name"].str.replace(r"^cann::|_\d+$", "", regex=True).fillna("(no operator)")
-            sizes = blocks["size_bytes"].astype("float64").groupby(names).sum()
-            allocations.append(sizes / side.divisor)
-    parts = [_sizes(*peaks).assign(scope="overall")]
-    if len(allocations) == 2:
-        parts.append(noise.by_difference(_sizes(*allocations), "delta_bytes").assign(scope="operator"))
+    """Compare the peaks of memory, and then what each operator allocates per step, where both sides know that."""
+    parts = [_compared_sizes(_peaks(sides[0]), _peaks(sides[1])).assign(scope="overall")]
+    with suppress(MissingDataError):
+        allocations = _compared_sizes(_allocations_per_step(sides[0]), _allocations_per_step(sides[1]))
+        parts.append(noise.by_difference(allocations, "delta_bytes").assign(scope="operator"))
     table = pd.concat(parts).rename_axis("name").reset_index()
     table.insert(0, "scope", table.pop("scope"))
     return table.astype({"scope": TEXT, "name": TEXT})
 
 
-def _sizes(*sizes: pd.Series) -> pd.DataFrame:
-    ours, theirs = (each.round() for each in sizes[0].align(sizes[1]))
+def _peaks(side: Side) -> pd.Series:
+    with side.named_in_errors():
+        used = side.analyses.memory
+    allocated = used["allocated_bytes"].astype("float64").max()
+    reserved = used["reserved_bytes"].astype("float64").max()
+    return pd.Series({"peak allocated": allocated, "peak reserved": reserved})
+
+
+def _allocations_per_step(side: Side) -> pd.Series:
+    """Return the bytes that each operator allocates in a step."""
+    blocks = side.analyses.table("operator_memory").dropna(subset="allocated_ns")
+    # CANN numbers each call of its operators, and only its text export marks them as its own.
+    names = blocks["name"].str.replace(r"^cann::|_\d+$", "", regex=True).fillna("(no operator)")
+    return blocks["size_bytes"].astype("float64").groupby(names).sum() / side.divisor
+
+
+def _compared_sizes(ours: pd.Series, theirs: pd.Series) -> pd.DataFrame:
+    """Compare two sets of sizes by name. An absent size counts as 0, but an absent reserved peak is unknown."""
+    ours, theirs = (sizes.round() for sizes in ours.align(theirs))
     table = pd.DataFrame({"size_bytes": ours, "baseline_size_bytes": theirs, "ratio": ours / theirs})
-    delta = ours.sub(theirs, fill_value=0).mask(ours.index.isin(["peak reserved"]) & (ours + theirs).isna())
-    return table.assign(delta_bytes=delta).astype(
-        dict.fromkeys(["size_bytes", "baseline_size_bytes", "delta_bytes"], INTEGER)
-    )
+    unknown = ours.index.isin(["peak reserved"]) & (ours + theirs).isna()
+    table["delta_bytes"] = ours.sub(theirs, fill_value=0).mask(unknown)
+    return table.astype(dict.fromkeys(["size_bytes", "baseline_size_bytes", "delta_bytes"], INTEGER))

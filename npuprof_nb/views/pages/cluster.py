@@ -1,137 +1,165 @@
-"""A job's ranks as a page, and as plain data."""
+"""A job's ranks as a page, as a report, and as plain data."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.findings import CAUSES, stages
+from npuprof_nb.analysis.cluster.findings import CAUSES, who_holds_up
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
+from npuprof_nb.analysis.cluster.stragglers import JOB_INCOMPLETE, StragglerAnalysis
 from npuprof_nb.analysis.steps.summary import PARTS
-from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Bar, Findings, Grid, Heading, Lines, Page, Part, Row
 
+# The most rows: of ranks and of stages in the split, and of a report's tables.
 _RANK_ROWS = 8
+_STAGE_ROWS = 32
 _REPORT_ROWS = 64
+# A report lists every rank of a job of up to this size.
+_SMALL_JOB = 16
+_EVIDENCE_WIDTH = 400
 
 
-def verdict(straggler_analysis: StragglerAnalysis, findings: pd.DataFrame) -> str:
-    job = straggler_analysis.job
+@dataclass(frozen=True)
+class _Verdict:
+    """The headline, and the code of the note that it quotes, if it quotes one."""
+
+    text: str
+    quoted_code: str | None = None
+
+
+def page(analysis: StragglerAnalysis, findings: pd.DataFrame) -> Page:
+    """Return the verdict, the split of the step, the findings and the notes."""
+    job = analysis.job
+    verdict = _verdict(analysis, findings)
+    incomplete = [note for note in analysis.notes if note.code == JOB_INCOMPLETE]
+    other_notes = [note for note in analysis.notes if note.code not in (JOB_INCOMPLETE, verdict.quoted_code)]
+    parts = [*_split(job, analysis.stragglers), Findings(wording.findings(findings)), Lines(other_notes, bullets=True)]
+    return Page(verdict.text, _facts(job), parts, [*wording.caveats(job.info), *incomplete])
+
+
+def report(analysis: StragglerAnalysis, findings: pd.DataFrame, ranks_plot: list[Part], heatmaps: list[Part]) -> Page:
+    """Return a longer page, with the pictures of the ranks and of the links, and the tables."""
+    job = analysis.job
+    parts = [Heading("Findings"), *frames.findings_or_none(findings), Heading("The step on each rank"), *ranks_plot]
+    if len(job.ranks) > _SMALL_JOB:
+        parts += _split(job, analysis.stragglers)
+    else:
+        parts += frames.top_rows(job.ranks.drop(columns=["steps", "path"]), _REPORT_ROWS)
+    if len(analysis.stragglers):
+        parts += [Heading("Stragglers"), *frames.top_rows(analysis.stragglers, _REPORT_ROWS, width=_EVIDENCE_WIDTH)]
+    if heatmaps:
+        parts += [Heading("Links"), *heatmaps]
+    if len(analysis.slow_links):
+        parts += [Heading("Slow links, per step"), *frames.top_rows(analysis.slow_links, _REPORT_ROWS)]
+    details = wording.capture_details(job.info) | {"Loaded": ranks_in_words(job.loaded.index)}
+    brief = page(analysis, findings)
+    notes = brief.parts[-1]
+    return replace(brief, parts=[*parts, Heading("How it was captured"), frames.pairs(details), notes])
+
+
+def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame) -> dict[str, Any]:
+    """Return the verdict and the tables as data that JSON can hold."""
+    job = analysis.job
+    return {
+        "verdict": _verdict(analysis, findings).text,
+        "info": wording.info_as_data(job.info),
+        "loaded": len(job.loaded),
+        "ranks": frames.records(job.ranks),
+        "stragglers": frames.records(analysis.stragglers),
+        "slow_links": frames.records(analysis.slow_links),
+        "findings": frames.records(findings),
+        "notes": [str(note) for note in analysis.notes],
+    }
+
+
+def _verdict(analysis: StragglerAnalysis, findings: pd.DataFrame) -> _Verdict:
+    """Say what holds the job up most, or how sure it is that nothing does."""
+    job = analysis.job
     if len(findings):
-        top = findings.iloc[0]
-        causes = [words for rule, words, _ in CAUSES.values() if rule == top["rule"]]
-        if not causes:
-            return top["finding"]
-        verb, span = "hold" if top["where"].startswith("ranks") else "holds", " a step" * bool(job.info.steps)
-        share = f" ({top['at_stake_us'] / job.step_us:.0%})" if job.step_us > 0 else ""
-        delay = f"{duration(top['at_stake_us'])}{span}{share}"
-        return f"{top['where'].capitalize()} {verb} the others up by {delay}, through {causes[0]}."
-    if straggler_analysis.obstacle:
-        return f"Which rank holds the others up is unknown: {straggler_analysis.obstacle}."
-    if straggler_analysis.doubts:
-        return f"No straggler is proven. {straggler_analysis.doubts[0]}"
+        return _Verdict(_headline_of(findings.iloc[0], analysis))
+    if analysis.obstacle:
+        return _Verdict(f"Which rank holds the others up is unknown: {analysis.obstacle}.")
+    if analysis.doubts:
+        doubt = analysis.doubts[0]
+        return _Verdict(f"No straggler is proven. {doubt}", doubt.code)
     if job.is_whole and job.info.world_size:
-        return "No rank holds the others up."
-    return f"No straggler is among these {_count(job)}."
+        return _Verdict("No rank holds the others up.")
+    return _Verdict(f"No straggler is among these {_loaded_ranks(job)}.")
 
 
-def _count(job: Job) -> str:
+def _headline_of(finding: pd.Series, analysis: StragglerAnalysis) -> str:
+    """Return a finding on stragglers in one sentence with its delay, and any other finding as it is."""
+    for name, cause in CAUSES.items():
+        if cause.rule == finding["rule"]:
+            blamed = analysis.stragglers[analysis.stragglers["cause"] == name]
+            return f"{who_holds_up(blamed)} by {_delay(finding['at_stake_us'], analysis.job)}, through {cause.words}."
+    return finding["finding"]
+
+
+def _delay(delay_us: float, job: Job) -> str:
+    """Return ``29.8 ms a step (20%)``, as far as the steps are known."""
+    text = duration(delay_us)
+    if job.info.steps:
+        text += " a step"
+    if job.has_step_times:
+        text += f" ({delay_us / job.step_us:.0%})"
+    return text
+
+
+def _loaded_ranks(job: Job) -> str:
+    """Return ``16 ranks``, or ``12 of 16 ranks``."""
     total = wording.counted(len(job.ranks), "rank")
-    return total if job.is_whole else f"{len(job.loaded):,} of {total}"
+    if job.is_whole:
+        return total
+    return f"{len(job.loaded):,} of {total}"
 
 
-def _partial(job: Job) -> list[Note]:
-    return (
-        []
-        if job.is_whole
-        else [Note("job_incomplete", f"Only {_count(job)} could be loaded, so the culprit may be among the others.")]
-    )
-
-
-def notes(straggler_analysis: StragglerAnalysis) -> list[Note]:
-    unjudged = (
-        [Note("arrivals_not_judged", f"Arrivals are not judged: {straggler_analysis.obstacle}.")]
-        if straggler_analysis.obstacle
-        else []
-    )
-    return [*_partial(straggler_analysis.job), *straggler_analysis.job.notes, *unjudged, *straggler_analysis.notes]
+def _facts(job: Job) -> list[str]:
+    facts = [_loaded_ranks(job)]
+    stages = job.ranks["pipeline_stage"].nunique()
+    if stages > 1:
+        facts.append(f"{stages} pipeline stages")
+    return [*facts, *wording.capture_facts(job.info)]
 
 
 def _split(job: Job, stragglers: pd.DataFrame) -> list[Part]:
-    """Each rank of a small job. Of a large one, the median of each stage and then the stragglers."""
-    timed = job.loaded.dropna(subset="step_us")
-    if not job.step_us > 0:
+    """Return the grid of the step's split, or nothing without step times."""
+    if not job.has_step_times:
         return []
-    by_stage, (unit, size) = stages(job), time_unit(job.step_us)
-
-    def row(label: str, times: Mapping[str, Any]) -> Row:
-        bars = [Bar(times[part] / timed["step_us"].max(), wording.COLOURS[part]) for part in PARTS if times[part] > 0]
-        return Row(label, [f"{times[part] / size:,.1f}" for part in (*PARTS, "step_us")], bars)
-
-    rows, shown = [], timed
-    if len(timed) > _RANK_ROWS:
-        shown = timed.loc[[rank for rank in stragglers["rank"].unique() if rank in timed.index][:_RANK_ROWS]]
-        rows = [row(f"Stage {stage}, median rank", times) for stage, times in by_stage.head(32).iterrows()]
-        rows = rows if len(rows) > 1 else [row("Median rank", timed[[*PARTS, "step_us"]].median())]
-    for rank, times in shown.iterrows():
-        stage = f", stage {times['pipeline_stage']}" if len(by_stage) > 1 and pd.notna(times["pipeline_stage"]) else ""
-        rows.append(row(f"Rank {rank}{stage}", times))
+    unit, unit_us = time_unit(job.step_us)
+    longest_us = job.loaded["step_us"].max()
+    rows = []
+    for label, times in _splits_to_show(job, stragglers).items():
+        cells = [f"{times[part] / unit_us:,.1f}" for part in (*PARTS, "step_us")]
+        bars = [Bar(times[part] / longest_us, wording.COLOURS[part]) for part in PARTS if times[part] > 0]
+        rows.append(Row(label, cells, bars))
     title = f"Split in {unit} ({wording.basis(job.info)})"
     return [Grid(title, ["computing", "exposed comm.", "free", "total"], rows)]
 
 
-def page(straggler_analysis: StragglerAnalysis, findings: pd.DataFrame) -> Page:
-    job = straggler_analysis.job
-    headline = verdict(straggler_analysis, findings)
-    facts = [_count(job), *wording.capture_facts(job.info)]
-    if (count := job.ranks["pipeline_stage"].nunique()) > 1:
-        facts.insert(1, f"{count} pipeline stages")
-    parts = [
-        *_split(job, straggler_analysis.stragglers),
-        Findings(wording.findings(findings)),
-        Lines(
-            [note for note in notes(straggler_analysis) if note not in _partial(job) and note not in headline],
-            bullets=True,
-        ),
-    ]
-    return Page(headline, facts, parts, wording.caveats(job.info) + _partial(job))
-
-
-def report(
-    straggler_analysis: StragglerAnalysis, findings: pd.DataFrame, split: list[Part], heatmaps: list[Part]
-) -> Page:
-    job, brief = straggler_analysis.job, page(straggler_analysis, findings)
-    parts = [Heading("Findings"), *frames.findings_or_none(findings), Heading("The step on each rank"), *split]
-    if len(job.ranks) > 2 * _RANK_ROWS:
-        parts += _split(job, straggler_analysis.stragglers)
-    else:
-        parts += frames.top_rows(job.ranks.drop(columns=["steps", "path"]), _REPORT_ROWS)
-    if len(straggler_analysis.stragglers):
-        parts += [Heading("Stragglers"), *frames.top_rows(straggler_analysis.stragglers, _REPORT_ROWS, width=400)]
-    if heatmaps:
-        parts += [Heading("Links"), *heatmaps]
-    if len(straggler_analysis.slow_links):
-        parts += [Heading("Slow links, per step"), *frames.top_rows(straggler_analysis.slow_links, _REPORT_ROWS)]
-    details = wording.capture_details(job.info) | {"Loaded": ranks_in_words(job.loaded.index)}
-    return replace(brief, parts=[*parts, Heading("How it was captured"), frames.pairs(details), brief.parts[-1]])
-
-
-def as_data(straggler_analysis: StragglerAnalysis, findings: pd.DataFrame) -> dict[str, Any]:
-    job = straggler_analysis.job
-    return {
-        "verdict": verdict(straggler_analysis, findings),
-        "info": wording.info_as_data(job.info),
-        "loaded": len(job.loaded),
-        "ranks": frames.records(job.ranks),
-        "stragglers": frames.records(straggler_analysis.stragglers),
-        "slow_links": frames.records(straggler_analysis.slow_links),
-        "findings": frames.records(findings),
-        "notes": list(map(str, notes(straggler_analysis))),
-    }
+def _splits_to_show(job: Job, stragglers: pd.DataFrame) -> dict[str, Mapping[str, Any]]:
+    """Return the times by label: of each rank of a small job, or of a large one's medians and then its stragglers."""
+    ranks = job.loaded.dropna(subset="step_us")
+    stages = job.stage_splits()
+    splits = {}
+    if len(ranks) > _RANK_ROWS:
+        blamed = [rank for rank in stragglers["rank"].unique() if rank in ranks.index]
+        ranks = ranks.loc[blamed[:_RANK_ROWS]]
+        if len(stages) > 1:
+            for stage, times in stages.head(_STAGE_ROWS).iterrows():
+                splits[f"Stage {stage}, median rank"] = times
+        else:
+            splits["Median rank"] = job.median_split()
+    for rank, times in ranks.iterrows():
+        label = f"Rank {rank}"
+        if len(stages) > 1 and pd.notna(times["pipeline_stage"]):
+            label += f", stage {times['pipeline_stage']}"
+        splits[label] = times
+    return splits

@@ -1,0 +1,195 @@
+"""Which ranks are to blame for a delay, for what cause, and on what evidence.
+
+Arriving late is not enough, since a rank that was kept waiting in one group is then late in the next. A straggler is
+late, and has lost that time itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import pandas as pd
+
+from npuprof_nb.analysis.cluster.peers import RECURRING_SHARE, PeerComparison
+from npuprof_nb.model.units import duration, ranks_in_words
+
+_VERBS = {"computing_us": "computes", "free_us": "idles"}
+# Computing or idling is mentioned if its excess is over this share of the delay.
+_MENTIONED_SHARE = 0.2
+# One step is mentioned if the rank loses over this many times its mean delay in it.
+_OUTSTANDING_FACTOR = 2.2
+_LISTED_RUNS_OF_RANKS = 4
+
+
+class Straggler(NamedTuple):
+    """A rank that holds the others up by `delay_us` a step."""
+
+    rank: int
+    cause: str
+    delay_us: float
+    evidence: str
+
+
+@dataclass(frozen=True)
+class _LostTime:
+    """Where a late rank lost its time.
+
+    `parts` has the rank's time and its peers' in each part that matters, the largest excess first. `worst_step` is its
+    row of `PeerComparison.step_excess` for a step that stands out.
+    """
+
+    cause: str
+    delay_us: float
+    parts: dict[str, tuple[float, float]]
+    worst_step: pd.Series | None
+
+
+@dataclass(frozen=True)
+class _Lateness:
+    """How a rank arrives in the group in which it is latest. `members` is None where the group is not recorded."""
+
+    late_us: float
+    times_last: int
+    collectives: int
+    members: list[int] | None
+    group_name: str
+
+
+class Blame:
+    """Finds the stragglers of each kind, and words the evidence."""
+
+    def __init__(self, peers: PeerComparison) -> None:
+        self._peers = peers
+        self._job = peers.job
+
+    def late_ranks(self) -> Iterator[Straggler]:
+        """Yield the ranks that are late for computing or idling longer, or for a reason that is not recorded."""
+        excess = self._peers.excess
+        lost_us = excess["own_us"].fillna(excess["spared_us"])
+        for rank, delay_us in self._peers.delays(lost_us, self._peers.late_in_every_step()).items():
+            arrival = self._arrival_in_words(rank)
+            if pd.isna(excess["own_us"][rank]):
+                yield Straggler(rank, "unknown", delay_us, f"{arrival} It has no step times to tell why.")
+            else:
+                lost = self._lost_time(rank, delay_us)
+                yield Straggler(rank, lost.cause, lost.delay_us, " ".join([*_lost_time_in_words(lost), arrival]))
+
+    def slow_transfers(self) -> Iterator[Straggler]:
+        """Yield the ranks whose collectives are slow once all have arrived. It stands in for a link matrix."""
+        transfer_us = self._peers.excess["transfer_us"]
+        for rank, delay_us in self._peers.delays(transfer_us).items():
+            evidence = (
+                f"Once all members have arrived, its collectives take {duration(transfer_us[rank])} longer than "
+                f"those of its peers. Without a link matrix, the link is unknown. {self._arrival_in_words(rank)}"
+            )
+            yield Straggler(rank, "link", delay_us, evidence)
+
+    def ends_of_slow_links(self, slow_links: pd.DataFrame) -> Iterator[Straggler]:
+        """Yield a rank for the slow links that cost the step enough.
+
+        Links work side by side, so a rank's delay is that of its worst.
+        """
+        exposed_us = slow_links["source_rank"].map(self._job.loaded["exposed_communication_us"]).astype("float64")
+        slow = slow_links.assign(delay_us=slow_links["extra_us"].clip(upper=exposed_us))
+        costly = slow[slow["delay_us"] >= RECURRING_SHARE * self._peers.whole_us]
+        for rank, links in costly.groupby(_end_to_blame(costly)):
+            worst = next(links.itertuples())
+            evidence = (
+                f"The {worst.transport} link from rank {worst.source_rank} to rank {worst.target_rank} moves "
+                f"{worst.bandwidth_gb_s:,.1f} GB/s, against {worst.usual_gb_s:,.1f} GB/s on similar links."
+            )
+            if len(links) > 1:
+                evidence += f" {len(links)} of this rank's links are slow."
+            yield Straggler(rank, "link", worst.delay_us, evidence)
+
+    def _lost_time(self, rank: int, delay_us: float) -> _LostTime:
+        excess = self._peers.excess.loc[rank]
+        own = self._job.loaded.loc[rank]
+        parts = {}
+        for part in sorted(_VERBS, key=excess.get, reverse=True):
+            if excess[part] > _MENTIONED_SHARE * delay_us:
+                parts[part] = (own[part], own[part] - excess[part])
+        cause = "computing"
+        if excess["free_us"] > excess["computing_us"]:
+            cause = "idle"
+
+        all_steps = self._peers.step_excess
+        steps = all_steps[all_steps["rank"] == rank].dropna(subset=["step", "over_us"])
+        if len(steps) < 2:
+            return _LostTime(cause, delay_us, parts, worst_step=None)
+        worst_step = steps.loc[steps["over_us"].idxmax()]
+        if worst_step["over_us"] > _OUTSTANDING_FACTOR * delay_us:
+            return _LostTime(cause, delay_us, parts, worst_step)
+        if cause == "idle":  # Its split lacks the wait before its first kernel.
+            unseen_us = min(max(excess["unseen_us"], 0), excess["free_us"] / (len(steps) - 1))
+            delay_us = min(delay_us + unseen_us, excess["late_us"])
+        return _LostTime(cause, delay_us, parts, worst_step=None)
+
+    def _arrival_in_words(self, rank: int) -> str:
+        """Say how late a rank arrives, or where it shares no collective, how much less it waits."""
+        if rank not in self._positions_by_rank:
+            return f"It waits {duration(self._peers.excess['late_us'][rank])} less in communication."
+        return _lateness_in_words(self._lateness(rank))
+
+    def _lateness(self, rank: int) -> _Lateness:
+        rows = self._peers.arrivals.iloc[self._positions_by_rank[rank]]
+        groups = rows["group"].fillna("")
+        latest_group = rows["late_us"].groupby(groups).sum().idxmax()
+        rows = rows[groups == latest_group]
+        members = None
+        if latest_group:
+            members = list(self._members_by_group[latest_group])
+        return _Lateness(
+            late_us=(rows["late_us"] / self._job.divisor(rows)).sum(),
+            times_last=rows["last"].sum(),
+            collectives=len(rows),
+            members=members,
+            group_name=_group_name(rows),
+        )
+
+    @cached_property
+    def _members_by_group(self) -> pd.Series:
+        return self._peers.arrivals.groupby("group")["rank"].unique()
+
+    @cached_property
+    def _positions_by_rank(self) -> dict[int, list[int]]:
+        """The positions of each rank's rows in the table of arrivals."""
+        return self._peers.arrivals.groupby("rank").indices
+
+
+def _end_to_blame(slow_links: pd.DataFrame) -> pd.Series:
+    """Return for each link the end that more slow links share, and else the sender."""
+    source = slow_links["source_rank"]
+    target = slow_links["target_rank"]
+    links_of_rank = pd.concat([source, target]).value_counts()
+    return source.where(source.map(links_of_rank) >= target.map(links_of_rank), target)
+
+
+def _group_name(collectives: pd.DataFrame) -> str:
+    """Return the name that the metadata gives the group of these collectives, such as ``tp``, or nothing."""
+    if "group_name" not in collectives:
+        return ""
+    return next(iter(collectives["group_name"].dropna()), "")
+
+
+def _lost_time_in_words(lost: _LostTime) -> Iterator[str]:
+    for part, (own_us, peers_us) in lost.parts.items():
+        yield f"It {_VERBS[part]} for {duration(own_us)}, against {duration(peers_us)} on its peers."
+    if lost.worst_step is not None:
+        yield f"Its worst is step {lost.worst_step['step']:.0f}, with {duration(lost.worst_step['over_us'])} more."
+
+
+def _lateness_in_words(lateness: _Lateness) -> str:
+    arrives = (
+        f"arrives {duration(lateness.late_us)} late, "
+        f"and is the last in {lateness.times_last:,} of {lateness.collectives:,} collectives"
+    )
+    if lateness.members is None:
+        return f"It {arrives}."
+    group = f"group of {ranks_in_words(lateness.members, _LISTED_RUNS_OF_RANKS)}"
+    if lateness.group_name:
+        group = f"{lateness.group_name} {group}"
+    return f"In the {group} it {arrives}."

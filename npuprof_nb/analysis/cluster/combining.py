@@ -1,0 +1,195 @@
+"""From each rank's tables to the job, with notes on the ranks that are absent or unlike the others."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from npuprof_nb.analysis.cluster.job import Job, RankTables, in_steps
+from npuprof_nb.analysis.cluster.links import ENDS, with_global_ranks
+from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.errors import OptionError, ReadError
+from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.tables import conform
+from npuprof_nb.model.units import ranks_in_words
+
+# A larger number of ranks is not believed.
+_LARGEST_JOB = 1 << 20
+_LISTED_NOTES = 8
+_LISTED_VALUES = 4
+# The fields of Info in which the ranks should agree, and what a note calls them.
+_SHARED_FIELDS = {"steps": "numbers of steps to average", "profiler_level": "levels", "device": "devices"}
+
+
+@dataclass(frozen=True)
+class _JobSize:
+    """How many ranks the job has, and how many its metadata and its link matrix show. 0 is for no sign."""
+
+    count: int
+    stated: int
+    linked: int
+
+    @property
+    def is_known(self) -> bool:
+        """Whether more than the highest rank that was found tells the size."""
+        return bool(self.stated) or self.count == self.linked
+
+
+def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], stages: int | None) -> Job:
+    """Return the job of these ranks. `notes` are on the search for them, and `stages` overrides what they say."""
+    infos = {rank: reduced.info for rank, reduced in by_rank.items() if reduced.info}
+    if not infos:
+        first = next(iter(by_rank.values()))
+        raise ReadError(f"No rank at {path} can be read. {first.notes[0]}")
+    step_trace = _stacked("step_trace", by_rank)
+    collectives = _stacked("collectives", by_rank)
+    links = with_global_ranks(_stacked("links", by_rank))
+    size = _job_size(infos, links, highest_rank=max(by_rank))
+    ranks = _ranks_table(by_rank, infos, step_trace, size.count, stages)
+    all_notes = [
+        *notes,
+        *_notes_on_size(size, by_rank),
+        *_notes_on_failures(by_rank),
+        *_notes_on_differences(infos),
+        *_ranks_own_notes(by_rank),
+    ]
+    return Job(_job_info(path, infos, size), ranks, step_trace, collectives, links, all_notes)
+
+
+def _stacked(name: str, by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
+    """Return one table of all ranks, after a column `rank`."""
+    tables = {rank: reduced.tables[name] for rank, reduced in by_rank.items() if len(reduced.tables.get(name, ()))}
+    rows = None
+    if tables:
+        rows = pd.concat(tables.values())
+    stacked = conform(name, rows)
+    owners = pd.Series(list(tables), dtype=INTEGER).repeat([len(table) for table in tables.values()])
+    stacked.insert(0, "rank", owners.array)
+    return stacked
+
+
+def _job_size(infos: Mapping[int, Info], links: pd.DataFrame, highest_rank: int) -> _JobSize:
+    stated = max(info.world_size or 0 for info in infos.values())
+    linked = max((int(links[end].max()) + 1 for end in ENDS if links[end].count()), default=0)
+    believable = [count for count in (stated, linked, highest_rank + 1, 1) if count <= _LARGEST_JOB]
+    return _JobSize(max(believable), stated, linked)
+
+
+def _job_info(path: Path, infos: Mapping[int, Info], size: _JobSize) -> Info:
+    """Return the lowest rank's Info, with the job's path and size and the commonest number of steps."""
+    [(usual_steps, _)] = Counter(info.steps for info in infos.values()).most_common(1)
+    simulated = any(info.simulated for info in infos.values())
+    world_size = size.count if size.is_known else None
+    lowest = infos[min(infos)]
+    return replace(lowest, path=path, rank=None, world_size=world_size, simulated=simulated, steps=usual_steps)
+
+
+def _ranks_table(
+    by_rank: Mapping[int, RankTables],
+    infos: Mapping[int, Info],
+    step_trace: pd.DataFrame,
+    size: int,
+    stages: int | None,
+) -> pd.DataFrame:
+    """Return a row for each rank, found or not, with the split of its mean step on one device."""
+    index = pd.Index(sorted({*range(size), *by_rank}), dtype=INTEGER, name="rank")
+    steps = pd.Series({rank: info.steps for rank, info in infos.items()}, dtype=INTEGER).reindex(index)
+    statuses = pd.Series({rank: reduced.status for rank, reduced in by_rank.items()}, dtype=TEXT)
+    paths = pd.Series({rank: str(reduced.path) for rank, reduced in by_rank.items()}, dtype=TEXT)
+
+    traces = in_steps(step_trace).groupby("rank")
+    devices = traces["device"].nunique().clip(lower=1).reindex(index)
+    totals = traces[[*PARTS, "step_us"]].sum(min_count=1).reindex(index)
+    times = totals.div((steps.fillna(1) * devices).astype("float64"), axis=0)
+    columns = {
+        "device": traces["device"].first().reindex(index),
+        "pipeline_stage": _stage_of_ranks(by_rank, size, stages).reindex(index),
+        "status": statuses.reindex(index).fillna("missing"),
+        **dict(times.items()),
+        "steps": steps,
+        "path": paths.reindex(index),
+    }
+    return pd.DataFrame(columns).reset_index()
+
+
+def _stage_of_ranks(by_rank: Mapping[int, RankTables], size: int, given: int | None) -> pd.Series:
+    """Return each rank's pipeline stage: by the pipeline groups where they are listed, and else by blocks of ranks.
+
+    The blocks stand in for ranks that no group lists, unless a group contradicts them.
+    """
+    if given:
+        if size % given:
+            raise OptionError(f"stages must divide the job's {size:,} ranks, and {given} does not.")
+        return pd.Series(_stages_as_blocks(size, given), dtype=INTEGER)
+    listed = {}
+    for reduced in by_rank.values():
+        for stage, member in enumerate(reduced.pipeline or []):
+            listed[member] = stage
+    fitting_counts = [reduced.stages for reduced in by_rank.values() if reduced.stages and size % reduced.stages == 0]
+    if fitting_counts:
+        blocks = _stages_as_blocks(size, fitting_counts[0])
+        if all(blocks.get(rank) == stage for rank, stage in listed.items()):
+            return pd.Series(blocks, dtype=INTEGER)
+    return pd.Series(listed, dtype=INTEGER)
+
+
+def _stages_as_blocks(size: int, stages: int) -> dict[int, int]:
+    """Return each rank's stage where a stage is a block of consecutive ranks, as in Megatron."""
+    ranks_per_stage = size // stages
+    return {rank: rank // ranks_per_stage for rank in range(size)}
+
+
+def _notes_on_size(size: _JobSize, by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
+    if not size.is_known:
+        yield Note(
+            "world_size_unknown",
+            "The profiles do not say how many ranks the job has. If more, the culprit may be among those.",
+        )
+    if absent := [rank for rank in range(size.count) if rank not in by_rank]:
+        text = f"There is no profile of {ranks_in_words(absent)}."
+        if size.count == size.stated:
+            text += f" The job's metadata shows {size.count:,} ranks."
+        elif size.count == size.linked:
+            text += f" The job's link matrix shows {size.count:,} ranks."
+        yield Note("ranks_missing", text)
+
+
+def _notes_on_failures(by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
+    failed = [rank for rank, reduced in by_rank.items() if reduced.status != "ok"]
+    for rank in failed[:_LISTED_NOTES]:
+        yield Note("rank_left_out", f"Rank {rank} is left out ({by_rank[rank].status}). {by_rank[rank].notes[0]}")
+    if rest := failed[_LISTED_NOTES:]:
+        yield Note("rank_left_out", f"Also left out: {ranks_in_words(rest)}. The table of ranks has each one's status.")
+
+
+def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:
+    for field, words in _SHARED_FIELDS.items():
+        ranks_by_value = defaultdict(list)
+        for rank, info in infos.items():
+            value = getattr(info, field)
+            if value is not None:
+                ranks_by_value[value].append(rank)
+        if len(ranks_by_value) > 1:
+            listed = list(ranks_by_value.items())[:_LISTED_VALUES]
+            listing = "; ".join(f"{value} on {ranks_in_words(ranks)}" for value, ranks in listed)
+            yield Note("ranks_differ", f"The ranks have different {words}: {listing}.")
+
+
+def _ranks_own_notes(by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
+    """Yield the notes of the ranks that loaded, each once, after the ranks that have it."""
+    ranks_by_note = defaultdict(list)
+    for rank, reduced in by_rank.items():
+        if reduced.status == "ok":
+            for note in reduced.notes:
+                ranks_by_note[note].append(rank)
+    for note, ranks in list(ranks_by_note.items())[:_LISTED_NOTES]:
+        yield Note(note.code, f"{ranks_in_words(ranks).capitalize()}: {note}")
+    unlisted = len(ranks_by_note) - _LISTED_NOTES
+    if unlisted > 0:
+        yield Note("more_notes", f"There are {unlisted:,} more notes. Each rank's Profile has its own.")

@@ -1,0 +1,134 @@
+"""Each rank's times against those of its peers, which are the loaded ranks of its pipeline stage."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import pandas as pd
+
+from npuprof_nb.analysis.cluster.arrivals import arrivals
+from npuprof_nb.analysis.cluster.job import Job, in_steps
+from npuprof_nb.analysis.cluster.quantiles import group_quantile
+
+# Shares of the step. Healthy ranks differ by 2 to 4% in a single step, so less counts only if it recurs in every step.
+CLEAR_SHARE = 0.05
+RECURRING_SHARE = 0.02
+SEVERAL_STEPS = 3
+# A delay must exceed four standard errors, and the quartile lies nearly one more below the middle.
+_STANDARD_ERRORS = 5
+# From a single step, only many peers tell the spread.
+_MANY_PEERS = 16
+# The standard deviation of a normal distribution, over its median absolute deviation.
+_DEVIATIONS_PER_MAD = 1.48
+_LOWER_QUARTILE = 0.25
+_MEDIAN = 0.5
+_UNKNOWN_STAGE = -1
+_OWN_TIMES = ["computing_us", "free_us", "own_us"]
+
+
+class PeerComparison:
+    """How far each rank is behind its peers, per step.
+
+    A rank is set against their lower quartile, so that a fault shows even where most of them have it.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.collectives = in_steps(job.collectives)
+        self._stage = job.loaded["pipeline_stage"].fillna(_UNKNOWN_STAGE)
+
+    @property
+    def knows_stages(self) -> bool:
+        """Whether any loaded rank's pipeline stage is known."""
+        return bool((self._stage != _UNKNOWN_STAGE).any())
+
+    @cached_property
+    def arrivals(self) -> pd.DataFrame:
+        """The collectives that peers share, with how late each member arrived."""
+        return arrivals(self.collectives, self._stage)
+
+    @cached_property
+    def whole_us(self) -> float:
+        """What a delay is a share of: the step, or the time in collectives where no rank has step times."""
+        if self.job.has_step_times:
+            return self.job.step_us
+        return float(self._per_step(self.collectives, "duration_us").dropna().median())
+
+    @cached_property
+    def step_excess(self) -> pd.DataFrame:
+        """For each rank and step: its computing, free and own (the two together) time, less the mean of its peers.
+
+        `over_us` is its own time less that of its median peer.
+        """
+        times = self._times_of_each_step()
+        peers = [times["rank"].map(self._stage), times["step"]]
+        times[_OWN_TIMES] -= times.groupby(peers, dropna=False)[_OWN_TIMES].transform("mean")
+        return times.assign(over_us=times["own_us"] - group_quantile(times["own_us"], peers, _MEDIAN))
+
+    @cached_property
+    def excess(self) -> pd.DataFrame:
+        """For each rank: how late it arrives (`late_us`), and how its times differ from those of its peers.
+
+        `computing_us`, `free_us`, `own_us` and `transfer_us` are how much longer it takes. `spared_us`, `unexposed_us`
+        and `unseen_us` are how much less it has of collectives, of exposed communication and of the whole step.
+        """
+        loaded = self.job.loaded
+        times = self.step_excess.groupby("rank")[_OWN_TIMES].mean().reindex(loaded.index)
+        times["transfer_us"] = self._per_step(self.arrivals, "transfer_us")
+        times["spared_us"] = -self._per_step(self.collectives, "duration_us")
+        times["unexposed_us"] = -loaded["exposed_communication_us"]
+        times["unseen_us"] = -loaded["step_us"]
+        excess = times.astype("float64").apply(lambda column: column - self._of_peers(column, _LOWER_QUARTILE))
+        # A rank without collectives shows its lateness by how much less it waits.
+        has_peer = self._stage.duplicated(keep=False)
+        late_by_waits = excess["unexposed_us"].where(times["spared_us"].isna() & has_peer)
+        return excess.assign(late_us=self._per_step(self.arrivals, "late_us").fillna(late_by_waits))
+
+    def late_in_every_step(self) -> pd.Series:
+        """Return for each rank whether it has several steps, and is late in each by half of `RECURRING_SHARE`."""
+        late_us = self.arrivals.groupby(["rank", "step"])["late_us"].sum()
+        is_late = (late_us >= RECURRING_SHARE / 2 * self.whole_us).groupby("rank")
+        always = is_late.all() & (is_late.size() >= SEVERAL_STEPS)
+        return always.reindex(self.excess.index, fill_value=False)
+
+    def delays(self, excess_us: pd.Series, recurring: pd.Series | bool = False) -> pd.Series:
+        """Return the delay of each rank that is late by an excess that is neither small nor chance.
+
+        The delay is the smaller of its excess and its lateness. A smaller one counts for the `recurring` ranks.
+        """
+        late_us = self.excess["late_us"]
+        delay_us = excess_us.clip(upper=late_us).where(late_us.notna())
+        is_clear = delay_us >= CLEAR_SHARE * self.whole_us
+        recurs = (delay_us >= RECURRING_SHARE * self.whole_us) & recurring
+        beyond_chance = excess_us > _STANDARD_ERRORS * self._standard_error(excess_us)
+        return delay_us[(is_clear | recurs) & beyond_chance]
+
+    def _standard_error(self, excess_us: pd.Series) -> pd.Series:
+        """Return each rank's error: from the spread between steps, else from that between many peers, else 0."""
+        steps = self.step_excess.groupby("rank")["over_us"].agg(["sem", "size"]).reindex(excess_us.index)
+        between_steps = self._of_peers(steps["sem"].where(steps["size"] >= SEVERAL_STEPS), _MEDIAN)
+        deviations = (excess_us - self._of_peers(excess_us, _MEDIAN)).abs()
+        has_many_peers = self._stage.map(self._stage.value_counts()) >= _MANY_PEERS
+        between_peers = _DEVIATIONS_PER_MAD * self._of_peers(deviations, _MEDIAN).where(has_many_peers, 0)
+        return between_steps.fillna(between_peers)
+
+    def _times_of_each_step(self) -> pd.DataFrame:
+        """Return rank, step, and the computing, free and own time of that step, as a mean over devices."""
+        rows = in_steps(self.job.step_trace)
+        times = rows.groupby(["rank", "step"], dropna=False)[["computing_us", "free_us"]].mean().reset_index()
+        # A row without a step id can cover several steps.
+        rows_of_rank = rows.groupby("rank")["device"].size().reindex(times["rank"]).to_numpy()
+        steps_covered = (self.job.divisor(times) / rows_of_rank).where(times["step"].isna(), 1)
+        times["computing_us"] /= steps_covered
+        times["free_us"] /= steps_covered
+        times["own_us"] = times["computing_us"] + times["free_us"]
+        return times
+
+    def _of_peers(self, by_rank: pd.Series, share: float) -> pd.Series:
+        """Return for each rank a quantile of the values in its stage."""
+        return group_quantile(by_rank, self._stage, share)
+
+    def _per_step(self, rows: pd.DataFrame, column: str) -> pd.Series:
+        """Return each loaded rank's sum of a column per step, or NA where it has no rows."""
+        shares = rows[column] / self.job.divisor(rows)
+        return shares.groupby(rows["rank"]).sum().reindex(self._stage.index)

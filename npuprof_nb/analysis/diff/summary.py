@@ -1,0 +1,131 @@
+"""What a comparison comes to, and what explains its difference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from npuprof_nb.analysis.diff import noise
+from npuprof_nb.analysis.diff.overall import CONCURRENT
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
+
+# A smaller time shows as 0.0 us.
+SMALLEST_SHOWN_US = 0.05
+_WATERFALL_COLUMNS = ["kind", "name", "phase", "delta_us", "within_noise"]
+# The waterfall names this many modules or categories at most, and only those that reach this share of its largest row.
+_MOST_NAMED = 6
+_VISIBLE_SHARE = 0.01
+_NOT_COMPUTING = ["exposed_communication", "free"]
+# A part's change is large from this share of the baseline's step, and this many times the change of the whole.
+_LARGE_SHARE = 0.05
+_LARGE_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class DiffSummary:
+    """What a Diff shows. `whole` is the first row of `overall`, and the rows of `waterfall` sum to its difference."""
+
+    infos: tuple[Info, Info]
+    whole: pd.Series
+    within_noise: bool
+    overall: pd.DataFrame
+    waterfall: pd.DataFrame
+    modules: pd.DataFrame | None
+    operators: pd.DataFrame | None
+    warnings: list[Note]
+    notes: list[Note]
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether either side knows its number of steps. Otherwise the figures are of the whole captures."""
+        return any(info.steps for info in self.infos)
+
+    @property
+    def all_notes(self) -> list[Note]:
+        """The warnings, and then the other notes."""
+        return self.warnings + self.notes
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What explains most of a difference: one `row` of the waterfall, or with None, computing as a whole."""
+
+    delta_us: float
+    row: pd.Series | None = None
+
+
+def waterfall(overall: pd.DataFrame, modules: pd.DataFrame | None) -> pd.DataFrame:
+    """Split the whole difference into the largest changes within computing, its rest, and the step's other parts.
+
+    The columns are kind (``module``, ``category`` or ``part``), name, phase, delta_us and within_noise.
+    """
+    metrics = overall.rename(columns={"metric": "name"})
+    computing = _within_computing(metrics, modules)
+    part_names = [CONCURRENT, *_NOT_COMPUTING]
+    if computing.empty:
+        part_names.append("computing")
+    parts = metrics[metrics["name"].isin(part_names)].assign(kind="part")
+
+    changed = noise.by_difference(computing[computing["delta_us"] != 0])
+    largest_us = pd.concat([changed["delta_us"], parts["delta_us"]]).abs().max()
+    visible = changed["delta_us"].abs() >= _VISIBLE_SHARE * largest_us
+    named = min(_MOST_NAMED, visible.sum())
+    rest_name = "rest" if named else "computing"
+    rest = pd.DataFrame([{"kind": "part", "name": rest_name, "delta_us": changed["delta_us"].iloc[named:].sum()}])
+    table = pd.concat([changed.head(named), rest, parts], ignore_index=True)
+    return table.loc[table["delta_us"].abs() >= SMALLEST_SHOWN_US].reindex(columns=_WATERFALL_COLUMNS)
+
+
+def _within_computing(metrics: pd.DataFrame, modules: pd.DataFrame | None) -> pd.DataFrame:
+    """Return the rows into which computing is split: the modules, or without those the categories of kernels."""
+    if modules is not None:
+        return modules.assign(kind="module", name=either_path(modules))
+    is_category = (metrics["part_of"] == "computing").fillna(False) & (metrics["name"] != CONCURRENT)
+    return metrics[is_category].assign(kind="category")
+
+
+def either_path(modules: pd.DataFrame) -> pd.Series:
+    """Return each row's path in the profile, or in the baseline where only that has the module."""
+    return modules["path"].fillna(modules["baseline_path"])
+
+
+def cancelling_parts(summary: DiffSummary) -> pd.DataFrame | None:
+    """Return the parts of the step that change much more than the step does, or None unless there are several.
+
+    Ranks of one job have equal steps, since one waits for as long as the other works more.
+    """
+    overall = summary.overall
+    parts = overall[overall["part_of"].isin(["step"]) & ~_is_noise(overall)]
+    least_us = max(_LARGE_SHARE * summary.whole["baseline_time_us"], _LARGE_FACTOR * abs(summary.whole["delta_us"]))
+    large = parts[parts["delta_us"].abs() > least_us]
+    if len(large) > 1:
+        return large
+    return None
+
+
+def largest_cause(summary: DiffSummary) -> Cause | None:
+    """Return what moves the whole most in the direction that it went, or None where nothing stands out.
+
+    Computing counts as a whole against the other parts, and is then named by its largest row.
+    """
+    rows = summary.waterfall
+    direction = 1 if summary.whole["delta_us"] > 0 else -1
+    contributions = rows["delta_us"] * direction
+    is_computing = ~rows["name"].isin(_NOT_COMPUTING) | (rows["kind"] != "part")
+    of_computing = contributions[is_computing].sum()
+
+    proven = contributions[~_is_noise(rows) & (contributions > 0) & (rows["name"] != "rest")]
+    if len(proven):
+        lead = proven.idxmax()
+        if is_computing[lead] or contributions[lead] >= of_computing:
+            return Cause(rows.loc[lead, "delta_us"], rows.loc[lead])
+    if of_computing > max([0, *contributions[~is_computing]]):
+        return Cause(rows.loc[is_computing, "delta_us"].sum())
+    return None
+
+
+def _is_noise(table: pd.DataFrame) -> pd.Series:
+    """Return for each row whether it is known to be within noise."""
+    return table["within_noise"].isin([True])

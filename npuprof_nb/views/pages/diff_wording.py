@@ -1,0 +1,143 @@
+"""The verdict on a comparison, and the labels and colours that its pages and its plots share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from npuprof_nb.analysis.diff.overall import CONCURRENT
+from npuprof_nb.analysis.diff.summary import DiffSummary, cancelling_parts, largest_cause
+from npuprof_nb.model.units import duration
+from npuprof_nb.views import wording
+
+_PART_LABELS = {
+    "rest": "Other computing",
+    "computing": "Computing",
+    "exposed_communication": "Exposed communication",
+    "free": "Free (device idle)",
+    CONCURRENT: "Kernels that run at once",
+}
+# Times that differ by less than half a nanosecond are equal.
+_EQUAL_US = 0.0005
+# From this share, a change that the steps cannot prove is still not called "within noise of the baseline".
+_LARGE_CHANGE = 0.2
+# Below this share, a percentage needs more than one decimal.
+_TINY_CHANGE = 0.001
+_CAUSE_WIDTH = 60
+
+
+def verdict(summary: DiffSummary) -> str:
+    """Say how the profile's time compares with the baseline's, and why."""
+    whole = summary.whole
+    subject = _subject(summary)
+    if abs(whole["delta_us"]) < _EQUAL_US:
+        return f"{subject} takes as long as in the baseline: {duration(whole['time_us'])}.{_cancelling(summary)}"
+    times = f"{duration(whole['time_us'])} against {duration(whole['baseline_time_us'])}"
+    if summary.within_noise and abs(whole["ratio"] - 1) < _LARGE_CHANGE:
+        return f"{subject} is within noise of the baseline: {times}.{_cancelling(summary)}"
+    text = f"{subject} takes {_how_much(whole['ratio'])} in the baseline: {times}."
+    if summary.within_noise:
+        return f"{text} Even so that is within noise. Record more steps to be sure."
+    return text + (_cancelling(summary) or _cause(summary))
+
+
+def _subject(summary: DiffSummary) -> str:
+    if summary.whole["metric"] != "step":
+        return "Computing"
+    if summary.has_steps:
+        return "The step"
+    return "The capture"
+
+
+def _how_much(ratio: float) -> str:
+    """Return ``2.10 times as long as``, ``5.0% longer than`` or ``5.0% less time than``."""
+    change = ratio - 1
+    if change >= 1:
+        return f"{ratio:,.2f} times as long as"
+    percentage = f"{abs(change):.1%}"
+    if abs(change) < _TINY_CHANGE:
+        percentage = f"{abs(change):.3%}"
+    if change > 0:
+        return f"{percentage} longer than"
+    return f"{percentage} less time than"
+
+
+def _cancelling(summary: DiffSummary) -> str:
+    """Return a sentence to append on the parts whose changes cancel, or nothing."""
+    parts = cancelling_parts(summary)
+    if parts is None:
+        return ""
+    changes = [f"{_PART_LABELS[part.metric].lower()} {signed(part.delta_us)}" for part in parts.itertuples()]
+    return f" But its parts differ, and cancel: {', '.join(changes)}."
+
+
+def _cause(summary: DiffSummary) -> str:
+    """Return a sentence to append on the largest cause, or nothing."""
+    cause = largest_cause(summary)
+    if cause is None:
+        return ""
+    if cause.row is None:
+        return f" The largest cause is computing, {signed(cause.delta_us)} in all."
+    name = waterfall_label(cause.row, _CAUSE_WIDTH)
+    if cause.row["kind"] != "module":
+        name = name.lower()
+    return f" The largest cause is {name}, {signed(cause.delta_us)}."
+
+
+def basis(summary: DiffSummary) -> str:
+    """Say what the times cover."""
+    if summary.has_steps:
+        return "per step"
+    return "whole capture"
+
+
+def caveats(summary: DiffSummary) -> list[str]:
+    """Return what every view of the two profiles must say. A caveat of only one side names that side."""
+    ours, theirs = map(wording.caveats, summary.infos)
+    lines = []
+    for text in dict.fromkeys(ours + theirs):
+        if text not in theirs:
+            lines.append(f"Profile: {text}")
+        elif text not in ours:
+            lines.append(f"Baseline: {text}")
+        else:
+            lines.append(text)
+    return lines
+
+
+def signed(delta_us: float) -> str:
+    """Return a difference in time with its sign and its unit."""
+    if delta_us < 0:
+        return f"-{duration(abs(delta_us))}"
+    return f"+{duration(abs(delta_us))}"
+
+
+def waterfall_label(row: Mapping[str, Any], width: int) -> str:
+    """Return the label of a row of the waterfall. Only a module's is cut to `width`."""
+    if row["kind"] == "module":
+        return module_label(row["name"], row["phase"], width)
+    if row["kind"] == "part":
+        return _PART_LABELS[row["name"]]
+    return f"{row['name'].capitalize()} kernels"
+
+
+def module_label(path: str, phase: str, width: int) -> str:
+    """Return as much of a module's path as fits, marked if the phase is the backward pass."""
+    if phase != "backward":
+        return wording.short_path(path, width)
+    suffix = " (backward)"
+    return wording.short_path(path, width - len(suffix)) + suffix
+
+
+def is_noise(row: Mapping[str, Any]) -> bool:
+    """Return whether a row's difference is within noise. Where the noise is unknown, it is not."""
+    return row["within_noise"] is True
+
+
+def colour_of(row: Mapping[str, Any]) -> str:
+    """Return the colour of a row's difference: slower, faster or noise."""
+    if is_noise(row):
+        return wording.CHANGE_COLOURS["noise"]
+    if row["delta_us"] > 0:
+        return wording.CHANGE_COLOURS["slower"]
+    return wording.CHANGE_COLOURS["faster"]
