@@ -14,12 +14,17 @@ from npuprof_nb.support.stages import logging_to_stderr, stage
 
 _COMMANDS = (summary, report, diff, cluster, parse, run, doctor)
 _VERBOSE_HELP = "log to stderr which files are chosen, and how long each stage takes"
-_FAILED, _BAD_ARGUMENTS, _INTERRUPTED = 1, 2, 130
+# Exit statuses. The last two are what argparse and a shell would give.
+_FAILED = 1
+_BAD_ARGUMENTS = 2
+_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``npuprof`` with these words, or those of the command line, and return its exit status."""
-    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+    if argv is None:
+        argv = sys.argv[1:]
+    arguments = _parse(list(argv))
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal's encoding lacks
     try:
@@ -30,7 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return arguments.run(arguments) or 0
     except NpuprofError as error:
         print(f"npuprof: {error}", file=sys.stderr)
-        return _BAD_ARGUMENTS if isinstance(error, OptionError) else _FAILED
+        if isinstance(error, OptionError):
+            return _BAD_ARGUMENTS
+        return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
 

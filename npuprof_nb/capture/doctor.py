@@ -9,9 +9,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from npuprof_nb.capture.backends import backend_of_device, device_examples
+from npuprof_nb.capture.profiler_log import LONGEST_QUOTED_LINE
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.options import DEFAULT_DIR
 from npuprof_nb.views.pages.checks import Check, Checkup
@@ -21,10 +23,11 @@ _TIMEOUT_S = 180
 _SET_ENV = (
     "Source CANN's set_env.sh (often /usr/local/Ascend/ascend-toolkit/set_env.sh), then start Python or Jupyter again."
 )
-_PROBE = """
-import sys, torch
-if sys.argv[1].startswith("npu"):
-    import torch_npu
+# Its arguments are the device, a folder for the capture, and the packages to import.
+_TRIAL_SCRIPT = """
+import importlib, sys, torch
+for package in sys.argv[3:]:
+    importlib.import_module(package)
 device = torch.device(sys.argv[1])
 x = torch.ones(64, 64).to(device)
 assert x.cpu().sum() == 64 * 64, "a tensor came back from the device changed"
@@ -35,6 +38,10 @@ with npuprof_nb.record(dir=sys.argv[2], backend=device.type, ranks="all") as pro
         x @ x
 print("KERNELS", len(prof.result.kernels))
 """
+# Letters, digits, Chinese characters and a little punctuation: the paths that every torch_npu takes.
+_PLAIN_PATH = re.compile(r"[-./_~\s0-9a-zA-Z\u4e00-\u9fa5]+")
+# Either of these turns torch_npu's profiler off.
+_DISABLING = ("PROFILING_MODE", "PROFILER_SAMPLECONFIG")
 # For each variable: the values that skew timings, and how.
 _SKEWING = {
     "ASCEND_LAUNCH_BLOCKING": ({"1"}, "makes the host wait for every kernel"),
@@ -46,97 +53,140 @@ _SKEWING = {
 
 
 def examine(device: str, folder: str | os.PathLike[str] | None) -> Checkup:
-    if not re.fullmatch(r"(npu|cuda)(:\d+)?|cpu", device):
-        raise OptionError(f"--device must be like npu:0, cuda:0 or cpu, not {device!r}.")
-    on_npu = device.startswith("npu")
-    place = Path(folder or DEFAULT_DIR).expanduser().resolve()
-    existing = next(path for path in (place, *place.parents) if os.path.lexists(path))
-    checks = [*([_cann(), _npu_smi(), _msprof()] if on_npu else []), _packages(on_npu), _variables(on_npu)]
-    checks += [_disk(existing), _folder(place, existing, on_npu)]
+    """Return the checks of whether a capture on this device, into this folder or the default one, would work."""
+    backend = backend_of_device(device)
+    if backend is None:
+        raise OptionError(f"--device must be like {device_examples('0')}, not {device!r}.")
+    runs_on_cann = backend.traits.runs_on_cann
+    packages = ["torch"]
+    if backend.torch_extension:
+        packages.append(backend.torch_extension)
+    target = Path(folder or DEFAULT_DIR).expanduser().resolve()
+    # The checks do not create the target, so they try the nearest folder above it that is there.
+    existing = next(path for path in (target, *target.parents) if os.path.lexists(path))
+
+    checks = []
+    if runs_on_cann:
+        checks += [_check_cann(), _check_npu_smi(), _check_msprof()]
+    checks += [
+        _check_packages(packages),
+        _check_variables(runs_on_cann),
+        _check_disk(existing),
+        _check_folder(target, existing, runs_on_cann),
+    ]
     failed = {check.name for check in checks if check.status == "failed"}
-    return Checkup(device, [*checks, *_on_device(device, existing, failed)])
+    checks += _check_on_device(device, packages, existing, failed)
+    return Checkup(device, checks)
 
 
-def _cann() -> Check:
-    home = os.environ.get("ASCEND_HOME_PATH") or os.environ.get("ASCEND_TOOLKIT_HOME")
-    if not home or not Path(home).is_dir():
-        return Check(
-            "CANN",
-            "failed",
-            "ASCEND_HOME_PATH names no folder",
-            f"Install the CANN toolkit if it is absent. {_SET_ENV}",
-        )
-    libraries = (Path(entry, "libascendcl.so") for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    if not os.environ.get("ASCEND_OPP_PATH") or not any(map(Path.exists, libraries)):
-        return Check(
-            "CANN", "failed", "ASCEND_OPP_PATH is unset, or libascendcl.so is not on LD_LIBRARY_PATH", _SET_ENV
-        )
-    return Check("CANN", "ok", home)
+@dataclass(frozen=True)
+class _Outcome:
+    """How a command ended: the lines of its stdout, and the line that best says why it failed, if it did."""
+
+    succeeded: bool
+    printed: list[str]
+    reason: str
 
 
-def _run(*command: str) -> tuple[bool, list[str], str]:
-    """Whether it succeeded, what it printed, and the line that best says why not."""
+def _run(*command: str) -> _Outcome:
+    """Run a command. One that cannot start or does not end in time counts as failed."""
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_S
         )
     except subprocess.TimeoutExpired as error:
-        return False, (error.stdout or b"").decode(errors="replace").splitlines(), f"no answer in {_TIMEOUT_S} s"
+        printed = (error.stdout or b"").decode(errors="replace")
+        return _Outcome(succeeded=False, printed=printed.splitlines(), reason=f"no answer in {_TIMEOUT_S} s")
     except OSError as error:
-        return False, [], str(error)
-    lines = (done.stdout + done.stderr).strip().splitlines()
-    errors = [line for line in lines if re.match(r"[\w.]+Error: ", line)] or lines or [f"exit status {done.returncode}"]
-    return done.returncode == 0, done.stdout.splitlines(), errors[-1][:400]
+        return _Outcome(succeeded=False, printed=[], reason=str(error))
+    return _Outcome(succeeded=process.returncode == 0, printed=process.stdout.splitlines(), reason=_reason(process))
 
 
-def _npu_smi() -> Check:
+def _reason(process: subprocess.CompletedProcess[str]) -> str:
+    """Return the last of a process's lines that names an exception, or else its last line, or else its exit status."""
+    lines = (process.stdout + process.stderr).strip().splitlines()
+    if not lines:
+        return f"exit status {process.returncode}"
+    exceptions = [line for line in lines if re.match(r"[\w.]+Error: ", line)]
+    candidates = exceptions or lines
+    return candidates[-1][:LONGEST_QUOTED_LINE]
+
+
+def _check_cann() -> Check:
+    """Check that CANN is installed, and that its set_env.sh was sourced."""
+    home = os.environ.get("ASCEND_HOME_PATH") or os.environ.get("ASCEND_TOOLKIT_HOME")
+    if not home or not Path(home).is_dir():
+        remedy = f"Install the CANN toolkit if it is absent. {_SET_ENV}"
+        return Check("CANN", "failed", "ASCEND_HOME_PATH names no folder", remedy)
+    if not os.environ.get("ASCEND_OPP_PATH") or not _is_on_library_path("libascendcl.so"):
+        found = "ASCEND_OPP_PATH is unset, or libascendcl.so is not on LD_LIBRARY_PATH"
+        return Check("CANN", "failed", found, _SET_ENV)
+    return Check("CANN", "ok", home)
+
+
+def _is_on_library_path(library: str) -> bool:
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    return any(Path(folder, library).exists() for folder in folders)
+
+
+def _check_npu_smi() -> Check:
+    """Check that the driver answers."""
     remedy = (
         "Install the Ascend driver. In a container, mount npu-smi, the driver's folder and the /dev/davinci* devices."
     )
     if not shutil.which("npu-smi"):
         return Check("npu-smi", "failed", "not on PATH", remedy)
-    works, _, why = _run("npu-smi", "info")
-    return Check("npu-smi", "ok", "npu-smi info answers") if works else Check("npu-smi", "failed", why, remedy)
+    outcome = _run("npu-smi", "info")
+    if not outcome.succeeded:
+        return Check("npu-smi", "failed", outcome.reason, remedy)
+    return Check("npu-smi", "ok", "npu-smi info answers")
 
 
-def _msprof() -> Check:
-    found = shutil.which("msprof")
-    return (
-        Check("msprof", "ok", found)
-        if found
-        else Check("msprof", "failed", "not on PATH, so captures cannot be parsed", _SET_ENV)
-    )
+def _check_msprof() -> Check:
+    path = shutil.which("msprof")
+    if not path:
+        return Check("msprof", "failed", "not on PATH, so captures cannot be parsed", _SET_ENV)
+    return Check("msprof", "ok", path)
 
 
-def _packages(on_npu: bool) -> Check:
+def _check_packages(packages: list[str]) -> Check:
+    """Check that torch and its extension, if one is listed, are installed and share a major and minor version."""
     versions = {}
-    for name in ("torch", "torch_npu") if on_npu else ("torch",):
+    for name in packages:
         try:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
-            return Check(
-                "packages", "failed", f"{name} is not installed", f"Install {name}. Loading profiles works without it."
-            )
+            remedy = f"Install {name}. Loading profiles works without it."
+            return Check("packages", "failed", f"{name} is not installed", remedy)
     found = ", ".join(f"{name} {version}" for name, version in versions.items())
-    if len({tuple(re.findall(r"\d+", version)[:2]) for version in versions.values()}) > 1:
-        return Check(
-            "packages", "failed", f"{found} do not match", "Install the torch_npu whose version begins like torch's."
-        )
+    for name in packages:
+        if _major_and_minor(versions[name]) != _major_and_minor(versions["torch"]):
+            remedy = f"Install the {name} whose version begins like torch's."
+            return Check("packages", "failed", f"{found} do not match", remedy)
     return Check("packages", "ok", found)
 
 
-def _variables(on_npu: bool) -> Check:
-    if on_npu and (name := next(filter(os.environ.get, ("PROFILING_MODE", "PROFILER_SAMPLECONFIG")), None)):
-        return Check("variables", "failed", f"{name} turns torch_npu's profiler off", "Unset it, and restart Python.")
-    skewing = [
-        f"{name}={os.environ[name]} {how}" for name, (values, how) in _SKEWING.items() if os.environ.get(name) in values
-    ]
+def _major_and_minor(version: str) -> list[str]:
+    return re.findall(r"\d+", version)[:2]
+
+
+def _check_variables(runs_on_cann: bool) -> Check:
+    """Check that no environment variable turns the profiler off or skews timings."""
+    disabling = [name for name in _DISABLING if os.environ.get(name)]
+    if runs_on_cann and disabling:
+        found = f"{disabling[0]} turns torch_npu's profiler off"
+        return Check("variables", "failed", found, "Unset it, and restart Python.")
+    skewing = []
+    for name, (values, effect) in _SKEWING.items():
+        value = os.environ.get(name)
+        if value in values:
+            skewing.append(f"{name}={value} {effect}")
     if skewing:
         return Check("variables", "warning", "; ".join(skewing), "For true timings, start the program without that.")
     return Check("variables", "ok", "none skews timings")
 
 
-def _disk(existing: Path) -> Check:
+def _check_disk(existing: Path) -> Check:
     try:
         free = shutil.disk_usage(existing).free
     except OSError as error:
@@ -146,35 +196,38 @@ def _disk(existing: Path) -> Check:
     return Check("disk", "ok", f"{free / 1e9:,.0f} GB free")
 
 
-def _folder(place: Path, existing: Path, on_npu: bool) -> Check:
+def _check_folder(target: Path, existing: Path, runs_on_cann: bool) -> Check:
+    """Check that the target can be written, and that the profiler will take its name."""
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        return Check("folder", "failed", f"{place} cannot be written: {error.strerror}", "Choose another --dir.")
-    if on_npu and not re.fullmatch(r"[-./_~\s0-9a-zA-Z\u4e00-\u9fa5]+", str(place)):
-        return Check(
-            "folder", "warning", f"older torch_npu refuses the characters in {place}", "Choose a plainer --dir."
-        )
-    return Check("folder", "ok", str(place))
+        return Check("folder", "failed", f"{target} cannot be written: {error.strerror}", "Choose another --dir.")
+    if runs_on_cann and not _PLAIN_PATH.fullmatch(str(target)):
+        found = f"older torch_npu refuses the characters in {target}"
+        return Check("folder", "warning", found, "Choose a plainer --dir.")
+    return Check("folder", "ok", str(target))
 
 
-def _on_device(device: str, existing: Path, failed: set[str]) -> Iterator[Check]:
+def _check_on_device(device: str, packages: list[str], existing: Path, failed: set[str]) -> list[Check]:
+    """Send a tensor to the device and make a trial capture, unless one of the `failed` checks rules that out."""
     if blocking := sorted(failed & {"CANN", "packages"}):
-        for name in ("tensor", "trial capture"):
-            yield Check(name, "skipped", f"needs {' and '.join(blocking)}")
-        return
-    with tempfile.TemporaryDirectory(prefix="npuprof-trial-", dir=None if "folder" in failed else existing) as scratch:
-        _, printed, why = _run(sys.executable, "-c", _PROBE, device, scratch)
-    if "TENSOR" not in printed:
-        yield Check(
-            "tensor", "failed", why, f"Check that {device} exists, is visible to this process and has free memory."
-        )
-        yield Check("trial capture", "skipped", "needs a tensor on the device")
-        return
-    yield Check("tensor", "ok", f"went to {device} and back")
-    if counts := [line.split()[1] for line in printed if line.startswith("KERNELS ")]:
-        yield Check("trial capture", "ok", f"{counts[0]} kernels")
-    else:
-        yield Check(
-            "trial capture", "failed", why, "Mend the failed rows above, and stop any other profiler on this device."
-        )
+        needs = f"needs {' and '.join(blocking)}"
+        return [Check("tensor", "skipped", needs), Check("trial capture", "skipped", needs)]
+    parent = None if "folder" in failed else existing
+    with tempfile.TemporaryDirectory(prefix="npuprof-trial-", dir=parent) as scratch:
+        trial = _run(sys.executable, "-c", _TRIAL_SCRIPT, device, scratch, *packages)
+    if "TENSOR" not in trial.printed:
+        remedy = f"Check that {device} exists, is visible to this process and has free memory."
+        return [
+            Check("tensor", "failed", trial.reason, remedy),
+            Check("trial capture", "skipped", "needs a tensor on the device"),
+        ]
+    return [Check("tensor", "ok", f"went to {device} and back"), _check_trial_capture(trial)]
+
+
+def _check_trial_capture(trial: _Outcome) -> Check:
+    for line in trial.printed:
+        if line.startswith("KERNELS "):
+            return Check("trial capture", "ok", f"{line.split()[1]} kernels")
+    remedy = "Mend the failed rows above, and stop any other profiler on this device."
+    return Check("trial capture", "failed", trial.reason, remedy)

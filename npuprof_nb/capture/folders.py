@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import time
 from pathlib import Path
@@ -11,20 +10,30 @@ from npuprof_nb.errors import CaptureError
 
 
 def fresh_folder(parent: str | os.PathLike[str]) -> Path:
-    """Create a folder named by the time. Its path is absolute and has no links, which older torch_npu refuses."""
+    """Create a folder named by the time, and return its path.
+
+    The path is absolute and has no links in it, since older torch_npu refuses those.
+    """
     root = Path(parent).expanduser().resolve()
     stamp = time.strftime("%Y%m%d-%H%M%S")
     try:
         root.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            folder = root / (stamp if number == 1 else f"{stamp}-{number}")
-            try:
-                folder.mkdir()
-                break
-            except FileExistsError:
-                continue
+        return _create_numbered(root, stamp)
     except OSError as error:
         raise CaptureError(
             f"The capture cannot be written under {root}: {error.strerror}. Name a writable folder with --dir (dir=)."
         ) from error
-    return folder
+
+
+def _create_numbered(root: Path, name: str) -> Path:
+    """Create the first of ``name``, ``name-2``, ``name-3`` and so on that no other capture has taken."""
+    folder = root / name
+    number = 1
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            number += 1
+            folder = root / f"{name}-{number}"
+        else:
+            return folder

@@ -13,77 +13,127 @@ from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import MODULE_PREFIX, Backend
 from npuprof_nb.capture.shield import replaced
 
-is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-
 # Kineto drops a name that is not ASCII, so anything but these is percent-encoded, and the readers decode it.
-_PLAIN = " ()[]<>,:=+*#@$"
-_MARKED = "_npuprof_marks"
+_UNENCODED_PUNCTUATION = " ()[]<>,:=+*#@$"
+# An attribute of the wrapper, by which a nested use sees that calls are marked already.
+_WRAPPER_TAG = "_npuprof_marks"
+
+# Whether torch.compile is tracing the caller. Older releases of torch cannot tell, and there it is always False.
+_compiler = getattr(torch, "compiler", None)
+is_compiling: Callable[[], bool] = getattr(_compiler, "is_compiling", lambda: False)
 
 
 class ModuleRanges:
-    """Wraps ``Module._call_impl``.
+    """Marks each call of a module with its class and attribute path, by wrapping ``Module._call_impl``.
 
     Hooks would leave ranges open on an interrupt, and turn some fast paths off. ``__call__`` must stay as it is: the
     profilers' Python tracers take whatever code it has for a module's call, and crash on any other.
+
+    Parameters
+    ----------
+    models
+        Attribute paths start from those of these that are modules.
+    enabled
+        Asked at each call. While it returns False, nothing is marked.
     """
 
     def __init__(
         self, backend: type[Backend], models: Iterable[object] = (), enabled: Callable[[], bool] = lambda: True
     ) -> None:
-        self._open, self._close = backend.device_marks()
+        self._open_mark, self._close_mark = backend.device_marks()
         self._enabled = enabled
-        self._models = [model for model in models if issubclass(type(model), torch.nn.Module)]
-        # The modules are kept beside their labels, so that no id is reused.
-        self._labels: dict[int, tuple[str, Any]] = {}
+        # Not isinstance, which would ask each of a notebook's variables for its __class__.
+        self._models: list[Any] = [model for model in models if issubclass(type(model), torch.nn.Module)]
+        self._labels_by_id: dict[int, str] = {}
+        self._labelled: list[Any] = []  # These are kept alive, so that no id is reused.
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        call = torch.nn.Module._call_impl
-        if hasattr(call, _MARKED):
+        """Mark modules' calls until the block ends. Where they are marked already, do nothing."""
+        original_call = torch.nn.Module._call_impl
+        if hasattr(original_call, _WRAPPER_TAG):
             yield
             return
-        for model in sorted(self._models, key=lambda model: -len(list(model.modules()))):  # type: ignore[attr-defined]
-            self._learn(model)
-        enter, leave = torch.ops.profiler._record_function_enter_new, torch.ops.profiler._record_function_exit
+        # The largest comes first, so that a part of a model gets its path within the whole.
+        for model in sorted(self._models, key=_count_modules, reverse=True):
+            self._label_tree(model)
+        wrapper = self._marking(original_call)
+        try:
+            with replaced(torch.nn.Module, "_call_impl", wrapper):
+                yield
+        finally:
+            self._labels_by_id.clear()
+            self._labelled.clear()
+            self._models.clear()
+
+    def _marking(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a wrapper that makes the call inside a profiler's range and a mark for the vendor's tool."""
+        # Not through record_function, whose ranges the automatic stepping waits for.
+        enter_range = torch.ops.profiler._record_function_enter_new
+        exit_range = torch.ops.profiler._record_function_exit
 
         def marked(module: Any, /, *arguments: Any, **options: Any) -> Any:
             __tracebackhide__ = True
             if is_compiling() or not self._enabled():
                 return call(module, *arguments, **options)
-            label = (self._labels.get(id(module)) or self._learn(module))[0]
-            # Not through record_function, whose ranges the automatic stepping waits for.
-            handle, mark = enter(MODULE_PREFIX + label, None), self._open(label)
+            label = self._labels_by_id.get(id(module))
+            if label is None:
+                label = self._label_tree(module)
+            handle = enter_range(MODULE_PREFIX + label, None)
+            mark = self._open_mark(label)
             try:
                 return call(module, *arguments, **options)
             finally:
-                self._close(mark)
+                self._close_mark(mark)
                 with torch._C.DisableTorchFunctionSubclass():
-                    leave._RecordFunction(handle)
+                    exit_range._RecordFunction(handle)
 
-        setattr(marked, _MARKED, True)
-        try:
-            with replaced(torch.nn.Module, "_call_impl", marked):
-                yield
-        finally:
-            self._labels.clear()
-            self._models.clear()
+        setattr(marked, _WRAPPER_TAG, True)
+        return marked
 
-    def _learn(self, root: Any) -> tuple[str, Any]:
-        """Label a module that no known model holds, and those below it by their paths from it."""
+    def _label_tree(self, root: Any) -> str:
+        """Label a module, and those below it by their paths from it, and return its label. Earlier labels stay."""
         for path, module in root.named_modules():
-            label = type(module).__name__ + (f" ({path})" if path else "")
-            self._labels.setdefault(id(module), (quote(label, _PLAIN), module))
-        return self._labels[id(root)]
+            if id(module) in self._labels_by_id:
+                continue
+            label = type(module).__name__
+            if path:
+                label += f" ({path})"
+            self._labelled.append(module)
+            self._labels_by_id[id(module)] = quote(label, _UNENCODED_PUNCTUATION)
+        return self._labels_by_id[id(root)]
+
+
+def _count_modules(model: Any) -> int:
+    return len(list(model.modules()))
 
 
 def mark_modules(*models: object) -> AbstractContextManager[None]:
     """Mark every nn.Module call within a ``with`` block, for a profiler that the kit does not run.
 
-    The ranges are NVTX on CUDA, MSTX in the domain ``Module`` on an NPU, and ``record_function`` everywhere.
+    Each mark has the module's class and attribute path. The ranges are NVTX on CUDA, MSTX in the domain ``Module`` on
+    an NPU, and ``record_function`` everywhere. Modules inside compiled code are not marked. For a capture by the kit,
+    use ``record(modules=True)`` instead.
 
     Parameters
     ----------
-    *models
-        Where attribute paths start. Otherwise they start at the outermost module that is called.
+    *models : torch.nn.Module
+        Where attribute paths start. Without any, they start at the outermost module that is called.
+
+    Returns
+    -------
+    context manager
+        Calls are marked from when it is entered until it is left.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import npuprof_nb
+    >>> model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
+    >>> with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+    ...     with npuprof_nb.mark_modules(model):
+    ...         output = model(torch.ones(4, 8))
+    >>> [event.name for event in profiler.events() if event.name.startswith("nn.Module")]
+    ['nn.Module: Sequential', 'nn.Module: Linear (0)', 'nn.Module: ReLU (1)']
     """
     return ModuleRanges(resolve_backend("auto"), models).installed()

@@ -1,4 +1,4 @@
-"""Raw torch_npu captures to tables.
+"""Parsing raw torch_npu captures into tables.
 
 torch_npu's ``analyse`` deletes earlier output and, in some releases, the raw data. Once interrupted, it never works
 again in that process. So it runs in a process of its own, on a copy, and only a finished result is moved back.
@@ -17,26 +17,53 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from npuprof_nb.capture.shield import deferred_interrupt, error_lines, quote
+from npuprof_nb.capture.profiler_log import error_lines, quote_log
+from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.errors import CaptureError, ReadError
 from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.support.progress import progress_bar
 
-_ANALYSE = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
-_NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", ".parsing-*", MSPROF_FOLDER, "logs")
 LOG_FILE = "npuprof_parse.log"
+_ANALYSE_SCRIPT = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
+_SCRATCH_PREFIX = ".parsing-"
+_NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", f"{_SCRATCH_PREFIX}*", MSPROF_FOLDER, "logs")
+# How often the progress bar's clock is redrawn while the parser runs.
+_TICK_S = 0.5
 
 
 def parse(path: str | os.PathLike[str]) -> list[Path]:
     """Parse the raw torch_npu captures at or under `path` that have no kernel table yet.
 
     It needs CANN and torch_npu, but no NPU. The raw files stay, and so does any earlier output, which is renamed.
+    Each capture is parsed on a temporary copy, so it needs as much free disk again. The parser's log is
+    ``npuprof_parse.log`` in the capture's folder.
+
+    Parameters
+    ----------
+    path : str or path
+        A capture's folder, which holds ``FRAMEWORK`` or ``PROF_*``, or a folder above any number of them.
 
     Returns
     -------
     list of Path
-        The capture folders that were parsed.
+        The capture folders that were parsed. It is empty if all had been parsed before.
+
+    Raises
+    ------
+    ReadError
+        If `path` does not exist, or holds no raw capture.
+    CaptureError
+        If CANN's msprof is not on PATH, or a capture cannot be parsed or gives no kernels. The others are still parsed.
+
+    Examples
+    --------
+    On a host with CANN, parse what a job left in ``runs``, and open it:
+
+    >>> import npuprof_nb
+    >>> [folder.name for folder in npuprof_nb.parse("runs")]  # doctest: +SKIP
+    ['host_4242_20250101120000000_ascend_pt']
+    >>> p = npuprof_nb.load("runs")  # doctest: +SKIP
     """
     from npuprof_nb.readers.discovery.locate import existing_path  # A profiled program need not import pandas.
 
@@ -66,6 +93,7 @@ def raw_captures(folder: Path, depth: int = MAX_DEPTH) -> list[Path]:
 
 
 def require_msprof() -> None:
+    """Raise a CaptureError unless CANN's msprof, which the parser runs, is on PATH."""
     if not shutil.which("msprof"):
         raise CaptureError(
             "CANN's msprof is not on PATH, and without it an NPU capture gives no kernels. "
@@ -93,6 +121,7 @@ def parse_captures(captures: list[Path], *, progress: bool) -> None:
 
 
 def _has_kernels(output: Path) -> bool:
+    """Return whether a folder of parsed output has a kernel table, as text or in a database."""
     if (output / "kernel_details.csv").is_file():
         return True
     from npuprof_nb.readers.decode.database import Database
@@ -103,42 +132,75 @@ def _has_kernels(output: Path) -> bool:
 
 
 def _parse_one(capture: Path, tick: Callable[[], object]) -> None:
-    with tempfile.TemporaryDirectory(prefix=".parsing-", dir=capture.resolve(), ignore_cleanup_errors=True) as scratch:
-        copy = Path(shutil.copytree(capture, Path(scratch, capture.resolve().name), ignore=_NOT_RAW))
-        status = _run([sys.executable, "-c", _ANALYSE, str(copy)], capture / LOG_FILE, tick)
-        log = (capture / LOG_FILE).read_text(errors="replace").splitlines()
-        output = copy / OUTPUT_FOLDER
-        if status or not (_has_kernels(output) or ((output / "trace_view.json").is_file() and not error_lines(log))):
+    """Parse a copy of the capture, and move the result into the capture if it is usable."""
+    resolved = capture.resolve()
+    # The copy lies inside the capture, so that the result comes back by a rename on one file system.
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=resolved, ignore_cleanup_errors=True) as scratch:
+        copy = Path(scratch, resolved.name)
+        shutil.copytree(capture, copy, ignore=_NOT_RAW)
+        status = _run_parser(copy, capture / LOG_FILE, tick)
+        log = _lines_of(capture / LOG_FILE)
+        if status != 0 or not _is_usable(copy / OUTPUT_FOLDER, log):
             for file in sorted(copy.glob("logs/*.log")):
-                log += file.read_text(errors="replace").splitlines()
+                log += _lines_of(file)
             raise CaptureError(
                 f"Parsing {capture} gave no kernels. Either no kernel was recorded, "
                 "because the model is not on the NPU or runs in a subprocess (use %npu_run), or the parser failed. "
-                f"The raw data is kept, and `npuprof parse` tries again. {quote(log)}"
+                f"The raw data is kept, and `npuprof parse` tries again. {quote_log(log)}"
             )
-        with deferred_interrupt():
-            if (earlier := capture / OUTPUT_FOLDER).exists():
-                names = (capture / f"{OUTPUT_FOLDER}.earlier{number}" for number in itertools.count(1))
-                earlier.rename(next(name for name in names if not name.exists()))
-            output.rename(capture / OUTPUT_FOLDER)
-            for kept in copy.glob(f"PROF_*/{MSPROF_FOLDER}"):  # Without data simplification
-                if not (place := capture / kept.relative_to(copy)).exists():
-                    kept.rename(place)
+        with deferred_interrupt():  # An interrupt between the renames would leave the capture without output.
+            _set_earlier_output_aside(capture)
+            _move_output(copy, capture)
 
 
-def _run(command: list[str], log: Path, tick: Callable[[], object]) -> int:
-    """Run in a session of its own, so that an interrupt can end the parser together with all of its children."""
-    with log.open("wb") as output:
+def _lines_of(file: Path) -> list[str]:
+    return file.read_text(errors="replace").splitlines()
+
+
+def _is_usable(output: Path, log: list[str]) -> bool:
+    """Return whether the parser gave kernels, or else a trace and no error."""
+    if _has_kernels(output):
+        return True
+    return (output / "trace_view.json").is_file() and not error_lines(log)
+
+
+def _set_earlier_output_aside(capture: Path) -> None:
+    """Rename the capture's output folder, if it has one, to the first free name that ends in ``.earlierN``."""
+    earlier = capture / OUTPUT_FOLDER
+    if not earlier.exists():
+        return
+    candidates = (capture / f"{OUTPUT_FOLDER}.earlier{number}" for number in itertools.count(1))
+    free_name = next(candidate for candidate in candidates if not candidate.exists())
+    earlier.rename(free_name)
+
+
+def _move_output(copy: Path, capture: Path) -> None:
+    """Move the parser's output into the capture, with msprof's own exports where data simplification was off."""
+    (copy / OUTPUT_FOLDER).rename(capture / OUTPUT_FOLDER)
+    for exports in copy.glob(f"PROF_*/{MSPROF_FOLDER}"):
+        target = capture / exports.relative_to(copy)
+        if not target.exists():
+            exports.rename(target)
+
+
+def _run_parser(folder: Path, log_file: Path, tick: Callable[[], object]) -> int:
+    """Run torch_npu's parser on a folder, call `tick` while it runs, and return its exit status.
+
+    It gets a session of its own, so that it can be ended together with all of its children. That happens however the
+    wait ends, and a second interrupt is held back meanwhile, so no child is left writing into the copy.
+    """
+    command = [sys.executable, "-c", _ANALYSE_SCRIPT, str(folder)]
+    with log_file.open("wb") as output:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
         )
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
-                    return process.wait(timeout=0.5)
+                    return process.wait(timeout=_TICK_S)
                 tick()
         finally:
             with deferred_interrupt():
-                with suppress(ProcessLookupError):
+                with suppress(ProcessLookupError):  # All of them have ended by themselves.
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()

@@ -5,14 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from npuprof_nb.capture.backends.base import global_rank
-from npuprof_nb.capture.parsing import parse_captures, raw_captures
+from npuprof_nb.capture.results import load_session, newest_profile
 from npuprof_nb.capture.session import Session
-from npuprof_nb.capture.shield import error_lines, quote
 from npuprof_nb.capture.stepping.step_calls import block_calls_step
 from npuprof_nb.errors import CaptureError, NpuprofError
 from npuprof_nb.model.notes import Note
@@ -23,83 +21,106 @@ if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
     from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
 
-_newest: list[Profile] = []
-
-
-def remember(profile: Profile) -> Profile:
-    _newest[:] = [profile]
-    return profile
-
-
-def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:
-    """What other processes recorded under `folder`. Every rank is parsed, and the first is returned."""
-    from npuprof_nb.api.loading import load
-    from npuprof_nb.readers.discovery.locate import profiles_in
-
-    if parse:
-        parse_captures(raw_captures(folder), progress=progress)
-    (path, rank), *others = profiles_in(folder)
-    if others:
-        tell(
-            f"{len(others) + 1} processes were recorded, and this is the first. npuprof_nb.load({str(folder)!r}, "
-            "rank=...) opens another, and load_cluster judges them all."
-        )
-    return remember(load(path, rank))
-
 
 def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> OptimizerSteps | None:
-    """Mark modules and follow an optimizer, as the options ask, until the session ends."""
+    """Mark modules and follow an optimizer, as the options ask, until the session ends.
+
+    Return what follows the optimizer, or None where steps are manual.
+    """
     from npuprof_nb.capture.module_ranges import ModuleRanges
     from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
 
     if options.modules:
-        session.hooks.enter_context(ModuleRanges(session.backend, models, lambda: session.is_recording).installed())
+        ranges = ModuleRanges(session.backend, models, enabled=lambda: session.is_recording)
+        session.hooks.enter_context(ranges.installed())
     if options.step == "manual":
         return None
     return session.hooks.enter_context(OptimizerSteps(session.step))
 
 
 class Recorder:
-    """One capture. Read `result` after the block."""
+    """One capture, which runs during a ``with`` block. `npuprof_nb.record` returns it.
+
+    Call `step` inside the block to end a step, and read `result` after it. In a ``%%npu_profile`` cell it is ``prof``.
+    A recorder captures once.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import npuprof_nb
+    >>> x = torch.ones(64, 64)
+    >>> with npuprof_nb.record(backend="cpu") as prof:
+    ...     for _ in range(3):
+    ...         y = x @ x
+    ...         prof.step()
+    >>> prof.result.info.steps
+    3
+    """
 
     def __init__(self, options: CaptureOptions, *, progress: bool = True, models: Iterable[object] = ()) -> None:
-        """Attribute paths start from those of `models` that are modules."""
+        """Prepare a capture. Attribute paths start from those of `models` that are modules."""
         self._options = options
         self._progress = progress
         self._models = models
         self._session: Session | None = None
-        self._automatic: OptimizerSteps | None = None
+        self._optimizer_steps: OptimizerSteps | None = None
         self._result: Profile | None = None
+        # What `result` raises while there is no Profile. It is empty on a rank that is not recorded.
         self._why_no_result = "The capture has not ended. Read prof.result after the `with` block, or in the next cell."
         self._used = False
 
     @property
     def result(self) -> Profile | None:
-        """The Profile of the finished capture, or None on a rank that is not recorded."""
+        """The Profile of the finished capture, or None on a rank that is not recorded.
+
+        If the block raised an error, it holds what was recorded until then.
+
+        Raises
+        ------
+        CaptureError
+            If the capture has not ended, or gave nothing that can be read.
+        """
         if self._result is None and self._why_no_result:
             raise CaptureError(self._why_no_result)
         return self._result
 
     def step(self, *, synchronize: bool = False) -> None:
-        """End the current step, after waiting for the device if asked to. Outside a capture this does nothing."""
+        """End the current step. Call it at the end of each iteration.
+
+        It does nothing outside a capture, on a rank that is not recorded, and under ``step="optimizer"``.
+
+        Parameters
+        ----------
+        synchronize : bool, default False
+            Whether a recorded step first waits for the work that is queued on the device.
+
+        Examples
+        --------
+        Warm up in step 0, and record steps 1 and 2:
+
+        >>> import torch
+        >>> import npuprof_nb
+        >>> model = torch.nn.Linear(8, 8)
+        >>> with npuprof_nb.record(backend="cpu", schedule=npuprof_nb.Schedule(active=2)) as prof:
+        ...     for batch in torch.ones(5, 4, 8):
+        ...         output = model(batch)
+        ...         prof.step()
+        >>> prof.result.step_trace["step"].tolist()
+        [1, 2]
+        """
         if self._session is None or not self._session.is_running or self._options.step == "optimizer":
             return
-        counted = 0
-        if self._automatic:  # The call was hidden in a function. It takes over from the optimizer.
-            counted, self._automatic = self._automatic.give_way(), None
-        if counted > 1:
-            self._session.notes.append(
-                Note(
-                    "late_step_call",
-                    f"prof.step() came only after {counted} optimizer steps, "
-                    f"which were counted as steps 0 to {counted - 1}. "
-                    "If it marks the steps you mean, capture again with --step manual.",
-                )
-            )
-        if not counted:
-            self._session.step(synchronize=synchronize)
+        if self._optimizer_steps:  # The call was hidden in a function. It takes over from the optimizer.
+            steps_counted = self._optimizer_steps.give_way()
+            self._optimizer_steps = None
+            if steps_counted > 1:
+                self._session.notes.append(_note_on_late_step_call(steps_counted))
+            if steps_counted > 0:
+                return  # The optimizer has ended this step already.
+        self._session.step(synchronize=synchronize)
 
     def _note_if_recording(self, note: Note) -> None:
+        """Add a note to the capture, provided that the current step is being recorded."""
         if self._session and self._session.is_running and self._session.is_recording:
             self._session.notes.append(note)
 
@@ -109,41 +130,49 @@ class Recorder:
         if self._options.step == "auto" and block_calls_step(sys._getframe(1)):
             self._options = replace(self._options, step="manual")
         if self._options.records_rank(global_rank() or 0):
-            import npuprof_nb.api.loading  # noqa: F401  Now, so that it delays nothing while the profiler runs.
-
-            self._session = Session(self._options)
-            try:
-                self._automatic = add_hooks(self._session, self._options, self._models)
-            except BaseException:
-                self.__exit__(*sys.exc_info())
-                raise
-            self._session.restart_clock()
+            self._start()
         else:
             self._why_no_result = ""
-        self._used, self._models = True, ()
+        self._used = True
+        self._models = ()  # A recorder that is kept must not keep the models alive.
         return self
+
+    def _start(self) -> None:
+        """Start the profiler and add the hooks. If adding them fails, the profiler is stopped again."""
+        import npuprof_nb.api.loading  # noqa: F401  First, so that it delays nothing while the profiler runs.
+
+        self._session = Session(self._options)
+        try:
+            self._optimizer_steps = add_hooks(self._session, self._options, self._models)
+        except BaseException:
+            self.__exit__(*sys.exc_info())
+            raise
+        self._session.restart_clock()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        """Stop the profiler and read the result. A failure in that is raised only if the block itself succeeded."""
         session = self._session
         if session is None or not session.is_running:
             return
+        # Set beforehand, so that it stands wherever an interrupt comes.
         self._why_no_result = f"The capture was interrupted. npuprof_nb.parse({str(session.folder)!r}) resumes it."
         try:
-            if self._automatic:
-                self._automatic.flush()
-                session.notes += self._automatic.notes()
+            if self._optimizer_steps:
+                self._optimizer_steps.flush()
+                session.notes += self._optimizer_steps.notes()
             session.finish(kind)
-            self._result = remember(self._read(session))
+            self._result = load_session(session, progress=self._progress)
         except NpuprofError as failure:
             self._why_no_result = str(failure)
             if error is None:
                 raise
-            # The user's own error comes first.
-            tell(
-                str(failure) if session.windows else "Nothing was recorded. Results of earlier captures are unchanged."
-            )
+            # The user's own error comes first, so this one is only printed.
+            if session.windows:
+                tell(str(failure))
+            else:
+                tell("Nothing was recorded. Results of earlier captures are unchanged.")
         except KeyboardInterrupt:
             tell(f"Interrupted. What was recorded is kept in {session.folder}; npuprof_nb.parse on it resumes.")
             raise
@@ -151,17 +180,14 @@ class Recorder:
             if error is not None:
                 tell(f"What was recorded up to the {type(error).__name__} is in npuprof_nb.last().")
 
-    def _read(self, session: Session) -> Profile:
-        from npuprof_nb.api.loading import load
 
-        try:
-            if session.backend.needs_parsing:
-                parse_captures(session.windows, progress=self._progress)
-        except CaptureError as failure:
-            if not error_lines(session.log):
-                raise
-            raise CaptureError(f"{failure}\nThe profiler had failed while recording. {quote(session.log)}") from failure
-        return load(session.folder)
+def _note_on_late_step_call(steps_counted: int) -> Note:
+    return Note(
+        "late_step_call",
+        f"prof.step() came only after {steps_counted} optimizer steps, "
+        f"which were counted as steps 0 to {steps_counted - 1}. "
+        "If it marks the steps you mean, capture again with --step manual.",
+    )
 
 
 def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
@@ -169,34 +195,102 @@ def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
 
     Parameters
     ----------
-    level
-        ``L0`` records the device only. ``L1`` adds host operators, shapes and counters, and ``L2`` stacks and memory.
-    schedule : Schedule
-        Which steps to record. Without one, the whole block is recorded.
-    dir : path
-        The folder in which each capture gets a fresh subfolder.
-    backend : str
-        ``npu``, ``cuda`` or ``cpu``. ``auto``, the default, takes the first of these that is present.
-    step : str
-        ``manual`` ends a step at ``prof.step()``, and ``optimizer`` after an optimizer's step. ``auto``, the default,
-        is the first if the block calls ``prof.step()``, and else the second.
-    ranks : int, list of int or str
-        The global ranks that record: 0 by default, or ``"all"``.
+    level : {"L0", "L1", "L2"}, default "L0"
+        ``L0`` records the device only, and disturbs the run least. ``L1`` adds host operators, shapes and counters,
+        and ``L2`` call stacks and memory. On the CPU backend every level records operators.
     **options
-        Every other capture flag of ``%%npu_profile``, such as ``modules=True`` or ``metrics="Memory"``.
+        Any of those under Other Parameters, which are the capture flags of ``%%npu_profile``.
+
+    Returns
+    -------
+    Recorder
+        The context manager. Its `step` ends a step, and its `result` is the Profile once the block has ended.
+
+    Other Parameters
+    ----------------
+    schedule : Schedule, optional
+        Which steps to record. Without one, the whole block is recorded.
+    dir : str or path, default "./npu-profiling"
+        The folder in which each capture gets a fresh subfolder.
+    backend : {"auto", "npu", "cuda", "cpu"}, default "auto"
+        ``auto`` takes the first of the others that is present.
+    step : {"auto", "manual", "optimizer"}, default "auto"
+        ``manual`` ends a step at ``prof.step()``, and ``optimizer`` after an optimizer's step. ``auto`` is the first
+        if the block calls ``prof.step()``, and else the second.
+    ranks : int, list of int or str, default 0
+        The global ranks that record, such as ``[0, 4]``, ``"0,4-7"`` or ``"all"``.
+    host, shapes, stack, memory : bool, optional
+        Whether to record host operators, and their input shapes, call stacks and allocations. By default the level
+        decides. The last three turn `host` on.
+    modules : bool, default False
+        Mark every nn.Module call with its class and attribute path.
+    with_modules, with_flops : bool, default False
+        Let the profiler itself record the module hierarchy, or estimate operators' FLOPs.
+    profiler_level : {"Level0", "Level1", "Level2"}, optional
+        torch_npu's own level, in place of the one that `level` implies. This and all below are only for torch_npu.
+    metrics : str, default "PipeUtilization"
+        The group of AI Core counters, which Level0 does not record. The others are ``ArithmeticUtilization``,
+        ``Memory``, ``MemoryL0``, ``MemoryUB``, ``MemoryAccess``, ``L2Cache`` and ``ResourceConflictRatio``.
+    export : {"text", "db", "both"}, default "text"
+        The files to write.
+    l2_cache, op_attr, record_op_args : bool, default False
+        Record L2 cache hit rates, operators' attributes (which needs the db export), or their arguments for AOE tuning.
+    gc_detect_threshold : float, optional
+        Record garbage collections that take at least this many milliseconds.
+    data_simplification : bool, default True
+        Delete msprof's own exports after parsing. The raw data is always kept.
+
+    Raises
+    ------
+    OptionError
+        If an option is unknown, has a bad value, or conflicts with another.
+    CaptureError
+        As the block begins, if the profiler cannot start. As it ends, if nothing was recorded or parsing failed.
 
     Examples
     --------
-    >>> with record(level="L1", schedule=Schedule(skip_first=5, active=3)) as prof:  # doctest: +SKIP
-    ...     for batch in loader:
-    ...         train_step(batch)
-    >>> prof.result.hotspots()  # doctest: +SKIP
+    Skip two steps, warm up in one, and record three. Leave `backend` out to record an NPU or a GPU:
+
+    >>> import torch
+    >>> import npuprof_nb
+    >>> model = torch.nn.Linear(8, 1)
+    >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    >>> schedule = npuprof_nb.Schedule(skip_first=2, active=3)
+    >>> with npuprof_nb.record(level="L1", schedule=schedule, backend="cpu") as prof:
+    ...     for batch in torch.ones(8, 4, 8):
+    ...         optimizer.zero_grad()
+    ...         model(batch).sum().backward()
+    ...         optimizer.step()
+    >>> prof.result.step_trace["step"].tolist()
+    [3, 4, 5]
     """
     return Recorder(CaptureOptions.of(level=level, **options))
 
 
 def last() -> Profile:
-    """The newest Profile that was captured from this process."""
-    if not _newest:
+    """Return the newest Profile that was captured from this process.
+
+    Returns
+    -------
+    Profile
+        The result of the latest `record`, ``%%npu_profile``, ``%npu_run``, trainer's callback or capture of an attached
+        job. After code that failed, it holds what was recorded until then. Loading a profile does not change it.
+
+    Raises
+    ------
+    CaptureError
+        If nothing has been captured yet.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import npuprof_nb
+    >>> with npuprof_nb.record(backend="cpu"):
+    ...     y = torch.ones(64, 64) @ torch.ones(64, 64)
+    >>> "aten::mm" in set(npuprof_nb.last().kernels["name"])
+    True
+    """
+    profile = newest_profile()
+    if profile is None:
         raise CaptureError("Nothing has been captured yet. Use %%npu_profile or npuprof_nb.record, or load a folder.")
-    return _newest[0]
+    return profile

@@ -13,8 +13,11 @@ from npuprof_nb.commands.shared import print_json
 from npuprof_nb.errors import OptionError
 from npuprof_nb.support.output import HTML_SUFFIXES, target_path
 
+_CONNECT_TIMEOUT_S = 10
+
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    """Add ``cluster`` to the subcommands, and return its parser."""
     parser = subcommands.add_parser("cluster", help="find the rank or link that holds a job up")
     parser.add_argument("path", metavar="PATH", help="a folder above the ranks' captures, or an archive of it")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see PATH")
@@ -26,6 +29,7 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Print the verdict on a job's ranks, and write the report if one is asked for."""
     if arguments.output:
         target_path(arguments.output, *HTML_SUFFIXES)  # A bad name is refused before the ranks are read.
     elif arguments.redact:
@@ -38,7 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(cluster)
     if arguments.output:
         file = cluster.report(arguments.output, arguments.redact)
-        print(f"\nWrote {file}", file=sys.stderr if arguments.json else sys.stdout)
+        stream = sys.stderr if arguments.json else sys.stdout  # stdout is kept for the JSON.
+        print(f"\nWrote {file}", file=stream)
 
 
 def _dask_client(address: str | None) -> AbstractContextManager[object]:
@@ -48,7 +53,7 @@ def _dask_client(address: str | None) -> AbstractContextManager[object]:
     try:
         from distributed import Client
 
-        return Client(address, timeout=10)
+        return Client(address, timeout=_CONNECT_TIMEOUT_S)
     except ImportError:
         raise OptionError("--scheduler needs Dask. Install the kit's extra `cluster`.") from None
     except (OSError, ValueError) as error:

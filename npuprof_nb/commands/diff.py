@@ -11,6 +11,7 @@ from npuprof_nb.commands.shared import print_json
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    """Add ``diff`` to the subcommands, and return its parser."""
     parser = subcommands.add_parser(
         "diff", help="compare a profile with a baseline, by module", usage="npuprof diff PROFILE BASELINE [flags]"
     )
@@ -22,7 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     """Compare each pair of ranks, and return 1 if any is slower than allowed."""
     from npuprof_nb.api.diff_files import compare_ranks
 
-    ranks, status = [], 0
+    ranks = []
+    status = 0
     for compared in compare_ranks(vars(arguments)):
         files = [str(file) for file in compared.files]
         if arguments.json:

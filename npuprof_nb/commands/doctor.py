@@ -11,6 +11,7 @@ from npuprof_nb.commands.shared import print_json
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    """Add ``doctor`` to the subcommands, and return its parser."""
     parser = subcommands.add_parser("doctor", help="check that a capture would work here")
     add_doctor_flags(parser)
     return parser
@@ -25,4 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(asdict(checkup) | {"ok": checkup.ok})
     else:
         print(checkup)
-    return int(not checkup.ok)
+    if checkup.ok:
+        return 0
+    return 1

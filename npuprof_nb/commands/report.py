@@ -13,6 +13,7 @@ from npuprof_nb.support.output import HTML_SUFFIXES, target_path
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    """Add ``report`` to the subcommands, and return its parser."""
     parser = subcommands.add_parser("report", help="write a report, an analysis notebook, a saved profile or a trace")
     add_profile_arguments(parser)
     endings = "its ending chooses: .html, .ipynb, .npuprof, or .json for Perfetto (default: npuprof_report.html)"
@@ -22,6 +23,7 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Write the file, and print its path."""
     file = _write(arguments)
     if arguments.json:
         print_json({"file": str(file)})

@@ -11,6 +11,7 @@ from npuprof_nb.commands.shared import print_json
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
+    """Add ``run`` to the subcommands, and return its parser."""
     parser = subcommands.add_parser(
         "run", help="profile an unmodified program", usage="npuprof run [flags] -- COMMAND...", allow_abbrev=False
     )
@@ -24,7 +25,9 @@ def run(arguments: argparse.Namespace) -> int:
     launch = program.Launch.from_flags(vars(arguments), arguments.command)
     if arguments.json:
         result = program.run(launch, sys.stderr)  # stdout is kept for the JSON.
-        summary = result.profile.to_dict() if result.profile else None
+        summary = None
+        if result.profile:
+            summary = result.profile.to_dict()
         print_json({"status": result.status, "folder": str(result.folder), "summary": summary})
     else:
         result = program.run(launch, sys.stdout)
@@ -32,4 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"\n{result.profile}\n\nThe capture is in {result.folder}")
     if result.problem:
         print(f"npuprof: {result.problem}", file=sys.stderr)
-    return result.status or int(result.profile is None)
+    if result.status == 0 and result.profile is None:
+        return 1
+    return result.status

@@ -27,13 +27,25 @@ class TrainingCapture:
 
     @property
     def result(self) -> Profile | None:
-        """The Profile of the last run. It is None before any run, and on a rank that is not recorded."""
-        return self._recorder.result if self._recorder else None
+        """The Profile of the last run. It is None before any run, and on a rank that is not recorded.
+
+        If training failed, it holds what was recorded until then.
+
+        Raises
+        ------
+        CaptureError
+            If training is still under way, or the capture gave nothing that can be read.
+        """
+        if self._recorder is None:
+            return None
+        return self._recorder.result
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave the recorder out of a pickle, such as a trainer makes of its callbacks when it spawns processes."""
         return vars(self) | {"_recorder": None}
 
     def _begin(self, model: object, planned_steps: float) -> None:
+        """Start a capture, or refuse a run that would end before its first recorded step."""
         schedule = self._options.schedule
         if schedule and planned_steps <= schedule.skip_first + schedule.wait + schedule.warmup:
             raise CaptureError(
@@ -45,10 +57,12 @@ class TrainingCapture:
         self._recorder.__enter__()
 
     def _step(self) -> None:
+        """End a step. A recorded one first waits for the device."""
         if self._recorder:
             self._recorder.step(synchronize=True)
 
     def _evaluating(self) -> None:
+        """Note that an evaluation lengthens the current step, if that is being recorded."""
         if self._recorder:
             self._recorder._note_if_recording(
                 Note(
@@ -59,8 +73,11 @@ class TrainingCapture:
             )
 
     def _end(self, error: BaseException | None = None) -> None:
+        """End the capture, if one is running. `error` is what ended the training."""
+        if self._recorder is None:
+            return
+        kind = type(error) if error else None
         try:
-            if self._recorder:
-                self._recorder.__exit__(type(error) if error else None, error, None)
+            self._recorder.__exit__(kind, error, None)
         except CaptureError as failure:  # It must not cost the trained model. `result` raises it.
             tell(str(failure))

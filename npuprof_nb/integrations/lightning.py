@@ -11,6 +11,7 @@ from npuprof_nb.integrations._training import TrainingCapture
 
 __all__ = ["ProfilerCallback"]
 
+_NO_LIMIT = -1
 # Each package accepts only subclasses of its own Callback.
 _BASES: Any = [
     importlib.import_module(name).Callback
@@ -22,28 +23,81 @@ if not _BASES:
 
 
 class ProfilerCallback(TrainingCapture, *_BASES):  # type: ignore[misc]
-    """Profile ``Trainer.fit``, with each training batch as a step. It takes the options of `npuprof_nb.record`.
+    """Profile ``Trainer.fit``, with each training batch as a step.
+
+    It records only training, and waits for the device before each recorded step ends. If training fails, the profiler
+    stops and `result` has what was recorded. If the capture fails, training still returns, and `result` raises.
+    With a strategy that spawns processes, `npuprof_nb.load` the capture's folder instead.
+
+    Parameters
+    ----------
+    level : {"L0", "L1", "L2"}, default "L0"
+        What to record, as for `npuprof_nb.record`.
+    **options
+        The other options of `npuprof_nb.record`, such as `schedule`, `dir` and `modules`, but not `step`.
+
+    Attributes
+    ----------
+    result : Profile or None
+        The Profile of the last run.
+
+    Raises
+    ------
+    OptionError
+        If an option is unknown, has a bad value, or conflicts with another.
+    CaptureError
+        As training starts, if the run would end before its first recorded step, or the profiler cannot start.
 
     Examples
     --------
-    >>> callback = ProfilerCallback(level="L1", schedule=Schedule(skip_first=5, active=3))  # doctest: +SKIP
-    >>> Trainer(callbacks=[callback]).fit(model, loader)  # doctest: +SKIP
-    >>> callback.result  # doctest: +SKIP
+    Warm up in one batch, and record three. Leave `backend` and `accelerator` out to record an NPU or a GPU:
+
+    >>> import lightning
+    >>> import torch
+    >>> import npuprof_nb
+    >>> from npuprof_nb.integrations.lightning import ProfilerCallback
+    >>> class Model(lightning.LightningModule):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.layer = torch.nn.Linear(8, 1)
+    ...     def training_step(self, batch, index):
+    ...         return self.layer(batch).sum()
+    ...     def configure_optimizers(self):
+    ...         return torch.optim.SGD(self.parameters(), lr=0.01)
+    >>> callback = ProfilerCallback(level="L1", schedule=npuprof_nb.Schedule(active=3), backend="cpu")
+    >>> trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", barebones=True, callbacks=[callback])
+    >>> trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(6, 8)))
+    >>> callback.result.step_trace["step"].tolist()
+    [1, 2, 3]
     """
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        epochs = trainer.max_epochs if trainer.max_epochs not in (None, -1) else math.inf
-        steps = trainer.max_steps * trainer.accumulate_grad_batches if trainer.max_steps > 0 else math.inf
-        self._begin(pl_module, min(epochs * trainer.num_training_batches, steps))
+        """Start the capture. Lightning calls this and the other hooks."""
+        self._begin(pl_module, _planned_batches(trainer))
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        """End a step."""
         self._step()
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        """Note a validation that falls within a recorded step."""
         self._evaluating()
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        """End the capture, and read its result."""
         self._end()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        """End the capture after a failure, and keep what was recorded."""
         self._end(exception)
+
+
+def _planned_batches(trainer: Any) -> float:
+    """Return how many training batches the trainer's limits on epochs and on steps allow. That may be infinite."""
+    epochs = trainer.max_epochs
+    if epochs in (None, _NO_LIMIT):
+        epochs = math.inf
+    allowed_by_steps = math.inf
+    if trainer.max_steps > 0:
+        allowed_by_steps = trainer.max_steps * trainer.accumulate_grad_batches
+    return min(epochs * trainer.num_training_batches, allowed_by_steps)

@@ -14,40 +14,54 @@ from npuprof_nb.capture.stepping.step_calls import calls_step
 
 
 class Cell:
-    """Compiling is apart from running, so that a syntax error shows before a profiler starts."""
+    """A compiled cell. Compiling is apart from running, so that a syntax error shows before a profiler starts.
+
+    Attributes
+    ----------
+    calls_step
+        Whether the body calls ``prof.step()`` itself.
+    """
 
     def __init__(self, shell: Any, magic_line: str, body: str) -> None:
-        __tracebackhide__ = True
+        __tracebackhide__ = True  # IPython leaves a frame with this variable out of tracebacks.
         self._shell = shell
-        # The magic's line stays, as a comment, so that tracebacks count lines as the editor does.
-        blank_lines = body[: len(body) - len(body.lstrip())].count("\n")
-        source = f"#{magic_line}\n" + "\n" * blank_lines + shell.transform_cell(body)
-        running = shell.displayhook.exec_result
-        number = running.execution_count if running and running.execution_count else shell.execution_count
-        self._name = shell.compile.cache(source, number, raw_code=source)
-        parsed = shell.transform_ast(shell.compile.ast_parse(source, filename=self._name))
+        # The magic's line stays as a comment, and so do the blank lines that IPython strips, so that tracebacks count
+        # lines as the editor does.
+        source = f"#{magic_line}\n" + _leading_newlines(body) + shell.transform_cell(body)
+        self._filename = shell.compile.cache(source, _execution_count(shell), raw_code=source)
+        tree = shell.transform_ast(shell.compile.ast_parse(source, filename=self._filename))
         # A nested magic's body is a string, so that is searched as text.
-        self.calls_step = calls_step(parsed, "prof") or ("_magic(" in source and "prof.step(" in source)
-        statements = parsed.body
+        nested_magic_calls_step = "_magic(" in source and "prof.step(" in source
+        self.calls_step = calls_step(tree, "prof") or nested_magic_calls_step
+        self._codes = self._compile_statements(tree.body)
 
-        shows = shell.ast_node_interactivity
-        if shows == "last_expr_or_assign" and statements and (name := _assigned_name(statements[-1])):
-            statements.append(
-                ast.fix_missing_locations(ast.copy_location(ast.Expr(ast.Name(name, ast.Load())), statements[-1]))
-            )
-        last = statements.pop() if shows != "none" and statements and isinstance(statements[-1], ast.Expr) else None
-        tree = ast.Interactive(statements) if shows == "all" else ast.Module(statements, [])
-        self._codes = [self._compile(tree, "single" if shows == "all" else "exec")]
-        if last:
-            self._codes.append(self._compile(ast.Expression(last.value), "eval"))
+    def _compile_statements(self, statements: list[ast.stmt]) -> list[CodeType]:
+        """Return the code of the statements, and apart from it that of a last expression whose value is to be shown."""
+        __tracebackhide__ = True
+        interactivity = self._shell.ast_node_interactivity
+        if interactivity == "last_expr_or_assign":
+            statements = _with_assigned_name_shown(statements)
+        last_expression = None
+        if interactivity != "none" and statements and isinstance(statements[-1], ast.Expr):
+            last_expression = statements[-1].value
+            statements = statements[:-1]
+        if interactivity == "all":
+            codes = [self._compile(ast.Interactive(statements), "single")]
+        else:
+            codes = [self._compile(ast.Module(statements, []), "exec")]
+        if last_expression is not None:
+            codes.append(self._compile(ast.Expression(last_expression), "eval"))
+        return codes
 
     def _compile(self, tree: ast.AST, mode: str) -> CodeType:
         __tracebackhide__ = True
-        with self._shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self._shell.autoawait else 0):
-            return self._shell.compile(tree, self._name, mode)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self._shell.autoawait else 0
+        with self._shell.compile.extra_flags(flags):
+            return self._shell.compile(tree, self._filename, mode)
 
     @property
     def awaits(self) -> bool:
+        """Whether the body uses ``await`` at its top level, and so needs `run_awaiting`."""
         return any(code.co_flags & inspect.CO_COROUTINE for code in self._codes)
 
     def run(self) -> Any:
@@ -58,6 +72,7 @@ class Cell:
         return value
 
     async def run_awaiting(self) -> Any:
+        """Run a body that may await, and return the value of its last expression."""
         __tracebackhide__ = True
         for code in self._codes:
             value = eval(code, self._shell.user_global_ns, self._shell.user_ns)
@@ -66,7 +81,40 @@ class Cell:
         return value
 
 
+def _leading_newlines(body: str) -> str:
+    """Return a newline for each blank line at the top of the body."""
+    leading_space = body.removesuffix(body.lstrip())
+    return "\n" * leading_space.count("\n")
+
+
+def _execution_count(shell: Any) -> int:
+    """Return the number of the cell that is running, by which tracebacks name it."""
+    running = shell.displayhook.exec_result
+    if running and running.execution_count:
+        return running.execution_count
+    return shell.execution_count
+
+
+def _with_assigned_name_shown(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Return the statements, followed by the name that the last one assigns to, if it assigns to a single name."""
+    if not statements:
+        return statements
+    name = _assigned_name(statements[-1])
+    if name is None:
+        return statements
+    expression = ast.Expr(ast.Name(name, ast.Load()))
+    ast.copy_location(expression, statements[-1])
+    ast.fix_missing_locations(expression)
+    return [*statements, expression]
+
+
 def _assigned_name(statement: ast.stmt) -> str | None:
-    targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", None)]
-    assigns = isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign)
-    return targets[0].id if assigns and len(targets) == 1 and isinstance(targets[0], ast.Name) else None
+    if isinstance(statement, ast.Assign) and len(statement.targets) == 1:
+        target = statement.targets[0]
+    elif isinstance(statement, ast.AugAssign | ast.AnnAssign):
+        target = statement.target
+    else:
+        return None
+    if isinstance(target, ast.Name):
+        return target.id
+    return None

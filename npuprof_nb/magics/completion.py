@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from IPython.core.completer import SimpleCompletion, context_matcher
@@ -11,22 +12,33 @@ from npuprof_nb.capture.launch.program import TOOLS
 from npuprof_nb.magics.parsing import PARSERS
 from npuprof_nb.model.settings import CHOICES
 
-_VALUES = CHOICES | {"--tool": list(TOOLS), "--export_type": ["text", "db"]}
+_VALUES_BY_FLAG = CHOICES | {"--tool": TOOLS, "--export_type": ("text", "db")}
 
 
 @context_matcher(priority=100)
 def complete_flags(context: Any) -> dict[str, Any]:
+    """Return IPython's completions for the word at the cursor. Those for a flag or its value hide all others."""
     words = re.split(r"[\s=]+", context.text_until_cursor.lstrip())
-    if words[0] not in PARSERS or len(words) < 2 or "--" in words[:-1]:
+    *earlier_words, word = words
+    candidates = _candidates(earlier_words, word)
+    if candidates is None:
         return {"completions": []}
-    flags, (previous, word) = PARSERS[words[0]].flags, words[-2:]
-    if previous in _VALUES:
-        candidates = _VALUES[previous]
-    elif word.startswith("-") or not (word or flags.get(previous)):
-        candidates = [flag for flag in flags if flag not in words[:-1]]
-    else:
-        return {"completions": []}
+    matches = [candidate for candidate in candidates if candidate.lower().startswith(word.lower())]
     # IPython replaces only its own token, which can be the part of the word after a dash.
-    kept = len(word) - len(context.token)
-    matches = [candidate[kept:] for candidate in candidates if candidate.lower().startswith(word.lower())]
-    return {"completions": [SimpleCompletion(match, type="param") for match in matches], "suppress": True}
+    token_start = len(word) - len(context.token)
+    completions = [SimpleCompletion(match[token_start:], type="param") for match in matches]
+    return {"completions": completions, "suppress": True}
+
+
+def _candidates(earlier_words: list[str], word: str) -> Sequence[str] | None:
+    """Return the flags or values that may follow the earlier words, or None to leave the word to IPython."""
+    if not earlier_words or earlier_words[0] not in PARSERS or "--" in earlier_words:
+        return None
+    takes_value = PARSERS[earlier_words[0]].flags
+    previous = earlier_words[-1]
+    if previous in _VALUES_BY_FLAG:
+        return _VALUES_BY_FLAG[previous]
+    may_begin_a_flag = not word and not takes_value.get(previous)
+    if word.startswith("-") or may_begin_a_flag:
+        return [flag for flag in takes_value if flag not in earlier_words]
+    return None

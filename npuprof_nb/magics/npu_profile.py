@@ -19,10 +19,11 @@ from npuprof_nb.magics.cell import Cell
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
 from npuprof_nb.magics.results import plain_errors, present
 from npuprof_nb.magics.settings import WithSettings
-from npuprof_nb.model.options import refuse_endless_loop
+from npuprof_nb.model.options import CaptureOptions, refuse_endless_loop
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import options_from
 
+# How IPython begins the call that it makes of the magic, and what a cell that awaits gets in its place.
 _CALL = "get_ipython().run_cell_magic('npu_profile', "
 _AWAITED_CALL = "await get_ipython().magics_manager.registry['NpuProfile'].profile_awaiting("
 _ABSENT = object()
@@ -33,29 +34,33 @@ class _Capture:
 
     def __init__(self, namespace: dict[str, Any], flags: dict[str, Any], defaults: dict[str, Any], cell: Cell) -> None:
         planned = scheduled_by(flags["schedule"], namespace)
-        options = options_from({} if "panel" in planned else defaults, planned, flags)
-        self._loop = planned.get("loop", False) if flags["loop"] is None else flags["loop"]
-        if self._loop:
-            refuse_endless_loop(options)
-            if cell.calls_step:
-                raise OptionError("With --loop each run of the cell is a step. Remove prof.step(), or --loop.")
-            options = replace(options, step="manual", schedule=options.schedule or Schedule())
+        if "panel" in planned:  # A panel states every option, so %config has nothing to add.
+            defaults = {}
+        options = options_from(defaults, planned, flags)
+        self._loops = flags["loop"]
+        if self._loops is None:
+            self._loops = planned.get("loop", False)
+        self._run_count = 1
+        if self._loops:
+            _refuse_conflicts_with_loop(options, cell)
+            schedule = options.schedule or Schedule()
+            options = replace(options, step="manual", schedule=schedule)
+            self._run_count = schedule.steps_needed
         elif cell.calls_step and options.step == "auto":
             options = replace(options, step="manual")
-        self._runs = options.schedule.steps_needed if self._loop and options.schedule else 1
         self._namespace = namespace
         self._flags = flags
         self._recorder = Recorder(options, progress=not flags["quiet"], models=list(namespace.values()))
 
     def runs(self) -> Iterator[None]:
-        """Yields once for each time that the cell is to run."""
-        for _ in range(self._runs):
+        """Yield once for each time that the cell is to run. Under ``--loop``, each run ends a step."""
+        for _ in range(self._run_count):
             yield
-            if self._loop:
+            if self._loops:
                 self._recorder.step()
 
     def __enter__(self) -> None:
-        self._shadowed = self._namespace.get("prof", _ABSENT)
+        self._earlier_prof = self._namespace.get("prof", _ABSENT)
         with plain_errors():
             self._namespace["prof"] = self._recorder.__enter__()
 
@@ -71,12 +76,27 @@ class _Capture:
                 present(self._recorder.result, quiet=self._flags["quiet"])
 
     def _leave_variables(self) -> None:
-        users_own = self._shadowed is not _ABSENT and not isinstance(self._shadowed, Recorder)
-        if users_own and self._namespace.get("prof") is self._recorder:
-            self._namespace["prof"] = self._shadowed
+        """Give back a variable of the user's own that was named ``prof``, and store the result for ``-o``."""
+        was_users_own = self._earlier_prof is not _ABSENT and not isinstance(self._earlier_prof, Recorder)
+        is_still_the_recorder = self._namespace.get("prof") is self._recorder
+        if was_users_own and is_still_the_recorder:
+            self._namespace["prof"] = self._earlier_prof
         if self._flags["output"]:
-            with suppress(CaptureError):
+            with suppress(CaptureError):  # Without a result, the variable stays as it was.
                 self._namespace[self._flags["output"]] = self._recorder.result
+
+
+def _refuse_conflicts_with_loop(options: CaptureOptions, cell: Cell) -> None:
+    refuse_endless_loop(options)
+    if cell.calls_step:
+        raise OptionError("With --loop each run of the cell is a step. Remove prof.step(), or --loop.")
+
+
+def _shown(value: Any, cell: str) -> Any:
+    """Return the value of the cell's last expression, or None if a semicolon hides it."""
+    if DisplayHook.semicolon_at_end_of_expression(cell):
+        return None
+    return value
 
 
 @magics_class
@@ -106,17 +126,19 @@ class NpuProfile(WithSettings):
         with capture:
             for _ in capture.runs():
                 value = body.run()
-        return None if DisplayHook.semicolon_at_end_of_expression(cell) else value
+        return _shown(value, cell)
 
     async def profile_awaiting(self, line: str, cell: str) -> Any:
+        """Do as `npu_profile` does, for a cell that awaits. `route_awaiting_cell` sends such cells here."""
         __tracebackhide__ = True
         capture, body = self._prepare(line, cell)
         with capture:
             for _ in capture.runs():
                 value = await body.run_awaiting()
-        return None if DisplayHook.semicolon_at_end_of_expression(cell) else value
+        return _shown(value, cell)
 
     def _prepare(self, line: str, cell: str) -> tuple[_Capture, Cell]:
+        """Check the flags and compile the cell, before any profiler starts."""
         __tracebackhide__ = True
         with plain_errors():
             flags, _ = parse_line("%%npu_profile", line, self.shell.user_ns)
@@ -127,13 +149,19 @@ class NpuProfile(WithSettings):
             return _Capture(self.shell.user_ns, flags, self.defaults(), body), body
 
     def route_awaiting_cell(self, lines: list[str]) -> list[str]:
-        """An input transformer. A magic cannot await, so for a body that does, await a method in its place."""
+        """Return a cell's lines, with a call of the magic changed to one of `profile_awaiting` if its body awaits.
+
+        It is an input transformer of the shell, since a magic itself cannot await.
+        """
         call = "".join(lines)
         if not call.startswith(_CALL):
             return lines
+        rest_of_call = call.removeprefix(_CALL)  # The line and the body as literals, and the closing bracket
         try:
-            _, body = ast.literal_eval(f"({call.removeprefix(_CALL)}")
+            _, body = ast.literal_eval(f"({rest_of_call}")
             awaits = self.shell.should_run_async(body, transformed_cell=self.shell.transform_cell(body))
         except (SyntaxError, ValueError):
             return lines
-        return [_AWAITED_CALL + call.removeprefix(_CALL)] if awaits else lines
+        if awaits:
+            return [_AWAITED_CALL + rest_of_call]
+        return lines

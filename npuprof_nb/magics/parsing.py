@@ -26,8 +26,13 @@ from npuprof_nb.model.settings import settings_of
 
 Function = TypeVar("Function")
 
+# A word in which every pair of braces holds a name, an attribute or an item, such as {config.paths[0]}.
+_ONLY_SIMPLE_BRACES = re.compile(r"[^{}]*(\{[\w.\[\]]+\}[^{}]*)*")
+
 
 class _Parser(argparse.ArgumentParser):
+    """The parser of one magic's line. It raises where argparse would exit."""
+
     def __init__(self, magic: str) -> None:
         super().__init__(
             magic,
@@ -43,38 +48,54 @@ class _Parser(argparse.ArgumentParser):
         return {flag: action.nargs != 0 for action in self._actions for flag in action.option_strings}
 
     def error(self, message: str) -> NoReturn:
+        """Raise an OptionError that points to the magic's help."""
         raise OptionError(f"{message}. {self.prog}? lists the flags.")
 
 
-def _parsers() -> dict[str, _Parser]:
-    parsers = profile, run, panel, doctor, diff = [
-        _Parser(name) for name in ("%%npu_profile", "%npu_run", "%npu_panel", "%npu_doctor", "%npu_diff")
-    ]
-    add_capture_flags(profile)
-    add_run_flags(run)
-    add_doctor_flags(doctor)
-    add_diff_flags(diff)
-    diff.add_argument("-o", "--output", metavar="NAME", help="store the Diff of the first ranks in this variable")
-    for parser in (profile, run):
-        group = parser.add_argument_group("Notebook")
+def _add_notebook_flags(parser: _Parser, *, with_loop: bool) -> None:
+    """Add the flags that the magics which capture have, and the commands lack."""
+    group = parser.add_argument_group("Notebook")
+    group.add_argument(
+        "--schedule", metavar="NAME", help="a variable that holds a Schedule or a panel; flags win over it"
+    )
+    if with_loop:
         group.add_argument(
-            "--schedule", metavar="NAME", help="a variable that holds a Schedule or a panel; flags win over it"
+            "--loop", action=argparse.BooleanOptionalAction, help="run the cell once for each scheduled step"
         )
-        if parser is profile:
-            group.add_argument(
-                "--loop", action=argparse.BooleanOptionalAction, help="run the cell once for each scheduled step"
-            )
-        group.add_argument("-o", "--output", metavar="NAME", help="store the Profile in this variable")
-        group.add_argument("--quiet", action="store_true", help="show neither the summary nor progress")
+    group.add_argument("-o", "--output", metavar="NAME", help="store the Profile in this variable")
+    group.add_argument("--quiet", action="store_true", help="show neither the summary nor progress")
+
+
+def _parsers() -> dict[str, _Parser]:
+    """Return the parser of each magic, by the magic's name."""
+    profile = _Parser("%%npu_profile")
+    add_capture_flags(profile)
+    _add_notebook_flags(profile, with_loop=True)
+
+    run = _Parser("%npu_run")
+    add_run_flags(run)
+    _add_notebook_flags(run, with_loop=False)
+
+    panel = _Parser("%npu_panel")
     panel.add_argument("--preset", metavar="PURPOSE", help="the settings to begin with, such as memory")
     panel.add_argument("-o", "--output", metavar="NAME", help="store the panel in this variable")
-    return {parser.prog: parser for parser in parsers}
+
+    doctor = _Parser("%npu_doctor")
+    add_doctor_flags(doctor)
+
+    diff = _Parser("%npu_diff")
+    add_diff_flags(diff)
+    diff.add_argument("-o", "--output", metavar="NAME", help="store the Diff of the first ranks in this variable")
+
+    return {parser.prog: parser for parser in (profile, run, panel, doctor, diff)}
 
 
 PARSERS = _parsers()
 
 
 def documented(parser: _Parser) -> Callable[[Function], Function]:
+    """Return a decorator that adds the parser's flags to a magic's docstring."""
+
     def add_flags(function: Function) -> Function:
         function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{parser.format_help()}"
         return function
@@ -83,28 +104,40 @@ def documented(parser: _Parser) -> Callable[[Function], Function]:
 
 
 def parse_line(magic: str, line: str, namespace: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The flags by name, and the words after ``--``."""
-    parser = PARSERS[magic]
-    try:
-        words = list(takewhile(lambda word: not word.startswith("#"), _split(line)))
-    except ValueError as error:
-        raise OptionError(f"The flags cannot be split: {error}.") from error
-    cut = words.index("--") if "--" in words and magic == "%npu_run" else len(words)
-    given, unknown = parser.parse_known_args([_expand(word, namespace) for word in words[:cut]])
-    if {"--help", "-h"} & set(unknown):
-        raise OptionError(f"{magic} takes these flags.\n\n{parser.format_help()}")
+    """Return a magic's flags by name, and for ``%npu_run`` the words after ``--``. Variables are expanded in both."""
+    words = _words_before_comment(line)
+    program_words = []
+    if magic == "%npu_run" and "--" in words:
+        cut = words.index("--")
+        program_words = words[cut + 1 :]
+        words = words[:cut]
+    given, unknown = PARSERS[magic].parse_known_args([_expand(word, namespace) for word in words])
     if unknown:
-        close = get_close_matches(unknown[0].partition("=")[0], parser.flags, n=1)
-        hint = f" (did you mean {close[0]}?)" if close else " (put -- before the program)" * (magic == "%npu_run")
-        parser.error(f"{unknown[0]!r} is not a flag{hint}")
-    output = getattr(given, "output", None)
+        _refuse_unknown(magic, unknown)
+    flags = vars(given)
+    output = flags.get("output")
     if output is not None and (not output.isidentifier() or keyword.iskeyword(output)):
         raise OptionError(f"-o takes the name of a variable, such as p, not {output!r}. For a folder, use --dir.")
-    return vars(given), [_expand_if_possible(word, namespace) for word in words[cut + 1 :]]
+    return flags, [_expand_if_possible(word, namespace) for word in program_words]
+
+
+def _refuse_unknown(magic: str, unknown: list[str]) -> NoReturn:
+    """Raise for words that are no flags: with the magic's help if they ask for it, and else with a hint."""
+    parser = PARSERS[magic]
+    if "--help" in unknown or "-h" in unknown:
+        raise OptionError(f"{magic} takes these flags.\n\n{parser.format_help()}")
+    word = unknown[0]
+    name = word.partition("=")[0]
+    message = f"{word!r} is not a flag"
+    if close := get_close_matches(name, parser.flags, n=1):
+        message += f" (did you mean {close[0]}?)"
+    elif magic == "%npu_run":
+        message += " (put -- before the program)"
+    parser.error(message)
 
 
 def scheduled_by(name: str | None, namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that ``--schedule NAME`` stands for."""
+    """Return the settings that ``--schedule NAME`` stands for. Those of a panel include ``loop`` and ``panel``."""
     if name is None:
         return {}
     value = namespace.get(name)
@@ -113,26 +146,38 @@ def scheduled_by(name: str | None, namespace: Mapping[str, Any]) -> dict[str, An
     from npuprof_nb.views.widgets.panel import Panel  # ipywidgets is slow to import.
 
     if isinstance(value, Panel):
-        return settings_of(CaptureOptions(**value.options)) | {"loop": value.controls["loop"].value, "panel": True}
-    found = f"it holds a {type(value).__name__}" if name in namespace else "there is no such variable"
+        settings = settings_of(CaptureOptions(**value.options))
+        return settings | {"loop": value.controls["loop"].value, "panel": True}
+    found = "there is no such variable"
+    if name in namespace:
+        found = f"it holds a {type(value).__name__}"
     raise OptionError(f"--schedule takes the name of a Schedule or a panel, but for {name!r} {found}.")
 
 
 def _expand_if_possible(word: str, namespace: Mapping[str, Any]) -> str:
-    """As after ``!``, a program's argument keeps braces that are no expression, such as those of JSON."""
+    """Expand a program's argument. As after ``!``, it keeps braces that are no expression, such as those of JSON."""
+    if not _ONLY_SIMPLE_BRACES.fullmatch(word):
+        return word
     try:
-        return _expand(word, namespace) if re.fullmatch(r"[^{}]*(\{[\w.\[\]]+\}[^{}]*)*", word) else word
+        return _expand(word, namespace)
     except OptionError:
         return word
 
 
-def _split(line: str) -> shlex.shlex:
-    """Words as a shell splits them, one at a time, so that a quote in a trailing comment does no harm."""
+def _words_before_comment(line: str) -> list[str]:
+    """Split a line as a shell does, up to a word that begins with ``#``.
+
+    Words are read one at a time, so that a quote in a trailing comment does no harm.
+    """
     lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace_split = True
+    lexer.commenters = ""  # A # within a word begins no comment.
     if os.name == "nt":
-        lexer.escape = ""
-    return lexer
+        lexer.escape = ""  # Backslashes separate folders there.
+    try:
+        return list(takewhile(lambda word: not word.startswith("#"), lexer))
+    except ValueError as error:
+        raise OptionError(f"The flags cannot be split: {error}.") from error
 
 
 def _expand(word: str, namespace: Mapping[str, Any]) -> str:

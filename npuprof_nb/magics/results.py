@@ -15,7 +15,7 @@ from npuprof_nb.support.progress import tell
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """The kit's messages say all that there is to say, so IPython shows them without a traceback."""
+    """Have IPython show the kit's errors without a traceback, since their messages say all that there is to say."""
     try:
         yield
     except OptionError as error:
@@ -27,6 +27,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def present(profile: Any, *, quiet: bool) -> None:
+    """Show a capture's summary. With `quiet`, speak only if nothing or no kernel was recorded."""
     if profile is None:
         tell("This process's rank is not among --ranks, so nothing was recorded.")
         return

@@ -18,6 +18,8 @@ from npuprof_nb.magics.results import plain_errors, present
 
 @magics_class
 class ToolMagics(Magics):
+    """The line magics. `defaults` returns the settings that ``%config NpuProfile`` holds."""
+
     def __init__(self, shell: Any, defaults: Callable[[], dict[str, Any]]) -> None:
         super().__init__(shell)
         self._defaults = defaults
@@ -37,7 +39,9 @@ class ToolMagics(Magics):
         namespace = self.shell.user_ns
         with plain_errors():
             flags, command = parse_line("%npu_run", line, namespace)
-            launch = Launch.from_flags(flags, command, self._defaults(), scheduled_by(flags["schedule"], namespace))
+            defaults = self._defaults()
+            planned = scheduled_by(flags["schedule"], namespace)
+            launch = Launch.from_flags(flags, command, defaults, planned)
             outcome = run(launch, sys.stdout, progress=not flags["quiet"])
             if outcome.profile is not None:
                 if flags["output"]:
@@ -61,24 +65,22 @@ class ToolMagics(Magics):
         Either side is a path, or a variable that holds one or a Profile. The first pair is shown.
         """
         from npuprof_nb.api.diff_files import compare_ranks  # pandas is slow to import.
-        from npuprof_nb.api.profile import Profile
 
         namespace = self.shell.user_ns
-
-        def resolved(word: str | None) -> Any:
-            return value if isinstance(value := namespace.get(word), Profile | str | Path) else word
-
         with plain_errors():
             flags, _ = parse_line("%npu_diff", line, namespace)
-            flags |= {name: resolved(flags[name]) for name in ("profiling_path", "baseline_profiling_path")}
+            for name in ("profiling_path", "baseline_profiling_path"):
+                flags[name] = _profile_or_path(flags[name], namespace)
+            flags["paths"] = [_profile_or_path(word, namespace) for word in flags["paths"]]
             regressions = []
-            for number, each in enumerate(compare_ranks(flags | {"paths": map(resolved, flags["paths"])})):
-                if not number:
+            for number, compared in enumerate(compare_ranks(flags)):
+                if number == 0:
                     if flags["output"]:
-                        namespace[flags["output"]] = each.diff
-                    display(each.diff)
-                print(f"Wrote {', '.join(map(str, each.files))}")
-                regressions += [f"Rank {each.rank}: {each.regression}"] if each.regression else []
+                        namespace[flags["output"]] = compared.diff
+                    display(compared.diff)
+                print(f"Wrote {', '.join(map(str, compared.files))}")
+                if compared.regression:
+                    regressions.append(f"Rank {compared.rank}: {compared.regression}")
             if regressions:
                 raise RegressionError("\n".join(regressions))
 
@@ -99,10 +101,15 @@ class ToolMagics(Magics):
         with plain_errors():
             flags, _ = parse_line("%npu_panel", line, self.shell.user_ns)
             defaults = self._defaults()
-            made = panel(flags["preset"]) if flags["preset"] else Panel(defaults) if defaults else panel()
+            if flags["preset"]:
+                new_panel = panel(flags["preset"])
+            elif defaults:
+                new_panel = Panel(defaults)
+            else:
+                new_panel = panel()
         if flags["output"]:
-            self.shell.user_ns[flags["output"]] = made
-        return made
+            self.shell.user_ns[flags["output"]] = new_panel
+        return new_panel
 
     @no_var_expand
     @line_magic
@@ -114,3 +121,13 @@ class ToolMagics(Magics):
         with plain_errors():
             flags, _ = parse_line("%npu_doctor", line, self.shell.user_ns)
             return examine(flags["device"], flags["dir"] or self._defaults().get("dir"))
+
+
+def _profile_or_path(word: str | None, namespace: dict[Any, Any]) -> Any:
+    """Return the Profile or path in the variable of this name, or else the word itself."""
+    from npuprof_nb.api.profile import Profile
+
+    value = namespace.get(word)
+    if isinstance(value, Profile | str | Path):
+        return value
+    return word

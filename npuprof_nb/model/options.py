@@ -1,4 +1,8 @@
-"""Levels, the schedule and the capture options."""
+"""The levels, and the options of a capture with their checks.
+
+Each option is declared once, as a field of `CaptureOptions`. Its flag, its ``%config`` setting and its widget in the
+panel are made from that field.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +22,18 @@ DEFAULT_DIR = "./npu-profiling"
 BACKENDS = ("auto", *KNOWN_BACKENDS)
 PROFILER_LEVELS = ("Level0", "Level1", "Level2")
 METRICS = (
-    *("PipeUtilization", "ArithmeticUtilization", "Memory", "MemoryL0", "MemoryUB", "MemoryAccess"),
-    *("L2Cache", "ResourceConflictRatio"),
+    "PipeUtilization",
+    "ArithmeticUtilization",
+    "Memory",
+    "MemoryL0",
+    "MemoryUB",
+    "MemoryAccess",
+    "L2Cache",
+    "ResourceConflictRatio",
 )
+_SWITCHES_NEEDING_HOST = ("shapes", "stack", "memory", "modules", "with_modules", "with_flops")
+# One rank, or a range such as 4-7. The limit on digits keeps a mistyped range from filling the memory.
+_RANK_SPAN = re.compile(r"\s*(?P<first>\d{1,6})(?:-(?P<last>\d{1,6}))?\s*")
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ LEVELS = {
 
 
 def _option(help: str, default: object = None, *, npu_only: bool = False, **flag: object) -> Any:
-    """A field that is also a flag. Without choices or a type it is a switch."""
+    """Return a field that is also a flag. `flag` holds keywords for argparse, and without any it is a switch."""
     return field(default=default, metadata={"help": help, "npu_only": npu_only, "flag": flag})
 
 
@@ -81,7 +94,7 @@ class CaptureOptions:
         "torch_npu's own level, in place of the one that --level implies", npu_only=True, choices=PROFILER_LEVELS
     )
     metrics: str | None = _option(
-        "the group of AI Core counters (default PipeUtilization)", npu_only=True, choices=METRICS
+        "the group of AI Core counters (default PipeUtilization)", npu_only=True, choices=METRICS, metavar="GROUP"
     )
     export: str = _option("the files to write (default text)", "text", npu_only=True, choices=("text", "db", "both"))
     l2_cache: bool = _option("record L2 cache hit rates", False, npu_only=True)
@@ -93,15 +106,8 @@ class CaptureOptions:
     data_simplification: bool = _option("delete msprof's own exports after parsing (the default)", True, npu_only=True)
 
     def __post_init__(self) -> None:
-        for option in FLAG_FIELDS:
-            value, flag = getattr(self, option.name), option.metadata["flag"]
-            if value is None and option.default is None:
-                continue
-            if "choices" in flag:
-                object.__setattr__(self, option.name, choose(option.name, value, flag["choices"]))
-            elif not flag and not isinstance(value, bool):
-                raise OptionError(f"{option.name} must be True or False, not {value!r}.")
-        object.__setattr__(self, "ranks", _ranks(self.ranks))
+        self._check_choices_and_switches()
+        object.__setattr__(self, "ranks", _checked_ranks(self.ranks))
         if not isinstance(self.schedule, Schedule | None):
             raise OptionError(
                 "schedule must be an npuprof_nb.Schedule, such as Schedule(skip_first=5, active=3), "
@@ -110,48 +116,46 @@ class CaptureOptions:
         if not isinstance(self.dir, str | os.PathLike) or not os.fspath(self.dir):
             raise OptionError(f"dir must be the path of a folder, not {self.dir!r}.")
         threshold = self.gc_detect_threshold
-        if threshold is not None and (
-            isinstance(threshold, bool) or not isinstance(threshold, int | float) or not threshold >= 0
-        ):
+        if threshold is not None and not _is_duration(threshold):
             raise OptionError(f"gc_detect_threshold must be a number of milliseconds, not {threshold!r}.")
         self._refuse_conflicts()
 
     @classmethod
     def of(cls, **options: Any) -> CaptureOptions:
-        """The options from keywords, with a hint for a misspelt one."""
+        """Return the options that a user's keywords give. The error for an unknown keyword has a hint."""
         known = [option.name for option in fields(cls)]
-        for name in options.keys() - set(known):
-            hint = did_you_mean(name, known)
-            if name in (each.name for each in fields(Schedule)):
-                hint = f" Pass schedule=npuprof_nb.Schedule({name}=...)."
-            raise OptionError(f"{name} is not a capture option.{hint}")
+        if unknown := options.keys() - set(known):
+            name = next(iter(unknown))
+            raise OptionError(f"{name} is not a capture option.{_hint_for_unknown(name, known)}")
         return cls(**options)
 
-    def _needing_host(self) -> list[str]:
-        needing = [
-            name
-            for name in ("shapes", "stack", "memory", "modules", "with_modules", "with_flops")
-            if getattr(self, name)
-        ]
-        return needing + ["gc_detect_threshold"] * (self.gc_detect_threshold is not None)
+    @property
+    def preset(self) -> Level:
+        """What is recorded: the level, as changed by the other options."""
+        level = LEVELS[self.level]
+        host = self.host
+        if host is None:
+            host = level.host or bool(self._needing_host())
+        switches = {}
+        for name in ("shapes", "stack", "memory"):
+            is_on = getattr(self, name)
+            if is_on is None:
+                is_on = host and getattr(level, name)
+            switches[name] = is_on
+        return Level(self.profiler_level or level.profiler_level, host, **switches)
 
-    def _refuse_conflicts(self) -> None:
-        if self.host is False and (needing := self._needing_host()):
-            raise OptionError(
-                f"{flag_name(needing[0])} needs host activity, which --no-host turns off. Drop one of them."
-            )
-        if self.metrics and self.preset.profiler_level == "Level0":
-            raise OptionError("--metrics needs counters, which Level0 does not record. Add --level L1.")
-        if self.op_attr and self.export == "text":
-            raise OptionError("--op-attr is written only to the database. Add --export db or --export both.")
-        if self.backend != "auto":
-            self.check_backend(KNOWN_BACKENDS[self.backend])
+    def records_rank(self, rank: int) -> bool:
+        """Return whether this global rank is to record. Unless `ranks` is given, only rank 0 is."""
+        if self.ranks == "all":
+            return True
+        if isinstance(self.ranks, tuple):
+            return rank in self.ranks
+        return rank == 0
 
     def check_backend(self, backend: BackendTraits) -> None:
         """Refuse what this backend would silently ignore."""
-        changed = [
-            each.name for each in FLAG_FIELDS if each.metadata["npu_only"] and getattr(self, each.name) != each.default
-        ]
+        npu_only = [option for option in FLAG_FIELDS if option.metadata["npu_only"]]
+        changed = [option.name for option in npu_only if getattr(self, option.name) != option.default]
         if not backend.runs_on_cann and changed:
             raise OptionError(
                 f"{flag_name(changed[0])} is an option of torch_npu, but the backend is {backend.name}. Drop it."
@@ -161,23 +165,46 @@ class CaptureOptions:
                 f"On the {backend.name} backend there is only host activity, so --no-host would record nothing."
             )
 
-    @property
-    def preset(self) -> Level:
-        """What is recorded: the level, as changed by the other options."""
-        level = LEVELS[self.level]
-        host = (level.host or bool(self._needing_host())) if self.host is None else self.host
-        chosen = {name: getattr(self, name) for name in ("shapes", "stack", "memory")}
-        switches = {name: host and getattr(level, name) if value is None else value for name, value in chosen.items()}
-        return Level(self.profiler_level or level.profiler_level, host, **switches)
+    def _check_choices_and_switches(self) -> None:
+        """Give each choice its proper spelling, and refuse a switch that is no bool."""
+        for option in FLAG_FIELDS:
+            value = getattr(self, option.name)
+            if value is None and option.default is None:
+                continue
+            flag = option.metadata["flag"]
+            is_switch = not flag
+            if "choices" in flag:
+                object.__setattr__(self, option.name, choose(option.name, value, flag["choices"]))
+            elif is_switch and not isinstance(value, bool):
+                raise OptionError(f"{option.name} must be True or False, not {value!r}.")
 
-    def records_rank(self, rank: int) -> bool:
-        return self.ranks == "all" or rank in (self.ranks if isinstance(self.ranks, tuple) else (0,))
+    def _needing_host(self) -> list[str]:
+        """Return the names of the given options that work only with host activity."""
+        names = [name for name in _SWITCHES_NEEDING_HOST if getattr(self, name)]
+        if self.gc_detect_threshold is not None:
+            names.append("gc_detect_threshold")
+        return names
+
+    def _refuse_conflicts(self) -> None:
+        needing_host = self._needing_host()
+        if self.host is False and needing_host:
+            raise OptionError(
+                f"{flag_name(needing_host[0])} needs host activity, which --no-host turns off. Drop one of them."
+            )
+        if self.metrics and self.preset.profiler_level == "Level0":
+            raise OptionError("--metrics needs counters, which Level0 does not record. Add --level L1.")
+        if self.op_attr and self.export == "text":
+            raise OptionError("--op-attr is written only to the database. Add --export db or --export both.")
+        if self.backend != "auto":
+            self.check_backend(KNOWN_BACKENDS[self.backend])
 
 
+# Every option but the schedule, which has a flag for each of its numbers.
 FLAG_FIELDS = [option for option in fields(CaptureOptions) if option.metadata]
 
 
 def flag_name(name: str) -> str:
+    """Return the flag for a keyword, such as ``--skip-first`` for ``skip_first``."""
     return "--" + name.replace("_", "-")
 
 
@@ -191,16 +218,41 @@ def refuse_endless_loop(options: CaptureOptions) -> None:
         )
 
 
-def _ranks(given: object) -> str | tuple[int, ...] | None:
-    if given is None or (isinstance(given, str) and given == "all"):
-        return given
+def _hint_for_unknown(name: str, known: list[str]) -> str:
+    if name in (number.name for number in fields(Schedule)):
+        return f" Pass schedule=npuprof_nb.Schedule({name}=...)."
+    return did_you_mean(name, known)
+
+
+def _is_duration(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
+
+
+def _checked_ranks(given: object) -> str | tuple[int, ...] | None:
+    """Return None, ``all``, or the sorted ranks that a number, a list or a text such as ``0,4-7`` names."""
+    if given is None:
+        return None
     if isinstance(given, str):
-        spans = [re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part) for part in given.split(",")]
-        listed = [
-            rank for span in spans if span and all(spans) for rank in range(int(span[1]), int(span[2] or span[1]) + 1)
-        ]
+        if given == "all":
+            return given
+        ranks = _ranks_in_text(given)
+    elif isinstance(given, Iterable):
+        ranks = [whole_number("ranks", rank, 0) for rank in given]
     else:
-        listed = [whole_number("ranks", rank, 0) for rank in (given if isinstance(given, Iterable) else [given])]
-    if not listed:
+        ranks = [whole_number("ranks", given, 0)]
+    if not ranks:
         raise OptionError(f"ranks must be all, or list at least one rank, as in 0,4-7. It is {given!r}.")
-    return tuple(sorted(set(listed)))
+    return tuple(sorted(set(ranks)))
+
+
+def _ranks_in_text(text: str) -> list[int]:
+    """Return the ranks in a text such as ``0,4-7``, or none if any part of it is malformed."""
+    ranks: list[int] = []
+    for part in text.split(","):
+        span = _RANK_SPAN.fullmatch(part)
+        if span is None:
+            return []
+        first = int(span["first"])
+        last = int(span["last"] or first)
+        ranks.extend(range(first, last + 1))
+    return ranks

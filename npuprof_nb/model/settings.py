@@ -1,4 +1,8 @@
-"""Capture options as command-line flags, and back. The magics, the command and the panel share them."""
+"""Capture options as flat settings and as command-line flags, and back.
+
+Settings have one name for each flag, so a schedule is five numbers among them. The magics, the command and the panel
+share them.
+"""
 
 from __future__ import annotations
 
@@ -18,40 +22,65 @@ SCHEDULE_HELP = {
     "active": "steps to record in each window",
     "repeat": "number of windows; 0 goes on until the loop ends",
 }
-# Settings are flat: these names, of which the schedule's numbers are five.
 SETTINGS = [*(option.name for option in FLAG_FIELDS), *SCHEDULE_HELP]
+# The allowed values of each flag that has a fixed set of them.
 CHOICES = {
-    flag_name(each.name): each.metadata["flag"]["choices"] for each in FLAG_FIELDS if "choices" in each.metadata["flag"]
+    flag_name(option.name): option.metadata["flag"]["choices"]
+    for option in FLAG_FIELDS
+    if "choices" in option.metadata["flag"]
 }
 
 
 def options_from(*sources: Mapping[str, Any]) -> CaptureOptions:
-    """Options from flat settings, of which later sources win."""
-    given = {name: source[name] for source in sources for name in SETTINGS if source.get(name) is not None}
+    """Return the options that flat settings give. Later sources win, and None counts as not given."""
+    given = {}
+    for source in sources:
+        given.update({name: source[name] for name in SETTINGS if source.get(name) is not None})
     numbers = {name: given.pop(name) for name in SCHEDULE_HELP if name in given}
-    return CaptureOptions(schedule=Schedule(**numbers) if numbers else None, **given)
+    if numbers:
+        given["schedule"] = Schedule(**numbers)
+    return CaptureOptions(**given)
 
 
 def keywords_of(options: CaptureOptions) -> dict[str, Any]:
-    """The keywords of `record` that differ from their defaults."""
-    return {each.name: value for each in fields(options) if (value := getattr(options, each.name)) != each.default}
+    """Return the keywords of `record` that differ from their defaults."""
+    keywords = {}
+    for option in fields(options):
+        value = getattr(options, option.name)
+        if value != option.default:
+            keywords[option.name] = value
+    return keywords
 
 
 def settings_of(options: CaptureOptions) -> dict[str, Any]:
-    """The flat settings that give these options, in values that JSON can hold."""
+    """Return the flat settings that give these options, in values that JSON can hold."""
     settings = keywords_of(options)
     if "dir" in settings:
         settings["dir"] = os.fspath(settings["dir"])
-    schedule = settings.pop("schedule", None)
-    return settings | (asdict(schedule) if schedule else {})
+    if schedule := settings.pop("schedule", None):
+        settings.update(asdict(schedule))
+    return settings
 
 
 def as_flags(options: CaptureOptions) -> str:
-    """The shortest line of flags that gives these options."""
+    """Return the shortest line of flags that gives these options."""
     words = []
     for name, value in settings_of(options).items():
-        if isinstance(value, bool):
-            words.append(flag_name(name if value else f"no_{name}"))
-        elif name == "active" or name not in SCHEDULE_HELP or value != getattr(Schedule, name):
-            words += [flag_name(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
+        if not _goes_without_saying(name, value):
+            words += _flag_words(name, value)
     return shlex.join(words)
+
+
+def _goes_without_saying(name: str, value: object) -> bool:
+    """Return whether this is a schedule's number at its default. ``--active`` stays, to say that there is one."""
+    return name in SCHEDULE_HELP and name != "active" and value == getattr(Schedule, name)
+
+
+def _flag_words(name: str, value: object) -> list[str]:
+    if value is True:
+        return [flag_name(name)]
+    if value is False:
+        return [flag_name(f"no_{name}")]
+    if isinstance(value, tuple):
+        return [flag_name(name), ",".join(map(str, value))]
+    return [flag_name(name), str(value)]

@@ -16,9 +16,10 @@ from npuprof_nb.model.backends import register_backend
 
 def _discover() -> dict[str, type[Backend]]:
     """Return the backends of this folder by name, in the order in which ``auto`` tries them."""
-    modules = (importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
+    modules = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
     backends = [module.BACKEND for module in modules if hasattr(module, "BACKEND")]
-    return {backend.traits.name: backend for backend in sorted(backends, key=lambda backend: backend.order)}
+    backends.sort(key=lambda backend: backend.order)
+    return {backend.traits.name: backend for backend in backends}
 
 
 BACKENDS = _discover()
@@ -36,9 +37,32 @@ def resolve_backend(asked: str) -> type[Backend]:
     if asked == "auto":
         return next(backend for backend in BACKENDS.values() if backend.why_absent(torch) is None)
     backend = BACKENDS[asked]
-    if problem := backend.why_unusable() or backend.why_absent(torch):
+    problem = backend.why_unusable() or backend.why_absent(torch)
+    if problem:
         raise CaptureError(f"The {asked} backend was asked for, but {problem}")
     return backend
+
+
+def backend_of_device(device: str) -> type[Backend] | None:
+    """Return the backend of a device as torch names it, such as ``npu:0`` or ``cpu``, or None if it has none."""
+    name, colon, index = device.partition(":")
+    backend = BACKENDS.get(name)
+    if backend is None:
+        return None
+    if colon and not (backend.traits.has_device and index.isdecimal()):
+        return None
+    return backend
+
+
+def device_examples(index: str) -> str:
+    """Return a device of each backend with this index, for a message: ``npu:0, cuda:0 or cpu``."""
+    devices = []
+    for name, backend in BACKENDS.items():
+        if backend.traits.has_device:
+            devices.append(f"{name}:{index}")
+        else:
+            devices.append(name)
+    return f"{', '.join(devices[:-1])} or {devices[-1]}"
 
 
 def _import_torch() -> Any:

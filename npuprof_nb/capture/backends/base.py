@@ -31,11 +31,14 @@ class Backend(ABC):
         ``auto`` takes the lowest that is present.
     needs_parsing
         True where a window holds only torch_npu's raw data until it is parsed.
+    torch_extension
+        The package that adds this kind of device to torch, if torch does not know it by itself.
     """
 
     traits: ClassVar[BackendTraits]
     order: ClassVar[int]
     needs_parsing: ClassVar[bool] = False
+    torch_extension: ClassVar[str | None] = None
 
     def __init__(self, options: CaptureOptions, folder: Path) -> None:
         self.options = options
@@ -60,7 +63,7 @@ class Backend(ABC):
 
     @abstractmethod
     def create_profiler(self) -> Any:
-        """An object with ``start``, ``step`` and ``stop`` that follows the schedule."""
+        """Return an object with ``start``, ``step`` and ``stop`` that follows the schedule."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -68,42 +71,42 @@ class Backend(ABC):
 
     @abstractmethod
     def device(self) -> str | None:
-        """The name of the chip."""
+        """Return the name of the chip, if it is known."""
 
     def rivals(self) -> list[Any]:
-        """The profiler classes that must not start while this one runs."""
+        """Return the profiler classes that must not start while this one runs."""
         return [type(self.profiler), sys.modules["torch"].autograd.profiler.profile]
 
     def versions(self) -> dict[str, str]:
+        """Return the version of each package that takes part in the capture."""
         return {"torch": str(sys.modules["torch"].__version__)}
 
     def notes(self) -> list[Note]:
-        """What about this process skews the figures."""
+        """Return a note on whatever in this process skews the figures."""
         return []
 
 
 def recording_switches(options: CaptureOptions) -> dict[str, bool]:
-    """The arguments that torch.profiler, torch_npu and dynamic_profile have in common."""
+    """Return the arguments that torch.profiler, torch_npu and dynamic_profile have in common."""
     preset = options.preset
-    switches = {"record_shapes": preset.shapes, "with_stack": preset.stack, "profile_memory": preset.memory}
-    return switches | {"with_flops": options.with_flops, "with_modules": options.with_modules}
-
-
-def experimental_settings(options: CaptureOptions) -> dict[str, Any]:
-    """torch_npu's experimental options, with names in place of its constants."""
-    level = options.preset.profiler_level
-    passed_on = ("l2_cache", "op_attr", "record_op_args", "gc_detect_threshold", "data_simplification")
     return {
-        "profiler_level": level,
-        "aic_metrics": "AiCoreNone" if level == "Level0" else options.metrics or "PipeUtilization",
-        "export_type": ["text", "db"] if options.export == "both" else options.export,
-        **{name: getattr(options, name) for name in passed_on},
+        "record_shapes": preset.shapes,
+        "with_stack": preset.stack,
+        "profile_memory": preset.memory,
+        "with_flops": options.with_flops,
+        "with_modules": options.with_modules,
     }
 
 
 def global_rank() -> int | None:
-    """None outside a distributed job. LOCAL_RANK would pick one process on every node."""
+    """Return this process's rank in its whole job, or None outside a distributed job.
+
+    LOCAL_RANK is of no use here, since it would pick one process on every node.
+    """
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
-    return int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else None
+    rank = os.environ.get("RANK", "")
+    if rank.isdecimal():
+        return int(rank)
+    return None

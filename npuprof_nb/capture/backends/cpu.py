@@ -13,15 +13,19 @@ from npuprof_nb.model.schedule import position
 
 
 class CpuBackend(Backend):
+    """torch.profiler, which exports each window as a trace in a folder of its own."""
+
     traits = BackendTraits(name="cpu", title="CPU", platform="cpu", has_device=False)
-    order = 100
+    order = 100  # Last, since it is always present.
 
     @classmethod
     def why_absent(cls, torch: Any) -> str | None:
+        """Return None, since every machine has a CPU."""
         return None
 
     @classmethod
     def why_unusable(cls) -> str | None:
+        """Return the cause and the remedy, if transfer_to_npu has taken torch.profiler over."""
         if "torch_npu.contrib.transfer_to_npu" not in sys.modules:
             return None
         return (
@@ -36,6 +40,7 @@ class CpuBackend(Backend):
         return [torch.profiler.ProfilerActivity.CPU]
 
     def create_profiler(self) -> Any:
+        """Return a torch.profiler that follows the schedule, unless one is running already."""
         import torch
 
         if torch.autograd._profiler_enabled():
@@ -54,12 +59,18 @@ class CpuBackend(Backend):
         import torch
 
         actions = torch.profiler.ProfilerAction
-        now, following = (position(self.options.schedule, number) for number in (step, step + 1))
-        if now[1] == "active":
-            return actions.RECORD if following == now else actions.RECORD_AND_SAVE
-        return actions.WARMUP if now[1] == "warmup" else actions.NONE
+        current = position(self.options.schedule, step)
+        if current.phase == "idle":
+            return actions.NONE
+        if current.phase == "warmup":
+            return actions.WARMUP
+        window_goes_on = position(self.options.schedule, step + 1) == current
+        if window_goes_on:
+            return actions.RECORD
+        return actions.RECORD_AND_SAVE
 
     def _window_closed(self, profiler: Any) -> None:
+        """Export the window. It counts only if its trace was written."""
         window = self.folder / f"window_{len(self.windows)}"
         window.mkdir()
         trace = window / "trace.json"
@@ -68,9 +79,10 @@ class CpuBackend(Backend):
             self.windows.append(window)
 
     def synchronize(self) -> None:
-        pass
+        """Do nothing, since the CPU queues no work."""
 
     def device(self) -> str | None:
+        """Return None, since there is no chip to name."""
         return None
 
 

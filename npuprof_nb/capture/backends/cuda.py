@@ -10,6 +10,8 @@ from npuprof_nb.model.backends import BackendTraits
 
 
 class CudaBackend(CpuBackend):
+    """torch.profiler with the GPU's activity."""
+
     traits = BackendTraits(
         name="cuda",
         title="GPU",
@@ -22,6 +24,7 @@ class CudaBackend(CpuBackend):
 
     @classmethod
     def why_absent(cls, torch: Any) -> str | None:
+        """Return None if torch sees a CUDA device, and else the cause and the remedy."""
         if torch.cuda.is_available():
             return None
         return (
@@ -31,6 +34,7 @@ class CudaBackend(CpuBackend):
 
     @classmethod
     def device_marks(cls) -> DeviceMarks:
+        """Return the functions that open and close an NVTX range."""
         import torch
 
         def push(label: str) -> bool:
@@ -47,6 +51,7 @@ class CudaBackend(CpuBackend):
         return push, pop
 
     def activities(self) -> list[Any]:
+        """Return the GPU's activity, and the host's where the options ask for it."""
         import torch
 
         if self.options.preset.host:
@@ -54,11 +59,13 @@ class CudaBackend(CpuBackend):
         return [torch.profiler.ProfilerActivity.CUDA]
 
     def synchronize(self) -> None:
+        """Wait for the work that is queued on the current GPU."""
         import torch
 
         torch.cuda.synchronize()
 
     def device(self) -> str | None:
+        """Return the name of the current GPU."""
         import torch
 
         return torch.cuda.get_device_name()

@@ -11,24 +11,60 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from npuprof_nb.capture.backends.base import Backend, DeviceMarks, experimental_settings, recording_switches
+from npuprof_nb.capture.backends.base import Backend, DeviceMarks, recording_switches
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.schedule import Schedule
 
 if TYPE_CHECKING:
     from npuprof_nb.model.options import CaptureOptions
 
+# The folders that torch_npu makes, one for each window of each process.
+WINDOW_PATTERN = "*_ascend_pt"
+
+
+def experimental_settings(options: CaptureOptions) -> dict[str, Any]:
+    """Return torch_npu's experimental options, with names in place of its constants."""
+    level = options.preset.profiler_level
+    metrics = options.metrics or "PipeUtilization"
+    if level == "Level0":
+        metrics = "AiCoreNone"
+    export: str | list[str] = options.export
+    if export == "both":
+        export = ["text", "db"]
+    return {
+        "profiler_level": level,
+        "aic_metrics": metrics,
+        "export_type": export,
+        "l2_cache": options.l2_cache,
+        "op_attr": options.op_attr,
+        "record_op_args": options.record_op_args,
+        "gc_detect_threshold": options.gc_detect_threshold,
+        "data_simplification": options.data_simplification,
+    }
+
+
+def activity_names(options: CaptureOptions) -> list[str]:
+    """Return the names of the activities that torch_npu is to record."""
+    if options.preset.host:
+        return ["CPU", "NPU"]
+    return ["NPU"]
+
 
 def _experimental_config(options: CaptureOptions) -> Any:
-    """Generations of torch_npu are told apart by signature, since version numbers do not tell."""
+    """Return the ``_ExperimentalConfig`` for these options, in the terms of the installed torch_npu.
+
+    Its generations are told apart by signature, since version numbers do not tell.
+    """
     import torch_npu
     from torch_npu import profiler
 
     accepted = inspect.signature(profiler._ExperimentalConfig).parameters
     arguments = experimental_settings(options)
     if options.modules:
-        arguments["mstx" if "mstx" in accepted else "msprof_tx"] = True
+        marks_switch = "mstx" if "mstx" in accepted else "msprof_tx"
+        arguments[marks_switch] = True
     if not hasattr(profiler.AiCMetrics, arguments["aic_metrics"]):
         raise CaptureError(
             f"torch_npu {torch_npu.__version__} has no counter group {options.metrics}. Choose another --metrics."
@@ -36,12 +72,27 @@ def _experimental_config(options: CaptureOptions) -> Any:
     arguments["aic_metrics"] = getattr(profiler.AiCMetrics, arguments["aic_metrics"])
     arguments["profiler_level"] = getattr(profiler.ProfilerLevel, arguments["profiler_level"])
     config = profiler._ExperimentalConfig(**{name: value for name, value in arguments.items() if name in accepted})
-    if options.export == "both" and isinstance(config.export_type, str):  # It has reset the list that it cannot take.
+    # A release that cannot take a list of exports resets it to a single one.
+    if options.export == "both" and isinstance(config.export_type, str):
         raise CaptureError(f"torch_npu {torch_npu.__version__} writes only one export. Choose --export text or db.")
     return config
 
 
+def _torch_npu_schedule(schedule: Schedule | None) -> Any:
+    """Return the schedule in torch_npu's form.
+
+    Without a schedule torch_npu marks no steps, so a capture of everything gets one that always records.
+    """
+    from torch_npu import profiler
+
+    if schedule is None:
+        return lambda step: profiler.ProfilerAction.RECORD
+    return profiler.schedule(**asdict(schedule))
+
+
 class NpuBackend(Backend):
+    """torch_npu's profiler, which leaves each window as a folder of raw data."""
+
     traits = BackendTraits(
         name="npu",
         title="Ascend NPU",
@@ -53,9 +104,11 @@ class NpuBackend(Backend):
     )
     order = 10  # Before CUDA, which transfer_to_npu makes look available.
     needs_parsing = True
+    torch_extension = "torch_npu"
 
     @classmethod
     def why_absent(cls, torch: Any) -> str | None:
+        """Return None if torch_npu sees an NPU, and else the cause and the remedy. A broken torch_npu is an error."""
         remedy = "Mend that, or use --backend auto."
         if "torch_npu" not in sys.modules and importlib.util.find_spec("torch_npu") is None:
             return f"torch_npu is not installed. {remedy}"
@@ -72,6 +125,7 @@ class NpuBackend(Backend):
 
     @classmethod
     def device_marks(cls) -> DeviceMarks:
+        """Return the functions that open and close an MSTX range, in the domain ``Module`` where there are domains."""
         import torch
 
         mstx = torch.npu.mstx
@@ -79,51 +133,57 @@ class NpuBackend(Backend):
         if "domain" in inspect.signature(mstx.range_start).parameters:
             domain["domain"] = "Module"
 
+        def start(label: str) -> int:
+            return mstx.range_start(label, **domain)
+
         def end(range_id: int) -> None:
             if range_id:
                 mstx.range_end(range_id, **domain)
 
-        return lambda label: mstx.range_start(label, **domain), end
+        return start, end
 
     def create_profiler(self) -> Any:
+        """Return torch_npu's profiler, or raise where it would record nothing that can be read."""
         from torch_npu import profiler
 
         from npuprof_nb.capture.parsing import require_msprof
 
         require_msprof()
-        preset, schedule = self.options.preset, self.options.schedule
         # Creating this handler is what sets the output folder. It takes only a str.
         if profiler.tensorboard_trace_handler(dir_name=str(self.folder)) is None:
             raise CaptureError(
                 f"This torch_npu refuses the folder {self.folder.parent}. Pass --dir a path made of letters, digits, "
                 "spaces and . _ - only."
             )
-        activities = profiler.ProfilerActivity
-        created = profiler.profile(
-            activities=[activities.CPU, activities.NPU] if preset.host else [activities.NPU],
-            # Without a schedule torch_npu marks no steps, so the whole cell gets one that always records.
-            schedule=profiler.schedule(**asdict(schedule)) if schedule else lambda _: profiler.ProfilerAction.RECORD,
+        npu_profiler = profiler.profile(
+            activities=[getattr(profiler.ProfilerActivity, name) for name in activity_names(self.options)],
+            schedule=_torch_npu_schedule(self.options.schedule),
             on_trace_ready=self._window_closed,
             **recording_switches(self.options),
             experimental_config=_experimental_config(self.options),
         )
-        if not getattr(created.prof_if, "_is_env_valid", True):
-            created.stopped = True  # Or it would stop itself, noisily, when collected
+        if not getattr(npu_profiler.prof_if, "_is_env_valid", True):
+            npu_profiler.stopped = True  # Or it would stop itself, noisily, when collected
             raise CaptureError(
                 "torch_npu has turned its profiler off, because PROFILING_MODE or PROFILER_SAMPLECONFIG is set. "
                 "Unset both and restart Python."
             )
-        return created
+        return npu_profiler
 
     def _window_closed(self, _: Any) -> None:
-        self.windows += sorted(set(self.folder.glob("*_ascend_pt")) - set(self.windows))[-1:]
+        """Add the newest folder that torch_npu has made since the last window, if it made any."""
+        new_folders = set(self.folder.glob(WINDOW_PATTERN)) - set(self.windows)
+        if new_folders:
+            self.windows.append(max(new_folders))
 
     def synchronize(self) -> None:
+        """Wait for the work that is queued on the current NPU."""
         import torch
 
         torch.npu.synchronize()
 
     def device(self) -> str | None:
+        """Return the name of the current NPU, or None if it does not answer."""
         import torch
 
         with suppress(Exception):  # Only a label, and a device in trouble must not cost the capture.
@@ -131,11 +191,13 @@ class NpuBackend(Backend):
         return None
 
     def versions(self) -> dict[str, str]:
+        """Return the versions of torch and torch_npu."""
         import torch_npu
 
         return super().versions() | {"torch_npu": str(torch_npu.__version__)}
 
     def notes(self) -> list[Note]:
+        """Return a note on an environment variable that adds free time, if one is set."""
         if os.environ.get("ASCEND_LAUNCH_BLOCKING") == "1":
             return [
                 Note(

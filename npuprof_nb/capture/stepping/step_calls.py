@@ -9,22 +9,36 @@ from types import FrameType
 
 
 def calls_step(tree: ast.AST, name: str) -> bool:
-    return any(
-        isinstance(node, ast.Attribute) and node.attr == "step" and ast.unparse(node.value) == name
-        for node in ast.walk(tree)
-    )
+    """Return whether the code uses ``step`` of the recorder with this name, whether it calls it or passes it on."""
+    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return any(node.attr == "step" and ast.unparse(node.value) == name for node in attributes)
 
 
 def block_calls_step(frame: FrameType) -> bool:
-    """For the ``with`` statement that a frame is entering. False where its source cannot be had."""
+    """Return whether the ``with`` statement that a frame is entering calls ``step`` of something that it opens.
+
+    It is False where the source cannot be had.
+    """
+    statement = _with_statement_at(frame)
+    if statement is None:
+        return False
+    # That is the name after `as`, or else the expression itself, as in `with prof:`.
+    names = (ast.unparse(item.optional_vars or item.context_expr) for item in statement.items)
+    return any(calls_step(statement, name) for name in names)
+
+
+def _with_statement_at(frame: FrameType) -> ast.With | None:
+    """Return the ``with`` statement whose header holds the frame's current line."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+            warnings.simplefilter("ignore")  # Python warned of this source when it compiled it.
+            lines = linecache.getlines(frame.f_code.co_filename, frame.f_globals)
+            tree = ast.parse("".join(lines))
     except (SyntaxError, ValueError):
-        return False
+        return None
     for node in ast.walk(tree):
-        if isinstance(node, ast.With) and node.lineno <= frame.f_lineno <= max(node.body[0].lineno - 1, node.lineno):
-            names = (ast.unparse(item.optional_vars or item.context_expr) for item in node.items)
-            return any(calls_step(node, name) for name in names)
-    return False
+        if isinstance(node, ast.With):
+            last_header_line = max(node.body[0].lineno - 1, node.lineno)
+            if node.lineno <= frame.f_lineno <= last_header_line:
+                return node
+    return None

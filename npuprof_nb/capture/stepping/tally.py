@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from npuprof_nb.model.notes import Note
-from npuprof_nb.model.schedule import Phase, Schedule, position
+from npuprof_nb.model.schedule import Position, Schedule, position
 
 
 @dataclass
 class Tally:
-    """The steps of one window."""
+    """The steps of one window. `unfinished_us` is the time from its last step's end to the end of the capture."""
 
     window: int
     first_step: int
@@ -20,85 +20,115 @@ class Tally:
 
 
 class Stepper:
-    """Counts and times the steps of each window."""
+    """Counts and times the steps of each window.
 
-    here: tuple[int, Phase]
-    next: tuple[int, Phase]
+    Attributes
+    ----------
+    position, next_position
+        Where the current step stands in the schedule, and where the one after it will.
+    steps_run
+        The steps that have ended, recorded or not.
+    tallies
+        One for each window that has opened.
+    """
+
+    position: Position
+    next_position: Position
 
     def __init__(self, schedule: Schedule | None) -> None:
         self.schedule = schedule
         self.steps_run = 0
         self.tallies: list[Tally] = []
-        self._arrive()
+        self._begin_step()
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the schedule records the current step."""
+        return self.position.phase == "active"
 
     def end_step(self, elapsed_us: float) -> None:
-        if self.here[1] == "active":
+        """Count the current step, which took this long, and move on to the next."""
+        if self.is_active:
             self.tallies[-1].steps += 1
             self.tallies[-1].steps_us += elapsed_us
         self.steps_run += 1
-        self._arrive()
+        self._begin_step()
 
     def end_loop(self, elapsed_us: float) -> None:
-        if self.here[1] == "active":
+        """Keep how long the open window, if there is one, ran on after its last step."""
+        if self.is_active:
             self.tallies[-1].unfinished_us = elapsed_us
 
-    def _arrive(self) -> None:
-        self.here = position(self.schedule, self.steps_run)
-        self.next = position(self.schedule, self.steps_run + 1)
-        window, phase = self.here
-        if phase == "active" and (not self.tallies or self.tallies[-1].window != window):
-            self.tallies.append(Tally(window, self.steps_run))
+    def _begin_step(self) -> None:
+        """Look up where the new step stands, and start a tally if it opens a window."""
+        self.position = position(self.schedule, self.steps_run)
+        self.next_position = position(self.schedule, self.steps_run + 1)
+        window = self.position.window
+        has_tally = bool(self.tallies) and self.tallies[-1].window == window
+        if self.is_active and not has_tally:
+            self.tallies.append(Tally(window, first_step=self.steps_run))
 
     def shortfall(self) -> str:
-        """Why a scheduled capture has no step, and what to do."""
+        """Return the message that says why a scheduled capture has no step, and what to do."""
         assert self.schedule
-        s = self.schedule
-        windows = f", for each of {s.repeat} windows" if s.repeat > 1 else ""
-        remedy = (
-            "Run more steps, or lower --skip-first, --wait or --warmup."
-            if self.steps_run
-            else "A step ends with prof.step(), or with an optimizer's step outside compiled code. "
-            "For inference use --loop, or give no schedule to record everything."
-        )
+        if self.steps_run:
+            remedy = "Run more steps, or lower --skip-first, --wait or --warmup."
+        else:
+            remedy = (
+                "A step ends with prof.step(), or with an optimizer's step outside compiled code. "
+                "For inference use --loop, or give no schedule to record everything."
+            )
         return (
-            f"Nothing was recorded: the loop ran {_steps(self.steps_run)}, and the schedule needs {s.steps_needed} "
-            f"(skip_first {s.skip_first}, then wait {s.wait} + warmup {s.warmup} + active {s.active}{windows}). "
-            f"{remedy}"
+            f"Nothing was recorded: the loop ran {_steps_in_words(self.steps_run)}, "
+            f"and the schedule needs {self.schedule.steps_needed} ({_schedule_in_words(self.schedule)}). {remedy}"
         )
 
     def notes(self, error: type[BaseException] | None) -> list[Note]:
-        """How the recording differs from what was planned."""
-        recorded = sum(tally.steps for tally in self.tallies)
-        notes = (
-            [Note("capture_cut_short", f"The capture was cut short by {error.__name__}.")]
-            if error and self.here[1] == "active"
-            else []
-        )
-        s = self.schedule
-        if s is None:
-            notes.append(
-                Note(
-                    "no_schedule",
-                    "With no schedule, the first step includes warm-up and whatever ran before the loop. "
-                    "--skip-first and --active leave that out.",
-                )
-                if recorded
-                else Note(
-                    "no_step_marked",
-                    "No step was marked, so figures are totals. "
-                    "Call prof.step() after each iteration to get them per step.",
-                )
-            )
-        elif self.steps_run < s.steps_needed:
-            notes.append(
-                Note(
-                    "loop_ended_early",
-                    f"The loop ended early, after {_steps(self.steps_run)} of the {s.steps_needed} that the schedule "
-                    f"needs: {recorded} of {s.active * max(s.repeat, 1)} active steps were recorded whole.",
-                )
-            )
+        """Return notes on how the recording differs from what was planned. `error` is what ended the loop."""
+        notes = []
+        if error and self.is_active:
+            notes.append(Note("capture_cut_short", f"The capture was cut short by {error.__name__}."))
+        steps_recorded = sum(tally.steps for tally in self.tallies)
+        if self.schedule is None:
+            notes.append(_note_without_schedule(steps_recorded))
+        elif self.steps_run < self.schedule.steps_needed:
+            notes.append(_note_on_early_end(self.schedule, self.steps_run, steps_recorded))
         return notes
 
 
-def _steps(count: int) -> str:
-    return f"{count} step{'' if count == 1 else 's'}"
+def _note_without_schedule(steps_recorded: int) -> Note:
+    if steps_recorded:
+        return Note(
+            "no_schedule",
+            "With no schedule, the first step includes warm-up and whatever ran before the loop. "
+            "--skip-first and --active leave that out.",
+        )
+    return Note(
+        "no_step_marked",
+        "No step was marked, so figures are totals. Call prof.step() after each iteration to get them per step.",
+    )
+
+
+def _note_on_early_end(schedule: Schedule, steps_run: int, steps_recorded: int) -> Note:
+    steps_planned = schedule.active * max(schedule.repeat, 1)
+    return Note(
+        "loop_ended_early",
+        f"The loop ended early, after {_steps_in_words(steps_run)} of the {schedule.steps_needed} that the schedule "
+        f"needs: {steps_recorded} of {steps_planned} active steps were recorded whole.",
+    )
+
+
+def _schedule_in_words(schedule: Schedule) -> str:
+    text = (
+        f"skip_first {schedule.skip_first}, "
+        f"then wait {schedule.wait} + warmup {schedule.warmup} + active {schedule.active}"
+    )
+    if schedule.repeat > 1:
+        text += f", for each of {schedule.repeat} windows"
+    return text
+
+
+def _steps_in_words(count: int) -> str:
+    if count == 1:
+        return "1 step"
+    return f"{count} steps"

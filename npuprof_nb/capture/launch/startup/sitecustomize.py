@@ -14,12 +14,15 @@ _HERE = Path(__file__).resolve().parent
 
 
 class _AfterTorch(importlib.abc.MetaPathFinder):
+    """An import hook that arms the capture once torch has been imported, and then removes itself."""
+
     _searching = False
 
     def find_spec(self, name: str, *_: Any) -> Any:
+        """Return torch's own spec, with a loader that arms the capture afterwards. Other modules are left alone."""
         if name != "torch" or self._searching:
             return None
-        self._searching = True
+        self._searching = True  # The search asks every finder, this one included.
         try:
             spec: Any = importlib.util.find_spec(name)
         finally:
@@ -46,6 +49,7 @@ def _arm() -> None:
 
 
 def _run_the_one_this_hides() -> None:
+    """Take this folder off the path, and run the environment's own ``sitecustomize`` if it has one."""
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != _HERE]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if spec and spec.loader:

@@ -1,0 +1,62 @@
+"""From a finished capture to its Profile, and the newest such Profile.
+
+pandas is imported only when there is something to read, so that ``%load_ext`` stays quick.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from npuprof_nb.capture.parsing import parse_captures, raw_captures
+from npuprof_nb.capture.profiler_log import error_lines, quote_log
+from npuprof_nb.capture.session import Session
+from npuprof_nb.errors import CaptureError
+from npuprof_nb.support.progress import tell
+
+if TYPE_CHECKING:
+    from npuprof_nb.api.profile import Profile
+
+_newest: Profile | None = None
+
+
+def newest_profile() -> Profile | None:
+    """Return the Profile that a function of this module loaded last, if there is one."""
+    return _newest
+
+
+def load_session(session: Session, *, progress: bool) -> Profile:
+    """Return what a finished session recorded, after parsing it if its backend needs that."""
+    from npuprof_nb.api.loading import load
+
+    try:
+        if session.backend.needs_parsing:
+            parse_captures(session.windows, progress=progress)
+    except CaptureError as failure:
+        if not error_lines(session.log):
+            raise
+        raise CaptureError(f"{failure}\nThe profiler had failed while recording. {quote_log(session.log)}") from failure
+    return _remember(load(session.folder))
+
+
+def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:
+    """Return the lowest rank of what other processes recorded under `folder`. With `parse`, every rank is parsed."""
+    from npuprof_nb.api.loading import load
+    from npuprof_nb.readers.discovery.locate import profiles_in
+
+    if parse:
+        parse_captures(raw_captures(folder), progress=progress)
+    profiles = profiles_in(folder)
+    if len(profiles) > 1:
+        tell(
+            f"{len(profiles)} processes were recorded, and this is the first. npuprof_nb.load({str(folder)!r}, "
+            "rank=...) opens another, and load_cluster judges them all."
+        )
+    path, rank = profiles[0]
+    return _remember(load(path, rank))
+
+
+def _remember(profile: Profile) -> Profile:
+    global _newest
+    _newest = profile
+    return profile
