@@ -10,6 +10,7 @@ import pytest
 
 from tests.conftest import REPOSITORY
 
+TUTORIALS = sorted((REPOSITORY / "notebooks").glob("*.ipynb"))
 WITHOUT_TORCH = """
 import sys
 sys.modules["torch"] = None
@@ -36,8 +37,13 @@ def test_the_wheel_has_its_samples_and_works_without_torch(tmp_path):
     assert "Capturing needs torch" in printed
 
 
-@pytest.mark.parametrize("path", sorted((REPOSITORY / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
+def test_the_tutorials_are_found():
+    assert "01_quickstart.ipynb" in [path.name for path in TUTORIALS]
+
+
+@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.name)
 def test_tutorials_are_saved_executed(path):
     """nbval never compares a cell that has no execution count."""
     cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    assert cells
     assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))

@@ -20,7 +20,7 @@ def test_one_step_of_every_table(whole):
     assert step.op_statistic["total_us"].sum() == pytest.approx(float(vendor["Computing"]))
     assert step.operators["device_self_us"].sum() == pytest.approx(sum(float(row["Duration(us)"]) for row in rows))
     for name in ("events", "operators", "operator_memory", "collectives", "links"):
-        assert 3 * len(getattr(step, name)) == len(getattr(whole, name)), name
+        assert 3 * len(getattr(step, name)) == len(getattr(whole, name)) > 0, name
     assert 0 < len(step.memory) < len(whole.memory) / 2
 
 
@@ -31,6 +31,7 @@ def test_ids_still_point_at_the_same_things(whole):
         pairs = set(zip(kernels, events["start_ns"].take(launches["event"]), strict=True))
         for column in ("parent", "forward"):
             linked = events.dropna(subset=column)
+            assert len(linked) > 0, column
             pairs |= set(zip(linked["start_ns"], events["start_ns"].take(linked[column]), strict=True))
         return pairs
 

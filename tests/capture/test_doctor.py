@@ -31,6 +31,7 @@ def test_a_machine_with_nothing_is_told_what_to_do(doctor, monkeypatch):
     status, checks = doctor("--dir", "/dev/null/runs")
     assert (status, having(checks, "failed")) == (1, ["CANN", "npu-smi", "msprof", "packages", "disk", "folder"])
     assert (having(checks, "warning"), having(checks, "skipped")) == (["variables"], ["tensor", "trial capture"])
+    assert "do not match" in checks["packages"]["found"]
     assert all(checks[name]["remedy"] for name in having(checks, "failed"))
 
 

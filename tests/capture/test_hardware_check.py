@@ -11,4 +11,5 @@ def test_it_reports_what_works_and_what_fails_without_naming_folders(tmp_path):
     assert (done.returncode, done.stdout.split()[:4]) == (1, ["L2", "ok", "npu-attach", "FAILED"])
     text = (tmp_path / "npuprof_check.json").read_text()
     assert "PROF_CONFIG_PATH" in json.loads(text)["npu-attach"]["error"][-1]
+    assert ".../check_hardware.py" in text
     assert str(REPOSITORY) not in text

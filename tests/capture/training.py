@@ -26,6 +26,7 @@ def nested_steps(profile):
     """The steps that began inside a range or another step, which costs torch_npu their ids."""
     events = profile.events
     steps, ranges = events.query("kind == 'step'"), events.query("kind in ('range', 'step') and name != 'loop'")
+    assert len(steps) > 0
     ends = ranges["start_ns"] + (ranges["duration_us"] * 1000).astype("int64")
     return [
         name

@@ -1,5 +1,7 @@
 """``%%npu_profile`` in a real kernel, over the real torch.profiler."""
 
+import re
+
 import pytest
 
 from tests.kernel import started
@@ -50,6 +52,7 @@ def test_top_level_await(kernel):
 
 @pytest.mark.parametrize("first", ["pass", "await __import__('asyncio').sleep(0)"])
 def test_an_error_fails_the_cell_and_points_into_it(kernel, first):
+    kernel.ok("failed = None")  # The cases share the kernel.
     reply = kernel.run(f"{MAGIC} -o failed\n\n{first}\nwork()\nprof.step()\n1 / 0\n")
     assert (reply.status, reply.error) == ("error", "ZeroDivisionError")
     (traceback,) = reply.tracebacks
@@ -67,9 +70,11 @@ def test_a_syntax_error_starts_no_capture(kernel):
 
 @pytest.mark.parametrize("wait", ["time.sleep(100)", "for _ in range(999): await __import__('asyncio').sleep(0.1)"])
 def test_an_interrupt_fails_the_cell_and_a_rerun_works(kernel, wait):
+    kernel.ok("cut = None")  # The cases share the kernel.
     cell = f"{MAGIC} --active 9 -o cut\n{LOOP}print('waiting', flush=True)\n{wait}"
     reply = kernel.run(cell, interrupt_on=lambda reply: "waiting" in reply.stdout)
     assert reply.status == "error"
+    assert reply.error in ("KeyboardInterrupt", "CancelledError")
     assert kernel.value("cut.info.steps") == 3
     assert "1 step" in kernel.ok(f"{MAGIC} --active 1\n{LOOP}").displays[0]["text/plain"]
 
@@ -154,7 +159,8 @@ def test_help_lists_every_flag_also_after_a_reload(kernel):
         "-o",
         "--quiet",
     ]
-    assert [flag for flag in flags if flag not in page["data"]["text/plain"]] == []
+    listed = re.findall(r"(?m)^ +(-[\w-]+)", page["data"]["text/plain"])  # The usage example has flags too.
+    assert [flag for flag in flags if flag not in listed] == []
 
 
 def test_the_optimizer_steps_a_cell_without_prof_step(kernel):

@@ -77,6 +77,7 @@ def test_a_full_disk_costs_only_a_note(folder, tmp_path, monkeypatch):
     profile = npuprof_nb.load(trace(tmp_path))
     assert len(profile.kernels) == 1
     assert "No space left" in profile.notes[0]
+    assert "cache" in profile.notes[0]
     assert list(folder.iterdir()) == []
 
 
@@ -101,6 +102,7 @@ def test_two_writers_of_one_entry(folder, tmp_path, monkeypatch):
 
     monkeypatch.setattr(cache.parquet, "write_table", overtaken)
     assert not any("cache" in note for note in npuprof_nb.load(path).notes)
+    assert cache.parquet.write_table is write, "the second writer never ran"
     assert len(list(folder.iterdir())) == 1
 
 

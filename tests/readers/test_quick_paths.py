@@ -21,8 +21,10 @@ def test_csv_files_read_the_same_in_small_blocks_and_with_care(monkeypatch, tabl
         patch.setattr(vendor_csv, "BLOCK_BYTES", 3000)
         patch.delattr(layouts, "_read_with_care")
         quick = getattr(npuprof_nb.sample(), table)
-    monkeypatch.setattr(layouts, "read_typed", lambda *_: None)
+    declined = []
+    monkeypatch.setattr(layouts, "read_typed", lambda *arguments: declined.append(arguments))
     assert_frame_equal(quick, getattr(npuprof_nb.sample(), table), check_exact=True)
+    assert declined
 
 
 def test_a_column_outgrows_the_room_that_its_first_block_suggested(tmp_path, monkeypatch):
@@ -34,9 +36,18 @@ def test_a_column_outgrows_the_room_that_its_first_block_suggested(tmp_path, mon
 
 def test_hotspots_from_a_few_columns(monkeypatch):
     monkeypatch.setattr(text_export, "SMALL_CSV_BYTES", 0)
+    widths, read_typed = [], layouts.read_typed
+
+    def counting(path, dialect, kinds, wanted):
+        if path.name == "kernel_details.csv":
+            widths.append(len(wanted))
+        return read_typed(path, dialect, kinds, wanted)
+
+    monkeypatch.setattr(layouts, "read_typed", counting)
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "kernel_details.csv") if row["Type"] == "MatMulV3"]
     expected = ["MatMulV3", len(rows), pytest.approx(sum(float(row["Duration(us)"]) for row in rows))]
     assert cells(npuprof_nb.sample().hotspots(category="matmul"), "type", "count", "total_us") == [expected]
+    assert 0 < max(widths) < len(rows[0]) / 2
 
 
 def test_a_trace_reads_the_same_in_small_batches_and_indented(sample_copy, monkeypatch):

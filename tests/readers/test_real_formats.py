@@ -4,7 +4,6 @@ import gzip
 import json
 import shutil
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 
@@ -40,6 +39,49 @@ EVERY = [
     ("nsys/fsdp-2gpu-h100.sqlite", 0, 1993),
     ("nsys/fsdp-2gpu-h100.sqlite", 1, 2017),
 ]
+WITHOUT_KERNELS = [("ascend/qwen3-pp2-dp2", 1), ("ascend/qwen3-pp2-dp2", 3)]
+WITHOUT_STEPS = ("ascend/msprof", "kineto/alexnet", "kineto/qwen3", "nsys/")
+HOST = "events launches operators"
+MEMORY = "memory operator_memory"
+# By the start of a path, the tables that its files hold beyond the kernels, their statistic and the step times.
+RECORDED = {
+    "ascend/alexnet-text-level0": f"{HOST} {MEMORY} component_memory collectives l2_cache counters",
+    "ascend/alexnet-text": f"{HOST} {MEMORY} component_memory collectives l2_cache counters api_statistic links",
+    "ascend/alexnet-db-level0": f"{HOST} {MEMORY} component_memory collectives counters api_statistic",
+    "ascend/alexnet-db-level1": f"{HOST} {MEMORY} component_memory collectives counters api_statistic links",
+    "ascend/qwen3": f"{MEMORY} component_memory collectives api_statistic links",
+    "ascend/mlp-cann9": f"{HOST} api_statistic counters",
+    "ascend/msprof-matmul": "events launches api_statistic counters",
+    "ascend/msprof-metric-groups": "",
+    "kineto/bert": f"{HOST} {MEMORY} api_statistic",
+    "kineto/qwen1.5": f"{HOST} {MEMORY} api_statistic",
+    "kineto/resnet": f"{HOST} api_statistic collectives",
+    "kineto/": f"{HOST} api_statistic",
+    "nsys/fsdp": f"{HOST} api_statistic collectives",
+    "nsys/cuda-graph": "events launches api_statistic",
+}
+
+
+def recorded_tables(path, rank):
+    if (path, rank) in WITHOUT_KERNELS:
+        return {"step_trace", "collectives", "links"}
+    more = next(names for start, names in RECORDED.items() if path.startswith(start))
+    return {"kernels", "op_statistic", "step_trace", *more.split()}
+
+
+def checked_tables(profile):
+    """Check the types of every table that the profile has, and return the names of those with rows."""
+    filled = set()
+    for name in PUBLIC_TABLES:
+        try:
+            table = getattr(profile, name)
+        except npuprof_nb.MissingDataError:
+            continue
+        assert [column for column, dtype in TABLES[name].columns.items() if table.dtypes[column] != dtype] == []
+        assert "object" not in set(map(str, table.dtypes))
+        if len(table):
+            filled.add(name)
+    return filled
 
 
 def output(real, name):
@@ -53,13 +95,13 @@ def test_every_table_is_typed_or_missing_also_when_selected(real, path, rank, co
     if count:
         assert profile.sql("SELECT count(*) AS n FROM kernels WHERE kind != 'copy'")["n"].item() == count
     first = profile.step_trace["step"].dropna()[:1]
-    for each in [profile, *(profile.select(steps=step) for step in first)]:
-        for name in PUBLIC_TABLES:
-            table = TABLES[name]
-            with suppress(npuprof_nb.MissingDataError):
-                dtypes = getattr(each, name).dtypes
-                assert [column for column, dtype in table.columns.items() if dtypes[column] != dtype] == []
-                assert "object" not in set(map(str, dtypes))
+    assert first.empty == path.startswith(WITHOUT_STEPS)
+    recorded = recorded_tables(path, rank)
+    assert checked_tables(profile) >= recorded
+    for step in first:
+        # The first two have no times to select by, and the samples of the others may all lie outside the step.
+        may_go = {"l2_cache", "api_statistic", "counters", "component_memory"}
+        assert checked_tables(profile.select(steps=step)) >= recorded - may_go
 
 
 @pytest.mark.parametrize("name", KINETO)
@@ -111,6 +153,7 @@ def test_the_trace_alone_gives_what_the_csv_files_do(real, tmp_path):
     }.items():
         ours, theirs = (getattr(each, table).groupby("name")[columns].sum().sum() for each in (alone, whole))
         assert ours.tolist() == pytest.approx(theirs.tolist(), rel=0.01), table
+        assert (theirs > 0).all(), table
 
 
 def test_known_values_of_the_database(real):
@@ -132,6 +175,8 @@ def test_the_database_and_the_text_of_one_model_agree(real):
     }.items():
         ours, theirs = (Counter(map(tuple, cells(getattr(each, table), *columns))) for each in (database, text))
         assert ours == theirs, table
+        assert ours, table
+    assert "aiv_mte2_ratio" in text.kernels
     assert set(text.kernels.filter(like="_ratio")) <= set(database.kernels)
     assert cells(database.modules(), "path", "phase", "kernels") == cells(text.modules(), "path", "phase", "kernels")
 
@@ -165,6 +210,9 @@ def test_known_values_of_the_pipeline_job(real, tmp_path):
     folder = output(real, "ascend/qwen3-pp2-dp2/rank_2_ascend_pt")
     analysis = npuprof_nb.load(shutil.copy(folder / "analysis.db", tmp_path))
     columns = ["name", "group", "size_bytes", "wait_us"]
+    (step,) = json.loads((folder / "communication.json").read_text()).values()
+    listed = [name for group in step.values() for name in group if not name.startswith("Total")]
+    assert len(analysis.collectives) == len(listed) > 0
     assert cells(analysis.collectives.round(3), *columns) == cells(ranks[2].collectives.round(3), *columns)
 
 
@@ -185,6 +233,7 @@ def test_known_values_of_the_nsight_export(real):
     totals = [round(each.kernels.query("kind != 'copy'")["duration_us"].sum(), 3) for each in (first, second)]
     assert totals == [270875.926, 264324.724]
     assert (len(first.collectives), round(first.collectives["duration_us"].sum(), 3)) == (33, 17172.652)
+    assert len(first.launches) >= 1993
     assert first.launches["kernel"].is_unique
 
 

@@ -14,6 +14,24 @@ ALEXNET = [f"alexnet-text-level{level}/rank{rank}_ascend_pt" for level in (0, 1,
 WITH_KERNELS = [*ALEXNET, "mlp-cann9", "qwen3-pp2-dp2/rank_0_ascend_pt", "qwen3-pp2-dp2/rank_2_ascend_pt"]
 WITH_TYPES = [name for name in WITH_KERNELS if "level0" not in name]
 
+MEMORY_FILES = ["memory_record.csv", "npu_module_mem.csv", "operator_memory.csv"]
+COMMUNICATION_FILES = ["communication.json", "communication_matrix.json", "step_trace_time.csv"]
+STATISTICS = ["api_statistic.csv", "op_statistic.csv"]
+TRACED = ["kernel_details.csv", "operator_details.csv", "step_trace_time.csv", "trace_view.json"]
+ALEXNET_LEVEL0 = [*TRACED, *MEMORY_FILES, "l2_cache.csv", "profiler_info_?.json", "profiler_metadata.json"]
+QWEN3 = [*COMMUNICATION_FILES, "analysis.db", "profiler_info_?.json", "profiler_metadata.json"]
+MSPROF = ["api_statistic_*.csv", "msprof_*.json", "op_statistic_*.csv", "op_summary_*.csv", "task_time_*.csv"]
+# A pattern for some folders, their number, and the files that each of them holds.
+FOLDERS = [
+    ("alexnet-text-level0/rank?_ascend_pt", 2, ALEXNET_LEVEL0),
+    ("alexnet-text-level[12]/rank?_ascend_pt", 4, [*ALEXNET_LEVEL0, *STATISTICS, *COMMUNICATION_FILES]),
+    ("alexnet-db-level?/rank?_ascend_pt", 4, ["analysis.db", "ascend_pytorch_profiler_?.db", "profiler_info_?.json"]),
+    ("qwen3-pp2-dp2/rank_[02]_ascend_pt", 2, [*QWEN3, *MEMORY_FILES, *STATISTICS, "kernel_details.csv"]),
+    ("qwen3-pp2-dp2/rank_[13]_ascend_pt", 2, QWEN3),
+    ("mlp-cann9", 1, [*TRACED, *STATISTICS, *MSPROF, "profiler_info.json", "profiler_metadata.json"]),
+    ("msprof-matmul", 1, MSPROF),
+]
+
 
 def vendor_file(real, name, file):
     return next((real / "ascend" / name).glob(f"**/ASCEND_PROFILER_OUTPUT/{file}.csv"))
@@ -21,6 +39,14 @@ def vendor_file(real, name, file):
 
 def kernels_alone(real, name, tmp_path):
     return npuprof_nb.load(shutil.copy(vendor_file(real, name, "kernel_details"), tmp_path))
+
+
+@pytest.mark.parametrize(("pattern", "number", "files"), FOLDERS, ids=[pattern for pattern, *_ in FOLDERS])
+def test_no_file_is_missing(real, pattern, number, files):
+    """The kit derives much of what a folder lacks, so other tests could pass without reading the vendor's file."""
+    folders = list((real / "ascend").glob(pattern))
+    assert len(folders) == number
+    assert [(folder, name) for folder in folders for name in files if not any(folder.rglob(name))] == []
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,7 @@ def test_names_are_learnt_from_a_traces_header(tmp_path):
 
 def test_a_real_profile_keeps_its_lines(real, tmp_path):
     profile = npuprof_nb.load(real / "ascend/alexnet-text-level1", 0)
+    assert "/home/" in everything_in(profile.save(tmp_path / "whole.npuprof"))
     file = profile.save(tmp_path / "s.npuprof", redact=True)
     assert "/home/" not in everything_in(file)
     ours, theirs = (each.hotspots(by="source") for each in (npuprof_nb.load(file), profile))

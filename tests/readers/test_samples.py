@@ -42,7 +42,9 @@ def test_samples_have_the_headers_of_real_files(real):
     files = list((PROFILES / "transformer").rglob("*.csv"))
     assert len(files) == 6
     for file in files:
-        theirs = next(folder / file.name for folder in (recent, older) if (folder / file.name).exists())
+        theirs = recent / file.name
+        if file.name == "operator_details.csv":  # The recent profile comes without its host's files.
+            theirs = older / file.name
         assert list(read_csv(file)[0]) == list(read_csv(theirs)[0]), file.name
 
 

@@ -168,7 +168,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("rule", [rule.name for rule in RULES])
+def test_every_rule_has_a_case():
+    assert sorted(rule.name for rule in RULES) == sorted(CASES)
+
+
+@pytest.mark.parametrize("rule", CASES)
 def test_each_rule_fires_and_stays_quiet(rule):
     fires, at_stake_us, quiet = CASES[rule]
     assert fires().profile().advise().set_index("rule")["at_stake_us"].fillna(-1)[rule] == pytest.approx(
@@ -210,11 +214,12 @@ def test_the_samples_planted_problems_are_found_and_the_first_three_join_the_sum
     assert findings["where"]["misaligned_matmul"] == "Transformer/Linear, model.py(74): forward"
     assert "32,003 to 32,128" in findings["action"]["misaligned_matmul"]
     assert [row["rule"] for row in profile.to_dict()["findings"]] == list(findings.index[:3])
+    assert "IndexPut kernel" in findings["finding"]["index_put"]
     assert all("32,003" in shown and "IndexPut kernel" not in shown for shown in (repr(profile), profile._repr_html_()))
 
 
 def test_every_recommended_api_is_in_the_wheel(standin):
-    text = "".join(file.read_text() for file in (REPOSITORY / "npuprof_nb/analysis/advice").glob("*.py"))
+    text = "".join(file.read_text() for file in (REPOSITORY / "npuprof_nb/analysis/advice").rglob("*.py"))
     names = {
         *re.findall(r"\btorch(?:_npu)?(?:\.\w+)+", text),
         *(f"torch_npu.{name}" for name in re.findall(r'"(npu_\w+)"', text)),

@@ -4,7 +4,7 @@ import pytest
 
 import npuprof_nb
 from tests.builders import cells
-from tests.readers.test_real_formats import DATABASE, EVERY, TEXT
+from tests.readers.test_real_formats import DATABASE, EVERY, TEXT, WITHOUT_KERNELS
 
 
 def test_known_module_times(real):
@@ -69,7 +69,11 @@ def test_known_rates_and_peak(real):
 def test_gaps_and_findings_stay_within_the_step(real, path, rank, _):
     profile = npuprof_nb.load(real / path, rank)
     summary = profile.to_dict()
-    assert (profile.advise()["at_stake_us"].dropna() <= summary["split"]["step_us"] + 1e-3).all()
+    at_stake_us = profile.advise()["at_stake_us"].dropna()
+    if path != "ascend/msprof-matmul":  # Its one kernel is healthy.
+        assert len(at_stake_us) > 0
+    assert (at_stake_us <= summary["split"]["step_us"] + 1e-3).all()
+    assert bool(summary["kernels"]) == ((path, rank) not in WITHOUT_KERNELS)
     if summary["kernels"]:
         assert profile.gaps()["duration_us"].sum() == pytest.approx(profile.step_trace["free_us"].sum(), abs=0.1)
 
@@ -79,13 +83,17 @@ def test_transfers_that_the_vendor_counts_as_idle_give_no_bandwidth(real):
     assert cells(profile.communication().query("type == 'allreduce'"), "transit_us", "idle_us", "bandwidth_gb_s") == [
         [None] * 3
     ]
-    assert "not bandwidth" not in profile.advise()["finding"][0]
+    first = profile.advise().iloc[0]
+    assert first["rule"] == "exposed_communication"
+    assert "not bandwidth" not in first["finding"]
 
 
 def test_nccl_all_to_all_is_no_pipeline(real):
     profile = npuprof_nb.load(real / "nsys/fsdp-2gpu-h100.sqlite", 0)
     assert profile.communication()["type"][0] == "alltoall"
-    assert not profile.advise()["finding"].str.contains("pipeline").any()
+    findings = profile.advise()
+    assert "exposed_communication" in set(findings["rule"])
+    assert not findings["finding"].str.contains("pipeline").any()
 
 
 def test_a_blocking_copy_is_blamed_for_its_gap(real):
@@ -95,6 +103,7 @@ def test_a_blocking_copy_is_blamed_for_its_gap(real):
 
 def test_recomputed_modules_fold_into_their_model(real):
     table = npuprof_nb.load(real / "kineto/resnet-train-mi300.json.gz").modules()
+    assert table["path"].str.contains("/Sequential").any()
     assert not table["path"].str.startswith("Sequential").any()
     roots = table[~table["path"].str.contains("/")]
     assert roots["total_us"].sum() == pytest.approx(table["self_us"].sum())

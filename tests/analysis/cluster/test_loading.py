@@ -48,6 +48,7 @@ def test_a_rank_is_the_mean_of_its_file_and_opens_whole(job):
 def test_an_archive_gives_the_same_in_its_own_name(job, tmp_path):
     packed = shutil.make_archive(tmp_path / "packed", "zip", job)
     c = npuprof_nb.load_cluster(packed)
+    assert c.stragglers()["rank"].tolist() == [0]
     assert c.stragglers().equals(npuprof_nb.load_cluster(job).stragglers())
     assert c.ranks["path"].str.startswith(packed).all()
     assert len(c[2].collectives) == 9

@@ -115,13 +115,16 @@ def test_one_stall_in_many_steps_is_a_finding(tmp_path):
 
 
 def test_a_culprit_without_its_communication_files_is_still_found(tmp_path):
-    for file in (Job(dp=2, slow_cards={5: 1.3}).write(tmp_path) / "rank5_ascend_pt").rglob("communication*"):
-        file.unlink()
+    output = Job(dp=2, slow_cards={5: 1.3}).write(tmp_path) / "rank5_ascend_pt/ASCEND_PROFILER_OUTPUT"
+    for name in ("communication.json", "communication_matrix.json"):
+        (output / name).unlink()
     assert blamed(npuprof_nb.load_cluster(tmp_path)) == [[5, "computing"]]
 
 
 def without(folder, name):
-    for file in folder.rglob(name):
+    files = list(folder.rglob(name))
+    assert files
+    for file in files:
         file.unlink()
     return npuprof_nb.load_cluster(folder)
 

@@ -32,26 +32,36 @@ def test_alexnet_text_against_its_database(real):
     modules = d.modules
     assert modules["path"].tolist() == modules["baseline_path"].tolist()
     assert modules["phase"].value_counts().to_dict() == {"forward": 10, "backward": 10, "other": 1}
+    assert modules["ratio"].notna().tolist() == (modules["self_us"] > 0).tolist()
     assert modules["ratio"].dropna().between(0.8, 1.2).all()
     assert modules["baseline_self_us"].sum() == pytest.approx(8903.431)
     assert modules.query("path == 'CrossEntropyLoss'").set_index("phase")["self_us"].to_dict() == pytest.approx(
         {"forward": 54.820, "backward": 21.960}
     )
+    assert d.operators["baseline_total_us"].sum() == pytest.approx(8903.431)
     assert d.operators["ratio"].notna().all()
     assert d.communication["baseline_total_us"].sum() == pytest.approx(102_108.1, abs=0.1)
     assert d.memory["size_bytes"][0] / 2**20 == pytest.approx(1261.04, abs=0.01)
 
 
 @pytest.mark.parametrize(
-    "path",
+    ("path", "recorded"),
     [
-        *(f"kineto/{name}.json.gz" for name in ("resnet-train-mi300", "qwen3-graph-decode", "alexnet-forward-a100")),
-        *("ascend/alexnet-text-level0/rank0_ascend_pt", "ascend/alexnet-db-level1/rank1_ascend_pt", "ascend/mlp-cann9"),
-        *("ascend/qwen3-pp2-dp2/rank_0_ascend_pt", "ascend/qwen3-pp2-dp2/rank_1_ascend_pt", "nsys/cuda-graph.sqlite"),
+        ("kineto/resnet-train-mi300.json.gz", "overall modules operators communication"),
+        ("kineto/qwen3-graph-decode.json.gz", "overall modules operators"),
+        ("kineto/alexnet-forward-a100.json.gz", "overall operators"),
+        ("ascend/alexnet-text-level0/rank0_ascend_pt", "overall modules operators communication memory"),
+        ("ascend/alexnet-db-level1/rank1_ascend_pt", "overall modules operators communication memory"),
+        ("ascend/mlp-cann9", "overall modules operators"),
+        ("ascend/qwen3-pp2-dp2/rank_0_ascend_pt", "overall operators communication memory"),
+        ("ascend/qwen3-pp2-dp2/rank_1_ascend_pt", "overall communication"),
+        ("nsys/cuda-graph.sqlite", "overall operators"),
     ],
 )
-def test_a_profile_against_itself_is_exactly_one(real, path):
+def test_a_profile_against_itself_is_exactly_one(real, path, recorded):
     data = diff(real / path, real / path).to_dict()
+    for name in recorded.split():
+        assert 1 in [row["ratio"] for row in data[name] or []], name
     rows = [row for name in ("overall", "modules", "operators", "communication", "memory") for row in data[name] or []]
     assert {row["ratio"] for row in rows} - {None} == {1}
     assert {row.get("delta_us") for row in rows} - {None} == {0}

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -142,7 +143,7 @@ def test_an_error_in_a_cell_without_steps_leaves_a_whole_window(kernel, tmp_path
     profile = npuprof_nb.load(tmp_path)
     assert profile.info.steps is None
     assert profile.step_trace["step"].isna().tolist() == [True]
-    assert profile.step_trace["computing_us"].sum() == profile.hotspots()["total_us"].sum()
+    assert profile.step_trace["computing_us"].sum() == profile.hotspots()["total_us"].sum() > 0
 
 
 @pytest.mark.parametrize("iterations", [1, 3], ids=["in skip", "in warmup"])
@@ -175,6 +176,19 @@ def test_a_capture_without_kernels_says_so(kernel, msprof, tmp_path):
     assert "subprocess" in said
 
 
+def ends_soon(pid):
+    """A killed process ends only once it gets a core. Left alone, the stand-in msprof hangs for 300 s."""
+    deadline = time.monotonic() + 30
+    while time.monotonic() < deadline:
+        try:
+            if ") Z " in Path(f"/proc/{pid}/stat").read_text():
+                return True
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        time.sleep(0.05)
+    return False
+
+
 def test_an_interrupted_parse_ends_the_parser_and_spoils_nothing(kernel, standin, msprof, tmp_path):
     pid_file = tmp_path / "pid"
     msprof(f"hang={pid_file}")
@@ -182,8 +196,7 @@ def test_an_interrupted_parse_ends_the_parser_and_spoils_nothing(kernel, standin
     reply = kernel.run(cell, interrupt_on=lambda _: pid_file.exists() and pid_file.read_text())
     assert reply.error == "KeyboardInterrupt"
     assert "npuprof_nb.parse" in reply.stderr
-    status = Path(f"/proc/{pid_file.read_text()}/stat")
-    assert not status.exists() or ") Z " in status.read_text()
+    assert ends_soon(pid_file.read_text())
     assert not list(tmp_path.rglob(".parsing-*"))
 
     command = [sys.executable, "-m", "npuprof_nb", "parse", tmp_path / "cut"]

@@ -58,6 +58,15 @@ def test_work_after_the_loop_is_not_recorded_and_hooks_are_removed(record):
     assert not torch.nn.modules.module._global_forward_pre_hooks
 
 
+def test_the_hook_that_waits_for_the_next_module_is_removed(record):
+    hooks = torch.nn.modules.module._global_forward_pre_hooks
+    model = Counting()
+    with record(), record_function("loop"):
+        train(model, sgd(model), iterations=1)
+        assert hooks
+    assert not hooks
+
+
 def test_a_block_that_calls_step_is_followed_from_its_start(record):
     model = Counting()
     with record(schedule=Schedule(warmup=0, active=2)) as prof:

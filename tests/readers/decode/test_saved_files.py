@@ -178,5 +178,7 @@ def test_damage_gives_a_summary_or_the_kits_own_error(tmp_path_factory, table, a
     try:
         said = repr(load(tmp_path_factory.getbasetemp(), data[:at] + junk + data[at + length :], "damaged.csv"))
     except NpuprofError as error:
-        said = str(error)
-    assert "damaged.csv" in said or "Ascend NPU" in said
+        said, expected = str(error), "damaged.csv"
+    else:
+        expected = "Ascend NPU"
+    assert expected in said

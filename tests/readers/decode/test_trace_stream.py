@@ -100,5 +100,7 @@ def test_damage_gives_a_summary_or_the_kits_own_error(tmp_path_factory, at, leng
     try:
         said = repr(load(tmp_path_factory.mktemp("damage"), TRACE[:at] + junk + TRACE[at + length :]))
     except NpuprofError as error:
-        said = str(error)
-    assert "trace.json" in said or "kernel" in said
+        said, expected = str(error), "trace.json"
+    else:
+        expected = "kernel"
+    assert expected in said

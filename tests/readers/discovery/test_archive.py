@@ -30,6 +30,7 @@ def test_an_archive_reads_as_its_folder_and_leaves_nothing(sample_copy, scratch,
     profile = npuprof_nb.load(archive)
     assert (repr(profile), profile.info.path) == (repr(npuprof_nb.load(sample_copy)), archive)
     assert len(profile.launches) == 420
+    assert list(scratch.iterdir()) != []
     del profile
     gc.collect()
     assert list(scratch.iterdir()) == []

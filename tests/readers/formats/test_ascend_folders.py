@@ -8,7 +8,7 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb import MissingDataError, ReadError
-from tests.builders import EPOCH_US, cells, write_csv
+from tests.builders import EPOCH_US, cells, read_csv, write_csv
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
 OP_SUMMARY = ["Stream ID", "Op Name", "OP Type", "Task Type", "Task Start Time(us)", "Task Duration(us)"]
@@ -124,7 +124,9 @@ def test_times_that_went_through_a_float_give_no_false_launches(sample_copy):
     profile = npuprof_nb.load(sample_copy)
     with pytest.raises(MissingDataError, match="rounded"):
         _ = profile.launches
-    assert profile.select(steps=6).operators["device_self_us"].isna().all()
+    operators = profile.select(steps=6).operators
+    assert 3 * len(operators) == len(read_csv(sample_copy / OUTPUT / "operator_details.csv"))
+    assert operators["device_self_us"].isna().all()
 
 
 def test_a_step_table_without_rows_is_derived(sample_copy):

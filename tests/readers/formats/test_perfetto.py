@@ -26,13 +26,21 @@ def overlapping(start, end, layer):
 @given(SPANS)
 def test_nothing_overlaps_within_a_layer(rows):
     start, end = in_order(rows)
-    assert overlapping(start, end, intervals.layers(start, end)) == []
+    layer = intervals.layers(start, end)
+    assert overlapping(start, end, layer) == []
+    # A layer for each would pass that too, so one that starts after all others have ended must be in the first.
+    clear = [b for b in range(len(start)) if all(start[a] < start[b] >= end[a] for a in range(b))]
+    assert not layer[clear].any()
 
 
 @given(SPANS)
 def test_what_overlaps_on_a_track_nests(rows):
     start, end = in_order(rows)
-    assert all(end[b] <= end[a] for a, b in overlapping(start, end, intervals.nested_layers(start, end)))
+    track = intervals.nested_layers(start, end)
+    assert all(end[b] <= end[a] for a, b in overlapping(start, end, track))
+    # A track for each would pass that too, so only one that outlasts what it starts in may leave the first.
+    crossing = {b for a, b in overlapping(start, end, np.zeros_like(start)) if end[b] > end[a]}
+    assert set(np.flatnonzero(track)) <= crossing
 
 
 def assert_perfetto_can_read(file):
@@ -74,7 +82,7 @@ def test_the_sample_reloads(tmp_path, ending):
 def test_real_profiles_reload_and_suit_perfetto(real, tmp_path, name, rank):
     profile = npuprof_nb.load(real / name, rank)
     assert_reloads(profile, tmp_path / "trace.json")
-    assert assert_perfetto_can_read(tmp_path / "trace.json") == len(profile.launches)
+    assert assert_perfetto_can_read(tmp_path / "trace.json") == len(profile.launches) > 0
 
 
 def test_kernels_10_ns_apart_stay_apart_and_names_stay_whole(tmp_path):

@@ -11,15 +11,16 @@ from npuprof_nb import MissingDataError, ReadError
 from npuprof_nb.model.tables import PUBLIC_TABLES
 
 ANALYSES = ["hotspots", "modules", "gaps", "efficiency", "peak_memory", "communication", "advise"]
+# Path, rank, and the analyses that lack their kernels, modules, shapes or memory there.
 REAL = [
-    ("ascend/alexnet-text-level1", 0),
-    ("ascend/alexnet-text-level0", 1),
-    ("ascend/alexnet-db-level1", 0),
-    ("ascend/qwen3-pp2-dp2", 1),
-    ("ascend/qwen3-pp2-dp2", 2),
-    ("kineto/resnet-train-mi300.json.gz", None),
-    ("kineto/alexnet-forward-a100.json.gz", None),
-    ("nsys/fsdp-2gpu-h100.sqlite", 1),
+    ("ascend/alexnet-text-level1", 0, ""),
+    ("ascend/alexnet-text-level0", 1, "efficiency"),
+    ("ascend/alexnet-db-level1", 0, ""),
+    ("ascend/qwen3-pp2-dp2", 1, "hotspots modules gaps efficiency peak_memory"),
+    ("ascend/qwen3-pp2-dp2", 2, "modules"),
+    ("kineto/resnet-train-mi300.json.gz", None, "peak_memory"),
+    ("kineto/alexnet-forward-a100.json.gz", None, "modules efficiency peak_memory"),
+    ("nsys/fsdp-2gpu-h100.sqlite", 1, "modules efficiency peak_memory"),
 ]
 
 
@@ -31,11 +32,13 @@ def answer(profile, name):
         return None
 
 
-def assert_reopens_equal(profile, file):
+def assert_reopens_equal(profile, file, lacking):
     again = npuprof_nb.load(profile.save(file))
     for name in (*PUBLIC_TABLES, *ANALYSES):
         before, after = answer(profile, name), answer(again, name)
         assert (before is None) == (after is None), name
+        if name in ANALYSES:
+            assert (before is None) == (name in lacking.split()), name
         if before is not None:
             assert_frame_equal(after, before, check_exact=True, obj=name)
     summaries = [each.to_dict() for each in (profile, again)]
@@ -44,15 +47,18 @@ def assert_reopens_equal(profile, file):
     assert (again.notes, again.info.metadata) == (profile.notes, profile.info.metadata)
 
 
-@pytest.mark.parametrize(("name", "steps"), [("transformer", None), ("transformer", 7), ("transformer-l0", None)])
-def test_a_sample_and_a_selection_reopen_equal(tmp_path, name, steps):
+@pytest.mark.parametrize(
+    ("name", "steps", "lacking"),
+    [("transformer", None, ""), ("transformer", 7, ""), ("transformer-l0", None, "modules efficiency peak_memory")],
+)
+def test_a_sample_and_a_selection_reopen_equal(tmp_path, name, steps, lacking):
     profile = npuprof_nb.sample(name)
-    assert_reopens_equal(profile.select(steps=steps) if steps else profile, tmp_path / "p.npuprof")
+    assert_reopens_equal(profile.select(steps=steps) if steps else profile, tmp_path / "p.npuprof", lacking)
 
 
-@pytest.mark.parametrize(("name", "rank"), REAL)
-def test_real_profiles_reopen_equal(real, tmp_path, name, rank):
-    assert_reopens_equal(npuprof_nb.load(real / name, rank), tmp_path / "p.npuprof")
+@pytest.mark.parametrize(("name", "rank", "lacking"), REAL)
+def test_real_profiles_reopen_equal(real, tmp_path, name, rank, lacking):
+    assert_reopens_equal(npuprof_nb.load(real / name, rank), tmp_path / "p.npuprof", lacking)
 
 
 @pytest.mark.parametrize("name", ["alexnet-text-level1/rank0_ascend_pt", "mlp-cann9"])

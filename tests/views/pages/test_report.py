@@ -22,7 +22,9 @@ def test_the_verdict_comes_first_and_the_capture_last(tmp_path):
 
 def test_many_long_names_stay_under_5_mb(tmp_path):
     rows = [(row // 10, f"K{row}" + "x" * 3000, 10 * row, 5) for row in range(4000)]
-    assert npuprof_nb.load(kernel_file(tmp_path / "k.csv", rows)).report(tmp_path / "r.html").stat().st_size < 5e6
+    report = npuprof_nb.load(kernel_file(tmp_path / "k.csv", rows)).report(tmp_path / "r.html")
+    assert report.stat().st_size < 5e6
+    assert re.search(r"K\d+x{20}", report.read_text())
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from tests.builders import cells, read_csv
 from tests.conftest import SAMPLE_OUTPUT
 
 TABS = ["Overview", "Hotspots", "Modules", "Memory", "Communication", "Findings"]
+NO_SUCH_NAME = "it's \"(\\"
 
 
 def opened(profile, tab, **settings):
@@ -26,13 +27,14 @@ def screen(explorer):
     [
         *((tab, {}) for tab in TABS),
         ("Hotspots", {"step": 7, "group": "shape", "category": "matmul", "sort": "count"}),
-        ("Hotspots", {"group": "source", "name": "it's \"(\\"}),
+        ("Hotspots", {"group": "source", "name": NO_SUCH_NAME}),
         ("Modules", {"step": 6, "group": "instance", "name": "mlp", "sort": "self_us", "rows": 25}),
         ("Communication", {"group": "name", "name": "_1_", "sort": "name"}),
     ],
 )
 def test_the_code_gives_the_table(tab, settings):
     explorer = opened(npuprof_nb.sample(), tab, **settings)
+    assert explorer.table.empty == (settings.get("name") == NO_SUCH_NAME)
     assert_frame_equal(eval(explorer.code, {"p": npuprof_nb.sample()}), explorer.table)
 
 
