@@ -1,1 +1,1 @@
-"""Speed and memory, which the tests never time."""
+"""Measurements of speed and memory, which the tests never time."""

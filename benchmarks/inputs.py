@@ -14,7 +14,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -29,28 +29,42 @@ _TILER = REAL.parent / "tools" / "scale_profile.py"
 HAS_REAL = _TILER.is_file()
 OUTPUT = "rank0_ascend_pt/ASCEND_PROFILER_OUTPUT"
 
-_SECOND, _IDS = 10**9, 10**7
-_TIMES = dict.fromkeys(["startNs", "endNs"], _SECOND)
+_SECOND_NS = 10**9
+# More than any id in the real databases, so that two copies share none.
+_ID_SHIFT = 10**7
+_ASCEND_TIMES = {"startNs": _SECOND_NS, "endNs": _SECOND_NS}
+_NSIGHT_TIMES = {"start": 10 * _SECOND_NS, "end": 10 * _SECOND_NS}
 # For each table, how far each column moves from one copy to the next.
-_ASCEND_DB = {
-    "TASK": _TIMES | {"connectionId": _IDS, "globalTaskId": _IDS},
-    "COMPUTE_TASK_INFO": {"globalTaskId": _IDS},
-    "TASK_PMU_INFO": {"globalTaskId": _IDS},
-    "COMMUNICATION_OP": _TIMES | {"connectionId": _IDS, "opId": _IDS},
-    "CANN_API": _TIMES | {"connectionId": _IDS},
-    "PYTORCH_API": _TIMES | {"connectionId": _IDS},
-    "CONNECTION_IDS": {"id": _IDS, "connectionId": _IDS},
-    "STEP_TIME": _TIMES | {"id": 1},
+_ASCEND_SHIFTS = {
+    "TASK": _ASCEND_TIMES | {"connectionId": _ID_SHIFT, "globalTaskId": _ID_SHIFT},
+    "COMPUTE_TASK_INFO": {"globalTaskId": _ID_SHIFT},
+    "TASK_PMU_INFO": {"globalTaskId": _ID_SHIFT},
+    "COMMUNICATION_OP": _ASCEND_TIMES | {"connectionId": _ID_SHIFT, "opId": _ID_SHIFT},
+    "CANN_API": _ASCEND_TIMES | {"connectionId": _ID_SHIFT},
+    "PYTORCH_API": _ASCEND_TIMES | {"connectionId": _ID_SHIFT},
+    "CONNECTION_IDS": {"id": _ID_SHIFT, "connectionId": _ID_SHIFT},
+    "STEP_TIME": _ASCEND_TIMES | {"id": 1},
 }
-_NSIGHT = {
-    f"CUPTI_ACTIVITY_KIND_{kind}": {"start": 10 * _SECOND, "end": 10 * _SECOND, "correlationId": _IDS}
-    for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME")
-} | {"NVTX_EVENTS": {"start": 10 * _SECOND, "end": 10 * _SECOND}}
+_NSIGHT_SHIFTS = {
+    "CUPTI_ACTIVITY_KIND_KERNEL": _NSIGHT_TIMES | {"correlationId": _ID_SHIFT},
+    "CUPTI_ACTIVITY_KIND_MEMCPY": _NSIGHT_TIMES | {"correlationId": _ID_SHIFT},
+    "CUPTI_ACTIVITY_KIND_MEMSET": _NSIGHT_TIMES | {"correlationId": _ID_SHIFT},
+    "CUPTI_ACTIVITY_KIND_RUNTIME": _NSIGHT_TIMES | {"correlationId": _ID_SHIFT},
+    "NVTX_EVENTS": _NSIGHT_TIMES,
+}
+
+_SAMPLE = ROOT / "data_samples/profiles/transformer/simulated_ascend_pt/ASCEND_PROFILER_OUTPUT"
+_SAMPLE_STEPS = 3
+# Where the step ids stand in the sample's files.
+_STEP_IDS_IN_CSV = {"kernel_details.csv": r"(?m)^\d+", "step_trace_time.csv": r"(?m)(?<=^0,)\d+"}
+_STEP_IDS_IN_TRACE = r"(?<=ProfilerStep#)\d+"
+# The size of a simulated job's tensor parallel groups.
+_RANKS_PER_REPLICA = 4
 
 
 @dataclass(frozen=True)
 class Input:
-    """`compute_us` is the time in one rank's compute kernels, summed without the kit."""
+    """A profile to measure on. `compute_us` is the time in one rank's compute kernels, summed without the kit."""
 
     path: str
     steps: int
@@ -58,76 +72,126 @@ class Input:
     ranks: int = 1
 
 
-def _once(name: str, make: Callable[[Path], Input]) -> Input:
-    folder, done = FOLDER / name, FOLDER / f"{name}.json"
-    if not done.exists():
-        print(f"Making {folder}", file=sys.stderr)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        done.write_text(json.dumps(asdict(make(folder))))
-    return Input(**json.loads(done.read_text()))
+def text(steps: int, *, trace: bool, ranks: int = 1, suffix: str = "") -> Input:
+    """Return an Ascend text export as large as so many real steps. A `suffix` gives a second copy its own folder."""
+    name = f"text-{steps}-{ranks}"
+    if trace:
+        name += "-trace"
 
-
-def _compute_us(file: Path) -> float:
-    with file.open(newline="") as stream:
-        return sum(float(row["Duration(us)"]) for row in csv.DictReader(stream) if not row["Name"].startswith("hcom_"))
-
-
-def _sample_repeated(folder: Path, copies: int, *, trace: bool) -> Input:
-    """The simulated sample's three steps lie within one second, so a copy differs only in that and in its step ids."""
-    source = ROOT / "data_samples/profiles/transformer/simulated_ascend_pt/ASCEND_PROFILER_OUTPUT"
-    (folder / OUTPUT).mkdir(parents=True)
-    second = EPOCH_NS // _SECOND
-    step_ids = {"kernel_details.csv": r"(?m)^\d+", "step_trace_time.csv": r"(?m)(?<=^0,)\d+"}
-    for name, pattern in (step_ids | ({"trace_view.json": r"(?<=ProfilerStep#)\d+"} if trace else {})).items():
-        content = (source / name).read_text()
-        header, _, body = content.partition("\n") if name in step_ids else ("[", "", content[1:-1])
-        pieces, ids = re.split(pattern, body), re.findall(pattern, body)
-        with (folder / OUTPUT / name).open("w") as stream:
-            stream.write(header + "\n")
-            for k in range(copies):
-                moved = (
-                    "".join(f"{piece}{int(id) + 3 * k}" for piece, id in zip(pieces, ids, strict=False)) + pieces[-1]
-                )
-                ending = "" if name in step_ids else "," if k + 1 < copies else "]"
-                stream.write(moved.replace(str(second), str(second + k)) + ending)
-    return Input(str(folder), 3 * copies, copies * _compute_us(source / "kernel_details.csv"))
-
-
-def text(steps: int, *, trace: bool, ranks: int = 1, copy: str = "") -> Input:
     def make(folder: Path) -> Input:
         if HAS_REAL:
-            source = REAL / "ascend/alexnet-text-level1"
-            flags = ["--steps", str(steps), "--ranks", str(ranks), *["--no-trace"] * (not trace)]
-            subprocess.run([sys.executable, _TILER, source / "rank0_ascend_pt", folder, *flags], check=True)
-            return Input(str(folder), steps, steps * _compute_us(source / OUTPUT / "kernel_details.csv"), ranks)
+            return _repeat_real_step(folder, steps, ranks, trace=trace)
         if ranks > 1:
-            return Input(str(Job(dp=ranks // 4, steps=steps).write(folder)), steps, 0, ranks)
-        return _sample_repeated(folder, 3 * steps if trace else steps * 4 // 9, trace=trace)  # About as large
+            job = Job(dp=ranks // _RANKS_PER_REPLICA, steps=steps)
+            return Input(str(job.write(folder)), steps, 0, ranks)
+        # So many copies of the sample are about as large as the real steps: in the trace, or else in kernels.
+        if trace:
+            return _repeat_sample(folder, 3 * steps, trace=True)
+        return _repeat_sample(folder, steps * 4 // 9, trace=False)
 
-    return _once(f"text-{steps}-{ranks}{'-trace' * trace}{copy}", make)
-
-
-def _tiled(source: Path, folder: Path, copies: int, moves: dict[str, dict[str, int]], total: str) -> Input:
-    with closing(sqlite3.connect(shutil.copyfile(source, folder / source.name))) as db, db:
-        for table, shifts in moves.items():
-            names = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
-            cells = ", ".join(f'"{name}" + k * {shifts[name]}' if name in shifts else f'"{name}"' for name in names)
-            turns = f"WITH RECURSIVE turns(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM turns WHERE k < {copies - 1})"
-            db.execute(f"{turns} INSERT INTO {table} SELECT {cells} FROM turns CROSS JOIN {table}")
-        return Input(str(folder / source.name), copies, db.execute(total).fetchone()[0] / 1000)
+    return _made_once(name + suffix, make)
 
 
 def ascend_db(copies: int) -> Input:
+    """Return a real Ascend database, with its one step repeated."""
     source = REAL / "ascend/alexnet-db-level1" / OUTPUT / "ascend_pytorch_profiler_0.db"
-    total = "SELECT sum(endNs - startNs) FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)"
-    return _once(f"db-{copies}", lambda folder: _tiled(source, folder, copies, _ASCEND_DB, total))
+    query = "SELECT sum(endNs - startNs) FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)"
+    return _made_once(f"db-{copies}", lambda folder: _repeat_database(source, folder, copies, _ASCEND_SHIFTS, query))
 
 
 def nsight(copies: int) -> Input:
-    total = (
+    """Return a real Nsight export, with its kernels, copies, runtime calls and ranges repeated."""
+    source = REAL / "nsys/fsdp-2gpu-h100.sqlite"
+    query = (
         'SELECT sum("end" - start) FROM CUPTI_ACTIVITY_KIND_KERNEL JOIN StringIds ON id = demangledName '
         "WHERE deviceId = 0 AND value NOT LIKE '%nccl%'"
     )
-    source = REAL / "nsys/fsdp-2gpu-h100.sqlite"
-    return _once(f"nsight-{copies}", lambda folder: _tiled(source, folder, copies, _NSIGHT, total))
+    return _made_once(
+        f"nsight-{copies}", lambda folder: _repeat_database(source, folder, copies, _NSIGHT_SHIFTS, query)
+    )
+
+
+def _made_once(name: str, make: Callable[[Path], Input]) -> Input:
+    """Return the input of this name, and make it first unless an earlier run finished it."""
+    folder = FOLDER / name
+    description = FOLDER / f"{name}.json"
+    if not description.exists():
+        print(f"Making {folder}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        description.write_text(json.dumps(asdict(make(folder))))
+    return Input(**json.loads(description.read_text()))
+
+
+def _compute_us(kernel_details: Path) -> float:
+    """Return the time in the kernels that do not communicate."""
+    with kernel_details.open(newline="") as stream:
+        return sum(float(row["Duration(us)"]) for row in csv.DictReader(stream) if not row["Name"].startswith("hcom_"))
+
+
+def _repeat_real_step(folder: Path, steps: int, ranks: int, *, trace: bool) -> Input:
+    source = REAL / "ascend/alexnet-text-level1"
+    flags = ["--steps", str(steps), "--ranks", str(ranks)]
+    if not trace:
+        flags.append("--no-trace")
+    subprocess.run([sys.executable, _TILER, source / "rank0_ascend_pt", folder, *flags], check=True)
+    return Input(str(folder), steps, steps * _compute_us(source / OUTPUT / "kernel_details.csv"), ranks)
+
+
+def _repeat_sample(folder: Path, copies: int, *, trace: bool) -> Input:
+    """Write copies of the simulated sample, one after the other, as one profile."""
+    output = folder / OUTPUT
+    output.mkdir(parents=True)
+    for name, step_ids in _STEP_IDS_IN_CSV.items():
+        header, _, rows = (_SAMPLE / name).read_text().partition("\n")
+        with (output / name).open("w") as stream:
+            stream.write(header + "\n")
+            stream.writelines(_shifted_copies(rows, step_ids, copies))
+    if trace:
+        events = (_SAMPLE / "trace_view.json").read_text()[1:-1]  # Without the list's brackets
+        with (output / "trace_view.json").open("w") as stream:
+            stream.write("[\n")
+            for number, shifted in enumerate(_shifted_copies(events, _STEP_IDS_IN_TRACE, copies)):
+                if number > 0:
+                    stream.write(",")
+                stream.write(shifted)
+            stream.write("]")
+    return Input(str(folder), _SAMPLE_STEPS * copies, copies * _compute_us(_SAMPLE / "kernel_details.csv"))
+
+
+def _shifted_copies(content: str, step_ids: str, copies: int) -> Iterator[str]:
+    """Yield the content of a sample's file again and again, each time with later times and step ids.
+
+    The sample's steps lie within one second, so a copy differs only in that second and in what `step_ids` matches.
+    """
+    second = EPOCH_NS // _SECOND_NS
+    *before_ids, rest = re.split(step_ids, content)
+    steps = [int(step) for step in re.findall(step_ids, content)]
+    for number in range(copies):
+        pieces = [f"{before}{step + _SAMPLE_STEPS * number}" for before, step in zip(before_ids, steps, strict=True)]
+        renumbered = "".join(pieces) + rest
+        yield renumbered.replace(str(second), str(second + number))
+
+
+def _repeat_database(
+    source: Path, folder: Path, copies: int, shifts: dict[str, dict[str, int]], compute_ns_query: str
+) -> Input:
+    """Copy a database into `folder`, and repeat the rows of the tables in `shifts`."""
+    path = shutil.copyfile(source, folder / source.name)
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for table, column_shifts in shifts.items():
+            _repeat_rows(connection, table, column_shifts, copies)
+        (compute_ns,) = connection.execute(compute_ns_query).fetchone()
+    return Input(str(path), copies, compute_ns / 1000)
+
+
+def _repeat_rows(connection: sqlite3.Connection, table: str, shifts: dict[str, int], copies: int) -> None:
+    """Append to a table until it holds its rows `copies` times. Copy k has k times the shift added to each column."""
+    cells = []
+    for _, column, *_ in connection.execute(f"PRAGMA table_info({table})"):
+        if column in shifts:
+            cells.append(f'"{column}" + k * {shifts[column]}')
+        else:
+            cells.append(f'"{column}"')
+    turns = f"WITH RECURSIVE turns(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM turns WHERE k < {copies - 1})"
+    connection.execute(f"{turns} INSERT INTO {table} SELECT {', '.join(cells)} FROM turns CROSS JOIN {table}")

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -43,133 +44,191 @@ while not os.path.exists("stop"):
     train(1, dynamic_profile.step)
     time.sleep(0.02)
 """
-SCHEDULE = ["--level", "L1", "--skip-first", "1", "--active", "3"]
+STEPS = 3
+CAPTURE_FLAGS = ["--level", "L1", "--skip-first", "1", "--active", str(STEPS)]
 TIMEOUT_S = 600
+QUOTED_ERROR_LINES = 25
+# In which a check's process hands its result back.
+RESULT_FILE = "result.json"
 
 
-def recorded(model: str, backend: str, level: str, repeat: int = 1, step: str = "manual", **options: Any) -> Profile:
-    exec(model, names := dict[str, Any]())
-    schedule = Schedule(skip_first=1, active=3 // repeat, repeat=repeat)
+def with_record(model: str, backend: str, level: str, repeat: int = 1, step: str = "manual", **options: Any) -> Profile:
+    """Capture with `npuprof_nb.record`, in `repeat` windows that share the steps."""
+    namespace: dict[str, Any] = {}
+    exec(model, namespace)
+    train = namespace["train"]
+    schedule = Schedule(skip_first=1, active=STEPS // repeat, repeat=repeat)
     with npuprof_nb.record(level, schedule=schedule, backend=backend, step=step, **options) as prof:
-        names["train"](10, prof.step if step == "manual" else lambda: None)
+        if step == "manual":
+            train(10, prof.step)
+        else:
+            train(10)
     assert prof.result
     return prof.result
 
 
-def magic(model: str, backend: str) -> Profile:
+def with_magic(model: str, backend: str) -> Profile:
+    """Capture with ``%%npu_profile``, in an IPython shell."""
     from IPython.core.interactiveshell import InteractiveShell
 
     shell = InteractiveShell.instance()
-    for cell in (
-        model,
-        "%load_ext npuprof_nb",
-        f"%%npu_profile {' '.join(SCHEDULE)} --backend {backend} -o p\ntrain(8)",
-    ):
+    profiled_cell = f"%%npu_profile {' '.join(CAPTURE_FLAGS)} --backend {backend} -o p\ntrain(8)"
+    for cell in (model, "%load_ext npuprof_nb", profiled_cell):
         shell.run_cell(cell).raise_error()
     return shell.user_ns["p"]
 
 
-def launched(model: str, *flags: str) -> Profile:
+def with_run(model: str, backend: str) -> Profile:
+    """Capture an unmodified script with ``npuprof run``."""
+    return launch(model, [*CAPTURE_FLAGS, "--backend", backend])
+
+
+def with_msprof(model: str, _backend: str) -> Profile:
+    """Capture an unmodified script with ``npuprof run --tool msprof``."""
+    return launch(model, ["--tool", "msprof", "--level", "L1"])
+
+
+def launch(model: str, flags: list[str]) -> Profile:
+    """Write a training script, give it to ``npuprof run`` with these flags, and load the capture."""
     Path("train.py").write_text(model + "train(8)")
     command = [sys.executable, "-m", "npuprof_nb", "run", *flags, "--dir", "runs", "--", sys.executable, "train.py"]
     subprocess.run(command, check=True)
     return npuprof_nb.load("runs")
 
 
-def attached(model: str, _: str) -> Profile:
+def with_attach(model: str, _backend: str) -> Profile:
+    """Start a job that uses torch_npu's dynamic_profile, and capture from it with `npuprof_nb.attach`."""
     with subprocess.Popen([sys.executable, "-c", model + JOB]) as job:
         try:
             while job.poll() is None and not Path("started").exists():
                 time.sleep(0.2)
-            return npuprof_nb.attach("job").capture("L1", steps=3, timeout=120)
+            return npuprof_nb.attach("job").capture("L1", steps=STEPS, timeout=120)
         finally:
             Path("stop").touch()
 
 
-# How to capture, the steps that it must have, and the analyses that must work on it.
-CHECKS: dict[str, tuple[Callable[[str, str], Profile], int | None, str]] = {
-    "L0": (partial(recorded, level="L0"), 3, "hotspots gaps"),
-    "L1": (partial(recorded, level="L1"), 3, "hotspots efficiency advise"),
-    "L2": (partial(recorded, level="L2"), 3, "modules peak_memory advise"),
-    "repeat": (partial(recorded, level="L1", repeat=3), 3, "hotspots"),
-    "optimizer-steps": (partial(recorded, level="L1", step="optimizer"), 3, "hotspots"),
-    "module-ranges": (partial(recorded, level="L1", modules=True), 3, "modules"),
-    "magic": (magic, 3, "hotspots"),
-    "run": (lambda model, backend: launched(model, *SCHEDULE, "--backend", backend), 3, "hotspots"),
-    "npu-database": (partial(recorded, level="L1", modules=True, export="db"), 3, "modules"),
-    "npu-msprof": (lambda model, _: launched(model, "--tool", "msprof", "--level", "L1"), None, "hotspots"),
-    "npu-attach": (attached, 3, "hotspots"),
+@dataclass(frozen=True)
+class Check:
+    """A way to capture, the analyses that must work on its profile, and the steps that this must have.
+
+    `capture` takes the model's code and the backend's name.
+    """
+
+    capture: Callable[[str, str], Profile]
+    analyses: list[str]
+    steps: int | None = STEPS
+
+
+# Those whose names begin with "npu-" run by default only on an NPU.
+CHECKS = {
+    "L0": Check(partial(with_record, level="L0"), ["hotspots", "gaps"]),
+    "L1": Check(partial(with_record, level="L1"), ["hotspots", "efficiency", "advise"]),
+    "L2": Check(partial(with_record, level="L2"), ["modules", "peak_memory", "advise"]),
+    "repeat": Check(partial(with_record, level="L1", repeat=3), ["hotspots"]),
+    "optimizer-steps": Check(partial(with_record, level="L1", step="optimizer"), ["hotspots"]),
+    "module-ranges": Check(partial(with_record, level="L1", modules=True), ["modules"]),
+    "magic": Check(with_magic, ["hotspots"]),
+    "run": Check(with_run, ["hotspots"]),
+    "npu-database": Check(partial(with_record, level="L1", modules=True, export="db"), ["modules"]),
+    "npu-msprof": Check(with_msprof, ["hotspots"], steps=None),
+    "npu-attach": Check(with_attach, ["hotspots"]),
 }
 
 
-def check(name: str, device: str, backend: str) -> dict[str, Any]:
-    capture, steps, analyses = CHECKS[name]
-    profile = capture(MODEL.format(device=device), backend)
-    assert profile.info.steps == steps, f"{profile.info.steps} steps were recorded, not {steps}"
-    for analysis in analyses.split():
-        assert len(table := getattr(profile, analysis)()) or analysis == "advise", f"{analysis}() is empty"
+def run_here(check: Check, device: str, backend: str) -> dict[str, Any]:
+    """Run a check in this process, and return what its profile shows. Raise if the check fails."""
+    profile = check.capture(MODEL.format(device=device), backend)
+    assert profile.info.steps == check.steps, f"{profile.info.steps} steps were recorded, not {check.steps}"
+    for analysis in check.analyses:
+        table = getattr(profile, analysis)()
+        if analysis != "advise":  # A healthy model has no findings.
+            assert len(table), f"{analysis}() is empty"
         if analysis == "modules":
-            assert table["self_us"][table["path"] == "Sequential/Linear"].sum() > 0, "no kernel belongs to a Linear"
+            linear = table[table["path"] == "Sequential/Linear"]
+            assert linear["self_us"].sum() > 0, "no kernel belongs to a Linear"
     summary = profile.to_dict()
-    seen = {column: profile.kernels[column].dropna().unique().tolist() for column in ("step", "window")}
-    return (
-        {key: summary[key] for key in ("verdict", "kernels", "split", "notes")}
-        | {"versions": profile.info.versions}
-        | seen
-    )
+    result = {key: summary[key] for key in ("verdict", "kernels", "split", "notes")}
+    result["versions"] = profile.info.versions
+    for column in ("step", "window"):
+        result[column] = profile.kernels[column].dropna().unique().tolist()
+    return result
 
 
-def main() -> int:
+def run_apart(name: str, device: str, backend: str) -> dict[str, Any]:
+    """Run a check in a folder and a process of its own, so that a crash ends only it. Return its result or error."""
+    command = [sys.executable, str(Path(__file__).resolve()), "--device", device, "--backend", backend, "--here", name]
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=TIMEOUT_S)
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            lines = (error.stderr or b"").decode(errors="replace").splitlines()
+            return {"ok": False, "error": lines[-QUOTED_ERROR_LINES:]}
+        return {"ok": True} | json.loads(Path(folder, RESULT_FILE).read_text())
+
+
+def describe_machine(device: str) -> dict[str, Any]:
+    """Return the platform, the libraries' versions and the doctor's report. Warn if the doctor finds a fault."""
+    command = [sys.executable, "-m", "npuprof_nb", "doctor", "--json", "--device", device]
+    doctor = subprocess.run(command, capture_output=True, text=True)
+    if doctor.returncode:
+        print(f"The machine does not look ready. See why with: npuprof doctor --device {device}", flush=True)
+    machine = {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine()}
+    libraries = {name: version(name) for name in ("numpy", "pandas", "pyarrow", "ipython")}
+    return machine | libraries | {"doctor": json.loads(doctor.stdout or "null")}
+
+
+def default_checks(backend: str) -> list[str]:
+    """Return the names of all checks that can run with this backend."""
+    if backend == "npu":
+        return list(CHECKS)
+    return [name for name in CHECKS if not name.startswith("npu-")]
+
+
+def redacted(value: Any, redact: Redactor) -> Any:
+    """Return JSON data with every text in it redacted, except for the keys."""
+    if isinstance(value, dict):
+        return {key: redacted(inner, redact) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [redacted(inner, redact) for inner in value]
+    if isinstance(value, str):
+        return redact(value)
+    return value
+
+
+def parse_arguments() -> argparse.Namespace:
+    """Return the command line. The hidden --here is for the process in which one check runs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="npu:0", help="where the model runs: npu:N, cuda:N or cpu")
     parser.add_argument("--backend", help="the profiler, if it is not that of the device")
     parser.add_argument("--only", nargs="+", choices=CHECKS, metavar="CHECK", help=", ".join(CHECKS))
     parser.add_argument("--here", help=argparse.SUPPRESS)
-    given = parser.parse_args()
-    backend = given.backend or given.device.partition(":")[0]
-    if given.here:
-        Path("result.json").write_text(json.dumps(check(given.here, given.device, backend)))
+    return parser.parse_args()
+
+
+def main() -> int:
+    """Run the checks and write their file. Return 1 if any failed, and else 0."""
+    arguments = parse_arguments()
+    device = arguments.device
+    backend = arguments.backend or device.partition(":")[0]
+    if arguments.here:
+        Path(RESULT_FILE).write_text(json.dumps(run_here(CHECKS[arguments.here], device, backend)))
         return 0
 
-    command = [sys.executable, "-m", "npuprof_nb", "doctor", "--json", "--device", given.device]
-    doctor = subprocess.run(command, capture_output=True, text=True)
-    if doctor.returncode:
-        print(f"The machine does not look ready. See why with: npuprof doctor --device {given.device}", flush=True)
-    libraries = {name: version(name) for name in ("numpy", "pandas", "pyarrow", "ipython")}
-    machine = {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine()}
-    results: dict[str, Any] = machine | libraries | {"doctor": json.loads(doctor.stdout or "null")}
-    failed = 0
-    for name in given.only or [name for name in CHECKS if backend == "npu" or not name.startswith("npu-")]:
-        command = [sys.executable, str(Path(__file__).resolve()), "--device", given.device, "--backend", backend]
-        with tempfile.TemporaryDirectory() as folder:  # And in a process of its own, so that a crash ends only it
-            try:
-                subprocess.run(
-                    [*command, "--here", name], cwd=folder, capture_output=True, check=True, timeout=TIMEOUT_S
-                )
-                results[name] = {"ok": True} | json.loads(Path(folder, "result.json").read_text())
-            except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-                results[name] = {
-                    "ok": False,
-                    "error": (error.stderr or b"").decode(errors="replace").splitlines()[-25:],
-                }
-                failed += 1
-        print(f"{name:18}{'ok' if results[name]['ok'] else 'FAILED'}", flush=True)
+    results = describe_machine(device)
+    status = 0
+    for name in arguments.only or default_checks(backend):
+        results[name] = run_apart(name, device, backend)
+        if results[name]["ok"]:
+            print(f"{name:18}ok", flush=True)
+        else:
+            print(f"{name:18}FAILED", flush=True)
+            status = 1
+
     redact = Redactor([], [json.dumps(results)])
-
-    def redacted(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: redacted(each) for key, each in value.items()}
-        return (
-            list(map(redacted, value))
-            if isinstance(value, list)
-            else redact(value)
-            if isinstance(value, str)
-            else value
-        )
-
-    Path("npuprof_check.json").write_text(json.dumps({"kit": npuprof_nb.__version__} | redacted(results), indent=2))
+    content = {"kit": npuprof_nb.__version__} | redacted(results, redact)
+    Path("npuprof_check.json").write_text(json.dumps(content, indent=2))
     print("Wrote npuprof_check.json. Please read it, and attach it to an issue.")
-    return int(failed > 0)
+    return status
 
 
 if __name__ == "__main__":

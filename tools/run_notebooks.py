@@ -10,7 +10,24 @@ import nbformat
 from npuprof_nb.api.notebook import execute
 
 
+def drop_ignored_streams(notebook: nbformat.NotebookNode) -> None:
+    """Remove what the cells that nbval ignores have printed, since libraries' chatter names local paths."""
+    for cell in notebook.cells:
+        if "nbval-ignore-output" in cell.metadata.get("tags", []):
+            cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]
+
+
+def print_summaries(notebook: nbformat.NotebookNode) -> None:
+    """Print the text of each summary that an executed notebook shows."""
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            html = output.get("data", {}).get("text/html", "")
+            if "npuprof-summary" in html:
+                print(output.data["text/plain"], end="\n\n\n")
+
+
 def main() -> None:
+    """Run each notebook in an empty folder, and write it to the folder that --to names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="+", type=Path)
     parser.add_argument("--to", type=Path, required=True, help="the folder for the executed notebooks")
@@ -23,14 +40,12 @@ def main() -> None:
         notebook = nbformat.read(path, as_version=4)
         with tempfile.TemporaryDirectory() as scratch:
             execute(notebook, Path(scratch))
-        for cell in notebook.cells:
-            if "nbval-ignore-output" in cell.metadata.get("tags", []):  # Libraries' chatter names this machine's paths.
-                cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]
-        nbformat.write(notebook, arguments.to / path.name)
-        for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
-            if arguments.print and "npuprof-summary" in output.get("data", {}).get("text/html", ""):
-                print(output.data["text/plain"], end="\n\n\n")
-        print(f"The executed notebook is {(arguments.to / path.name).resolve()}")
+        drop_ignored_streams(notebook)
+        target = arguments.to / path.name
+        nbformat.write(notebook, target)
+        if arguments.print:
+            print_summaries(notebook)
+        print(f"The executed notebook is {target.resolve()}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,183 @@
+"""The jobs that are measured, of the kit and of its peers. Each checks its answer before it gives a cost."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from benchmarks.inputs import FOLDER, OUTPUT, Input
+from benchmarks.measure import Cost, measure_command, measure_expression
+
+# Does a job once, in the empty folder that it is given.
+Run = Callable[[Path], Cost]
+
+VENDOR = "msprof-analyze==26.2.0"
+OLDER_PANDAS = "pandas==2.3.*"
+
+_IMPORT_KIT = "from npuprof_nb import load"
+_LARGEST_REPORT_CHARACTERS = 5e6
+# The inputs of about a million rows or events have at least so many, be they real or simulated.
+_READ_IT_ALL = "len(found) > 7e5"
+
+_START_SHELL = "from IPython.core.interactiveshell import InteractiveShell\nshell = InteractiveShell.instance()"
+# Each zoom halves the stretch in view, around one point, and returns the number of items in it.
+_DEFINE_ZOOM = """
+view = load({path!r}).timeline(python=True)
+length = view.widget.scene['length']
+slowest = 0
+def zoom(power):
+    global slowest
+    began = time.perf_counter()
+    start = length * (0.31 - 0.3 / 2**power)
+    end = length * (0.31 + 0.6 / 2**power)
+    frame = view._answer(dict(view=0, type='frame', width=1200, query='', start=start, end=end))
+    json.dumps(frame)
+    slowest = max(slowest, time.perf_counter() - began)
+    return sum(strip['count'] for strip in frame['strips'])"""
+
+
+def hotspots(profile: Input) -> Run:
+    """Return a run of ``load().hotspots()``."""
+    return _profile_member(profile, "hotspots()", "found['total_us'].sum()")
+
+
+def kernels(profile: Input) -> Run:
+    """Return a run of ``load().kernels``."""
+    return _profile_member(profile, "kernels", "found['duration_us'][found['kind'] == 'compute'].sum()")
+
+
+def modules(profile: Input) -> Run:
+    """Return a run of ``load().modules()``."""
+    return _profile_member(profile, "modules()", "found['self_us'].sum()")
+
+
+def with_warm_cache(cold: Run) -> Run:
+    """Return a run that does a job twice in one folder, and counts only the second time."""
+
+    def run(folder: Path) -> Cost:
+        cold(folder)
+        return cold(folder)
+
+    return run
+
+
+def report(profile: Input) -> Run:
+    """Return a run of ``npuprof report``."""
+
+    def run(folder: Path) -> Cost:
+        cost = _kit_command(["report", profile.path, "-o", "r.html"], folder)
+        html = (folder / "r.html").read_text()
+        assert f"{profile.steps:,} steps" in html
+        assert "Modules, by self time" in html
+        assert len(html) < _LARGEST_REPORT_CHARACTERS
+        return cost
+
+    return run
+
+
+def diff(capture: str, twin: str) -> Run:
+    """Return a run of ``npuprof diff`` on two folders of the same content."""
+
+    def run(folder: Path) -> Cost:
+        cost = _kit_command(["diff", capture, twin], folder)
+        assert "takes as long as in the baseline" in cost.printed, cost.printed
+        assert any(folder.glob("*.xlsx"))
+        return cost
+
+    return run
+
+
+def cluster(job: Input) -> Run:
+    """Return a run of ``npuprof cluster`` on a job without stragglers."""
+
+    def run(folder: Path) -> Cost:
+        cost = _kit_command(["cluster", job.path, "--json"], folder)
+        summary = json.loads(cost.printed)
+        assert summary["loaded"] == job.ranks
+        assert summary["info"]["steps"] == job.steps
+        assert summary["stragglers"] == []
+        return cost
+
+    return run
+
+
+def load_extension() -> Run:
+    """Return a run of ``%load_ext npuprof_nb`` in a shell that has already started."""
+    work = "shell.run_line_magic('load_ext', 'npuprof_nb')"
+    return _expression(_START_SHELL, work, "shell.find_cell_magic('npu_profile')")
+
+
+def slowest_zoom(profile: Input, zooms: int) -> Run:
+    """Return a run that zooms into a timeline of about a million items, and gives the time of its slowest frame."""
+    setup = _IMPORT_KIT + _DEFINE_ZOOM.format(path=profile.path)
+    work = f"[zoom(power) for power in range({zooms})]"
+    return lambda folder: measure_expression(folder, setup=setup, work=work, check="found[0] > 9e5", figure="slowest")
+
+
+def pandas_groupby(profile: Input, python: str | Path) -> Run:
+    """Return a run that reads the kernels with this interpreter's pandas, and sums their time by type."""
+    work = f"pd.read_csv('{profile.path}/{OUTPUT}/kernel_details.csv').groupby('Type')['Duration(us)'].sum()"
+    check = _is_compute_time("found[~found.index.str.startswith('hcom_')].sum()", profile)
+    return _expression("import pandas as pd", work, check, python)
+
+
+def pyarrow_read(profile: Input) -> Run:
+    """Return a run that only parses the kernels' file, with pyarrow."""
+    work = f"csv.read_csv('{profile.path}/{OUTPUT}/kernel_details.csv')"
+    return _expression("from pyarrow import csv", work, _READ_IT_ALL)
+
+
+def json_load(profile: Input) -> Run:
+    """Return a run that only parses the trace, with the standard library."""
+    return _expression("", f"json.load(open('{profile.path}/{OUTPUT}/trace_view.json'))", _READ_IT_ALL)
+
+
+def vendor(words: list[str], writes: str) -> Run:
+    """Return a run of msprof-analyze. Since that is slow, it runs once, and later rounds repeat its cost.
+
+    It exits with 0 even when it fails, so a file that matches the pattern `writes` is looked for.
+    """
+    first_cost: Cost | None = None
+
+    def run(folder: Path) -> Cost:
+        nonlocal first_cost
+        if first_cost is None:
+            program = installed(VENDOR, "msprof-analyze")
+            first_cost = measure_command([program, *words, "-o", folder, "--force"], folder)
+            assert any(folder.rglob(writes)), first_cost.printed
+        return first_cost
+
+    return run
+
+
+@cache
+def installed(requirement: str, program: str) -> Path:
+    """Install a peer in an environment of its own, unless it is there, and return the path of one of its programs."""
+    home = FOLDER / requirement.partition("=")[0]
+    if not (home / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([home / "bin/pip", "install", "--quiet", requirement], check=True)
+        (home / "ready").touch()
+    return home / "bin" / program
+
+
+def _profile_member(profile: Input, member: str, total: str) -> Run:
+    """Return a run that loads rank 0 and asks for `member`. The expression `total` must give the compute time."""
+    return _expression(_IMPORT_KIT, f"load({profile.path!r}, 0).{member}", _is_compute_time(total, profile))
+
+
+def _is_compute_time(expression: str, profile: Input) -> str:
+    """Return code that tests whether an expression equals the input's known time in compute kernels."""
+    return f"math.isclose({expression}, {profile.compute_us}, rel_tol=1e-9)"
+
+
+def _expression(setup: str, work: str, check: str, python: str | Path = sys.executable) -> Run:
+    return lambda folder: measure_expression(folder, setup=setup, work=work, check=check, python=python)
+
+
+def _kit_command(words: list[str], folder: Path) -> Cost:
+    return measure_command([sys.executable, "-m", "npuprof_nb", *words], folder)
