@@ -117,7 +117,7 @@ def test_a_backend(package, tmp_path):
         record_file(tmp_path / backend, backend=backend, level="L1")
     captured, rules = package.answer(
         "import torch\ntorch.example = 'present'\n"
-        "with record(level='L1', dir='runs', quiet=True) as prof:\n    torch.ones(4).sum()\n"
+        "with record(level='L1', dir='runs') as prof:\n    torch.ones(4).sum()\n"
         "rules = {name: load(name).advise()['rule'].tolist() for name in ('example', 'cuda')}\n"
         "answer = [prof.result.info.backend, prof.result.info.device], rules"
     )

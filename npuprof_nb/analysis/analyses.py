@@ -20,7 +20,7 @@ from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.tables import TABLES, conform
-from npuprof_nb.model.timelines import need_times
+from npuprof_nb.model.timelines import require_start_times
 
 
 class Analyses:
@@ -54,21 +54,21 @@ class Analyses:
         return (self.info.steps or 1) * summary.count_devices(self.table("step_trace"))
 
     @cached_property
-    def stepped(self) -> pd.DataFrame:
+    def step_kernels(self) -> pd.DataFrame:
         """The compute kernels that per-step figures cover. The name stands in where the type is unknown."""
         kernels = self.kernels.filter([*TABLES["kernels"].columns, "block_dim"])
         compute = kernels[(kernels["kind"] == "compute") & summary.is_in_steps(kernels)]
         return compute.assign(type=compute["type"].fillna(compute["name"]))
 
     @cached_property
-    def described(self) -> pd.DataFrame:
+    def event_descriptions(self) -> pd.DataFrame:
         """For each host event, its operator, module and line. `attribution.describe_events` lists the columns."""
         return attribution.describe_events(self.table("events"))
 
     @cached_property
     def launched(self) -> pd.DataFrame:
-        """For each kernel, who launched it: the columns of `described`, and the launching `event`."""
-        return attribution.of_kernels(self.described, self.table("launches"), self.kernels)
+        """For each kernel, who launched it: the columns of `event_descriptions`, and the launching `event`."""
+        return attribution.of_kernels(self.event_descriptions, self.table("launches"), self.kernels)
 
     @cached_property
     def launched_if_known(self) -> pd.DataFrame | None:
@@ -89,10 +89,10 @@ class Analyses:
             "A replayed or compiled graph hides them."
         )
 
-    def modules(self, *, instances: bool = False, stepped: bool = False) -> pd.DataFrame:
-        """Return the compute time by module. With `stepped`, only of the kernels that per-step figures cover."""
+    def modules(self, *, instances: bool = False, only_steps: bool = False) -> pd.DataFrame:
+        """Return the compute time by module. With `only_steps`, only of the kernels that per-step figures cover."""
         events = self.module_events()
-        kernels = self.stepped if stepped else self.kernels
+        kernels = self.step_kernels if only_steps else self.kernels
         return module_times(events, kernels, self.launched.loc[kernels.index], instances=instances)
 
     def attributed(self, by: object) -> pd.DataFrame:
@@ -120,7 +120,7 @@ class Analyses:
         launched = self.launched_if_known
         if launched is None:
             return None
-        return HostTrace(self.table("events"), self.described, launched["event"])
+        return HostTrace(self.table("events"), self.event_descriptions, launched["event"])
 
     @cached_property
     def collectives(self) -> pd.DataFrame:
@@ -148,14 +148,14 @@ class Analyses:
             self._efficiency[peak] = efficiency(kernels, launched, peak)
         return self._efficiency[peak].copy()
 
-    def timed(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    def timeline_tables(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """Return the events, kernels and launches for a timeline. Those that were not recorded are empty."""
         events = self._table_or_empty("events")
         kernels = self._table_or_empty("kernels")
         launches = self._table_or_empty("launches")
         if events.empty and kernels.empty:
             raise MissingDataError(f"There is nothing to put on a timeline. {TABLES['kernels'].remedy}")
-        return events, need_times(kernels), launches
+        return events, require_start_times(kernels), launches
 
     def _table_or_empty(self, name: str) -> pd.DataFrame:
         try:

@@ -117,7 +117,7 @@ class Lanes:
     """
 
     def __init__(self, analyses: Analyses, *, python: bool) -> None:
-        events, kernels, launches = analyses.timed()
+        events, kernels, launches = analyses.timeline_tables()
         has_kernels = len(kernels) > 0
         if not analyses.backend.has_device:
             kernels = kernels.iloc[:0]  # They are the operators, which the events already show.
@@ -256,8 +256,8 @@ class Lanes:
         kernels = np.flatnonzero(self._launcher >= 0)
         launchers = self._launcher[kernels]
         is_within = (self.start[launchers] >= self.start[item]) & (self.end[launchers] <= self.end[item])
-        thread = self._events["thread"].array
-        is_on_its_thread = np.asarray(thread.take(launchers[is_within]) == thread[item], bool)
+        threads = self._events[["process", "thread"]]
+        is_on_its_thread = (threads.take(launchers[is_within]) == threads.iloc[item]).all(axis=1).to_numpy(bool)
         return kernels[is_within][is_on_its_thread]
 
     def describe(self, item: int) -> dict[str, object]:
@@ -273,14 +273,14 @@ class Lanes:
         return {
             "input shapes": self._events["input_shapes"].iloc[event],
             "kernels launched": launched or None,
-            **_place_in_the_program(self._analyses.described.iloc[event]),
+            **_place_in_the_program(self._analyses.event_descriptions.iloc[event]),
         }
 
     def _facts_of_kernel(self, kernel: int) -> dict[str, object]:
         row = self._kernels.iloc[kernel]
         facts = {"type": row["type"], "step": row["step"], "core": row["core"], "input shapes": row["input_shapes"]}
         if self._launcher[kernel] >= 0:
-            launcher = self._analyses.described.iloc[self._launcher[kernel]]
+            launcher = self._analyses.event_descriptions.iloc[self._launcher[kernel]]
             facts["launched by"] = launcher["operator"]
             facts |= _place_in_the_program(launcher)
         return facts

@@ -332,7 +332,7 @@ class Cluster:
             )
         if self._unpacked is None:
             return Profile(place.open())
-        with self._unpacked.own_words():
+        with self._unpacked.naming_the_archive():
             return Profile(Archive(self._unpacked, place.open()))
 
     def __iter__(self) -> Iterator[int]:

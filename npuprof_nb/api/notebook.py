@@ -80,7 +80,7 @@ _SECTIONS = [
         title="Timeline",
         text="`p.timeline()` is the form that zooms, and `p.explore()` has all tables in tabs.",
         cells=["p.plot.timeline()\nplt.show()"],
-        probe=lambda profile: profile._results.analyses().timed(),
+        probe=lambda profile: profile._results.analyses().timeline_tables(),
     ),
 ]
 

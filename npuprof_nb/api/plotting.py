@@ -160,7 +160,7 @@ class Plots:
         ['Transformer/Linear']
         """
         analyses = self._results.analyses()
-        by_phase = analyses.modules(stepped=True).pivot(index="path", columns="phase", values="self_us")
+        by_phase = analyses.modules(only_steps=True).pivot(index="path", columns="phase", values="self_us")
         per_step = by_phase.fillna(0) / analyses.divisor
         totals = per_step.sum(axis=1)
         largest = totals[totals > 0].nlargest(whole_number("top", top, 1))

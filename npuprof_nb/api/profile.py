@@ -577,7 +577,7 @@ class Profile:
 
         target = target_path(path, ".json", ".json.gz")
         info = self.info
-        events, kernels, launches = self._results.analyses().timed()
+        events, kernels, launches = self._results.analyses().timeline_tables()
         return writer.write(info, events, kernels, launches, self._results.source.host_step_us(), target)
 
     def to_dict(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from npuprof_nb.readers.discovery.ranks import RankLocation, find_ranks
 from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.formats.ascend.profiler_info import pipeline_of
 from npuprof_nb.support.progress import progress_bar, tell
+from npuprof_nb.support.stages import logger
 from npuprof_nb.support.workers import cores, processes
 
 # So few ranks are read in threads, since processes are slow to start.
@@ -86,7 +87,7 @@ def read_job(location: JobLocation, executor: Executor | None, stages: int | Non
         reduced = _reduce_ranks(location.ranks, executor)
     notes = location.notes
     if unpacked := location.unpacked:
-        notes = [note.rewritten(unpacked.renamed) for note in (*unpacked.notes, *notes)]
+        notes = [note.rewritten(unpacked.with_archive_path) for note in (*unpacked.notes, *notes)]
         reduced = [_named_after_archive(rank, unpacked) for rank in reduced]
     return combine(location.path, dict(zip(location.by_rank(), reduced, strict=True)), notes, stages)
 
@@ -99,8 +100,8 @@ def _local_pool(ranks: int) -> AbstractContextManager[Executor]:
 
 def _named_after_archive(rank: RankTables, unpacked: Unpacked) -> RankTables:
     """Make a rank's path and notes speak of the archive, and not of where it was unpacked."""
-    path = Path(unpacked.renamed(str(rank.path)))
-    return replace(rank, path=path, notes=[note.rewritten(unpacked.renamed) for note in rank.notes])
+    path = Path(unpacked.with_archive_path(str(rank.path)))
+    return replace(rank, path=path, notes=[note.rewritten(unpacked.with_archive_path) for note in rank.notes])
 
 
 def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[RankTables]:
@@ -108,6 +109,7 @@ def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[Ra
     futures: list[Future[RankTables]] = []
     try:
         for place in places:
+            logger.info("Rank %s is at %r", place.rank or 0, str(place.path))  # Worker processes log nothing.
             futures.append(_submit(executor, place))
         with progress_bar("Reading ranks", total=len(places), unit="rank") as bar:
             for _ in as_completed(futures):

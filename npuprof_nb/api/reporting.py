@@ -17,12 +17,12 @@ from npuprof_nb.analysis.steps.summary import (
     Summary,
     count_devices,
     count_kernels,
+    divide_totals,
     each_step,
     hotspots_per_step,
     in_steps,
     kernel_steps,
     outside_steps,
-    per_step,
     split_per_step,
 )
 from npuprof_nb.api.results import Results
@@ -135,12 +135,12 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
     analyses = results.analyses()
 
     def for_one_step(totals: pd.DataFrame) -> pd.DataFrame:
-        return per_step(totals, analyses.divisor)
+        return divide_totals(totals, analyses.divisor)
 
     makers: dict[str, Callable[[], pd.DataFrame]] = {
         "hotspots": lambda: results.hotspots_per_step("type"),
         "sources": lambda: results.hotspots_per_step("source"),
-        "modules": lambda: for_one_step(analyses.modules(stepped=True)),
+        "modules": lambda: for_one_step(analyses.modules(only_steps=True)),
         "gaps": lambda: for_one_step(by_cause(in_steps(analyses.gaps))),
         "efficiency": lambda: analyses.efficiency(peak_of(analyses.info.device, None, None)),
         "communication": lambda: for_one_step(communication(in_steps(analyses.collectives), "type")),

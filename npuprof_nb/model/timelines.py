@@ -21,7 +21,7 @@ def end_ns(table: pd.DataFrame, duration: str = "duration_us") -> Integers:
     return table["start_ns"].to_numpy("int64") + length_ns
 
 
-def need_times(kernels: pd.DataFrame) -> pd.DataFrame:
+def require_start_times(kernels: pd.DataFrame) -> pd.DataFrame:
     """Return the kernels, or raise MissingDataError if any lacks its start time."""
     if kernels["start_ns"].hasnans:
         raise MissingDataError(
@@ -34,7 +34,7 @@ def need_times(kernels: pd.DataFrame) -> pd.DataFrame:
 def timelines(kernels: pd.DataFrame) -> list[pd.DataFrame]:
     """Return the kernels of each device and window in order of time. Those of the kind ``copy`` are left out."""
     columns = ["device", "window", "step", "kind", "name", "start_ns", "duration_us", INCLUSIVE]
-    work = need_times(kernels.filter(columns)[kernels["kind"] != "copy"])
+    work = require_start_times(kernels.filter(columns)[kernels["kind"] != "copy"])
     in_order = work.sort_values("start_ns", kind="stable")
     return [rows for _, rows in in_order.groupby(["device", "window"], dropna=False)]
 

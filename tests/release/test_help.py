@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import npuprof_nb
+from npuprof_nb.model.tables import TABLES
 from tests.release import surface
 
 # The only examples that may be skipped: they need torch_npu and CANN.
@@ -95,7 +96,9 @@ def test_each_parameter_is_explained(name):
 def test_each_column_of_a_result_is_named(instances):
     frames = surface.frames(instances["Profile"], instances["Diff"], instances["Cluster"])
     # The vendor's further columns differ from file to file.
-    frames["Profile.kernels"] = frames["Profile.kernels"].loc[:, :"window"]
+    for owner, tables in {"Profile": surface.TABLES, "Cluster": ["step_trace"]}.items():
+        for table in tables:
+            frames[f"{owner}.{table}"] = frames[f"{owner}.{table}"].filter(["rank", *TABLES[table].columns])
     frames |= {
         "read_kernel_details": frames["Profile.kernels"],
         "read_op_statistic": frames["Profile.op_statistic"],

@@ -32,6 +32,12 @@ def test_a_program_gets_the_log_through_the_standard_module(sample_copy, caplog)
     assert f"Opening '{sample_copy}'" in caplog.messages
 
 
+def test_each_rank_of_a_job_is_named_whichever_process_reads_it(caplog):
+    with caplog.at_level(logging.INFO, logger="npuprof_nb"):
+        paths = npuprof_nb.sample_cluster().ranks["path"]
+    assert f"Rank 13 is at '{paths[13]}'" in caplog.messages
+
+
 def test_a_file_name_cannot_steer_the_terminal_or_the_format(sample_copy, capsys):
     folder = sample_copy.rename(sample_copy.with_name("100%s\x1b[2J"))
     assert main(["-v", "summary", str(folder)]) == 0

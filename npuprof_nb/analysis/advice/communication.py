@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice.measures import Cost, cost_of, count_per_step, per_step
+from npuprof_nb.analysis.advice.measures import Cost, cost_of, count_per_step, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
@@ -106,12 +106,12 @@ def _measure_vendor_split(analyses: Analyses) -> _VendorSplit | None:
     """Return the vendor's split, where it covers nearly all of the time."""
     with_split = analyses.collectives.dropna(subset="transit_us")
     split = _VendorSplit(
-        transit_us=per_step(analyses, with_split, "transit_us"),
-        wait_us=per_step(analyses, with_split, "wait_us"),
-        idle_us=per_step(analyses, with_split, "idle_us"),
+        transit_us=time_per_step(analyses, with_split, "transit_us"),
+        wait_us=time_per_step(analyses, with_split, "wait_us"),
+        idle_us=time_per_step(analyses, with_split, "idle_us"),
     )
     covered_us = split.idle_us + split.wait_us + split.transit_us
-    if covered_us > _NEARLY_ALL * per_step(analyses, analyses.collectives):
+    if covered_us > _NEARLY_ALL * time_per_step(analyses, analyses.collectives):
         return split
     return None
 
@@ -126,7 +126,7 @@ def _measure_peer_times(analyses: Analyses) -> _PeerTimes | None:
     transit_by_peer = between_ranks.groupby("target_rank")["transit_us"].sum()
     return _PeerTimes(
         busiest_peer_us=max(transit_by_peer, default=0) / analyses.divisor,
-        wait_us=per_step(analyses, analyses.collectives, "wait_us"),
+        wait_us=time_per_step(analyses, analyses.collectives, "wait_us"),
     )
 
 
@@ -235,7 +235,7 @@ def _measure_slow_link(analyses: Analyses) -> _SlowLink | None:
         return None
     worst = slow["transit_us"].idxmax()
     return _SlowLink(
-        at_stake_us=min(per_step(analyses, slow, "transit_us"), analyses.split.exposed_communication_us),
+        at_stake_us=min(time_per_step(analyses, slow, "transit_us"), analyses.split.exposed_communication_us),
         transport=slow["transport"][worst],
         source_rank=slow["source_rank"][worst],
         target_rank=slow["target_rank"][worst],
@@ -277,13 +277,13 @@ def _sync_batch_norm_collectives(analyses: Analyses) -> pd.DataFrame:
 
 def _measure_sync_batch_norm(analyses: Analyses) -> Cost | None:
     """Measure the kernels that merge the ranks' statistics, and add the exposed time of gathering those."""
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     merges = kernels[kernels["type"].str.contains("SyncBatchNormGatherStats|batch_norm_reduce_statistics")]
     if len(merges) < _MANY_EXCHANGES * analyses.divisor:
         return None
     gathers = _sync_batch_norm_collectives(analyses)
-    exposed_us = min(per_step(analyses, gathers, "exposed_us"), analyses.split.exposed_communication_us)
-    return Cost(count_per_step(analyses, merges), per_step(analyses, merges) + exposed_us, where="SyncBatchNorm")
+    exposed_us = min(time_per_step(analyses, gathers, "exposed_us"), analyses.split.exposed_communication_us)
+    return Cost(count_per_step(analyses, merges), time_per_step(analyses, merges) + exposed_us, where="SyncBatchNorm")
 
 
 @rule("--level L0", on_devices)

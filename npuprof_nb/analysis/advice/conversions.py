@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, per_step
+from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
 from npuprof_nb.analysis.advice.phrases import they_take
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
@@ -22,8 +22,8 @@ class _Conversions:
 
 def _measure_conversions(analyses: Analyses, kernel_type: str) -> _Conversions | None:
     kernels = kernels_of_type(analyses, kernel_type)
-    compute_us = per_step(analyses, analyses.stepped)
-    share = per_step(analyses, kernels) / (compute_us or 1)
+    compute_us = time_per_step(analyses, analyses.step_kernels)
+    share = time_per_step(analyses, kernels) / (compute_us or 1)
     if share >= _NOTABLE_SHARE_OF_COMPUTE:
         return _Conversions(kernel_cost(analyses, kernels), share)
     return None

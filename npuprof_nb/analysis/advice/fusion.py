@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from npuprof_nb.analysis.advice.kernel_runs import find_runs
-from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, per_step, place
+from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, place, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
@@ -129,7 +129,7 @@ def _measure_unfused_optimizer(analyses: Analyses) -> Cost | None:
     """Measure the optimizer's unfused kernels, if they are many and take at least half of its time."""
     launched = analyses.launched
     require(launched["operator"].notna().any())
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     in_optimizer = launched["in_optimizer"].reindex(kernels.index).fillna(False).astype(bool)
     optimizer_kernels = kernels[in_optimizer]
     operators = launched["operator"].reindex(optimizer_kernels.index)
@@ -137,7 +137,7 @@ def _measure_unfused_optimizer(analyses: Analyses) -> Cost | None:
     unfused = optimizer_kernels[(optimizer_kernels["category"] != "optimizer") & ~has_fused_operator]
     if len(unfused) < _MANY_OPTIMIZER_KERNELS * analyses.divisor:
         return None
-    if per_step(analyses, unfused) < per_step(analyses, optimizer_kernels) / 2:
+    if time_per_step(analyses, unfused) < time_per_step(analyses, optimizer_kernels) / 2:
         return None
     return cost_of(analyses, unfused, where="optimizer.step")
 
@@ -171,7 +171,7 @@ def _measure_all_reduces_after_matmuls(analyses: Analyses) -> _AllReducesAfterMa
     collectives = analyses.collectives
     is_exposed = collectives["exposed_us"] > _NEARLY_ALL * collectives["duration_us"]
     all_reduces = collectives[(collectives["type"] == "allreduce") & is_exposed]
-    compute = analyses.stepped.dropna(subset="start_ns").sort_values("start_ns")
+    compute = analyses.step_kernels.dropna(subset="start_ns").sort_values("start_ns")
     if all_reduces.empty or compute.empty:
         return None
     last_started = compute["start_ns"].searchsorted(all_reduces["start_ns"]) - 1
@@ -184,7 +184,7 @@ def _measure_all_reduces_after_matmuls(analyses: Analyses) -> _AllReducesAfterMa
     where = place(analyses, matmuls[~matmuls.index.duplicated()])
     return _AllReducesAfterMatmuls(
         cost=cost_of(analyses, all_reduces, where),
-        hideable_us=min(per_step(analyses, all_reduces, "exposed_us"), per_step(analyses, matmuls)),
+        hideable_us=min(time_per_step(analyses, all_reduces, "exposed_us"), time_per_step(analyses, matmuls)),
     )
 
 

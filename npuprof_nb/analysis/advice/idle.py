@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice.measures import blame, per_step
+from npuprof_nb.analysis.advice.measures import blame, time_per_step
 from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
 from npuprof_nb.analysis.analyses import Analyses
@@ -26,7 +26,7 @@ _GAPS_PER_PAUSE = 5
 def dispatch_us(analyses: Analyses) -> float:
     """Return the free time that nothing more particular explains. Where the gaps are unknown, that is all of it."""
     try:
-        return per_step(analyses, _dispatch_gaps(analyses))
+        return time_per_step(analyses, _dispatch_gaps(analyses))
     except MissingDataError:
         return analyses.split.free_us
 
@@ -97,7 +97,7 @@ def _measure_dispatch_gaps(analyses: Analyses) -> _DispatchGaps:
     late = gaps[gaps["cause"] == "late launch"]
     late_launch_us = None
     if len(late) and analyses.backend.has_device:
-        late_launch_us = per_step(analyses, late)
+        late_launch_us = time_per_step(analyses, late)
 
     longest = gaps.nlargest(_FEW_PAUSES * analyses.divisor, "duration_us")
     hold_most_time = longest["duration_us"].sum() > gaps["duration_us"].sum() / 2
@@ -107,7 +107,7 @@ def _measure_dispatch_gaps(analyses: Analyses) -> _DispatchGaps:
 
     lengths = gaps["duration_us"].sort_values()
     upper_half = lengths[lengths.cumsum() >= lengths.sum() / 2]
-    spread = _ManyGaps(typical_gap_us=upper_half.min(), median_kernel_us=analyses.stepped["duration_us"].median())
+    spread = _ManyGaps(typical_gap_us=upper_half.min(), median_kernel_us=analyses.step_kernels["duration_us"].median())
     return _DispatchGaps(late_launch_us, spread, blame(gaps))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, per_step
+from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
 from npuprof_nb.analysis.advice.phrases import they_take
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
@@ -42,7 +42,7 @@ def _measure_nonzero(analyses: Analyses) -> _NonZero | None:
         return None
     gaps = analyses.gaps
     following = gaps[gaps["after_type"].isin(kernels["type"].unique())]
-    return _NonZero(kernel_cost(analyses, kernels), per_step(analyses, following))
+    return _NonZero(kernel_cost(analyses, kernels), time_per_step(analyses, following))
 
 
 @rule("--level L0", on_cann)

@@ -63,7 +63,7 @@ def find_runs(analyses: Analyses, pattern: str, spared: str = "") -> Runs:
     matches = [match.span() for match in re.finditer(pattern.encode(), spelling.letters.tobytes())]
     in_a_run = _within(matches, len(spelling.rows))
     is_spared = np.isin(spelling.letters, [letter.encode() for letter in spared])
-    return Runs(len(matches), analyses.stepped.loc[spelling.rows[in_a_run & ~is_spared]])
+    return Runs(len(matches), analyses.step_kernels.loc[spelling.rows[in_a_run & ~is_spared]])
 
 
 def _within(spans: list[tuple[int, int]], length: int) -> np.ndarray:
@@ -77,7 +77,7 @@ def _within(spans: list[tuple[int, int]], length: int) -> np.ndarray:
 
 def _spell(analyses: Analyses) -> _Spelling:
     backend = analyses.backend
-    kernels = analyses.stepped[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
+    kernels = analyses.step_kernels[["device", "stream", "type"]].sort_values(["device", "stream"], kind="stable")
     names = kernels["type"]
     if backend.has_device and not backend.runs_on_cann:  # Such kernels have C++ names.
         names = analyses.launched["operator"].reindex(kernels.index)

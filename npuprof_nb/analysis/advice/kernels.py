@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, largest, per_step, place
+from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, largest, place, time_per_step
 from npuprof_nb.analysis.advice.phrases import they_take
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
@@ -37,7 +37,7 @@ class _SlowKernels:
 
 
 def _measure_ai_cpu(analyses: Analyses) -> _SlowKernels | None:
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     by_core = kernels["core"].isin(["AI_CPU"])
     by_name = kernels["name"].str.contains("AiCpu", regex=False).fillna(False)
     on_ai_cpu = kernels[by_core | by_name]
@@ -105,7 +105,7 @@ def _paddings_by_shapes(matmuls: pd.DataFrame, alignment_bytes: int) -> dict[str
 
 
 def _measure_misaligned_matmuls(analyses: Analyses) -> _MisalignedMatmuls | None:
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     require(kernels["input_shapes"].notna().any())
     alignment_bytes = analyses.backend.matmul_alignment_bytes
     assert alignment_bytes is not None
@@ -148,7 +148,7 @@ class _NarrowKernels:
 
 
 def _measure_narrow_kernels(analyses: Analyses) -> _NarrowKernels | None:
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     require("block_dim" in kernels and kernels["core"].notna().any())
     has_blocks = (kernels["block_dim"] > 0).fillna(False)
     on_cores = kernels[kernels["core"].isin(["AI_CORE", "AI_VECTOR_CORE"]) & has_blocks]
@@ -162,7 +162,7 @@ def _measure_narrow_kernels(analyses: Analyses) -> _NarrowKernels | None:
     return _NarrowKernels(
         cost=kernel_cost(analyses, narrow),
         main_type=largest(narrow, narrow["type"]),
-        unused_us=per_step(analyses, narrow, "unused_us"),
+        unused_us=time_per_step(analyses, narrow, "unused_us"),
     )
 
 
@@ -192,7 +192,7 @@ def _measure_stalled_kernels(analyses: Analyses) -> _SlowKernels | None:
     stalled_groups = efficiency[efficiency["bound"].isin(["latency", "scalar"]) & is_long]
     if stalled_groups.empty:
         return None
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     stalled = kernels[_types_and_shapes(kernels).isin(_types_and_shapes(stalled_groups))]
     stalled = stalled[stalled["category"] != "attention"]  # It alternates between pipes by design.
     if stalled.empty:
@@ -230,14 +230,14 @@ def _measure_throttling(analyses: Analyses) -> _Throttling | None:
     counters = analyses.table("counters", CLOCK_ONLY)
     samples = counters[counters["name"] == CLOCK].sort_values("time_ns")
     require(len(samples))
-    kernels = analyses.stepped.dropna(subset="start_ns")
+    kernels = analyses.step_kernels.dropna(subset="start_ns")
     # Each kernel runs at the clock of the last sample before it, or else of the first sample.
     last_sample = samples["time_ns"].searchsorted(kernels["start_ns"], side="right") - 1
     clock_mhz = samples["value"].to_numpy()[last_sample.clip(min=0)]
     best_mhz = samples["value"].max()
     lost_by_kernel = kernels["duration_us"] * (1 - clock_mhz / best_mhz)
     lost_us = float(lost_by_kernel.sum()) / analyses.divisor
-    compute_us = per_step(analyses, kernels)
+    compute_us = time_per_step(analyses, kernels)
     if compute_us > 0 and lost_us >= _THROTTLED_SHARE * compute_us:
         return _Throttling(mean_mhz=best_mhz * (1 - lost_us / compute_us), best_mhz=best_mhz, lost_us=lost_us)
     return None

@@ -21,7 +21,7 @@ class Cost:
 
 def cost_of(analyses: Analyses, rows: pd.DataFrame, where: str | None) -> Cost:
     """Measure rows that have a duration_us, and whose place the caller knows."""
-    return Cost(count_per_step(analyses, rows), per_step(analyses, rows), where)
+    return Cost(count_per_step(analyses, rows), time_per_step(analyses, rows), where)
 
 
 def kernel_cost(analyses: Analyses, kernels: pd.DataFrame) -> Cost:
@@ -34,7 +34,7 @@ def gap_cost(analyses: Analyses, gaps: pd.DataFrame) -> Cost:
     return cost_of(analyses, gaps, blame(gaps))
 
 
-def per_step(analyses: Analyses, rows: pd.DataFrame, column: str = "duration_us") -> float:
+def time_per_step(analyses: Analyses, rows: pd.DataFrame, column: str = "duration_us") -> float:
     """Return the total of a column per step and device."""
     return float(rows[column].sum()) / analyses.divisor
 
@@ -46,7 +46,7 @@ def count_per_step(analyses: Analyses, rows: pd.DataFrame) -> float:
 
 def kernels_of_type(analyses: Analyses, pattern: str) -> pd.DataFrame:
     """Return the steps' compute kernels whose whole type matches a regular expression."""
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     types = kernels["type"].drop_duplicates()
     matching = types[types.str.fullmatch(pattern)]
     return kernels[kernels["type"].isin(matching)]

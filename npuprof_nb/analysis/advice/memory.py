@@ -26,7 +26,7 @@ class _Growth:
 
 
 def _measure_growth(analyses: Analyses) -> _Growth | None:
-    levels = allocations.per_step(analyses.memory, analyses.step_starts())
+    levels = allocations.range_in_each_step(analyses.memory, analyses.step_starts())
     require(len(levels) >= _FEWEST_STEPS)
     rises = levels.diff().dropna()
     if not (rises >= _LEAST_GROWTH_BYTES).all(axis=None):

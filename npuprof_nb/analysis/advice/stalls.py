@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice.measures import Cost, blame, count_per_step, gap_cost, per_step
+from npuprof_nb.analysis.advice.measures import Cost, blame, count_per_step, gap_cost, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
@@ -43,7 +43,7 @@ def _measure_loading_waits(analyses: Analyses) -> _LoadingWaits | None:
     if gaps.empty and first_fetches.empty:
         return None
     return _LoadingWaits(
-        time_us=per_step(analyses, gaps) + per_step(analyses, first_fetches),
+        time_us=time_per_step(analyses, gaps) + time_per_step(analyses, first_fetches),
         includes_first_batch=not first_fetches.empty,
         where=blame(gaps),
     )
@@ -124,7 +124,7 @@ class _DynamicShapes:
 
 
 def _measure_dynamic_shapes(analyses: Analyses) -> _DynamicShapes | None:
-    kernels = analyses.stepped
+    kernels = analyses.step_kernels
     require(kernels["input_shapes"].notna().any())
     steps_by_shape = kernels.groupby(["type", "input_shapes"])["step"].nunique()
     if steps_by_shape.empty:

@@ -10,7 +10,7 @@ from npuprof_nb.analysis.host.attribution import OUTSIDE
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose, whole_number
 from npuprof_nb.model.columns import Integers
-from npuprof_nb.model.derived.statistics import compute_durations, ranked_totals
+from npuprof_nb.model.derived.statistics import durations_of_compute_kernels, ranked_totals
 
 # The kernels' column for each value of `by`.
 GROUPINGS = {
@@ -74,7 +74,7 @@ def hotspots(
     key_columns = [GROUPINGS[by]]
     if by == "shape":
         key_columns.append("type")
-    durations, key_numbers, keys = compute_durations(kernels, *key_columns)
+    durations, key_numbers, keys = durations_of_compute_kernels(kernels, *key_columns)
     keys = keys.rename(columns={GROUPINGS[by]: by})
     lacks_key = keys[by].isna().to_numpy()
     if by in _REMEDIES and len(key_numbers) and lacks_key[key_numbers].all():

@@ -54,7 +54,7 @@ class Side:
     def kernels(self) -> pd.DataFrame:
         """The compute kernels of whole steps."""
         with self.named_in_errors():
-            return self.analyses.stepped
+            return self.analyses.step_kernels
 
     @cached_property
     def steps(self) -> int:

@@ -69,7 +69,7 @@ def _alive_at(blocks: pd.DataFrame, device: int, instant_ns: int) -> pd.DataFram
     return blocks.loc[is_on_device & is_allocated & is_unreleased, _BLOCK_COLUMNS]
 
 
-def per_step(used: pd.DataFrame, starts: pd.Series) -> pd.DataFrame:
+def range_in_each_step(used: pd.DataFrame, starts: pd.Series) -> pd.DataFrame:
     """Return the `min` and `max` of the allocated bytes within each step, from the steps' start times by id."""
     starts = starts.sort_values()
     position = starts.searchsorted(used["time_ns"], side="right") - 1

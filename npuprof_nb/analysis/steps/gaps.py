@@ -41,7 +41,7 @@ class HostTrace:
     """What the host did: its events, their descriptions, and for each kernel the id of the event that launched it."""
 
     events: pd.DataFrame
-    described: pd.DataFrame
+    event_descriptions: pd.DataFrame
     launchers: pd.Series
 
 
@@ -89,13 +89,13 @@ def explain(gaps: pd.DataFrame, kernels: pd.DataFrame, host: HostTrace | None, *
         if not on_cpu:
             causes.blame_synchronisation(host.events)
         causes.blame_activities(host.events)
-        causes.replace_culprits_without_operator(host.described, launcher)
+        causes.replace_culprits_without_operator(host.event_descriptions, launcher)
     causes.blame_copies(kernels)
 
     if host is None:
         culprits = pd.DataFrame(index=gaps.index, columns=["operator", "source"])
     else:
-        culprits = host.described.reindex(causes.culprit)
+        culprits = host.event_descriptions.reindex(causes.culprit)
     return gaps.assign(
         cause=pd.array(causes.cause, dtype=TEXT),
         operator=culprits["operator"].astype(TEXT).array,

@@ -98,7 +98,7 @@ def outside_steps(kernels: pd.DataFrame) -> pd.Series:
     return kernels.loc[~is_in_steps(kernels) & (kernels["kind"] != "copy"), "duration_us"]
 
 
-def per_step(table: pd.DataFrame, divisor: int) -> pd.DataFrame:
+def divide_totals(table: pd.DataFrame, divisor: int) -> pd.DataFrame:
     """Return a table of totals with its counts, times and sizes divided."""
     divided = {name: table[name].astype("float64") / divisor for name in table if _is_a_total(name)}
     return table.assign(**divided)
@@ -163,7 +163,7 @@ def hotspots_per_step(
         devices = count_devices(statistic)
     else:
         return None
-    return per_step(ranked, (steps or 1) * devices)
+    return divide_totals(ranked, (steps or 1) * devices)
 
 
 def each_step(step_trace: pd.DataFrame) -> pd.DataFrame:

@@ -26,7 +26,7 @@ def derive_api_statistic(events: pd.DataFrame) -> pd.DataFrame | None:
     return table.sort_values("total_us", ascending=False, kind="stable")
 
 
-def compute_durations(kernels: pd.DataFrame, *columns: str) -> tuple[pd.Series, Integers, pd.DataFrame]:
+def durations_of_compute_kernels(kernels: pd.DataFrame, *columns: str) -> tuple[pd.Series, Integers, pd.DataFrame]:
     """Return the compute kernels' durations, each one's row in a table of distinct `columns`, and that table.
 
     The name stands in where the type is unknown.
@@ -58,5 +58,5 @@ def ranked_totals(durations: pd.Series, numbers: Integers, keys: pd.DataFrame, *
 
 def derive_op_statistic(kernels: pd.DataFrame) -> pd.DataFrame:
     """Return the compute time by kernel type and core, as in op_statistic.csv."""
-    durations, numbers, keys = compute_durations(kernels, "type", "core")
+    durations, numbers, keys = durations_of_compute_kernels(kernels, "type", "core")
     return ranked_totals(durations, numbers, keys, min_us="min", mean_us="mean", max_us="max")

@@ -110,10 +110,10 @@ def link_backward_flows(events: pd.DataFrame, flows: pd.DataFrame) -> None:
     """Set `forward` from flows that start in a forward operator and finish in its backward one."""
     operators = of_kind(events, "operator")
     starts, finishes = flow_ends(flows)
-    link_backward(events, enclosing(operators, starts), enclosing(operators, finishes))
+    set_forward(events, enclosing(operators, starts), enclosing(operators, finishes))
 
 
-def link_backward(events: pd.DataFrame, forward: pd.Series, backward: pd.Series) -> None:
+def set_forward(events: pd.DataFrame, forward: pd.Series, backward: pd.Series) -> None:
     """Set `forward` from pairs of event ids, also on the autograd engine's range around each backward operator."""
     pairs = pd.DataFrame({"forward": forward, "backward": backward}).dropna()
     parent = events["parent"].iloc[pairs["backward"]].reset_index(drop=True)

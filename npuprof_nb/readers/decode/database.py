@@ -128,6 +128,6 @@ class Lookup:
         return pd.Series(texts, index=ids.index)
 
 
-def microseconds(start_ns: pd.Series, end_ns: pd.Series) -> pd.Series:
+def microseconds_between(start_ns: pd.Series, end_ns: pd.Series) -> pd.Series:
     """Return the durations in microseconds. Subtracting before the conversion to floats keeps them exact."""
     return (end_ns - start_ns).astype("float64") / 1000

@@ -299,7 +299,7 @@ def parse_all(json_texts: Iterable[str]) -> list[Any]:
     return json.loads(f"[{','.join(json_texts)}]")
 
 
-def decode(column: pd.Series, convert: Callable[[Any], str | None], dtype: object = TEXT) -> pd.Series:
+def decode_column(column: pd.Series, convert: Callable[[Any], str | None], dtype: object = TEXT) -> pd.Series:
     """Decode a categorical column of JSON text, and `convert` each distinct value in use to text or None.
 
     The result is categorical if `dtype` is ``"category"``, and otherwise text.
@@ -317,7 +317,7 @@ def decode(column: pd.Series, convert: Callable[[Any], str | None], dtype: objec
     return as_text(texts)
 
 
-def integers(column: pd.Series) -> pd.Series:
+def integer_column(column: pd.Series) -> pd.Series:
     """Return a categorical column of JSON text as whole numbers, with NA for any other value."""
     text = pc.ascii_trim(pa.array(column.cat.categories, pa.string()), '"')
     is_whole = pc.match_substring_regex(text, _INT64)

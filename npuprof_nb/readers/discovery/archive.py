@@ -82,27 +82,27 @@ class Unpacked:
         with self.opening():
             self._unpack()
 
-    def renamed(self, text: str) -> str:
+    def with_archive_path(self, text: str) -> str:
         """Return a message with the archive's path in place of the folder to which it was unpacked."""
         return text.replace(str(self.folder), str(self.path))
 
     @contextmanager
-    def own_words(self) -> Iterator[None]:
+    def naming_the_archive(self) -> Iterator[None]:
         """Make the kit's errors within a block name the archive, as `renamed` does."""
         try:
             yield
         except NpuprofError as error:
-            error.args = (self.renamed(str(error)),)
+            error.args = (self.with_archive_path(str(error)),)
             raise
 
     @contextmanager
     def opening(self) -> Iterator[None]:
-        """Do as `own_words`, and remove the folder at once if the block fails.
+        """Do as `naming_the_archive`, and remove the folder at once if the block fails.
 
         It would otherwise stay, since a notebook keeps the traceback and with it this object.
         """
         try:
-            with self.own_words():
+            with self.naming_the_archive():
                 yield
         except BaseException:
             self._remove()
@@ -167,30 +167,32 @@ class Archive(Source):
         self._inner = inner
 
     def info(self) -> Info:
-        with self._unpacked.own_words():
+        with self._unpacked.naming_the_archive():
             return replace(self._inner.info(), path=self._unpacked.path)
 
     def read(self, name: str) -> pd.DataFrame | None:
-        with self._unpacked.own_words():
+        with self._unpacked.naming_the_archive():
             return self._inner.table(name, missing_ok=True)
 
     def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
-        with self._unpacked.own_words():
+        with self._unpacked.naming_the_archive():
             return self._inner.table(name, part, missing_ok=True)
 
     def recorded(self) -> set[str]:
-        with self._unpacked.own_words():
+        with self._unpacked.naming_the_archive():
             return self._inner.recorded()
 
     def host_step_us(self) -> float | None:
-        with self._unpacked.own_words():
+        with self._unpacked.naming_the_archive():
             return self._inner.host_step_us()
 
     def is_slow(self, name: str) -> bool:
         return self._inner.is_slow(name)
 
     def notes(self) -> list[Note]:
-        return [note.rewritten(self._unpacked.renamed) for note in (*self._unpacked.notes, *self._inner.notes())]
+        return [
+            note.rewritten(self._unpacked.with_archive_path) for note in (*self._unpacked.notes, *self._inner.notes())
+        ]
 
 
 def _members(path: Path) -> Iterator[_Member]:

@@ -16,7 +16,7 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.gpu_kernels import link_kernels
-from npuprof_nb.readers.decode.database import Database, Lookup, is_database, microseconds
+from npuprof_nb.readers.decode.database import Database, Lookup, is_database, microseconds_between
 from npuprof_nb.readers.decode.files import head
 from npuprof_nb.readers.decode.trace_table import nested_shapes
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions, refusing
@@ -121,7 +121,10 @@ class Nsight(Source):
 
     def _timed(self, rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
         """Return the start and duration of these rows, with `columns`. Rows without a valid end are dropped."""
-        times = {"start_ns": rows["start"] + self._epoch_ns, "duration_us": microseconds(rows["start"], rows["end"])}
+        times = {
+            "start_ns": rows["start"] + self._epoch_ns,
+            "duration_us": microseconds_between(rows["start"], rows["end"]),
+        }
         return pd.DataFrame(times | columns).astype({"name": TEXT}).query("duration_us >= 0")
 
     @cached_property

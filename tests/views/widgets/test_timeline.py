@@ -45,6 +45,15 @@ def test_a_kernel_and_what_launched_it_lead_to_each_other(small):
     assert lanes.at(5, 10_000, 100) is None
 
 
+def test_an_operator_has_no_launch_of_another_process_with_its_thread_id(tmp_path):
+    launch, kernel = launched("gemm", 105, 140, 20, 1)
+    events = [span("cpu_op", "aten::mm", 100, 20), span("cpu_op", "aten::add", 101, 20, pid=2), launch, kernel]
+    profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", events))
+    lanes = Lanes(profile._results.analyses(), python=False)
+    ids = profile.events.set_index("name")["id"]
+    assert [lanes.links(ids[name])[1] for name in ("aten::mm", "aten::add")] == [1, 0]
+
+
 def test_a_crowded_lane_gives_each_pixel_its_share_and_its_wide_items(tmp_path):
     rows = [(1, "Add", 4 * number, 1) for number in range(1000)] + [(1, "Wide", 4000, 4000)]
     lanes = lanes_of(kernel_file(tmp_path / "k.csv", rows))

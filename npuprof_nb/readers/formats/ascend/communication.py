@@ -138,20 +138,32 @@ def _exact_starts(rows: pd.DataFrame, kernels: pd.DataFrame) -> pd.Series:
 
 
 def _finish_links(rows: pd.DataFrame, groups: _Groups, rank: int | None, note: AddNote) -> pd.DataFrame:
+    is_unnamed = rows["name"].isna()
+    if is_unnamed.any():
+        # Only its name tells a total from a sample of the same traffic.
+        note(Note("links_left_out", f"{is_unnamed.sum():,} link(s) name no collective, and are left out."))
+        rows = rows[~is_unnamed]
     rows = _totals_with_types(rows)
-    members = {}
-    for id, group in groups.items():
-        for rank_in_group, global_rank in enumerate(group.get("global_ranks") or []):
-            members[id, rank_in_group] = global_rank
+    members = _members(groups)
     if rank is not None:
         # A source other than this rank may be counted within its group, which only the group's members can tell.
         groups_in_doubt = rows["group"][rows["source_rank"] != rank]
-        if not groups_in_doubt.isin(list(groups)).all():
+        if not groups_in_doubt.isin([id for id, _ in members]).all():
             note(_GROUP_RANKS)
     if members:
         for column in ("source_rank", "target_rank"):
             rows[column] = _global_ranks(rows, column, members)
     return rows
+
+
+def _members(groups: _Groups) -> dict[tuple[str, int], int]:
+    """Return the global rank for each group's id and rank in that group, of the groups that list their members."""
+    members = {}
+    for id, group in groups.items():
+        ranks = group.get("global_ranks")
+        if isinstance(ranks, list) and all(isinstance(rank, int) for rank in ranks):
+            members.update({(id, rank_in_group): rank for rank_in_group, rank in enumerate(ranks)})
+    return members
 
 
 def _totals_with_types(rows: pd.DataFrame) -> pd.DataFrame:
@@ -171,7 +183,7 @@ def _totals_with_types(rows: pd.DataFrame) -> pd.DataFrame:
     return typed[entry_is_total[numbers]]
 
 
-def _global_ranks(rows: pd.DataFrame, column: str, members: dict[tuple[str, int], Any]) -> pd.arrays.IntegerArray:
+def _global_ranks(rows: pd.DataFrame, column: str, members: dict[tuple[str, int], int]) -> pd.arrays.IntegerArray:
     """Return a column of ranks within groups as ranks of the job. One that `members` lacks stays as it is."""
     numbers, ends = _distinct_values(rows, ["group", column])
     ranks = [members.get((group, rank), rank) for group, rank in ends]

@@ -6,7 +6,7 @@ import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, map_distinct
 from npuprof_nb.readers.build import host_events
-from npuprof_nb.readers.decode.database import Database, Lookup, microseconds
+from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
 from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes
 from npuprof_nb.readers.formats.ascend.trace_view import marked_ranges
 
@@ -98,7 +98,7 @@ def _raw_events(rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
         "process": global_thread // _THREADS,
         "thread": global_thread % _THREADS,
         "start_ns": rows["startNs"],
-        "duration_us": microseconds(rows["startNs"], rows["endNs"]),
+        "duration_us": microseconds_between(rows["startNs"], rows["endNs"]),
     }
     events = pd.DataFrame(when_and_where | columns).astype({"name": TEXT, "kind": TEXT})
     return events.query("duration_us >= 0")
@@ -144,7 +144,7 @@ def _link_backward_operators(events: pd.DataFrame, links: pd.DataFrame) -> None:
     rows_by_connection = links[links["shared"]].groupby("connectionId")["rowid"]
     forward = id_by_row.reindex(rows_by_connection.first()).reset_index(drop=True)
     backward = id_by_row.reindex(rows_by_connection.last()).reset_index(drop=True)
-    host_events.link_backward(events, forward, backward)
+    host_events.set_forward(events, forward, backward)
 
 
 def _shapes(shapes: pd.Series, dtypes: pd.Series) -> pd.Series:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, map_distinct
 from npuprof_nb.model.notes import AddNote, Note
-from npuprof_nb.readers.decode.database import Database, Lookup, microseconds
+from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
 from npuprof_nb.readers.formats.ascend.communication import group_id
 
 # The kit's names for the database's columns. It stores the texts as ids.
@@ -99,7 +99,7 @@ def kernel_columns(tasks: pd.DataFrame) -> pd.DataFrame:
     kernels = tasks.filter([*_NUMBERS, *_TEXTS, "group"])
     kernels = kernels.rename(columns=_NUMBERS | _TEXTS)
     kernels = kernels.dropna(axis=1, how="all")
-    kernels["duration_us"] = microseconds(tasks["startNs"], tasks["endNs"])
+    kernels["duration_us"] = microseconds_between(tasks["startNs"], tasks["endNs"])
     return kernels
 
 

@@ -16,7 +16,7 @@ from npuprof_nb.model.parts import CLOCK
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.cache import TraceTables
-from npuprof_nb.readers.decode.trace_table import Trace, decode, integers, parse_all, read_trace
+from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, parse_all, read_trace
 from npuprof_nb.readers.formats.ascend.csv_tables import KERNEL_TASKS, plain_shapes, plain_stack
 from npuprof_nb.readers.formats.ascend.trace_flows import device_flows
 
@@ -91,7 +91,7 @@ def _by_process(trace: Trace, name: str, column: str, convert: Callable[[Any], s
     """Return one property of each process, by its id, from a column of the metadata events of this name."""
     events = trace.events
     rows = events[(events["ph"] == "M") & (events["name"] == name)].drop_duplicates("process")
-    return decode(rows[column], convert).set_axis(rows["process"])
+    return decode_column(rows[column], convert).set_axis(rows["process"])
 
 
 def _labels_in(args: Any) -> str | None:
@@ -143,15 +143,15 @@ def _real_process(spans: pd.DataFrame) -> int:
 def _raw_events(spans: pd.DataFrame, process_names: pd.Series) -> pd.DataFrame:
     """Return the host's spans as events that are not yet nested."""
     is_cann_call = _in_process(spans, process_names, "CANN")
-    kind_if_marked = decode(spans["domain"], _kind_of_domain).fillna("range")
+    kind_if_marked = decode_column(spans["domain"], _kind_of_domain).fillna("range")
     return spans[["thread", "start_ns", "duration_us"]].assign(
         name=_without_cann_prefix(spans["name"], is_cann_call),
         kind=map_distinct(spans["cat"], _HOST_KINDS.get).mask(is_cann_call, "runtime").fillna(kind_if_marked),
-        level=decode(spans["level"], lambda level: str(level).lower()),
-        input_shapes=decode(spans["Input Dims"], lambda dims: plain_shapes(str(dims))),
-        call_stack=decode(spans["Call stack"], lambda stack: plain_stack(str(stack)), "category"),
-        sequence=integers(spans["Sequence number"]),
-        forward_thread=integers(spans["Fwd thread id"]),
+        level=decode_column(spans["level"], lambda level: str(level).lower()),
+        input_shapes=decode_column(spans["Input Dims"], lambda dims: plain_shapes(str(dims))),
+        call_stack=decode_column(spans["Call stack"], lambda stack: plain_stack(str(stack)), "category"),
+        sequence=integer_column(spans["Sequence number"]),
+        forward_thread=integer_column(spans["Fwd thread id"]),
     )
 
 
@@ -184,7 +184,7 @@ def _tasks(trace: Trace, process_names: pd.Series, devices: pd.Series) -> pd.Dat
     is_on_hardware = _in_process(spans, process_names, "Ascend Hardware")
     is_named_as_collective = names.str.startswith("hcom_").fillna(False)
     is_collective = is_named_as_collective & ~is_on_hardware
-    is_kernel = is_on_hardware & decode(spans["Task Type"], str).str.fullmatch(KERNEL_TASKS).fillna(False)
+    is_kernel = is_on_hardware & decode_column(spans["Task Type"], str).str.fullmatch(KERNEL_TASKS).fillna(False)
     if is_collective.any():  # Their namesakes on the hardware would count them twice.
         is_kernel = is_kernel & ~is_named_as_collective
     tasks = spans[["start_ns", "duration_us"]].assign(
@@ -195,7 +195,7 @@ def _tasks(trace: Trace, process_names: pd.Series, devices: pd.Series) -> pd.Dat
 
 def _clock(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:
     """Return the samples of the clock as rows of the counters."""
-    megahertz = pd.to_numeric(decode(samples["MHz"], str), errors="coerce").astype("float64")
+    megahertz = pd.to_numeric(decode_column(samples["MHz"], str), errors="coerce").astype("float64")
     rows = pd.DataFrame({"device": samples["process"].map(devices), "time_ns": samples["start_ns"], "value": megahertz})
     return conform("counters", rows.assign(name=CLOCK, metric="MHz").dropna(subset="value"))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.readers.build import host_events
-from npuprof_nb.readers.decode.trace_table import integers
+from npuprof_nb.readers.decode.trace_table import integer_column
 
 ARGUMENTS = ["Bytes", "Addr", "Device Type", "Device Id", "Total Allocated", "Total Reserved"]
 _CPU = 0  # As a "Device Type"
@@ -17,15 +17,15 @@ def memory_tables(marks: pd.DataFrame, events: pd.DataFrame) -> dict[str, pd.Dat
     Those in host memory have the component ``CPU`` and no device.
     """
     marks = marks.sort_values("start_ns", kind="stable", ignore_index=True)
-    on_host = integers(marks["Device Type"]).isin([_CPU])
-    device = integers(marks["Device Id"]).mask(on_host)
+    on_host = integer_column(marks["Device Type"]).isin([_CPU])
+    device = integer_column(marks["Device Id"]).mask(on_host)
     memory = pd.DataFrame(
         {
             "device": device,
             "component": on_host.map({True: "CPU", False: "PyTorch"}),
             "time_ns": marks["start_ns"],
-            "allocated_bytes": integers(marks["Total Allocated"]),
-            "reserved_bytes": integers(marks["Total Reserved"]).mask(on_host),
+            "allocated_bytes": integer_column(marks["Total Allocated"]),
+            "reserved_bytes": integer_column(marks["Total Reserved"]).mask(on_host),
         }
     )
     return {"memory": memory, "operator_memory": _blocks(marks, device, events)}
@@ -34,9 +34,9 @@ def memory_tables(marks: pd.DataFrame, events: pd.DataFrame) -> dict[str, pd.Dat
 def _blocks(marks: pd.DataFrame, device: pd.Series, events: pd.DataFrame) -> pd.DataFrame:
     """Return one row for each allocation, and one for each release of a block whose allocation was not recorded."""
     time = marks["start_ns"]
-    size = integers(marks["Bytes"]).fillna(0)
+    size = integer_column(marks["Bytes"]).fillna(0)
     allocates = size > 0
-    address = [device.fillna(-1), integers(marks["Addr"])]
+    address = [device.fillna(-1), integer_column(marks["Addr"])]
     released_next = (size.groupby(address).shift(-1) < 0).fillna(False)
     allocated_before = (size.groupby(address).shift(1) > 0).fillna(False)
     next_release = time.groupby(address).shift(-1).where(released_next)

@@ -18,7 +18,7 @@ from npuprof_nb.readers.build.cpu_kernels import operators_as_kernels
 from npuprof_nb.readers.build.gpu_kernels import link_kernels
 from npuprof_nb.readers.cache import CachedTrace, TraceTables
 from npuprof_nb.readers.decode.json_text import mentions, text_start
-from npuprof_nb.readers.decode.trace_table import Trace, decode, integers, nested_shapes, read_trace
+from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, nested_shapes, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.formats.kineto import memory
 from npuprof_nb.readers.formats.kineto.header import info_fields
@@ -128,11 +128,13 @@ def _events(trace: Trace) -> pd.DataFrame:
         spans[["process", "thread", "name", "start_ns", "duration_us"]].assign(
             kind=map_distinct(spans["cat"], _HOST_KINDS.get),
             level=map_distinct(spans["cat"], _LEVELS.get),
-            input_shapes=decode(spans["Input Dims"], nested_shapes).fillna(decode(spans["Input dims"], nested_shapes)),
-            input_dtypes=decode(spans["Input type"], _dtypes),
-            correlation=integers(spans["correlation"]),
-            sequence=integers(spans["Sequence number"]),
-            forward_thread=integers(spans["Fwd thread id"]),
+            input_shapes=decode_column(spans["Input Dims"], nested_shapes).fillna(
+                decode_column(spans["Input dims"], nested_shapes)
+            ),
+            input_dtypes=decode_column(spans["Input type"], _dtypes),
+            correlation=integer_column(spans["correlation"]),
+            sequence=integer_column(spans["Sequence number"]),
+            forward_thread=integer_column(spans["Fwd thread id"]),
         )
     )
     host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'"))
@@ -142,15 +144,15 @@ def _events(trace: Trace) -> pd.DataFrame:
 def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
     """Return the device's spans as `link_kernels` takes them."""
     tasks = spans[["start_ns", "duration_us"]].assign(
-        device=integers(spans["device"]).fillna(spans["process"]),
-        stream=integers(spans["stream"]).fillna(spans["thread"]),
+        device=integer_column(spans["device"]).fillna(spans["process"]),
+        stream=integer_column(spans["stream"]).fillna(spans["thread"]),
         name=spans["name"].astype(TEXT),
-        correlation=integers(spans["correlation"]),
+        correlation=integer_column(spans["correlation"]),
         is_copy=spans["cat"].isin(_COPIES),
     )
     for column, argument in (("group", "Process Group Name"), ("collective", "Collective name")):
         if spans[argument].notna().any():
-            tasks[column] = decode(spans[argument], str)
+            tasks[column] = decode_column(spans[argument], str)
     return tasks
 
 

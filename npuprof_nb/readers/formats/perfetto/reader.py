@@ -15,7 +15,7 @@ from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.cpu_kernels import operators_as_kernels
-from npuprof_nb.readers.decode.trace_table import decode, integers, read_trace
+from npuprof_nb.readers.decode.trace_table import decode_column, integer_column, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, Header, header_of
 from npuprof_nb.readers.source import Source
@@ -100,9 +100,9 @@ def _as_table(name: str, spans: pd.DataFrame) -> pd.DataFrame:
     for argument in ARGUMENTS[name]:
         json_text = spans[_column_of(argument)]
         if TABLES[name].columns.get(argument) is TEXT:
-            arguments[argument] = decode(json_text, str)
+            arguments[argument] = decode_column(json_text, str)
         else:
-            arguments[argument] = integers(json_text)
+            arguments[argument] = integer_column(json_text)
     table = spans[["name", "cat", "start_ns", "duration_us"]].astype({"name": TEXT, "cat": TEXT})
     table = table.rename(columns={"cat": "kind"}).assign(**arguments)
     row_number = ARGUMENTS[name][0]
