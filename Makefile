@@ -4,24 +4,26 @@ RUN := .venv/bin/python
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 
-.PHONY: demo test lint lint-then-frameworks installs wheelhouse lab setup notebooks samples bench
+.PHONY: demo test lint pytest installs wheelhouse lab setup notebooks samples bench
 
 demo: $(READY)
 	$(RUN) tools/run_notebooks.py --print --to build/demo notebooks/01_quickstart.ipynb
 
-# Installing and linting each leave a core idle, so they run side by side.
-test: $(READY)
-	$(MAKE) --jobs 2 installs lint-then-frameworks
-	$(RUN) -m pytest --numprocesses 2 --dist loadfile
-	$(RUN) -m pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg --numprocesses 2 --dist loadscope notebooks
+# Installing and linting each leave a core idle, so all run side by side.
+# Most installed modules are never imported, so each is compiled on first use, and then kept.
+test:
+	PIP_COMPILE=0 PYTHONDONTWRITEBYTECODE= $(MAKE) --jobs 3 installs lint pytest
 
-lint-then-frameworks: lint
-	$(MAKE) $(FRAMEWORKS)
+# Files go in their own order, which has the long ones early, and the tutorials fill the end.
+# Threads of numpy and torch would only spin against the other worker.
+pytest: $(FRAMEWORKS)
+	OMP_NUM_THREADS=1 $(RUN) -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+		--nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg tests notebooks
 
-installs: $(READY)
-	$(RUN) tools/check_installs.py
+installs:
+	$(PYTHON) tools/check_installs.py
 
-lint: $(READY)
+lint: $(FRAMEWORKS)
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy

@@ -2,26 +2,35 @@
 
 One has the wheel on Python 3.10, with the oldest release of each dependency that pyproject.toml allows, and also runs
 the analysis tests. The other has the last commit, from a git URL, on Python 3.11 with numpy held at 1.26.
+
+It needs only the standard library, so it can run while .venv is being made.
 """
 
+import importlib.metadata
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import requires
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 AT_THEIR_OLDEST = ("numpy", "pandas", "pyarrow", "duckdb", "ipython")
-TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "filelock")
-TESTS = [
-    *("analysis/advice", "analysis/device", "analysis/test_causes.py", "analysis/cluster/test_loading.py"),
-    *("analysis/diff/test_figures.py", "analysis/diff/test_real.py", "api/test_select_and_sql.py"),
-    *("model/test_step_trace.py", "readers/formats/test_saved.py", "readers/test_quick_paths.py"),
-    *("readers/test_real_profiles.py", "release/test_stored_files.py", "views/widgets/test_timeline.py"),
-]
+TEST_TOOLS = ("pytest", "hypothesis", "filelock")
+TESTS = (
+    "tests/analysis/advice",
+    "tests/analysis/cluster/test_loading.py",
+    "tests/analysis/device",
+    "tests/analysis/diff/test_figures.py",
+    "tests/analysis/diff/test_real.py",
+    "tests/analysis/test_causes.py",
+    "tests/api/test_select_and_sql.py",
+    "tests/model/test_step_trace.py",
+    "tests/readers/formats/test_saved.py",
+    "tests/readers/test_quick_paths.py",
+    "tests/readers/test_real_profiles.py",
+    "tests/release/test_stored_files.py",
+    "tests/views/widgets/test_timeline.py",
+)
 WITHOUT_TORCH = "not in_the_wheel"
 USE = """
 import importlib.util, pathlib, sys
@@ -40,16 +49,18 @@ assert p.timeline().widget.scene["lanes"] and len(p.explore().table) == 3
 
 
 def run(*command: object, cwd: Path) -> None:
-    done = subprocess.run(list(map(str, command)), cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    """Run a command quietly, or exit with the end of its output."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
-        raise SystemExit(f"{' '.join(map(str, command))[:300]} failed:\n{done.stdout[-8000:]}")
+        raise SystemExit(f"{' '.join(words)[:300]} failed:\n{done.stdout[-8000:]}")
 
 
-def environment(version: str, folder: Path) -> Path:
-    """From a Python on the path or of pyenv's, or else from conda-forge."""
+def make_environment(version: str, folder: Path) -> Path:
+    """Make an environment from a Python on the path, pyenv's or conda-forge's, and return its interpreter."""
     name = f"python{version}"
     for python in (shutil.which(name), *Path.home().glob(f".pyenv/versions/{version}.*/bin/{name}")):
-        if python and not subprocess.run([python, "-m", "venv", folder], capture_output=True).returncode:
+        if python and subprocess.run([python, "-m", "venv", folder], capture_output=True).returncode == 0:
             return folder / "bin" / "python"
     if not shutil.which("micromamba"):
         raise SystemExit(f"This check needs {name} on the path, or micromamba to fetch it.")
@@ -57,45 +68,53 @@ def environment(version: str, folder: Path) -> Path:
     return folder / "bin" / "python"
 
 
-def install_and_use(version: str, scratch: Path, *packages: object) -> Path:
-    python, elsewhere = environment(version, scratch / version), scratch / f"work-{version}"
-    elsewhere.mkdir()
-    run(python, "-m", "pip", "install", "--no-compile", *packages, cwd=elsewhere)
-    run(python, "-c", USE, cwd=elsewhere)
-    run(python.with_name("npuprof"), "report", "p.npuprof", cwd=elsewhere)
-    assert (elsewhere / "npuprof_report.html").read_text().count("<img") == 6
-    print(f"Python {version}: installed and used.", flush=True)
-    return python
+def install_and_use(python: Path, *packages: object) -> None:
+    """Install packages, and then use the kit and its command in an empty folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        elsewhere = Path(folder)
+        run(python, "-m", "pip", "install", "--no-compile", *packages, cwd=elsewhere)
+        run(python, "-c", USE, cwd=elsewhere)
+        run(python.with_name("npuprof"), "report", "p.npuprof", cwd=elsewhere)
+        assert (elsewhere / "npuprof_report.html").read_text().count("<img") == 6
 
 
-def oldest(scratch: Path) -> None:
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", scratch, cwd=ROOT)
-    floors = (re.match(r"([\w-]+).*>=([\d.]+)", line) for line in requires("npuprof-nb") or [])
-    pins = [f"{floor[1]}=={floor[2]}" for floor in floors if floor and floor[1] in AT_THEIR_OLDEST]
+def oldest_pins(wheel: Path) -> list[str]:
+    """Return ``name==version`` for the lowest release that a wheel allows of each of `AT_THEIR_OLDEST`."""
+    (distribution,) = importlib.metadata.distributions(path=[str(wheel)])
+    pins = []
+    for requirement in distribution.requires or []:
+        floor = re.match(r"(?P<name>[\w-]+).*>=(?P<version>[\d.]+)", requirement)
+        if floor and floor["name"] in AT_THEIR_OLDEST:
+            pins.append(f"{floor['name']}=={floor['version']}")
     assert len(pins) == len(AT_THEIR_OLDEST)
-    python = install_and_use("3.10", scratch, *scratch.glob("*.whl"), *pins, *TEST_TOOLS)
-    run(
-        python,
-        "-m",
-        "pytest",
-        "-q",
-        "--numprocesses",
-        "2",
-        "-k",
-        WITHOUT_TORCH,
-        *(f"tests/{each}" for each in TESTS),
-        cwd=ROOT,
-    )
-    print(f"Python 3.10: the analysis tests pass with {', '.join(pins)}.")
+    return pins
+
+
+def check_the_wheel(scratch: Path) -> None:
+    """Use and test the wheel on Python 3.10, with the oldest dependencies."""
+    python = make_environment("3.10", scratch / "3.10")
+    run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", scratch, ROOT, cwd=scratch)
+    (wheel,) = scratch.glob("*.whl")
+    pins = oldest_pins(wheel)
+    install_and_use(python, wheel, *pins, *TEST_TOOLS)
+    run(python, "-m", "pytest", "-q", "--basetemp", scratch / "tests", "-k", WITHOUT_TORCH, *TESTS, cwd=ROOT)
+    print(f"Python 3.10: the wheel works, and the analysis tests pass with {', '.join(pins)}.", flush=True)
+
+
+def check_the_last_commit(scratch: Path) -> None:
+    """Use the last commit, or the folder where it is no clone, on Python 3.11 with numpy 1.26."""
+    source = str(ROOT)
+    if (ROOT / ".git").exists():
+        source = f"git+{ROOT.as_uri()}"
+    install_and_use(make_environment("3.11", scratch / "3.11"), source, "numpy==1.26.*")
+    print("Python 3.11: the last commit works with numpy 1.26.", flush=True)
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+    with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder).resolve()
-        source = f"git+{ROOT.as_uri()}" if (ROOT / ".git").exists() else ROOT
-        old = pool.submit(oldest, scratch)
-        install_and_use("3.11", scratch, source, "numpy==1.26.*")
-        old.result()
+        check_the_wheel(scratch)
+        check_the_last_commit(scratch)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def borrow_host_packages() -> list[str]:
     """Put the host's package folders behind the environment's own, and return pins for what must not be shadowed."""
     # Unlike --system-site-packages, this also works where the host's Python is itself a virtual environment.
     own = subprocess.check_output([PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"], text=True)
-    folders = [*([site.getusersitepackages()] if site.ENABLE_USER_SITE else []), *site.getsitepackages()]
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.insert(0, site.getusersitepackages())
     lines = [f"import site; site.addsitedir({folder!r})\n" for folder in folders if folder != own.strip()]
     if lines:
         Path(own.strip(), "host_packages.pth").write_text("".join(lines))
@@ -34,9 +36,12 @@ def main() -> None:
         raise SystemExit("npuprof_nb needs Python 3.10 or later. Name one with: make PYTHON=python3.10")
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True, symlinks=True)
-    more = borrow_host_packages() if importlib.util.find_spec("torch_npu") else [TORCH]
+    if importlib.util.find_spec("torch_npu"):
+        pins = borrow_host_packages()
+    else:
+        pins = [TORCH]
     extras = ",".join(["notebook", "cluster", "dev", *sys.argv[1:]])
-    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-e", f".[{extras}]", *more], cwd=ROOT, check=True)
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-e", f".[{extras}]", *pins], cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,6 @@ from npuprof_nb.model.columns import INTEGER, TEXT
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words
 
-# The code of the note that some ranks did not load.
-JOB_INCOMPLETE = "job_incomplete"
 # A job looks like a pipeline if sends and receives take over this share of the time in collectives.
 _PIPELINE_SHARE = 0.1
 _GIVE_STAGES = "Give their number as stages= (--stages), or 1 for no pipeline"
@@ -119,7 +117,7 @@ class StragglerAnalysis:
         if not self.job.is_whole:
             loaded = f"{len(self.job.loaded):,} of {len(self.job.ranks):,} ranks"
             notes.append(
-                Note(JOB_INCOMPLETE, f"Only {loaded} could be loaded, so the culprit may be among the others.")
+                Note("job_incomplete", f"Only {loaded} could be loaded, so the culprit may be among the others.")
             )
         notes += self.job.notes
         if self.obstacle:

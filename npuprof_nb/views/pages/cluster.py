@@ -10,7 +10,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.cluster.findings import CAUSES, who_holds_up
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.stragglers import JOB_INCOMPLETE, StragglerAnalysis
+from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.analysis.steps.summary import PARTS
 from npuprof_nb.model.units import duration, ranks_in_words, time_unit
 from npuprof_nb.views import wording
@@ -38,8 +38,8 @@ def page(analysis: StragglerAnalysis, findings: pd.DataFrame) -> Page:
     """Return the verdict, the split of the step, the findings and the notes."""
     job = analysis.job
     verdict = _verdict(analysis, findings)
-    incomplete = [note for note in analysis.notes if note.code == JOB_INCOMPLETE]
-    other_notes = [note for note in analysis.notes if note.code not in (JOB_INCOMPLETE, verdict.quoted_code)]
+    incomplete = [note for note in analysis.notes if note.code == "job_incomplete"]
+    other_notes = [note for note in analysis.notes if note.code not in ("job_incomplete", verdict.quoted_code)]
     parts = [*_split(job, analysis.stragglers), Findings(wording.findings(findings)), Lines(other_notes, bullets=True)]
     return Page(verdict.text, _facts(job), parts, [*wording.caveats(job.info), *incomplete])
 
