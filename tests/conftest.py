@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import importlib.util
 import os
@@ -17,6 +18,10 @@ settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SAMPLE_OUTPUT = REPOSITORY / "data_samples/profiles/transformer/simulated_ascend_pt/ASCEND_PROFILER_OUTPUT"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all of torch and pandas again.
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -3,10 +3,12 @@
 One has the wheel on Python 3.10, with the oldest release of each dependency that pyproject.toml allows, and also runs
 the analysis tests. The other has the last commit, from a git URL, on Python 3.11 with numpy held at 1.26.
 
-It needs only the standard library, so it can run while .venv is being made.
+It needs only the standard library, so it can run while .venv is being made. If the variable UV holds the path of uv,
+that installs the dependencies, which is much quicker. pip always installs the kit.
 """
 
 import importlib.metadata
+import os
 import re
 import shutil
 import subprocess
@@ -68,11 +70,14 @@ def make_environment(version: str, folder: Path) -> Path:
     return folder / "bin" / "python"
 
 
-def install_and_use(python: Path, *packages: object) -> None:
-    """Install packages, and then use the kit and its command in an empty folder."""
+def install_and_use(python: Path, kit: str | Path, *others: str) -> None:
+    """Install the kit and other packages, and then use the kit and its command in an empty folder."""
     with tempfile.TemporaryDirectory() as folder:
         elsewhere = Path(folder)
-        run(python, "-m", "pip", "install", "--no-compile", *packages, cwd=elsewhere)
+        if uv := os.environ.get("UV"):
+            dependencies = ["--requirements", ROOT / "pyproject.toml", *others]
+            run(uv, "pip", "install", "--python", python, *dependencies, cwd=elsewhere)
+        run(python, "-m", "pip", "install", "--no-compile", kit, *others, cwd=elsewhere)
         run(python, "-c", USE, cwd=elsewhere)
         run(python.with_name("npuprof"), "report", "p.npuprof", cwd=elsewhere)
         assert (elsewhere / "npuprof_report.html").read_text().count("<img") == 6

@@ -1,11 +1,13 @@
 """Create .venv with the kit, its tools and any further extras that are named.
 
 Where this interpreter has torch_npu, the environment borrows its packages, so that the host's torch, torch_npu and
-numpy stay exactly as they are. Elsewhere it gets the torch that the tests' NPU stand-in needs.
+numpy stay exactly as they are. Elsewhere it gets the torch that the tests' NPU stand-in needs, and if the
+variable UV holds the path of uv, that installs the rest.
 """
 
 import importlib.metadata
 import importlib.util
+import os
 import site
 import subprocess
 import sys
@@ -31,17 +33,26 @@ def borrow_host_packages() -> list[str]:
     return [f"{name}=={importlib.metadata.version(name)}" for name in pinned]
 
 
+def install(installer: list[str], *packages: str) -> None:
+    """Install packages into .venv with ``pip install`` or ``uv pip install``."""
+    subprocess.run([*installer, "--quiet", *packages], cwd=ROOT, check=True)
+
+
 def main() -> None:
     if sys.version_info < (3, 10):  # noqa: UP036
         raise SystemExit("npuprof_nb needs Python 3.10 or later. Name one with: make PYTHON=python3.10")
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True, symlinks=True)
-    if importlib.util.find_spec("torch_npu"):
-        pins = borrow_host_packages()
-    else:
-        pins = [TORCH]
     extras = ",".join(["notebook", "cluster", "dev", *sys.argv[1:]])
-    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-e", f".[{extras}]", *pins], cwd=ROOT, check=True)
+    kit = ["--editable", f".[{extras}]"]
+    pip = [str(PYTHON), "-m", "pip", "install"]
+    if importlib.util.find_spec("torch_npu"):
+        install(pip, *kit, *borrow_host_packages())  # uv would not see what is borrowed.
+    elif uv := os.environ.get("UV"):
+        install(pip, "--no-deps", TORCH)  # Only pip's settings can say which build of torch to take.
+        install([uv, "pip", "install", "--python", str(PYTHON)], *kit, TORCH)
+    else:
+        install(pip, *kit, TORCH)
 
 
 if __name__ == "__main__":
