@@ -1,6 +1,16 @@
 """Profile PyTorch on Ascend NPUs from a notebook.
 
+Capture with ``%load_ext npuprof_nb`` and ``%%npu_profile``, or with `record`. Open files with `load` and
+`load_cluster`, and compare two profiles with `diff`. `sample` gives a simulated Profile to try things on.
+
 The names in ``__all__`` are the public API. The modules behind them are private and may change.
+
+Examples
+--------
+>>> import npuprof_nb
+>>> p = npuprof_nb.sample()
+>>> p.to_dict()["bound"], p.advise()["rule"][0]
+('computing', 'misaligned_matmul')
 """
 
 from __future__ import annotations

@@ -29,6 +29,7 @@ from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.samples import job_path
 from npuprof_nb.support.output import Target, write_html
+from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages import cluster as view
 
 if TYPE_CHECKING:
@@ -257,9 +258,9 @@ class Cluster:
         --------
         >>> import npuprof_nb
         >>> c = npuprof_nb.sample_cluster()
-        >>> c.slow_links().round(1)
-           source_rank  target_rank transport  size_bytes  bandwidth_gb_s  usual_gb_s  extra_us
-        0            2            3      HCCS    80000000             5.0        20.0   12026.2
+        >>> c.slow_links().drop(columns="size_bytes").round(1)
+           source_rank  target_rank transport  bandwidth_gb_s  usual_gb_s  extra_us
+        0            2            3      HCCS             5.0        20.0   12026.2
         """
         self._analysis.require_links()
         return self._analysis.slow_links.copy()
@@ -351,7 +352,8 @@ class Cluster:
 
     @cached_property
     def _findings(self) -> pd.DataFrame:
-        return findings(self._analysis)
+        with stage("Judging the ranks"):
+            return findings(self._analysis)
 
 
 class ClusterPlots:

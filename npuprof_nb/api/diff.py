@@ -414,6 +414,7 @@ def diff(
     *,
     steps: int | None = None,
     baseline_steps: int | None = None,
+    encoding: str | None = None,
 ) -> Diff:
     """Compare two profiles, or their paths, in any two formats.
 
@@ -429,6 +430,8 @@ def diff(
         a wrapper to look through.
     steps, baseline_steps : int, optional
         How many steps a side ran, where it has no step marks. By default such a side counts as one step.
+    encoding : str, optional
+        That of the CSV files at both paths, such as ``gb18030``. Where they differ, `load` each side with its own.
 
     Returns
     -------
@@ -469,7 +472,7 @@ def diff(
             comparison.modules  # noqa: B018  A misspelt alias is refused at once.
         return comparison
 
-    return Diff([_results_of(profile), _results_of(baseline)], compare)
+    return Diff([_results_of(profile, encoding), _results_of(baseline, encoding)], compare)
 
 
 def _checked_aliases(aliases: Mapping[str, str | None] | None) -> Mapping[str, str | None]:
@@ -483,14 +486,15 @@ def _checked_aliases(aliases: Mapping[str, str | None] | None) -> Mapping[str, s
     raise OptionError(f'aliases must map names to names, such as {{"AscendMLP": "FeedForward"}}, not {aliases!r}.')
 
 
-def _results_of(given: Profile | str | os.PathLike[str]) -> Results:
+def _results_of(given: Profile | str | os.PathLike[str], encoding: str | None) -> Results:
     if isinstance(given, Profile):
         return given._results
-    return load(given)._results
+    return load(given, encoding=encoding)._results
 
 
 def _side(role: str, results: Results, steps: int | None) -> Side:
     if steps is not None:
         steps = whole_number("steps", steps, 1)
     results.catalog.table("events", missing_ok=True)  # What a side recorded is known only once its trace is read.
-    return Side(role, results.analyses(), results.source.recorded(), results.source.host_step_us(), steps)
+    source = results.source
+    return Side(role, results.analyses(), source.recorded(), source.host_step_us(), steps, source.notes)

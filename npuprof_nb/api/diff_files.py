@@ -23,6 +23,7 @@ from npuprof_nb.readers.discovery.locate import existing_path, open_ranks, open_
 from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.support.output import writing
 from npuprof_nb.support.progress import tell
+from npuprof_nb.support.stages import stage
 from npuprof_nb.support.workers import cores, processes
 from npuprof_nb.views.excel import write_workbook
 
@@ -165,7 +166,8 @@ def _regression(compared: Diff, max_slowdown: float | None) -> str | None:
 def _write_files(compared: Diff, rank: int, flags: _Flags) -> list[Path]:
     """Write the workbook, and whatever else the flags ask for."""
     folder = Path(flags["output_path"]).expanduser()
-    sheets = compared._sheets()
+    with stage("Comparing rank %s", rank):
+        sheets = compared._sheets()
     workbook = write_workbook(folder / f"compare_profile_report_{rank}.xlsx", sheets)
     files = [workbook]
     if flags["dump_intermediate_results"]:

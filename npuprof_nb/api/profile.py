@@ -65,7 +65,7 @@ class Profile:
 
     @property
     def info(self) -> Info:
-        """What was captured, as an `Info`: the format, device, rank, versions, steps, level and more."""
+        """What was captured: the format, device, rank, steps, level and more. ``help(p.info)`` lists the fields."""
         return self._results.info
 
     @property
@@ -641,7 +641,7 @@ def _table_attribute(name: str) -> property:
         return profile._results.catalog.table(name).copy(deep=pd.__version__.startswith("2."))
 
     table = TABLES[name]
-    columns = f"Columns: {', '.join(table.columns)}."
+    columns = f"Columns: {', '.join(table.columns)}. {table.legend}"
     raises = f"Raises MissingDataError if the profile holds no {table.holds}. {table.remedy}"
     paragraphs = [table.description, textwrap.fill(columns, _HELP_WIDTH), textwrap.fill(raises, _HELP_WIDTH)]
     return property(copy_of_table, doc="\n\n".join(paragraphs))

@@ -24,7 +24,7 @@ from npuprof_nb.readers.discovery.ranks import RankLocation, find_ranks
 from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.formats.ascend.profiler_info import pipeline_of
 from npuprof_nb.support.progress import progress_bar, tell
-from npuprof_nb.support.stages import logger
+from npuprof_nb.support.stages import logger, stage
 from npuprof_nb.support.workers import cores, processes
 
 # So few ranks are read in threads, since processes are slow to start.
@@ -104,6 +104,7 @@ def _named_after_archive(rank: RankTables, unpacked: Unpacked) -> RankTables:
     return replace(rank, path=path, notes=[note.rewritten(unpacked.with_archive_path) for note in rank.notes])
 
 
+@stage("Reading all ranks")
 def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[RankTables]:
     """Reduce each rank in the executor. An error or an interrupt cancels those that have not begun."""
     futures: list[Future[RankTables]] = []
@@ -140,7 +141,8 @@ def _result_or_failure(place: RankLocation, future: Future[RankTables]) -> RankT
 def reduce_rank(place: RankLocation) -> RankTables:
     """Return one rank's small tables, or its status and a note if it cannot be read. This runs in a worker."""
     try:
-        return _reduce(place)
+        with stage("Reading rank %s", place.rank or 0):
+            return _reduce(place)
     except NpuprofError as error:
         return RankTables(place.path, place.status, [Note("rank_unreadable", str(error))])
 

@@ -29,6 +29,7 @@ from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.support.output import write_html
+from npuprof_nb.support.stages import stage
 from npuprof_nb.views import summary_wording
 from npuprof_nb.views.pages import report
 from npuprof_nb.views.pages.page import Part
@@ -37,6 +38,7 @@ _SUMMARY_HOTSPOTS = 8
 _SUMMARY_FINDINGS = 3
 
 
+@stage("Summing up")
 def summarize(results: Results) -> Summary:
     """Gather the figures of a profile's summary, without waiting for a large trace."""
     source = results.source
@@ -88,8 +90,10 @@ def all_notes(results: Results, summary: Summary) -> list[Note]:
     """Return the summary's notes, and then those on the rules that lacked their data."""
     notes = list(summary.notes)
     if summary.split is not None:
-        notes += summary_wording.unchecked(results.advice(quick=True).unchecked())
-    return notes
+        advice = results.advice(quick=True)
+        notes += advice.damage()
+        notes += summary_wording.unchecked(advice.unchecked())
+    return distinct(notes)
 
 
 def write_report(results: Results, target: Path) -> Path:
@@ -130,6 +134,7 @@ def _step_trace_and_notes(results: Results, kernels: pd.DataFrame | None) -> tup
     return step_trace, notes
 
 
+@stage("Making the report's tables")
 def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note]]:
     """Return the tables that the profile has the data for, and a note for each that a damaged file prevents."""
     analyses = results.analyses()

@@ -16,6 +16,7 @@ from npuprof_nb.capture.backends import backend_of_device, device_examples
 from npuprof_nb.capture.profiler_log import LONGEST_QUOTED_LINE
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.options import DEFAULT_DIR
+from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages.checks import Check, Checkup
 
 _NEEDED_BYTES = 10 * 10**9
@@ -208,6 +209,7 @@ def _check_folder(target: Path, existing: Path, runs_on_cann: bool) -> Check:
     return Check("folder", "ok", str(target))
 
 
+@stage("Trying a capture")
 def _check_on_device(device: str, packages: list[str], existing: Path, failed: set[str]) -> list[Check]:
     """Send a tensor to the device and make a trial capture, unless one of the `failed` checks rules that out."""
     if blocking := sorted(failed & {"CANN", "packages"}):

@@ -23,6 +23,7 @@ from npuprof_nb.errors import CaptureError, ReadError
 from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.support.progress import progress_bar
+from npuprof_nb.support.stages import stage
 
 LOG_FILE = "npuprof_parse.log"
 _ANALYSE_SCRIPT = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
@@ -108,7 +109,8 @@ def parse_captures(captures: list[Path], *, progress: bool) -> None:
     with progress_bar("Parsing captures", show=progress, total=len(captures), bar_format=layout, miniters=0) as bar:
         for capture in captures:
             try:
-                _parse_one(capture, tick=lambda: bar.update(0))
+                with stage("Parsing the capture %r", str(capture)):
+                    _parse_one(capture, tick=lambda: bar.update(0))
             except CaptureError as error:
                 failures.append(str(error))
             except OSError as error:

@@ -46,8 +46,8 @@ class Table:
 
     Attributes
     ----------
-    description
-        What a row is, for ``help``.
+    description, legend
+        For ``help``: what a row is, and the meaning of the columns that their names do not give.
     holds, remedy
         For the error where it is absent: what it holds in a few words, and how to capture that.
     columns
@@ -77,6 +77,7 @@ class Table:
     holds: str
     remedy: str
     columns: dict[str, object]
+    legend: str = ""
     derivation: Derivation | None = None
     parts: tuple[Part, ...] = ()
     totals_over: tuple[str, ...] = ()
@@ -98,6 +99,12 @@ _MEMORY_DATA = "Capture with --level L2 (profile_memory=True)."
 TABLES = {
     "kernels": Table(
         description="One row for each kernel, collective and copy that ran on the device.",
+        legend=(
+            "kind is compute, communication or copy. category is a family such as matmul or attention, judged from "
+            "the type. core is the kind of core that ran it, and wait_us the vendor's time since the task before. "
+            "Shapes read 32,1024;1024, with ; between tensors. window numbers the repeats of a schedule. The vendor's "
+            "further columns follow, in snake case."
+        ),
         holds="kernels",
         remedy=_DEVICE_DATA,
         columns=typed_columns(
@@ -110,6 +117,7 @@ TABLES = {
     ),
     "op_statistic": Table(
         description="Compute time by kernel type and core: the vendor's table, else derived from the kernels.",
+        legend="share is the row's part of all compute time. Communication is left out.",
         holds="kernel statistics",
         remedy=_DEVICE_DATA,
         columns=typed_columns("type core count total_us min_us mean_us max_us share", reals="share"),
@@ -119,6 +127,11 @@ TABLES = {
     ),
     "step_trace": Table(
         description="Each step's computing, communication and free time: the vendor's table, else from the kernels.",
+        legend=(
+            "computing_us, exposed_communication_us and free_us sum to step_us. overlapped_us is the part of "
+            "communication_us that computing covers. The last three are the vendor's Stage, Bubble and Preparing "
+            "times."
+        ),
         holds="step times",
         remedy=_DEVICE_DATA,
         columns=typed_columns(
@@ -129,6 +142,12 @@ TABLES = {
     ),
     "events": Table(
         description="What the host did, nested: steps, modules, ranges, Python calls, operators and runtime calls.",
+        legend=(
+            "id is the event's row, and parent the innermost event around it on its thread. kind is step, module, "
+            "range, python, operator or runtime. forward is, for a backward operator, its forward one. A module's "
+            "range has its class in module, and in attribute the name under which its parent holds it. call_stack has "
+            "one frame a line, innermost first."
+        ),
         holds="host events",
         remedy=_HOST_DATA,
         columns=typed_columns(
@@ -150,6 +169,10 @@ TABLES = {
     ),
     "operators": Table(
         description="Each call of a host operator, with its host and device time.",
+        legend=(
+            "Self time leaves out the operators that it calls, and total time includes them. Device time is that of "
+            "the kernels that it launched."
+        ),
         holds="host operators",
         remedy=_HOST_DATA,
         columns=typed_columns("name input_shapes call_stack host_self_us host_total_us device_self_us device_total_us"),
@@ -158,6 +181,7 @@ TABLES = {
     ),
     "api_statistic": Table(
         description="Time in the calls of the device's runtime, by name.",
+        legend="level is the layer of the runtime that was called, such as acl.",
         holds="runtime API calls",
         remedy=_HOST_DATA,
         columns=typed_columns("level name count total_us min_us mean_us max_us"),
@@ -168,6 +192,10 @@ TABLES = {
     ),
     "memory": Table(
         description="Allocated and reserved memory over time. Components overlap, so never sum them.",
+        legend=(
+            "On Ascend the component PTA is PyTorch, GE the graph engine, PTA+GE both, and APP the whole process. In "
+            "Kineto they are PyTorch, on the device, and CPU."
+        ),
         holds="memory records",
         remedy=_MEMORY_DATA,
         columns=typed_columns("device component time_ns allocated_bytes reserved_bytes"),
@@ -184,6 +212,7 @@ TABLES = {
     ),
     "operator_memory": Table(
         description="Each allocation, with the operator that made it and its lifetime.",
+        legend="allocated_ns is NA for a block from before the capture, and released_ns for one that outlived it.",
         holds="allocations",
         remedy=_MEMORY_DATA,
         columns=typed_columns("device name size_bytes allocated_ns released_ns"),
@@ -191,6 +220,11 @@ TABLES = {
     ),
     "collectives": Table(
         description="Each collective, with its transit, wait and idle time where those were recorded.",
+        legend=(
+            "type is in lower case, such as allreduce, and group is the id of its group of ranks. transit_us is spent "
+            "moving data, wait_us waiting for other ranks, and idle_us in neither. size_bytes is what this rank moved "
+            "over all of its links."
+        ),
         holds="collectives",
         remedy=_DEVICE_DATA,
         columns=typed_columns("step name type group start_ns duration_us transit_us wait_us idle_us size_bytes"),
@@ -200,6 +234,10 @@ TABLES = {
     ),
     "links": Table(
         description="The traffic between each pair of ranks.",
+        legend=(
+            "A row totals one step. Ranks are global where the metadata lists the group's members. transport is such "
+            "as HCCS or RDMA."
+        ),
         holds="traffic per link",
         remedy="On an NPU, capture with --level L1.",
         columns=typed_columns(
@@ -221,6 +259,7 @@ TABLES = {
     ),
     "counters": Table(
         description="Sampled counters of the device, such as its clock frequency.",
+        legend="name is the counter, and metric says which of its figures the value is.",
         holds="sampled counters",
         remedy="An Ascend capture has them in trace_view.json or its database.",
         columns=typed_columns("device name metric time_ns value", reals="value"),
@@ -238,6 +277,24 @@ TABLES = {
     ),
 }
 PUBLIC_TABLES = [name for name, table in TABLES.items() if table.is_public]
+
+
+def check_narrowing(name: str, table: Table) -> None:
+    """Refuse an entry for which `select` would pass on the totals of the whole capture as those of a part."""
+    tells_steps = "step" in table.columns or table.timed_by is not None or table.is_link
+    mixes_devices = (
+        table.derivation is not None
+        and "device" in TABLES[table.derivation.basis].columns
+        and "device" not in table.columns
+    )
+    if not tells_steps and "steps" not in table.totals_over:
+        raise ValueError(f'The rows of {name} have no step. Give it timed_by, or put "steps" in its totals_over.')
+    if mixes_devices and "devices" not in table.totals_over:
+        raise ValueError(f'The rows of {name} have no device. Put "devices" in its totals_over.')
+
+
+for _name, _table in TABLES.items():
+    check_narrowing(_name, _table)
 
 
 def conform(name: str, frame: pd.DataFrame | None = None) -> pd.DataFrame:

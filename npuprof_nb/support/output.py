@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from npuprof_nb.errors import OptionError, WriteError
+from npuprof_nb.support.stages import stage
 
 HTML_SUFFIXES = (".html", ".htm")
 Target = str | os.PathLike[str]
@@ -44,7 +45,8 @@ def writing(target: Path) -> Iterator[Path]:
             raise WriteError(f"{target} cannot be written: {target.parent} is a file. Name a folder in its place.")
         final.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
-        yield draft
+        with stage("Writing %r", str(target)):
+            yield draft
         with draft.open("r+b") as stream:
             os.fsync(stream.fileno())
         draft.replace(final)

@@ -13,6 +13,7 @@ import pandas as pd
 import xlsxwriter
 
 from npuprof_nb.support.output import writing
+from npuprof_nb.support.stages import stage
 
 # Excel's limits: the rows below a heading, and the characters in a cell.
 _MAX_ROWS = 1_048_575
@@ -28,7 +29,7 @@ _ROWS_MEASURED = 200
 def write_workbook(target: Path, sheets: Mapping[str, pd.DataFrame]) -> Path:
     """Write each table to a sheet of its name, and return `target`. The file appears whole or not at all."""
     content = BytesIO()
-    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+    with stage("Filling the workbook"), xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         heading = book.add_format({"bold": True, "text_wrap": True, "valign": "top", "bottom": 1})
         decimals = book.add_format({"num_format": "#,##0.00"})
         for name, table in sheets.items():

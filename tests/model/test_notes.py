@@ -29,6 +29,18 @@ def test_a_note_is_still_a_string(cut_trace):
     assert pickle.loads(pickle.dumps(note)).code == "trace_cut_off"
 
 
+def test_a_diff_says_first_that_a_side_is_cut_off(cut_trace):
+    first = npuprof_nb.diff(cut_trace, npuprof_nb.sample("transformer-gpu")).notes[0]
+    assert (first.code, first.startswith("In the profile: t.json is cut off")) == ("trace_cut_off", True)
+
+
+@pytest.mark.parametrize("name", ["memory_record.csv", "communication.json"])
+def test_a_damaged_file_that_keeps_rules_from_running_is_named(sample_copy, name):
+    (sample_copy / "ASCEND_PROFILER_OUTPUT" / name).write_text("junk")
+    (damage,) = (note for note in npuprof_nb.load(sample_copy).notes if note.code == "file_damaged")
+    assert name in damage
+
+
 def test_a_code_survives_the_cache_a_selection_and_saving(cut_trace, tmp_path):
     profile = npuprof_nb.load(cut_trace)
     assert codes(profile)[0] == "trace_cut_off"

@@ -56,6 +56,8 @@ CALLABLES = [*(name for name, each in PUBLIC.items() if callable(each) and not n
 
 
 def public(name):
+    if name == "npuprof_nb":
+        return npuprof_nb
     if name in CALLBACKS:
         return imported(f"integrations.{name.replace('.', ':')}")
     return PUBLIC[name]
@@ -111,7 +113,7 @@ def test_each_column_of_a_result_is_named(instances):
     assert {call: columns for call, columns in unnamed.items() if columns} == {}
 
 
-@pytest.mark.parametrize("name", CALLABLES)
+@pytest.mark.parametrize("name", ["npuprof_nb", *CALLABLES])
 def test_the_example_runs_as_it_stands(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(section(name, "Examples"), {"__name__": "__main__"}, name, None, 0)
@@ -120,7 +122,8 @@ def test_the_example_runs_as_it_stands(name, tmp_path, monkeypatch):
     assert name in NEED_AN_NPU or not skips
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     report = []
-    with pd.option_context("display.width", 120, "display.max_columns", 20):
+    monkeypatch.setenv("COLUMNS", "80")
+    with pd.option_context("display.max_columns", 0):  # As in a terminal, where pandas drops what does not fit
         outcome = runner.run(example, out=report.append)
     plt.close("all")
     assert not outcome.failed, "".join(report)

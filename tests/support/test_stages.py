@@ -1,6 +1,7 @@
 import json
 import logging
 import re
+import shutil
 
 import pytest
 
@@ -24,6 +25,14 @@ def test_verbose_names_the_files_and_times_the_stages_apart_from_the_result(samp
 
     assert main(["summary", str(sample_copy)]) == 0
     assert capsys.readouterr().err == ""
+
+
+def test_the_stages_after_reading_are_timed_too(sample_copy, tmp_path, capsys):
+    archive = shutil.make_archive(tmp_path / "packed", "zip", sample_copy)
+    assert main(["-v", "report", archive, "-o", str(tmp_path / "r.html")]) == 0
+    timed = re.findall(r"^npuprof: (.*): \d+\.\d{3} s$", capsys.readouterr().err, re.M)
+    assert timed[0].startswith(f"Unpacking '{archive}'")
+    assert {"Summing up", "Drawing", f"Writing '{tmp_path}/r.html'"} <= set(timed)
 
 
 def test_a_program_gets_the_log_through_the_standard_module(sample_copy, caplog):

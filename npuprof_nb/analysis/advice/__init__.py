@@ -23,7 +23,8 @@ from npuprof_nb.analysis.advice import (
 )
 from npuprof_nb.analysis.advice.rule import Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.errors import NpuprofError
+from npuprof_nb.errors import NpuprofError, ReadError
+from npuprof_nb.model.notes import Note, distinct
 
 # Findings with the same time at stake are listed in this order.
 RULES: list[Rule] = [
@@ -49,6 +50,7 @@ class Advice:
         self._rules = [rule for rule in RULES if rule.suits(analyses.backend)]
         self._results: dict[str, Finding | None] = {}
         self._unchecked: dict[str, str] = {}
+        self._damage: list[Note] = []
 
     def findings(self, top: int | None = None) -> pd.DataFrame:
         """Return the findings with the most time at stake first: all of them, or the first `top`."""
@@ -67,6 +69,11 @@ class Advice:
         self.findings()
         return dict(self._unchecked)
 
+    def damage(self) -> list[Note]:
+        """Return a note for each damaged file that kept a rule from being checked."""
+        self.findings()
+        return distinct(self._damage)
+
     def _result_of(self, rule: Rule) -> Finding | None:
         if rule.name not in self._results:
             self._results[rule.name] = self._run(rule)
@@ -77,8 +84,10 @@ class Advice:
         try:
             step_us = self._analyses.split.step_us
             finding = rule.check(self._analyses)
-        except NpuprofError:
+        except NpuprofError as error:
             self._unchecked[rule.name] = rule.needs
+            if isinstance(error, ReadError):
+                self._damage.append(Note("file_damaged", str(error)))
             return None
         if finding is None:
             return None

@@ -92,7 +92,7 @@ class DiffAnalysis:
             waterfall=waterfall(self.overall, modules),
             modules=modules,
             operators=operators,
-            warnings=warnings,
+            warnings=[*likeness.of_files(self.sides), *warnings],  # Only now have the files been read.
             notes=notes,
         )
 

@@ -29,7 +29,23 @@ _HOST_TOLERANCE = 0.1
 _UNSEEN_FACTOR = 2
 
 _RECORDING_OPTIONS = {"host": "host operators", "stacks": "call stacks", "memory": "memory"}
+_SKEWING_NOTES = (
+    "encoding_guessed",
+    "trace_cut_off",
+    "events_left_out",
+    "kernels_left_out",
+    "slice_missing",
+    "file_damaged",
+)
 _STEP_ARGUMENTS = {"profile": "steps= (--steps)", "baseline": "baseline_steps= (--baseline-steps)"}
+
+
+def of_files(sides: Sides) -> Iterator[Note]:
+    """Yield each side's own notes on damage and on guessed encodings, since either can pass for a difference."""
+    for side in sides:
+        for note in side.file_notes():
+            if note.code in _SKEWING_NOTES:
+                yield Note(note.code, f"In the {side.role}: {note}")
 
 
 def of_captures(sides: Sides) -> Iterator[Note]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,17 +18,25 @@ from npuprof_nb.analysis.steps import summary
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.notes import Note
 
 
 class Side:
     """The profile or the baseline of a comparison.
 
     `role` is ``profile`` or ``baseline``. `recorded` names what its capture recorded, such as ``stacks``.
-    `steps` is the user's count, for a capture without step marks.
+    `steps` is the user's count, for a capture without step marks. `file_notes` gives the notes on the files that have
+    been read so far.
     """
 
     def __init__(
-        self, role: str, analyses: Analyses, recorded: set[str], host_step_us: float | None, steps: int | None = None
+        self,
+        role: str,
+        analyses: Analyses,
+        recorded: set[str],
+        host_step_us: float | None,
+        steps: int | None,
+        file_notes: Callable[[], list[Note]],
     ) -> None:
         marked = analyses.info.steps
         if steps and marked and steps != marked:
@@ -36,6 +44,7 @@ class Side:
         self.role = role
         self.analyses = analyses
         self.recorded = recorded
+        self.file_notes = file_notes
         self.host_step_us = host_step_us if marked else None
         self.info = replace(analyses.info, steps=marked or steps)
 

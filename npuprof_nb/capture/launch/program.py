@@ -21,6 +21,7 @@ from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.options import CaptureOptions, flag_name
 from npuprof_nb.model.settings import options_from, settings_of
 from npuprof_nb.support.progress import tell
+from npuprof_nb.support.stages import stage
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
@@ -116,7 +117,8 @@ def run(launch: Launch, output: IO[str], *, progress: bool = True) -> RunResult:
         _require_command(launch.tool, search_path)
     folder = fresh_folder(launch.options.dir)
     try:
-        status = run_streaming(_command(launch, folder), _environment(launch, folder), output)
+        with stage("Running the program"):
+            status = run_streaming(_command(launch, folder), _environment(launch, folder), output)
     except KeyboardInterrupt:
         tell(f"Interrupted. What was recorded is kept in {folder}.")
         raise

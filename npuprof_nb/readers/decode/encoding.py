@@ -14,6 +14,7 @@ from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import head
 
 UTF_8 = "utf-8"
+WRONG_ENCODING_REMEDY = "Give its true encoding, or none to have it judged."
 # Chinese Windows saves GBK, a subset of GB18030. Latin-1 is cp1252 with the five bytes that this leaves undefined.
 _CANDIDATES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "gb18030", "cp1252", "latin_1"]
 # In all of those, a character ends after an even number of bytes of which the last is punctuation or zero.
@@ -25,7 +26,7 @@ def checked_encoding(given: object) -> str | None:
     if given is None:
         return None
     try:
-        "".encode(given)  # type: ignore[arg-type]
+        b"Name".decode(given, errors="replace")  # type: ignore[arg-type]
     except (LookupError, TypeError, ValueError):
         raise OptionError(
             f"encoding must name a text encoding, such as utf-8, gb18030, utf-16 or cp1252, not {given!r}."

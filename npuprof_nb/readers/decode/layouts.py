@@ -17,6 +17,7 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.cells import Cells
 from npuprof_nb.readers.decode.csv_dialect import sniff_dialect
+from npuprof_nb.readers.decode.encoding import WRONG_ENCODING_REMEDY
 from npuprof_nb.readers.decode.files import head
 from npuprof_nb.readers.decode.numbers import scaled_to_integers
 from npuprof_nb.readers.decode.rounded_times import Precision, precision_note, precision_of
@@ -243,9 +244,8 @@ def _not_this_table(path: Path, layout: Layout, encoding: str | None) -> ReadErr
     if headers := read_headers(path, layout.is_nearly_header, encoding):
         lacking = layout.lacking(headers[0])[0]
         return ReadError(f"{path} lacks the column {lacking!r} of {layout.file}. Export it again.")
-    as_read = f", read as {encoding}," if encoding else ""
     required = ", ".join(layout.lacking([]))
-    return ReadError(
-        f"{path}{as_read} holds no {layout.file} table: no row near its top has all of the columns "
-        f"{required}. npuprof_nb.load opens any table of a profile."
-    )
+    problem = f"holds no {layout.file} table: no row near its top has all of the columns {required}."
+    if encoding:
+        return ReadError(f"{path}, read as {encoding}, {problem} {WRONG_ENCODING_REMEDY}")
+    return ReadError(f"{path} {problem} If it is damaged, export it again. If it is another table, give it to load.")

@@ -14,7 +14,7 @@ import pyarrow.csv as arrow_csv
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.decode.csv_dialect import Dialect, HeaderTest, sniff_dialect
-from npuprof_nb.readers.decode.encoding import UTF_8, encoding_note, judge_encoding
+from npuprof_nb.readers.decode.encoding import UTF_8, WRONG_ENCODING_REMEDY, encoding_note, judge_encoding
 from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.readers.decode.workbook import is_workbook, worksheets
 
@@ -88,9 +88,7 @@ def _read_delimited(path: Path, is_header: HeaderTest, note: AddNote, given_enco
 
 def _not_text(path: Path, given_encoding: str | None) -> ReadError:
     if given_encoding:
-        return ReadError(
-            f"{path} is not valid {given_encoding} text. Give its true encoding, or none to have it judged."
-        )
+        return ReadError(f"{path} is not valid {given_encoding} text. {WRONG_ENCODING_REMEDY}")
     return ReadError(
         f"{path} is not valid text in one encoding: it is damaged or cut off. Copy or export it again, "
         "or give encoding= (--encoding)."

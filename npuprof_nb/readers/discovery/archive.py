@@ -30,6 +30,7 @@ from npuprof_nb.readers.decode.workbook import is_workbook
 from npuprof_nb.readers.formats.saved import is_saved
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.progress import progress_bar
+from npuprof_nb.support.stages import stage
 
 MAX_MEMBERS = 500_000
 _CHUNK_BYTES = 1 << 20
@@ -79,7 +80,7 @@ class Unpacked:
         self.folder = Path(tempfile.mkdtemp(prefix=f"npuprof-archive-{which_file}-{state}-"))
         self.notes: list[Note] = []
         self._remove = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-        with self.opening():
+        with self.opening(), stage("Unpacking %r to %r", str(path), str(self.folder)):
             self._unpack()
 
     def with_archive_path(self, text: str) -> str:
@@ -88,7 +89,7 @@ class Unpacked:
 
     @contextmanager
     def naming_the_archive(self) -> Iterator[None]:
-        """Make the kit's errors within a block name the archive, as `renamed` does."""
+        """Make the kit's errors within a block name the archive, as `with_archive_path` does."""
         try:
             yield
         except NpuprofError as error:

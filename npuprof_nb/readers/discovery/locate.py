@@ -9,6 +9,7 @@ from pathlib import Path
 
 from npuprof_nb.errors import OptionError, ReadError
 from npuprof_nb.readers import registry
+from npuprof_nb.readers.decode.encoding import WRONG_ENCODING_REMEDY
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.discovery.capture_windows import CaptureWindows, Window
@@ -86,7 +87,7 @@ def find_profiles(path: Path, options: ReadOptions) -> list[Windows]:
         return profiles
     problem = "holds no profile" if path.is_dir() else "is not a profile"
     if options.encoding:
-        problem += f" when read as {options.encoding}"
+        raise ReadError(f"{path} {problem} when read as {options.encoding}. {WRONG_ENCODING_REMEDY}")
     raise ReadError(
         f"{path} {problem}. Give {registry.descriptions()}, or the path of a .zip or .tar.gz of one of these. "
         "Unpack gzipped CSV files, and archives within a folder, first."

@@ -17,6 +17,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages.page import Part, Picture
 
 # More columns than this are drawn as one shape.
@@ -89,6 +90,7 @@ def set_title(ax: Axes, title: str, caveats: list[str]) -> None:
     ax.set_title("\n".join([title, *caveats]), loc="left", fontsize="medium")
 
 
+@stage("Drawing")
 def pictures(*plots: Callable[..., Axes]) -> list[Part]:
     """Return a picture of each plot that has its data. A plot is a function that takes ``ax=``."""
     drawn: list[Part] = []

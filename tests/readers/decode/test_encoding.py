@@ -89,7 +89,7 @@ def test_each_rank_of_a_job_is_read_in_the_given_encoding(tmp_path):
     assert last_name(cluster[1]) == "Свёртка"
 
 
-@pytest.mark.parametrize("encoding", ["gbk2", "", "base64", 8])
+@pytest.mark.parametrize("encoding", ["gbk2", "", "base64", "idna", 8])
 def test_what_is_no_encoding_is_refused(tmp_path, encoding):
     with pytest.raises(OptionError, match="must name a text encoding"):
         npuprof_nb.load(saved(tmp_path, table("Add").encode()), encoding=encoding)
@@ -101,6 +101,21 @@ def test_a_wrong_encoding_is_blamed(tmp_path):
         npuprof_nb.load(file, encoding="utf8").hotspots()
     with pytest.raises(ReadError, match="is not a profile when read as utf-16"):
         npuprof_nb.load(file, encoding="utf-16")
+
+
+@pytest.mark.parametrize("named", ["the file", "its folder"])
+def test_the_remedy_for_a_wrong_encoding_is_another(tmp_path, named):
+    file = saved(tmp_path, table("Add").encode("utf-16"))
+    with pytest.raises(ReadError, match="Give its true encoding"):
+        npuprof_nb.load(file if named == "the file" else tmp_path, encoding="utf-8").hotspots()
+
+
+def test_a_diff_names_the_side_whose_encoding_was_guessed_and_can_be_told_it(tmp_path):
+    western = saved(tmp_path / "western", table("año").encode("cp1252"))
+    plain = saved(tmp_path / "plain", table("año").encode())
+    assert on_encoding(npuprof_nb.diff(plain, western))["encoding_guessed"].startswith("In the baseline: ")
+    told = npuprof_nb.diff(western, western, encoding="cp1252")
+    assert (on_encoding(told), sorted(told.operators["name"])[-1]) == ({}, "año")
 
 
 def test_utf_16_that_is_cut_within_a_character_is_refused(tmp_path):
