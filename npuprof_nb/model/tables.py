@@ -15,6 +15,7 @@ from npuprof_nb.model.columns import typed_columns, with_columns
 from npuprof_nb.model.derived.communication import derive_collectives, derive_links
 from npuprof_nb.model.derived.operators import derive_operators
 from npuprof_nb.model.derived.statistics import derive_api_statistic, derive_op_statistic
+from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.parts import CLOCK_ONLY, ROUGH_STARTS, SOME_COLUMNS, WITHOUT_HOST, Part
 
@@ -265,6 +266,27 @@ TABLES = {
         columns=typed_columns("device name metric time_ns value", reals="value"),
         parts=(CLOCK_ONLY,),
         timed_by=("time_ns", "time_ns"),
+    ),
+    "step_marks": Table(
+        description="When the host began each step, and how long it took over it.",
+        holds="marks of steps",
+        remedy=_HOST_DATA,
+        columns=typed_columns("step start_ns duration_us"),
+        derivation=Derivation(derive_step_marks, "events"),
+        is_public=False,
+    ),
+    "left_out": Table(
+        description="The device's tasks in the files that are not among the kernels, counted by the reason.",
+        legend=(
+            "reason is a few words that follow a count. effect is none for tasks that do no work of their own, such as "
+            "waits for events, and lost for those that may be work."
+        ),
+        holds="count of the tasks that were left out",
+        remedy="A reader gives it only where it leaves tasks out.",
+        columns=typed_columns("reason effect count total_us"),
+        totals_over=("steps", "devices"),
+        vocabulary=("reason", "effect"),
+        is_public=False,
     ),
     "gaps": Table(
         description="The idle gaps of steps selected from a wider profile. The last gap of a step ends in the next.",

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.parts import ROUGH_STARTS, Part
 from npuprof_nb.model.tables import conform
@@ -73,6 +74,8 @@ class AscendDb(Source):
             if self._events.empty:
                 return None
             return self._events.drop(columns=["source_row", "connection"])
+        if name == "step_marks":
+            return derive_step_marks(self._steps)
         if name == "launches" and len(self._tasks):
             launchers = db_host.launchers(self._tasks["connectionId"], self._events, self._operator_connections)
             return host_events.launch_table(launchers)

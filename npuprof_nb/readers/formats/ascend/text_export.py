@@ -30,6 +30,7 @@ from npuprof_nb.readers.source import Source
 QUICK_TRACE_BYTES = 50_000_000
 # Below this size a file is read whole and kept, which also checks all of its cells.
 SMALL_CSV_BYTES = 20_000_000
+_ONLY_IN_THE_TRACE = ("events", "step_marks", "launches", "counters")
 # A frame of a call stack, as in ``model.py(12): forward``.
 _STACK_FRAME = re.compile(r"\(\d+\): ")
 
@@ -63,6 +64,10 @@ class AscendText(Source):
             return self._events()
         if name == "counters":
             return self._counters()
+        if name == "step_marks":
+            return self._from_trace("step_marks")
+        if name == "left_out" and "kernels" not in self._files:
+            return self._from_trace("left_out")
         return None
 
     def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
@@ -101,7 +106,7 @@ class AscendText(Source):
 
     def is_slow(self, name: str) -> bool:
         """Return whether a table needs a trace that is not quick to read, while a summary can do without the trace."""
-        needs_trace = name in ("events", "launches", "counters") or (name == "kernels" and name not in self._files)
+        needs_trace = name in _ONLY_IN_THE_TRACE or (name in ("kernels", "left_out") and "kernels" not in self._files)
         if not needs_trace or not self._has_any_file("kernels", "step_trace", "op_statistic"):
             return False
         return self._trace is not None and not self._trace_is_quick()

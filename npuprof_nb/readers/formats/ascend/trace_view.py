@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, TEXT, as_text, coded, map_distinct
+from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.model.parts import CLOCK
 from npuprof_nb.model.tables import conform
@@ -52,6 +53,7 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) ->
         "tasks": _tasks(trace, process_names, devices),
         "clock_samples": _clock(trace.phase("C"), devices),
         "flows": device_flows(trace, events, process),
+        "step_marks": derive_step_marks(events),
         "steps": events[events["kind"] == "step"][["kind", "name", "start_ns", "duration_us"]],
     }
     recorded = [what for what, kind in _TELLING_KINDS.items() if (events["kind"] == kind).any()]
