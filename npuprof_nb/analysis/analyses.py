@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from typing import Literal, Protocol
 
 import pandas as pd
 
@@ -12,28 +14,76 @@ from npuprof_nb.analysis.device.efficiency import Peak, efficiency
 from npuprof_nb.analysis.host import attribution
 from npuprof_nb.analysis.host.modules import module_times
 from npuprof_nb.analysis.memory import allocations
-from npuprof_nb.analysis.steps import summary
 from npuprof_nb.analysis.steps.coverage import NO_KERNELS
-from npuprof_nb.analysis.steps.gaps import HostTrace, explain, find_gaps
+from npuprof_nb.analysis.steps.gaps import HostTrace, idle_gaps
+from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, HostTimes, Launches
+from npuprof_nb.analysis.steps.whole import Split, Steps
+from npuprof_nb.analysis.steps.work import work_of
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import require_start_times
+
+
+class Files(Protocol):
+    """What analyses need of a profile's files themselves."""
+
+    def table(self, name: str, *, missing_ok: Literal[True]) -> pd.DataFrame | None:
+        """Return a table as the files have it, and never a derived one."""
+
+    def host_step_us(self) -> float | None:
+        """Return the mean length of a step on the host, or that of the whole where there are no steps."""
+
+    def notes(self) -> list[Note]:
+        """Return what was skipped or repaired in the tables read so far."""
 
 
 class Analyses:
     """The analyses of one profile. Each raises MissingDataError if the profile lacks a table that it needs.
 
-    The tables that its properties hold are shared, and must not be changed.
+    `stated` is what the files say of the capture. The tables that its properties hold are shared, and must not be
+    changed.
     """
 
-    def __init__(self, info: Info, tables: TableHolder) -> None:
-        self.info = info
-        self.backend = traits_of(info.backend)
+    def __init__(self, stated: Info, tables: TableHolder, files: Files) -> None:
+        self.stated = stated
+        self.backend = traits_of(stated.backend)
         self.table = tables.table
+        self.files = files
+        self._tables = tables
+        self._steps_in_host_time = 1
         self._efficiency: dict[Peak, pd.DataFrame] = {}
+
+    def with_step_count(self, steps: int) -> Analyses:
+        """Return the analyses of the same profile, whose files do not say that it ran this many steps."""
+        counted = Analyses(replace(self.stated, steps=steps), self._tables, self.files)
+        counted._steps_in_host_time = steps
+        return counted
+
+    @cached_property
+    def info(self) -> Info:
+        """What was captured, with the number of steps that were recorded whole."""
+        with suppress(NpuprofError):
+            return replace(self.stated, steps=self.steps.recorded or self.stated.steps)
+        return self.stated
+
+    def usable(self, name: str) -> pd.DataFrame | None:
+        """Return a table, or None if it was not recorded or cannot be read."""
+        try:
+            return self.table(name, missing_ok=True)
+        except NpuprofError:
+            return None
+
+    def from_vendor(self, name: str) -> pd.DataFrame | None:
+        """Return a table that the files themselves have rows for, or None if they have none or cannot be read."""
+        with suppress(NpuprofError):
+            table = self.files.table(name, missing_ok=True)
+            if table is not None and len(table):
+                return table
+        return None
 
     @property
     def kernels(self) -> pd.DataFrame:
@@ -41,24 +91,99 @@ class Analyses:
         return self.table("kernels")
 
     @cached_property
-    def split(self) -> summary.Split:
-        """The mean step's computing, exposed communication and free time."""
-        split = summary.split_per_step(self.table("step_trace"), self.info.steps)
-        if split is None:
-            raise MissingDataError(f"This profile has no step with any time in it. {NO_KERNELS}")
-        return split
+    def work(self) -> pd.DataFrame:
+        """The kernels but for copies, in order of time. `work_of` lists the columns."""
+        return work_of(self.kernels)
 
     @cached_property
+    def steps(self) -> Steps:
+        """The whole steps: from the kernels where those have exact times, and else from the vendor's table."""
+        selected = self.table("steps", missing_ok=True)
+        if selected is not None and self._steps_in_host_time == 1:
+            return Steps(selected, are_counted=self.stated.steps is not None)
+        if not self._kernels_are_exact():
+            step_trace = self.from_vendor("step_trace")
+            if step_trace is not None:
+                return Steps.of_step_trace(step_trace, self.stated.steps, self._stated_step_us())
+        if self.table("kernels", missing_ok=True) is None:
+            self.table("step_trace")  # It raises the error that fits: the table is damaged, or was not recorded.
+        return Steps.of_kernels(self.work, self.host_times, self.stated.steps)
+
+    def _kernels_are_exact(self) -> bool:
+        """Return whether there are kernels, and all have the start times with which they were recorded."""
+        kernels = self.usable("kernels")
+        if kernels is None or kernels.empty or kernels["start_ns"].hasnans:
+            return False
+        return not any(note.code == "times_imprecise" for note in self.files.notes())
+
+    @cached_property
+    def host_times(self) -> HostTimes:
+        """What is known of when the host ran the steps."""
+        marks = self.usable("step_marks")
+        if marks is not None:
+            marks = marks.dropna(subset="step").reset_index(drop=True)
+        # A capture of the kit's own that counted no step can still have the mark of one that never ended.
+        if marks is not None and (marks.empty or (self.stated.level and not self.stated.steps)):
+            marks = None
+        preparing_us = None
+        if marks is None and (step_trace := self.from_vendor("step_trace")) is not None:
+            preparing_us = step_trace.query("preparing_us >= 0").groupby("step")["preparing_us"].min()
+        return HostTimes(marks, self.usable("events"), self.launches, preparing_us, self._stated_step_us())
+
+    @property
+    def host_step_us(self) -> float | None:
+        """The mean time that the host takes over a step, or over the whole capture where it has no steps."""
+        marks = self.host_times.marks
+        if marks is not None and self.basis.has_ids:
+            lengths = marks.loc[marks["step"].isin(self.basis.averaged["step"]), "duration_us"]
+            if len(lengths):
+                return float(lengths.mean())
+        return self._stated_step_us()
+
+    def _stated_step_us(self) -> float | None:
+        with suppress(NpuprofError):
+            if host_us := self.files.host_step_us():
+                return host_us / self._steps_in_host_time
+        return None
+
+    @cached_property
+    def launches(self) -> Launches | None:
+        """The host's events with their links to the kernels, or None where either is missing or cannot be read."""
+        events, links, kernels = (self.usable(name) for name in ("events", "launches", "kernels"))
+        if events is None or links is None or kernels is None:
+            return None
+        return Launches(events, links, kernels)
+
+    @property
+    def split(self) -> Split:
+        """The mean step's computing, exposed communication and free time."""
+        if self.steps.split is None:
+            raise MissingDataError(f"This profile has no step with any time in it. {NO_KERNELS}")
+        return self.steps.split
+
+    @cached_property
+    def basis(self) -> Steps:
+        """The steps by which totals are divided. Without a timeline, they are only the kernels' step ids."""
+        try:
+            return self.steps
+        except NpuprofError:
+            return Steps.untimed(self.usable("kernels"), self.stated.steps)
+
+    @property
     def divisor(self) -> int:
-        """The number that turns a total for the capture into a figure per step and device."""
-        return (self.info.steps or 1) * summary.count_devices(self.table("step_trace"))
+        """The number that turns a total of what is `in_steps` into a figure per step and device."""
+        return self.basis.divisor
+
+    def in_steps(self, rows: pd.DataFrame, time_column: str = "start_ns") -> pd.DataFrame:
+        """Return the rows of any table that the figures per step cover."""
+        return self.basis.covered(rows, time_column)
 
     @cached_property
     def step_kernels(self) -> pd.DataFrame:
         """The compute kernels that per-step figures cover. The name stands in where the type is unknown."""
         kernels = self.kernels.filter([*TABLES["kernels"].columns, "block_dim"])
-        compute = kernels[(kernels["kind"] == "compute") & summary.is_in_steps(kernels)]
-        return compute.assign(type=compute["type"].fillna(compute["name"]))
+        compute = kernels[(kernels["kind"] == "compute") & self.basis.covers(kernels)]
+        return compute.assign(type=compute["type"].fillna(compute["name"]), step=self.basis.step_of(compute))
 
     @cached_property
     def event_descriptions(self) -> pd.DataFrame:
@@ -110,17 +235,19 @@ class Analyses:
         given = self.table("gaps", missing_ok=True)
         if given is not None:
             return given
-        host = self._host_trace()
-        kernels = self.kernels
-        explained = explain(find_gaps(kernels), kernels, host, on_cpu=not self.backend.has_device)
-        after_type = kernels["type"].array.take(explained["before"].to_numpy())
-        return explained.assign(after_type=after_type).drop(columns=["before", "after"])
+        on_cpu = not self.backend.has_device
+        return idle_gaps(self.kernels, self.work, self.steps.rows, self._host_trace(), on_cpu=on_cpu)
+
+    @cached_property
+    def step_gaps(self) -> pd.DataFrame:
+        """The gaps that per-step figures cover."""
+        return self.in_steps(self.gaps)
 
     def _host_trace(self) -> HostTrace | None:
-        launched = self.launched_if_known
-        if launched is None:
+        """Return what the host did, unless its clock is too far from the device's to tell the cause of a gap."""
+        if self.launches is None or self.launches.clock_lead_us > CLOCK_TOLERANCE_US:
             return None
-        return HostTrace(self.table("events"), self.event_descriptions, launched["event"])
+        return HostTrace(self.launches, self.event_descriptions)
 
     @cached_property
     def collectives(self) -> pd.DataFrame:
@@ -165,18 +292,10 @@ class Analyses:
 
     def step_starts(self) -> pd.Series:
         """Return when each step began, by its id: on the host, or else on the device."""
-        with suppress(MissingDataError):
-            on_host = self._step_starts_on_host()
-            if len(on_host):
-                return on_host
+        marks = self.usable("step_marks")
+        if marks is not None:
+            starts = marks[marks["step"].isin(self.basis.rows["step"].dropna())].groupby("step")["start_ns"].min()
+            if len(starts):
+                return starts
         timed = self.kernels[["step", "start_ns"]].dropna()
         return timed.groupby("step")["start_ns"].min()
-
-    def _step_starts_on_host(self) -> pd.Series:
-        """Return the starts of the host's marks, such as ``ProfilerStep#3``, for the steps in the step trace."""
-        events = self.table("events")
-        steps = self.table("step_trace")["step"].dropna()
-        marks = events.loc[events["kind"] == "step", ["name", "start_ns"]]
-        ids = marks["name"].str.replace(r".*#", "", regex=True).astype("int64")
-        starts = marks["start_ns"].set_axis(ids)
-        return starts[starts.index.isin(steps)]

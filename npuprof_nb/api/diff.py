@@ -18,7 +18,7 @@ from npuprof_nb.analysis.diff.vendor_sheet import empty_sheet, vendor_sheet
 from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.results import Results
-from npuprof_nb.errors import MissingDataError, OptionError, RegressionError
+from npuprof_nb.errors import MissingDataError, OptionError, ReadError, RegressionError
 from npuprof_nb.model.arguments import number_within, whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.redacted import redacted
@@ -74,7 +74,7 @@ class Diff:
             The profile's time over the baseline's, and less the baseline's.
         noise_us, within_noise
             Half the width of Welch's 95% interval for the difference, and whether the difference is no larger.
-            Both are NA unless each side has several marked steps.
+            Stalls are left out of the noise. Both are NA unless each side has several marked steps.
         """
         return self._comparison.overall.copy()
 
@@ -181,7 +181,8 @@ class Diff:
     def check(self, max_slowdown: float = 0.05) -> None:
         """Fail if the step is longer than the baseline's by more than a limit, and by more than noise.
 
-        A larger slowdown that is within noise passes, with a message.
+        A larger slowdown that is within noise passes, with a message. A stall counts in full, and is no noise. Nor can
+        one in the baseline hide that the other steps have become slower. A side that is damaged or cut off fails.
 
         Parameters
         ----------
@@ -191,7 +192,7 @@ class Diff:
         Raises
         ------
         RegressionError
-            If the step is too slow. The message holds the verdict.
+            If the step is too slow, or a side is damaged. The message holds the verdict or the reason.
 
         Examples
         --------
@@ -205,11 +206,20 @@ class Diff:
         limit = number_within("max_slowdown", max_slowdown, 0, float("inf"))
         if limit >= 1:
             tell(f"max_slowdown={limit:g} allows a step {100 * limit:g}% longer. For 5%, give 0.05.")
-        if not self._comparison.is_slower_by_more_than(limit):
+        for side in self._comparison.sides:
+            if damage := [problem.detail for problem in side.audit.problems if problem.is_damage]:
+                raise RegressionError(f"The {side.role} is damaged, so the check cannot pass. {' '.join(damage)}")
+        is_slower = self._comparison.is_slower_by_more_than(limit)
+        usual_slowdown = self._comparison.usual_slowdown()
+        if not is_slower and usual_slowdown <= limit:
             return
         summary = self._comparison.summary
-        if not summary.within_noise:
-            raise RegressionError(" ".join([verdict(summary), f"The limit is {100 * limit:g}%.", *summary.warnings]))
+        the_limit = f"The limit is {100 * limit:g}%."
+        if is_slower and not summary.within_noise:
+            raise RegressionError(" ".join([verdict(summary), the_limit, *summary.warnings]))
+        if usual_slowdown > limit:
+            usually = f"Stalls aside, the step takes {usual_slowdown:.1%} longer than in the baseline."
+            raise RegressionError(" ".join([usually, the_limit, *summary.warnings]))
         tell(f"{verdict(summary)} That is over the limit, but not proven. Record more steps to tell.")
 
     def to_excel(self, path: Target) -> Path:
@@ -286,9 +296,9 @@ class Diff:
         Returns
         -------
         dict
-            ``verdict``; ``ratio``, ``delta_us``, ``noise_us`` and ``within_noise`` of the whole; ``info`` and
-            ``baseline_info``; ``overall``, ``modules``, ``operators``, ``communication`` and ``memory``, each a list of
-            rows, or None where a side lacks the data; and ``notes``.
+            ``verdict``; ``confidence``, the lower of the two sides'; ``ratio``, ``delta_us``, ``noise_us`` and
+            ``within_noise`` of the whole; ``info`` and ``baseline_info``; ``overall``, ``modules``, ``operators``,
+            ``communication`` and ``memory``, each a list of rows, or None where a side lacks the data; and ``notes``.
 
         Examples
         --------
@@ -315,7 +325,7 @@ class Diff:
         """Return the tables that both sides have the data for, by name."""
         tables = {}
         for name in view.TABLE_NAMES:
-            with suppress(MissingDataError):
+            with suppress(MissingDataError, ReadError):  # The notes name a damaged file.
                 tables[name] = getattr(self, name)
         return tables
 
@@ -495,6 +505,6 @@ def _results_of(given: Profile | str | os.PathLike[str], encoding: str | None) -
 def _side(role: str, results: Results, steps: int | None) -> Side:
     if steps is not None:
         steps = whole_number("steps", steps, 1)
-    results.catalog.table("events", missing_ok=True)  # What a side recorded is known only once its trace is read.
-    source = results.source
-    return Side(role, results.analyses(), source.recorded(), source.host_step_us(), steps, source.notes)
+    analyses = results.analyses()
+    analyses.usable("events")  # What a side recorded is known only once its trace is read.
+    return Side(role, analyses, results.audit(quick=False), results.source.recorded(), steps)

@@ -45,7 +45,7 @@ def explorer(profile: Profile) -> Explorer:
     """Return the explorer of a profile, open at its overview."""
     content = _TabContent(profile)
     tabs = [
-        Tab("Overview", content.step_trace, above=content.overview, searchable=False),
+        Tab("Overview", content.steps, above=content.overview, searchable=False),
         Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=CATEGORIES, detail=content.hotspot_detail),
         Tab("Modules", content.modules, groups=["class", "instance"], sort="self_us"),
         Tab("Memory", content.peak_memory, above=content.memory_plot),
@@ -77,14 +77,15 @@ class _TabContent:
             self._summaries[skips_trace] = summarize(results)
         return self._summaries[skips_trace]
 
-    def step_trace(self, choice: Choice) -> Answer:
+    def steps(self, choice: Choice) -> Answer:
         """Return the table of the overview."""
-        return Answer(self._narrowed(choice.step).step_trace, f"{_profile_code(choice.step)}.step_trace")
+        return Answer(self._narrowed(choice.step).steps, f"{_profile_code(choice.step)}.steps")
 
     def overview(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
         """Return the verdict and the split, with a plot where there are several steps."""
         summary = self.summary(choice.step)
-        parts = [Lines([summary_wording.verdict(summary)], strong=True), *summary_view.split_parts(summary)]
+        parts: list[Part] = [Lines([summary_wording.verdict(summary)], strong=True)]
+        parts += [*summary_view.audit_parts(summary), *summary_view.split_parts(summary)]
         if has_several_steps(summary):
             parts += canvas.pictures(self._narrowed(choice.step).plot.steps)
         return parts
@@ -163,9 +164,4 @@ def _findings_in_words(_choice: Choice, findings: pd.DataFrame) -> list[Part]:
 
 def _step_ids(results: Results) -> list[int]:
     """Return the steps to choose from, without waiting for a large trace."""
-    table = results.catalog.without_waiting.table("kernels", missing_ok=True)
-    if table is None:
-        table = results.source.table("step_trace", missing_ok=True)
-    if table is None:
-        return []
-    return sorted(table["step"].dropna().unique().tolist())
+    return sorted(results.analyses(quick=True).basis.rows["step"].dropna().unique().tolist())

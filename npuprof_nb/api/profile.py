@@ -40,7 +40,7 @@ _HELP_WIDTH = 100
 class Profile:
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
-    It displays as a summary, whose times are per step. Its tables, such as `kernels` and `step_trace`, total the whole
+    It displays as a summary, whose times are per step. Its tables, such as `kernels` and `steps`, total the whole
     capture. Each is read when first asked for, and each access gives a fresh copy: keep it in a variable to change it.
     Asking for what was not recorded raises `MissingDataError`, which names the option that records it.
 
@@ -173,7 +173,7 @@ class Profile:
         return self._results.analyses().modules(instances=instances)
 
     def gaps(self) -> pd.DataFrame:
-        """List each stretch in which the device was idle, with its cause. The gaps sum to the free time.
+        """List each stretch in which the device was idle, with its cause. The gaps sum to the free time of `steps`.
 
         Returns
         -------
@@ -184,7 +184,7 @@ class Profile:
             - cause: ``back-to-back overhead``, ``data loading``, ``garbage collection``, ``compilation``,
               ``memory allocation``, ``synchronisation``, ``late launch``, ``device wait``, ``copy`` or ``unknown``.
             - operator, source: the host's operator and your line that are to blame, or else those of the next kernel.
-            - step, device: the step in which it began, and the device that was idle.
+            - step, device: the step that it is in, and the device that was idle. A gap between two steps is cut in two.
 
         Raises
         ------
@@ -342,11 +342,35 @@ class Profile:
         >>> findings["action"][0]
         'Pad the axis of 32,003 to 32,128.'
         """
-        self._results.catalog.table("step_trace")  # Raises where there are no step times, which every rule needs.
+        self._results.table("steps")  # Raises where there are no step times, which every rule needs.
         advice = self._results.advice(quick=False)
         findings = advice.findings()
         findings.attrs["not_checked"] = advice.unchecked()
         return findings
+
+    def audit(self) -> pd.DataFrame:
+        """Check the profile against itself. The verdict is sure only if no check doubts or fails.
+
+        Returns
+        -------
+        DataFrame
+            A row for each check.
+
+            - check: its name, such as ``step_totals``, ``streams`` or ``steps_alike``.
+            - status: ``ok``, ``skipped`` for lack of data, ``doubt``, or ``failed`` where the split cannot be trusted.
+            - detail: what it found, with the figures.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> npuprof_nb.sample().audit()[["check", "status"]].head(4)
+                   check status
+        0          files     ok
+        1          tasks     ok
+        2    step_totals     ok
+        3  kernel_totals     ok
+        """
+        return self._results.audit(quick=True).table()
 
     def select(self, steps: int | Iterable[int] | None = None, device: int | None = None) -> Profile:
         """Narrow the profile to some of its steps, or to one of its devices.
@@ -357,7 +381,7 @@ class Profile:
         Parameters
         ----------
         steps : int or iterable of int, optional
-            The ids of the steps to keep, as in the `step` column of `step_trace`. By default all are kept.
+            The ids of the steps to keep, as in the `step` column of `steps`. By default all are kept.
         device : int, optional
             The id of the device to keep. By default all are kept.
 
@@ -419,7 +443,7 @@ class Profile:
         """
         from npuprof_nb.analysis.sql import run_sql  # DuckDB is slow to import.
 
-        return run_sql(query, parameters, self._results.catalog.table)
+        return run_sql(query, parameters, self._results.table)
 
     @property
     def plot(self) -> Plots:
@@ -445,7 +469,7 @@ class Profile:
         >>> explorer = npuprof_nb.sample().explore()
         >>> explorer.controls["step"].value = 7
         >>> explorer.code
-        'p.select(steps=7).step_trace'
+        'p.select(steps=7).steps'
         """
         from npuprof_nb.api.exploring import explorer  # ipywidgets is slow to import.
 
@@ -590,12 +614,15 @@ class Profile:
 
             - info: the fields of `info`, but for its metadata.
             - verdict, bound: what bounds the step, as a sentence and as ``computing``, ``communication`` or ``idle``.
+              Without a verdict, the sentence says why, and bound is None.
+            - confidence: ``sure``, ``doubtful`` where the verdict gives a reason for doubt, or ``none``.
             - per: what the times cover, a ``step``, or the ``capture`` where the number of steps is unknown.
             - kernels: how many ``compute``, ``communication`` and ``copy`` kernels the whole capture has.
             - split: step_us, its parts computing_us, exposed_communication_us and free_us, and overlapped_us.
             - host_step_us: how long a step takes on the host.
-            - steps: the split of each step that has an id.
+            - steps: the split of each step that has an id, and whether it is complete.
             - hotspots, findings: the first rows of `hotspots`, here per step, and of `advise`.
+            - audit: the rows of `audit`.
             - notes: the sentences of `notes`, but for those on rules that were not checked.
 
         Examples
@@ -638,7 +665,7 @@ def _table_attribute(name: str) -> property:
 
     def copy_of_table(profile: Profile) -> pd.DataFrame:
         # From version 3, pandas copies on write, and a shallow copy is enough.
-        return profile._results.catalog.table(name).copy(deep=pd.__version__.startswith("2."))
+        return profile._results.table(name).copy(deep=pd.__version__.startswith("2."))
 
     table = TABLES[name]
     columns = f"Columns: {', '.join(table.columns)}. {table.legend}"

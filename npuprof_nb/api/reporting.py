@@ -8,23 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from npuprof_nb.analysis.audit.files import unreadable_tables
 from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.memory.allocations import at_peak
 from npuprof_nb.analysis.steps import coverage
 from npuprof_nb.analysis.steps.gaps import by_cause
-from npuprof_nb.analysis.steps.summary import (
-    Summary,
-    count_devices,
-    count_kernels,
-    divide_totals,
-    each_step,
-    hotspots_per_step,
-    in_steps,
-    kernel_steps,
-    outside_steps,
-    split_per_step,
-)
+from npuprof_nb.analysis.steps.summary import Summary, count_kernels, divide_totals
+from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.notes import Note, distinct
@@ -41,43 +32,45 @@ _SUMMARY_FINDINGS = 3
 @stage("Summing up")
 def summarize(results: Results) -> Summary:
     """Gather the figures of a profile's summary, without waiting for a large trace."""
-    source = results.source
-    info = results.info
-    kernels = results.catalog.without_waiting.table("kernels", missing_ok=True)
-    step_trace, notes = _step_trace_and_notes(results, kernels)
+    analyses = results.analyses(quick=True)
+    info = analyses.info
+    kernels = analyses.usable("kernels")
+    steps, notes = _steps_and_notes(results, kernels)
+    hotspots = None
+    if kernels is not None or analyses.from_vendor("op_statistic") is not None:
+        hotspots = results.hotspots_per_step("type", _SUMMARY_HOTSPOTS)
+    audit = results.audit(quick=True)
+    damage = unreadable_tables(analyses)
+    if damage and steps is None and hotspots is None:
+        raise ReadError(str(next(iter(damage.values()))))
 
-    statistic = None
-    kernel_counts = None
-    outside_us = 0.0
-    if kernels is None:
-        statistic = source.table("op_statistic", missing_ok=True)
-    else:
-        kernel_counts = count_kernels(kernels)
-        outside_us = outside_steps(kernels).sum() / (info.steps or 1)
-
-    host_step_us = None
-    if not info.cut_off:
-        host_step_us = source.host_step_us()
-    absences = summary_wording.absences(coverage.not_recorded(info, kernels, source.recorded()), info)
-
-    findings = split = steps = None
-    if step_trace is not None:
+    split = each_step = findings = host_step_us = kernel_counts = None
+    if steps is not None:
+        split, each_step = steps.split, steps.each()
         findings = results.advice(quick=True).findings(_SUMMARY_FINDINGS)
-        split = split_per_step(step_trace, info.steps)
-        steps = each_step(step_trace)
+    if not info.cut_off:
+        host_step_us = analyses.host_step_us
+    if kernels is not None:
+        kernel_counts = count_kernels(kernels)
+        notes = [*coverage.kernel_notes(info, kernels, analyses.basis), *notes]
+    elif "kernels" not in damage:
+        notes.append(coverage.NO_KERNELS if info.level else coverage.NO_KERNEL_TABLE)
+    absences = summary_wording.absences(coverage.not_recorded(info, kernels, results.source.recorded()), info)
 
+    # The source's notes are asked for last, since each table that was read above can add to them.
+    notes = [*results.source.notes(), *damage.values(), *audit.notes, *coverage.backend_notes(info), *notes, *absences]
     return Summary(
-        findings=findings,
         info=info,
-        devices=count_devices(step_trace),
+        averaged=analyses.basis.count,
+        devices=analyses.basis.devices,
         kernel_counts=kernel_counts,
         split=split,
-        steps=steps,
+        steps=each_step,
         host_step_us=host_step_us,
-        hotspots=hotspots_per_step(kernels, statistic, kernel_steps(info, kernels), top=_SUMMARY_HOTSPOTS),
-        outside_us=outside_us,
-        # The source's notes are asked for last, since each table that was read above can add to them.
-        notes=[*source.notes(), *coverage.backend_notes(info), *notes, *absences],
+        hotspots=hotspots,
+        findings=findings,
+        audit=audit,
+        notes=distinct(notes),
     )
 
 
@@ -111,27 +104,17 @@ def write_report(results: Results, target: Path) -> Path:
     return write_html(target, page.as_document("Profile"))
 
 
-def _step_trace_and_notes(results: Results, kernels: pd.DataFrame | None) -> tuple[pd.DataFrame | None, list[Note]]:
-    """Return the step times where they can be had, and the notes on them and on the kernels."""
-    notes = []
-    step_trace = None
-    if kernels is not None:
-        notes += coverage.kernel_notes(results.info, kernels)
+def _steps_and_notes(results: Results, kernels: pd.DataFrame | None) -> tuple[Steps | None, list[Note]]:
+    """Return the whole steps where they can be had, and the notes on them or on their absence."""
     try:
-        if kernels is None:  # Only the files' own table will do: deriving one would wait for the kernels.
-            step_trace = results.source.table("step_trace", missing_ok=True)
-        else:
-            step_trace = results.catalog.table("step_trace", missing_ok=True)
+        steps = results.analyses(quick=True).steps
     except MissingDataError as error:
-        notes.append(Note("no_timeline", str(error)))
-
-    if kernels is None and results.info.level:
-        notes.append(coverage.NO_KERNELS)
-    elif kernels is None:
-        notes.append(coverage.NO_KERNEL_TABLE)
-    elif step_trace is not None:
-        notes += coverage.disagreements(kernels, step_trace)
-    return step_trace, notes
+        if kernels is None:
+            return None, []
+        return None, [Note("no_timeline", str(error))]
+    except ReadError:  # The audit names the file.
+        return None, []
+    return steps, list(coverage.step_notes(steps))
 
 
 @stage("Making the report's tables")
@@ -146,9 +129,9 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         "hotspots": lambda: results.hotspots_per_step("type"),
         "sources": lambda: results.hotspots_per_step("source"),
         "modules": lambda: for_one_step(analyses.modules(only_steps=True)),
-        "gaps": lambda: for_one_step(by_cause(in_steps(analyses.gaps))),
+        "gaps": lambda: for_one_step(by_cause(analyses.step_gaps)),
         "efficiency": lambda: analyses.efficiency(peak_of(analyses.info.device, None, None)),
-        "communication": lambda: for_one_step(communication(in_steps(analyses.collectives), "type")),
+        "communication": lambda: for_one_step(communication(analyses.in_steps(analyses.collectives), "type")),
         "memory": lambda: at_peak(analyses.memory, results.catalog.table("operator_memory")),
     }
     tables = {}

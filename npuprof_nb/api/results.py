@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import pandas as pd
 
 from npuprof_nb.analysis.advice import Advice
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.audit import audit
 from npuprof_nb.analysis.device.hotspots import KernelFilter, hotspots, hotspots_from_statistic, kernel_columns
-from npuprof_nb.analysis.steps.summary import hotspots_per_step, kernel_steps
+from npuprof_nb.analysis.steps.summary import divide_totals
+from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.parts import SOME_COLUMNS
 from npuprof_nb.readers.catalog import Catalog
 from npuprof_nb.readers.source import Source
+from npuprof_nb.support.stages import stage
 
 
 class Results:
@@ -24,19 +25,34 @@ class Results:
         self.catalog = Catalog(source)
         self._analyses: dict[bool, Analyses] = {}  # By whether they skip the trace
         self._advice: dict[Analyses, Advice] = {}
+        self._audits: dict[Analyses, Audit] = {}
 
-    @cached_property
+    @property
     def info(self) -> Info:
-        """What was captured, with the number of steps counted where the files do not state it."""
-        return self.catalog.info
+        """What was captured, with the number of steps that were recorded whole."""
+        return self.analyses(quick=True).info
 
     def analyses(self, *, quick: bool = False) -> Analyses:
         """Return the analyses. With `quick` they do without a large trace that has not been read."""
         skips_trace = quick and self.source.is_slow("events")
         if skips_trace not in self._analyses:
             tables = self.catalog.without_waiting if skips_trace else self.catalog
-            self._analyses[skips_trace] = Analyses(self.info, tables)
+            self._analyses[skips_trace] = Analyses(self.catalog.info, tables, self.source)
         return self._analyses[skips_trace]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return a public table. That of the steps is worked out, and the others are read or derived."""
+        if name == "steps":
+            return self.analyses(quick=True).steps.table
+        return self.catalog.table(name)
+
+    def audit(self, *, quick: bool) -> Audit:
+        """Return the outcome of checking the profile against itself. `quick` is as in `analyses`."""
+        analyses = self.analyses(quick=quick)
+        if analyses not in self._audits:
+            with stage("Auditing"):
+                self._audits[analyses] = audit(analyses)
+        return self._audits[analyses]
 
     def advice(self, *, quick: bool) -> Advice:
         """Return the rules' findings over the analyses. `quick` is as in `analyses`."""
@@ -61,9 +77,10 @@ class Results:
 
     def hotspots_per_step(self, by: str, top: int | None = None) -> pd.DataFrame:
         """Return the hotspots of the mean step: from the kernels, or else from the vendor's statistics."""
-        kernels = statistic = None
-        if self.catalog.without_waiting.table("kernels", missing_ok=True) is None:
-            statistic = self.catalog.table("op_statistic")
-        else:
-            kernels = self.analyses().attributed(by)
-        return hotspots_per_step(kernels, statistic, kernel_steps(self.info, kernels), by, top)
+        analyses = self.analyses(quick=True)
+        if analyses.usable("kernels") is None:
+            ranked = hotspots_from_statistic(self.catalog.table("op_statistic"), by, top)
+            return divide_totals(ranked, analyses.basis.divisor_of_all)
+        if kernel_columns(by, KernelFilter()) is None:  # The grouping needs the host's events.
+            analyses = self.analyses()
+        return divide_totals(hotspots(analyses.in_steps(analyses.attributed(by)), by, top), analyses.divisor)

@@ -17,6 +17,8 @@ from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.source import Source
 
 _MOST_IDS_LISTED = 20
+# These come from the wider profile's analyses, since a step's own rows do not show where it begins and ends.
+_WORKED_OUT = ("steps", "gaps")
 
 
 class Selection(Source):
@@ -30,9 +32,7 @@ class Selection(Source):
         self._narrowed: set[str] = set()  # Which of "steps" and "devices" are filtered
         self._kept_rows: dict[str, pd.Series] = {}
 
-        listing = whole.catalog.without_waiting.table("kernels", missing_ok=True)
-        if listing is None:
-            listing = whole.catalog.table("step_trace")
+        listing = whole.analyses(quick=True).basis.rows
         if steps is not None:
             _check_ids(listing["step"], steps, "step", "Capture with --level L1, and call prof.step().")
             self._narrowed.add("steps")
@@ -62,26 +62,35 @@ class Selection(Source):
     def is_slow(self, name: str) -> bool:
         """Return whether reading a table, or the host's events that narrowing it needs, means a wait."""
         needs_step_times = self._steps is not None and TABLES[name].timed_by is not None
-        if needs_step_times or name == "gaps":
+        if needs_step_times or name in _WORKED_OUT:
             return self._whole.source.is_slow("events")
         return self._whole.source.is_slow(name)
 
     def notes(self) -> list[Note]:
-        """Return the notes on the wider profile's files."""
-        return self._whole.source.notes()
+        """Return the notes on the wider profile's files, and one if those contradict each other."""
+        notes = self._whole.source.notes()
+        for problem in self._whole.audit(quick=True).problems:
+            if problem.is_damage and problem.detail not in notes:
+                text = f"In the profile that this was selected from: {problem.detail}"
+                if problem.status == "failed":
+                    return [*notes, Note("wider_profile_spoilt", text)]
+                return [*notes, Note("wider_profile_damaged", text)]
+        return notes
 
     def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
-        """Read a part of a table. Only the gaps have a cheaper form, which does not wait for the host's events."""
-        if name == "gaps" and part == WITHOUT_HOST:
-            return self._gaps(quick=True)
+        """Read a part of a table. Steps and gaps have a cheaper form, which does not wait for the host's events."""
+        if name in _WORKED_OUT and part == WITHOUT_HOST:
+            return self._worked_out(name, quick=True)
         return super().read_part(name, part)
 
     def read(self, name: str) -> pd.DataFrame | None:
         """Return the selected rows of a table, or None where it is absent or must be derived anew."""
-        if name == "gaps":
-            return self._gaps(quick=False)
+        if name in _WORKED_OUT:
+            return self._worked_out(name, quick=False)
         entry = TABLES[name]
         if self._narrowed.intersection(entry.totals_over):
+            if not entry.is_public:
+                return None
             self._refuse_unless_derivable(name)
             return None
         table = self._whole.catalog.table(name, missing_ok=True)
@@ -96,10 +105,11 @@ class Selection(Source):
             return rows.dropna(subset=list(renumbered))
         return rows
 
-    def _gaps(self, *, quick: bool) -> pd.DataFrame:
-        """Return the wider profile's gaps in these steps, since their own kernels do not show where the last ends."""
-        gaps = self._whole.analyses(quick=quick).gaps
-        return gaps[narrowing.rows_of(gaps, self._steps, self._device)].reset_index(drop=True)
+    def _worked_out(self, name: str, *, quick: bool) -> pd.DataFrame:
+        """Return the selected rows of the wider profile's steps or gaps."""
+        analyses = self._whole.analyses(quick=quick)
+        table = analyses.steps.rows if name == "steps" else analyses.gaps
+        return table[narrowing.rows_of(table, self._steps, self._device)].reset_index(drop=True)
 
     def _refuse_unless_derivable(self, name: str) -> None:
         """Raise MissingDataError if the files have totals that can be neither narrowed nor derived anew."""
@@ -113,8 +123,10 @@ class Selection(Source):
         """Return which rows of a table belong to the selection."""
         if name not in self._kept_rows:
             table = self._whole.catalog.table(name)
-            keep = narrowing.rows_of(table, self._steps, self._device)
             timed_by = TABLES[name].timed_by
+            if "step" in table:  # A row without an id belongs to the step in which it ran.
+                table = table.assign(step=self._whole.analyses(quick=True).basis.step_of(table))
+            keep = narrowing.rows_of(table, self._steps, self._device)
             if self._steps is not None and timed_by is not None:
                 keep &= self._during_the_steps(name, table, *timed_by)
             self._kept_rows[name] = keep
@@ -134,9 +146,9 @@ class Selection(Source):
     def _step_spans(self) -> pd.DataFrame:
         """When each of the selected steps began and ended."""
         assert self._steps is not None
-        events = self._whole.catalog.table("events", missing_ok=True)
+        marks = self._whole.catalog.table("step_marks", missing_ok=True)
         kernels = self._whole.catalog.table("kernels", missing_ok=True)
-        spans = narrowing.step_spans(self._steps, events, kernels)
+        spans = narrowing.step_spans(self._steps, marks, kernels)
         if spans.empty:
             raise MissingDataError(
                 "When these steps ran is unknown: that needs the trace, or kernels with exact start times."

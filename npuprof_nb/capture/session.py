@@ -110,10 +110,11 @@ class Session:
         """End the current step. With `synchronize`, a recorded step first waits for the device."""
         if not self.is_running or self._is_complete:
             return
-        if synchronize and self.is_recording:
+        carries_on = self._stepper.next_position == self._stepper.position
+        if self.is_recording and (synchronize or not carries_on):  # A window's last step ends with its last kernel.
             self._backend.synchronize()
         elapsed_us = self._elapsed_us()
-        if self._stepper.next_position == self._stepper.position:  # The profiler carries on as it is.
+        if carries_on:
             self._backend.profiler.step()
             self._stepper.end_step(elapsed_us)
         else:

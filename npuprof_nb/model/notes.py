@@ -3,9 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 # The code of a note in a file that was stored without codes.
 STORED = "stored"
+
+
+class Damage(NamedTuple):
+    """What a note on damage means for a verdict: the `reason` to give, and whether there can be no verdict at all."""
+
+    reason: str
+    spoils_the_split: bool = False
+
+
+# The codes of the readers' notes after which figures may be wrong.
+DAMAGE = {
+    "trace_cut_off": Damage("the trace is cut off"),
+    "trace_unreadable": Damage("the trace cannot be read"),
+    "events_left_out": Damage("damaged events were left out"),
+    "kernels_left_out": Damage("damaged kernels were left out"),
+    "file_damaged": Damage("a file is damaged"),
+    "window_without_kernels": Damage("a window has lost its kernels"),
+    "wider_profile_damaged": Damage("the profile that it was selected from is damaged"),
+    "wider_profile_spoilt": Damage("the profile that it was selected from is damaged", spoils_the_split=True),
+    "slice_missing": Damage("a slice of a file is missing", spoils_the_split=True),
+}
 
 
 class Note(str):

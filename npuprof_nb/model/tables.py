@@ -126,8 +126,29 @@ TABLES = {
         totals_over=("steps", "devices"),
         vocabulary=("core",),
     ),
+    "steps": Table(
+        description="Each step of each device in wall time. Every figure per step is a mean of the complete rows.",
+        legend=(
+            "A step starts at the later of the host's start of it and the end of the previous step's last kernel, and "
+            "lasts until the next starts. computing_us, exposed_communication_us and free_us sum to step_us. "
+            "overlapped_us is the communication that computing hides. complete is False for a step that is not whole, "
+            "and a note says why. source is what gave its bounds: the host's marks, the kit's record, or the kernels "
+            "alone. Rows without a step id are equal cuts of the time, or else the whole capture. phase, batch and "
+            "tokens are NA where the profile does not tell them."
+        ),
+        holds="step times",
+        remedy=_DEVICE_DATA,
+        columns=typed_columns(
+            "device step start_ns step_us computing_us exposed_communication_us overlapped_us free_us complete source "
+            "phase batch tokens",
+            integers="batch tokens",
+        )
+        | {"complete": "bool"},
+        parts=(WITHOUT_HOST,),
+        vocabulary=("source", "phase", "flaw"),
+    ),
     "step_trace": Table(
-        description="Each step's computing, communication and free time: the vendor's table, else from the kernels.",
+        description="The vendor's split of each step, from first kernel to first kernel. Its own table, else derived.",
         legend=(
             "computing_us, exposed_communication_us and free_us sum to step_us. overlapped_us is the part of "
             "communication_us that computing covers. The last three are the vendor's Stage, Bubble and Preparing "
@@ -271,7 +292,7 @@ TABLES = {
         description="When the host began each step, and how long it took over it.",
         holds="marks of steps",
         remedy=_HOST_DATA,
-        columns=typed_columns("step start_ns duration_us"),
+        columns=typed_columns("step start_ns duration_us window", integers="window"),
         derivation=Derivation(derive_step_marks, "events"),
         is_public=False,
     ),
@@ -289,7 +310,7 @@ TABLES = {
         is_public=False,
     ),
     "gaps": Table(
-        description="The idle gaps of steps selected from a wider profile. The last gap of a step ends in the next.",
+        description="The idle gaps of steps selected from a wider profile, where their causes could still be seen.",
         holds="gaps of a wider profile",
         remedy="Only the result of select has them.",
         columns=typed_columns("step device start_ns duration_us cause operator source after_type"),

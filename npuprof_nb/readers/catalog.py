@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.derived.step_trace import count_steps
 from npuprof_nb.model.info import Info
@@ -38,9 +39,12 @@ class Catalog(TableHolder):
             info = self.source.info()
         if info.steps is not None:
             return info
-        steps = count_steps(self._from_files("step_trace", None))
+        steps = None
+        with suppress(ReadError):  # A damaged file spoils only its own table.
+            steps = count_steps(self._from_files("step_trace", None))
         if steps is None:
-            steps = count_steps(self.without_waiting.table("kernels", missing_ok=True))
+            with suppress(ReadError):
+                steps = count_steps(self.without_waiting.table("kernels", missing_ok=True))
         return replace(info, steps=steps)
 
     def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
@@ -82,7 +86,7 @@ class Catalog(TableHolder):
     def _if_usable(self, name: str) -> pd.DataFrame | None:
         try:
             return self.table(name, missing_ok=True)
-        except MissingDataError:
+        except NpuprofError:
             return None
 
     def _location(self) -> Path:

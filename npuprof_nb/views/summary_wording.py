@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from npuprof_nb.analysis.steps.summary import Split, Summary
+from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
 
-# Idle time outside the split is worth a remark from this share of the split.
-_HOST_MARGIN = 0.25
 # Times are exact to the nanosecond, so less than half of one is a rounding error.
 _LEAST_OVERLAP_US = 0.0005
 _ROUNDS_TO_100_PERCENT = 0.995
@@ -24,22 +22,20 @@ class _Terms:
 
     Attributes
     ----------
-    work, counted_work
-        What does the work, and what one run of it is called in a count.
+    counted_work
+        What one run of the work is called in a count.
     why_no_kernel
         Why a profile would hold no work at all.
     bounds
-        For each value of `Summary.bound`: the subject of the verdict, and what happens during that part of the step.
+        For each value of `Split.bound`: the subject of the verdict, and what happens during that part of the step.
     """
 
-    work: str
     counted_work: str
     why_no_kernel: str
     bounds: dict[str, tuple[str, str]]
 
 
 _ON_DEVICE = _Terms(
-    work="kernel",
     counted_work="kernel",
     why_no_kernel="device data is absent from this profile",
     bounds={
@@ -49,7 +45,6 @@ _ON_DEVICE = _Terms(
     },
 )
 _ON_HOST = _Terms(
-    work="operator",
     counted_work="operator call",
     why_no_kernel="no PyTorch operator ran in the profiled thread",
     bounds={
@@ -61,7 +56,7 @@ _ON_HOST = _Terms(
 
 
 def verdict(summary: Summary) -> str:
-    """Return one sentence on what bounds the step."""
+    """Return a sentence on what bounds the step, and another if that is doubtful."""
     split = summary.split
     terms = _terms(summary.info)
     if split is None:
@@ -69,13 +64,21 @@ def verdict(summary: Summary) -> str:
             return "What bounds the step is unknown: this profile has no usable timeline."
         return f"No kernel was recorded: {terms.why_no_kernel}."
 
-    subject, activity = terms.bounds[str(summary.bound)]
-    step = duration(split.step_us)
-    if summary.mostly_unseen and summary.host_step_us:
-        evidence = f"{terms.work}s span only {step} of its {duration(summary.host_step_us)} on the host"
-    else:
-        evidence = f"{activity} for {_whole_percent(split.share(split.largest))} of its {step}"
-    return f"{subject} bounds the {wording.step_or_capture(summary.info)}: {evidence}."
+    whole = wording.step_or_capture(summary.info)
+    if summary.confidence == "none":
+        return f"What bounds the {whole} is unknown, since {wording.reasons(summary.audit, 'failed')}."
+
+    subject, activity = terms.bounds[split.bound]
+    share = _whole_percent(split.share(split.largest))
+    text = f"{subject} bounds the {whole}: {activity} for {share} of its {duration(split.step_us)}."
+    if summary.confidence == "doubtful":
+        text += f" That is doubtful, since {wording.reasons(summary.audit, 'doubt')}."
+    return text
+
+
+def basis(summary: Summary) -> str:
+    """Return what the summary's times cover, as in ``per step, mean of 3``."""
+    return wording.basis(replace(summary.info, steps=summary.averaged), summary.devices)
 
 
 def facts(summary: Summary) -> list[str]:
@@ -101,8 +104,8 @@ def remarks(summary: Summary) -> list[str]:
     lines = []
     if split.overlapped_us >= _LEAST_OVERLAP_US:
         lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
-    if summary.host_step_us is not None:
-        lines.append(_host_remark(summary, split, summary.host_step_us))
+    if summary.confidence == "none":
+        lines.append("These figures are of the files as they are, and may be far from the run's.")
     return lines
 
 
@@ -140,18 +143,3 @@ def _whole_percent(share: float) -> str:
     if share < _ROUNDS_TO_100_PERCENT or share == 1:
         return f"{share:.0%}"
     return "over 99%"
-
-
-def _host_remark(summary: Summary, split: Split, host_step_us: float) -> str:
-    """Say how long a step takes on the host, and what the split leaves out of that where it is much."""
-    has_steps = summary.info.steps is not None
-    subject = "a step" if has_steps else "the capture"
-    text = f"On the host {subject} takes {duration(host_step_us)}."
-    if summary.unseen_idle_us > _HOST_MARGIN * split.step_us:
-        text += (
-            f" The split leaves out {duration(summary.unseen_idle_us)} of that, "
-            f"before the first {_terms(summary.info).work} and after the last."
-        )
-        if has_steps:
-            text += " With a larger --active it shows as free time."
-    return text

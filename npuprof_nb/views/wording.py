@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration
@@ -51,6 +52,7 @@ _DETAIL_WIDTH = 200
 _FINDING_WIDTH = 1000
 _SOFTWARE_NAME_WIDTH = 40
 _MOST_VERSIONS = 20
+_MOST_REASONS = 2
 
 
 def part_label(part: str, info: Info) -> str:
@@ -132,6 +134,12 @@ def caveats(info: Info) -> list[str]:
     if not traits_of(info.backend).has_device:
         lines.append(ON_CPU)
     return lines
+
+
+def reasons(audit: Audit, status: str) -> str:
+    """Return the first reasons for the outcomes of this status as one clause, which is empty if there is none."""
+    distinct = dict.fromkeys(each.reason for each in audit.problems if each.status == status)
+    return " and ".join(list(distinct)[:_MOST_REASONS])
 
 
 def step_or_capture(info: Info) -> str:

@@ -99,7 +99,7 @@ def _weighed(finding: Finding, step_us: float) -> Finding | None:
     if finding.at_stake_us is None:
         return finding
     if finding.at_stake_us > step_us:
-        text = f"{finding.finding} That is more than the whole split, so the gain may be larger."
+        text = f"{finding.finding} That is more than the whole step, so the gain may be larger."
         return replace(finding, at_stake_us=step_us, finding=text)
     if finding.at_stake_us < WORTHWHILE * step_us:
         return None

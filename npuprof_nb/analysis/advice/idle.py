@@ -32,7 +32,7 @@ def dispatch_us(analyses: Analyses) -> float:
 
 
 def _dispatch_gaps(analyses: Analyses) -> pd.DataFrame:
-    gaps = analyses.gaps
+    gaps = analyses.step_gaps
     return gaps[gaps["cause"].isin(_DISPATCH_CAUSES)]
 
 

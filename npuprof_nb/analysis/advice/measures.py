@@ -35,13 +35,13 @@ def gap_cost(analyses: Analyses, gaps: pd.DataFrame) -> Cost:
 
 
 def time_per_step(analyses: Analyses, rows: pd.DataFrame, column: str = "duration_us") -> float:
-    """Return the total of a column per step and device."""
-    return float(rows[column].sum()) / analyses.divisor
+    """Return the total of a column per step and device. Rows outside the whole steps do not count."""
+    return float(analyses.in_steps(rows)[column].sum()) / analyses.divisor
 
 
 def count_per_step(analyses: Analyses, rows: pd.DataFrame) -> float:
-    """Return the number of rows per step and device."""
-    return len(rows) / analyses.divisor
+    """Return the number of rows per step and device. Rows outside the whole steps do not count."""
+    return len(analyses.in_steps(rows)) / analyses.divisor
 
 
 def kernels_of_type(analyses: Analyses, pattern: str) -> pd.DataFrame:

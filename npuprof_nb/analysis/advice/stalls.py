@@ -6,63 +6,73 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice.measures import Cost, blame, count_per_step, gap_cost, time_per_step
+from npuprof_nb.analysis.advice.measures import Cost, count_per_step, gap_cost
 from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.steps.gaps import ACTIVITIES, events_named
-from npuprof_nb.model.timelines import spans
+from npuprof_nb.analysis.steps.gaps import ACTIVITIES
+from npuprof_nb.analysis.steps.host import covered_ns, events_named
+from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
 # Shapes count as dynamic once this share of them is absent from some step.
 _DYNAMIC_SHARE = 0.3
+# Every run has some waits on the device and some copies. They are worth a finding from this share of the step.
+_NOTABLE_SHARE = 0.05
+_COMPILE_EARLIER = (
+    "Skip more steps, so that compilation ends before the capture. If it recurs, TORCH_LOGS=recompiles says why."
+)
 
 
 def _gaps_with_cause(analyses: Analyses, cause: str) -> pd.DataFrame:
     """Return the gaps of one cause, or raise MissingDataError if no operator is known that could show it."""
     require(analyses.launched["operator"].notna().any())
-    gaps = analyses.gaps
+    gaps = analyses.step_gaps
     return gaps[gaps["cause"] == cause]
-
-
-@dataclass(frozen=True)
-class _LoadingWaits:
-    time_us: float
-    includes_first_batch: bool
-    where: str | None
-
-
-def _measure_loading_waits(analyses: Analyses) -> _LoadingWaits | None:
-    gaps = _gaps_with_cause(analyses, "data loading")
-    fetches = events_named(analyses.table("events"), r"^enumerate\(DataLoader\)")
-    _, fetch_ends = spans(fetches)
-    # A window's first batch loads before its first kernel, where there is no gap to show it.
-    first_fetches = fetches[fetch_ends <= analyses.kernels["start_ns"].min()]
-    if gaps.empty and first_fetches.empty:
-        return None
-    return _LoadingWaits(
-        time_us=time_per_step(analyses, gaps) + time_per_step(analyses, first_fetches),
-        includes_first_batch=not first_fetches.empty,
-        where=blame(gaps),
-    )
 
 
 @rule("--level L1", everywhere)
 def data_loading(analyses: Analyses) -> Finding | None:
     """Report the time in which nothing runs because the next batch is loading."""
-    waits = _measure_loading_waits(analyses)
-    if waits is None:
-        return None
-    finding = f"Nothing runs for {duration(waits.time_us)} {span(analyses)} while the next batch loads."
-    if waits.includes_first_batch:
-        finding += " That includes the first batch, which precedes every kernel and so is not in the free time."
+    cost = gap_cost(analyses, _gaps_with_cause(analyses, "data loading"))
     return Finding(
-        waits.time_us,
-        finding,
+        cost.time_us,
+        f"Nothing runs for {duration(cost.time_us)} {span(analyses)} while the next batch loads.",
         "Give the DataLoader more num_workers, with persistent_workers=True and pin_memory=True, or lighten its work.",
-        waits.where or "DataLoader",
+        cost.where or "DataLoader",
+    )
+
+
+@rule("--level L1", on_devices)
+def device_wait(analyses: Analyses) -> Finding | None:
+    """Report the gaps in which the next kernel is queued, so that the host is not to blame."""
+    require(analyses.launches is not None)
+    cost = gap_cost(analyses, analyses.step_gaps.query("cause == 'device wait'"))
+    if cost.time_us < _NOTABLE_SHARE * analyses.split.step_us:
+        return None
+    return Finding(
+        cost.time_us,
+        f"For {duration(cost.time_us)} {span(analyses)} nothing runs although the next kernel is queued. "
+        "A faster host would not help.",
+        "See in p.timeline() what that kernel waits for: an event of another stream, another process on the device, "
+        "or work that was not recorded.",
+        cost.where,
+    )
+
+
+@rule("--level L0", on_devices)
+def copies(analyses: Analyses) -> Finding | None:
+    """Report the gaps in which the device only copies."""
+    cost = gap_cost(analyses, analyses.step_gaps.query("cause == 'copy'"))
+    if cost.time_us < _NOTABLE_SHARE * analyses.split.step_us:
+        return None
+    return Finding(
+        cost.time_us,
+        f"For {duration(cost.time_us)} {span(analyses)} the device copies, and no kernel runs.",
+        "Copy from pinned memory with non_blocking=True on a stream of its own, a step ahead, or copy less.",
+        cost.where,
     )
 
 
@@ -96,16 +106,27 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule("--level L1", on_devices)
+def _compiling_on_the_host(analyses: Analyses) -> Finding:
+    """Word the time in the compiler's own events. On the host those count as work, and leave no gap."""
+    steps = analyses.steps.averaged.dropna(subset="start_ns")
+    compiling = events_named(analyses.table("events"), ACTIVITIES["compilation"])
+    total_ns = covered_ns(compiling, steps["start_ns"].to_numpy("int64"), end_ns(steps, "step_us")).sum()
+    time_us = float(total_ns) / 1000 / analyses.divisor
+    return Finding(time_us, f"Compiling takes {duration(time_us)} {span(analyses)}.", _COMPILE_EARLIER)
+
+
+@rule("--level L1", everywhere)
 def compilation(analyses: Analyses) -> Finding | None:
-    """Report the gaps in which operators are compiled."""
+    """Report the time in which operators or graphs are compiled, and nothing else runs."""
+    if not analyses.backend.has_device:
+        return _compiling_on_the_host(analyses)
     cost = gap_cost(analyses, _gaps_with_cause(analyses, "compilation"))
     if analyses.backend.runs_on_cann:
         action = (
             "Call torch.npu.set_compile_mode(jit_compile=False) and set torch.npu.config.allow_internal_format = False."
         )
     else:
-        action = "Skip more steps, so that compilation ends before the capture."
+        action = _COMPILE_EARLIER
     return Finding(
         cost.time_us,
         f"The device waits {duration(cost.time_us)} {span(analyses)} while operators are compiled, "

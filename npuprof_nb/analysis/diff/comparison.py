@@ -13,7 +13,7 @@ from npuprof_nb.analysis.diff import attributed, likeness, noise, overall
 from npuprof_nb.analysis.diff.matching import Alias, Matcher
 from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.analysis.diff.summary import DiffSummary, waterfall
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.notes import Note
 
 # A slowdown is rounded to this many decimals, so that one which equals the limit passes.
@@ -43,7 +43,7 @@ class DiffAnalysis:
     @cached_property
     def has_modules(self) -> bool:
         """Whether both sides recorded their modules."""
-        with suppress(MissingDataError):
+        with suppress(MissingDataError, ReadError):
             return self.modules is not None
         return False
 
@@ -63,6 +63,16 @@ class DiffAnalysis:
         slowdown = self.overall["ratio"].iloc[0] - 1
         return bool(round(slowdown, _SLOWDOWN_DECIMALS) > share)
 
+    def usual_slowdown(self) -> float:
+        """Return by what share the steps are proven slower once both sides' stalls are left out, or else 0.
+
+        A stall in the baseline lengthens its mean, and so would hide that every step has become slower.
+        """
+        ours, theirs = (noise.without_stalls(side.each_step)["step_us"].mean() for side in self.sides)
+        if not theirs > 0 or not ours - theirs > np.nan_to_num(overall.step_noise_us(self.sides)["step_us"]):
+            return 0.0
+        return round(ours / theirs - 1, _SLOWDOWN_DECIMALS)
+
     @cached_property
     def summary(self) -> DiffSummary:
         """The figures, the warnings and the notes that sum the comparison up, as far as the data allows."""
@@ -76,7 +86,7 @@ class DiffAnalysis:
             if not self._has_operators:
                 notes.append(Note("no_host_operators", _NO_HOST_OPERATORS))
             modules = self.modules
-        except MissingDataError as error:
+        except (MissingDataError, ReadError) as error:
             notes.append(Note("not_compared", str(error)))
         else:
             warnings += likeness.of_modules(modules)
@@ -87,20 +97,15 @@ class DiffAnalysis:
         return DiffSummary(
             infos=(self.sides[0].info, self.sides[1].info),
             whole=whole,
-            within_noise=self._is_within_noise(whole),
+            within_noise=whole["within_noise"] is not pd.NA and bool(whole["within_noise"]),
             overall=self.overall,
             waterfall=waterfall(self.overall, modules),
             modules=modules,
             operators=operators,
-            warnings=[*likeness.of_files(self.sides), *warnings],  # Only now have the files been read.
+            warnings=[*likeness.of_sides(self.sides), *warnings],  # Only now have the files been read.
             notes=notes,
+            audits={side.role: side.audit for side in self.sides},
         )
-
-    def _is_within_noise(self, whole: pd.Series) -> bool:
-        """Return whether noise, or else the captures' lengths, can account for the whole difference."""
-        if pd.notna(whole["noise_us"]):
-            return bool(whole["within_noise"])
-        return bool(0 < abs(whole["delta_us"]) <= overall.length_effect_us(self.sides) + noise.ROUNDING_US)
 
     @cached_property
     def _matcher(self) -> Matcher:

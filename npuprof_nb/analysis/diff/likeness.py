@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.diff.joining import both_sides
-from npuprof_nb.analysis.diff.overall import length_effect_us
-from npuprof_nb.analysis.diff.side import Side, Sides
-from npuprof_nb.analysis.steps.summary import outside_steps
+from npuprof_nb.analysis.diff.side import Sides
+from npuprof_nb.analysis.steps.coverage import outside_steps, step_notes
 from npuprof_nb.model.backends import traits_of
-from npuprof_nb.model.notes import Note
+from npuprof_nb.model.notes import DAMAGE, Note, distinct
 from npuprof_nb.model.units import duration
 
 # A mismatch is worth a warning from this share of the compute time.
@@ -21,31 +20,18 @@ _TELLING_SHARE = 0.2
 _TELLING_SHARE_OF_MODULE_CALLS = 0.01
 # Call counts within this share of the larger one count as equal.
 _COUNT_TOLERANCE = 0.05
-# The captures' lengths are worth a warning if they can move the result by this share of the baseline's step.
-_TELLING_LENGTH_EFFECT = 0.01
-# The hosts' difference may depart from the devices' by this share of it, or of the baseline's step if that is more.
-_HOST_TOLERANCE = 0.1
-# A step is mostly unseen if it takes this many times as long on the host as its kernels span.
-_UNSEEN_FACTOR = 2
 
 _RECORDING_OPTIONS = {"host": "host operators", "stacks": "call stacks", "memory": "memory"}
-_SKEWING_NOTES = (
-    "encoding_guessed",
-    "trace_cut_off",
-    "events_left_out",
-    "kernels_left_out",
-    "slice_missing",
-    "file_damaged",
-)
+_SKEWING_NOTES = ("encoding_guessed", "host_times_unseen", "incomplete_steps", *DAMAGE)
 _STEP_ARGUMENTS = {"profile": "steps= (--steps)", "baseline": "baseline_steps= (--baseline-steps)"}
 
 
-def of_files(sides: Sides) -> Iterator[Note]:
-    """Yield each side's own notes on damage and on guessed encodings, since either can pass for a difference."""
+def of_sides(sides: Sides) -> Iterator[Note]:
+    """Yield each side's own doubts, and those of its notes that can pass for a difference."""
     for side in sides:
-        for note in side.file_notes():
-            if note.code in _SKEWING_NOTES:
-                yield Note(note.code, f"In the {side.role}: {note}")
+        notes = [*side.analyses.files.notes(), *step_notes(side.analyses.basis)]
+        for note in distinct([*side.audit.notes, *(note for note in notes if note.code in _SKEWING_NOTES)]):
+            yield Note(note.code, f"In the {side.role}: {note}")
 
 
 def of_captures(sides: Sides) -> Iterator[Note]:
@@ -60,13 +46,8 @@ def of_captures(sides: Sides) -> Iterator[Note]:
     ours, theirs = sides
     if traits_of(ours.info.backend).has_device != traits_of(theirs.info.backend).has_device:
         yield Note("one_side_on_cpu", "One side ran on the CPU, where operators' self time stands in for kernels.")
-    if ours.split and theirs.split:
-        yield from _unequal_lengths(sides, theirs.split.step_us)
-        yield from _hosts_disagree(sides, ours.split.step_us, theirs.split.step_us)
-    else:
+    if not (ours.split and theirs.split):
         yield Note("no_timeline", "A side has no usable timeline, so only the time in compute kernels is compared.")
-    for side in sides:
-        yield from _mostly_unseen(side)
 
 
 def _unknown_steps(sides: Sides) -> Iterator[Note]:
@@ -94,49 +75,14 @@ def _level_difference(sides: Sides) -> str | None:
     return None
 
 
-def _unequal_lengths(sides: Sides, baseline_step_us: float) -> Iterator[Note]:
-    effect_us = length_effect_us(sides)
-    if effect_us > _TELLING_LENGTH_EFFECT * baseline_step_us:
-        yield Note(
-            "lengths_differ",
-            f"The captures differ in length, which alone can move the free time by {duration(effect_us)} a step: "
-            "no gap follows a capture's last step.",
-        )
-
-
-def _hosts_disagree(sides: Sides, step_us: float, baseline_step_us: float) -> Iterator[Note]:
-    """Warn if the hosts' own step times show another difference than these, which are the devices'."""
-    our_host_us, their_host_us = (side.host_step_us for side in sides)
-    if not our_host_us or not their_host_us:
-        return
-    on_host = our_host_us - their_host_us
-    on_device = step_us - baseline_step_us
-    if abs(on_host - on_device) > _HOST_TOLERANCE * max(abs(on_device), baseline_step_us):
-        yield Note(
-            "host_steps_differ",
-            f"On the host a step takes {duration(our_host_us)} against {duration(their_host_us)}. "
-            "The comparison leaves out the wait before a capture's first kernel, "
-            "which counts for less with more steps.",
-        )
-
-
-def _mostly_unseen(side: Side) -> Iterator[Note]:
-    if side.split and side.host_step_us and side.host_step_us > _UNSEEN_FACTOR * side.split.step_us:
-        yield Note(
-            "mostly_unseen",
-            f"The {side.role}'s kernels span only {duration(side.split.step_us)} of its "
-            f"{duration(side.host_step_us)} step on the host. The rest is not compared. Record more steps.",
-        )
-
-
 def left_out(sides: Sides) -> Iterator[Note]:
     """Yield a note for each side that ran kernels outside every step."""
     for side in sides:
-        durations = outside_steps(side.analyses.kernels)
+        durations = outside_steps(side.analyses.kernels, side.analyses.basis)
         if len(durations):
             yield Note(
                 "outside_steps",
-                f"The {side.role} ran {duration(durations.sum())} of kernels outside every step, which are left out.",
+                f"The {side.role} ran {duration(durations.sum())} of kernels outside whole steps, which are left out.",
             )
 
 

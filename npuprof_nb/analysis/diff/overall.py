@@ -10,16 +10,16 @@ import pandas as pd
 from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.joining import both_sides, compared_times, interleaved, side_by_side
-from npuprof_nb.analysis.diff.side import Side, Sides, ends_a_window
-from npuprof_nb.analysis.steps.summary import PARTS, in_steps
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.analysis.diff.side import Side, Sides
+from npuprof_nb.analysis.steps.whole import PARTS
+from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.columns import INTEGER, TEXT
 
 # The row that takes back the time in which kernels on several streams overlap.
 CONCURRENT = "(concurrent kernels)"
 _SPLIT = ["step_us", *PARTS]
-# The times that include the gap after a step.
-_WITH_THE_GAP = ["step_us", "free_us"]
+# Steps that spread more widely than this share of the shorter side's median step differ, and are not just noisy.
+_WIDEST_SPREAD = 0.25
 _TIMES = both_sides("time_us")
 _COLLECTIVE_FIGURES = ["count", "total_us", "exposed_us", "transit_us", "wait_us", "size_bytes"]
 
@@ -46,9 +46,7 @@ def overall(sides: Sides) -> pd.DataFrame:
 def _split(sides: Sides) -> pd.DataFrame:
     """Compare the step and its three parts."""
     ours, theirs = (_mean_split(side) for side in sides)
-    noise_us = noise.half_width([_split_variance(side) for side in sides], [len(side.each_step) for side in sides])
-    noise_us[_WITH_THE_GAP] += length_effect_us(sides)
-    table = compared_times(ours, theirs, noise_us).rename(index=lambda name: name.removesuffix("_us"))
+    table = compared_times(ours, theirs, step_noise_us(sides)).rename(index=lambda name: name.removesuffix("_us"))
     return table.assign(part_of=[None, *("step" for _ in PARTS)])
 
 
@@ -56,19 +54,12 @@ def _mean_split(side: Side) -> pd.Series:
     return pd.Series({part: getattr(side.split, part) for part in _SPLIT})
 
 
-def _split_variance(side: Side) -> pd.Series:
-    """Return the variance between steps of the step and of each part.
-
-    The missing gap makes a window's last step short every time. That is no noise, so the gap is added back first.
-    """
-    steps = side.each_step
-    lacking_us = steps["lacking_us"].fillna(0)
-    evened = steps[_SPLIT].assign(**{part: steps[part] + lacking_us for part in _WITH_THE_GAP})
-    variance = evened.var().astype("float64")
-    recorded_gaps = steps["lacking_us"].isna().sum()
-    if recorded_gaps == 1 and variance["free_us"] == 0:  # One gap shows no spread.
-        variance["free_us"] = np.nan
-    return variance
+def step_noise_us(sides: Sides) -> pd.Series:
+    """Return the noise in the difference of the step and of each part. A stall is no noise, and adds none."""
+    steps = [noise.without_stalls(side.each_step) for side in sides]
+    usual_us = min(side.each_step["step_us"].median() for side in sides)
+    variances = [each.var().astype("float64").clip(upper=(_WIDEST_SPREAD * usual_us) ** 2) for each in steps]
+    return noise.half_width(variances, [max(len(each), 1) for each in steps])
 
 
 def _summed_kernels(sides: Sides) -> pd.DataFrame:
@@ -87,18 +78,6 @@ def _parts_of_computing(computing: pd.Series, categories: pd.DataFrame) -> list[
     return parts
 
 
-def length_effect_us(sides: Sides) -> float:
-    """Return how much of the difference in free time can come from the captures' lengths alone.
-
-    A window has no gap after its last step, so a short one has less free time per step than a long one.
-    """
-    if not all(side.split and len(side.each_step) for side in sides):
-        return 0.0
-    gap_us = pd.Series([side.each_step["lacking_us"].mean() for side in sides], dtype="float64").max()
-    our_share, their_share = (ends_a_window(side.each_step["step"]).mean() for side in sides)
-    return float(np.nan_to_num(gap_us) * abs(our_share - their_share))
-
-
 def collectives(sides: Sides) -> pd.DataFrame:
     """Compare the collectives by type."""
     ours, theirs = (_collectives_per_step(side) for side in sides)
@@ -110,7 +89,7 @@ def collectives(sides: Sides) -> pd.DataFrame:
 
 def _collectives_per_step(side: Side) -> pd.DataFrame:
     with side.named_in_errors():
-        rows = in_steps(side.analyses.collectives)
+        rows = side.analyses.in_steps(side.analyses.collectives)
     totals = communication(rows, "type").set_index("type")[_COLLECTIVE_FIGURES]
     return totals.astype("float64") / side.divisor
 
@@ -118,7 +97,7 @@ def _collectives_per_step(side: Side) -> pd.DataFrame:
 def memory(sides: Sides) -> pd.DataFrame:
     """Compare the peaks of memory, and then what each operator allocates per step, where both sides know that."""
     parts = [_compared_sizes(_peaks(sides[0]), _peaks(sides[1])).assign(scope="overall")]
-    with suppress(MissingDataError):
+    with suppress(NpuprofError):
         allocations = _compared_sizes(_allocations_per_step(sides[0]), _allocations_per_step(sides[1]))
         parts.append(noise.by_difference(allocations, "delta_bytes").assign(scope="operator"))
     table = pd.concat(parts).rename_axis("name").reset_index()

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -14,39 +13,31 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.tree import Tree, build_tree
-from npuprof_nb.analysis.steps import summary
+from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
+from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.columns import TEXT, map_distinct
-from npuprof_nb.model.notes import Note
 
 
 class Side:
     """The profile or the baseline of a comparison.
 
     `role` is ``profile`` or ``baseline``. `recorded` names what its capture recorded, such as ``stacks``.
-    `steps` is the user's count, for a capture without step marks. `file_notes` gives the notes on the files that have
-    been read so far.
+    `steps` is the user's count, for a capture without step marks.
     """
 
-    def __init__(
-        self,
-        role: str,
-        analyses: Analyses,
-        recorded: set[str],
-        host_step_us: float | None,
-        steps: int | None,
-        file_notes: Callable[[], list[Note]],
-    ) -> None:
+    def __init__(self, role: str, analyses: Analyses, audit: Audit, recorded: set[str], steps: int | None) -> None:
         marked = analyses.info.steps
         if steps and marked and steps != marked:
             raise OptionError(f"The {role} has {marked} marked step(s), not {steps}. Use select(steps=) to narrow it.")
+        if steps and not marked:
+            analyses = analyses.with_step_count(steps)
         self.role = role
         self.analyses = analyses
+        self.audit = audit
         self.recorded = recorded
-        self.file_notes = file_notes
-        self.host_step_us = host_step_us if marked else None
-        self.info = replace(analyses.info, steps=marked or steps)
+        self.info = analyses.info
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -65,19 +56,15 @@ class Side:
         with self.named_in_errors():
             return self.analyses.step_kernels
 
-    @cached_property
+    @property
     def steps(self) -> int:
-        """The number of steps, or 1 where that is unknown."""
-        with suppress(MissingDataError):
-            return summary.kernel_steps(self.info, self.kernels) or 1
-        return self.info.steps or 1
+        """The number of steps in the means, or 1 where that is unknown."""
+        return self.analyses.basis.count or 1
 
-    @cached_property
+    @property
     def divisor(self) -> int:
         """What turns a total into a figure per step and device."""
-        with suppress(MissingDataError):
-            return self.steps * summary.count_devices(self.kernels)
-        return self.steps
+        return self.analyses.divisor
 
     @cached_property
     def has_several_steps(self) -> bool:
@@ -93,21 +80,15 @@ class Side:
         per_device = self.steps / self.divisor
         return table.assign(variance=noise.variance_by(rows, keys, self.steps) * per_device**2)
 
-    @cached_property
-    def split(self) -> summary.Split | None:
+    @property
+    def split(self) -> Split | None:
         """The split of the mean step, or None without a usable timeline."""
-        with suppress(MissingDataError):
-            return summary.split_per_step(self.analyses.table("step_trace"), self.info.steps)
-        return None
+        return self.analyses.basis.split
 
     @cached_property
     def each_step(self) -> pd.DataFrame:
-        """The split of each step, and `lacking_us`: the gap that is missing after the last step of a window."""
-        table = summary.each_step(self.analyses.table("step_trace"))
-        is_last = ends_a_window(table["step"]).to_numpy(bool)
-        usual_free_us = table.loc[~is_last, "free_us"].mean()
-        lacking_us = (usual_free_us - table["free_us"]).clip(lower=0)
-        return table.assign(lacking_us=lacking_us[is_last])
+        """The split of each step in the means that has an id, as a mean over devices."""
+        return self.analyses.basis.averaged.groupby("step")[["step_us", *PARTS]].mean()
 
     @cached_property
     def operator_names(self) -> set[str]:
@@ -156,11 +137,6 @@ class Side:
 
 # The profile, and then its baseline.
 Sides = tuple[Side, Side]
-
-
-def ends_a_window(steps: pd.Series) -> pd.Series:
-    """Return for each of these step ids whether the next step was not recorded."""
-    return ~(steps + 1).isin(steps)
 
 
 def _operator_positions(events: pd.DataFrame, launched: pd.DataFrame, shared: set[str]) -> np.ndarray:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.overall import CONCURRENT
+from npuprof_nb.model.audit import CONFIDENCES, Audit
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 
@@ -25,7 +26,10 @@ _LARGE_FACTOR = 3
 
 @dataclass(frozen=True)
 class DiffSummary:
-    """What a Diff shows. `whole` is the first row of `overall`, and the rows of `waterfall` sum to its difference."""
+    """What a Diff shows. `whole` is the first row of `overall`, and the rows of `waterfall` sum to its difference.
+
+    `audits` has that of the ``profile`` and that of the ``baseline``.
+    """
 
     infos: tuple[Info, Info]
     whole: pd.Series
@@ -36,6 +40,12 @@ class DiffSummary:
     operators: pd.DataFrame | None
     warnings: list[Note]
     notes: list[Note]
+    audits: dict[str, Audit]
+
+    @property
+    def confidence(self) -> str:
+        """The lower of the two sides' confidence."""
+        return min((audit.confidence for audit in self.audits.values()), key=CONFIDENCES.index)
 
     @property
     def has_steps(self) -> bool:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from npuprof_nb.analysis.device.efficiency import impossible_counters
-from npuprof_nb.analysis.steps.summary import outside_steps
+from npuprof_nb.analysis.steps.flaws import UNUSED_DEVICE
+from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, ran_in_a_graph
@@ -21,9 +24,7 @@ NO_KERNEL_TABLE = Note(
     "No kernels are among the files: no kernel_details.csv, and no trace with device activity. Other tables may load.",
 )
 _COUNTER_COLUMNS = r"^(ai[cv]_|aicore_time)|_ratio$"
-# The kernels may add up to this share of the step times' computing, less this slack, before the tables disagree.
-_LEAST_SHARE_OF_COMPUTING = 0.99
-_SLACK_US = 1
+_MOST_LISTED = 6
 
 
 def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -> dict[str, list[str]]:
@@ -65,11 +66,10 @@ def backend_notes(info: Info) -> list[Note]:
     return [Note("unknown_backend", text)]
 
 
-def kernel_notes(info: Info, kernels: pd.DataFrame) -> list[Note]:
+def kernel_notes(info: Info, kernels: pd.DataFrame, steps: Steps) -> list[Note]:
     """Return what a reader of per-step figures must know about these kernels."""
     notes = [
-        _note_on_kernels_outside_steps(info, kernels),
-        _note_on_empty_steps(info, kernels),
+        _note_on_kernels_outside_steps(info, kernels, steps),
         _note_on_repeated_kernels(kernels),
         _note_on_impossible_counters(kernels),
         _note_on_graph_replay(kernels),
@@ -78,8 +78,13 @@ def kernel_notes(info: Info, kernels: pd.DataFrame) -> list[Note]:
     return [note for note in notes if note is not None]
 
 
-def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame) -> Note | None:
-    durations = outside_steps(kernels)
+def outside_steps(kernels: pd.DataFrame, steps: Steps) -> pd.Series:
+    """Return the durations of the kernels that the figures per step do not cover. Copies do not count."""
+    return kernels.loc[~steps.covers(kernels) & (kernels["kind"] != "copy"), "duration_us"]
+
+
+def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame, steps: Steps) -> Note | None:
+    durations = outside_steps(kernels, steps)
     if durations.empty:
         return None
     what = "kernel(s)" if traits_of(info.backend).has_device else "operator call(s)"
@@ -90,18 +95,37 @@ def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame) -> Note | 
     )
 
 
-def _note_on_empty_steps(info: Info, kernels: pd.DataFrame) -> Note | None:
-    # Only a capture of the kit's own has a level, and with it a count of steps that does not come from the kernels.
-    if not info.level or not info.steps:
-        return None
-    steps_with_kernels = kernels["step"].nunique()
-    if not 0 < steps_with_kernels < info.steps:
-        return None
-    return Note(
-        "empty_steps",
-        f"{info.steps - steps_with_kernels} of the {info.steps} steps ran no kernel, which lowers the means. "
-        "prof.step() belongs at the end of an iteration.",
-    )
+def step_notes(steps: Steps) -> Iterator[Note]:
+    """Yield which steps and devices the means leave out, and what of the others cannot be seen."""
+    left_out = steps.rows.drop(steps.averaged.index)
+    for flaw, rows in left_out.groupby("flaw", sort=False):
+        if flaw == UNUSED_DEVICE:
+            yield Note("device_unused", f"Left out of the means, as next to idle: {_listed('device', rows)}.")
+        else:
+            yield Note("incomplete_steps", f"Left out of the means, as it {flaw}: {_listed('step', rows)}.")
+    if not steps.has_ids:
+        return
+    busy_us = (steps.averaged["step_us"] - steps.averaged["free_us"]).groupby(steps.averaged["step"]).sum()
+    if empty := int((busy_us == 0).sum()):
+        yield Note(
+            "empty_steps",
+            f"{empty} of the {steps.count} steps ran no kernel, which lowers the means. "
+            "prof.step() belongs at the end of an iteration.",
+        )
+    if not steps.averaged["start_is_seen"].all():
+        yield Note(
+            "host_times_unseen",
+            "Without the host's times, the wait before the first kernel cannot be seen, so the free time may be more.",
+        )
+
+
+def _listed(column: str, rows: pd.DataFrame) -> str:
+    """Return the ids in a column as ``step 3`` or ``step 3, step 9``."""
+    ids = rows[column].unique()
+    text = ", ".join(f"{column} {each}" for each in ids[:_MOST_LISTED])
+    if len(ids) > _MOST_LISTED:
+        text += f" and {len(ids) - _MOST_LISTED:,} more"
+    return text
 
 
 def _note_on_repeated_kernels(kernels: pd.DataFrame) -> Note | None:
@@ -144,41 +168,3 @@ def _note_on_fused_communication(kernels: pd.DataFrame) -> Note | None:
         f"{len(durations):,} fused kernel(s), {durations.sum():,.1f} us in all, also communicate. "
         "They count as computing, as they do for the vendor.",
     )
-
-
-def disagreements(kernels: pd.DataFrame, step_trace: pd.DataFrame) -> list[Note]:
-    """Return a note if the two tables are not of the same steps, as when a file is cut off at the end of a line."""
-    work = kernels[["step", "kind", "duration_us"]].query("kind != 'copy'")
-    problem = _different_steps(work, step_trace) or _too_little_computing(work, step_trace)
-    if problem is None:
-        return []
-    text = f"{problem}. A file may be cut off or filtered, so the split and the hotspots may not match."
-    return [Note("tables_disagree", text)]
-
-
-def _different_steps(kernels: pd.DataFrame, step_trace: pd.DataFrame) -> str | None:
-    """Word the problem if both tables have step ids, and not the same ones."""
-    in_kernels = _step_ids(kernels)
-    in_trace = _step_ids(step_trace)
-    if in_kernels and in_trace and in_kernels != in_trace:
-        return f"The kernels are of {len(in_kernels)} step(s), and the step times of {len(in_trace)}, not all the same"
-    return None
-
-
-def _step_ids(table: pd.DataFrame) -> set[int]:
-    return set(table["step"].dropna().unique().tolist())
-
-
-def _too_little_computing(kernels: pd.DataFrame, step_trace: pd.DataFrame) -> str | None:
-    """Word the problem if the kernels add up to less than the computing time in the step trace.
-
-    That time is the union of their intervals, which is never longer than their sum.
-    """
-    summed_us = kernels.loc[kernels["kind"] == "compute", "duration_us"].sum()
-    computing_us = step_trace["computing_us"].sum()
-    if summed_us < _LEAST_SHARE_OF_COMPUTING * computing_us - _SLACK_US:
-        return (
-            f"The kernels add up to {summed_us:,.1f} us, "
-            f"less than the {computing_us:,.1f} us of computing in the step times"
-        )
-    return None

@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.model import ancestry, intervals
+from npuprof_nb.analysis.steps.host import NO_EVENT, Launches, covered_ns, events_named
+from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN
+from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers
-from npuprof_nb.model.timelines import spans, timelines
+from npuprof_nb.model.tables import TABLES, conform
+from npuprof_nb.model.timelines import end_ns, spans
 
 _BLOCKING_COPY = r"^(?:cuda|hip|aclrt)Memcpy(?:WithStream)?$"
 # Up to this long, a gap between two queued kernels is the device's own overhead.
@@ -24,71 +28,106 @@ ACTIVITIES = {
 }
 _GOOD_PART = 0.4
 _SYNCHRONISING = rf"Synchronize|^aten::(?:item|_local_scalar_dense|nonzero)$|{_BLOCKING_COPY}"
-_DISPATCHING = r"^launch$|^Dequeue"
-_GAP_COLUMNS = {
-    "step": INTEGER,
-    "device": INTEGER,
-    "start_ns": INTEGER,
-    "duration_us": "float64",
-    "before": "int64",
-    "after": "int64",
-}
-_NO_EVENT = -1
+# While the next kernel is queued the device does not wait for the host, unless the host's call holds up the device too.
+_HOLDING_UP_THE_DEVICE = ("compilation", "memory allocation")
+_NO_KERNEL = -1
 
 
 @dataclass(frozen=True)
 class HostTrace:
-    """What the host did: its events, their descriptions, and for each kernel the id of the event that launched it."""
+    """What the host did: its events and launches, and the description of each event."""
 
-    events: pd.DataFrame
+    launches: Launches
     event_descriptions: pd.DataFrame
-    launchers: pd.Series
 
 
-def events_named(events: pd.DataFrame, pattern: str) -> pd.DataFrame:
-    """Return the events whose name contains a regular expression. Each distinct name is searched only once."""
-    codes, names = pd.factorize(events["name"])
-    matches = np.asarray(pd.Series(names).str.contains(pattern), bool)
-    return events[matches[codes]]
+def idle_gaps(
+    kernels: pd.DataFrame, work: pd.DataFrame, steps: pd.DataFrame, host: HostTrace | None, *, on_cpu: bool
+) -> pd.DataFrame:
+    """Return the gaps within these steps, which sum to their free time, as the table ``gaps``.
 
-
-def find_gaps(kernels: pd.DataFrame) -> pd.DataFrame:
-    """Return the gaps between kernels, which sum to the free time.
-
-    The columns are step, device, start_ns and duration_us, and the rows of the kernels `before` and `after`.
+    `work` is `work_of` the kernels. A gap that runs from one step into the next is explained as a whole, and
+    then cut in two.
     """
-    parts = [_gaps_in(timeline) for timeline in timelines(kernels)]
-    if not parts:
-        parts = [pd.DataFrame(columns=list(_GAP_COLUMNS))]
-    gaps = pd.concat(parts).astype(_GAP_COLUMNS)
-    if kernels["step"].notna().any():
-        gaps = gaps.dropna(subset="step")
-    return gaps.reset_index(drop=True)
+    bounds = steps[["device", "window", "step"]].fillna({"device": UNKNOWN, "window": 0})
+    if steps["start_ns"].hasnans:  # The vendor's table does not say when its steps ran.
+        bounds = _spanned_by_kernels(work)
+    else:
+        bounds = bounds.assign(start=steps["start_ns"].to_numpy("int64"), end=end_ns(steps, "step_us"))
+    if bounds.empty:
+        return conform("gaps")
+    timelines = list(bounds.sort_values("start", kind="stable").groupby(TIMELINE))
+    kernel_rows = work.groupby(TIMELINE).indices
+    found = [
+        _gaps_around(work.iloc[kernel_rows.get(timeline, [])], rows["start"].min(), rows["end"].max()).assign(of=number)
+        for number, (timeline, rows) in enumerate(timelines)
+    ]
+    explained = _explained(pd.concat(found, ignore_index=True), kernels, host, on_cpu=on_cpu)
+    pieces = [_cut_by_steps(explained[explained["of"] == number], rows) for number, (_, rows) in enumerate(timelines)]
+    gaps = conform("gaps", pd.concat(pieces))
+    return gaps.assign(device=gaps["device"].mask(gaps["device"] == UNKNOWN))[list(TABLES["gaps"].columns)]
 
 
-def _gaps_in(timeline: pd.DataFrame) -> pd.DataFrame:
-    """Return the gaps of one device and window. Each belongs to the step of the kernel before it."""
-    start, end = spans(timeline)
+def _spanned_by_kernels(work: pd.DataFrame) -> pd.DataFrame:
+    """Return each step's device, window, step, start and end, where it lasts until its own last kernel ends."""
+    if (work["step"] != UNKNOWN).any():
+        work = work[work["step"] != UNKNOWN]
+    steps = work.groupby([*TIMELINE, "step"]).agg(start=("start", "min"), end=("end", "max")).reset_index()
+    steps["end"] = steps.groupby(TIMELINE)["end"].cummax()
+    previous_end = steps["end"].astype(INTEGER).groupby([steps[column] for column in TIMELINE]).shift()
+    step = steps["step"].astype(INTEGER)
+    return steps.assign(start=previous_end.fillna(steps["start"]).astype("int64"), step=step.mask(step == UNKNOWN))
+
+
+def _gaps_around(work: pd.DataFrame, first_ns: int, last_ns: int) -> pd.DataFrame:
+    """Return the start_ns and duration_us of the gaps between two instants, and the kernels `before` and `after`."""
+    is_within = ((work["end"] > first_ns) & (work["start"] < last_ns)).to_numpy()
+    # The two instants act as kernels without length.
+    start = np.concatenate([[first_ns], work["start"].to_numpy()[is_within].clip(min=first_ns), [last_ns]])
+    end = np.concatenate([[first_ns], work["end"].to_numpy()[is_within], [last_ns]])
+    kernel = np.concatenate([[_NO_KERNEL], work.index.to_numpy()[is_within], [_NO_KERNEL]])
     length_ns, follows = intervals.gaps(start, end)
     is_gap = length_ns > 0
-    before = timeline.iloc[follows[is_gap]]
-    return before[["step", "device"]].assign(
-        before=before.index,
-        start_ns=end[follows[is_gap]],
-        duration_us=length_ns[is_gap] / 1000,
-        after=timeline.index[1:][is_gap],
+    return pd.DataFrame(
+        {
+            "start_ns": end[follows[is_gap]],
+            "duration_us": length_ns[is_gap] / 1000,
+            "before": kernel[follows[is_gap]],
+            "after": kernel[1:][is_gap],
+        }
     )
 
 
-def explain(gaps: pd.DataFrame, kernels: pd.DataFrame, host: HostTrace | None, *, on_cpu: bool) -> pd.DataFrame:
+def _cut_by_steps(gaps: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
+    """Return the part of each gap that lies in each step, with that step and its device."""
+    start, end = spans(gaps)
+    step_start, step_end = steps["start"].to_numpy(), steps["end"].to_numpy()
+    first_step = np.searchsorted(step_end, start, side="right")
+    counts = (np.searchsorted(step_start, end) - first_step).clip(min=0)
+    gap = np.repeat(np.arange(len(gaps)), counts)
+    step = first_step[gap] + np.arange(len(gap)) - np.repeat(np.cumsum(counts) - counts, counts)
+    piece_start = np.maximum(start[gap], step_start[step])
+    length_ns = np.minimum(end[gap], step_end[step]) - piece_start
+    pieces = gaps.iloc[gap].assign(
+        start_ns=piece_start,
+        duration_us=length_ns / 1000,
+        step=steps["step"].array.take(step),
+        device=steps["device"].array.take(step),
+    )
+    return pieces[length_ns > 0]
+
+
+def _explained(gaps: pd.DataFrame, kernels: pd.DataFrame, host: HostTrace | None, *, on_cpu: bool) -> pd.DataFrame:
     """Return the gaps with their cause, and with the operator and the source line to blame where the host is known."""
     causes = _Causes(gaps)
     if host is not None and len(gaps):
-        launcher = ancestry.positions(host.launchers)[gaps["after"]]
-        causes.blame_launches(host.events, launcher)
+        events = host.launches.events
+        is_last = (gaps["after"] == _NO_KERNEL).to_numpy()
+        launcher = np.where(is_last, NO_EVENT, host.launches.event_of_kernel[gaps["after"]])
+        causes.blame_launches(host.launches, launcher, is_last)
         if not on_cpu:
-            causes.blame_synchronisation(host.events)
-        causes.blame_activities(host.events)
+            causes.blame_synchronisation(events)
+        causes.blame_activities(events)
         causes.replace_culprits_without_operator(host.event_descriptions, launcher)
     causes.blame_copies(kernels)
 
@@ -100,6 +139,7 @@ def explain(gaps: pd.DataFrame, kernels: pd.DataFrame, host: HostTrace | None, *
         cause=pd.array(causes.cause, dtype=TEXT),
         operator=culprits["operator"].astype(TEXT).array,
         source=culprits["source"].astype(TEXT).array,
+        after_type=kernels["type"].array.take(gaps["before"].to_numpy(), allow_fill=True),
     )
 
 
@@ -111,21 +151,22 @@ class _Causes:
         is_short = (gaps["duration_us"] <= BACK_TO_BACK_US).to_numpy()
         self._is_long = ~is_short
         self.cause = np.where(is_short, "back-to-back overhead", "unknown").astype(object)
-        self.culprit = np.full(len(gaps), _NO_EVENT)
+        self.culprit = np.full(len(gaps), NO_EVENT)
 
-    def blame_launches(self, events: pd.DataFrame, launcher: Integers) -> None:
-        """Blame the launch of the kernel after each gap. Either it came late, or that kernel waited on the device."""
+    def blame_launches(self, launches: Launches, launcher: Integers, is_last: npt.NDArray[np.bool_]) -> None:
+        """Blame the launch of the kernel after each gap. Either it came late, or that kernel waited on the device.
+
+        After the last kernel, the host has launched nothing more.
+        """
         self.culprit = launcher.copy()
-        _, event_ends = spans(events)
-        is_dispatching = self._covered_by(events_named(events, _DISPATCHING)) > 0
-        is_late = (event_ends[launcher] > self._start) | is_dispatching
-        is_explained = self._is_long & (launcher != _NO_EVENT)
-        self.cause[is_explained] = np.where(is_late, "late launch", "device wait")[is_explained]
+        was_queued = launches.was_queued(launcher, self._start, self._end)
+        is_explained = self._is_long & ((launcher != NO_EVENT) | is_last)
+        self.cause[is_explained] = np.where(was_queued, "device wait", "late launch")[is_explained]
 
     def blame_synchronisation(self, events: pd.DataFrame) -> None:
         """Blame a call that waited for the device and returned within the gap, unless the next kernel was queued."""
         waiting_call = self._returning(events_named(events, _SYNCHRONISING))
-        is_drained = self._is_long & (waiting_call != _NO_EVENT) & (self.cause != "device wait")
+        is_drained = self._is_long & (waiting_call != NO_EVENT) & (self.cause != "device wait")
         self.cause[is_drained] = "synchronisation"
         self.culprit[is_drained] = waiting_call[is_drained]
 
@@ -134,9 +175,9 @@ class _Causes:
         most_covered_ns = _GOOD_PART * (self._end - self._start)
         for activity, pattern in ACTIVITIES.items():
             calls = events_named(events, pattern)
-            covered_ns = self._covered_by(calls)
-            wins = self._is_long & (covered_ns > most_covered_ns)
-            if activity == "synchronisation":
+            filled_ns = self._covered_by(calls)
+            wins = self._is_long & (filled_ns > most_covered_ns)
+            if activity not in _HOLDING_UP_THE_DEVICE:
                 wins &= self.cause != "device wait"
             if not wins.any():
                 continue
@@ -144,12 +185,12 @@ class _Causes:
             last_call = np.searchsorted(call_starts, self._end[wins]) - 1
             self.cause[wins] = activity
             self.culprit[wins] = calls.index.to_numpy()[last_call]
-            most_covered_ns[wins] = covered_ns[wins]
+            most_covered_ns[wins] = filled_ns[wins]
 
     def replace_culprits_without_operator(self, described: pd.DataFrame, launcher: Integers) -> None:
         """Blame the waiting kernel's launch where the culprit has no operator, as on the task queue's own thread."""
         lacks_operator = described["operator"].isna().to_numpy()[self.culprit]
-        self.culprit = np.where(lacks_operator & (launcher != _NO_EVENT), launcher, self.culprit)
+        self.culprit = np.where(lacks_operator & (launcher != NO_EVENT), launcher, self.culprit)
 
     def blame_copies(self, kernels: pd.DataFrame) -> None:
         """Blame the device's copies where they fill over half of a gap."""
@@ -159,20 +200,19 @@ class _Causes:
 
     def _covered_by(self, rows: pd.DataFrame) -> Integers:
         """Return how many nanoseconds of each gap these events or kernels cover."""
-        cover_start, cover_end = intervals.disjoint(*spans(rows.sort_values("start_ns")))
-        return intervals.overlap(self._start, self._end, cover_start, cover_end)
+        return covered_ns(rows, self._start, self._end)
 
     def _returning(self, events: pd.DataFrame) -> Integers:
         """Return for each gap the first event to return within it, if that began before the gap, or else -1."""
         if events.empty:
-            return np.full(len(self._start), _NO_EVENT)
+            return np.full(len(self._start), NO_EVENT)
         began, ended = spans(events)
         by_end = np.argsort(ended, kind="stable")
         next_to_end = np.searchsorted(ended[by_end], self._start)
         exists = next_to_end < len(by_end)
         candidate = by_end[next_to_end.clip(max=len(by_end) - 1)]
         fits = exists & (ended[candidate] <= self._end) & (began[candidate] <= self._start)
-        return np.where(fits, events.index.to_numpy()[candidate], _NO_EVENT)
+        return np.where(fits, events.index.to_numpy()[candidate], NO_EVENT)
 
 
 def by_cause(gaps: pd.DataFrame) -> pd.DataFrame:

@@ -26,22 +26,17 @@ def rows_of(table: pd.DataFrame, steps: list[int] | None, device: int | None) ->
     return keep
 
 
-def step_spans(steps: list[int], events: pd.DataFrame | None, kernels: pd.DataFrame | None) -> pd.DataFrame:
+def step_spans(steps: list[int], marks: pd.DataFrame | None, kernels: pd.DataFrame | None) -> pd.DataFrame:
     """Return when the steps ran on the host, or else on the device: start and end, sorted and disjoint."""
     spans = pd.DataFrame(columns=["start", "end"], dtype="int64")
-    if events is not None:
-        spans = _spans_on_host(steps, events)
+    if marks is not None:
+        chosen = marks[marks["step"].isin(steps)]
+        spans = pd.DataFrame({"start": chosen["start_ns"], "end": end_ns(chosen)})
     if spans.empty and kernels is not None:
         spans = _spans_on_device(steps, kernels)
     spans = spans.sort_values("start").astype("int64")
     start, end = intervals.disjoint(spans["start"].to_numpy(), spans["end"].to_numpy())
     return pd.DataFrame({"start": start, "end": end})
-
-
-def _spans_on_host(steps: list[int], events: pd.DataFrame) -> pd.DataFrame:
-    names = [f"ProfilerStep#{step}" for step in steps]
-    marks = events[events["name"].isin(names)]
-    return pd.DataFrame({"start": marks["start_ns"], "end": end_ns(marks)})
 
 
 def _spans_on_device(steps: list[int], kernels: pd.DataFrame) -> pd.DataFrame:

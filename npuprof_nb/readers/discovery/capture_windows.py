@@ -8,10 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.model.derived.statistics import merge_statistics
+from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import SOME_COLUMNS, Part
-from npuprof_nb.model.tables import TABLES
+from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
 
@@ -23,6 +24,10 @@ class Window:
     source: Source
     record: Record
 
+    def has_kernels(self) -> bool:
+        """Return whether the window's files hold any kernel."""
+        return self.count_rows("kernels") > 0
+
     def has_step_ids(self) -> bool:
         """Return whether any kernel has the id of a step that ended."""
         kernels = self.source.table("kernels", missing_ok=True)
@@ -31,6 +36,10 @@ class Window:
     def table(self, name: str, part: Part | None) -> pd.DataFrame | None:
         """Return the source's table, in which a step that never ended counts as no step."""
         frame = self.source.table(name, part, missing_ok=True)
+        if frame is None and name == "step_marks":  # Derived from all windows' events, they would not tell theirs.
+            events = self.source.table("events", missing_ok=True)
+            if events is not None:
+                frame = conform(name, derive_step_marks(events))
         if frame is None or "step" not in frame:
             return frame
         finished = self._finished(frame["step"])
@@ -76,16 +85,18 @@ class CaptureWindows(Source):
             steps=self._steps(),
             level=record.level,
             simulated=record.simulated,
+            cut_off=any(window.source.info().cut_off for window in self._windows),
         )
 
     def _steps(self) -> int | None:
         """Return the number of steps that per-step figures cover, or None where the figures must be totals."""
         if len(self._windows) == 1 and not self._windows[0].record.ran_on:
             return self._windows[0].record.steps or None
+        windows = self._windows_with_kernels()
         # Per-step figures cover the kernels that have step ids, if any do.
-        if with_ids := [window for window in self._windows if window.has_step_ids()]:
+        if with_ids := [window for window in windows if window.has_step_ids()]:
             return sum(window.record.steps for window in with_ids)
-        steps = sum(window.record.steps for window in self._windows)
+        steps = sum(window.record.steps for window in windows)
         if steps and any(window.record.ran_on for window in self._windows):
             self.note(
                 Note(
@@ -96,6 +107,17 @@ class CaptureWindows(Source):
             )
             return None
         return steps or None
+
+    def _windows_with_kernels(self) -> list[Window]:
+        """Return the windows that have kernels, with a note on any other that has steps. If none has, return all."""
+        kept = [window for window in self._windows if window.has_kernels()]
+        if not kept:
+            return self._windows
+        for window in self._windows:
+            if window.record.steps and window not in kept:
+                text = f"Window {window.record.window} has no kernels, so its steps are left out. Copy it again."
+                self.note(Note("window_without_kernels", text))
+        return kept
 
     def read(self, name: str) -> pd.DataFrame | None:
         return self._joined(name, None)

@@ -80,6 +80,7 @@ def as_data(summary: DiffSummary, tables: Mapping[str, pd.DataFrame]) -> dict[st
     """Return the verdict, its figures and the tables as data that JSON can hold."""
     whole = (frames.records(summary.overall.head(1)) or [{}])[0]
     return {
+        "confidence": summary.confidence,
         "verdict": diff_wording.verdict(summary),
         "ratio": whole["ratio"],
         "delta_us": whole["delta_us"],

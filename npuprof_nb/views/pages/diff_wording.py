@@ -27,7 +27,24 @@ _CAUSE_WIDTH = 60
 
 
 def verdict(summary: DiffSummary) -> str:
-    """Say how the profile's time compares with the baseline's, and why."""
+    """Say how the profile's time compares with the baseline's, why, and what doubt there is."""
+    if summary.confidence == "none":
+        return f"There is no verdict, since {_reasons(summary, 'failed')}."
+    if summary.confidence == "doubtful":
+        return f"{_comparison(summary)} That is doubtful, since {_reasons(summary, 'doubt')}."
+    return _comparison(summary)
+
+
+def _reasons(summary: DiffSummary, status: str) -> str:
+    """Return each side's reasons for its outcomes of this status, such as ``in the baseline the steps differ``."""
+    reasons = {role: wording.reasons(audit, status) for role, audit in summary.audits.items()}
+    ours, theirs = reasons.values()
+    if ours == theirs:
+        return f"on both sides {ours}"
+    return ", and ".join(f"in the {role} {text}" for role, text in reasons.items() if text)
+
+
+def _comparison(summary: DiffSummary) -> str:
     whole = summary.whole
     subject = _subject(summary)
     if abs(whole["delta_us"]) < _EQUAL_US:

@@ -11,7 +11,7 @@ from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.views import summary_wording, wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Heading, Lines, Page, Part
-from npuprof_nb.views.pages.summary import split_parts
+from npuprof_nb.views.pages.summary import audit_parts, split_parts
 
 _ROWS = 15
 _HIDDEN_COLUMNS = ["allocated_ns", "released_ns"]
@@ -45,16 +45,18 @@ def page(
     notes: Sequence[str],
 ) -> Page:
     """Lay out the report. `tables` has those of the keys of `_SECTIONS` that the profile has the data for."""
-    parts = split_parts(summary)
+    parts = [*audit_parts(summary), *split_parts(summary)]
     if findings is not None:
         parts += [Heading("Findings"), *frames.findings_or_none(findings)]
     if pictures:
         parts += [Heading("Plots"), *pictures]
-    basis = wording.basis(summary.info, summary.devices)
+    basis = summary_wording.basis(summary)
     for name, section in _SECTIONS.items():
         if name in tables and len(tables[name]):
             parts += _section_parts(section, tables[name], basis)
     parts += [
+        Heading("What was checked"),
+        frames.pairs({check: f"{each.status}: {each.detail}" for check, each in summary.audit.outcomes.items()}),
         Heading("How it was captured"),
         frames.pairs(wording.capture_details(summary.info)),
         Lines(notes, bullets=True),

@@ -6,7 +6,8 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from npuprof_nb.analysis.steps.summary import PARTS, Split, Summary
+from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.views import summary_wording, wording
 from npuprof_nb.views.pages.frames import NAME_WIDTH, records
 from npuprof_nb.views.pages.page import Bar, Findings, Grid, Lines, Page, Part, Row
@@ -19,7 +20,7 @@ def page(summary: Summary) -> Page:
     """Lay out the summary: the verdict, split, findings, hotspots, steps and notes."""
     parts = [
         *split_parts(summary),
-        Findings(wording.findings(summary.findings)),
+        *_finding_parts(summary),
         *_hotspot_parts(summary),
         *_step_parts(summary),
         Lines(summary.notes, bullets=True),
@@ -33,6 +34,7 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "info": wording.info_as_data(summary.info),
         "verdict": summary_wording.verdict(summary),
         "bound": summary.bound,
+        "confidence": summary.confidence,
         "per": wording.step_or_capture(summary.info),
         "kernels": summary.kernel_counts,
         "split": _split_as_data(summary.split),
@@ -40,6 +42,7 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "steps": records(summary.steps),
         "hotspots": records(summary.hotspots),
         "findings": records(summary.findings),
+        "audit": records(summary.audit.table()),
         "notes": [str(note) for note in summary.notes],
     }
 
@@ -58,8 +61,22 @@ def split_parts(summary: Summary) -> list[Part]:
             bars.append(Bar(share, wording.COLOURS[part]))
         rows.append(Row(wording.part_label(part, summary.info), cells, bars))
     rows.append(Row("Total", [wording.microseconds(split.step_us), ""]))
-    title = f"Split ({wording.basis(summary.info, summary.devices)})"
+    title = f"Split ({summary_wording.basis(summary)})"
     return [Grid(title, ["us", "share"], rows), Lines(summary_wording.remarks(summary))]
+
+
+def _finding_parts(summary: Summary) -> list[Part]:
+    """Return the findings, unless the split on which they rest cannot be trusted."""
+    if summary.confidence == "none":
+        return []
+    return [Findings(wording.findings(summary.findings))]
+
+
+def audit_parts(summary: Summary) -> list[Part]:
+    """Return what each doubt or failure is about, or nothing for a healthy profile."""
+    if not summary.audit.notes:
+        return []
+    return [Lines(summary.audit.notes, bullets=True)]
 
 
 def _hotspot_parts(summary: Summary) -> list[Part]:
@@ -74,7 +91,7 @@ def _hotspot_parts(summary: Summary) -> list[Part]:
         if hotspot["share"] > 0:
             bars.append(Bar(hotspot["share"]))
         rows.append(Row(label, cells, bars, full_label=wording.shorten(hotspot["type"], wording.TOOLTIP_WIDTH)))
-    return [Grid(f"Hotspots ({wording.basis(summary.info, summary.devices)})", ["calls", "us", "of compute"], rows)]
+    return [Grid(f"Hotspots ({summary_wording.basis(summary)})", ["calls", "us", "of compute"], rows)]
 
 
 def _step_parts(summary: Summary) -> list[Part]:
@@ -84,7 +101,10 @@ def _step_parts(summary: Summary) -> list[Part]:
     rows = []
     for step in summary.steps.head(_STEP_ROWS).to_dict("records"):
         cells = [wording.microseconds(step[column]) for column in (*PARTS, "step_us")]
-        rows.append(Row(f"Step {step['step']}", cells))
+        label = f"Step {step['step']}"
+        if not step["complete"]:
+            label += " (not whole)"
+        rows.append(Row(label, cells))
     title = "Each step (us)"
     if len(summary.steps) > _STEP_ROWS:
         title = f"First {_STEP_ROWS} steps (us)"

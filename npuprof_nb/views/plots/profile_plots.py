@@ -11,7 +11,7 @@ from matplotlib.collections import PathCollection
 from matplotlib.ticker import NullLocator
 
 from npuprof_nb.analysis.device.efficiency import Peak
-from npuprof_nb.analysis.steps.summary import PARTS, Split
+from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration, size, time_unit
 from npuprof_nb.views import wording

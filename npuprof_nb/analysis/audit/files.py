@@ -1,0 +1,65 @@
+"""Checks that the files are whole, and that every task in them is accounted for."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model.audit import Outcome, damage, ok
+from npuprof_nb.model.notes import DAMAGE, Note
+from npuprof_nb.model.tables import TABLES
+from npuprof_nb.model.units import duration
+
+# The tables that a verdict and its findings rest on.
+_TABLES = ("kernels", "step_trace", "op_statistic", "collectives", "links", "memory", "operator_memory")
+# With more than this share of the tasks lost, by number or by time, the split cannot be trusted.
+_SPOILING_SHARE = 0.1
+
+
+def files(analyses: Analyses) -> Outcome:
+    """Check that no file is cut off, unreadable or repaired."""
+    unreadable = unreadable_tables(analyses)
+    notes = [note for note in analyses.files.notes() if note.code in DAMAGE]
+    if analyses.stated.cut_off:
+        cut = Note("trace_cut_off", "The trace is cut off. Copy or export it again.")
+        cut = next((note for note in notes if note.code == cut.code), cut)
+        return damage("the trace is cut off", cut, spoils_the_split=True)
+    if notes:
+        worst = max(notes, key=lambda note: DAMAGE[note.code].spoils_the_split)
+        return damage(DAMAGE[worst.code].reason, worst, spoils_the_split=DAMAGE[worst.code].spoils_the_split)
+    for name, note in unreadable.items():
+        return damage(f"the file of {TABLES[name].holds} is damaged", note)
+    return ok("No file that was read is cut off or damaged.")
+
+
+def unreadable_tables(analyses: Analyses) -> dict[str, Note]:
+    """Return a note for each table whose file is damaged, by the table's name."""
+    notes = {}
+    for name in _TABLES:
+        try:
+            with suppress(MissingDataError):
+                analyses.table(name, missing_ok=True)
+        except ReadError as error:
+            notes[name] = Note("file_damaged", str(error))
+    return notes
+
+
+def tasks(analyses: Analyses) -> Outcome:
+    """Check that each of the device's tasks is among the kernels, or was left out for a harmless reason."""
+    kernels = analyses.kernels
+    text = f"{len(kernels):,} task(s) are kept."
+    left_out = analyses.usable("left_out")
+    if left_out is None or left_out.empty:
+        return ok(f"{text} None is left out.")
+    counts = left_out.groupby("reason", sort=False)["count"].sum()
+    text += f" Left out: {'; '.join(f'{count:,} {reason}' for reason, count in counts.items())}."
+    lost = left_out[left_out["effect"] == "lost"]
+    if lost.empty:
+        return ok(text)
+    lost_count, lost_us = lost["count"].sum(), lost["total_us"].clip(lower=0).sum()
+    if lost_us:
+        text += f" Those that may be work take {duration(lost_us)}."
+    is_much = lost_count > _SPOILING_SHARE * len(kernels) or lost_us > _SPOILING_SHARE * kernels["duration_us"].sum()
+    reason = f"{lost_count:,} of the device's tasks could not be used"
+    return damage(reason, Note("tasks_lost", text), spoils_the_split=is_much)

@@ -1,0 +1,62 @@
+"""Checks that the mean step stands for the steps."""
+
+from __future__ import annotations
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.steps import flaws
+from npuprof_nb.model.audit import Outcome, damage, doubt, ok, skipped
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.units import duration
+
+# Steps differ if their distances from the median step add up to this share of their time.
+_UNLIKE_SHARE = 0.2
+# Devices differ if the shares of the step for which they compute are this far apart.
+_UNLIKE_DEVICES = 0.3
+
+
+def whole_steps(analyses: Analyses) -> Outcome:
+    """Check that some step is whole, and that leaving out the others hides no stall."""
+    steps = analyses.steps
+    if steps.count is None:
+        return skipped("No step was marked, so the figures are of the whole capture.")
+    rows = steps.rows
+    if not rows["complete"].any():
+        text = f"No step is whole: the first {rows['flaw'].iloc[0]}. The figures are of the steps as they are."
+        return doubt("no step is whole", Note("no_whole_step", text))
+    left_out = rows[rows["flaw"].isin([flaws.LOST_KERNELS])]
+    usual_us = steps.averaged["step_us"].median()
+    if left_out["step_us"].max() > flaws.STALL_FACTOR * usual_us:
+        longest = left_out.loc[left_out["step_us"].idxmax()]
+        text = (
+            f"Step {longest['step']} is left out since it {longest['flaw']}, but it takes "
+            f"{duration(longest['step_us'])} where the others take {duration(usual_us)}."
+        )
+        return damage("a long step had to be left out", Note("long_step_left_out", text))
+    text = f"{steps.count:,} of {max(len(steps.each()), steps.count):,} step(s) are whole."
+    if not steps.averaged["start_is_seen"].all():
+        text += " Without the host's times, the wait before the first kernel cannot be seen."
+    return ok(text)
+
+
+def steps_alike(analyses: Analyses) -> Outcome:
+    """Check that the averaged steps take about as long as each other, and that the devices are about as busy."""
+    steps = analyses.steps
+    by_device = steps.averaged.groupby("device")[["computing_us", "step_us"]].sum()
+    computing = by_device["computing_us"] / by_device["step_us"]
+    if computing.max() - computing.min() > _UNLIKE_DEVICES:
+        text = (
+            f"Device {computing.idxmax()} computes for {computing.max():.0%} of the time and device "
+            f"{computing.idxmin()} for {computing.min():.0%}, so their mean stands for neither. Use select(device=)."
+        )
+        return doubt("the devices differ", Note("devices_differ", text))
+    lengths = steps.averaged.groupby("step")["step_us"].mean()
+    if len(lengths) < 2:
+        return skipped("That needs several steps with ids.")
+    extent = " to ".join(f"{duration(lengths[step])} (step {step})" for step in (lengths.idxmin(), lengths.idxmax()))
+    if (lengths - lengths.median()).abs().sum() <= _UNLIKE_SHARE * lengths.sum():
+        return ok(f"The steps take from {extent}.")
+    text = (
+        f"The steps take from {extent}, so their mean may stand for none of them. "
+        "See p.steps, and narrow the profile with select(steps=)."
+    )
+    return doubt("the steps differ", Note("steps_differ", text))

@@ -1,0 +1,133 @@
+"""Checks that the kernels' times are possible: on their streams, after their launches, and within the capture."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US
+from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN
+from npuprof_nb.model.audit import Outcome, damage, doubt, ok, skipped
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.timelines import spans
+from npuprof_nb.model.units import duration
+
+_ON_THE_HOST = skipped("The work ran on the host.")
+_WITHOUT_LAUNCHES = skipped("The kernels are not linked to their launches.")
+# What is impossible gives a doubt from this share, and from the next the split cannot be trusted.
+_TELLING_SHARE = 0.01
+_SPOILING_SHARE = 0.1
+# A kernel is outside the capture if it is this far from all else, and this many times the rest's length.
+_FAR_NS = 1_000_000_000
+_FAR_FACTOR = 1000
+# One wait of a queued kernel is worth a doubt from this share of all the steps' time, and this length.
+_LONG_WAIT_SHARE = 0.25
+_LONG_WAIT_US = 1000
+
+
+def streams(analyses: Analyses) -> Outcome:
+    """Check that no kernel outlasts the next one of its stream. A GPU may start the next early, but not end it."""
+    if not analyses.backend.has_device:
+        return _ON_THE_HOST
+    work = analyses.work
+    work = work[(work["stream"] != UNKNOWN) & work["is_compute"]]
+    if work.empty:
+        return skipped("The kernels' streams were not recorded.")
+    following = work.groupby([*TIMELINE, "stream"])[["start", "end"]].shift(-1, fill_value=np.iinfo("int64").max)
+    overruns = following["end"] <= work["end"]
+    overrun_us = (work["end"] - following["start"])[overruns].sum() / 1000
+    share = overrun_us / max(analyses.steps.rows["step_us"].sum(), 1)
+    if share <= _TELLING_SHARE:
+        return ok("The kernels of each stream run one after the other.")
+    text = (
+        f"{overruns.sum():,} kernel(s) outlast the next one of their stream, by {duration(overrun_us)} in all. "
+        "A stream runs one at a time, so their times are wrong."
+    )
+    note = Note("kernels_overlap", text)
+    return damage("kernels overlap on one stream", note, spoils_the_split=share > _SPOILING_SHARE)
+
+
+def launch_order(analyses: Analyses) -> Outcome:
+    """Check that kernels start after they are launched."""
+    if not analyses.backend.has_device:
+        return _ON_THE_HOST
+    if analyses.launches is None:
+        return _WITHOUT_LAUNCHES
+    lead_us = analyses.launches.clock_lead_us
+    if lead_us <= CLOCK_TOLERANCE_US:
+        return ok("The kernels start after their launches.")
+    text = (
+        f"Kernels seem to start up to {duration(lead_us)} before they are launched, so the device's clock is not the "
+        "host's. The gaps get no cause, and where each step begins is uncertain."
+    )
+    return doubt("the device's clock is not the host's", Note("clocks_disagree", text))
+
+
+def launches(analyses: Analyses) -> Outcome:
+    """Check that each launch in the averaged steps has its kernel."""
+    if not analyses.backend.has_device:
+        return _ON_THE_HOST
+    if analyses.launches is None:
+        return _WITHOUT_LAUNCHES
+    calls = analyses.launches.calls
+    if analyses.host_times.marks is not None and analyses.steps.has_ids:
+        calls = analyses.in_steps(calls.assign(step=analyses.host_times.step_at(calls["start_ns"])).dropna())
+    if calls.empty:
+        return skipped("The runtime's calls do not tell which of them launch a kernel.")
+    in_graph = int((calls["in_graph"] & ~calls["has_kernel"]).sum())
+    lost = int((~calls["in_graph"] & ~calls["has_kernel"]).sum())
+    if lost > _TELLING_SHARE * len(calls):
+        text = (
+            f"{lost:,} of {len(calls):,} launches have no kernel, so the device's time is undercounted. The profiler "
+            "dropped records, or stopped before the device was done. Synchronise before it stops, or record less."
+        )
+        note = Note("launches_without_kernels", text)
+        return damage("launched kernels are missing", note, spoils_the_split=lost > _SPOILING_SHARE * len(calls))
+    if in_graph > len(calls) / 2:
+        text = (
+            f"{in_graph:,} of {len(calls):,} launches only record a graph, and run nothing. "
+            "Profile later steps, which replay it."
+        )
+        return doubt("a graph was being recorded, not run", Note("graph_capture", text))
+    return ok(f"{len(calls) - lost - in_graph:,} of {len(calls):,} launches have their kernels.")
+
+
+def within_capture(analyses: Analyses) -> Outcome:
+    """Check that no kernel lies far from the host's events, or where there are none, from the other kernels."""
+    work = analyses.work
+    if work.empty:
+        return skipped("The profile has no kernels.")
+    events = analyses.host_times.events
+    if events is not None and len(events):
+        began, ended = spans(events)
+        margin_ns = max(_FAR_NS, int((work["end"] - work["start"]).sum()), int(ended.max() - began.min()))
+        is_stray = (work["start"] < began.min() - margin_ns) | (work["start"] > ended.max() + margin_ns)
+    else:
+        starts = work.groupby("window")["start"]
+        early, late = starts.transform("quantile", 0.25), starts.transform("quantile", 0.75)
+        margin = (_FAR_FACTOR * (late - early + (work["end"] - work["start"]).max())).clip(lower=60 * _FAR_NS)
+        is_stray = (work["start"] < early - margin) | (work["start"] > late + margin)
+    if not is_stray.any():
+        return ok("The kernels lie within the capture.")
+    text = f"{is_stray.sum():,} kernel(s) lie far outside the capture. Their times are wrong, or of another run."
+    note = Note("kernels_outside_capture", text)
+    return damage("kernels lie outside the capture", note, spoils_the_split=not is_stray.all())
+
+
+def queued_kernels(analyses: Analyses) -> Outcome:
+    """Check that much of the free time is not one wait of a queued kernel, which work that is unrecorded can cause."""
+    if not analyses.backend.has_device:
+        return _ON_THE_HOST
+    if analyses.launches is None:
+        return _WITHOUT_LAUNCHES
+    gaps = analyses.step_gaps
+    longest_us = gaps.loc[gaps["cause"] == "device wait", "duration_us"].max()
+    share = longest_us / analyses.steps.averaged["step_us"].sum()
+    if not (share > _LONG_WAIT_SHARE and longest_us > _LONG_WAIT_US):
+        return ok("No single wait of a queued kernel takes much of the time.")
+    text = (
+        f"For {duration(longest_us)} at once, {share:.0%} of the time, nothing is recorded although the next kernel "
+        "was queued. The device may have been busy with work from before the capture, or of another process. "
+        "Synchronise before the profiler starts."
+    )
+    return doubt("the device may have run work that was not recorded", Note("unrecorded_work", text))

@@ -1,0 +1,225 @@
+"""The table of whole steps, from which every figure per step comes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.steps import flaws, tiling
+from npuprof_nb.analysis.steps.host import HostTimes
+from npuprof_nb.analysis.steps.vendor_steps import from_step_trace
+from npuprof_nb.analysis.steps.work import UNKNOWN, measured
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers
+from npuprof_nb.model.tables import TABLES, conform
+from npuprof_nb.model.timelines import end_ns
+
+# The parts that add up to a step.
+PARTS = ("computing_us", "exposed_communication_us", "free_us")
+_BOUNDS = {"computing_us": "computing", "exposed_communication_us": "communication", "free_us": "idle"}
+_NO_ROW = -1
+# What a row holds beside the public columns.
+_PRIVATE_COLUMNS = ["window", "flaw", "start_is_seen"]
+
+
+@dataclass(frozen=True)
+class Split:
+    """The mean step of one device, or the whole capture where the number of steps is unknown."""
+
+    computing_us: float
+    exposed_communication_us: float
+    free_us: float
+    overlapped_us: float
+
+    @property
+    def step_us(self) -> float:
+        """The sum of the `PARTS`. Overlapped communication is within the computing."""
+        return self.computing_us + self.exposed_communication_us + self.free_us
+
+    def share(self, part: str) -> float:
+        """Return the share of the step that one of the `PARTS` takes."""
+        return getattr(self, part) / self.step_us
+
+    @property
+    def largest(self) -> str:
+        """The name of the largest of the `PARTS`."""
+        return max(PARTS, key=self.share)
+
+    @property
+    def bound(self) -> str:
+        """What most of the step goes to: ``computing``, ``communication`` or ``idle``."""
+        return _BOUNDS[self.largest]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A profile's steps.
+
+    `rows` is the table ``steps``, with each row's window, its flaw, and whether its start was seen. Unless
+    `are_counted`, the number of steps is unknown, and the rows together are one whole.
+    """
+
+    rows: pd.DataFrame
+    are_counted: bool
+
+    @classmethod
+    def of_kernels(cls, work: pd.DataFrame, host: HostTimes, count: int | None) -> Steps:
+        """Measure the steps on `work_of` the kernels. `count` is their number, for kernels without step ids."""
+        work = tiling.with_marked_steps(work, host)
+        if work.empty:
+            return cls(_finished(conform("steps")), are_counted=False)
+        has_ids = bool((work["step"] != UNKNOWN).any())
+        if has_ids:
+            rows = measured(tiling.by_step_ids(work, host), work)
+            rows["flaw"] = flaws.flaws(rows, host)
+        else:
+            if count is None and host.marks is not None:
+                count = tiling.count_marked_steps(host.marks)
+            rows = measured(tiling.evenly(work, host, count), work)
+        ids = rows[["device", "step"]].astype(INTEGER)
+        rows[["device", "step"]] = ids.mask(ids == UNKNOWN)
+        return cls(_finished(rows), are_counted=has_ids or count is not None)
+
+    @classmethod
+    def of_step_trace(cls, step_trace: pd.DataFrame, count: int | None, host_step_us: float | None = None) -> Steps:
+        """Take the steps from the vendor's table. `count` is their number, for a table without step ids."""
+        rows = from_step_trace(step_trace, count, host_step_us)
+        return cls(_finished(rows), are_counted=count is not None or bool(rows["step"].notna().any()))
+
+    @classmethod
+    def untimed(cls, kernels: pd.DataFrame | None, count: int | None) -> Steps:
+        """List the steps of a profile without a timeline, so that its totals can be divided by them."""
+        ids = conform("steps")[["device", "step"]]
+        if kernels is not None:
+            ids = kernels.loc[kernels["kind"] != "copy", ["device", "step"]].drop_duplicates()
+        if ids["step"].notna().any():
+            return cls(_finished(ids.dropna(subset="step")), are_counted=True)
+        devices = ids[["device"]].reset_index(drop=True).reindex(range(max(len(ids), 1)))
+        return cls(_finished(devices.loc[devices.index.repeat(count or 1)]), are_counted=count is not None)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The public columns of the rows."""
+        return self.rows[list(TABLES["steps"].columns)]
+
+    @cached_property
+    def averaged(self) -> pd.DataFrame:
+        """The rows of which the means are taken: the complete ones, or for want of any, all on a used device."""
+        if self.rows["complete"].any():
+            return self.rows[self.rows["complete"]]
+        return self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether each row is one step that was told from the others, so that their spread means something."""
+        return bool(self.rows["step"].notna().any())
+
+    @cached_property
+    def devices(self) -> int:
+        """The number of devices in the means."""
+        return max(self.averaged["device"].nunique(dropna=False), 1)
+
+    @property
+    def count(self) -> int | None:
+        """The number of steps in the means, or None where that is unknown."""
+        if not self.are_counted:
+            return None
+        return max(round(len(self.averaged) / self.devices), 1)
+
+    @property
+    def recorded(self) -> int | None:
+        """The number of steps that have all of their kernels, whether or not all of their time was seen."""
+        if self.count is None:
+            return None
+        unseen = self.rows[self.rows["flaw"].isin([flaws.START_UNSEEN, flaws.END_UNSEEN])]
+        return self.count + round(len(unseen) / self.devices)
+
+    @property
+    def divisor(self) -> int:
+        """The number that turns a total over the `covered` rows of a table into a figure per step and device."""
+        if not self.are_counted:
+            return self.devices
+        return max(len(self.averaged), 1)
+
+    @property
+    def divisor_of_all(self) -> float:
+        """The same for a total of all compute kernels, which also holds those of the steps that are not whole."""
+        averaged_us = self.averaged["computing_us"].sum()
+        if not averaged_us:
+            return self.divisor
+        return self.divisor * self.rows["computing_us"].sum() / averaged_us
+
+    @cached_property
+    def split(self) -> Split | None:
+        """The split of the mean step and device, or None if it has no time in it."""
+        means = self.averaged[[*PARTS, "overlapped_us"]].sum(min_count=1) / self.divisor
+        split = Split(**{part: float(mean_us) for part, mean_us in means.items()})
+        if split.step_us > 0:
+            return split
+        return None
+
+    def each(self) -> pd.DataFrame:
+        """Return the split of each step that has an id, as a mean over devices, and whether it is complete."""
+        used = self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
+        how = dict.fromkeys(["step_us", *PARTS], "mean") | {"complete": "all"}
+        return used.groupby("step").agg(how).reset_index()
+
+    def step_of(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.Series:
+        """Return the step of each row of another table: its own id, or else that of the step in which it begins."""
+        step = pd.Series(index=table.index, dtype=INTEGER)
+        if "step" in table:
+            step = table["step"]
+        lacks_id = step.isna()
+        if not lacks_id.any() or time_column not in table or not self.has_ids:
+            return step
+        places = table.filter(["device", "window", time_column])[lacks_id]
+        by_time = self.rows["step"].array.take(self._row_at(places, time_column), allow_fill=True)
+        return step.fillna(pd.Series(by_time, index=places.index))
+
+    def covers(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.Series:
+        """Tell which rows of another table the figures per step cover: those of the `averaged` steps and devices."""
+        is_covered = pd.Series(True, index=table.index)
+        if self.has_ids:
+            step = self.step_of(table, time_column)
+            if step.notna().any() or self._can_place(table, time_column):
+                is_covered = step.isin(self.averaged["step"])
+        if "device" in table:
+            unused = self.rows.loc[self.rows["flaw"].isin([flaws.UNUSED_DEVICE]), "device"]
+            is_covered &= ~table["device"].isin(unused.dropna())
+        return is_covered.astype(bool)
+
+    def covered(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.DataFrame:
+        """Return the rows that the figures per step cover. If that is all of them, the table is not copied."""
+        is_covered = self.covers(table, time_column)
+        if is_covered.all():
+            return table
+        return table[is_covered]
+
+    def _can_place(self, table: pd.DataFrame, time_column: str) -> bool:
+        """Return whether the rows of a table can be set against the steps in time."""
+        return time_column in table and table[time_column].notna().any() and self.rows["start_ns"].notna().any()
+
+    def _row_at(self, table: pd.DataFrame, time_column: str) -> Integers:
+        """Return the position of the step under way at each row's time, on its device and in its window, or -1."""
+        found = np.full(len(table), _NO_ROW)
+        times = table[time_column].to_numpy("int64", na_value=np.iinfo("int64").min)
+        timed = self.rows.assign(position=np.arange(len(self.rows))).dropna(subset="start_ns")
+        for (device, window), steps in timed.groupby(["device", "window"], dropna=False):
+            steps = steps.sort_values("start_ns", kind="stable")
+            nearest = np.searchsorted(steps["start_ns"].to_numpy("int64"), times, side="right") - 1
+            fits = (nearest >= 0) & (times < end_ns(steps, "step_us")[nearest]) & (found == _NO_ROW)
+            for column, value in (("device", device), ("window", window)):
+                if column in table and pd.notna(value):
+                    fits &= (table[column] == value).fillna(True).to_numpy(bool)
+            found[fits] = steps["position"].to_numpy()[nearest[fits]]
+        return found
+
+
+def _finished(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return measured rows as the table ``steps``, with its private columns."""
+    rows = rows.reset_index(drop=True).reindex(columns=[*TABLES["steps"].columns, *_PRIVATE_COLUMNS])
+    flaw = rows["flaw"].astype(TEXT).mask(flaws.is_of_an_unused_device(rows), flaws.UNUSED_DEVICE)
+    rows = rows.assign(flaw=flaw, complete=flaw.isna(), window=rows["window"].astype(INTEGER))
+    return conform("steps", rows.astype({"start_is_seen": bool}))

@@ -1,0 +1,53 @@
+"""The kernels that make up the steps, and the split of any stretch of their time."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.model import intervals
+from npuprof_nb.model.timelines import INCLUSIVE, require_start_times, spans
+
+# It stands for a device, stream or step that was not recorded, so that plain integers can be used throughout.
+UNKNOWN = -1
+# The kernels of one device in one window are measured together.
+TIMELINE = ["device", "window"]
+
+
+def work_of(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return the kernels but for copies in order of time, still labelled by their rows.
+
+    The columns are device, window, stream, step, start and end, all plain integers, and is_compute.
+    """
+    columns = ["device", "window", "stream", "step", "kind", "start_ns", "duration_us", INCLUSIVE]
+    rows = require_start_times(kernels.filter(columns)[kernels["kind"] != "copy"])
+    start, end = spans(rows)
+    work = rows[["device", "stream", "step"]].fillna(UNKNOWN).astype("int64")
+    work = work.assign(
+        window=rows["window"].fillna(0).astype("int64"),
+        start=start,
+        end=end,
+        is_compute=(rows["kind"] == "compute").to_numpy(bool),
+    )
+    return work.sort_values("start", kind="stable")
+
+
+def measured(rows: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
+    """Add the split to rows that have a device, a window, a start and an end. All kernels in that time count."""
+    start, end = rows["start"].to_numpy("int64"), rows["end"].to_numpy("int64")
+    computing, communicating, busy = np.zeros((3, len(rows)), "int64")
+    rows_of_timeline = rows.groupby(TIMELINE).indices
+    for timeline, kernels in work.groupby(TIMELINE):
+        at = rows_of_timeline.get(timeline, [])
+        is_compute = kernels["is_compute"].to_numpy()
+        for covered, chosen in ((computing, is_compute), (communicating, ~is_compute), (busy, slice(None))):
+            union = intervals.disjoint(kernels["start"].to_numpy()[chosen], kernels["end"].to_numpy()[chosen])
+            covered[at] = intervals.overlap(start[at], end[at], *union)
+    return rows.assign(
+        start_ns=start,
+        step_us=(end - start) / 1000,
+        computing_us=computing / 1000,
+        exposed_communication_us=(busy - computing) / 1000,
+        overlapped_us=(computing + communicating - busy) / 1000,
+        free_us=(end - start - busy) / 1000,
+    )
