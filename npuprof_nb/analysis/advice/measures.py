@@ -21,7 +21,8 @@ class Cost:
 
 def cost_of(analyses: Analyses, rows: pd.DataFrame, where: str | None) -> Cost:
     """Measure rows that have a duration_us, and whose place the caller knows."""
-    return Cost(count_per_step(analyses, rows), time_per_step(analyses, rows), where)
+    durations = analyses.in_steps(rows)["duration_us"]
+    return Cost(len(durations) / analyses.divisor, float(durations.sum()) / analyses.divisor, where)
 
 
 def kernel_cost(analyses: Analyses, kernels: pd.DataFrame) -> Cost:

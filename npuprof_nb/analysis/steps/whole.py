@@ -111,7 +111,7 @@ class Steps:
             return self.rows[self.rows["complete"]]
         return self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
 
-    @property
+    @cached_property
     def has_ids(self) -> bool:
         """Whether each row is one step that was told from the others, so that their spread means something."""
         return bool(self.rows["step"].notna().any())
@@ -168,9 +168,10 @@ class Steps:
 
     def step_of(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.Series:
         """Return the step of each row of another table: its own id, or else that of the step in which it begins."""
-        step = pd.Series(index=table.index, dtype=INTEGER)
         if "step" in table:
             step = table["step"]
+        else:
+            step = pd.Series(index=table.index, dtype=INTEGER)
         lacks_id = step.isna()
         if not lacks_id.any() or time_column not in table or not self.has_ids:
             return step
@@ -180,15 +181,22 @@ class Steps:
 
     def covers(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.Series:
         """Tell which rows of another table the figures per step cover: those of the `averaged` steps and devices."""
-        is_covered = pd.Series(True, index=table.index)
+        is_covered = np.ones(len(table), bool)
         if self.has_ids:
-            step = self.step_of(table, time_column)
-            if step.notna().any() or self._can_place(table, time_column):
-                is_covered = step.isin(self.averaged["step"])
-        if "device" in table:
-            unused = self.rows.loc[self.rows["flaw"].isin([flaws.UNUSED_DEVICE]), "device"]
-            is_covered &= ~table["device"].isin(unused.dropna())
-        return is_covered.astype(bool)
+            step = self.step_of(table, time_column).to_numpy("int64", na_value=UNKNOWN)
+            if (step != UNKNOWN).any() or self._can_place(table, time_column):
+                is_covered = np.isin(step, self._averaged_ids)
+        if len(self._unused_devices) and "device" in table:
+            is_covered &= ~table["device"].isin(self._unused_devices).to_numpy(bool)
+        return pd.Series(is_covered, index=table.index)
+
+    @cached_property
+    def _averaged_ids(self) -> Integers:
+        return self.averaged["step"].dropna().to_numpy("int64")
+
+    @cached_property
+    def _unused_devices(self) -> Integers:
+        return self.rows.loc[self.rows["flaw"].isin([flaws.UNUSED_DEVICE]), "device"].dropna().to_numpy("int64")
 
     def covered(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.DataFrame:
         """Return the rows that the figures per step cover. If that is all of them, the table is not copied."""

@@ -1,0 +1,229 @@
+"""Each check of the audit, on a healthy profile and on one with its fault, and where the doubt then shows."""
+
+import json
+
+import pytest
+
+import npuprof_nb
+from npuprof_nb import RegressionError, load
+from npuprof_nb.cli import main
+from tests.builders import record_file
+from tests.runs import EPOCH, GEMM, MS, Trace, ascend, codes, hcom, steady, task, write_csv, write_json
+
+OUTPUT = "ASCEND_PROFILER_OUTPUT"
+
+
+def problems(profile):
+    table = profile.audit()
+    return dict(table[table["status"].isin(["doubt", "failed"])][["check", "status"]].to_numpy().tolist())
+
+
+@pytest.mark.parametrize("name", ["transformer", "transformer-l0", "transformer-gpu"])
+def test_healthy_profiles_stay_quiet(name):
+    profile = npuprof_nb.sample(name)
+    assert (problems(profile), profile.to_dict()["confidence"]) == ({}, "sure")
+    assert "doubt" not in repr(profile)
+
+
+def overrun(trace):
+    trace.kernels[14]["dur"] = 50 * MS
+
+
+def clock_behind(trace):
+    for kernel in trace.kernels:
+        kernel["ts"] -= 50 * MS
+
+
+def kernels_lost_everywhere(trace):
+    del trace.kernels[::3]
+
+
+def one_stall(trace):
+    for event in trace.events + trace.kernels:
+        event["ts"] += 5000 * (event["ts"] > EPOCH + 2000)
+        event["dur"] += 5000 * (event["name"] == "ProfilerStep#3")
+
+
+def unknown_kernels(trace):
+    for kernel in trace.kernels:
+        kernel["name"] = "zork"
+
+
+def lazy_second_device(trace):
+    for step in range(3):
+        trace.launch(GEMM, 1000 * step + 500, 50, device=1)
+
+
+def recording_a_graph(trace):
+    trace.host("cudaStreamBeginCapture", 100, 1, "cuda_runtime")
+    trace.host("cudaStreamEndCapture", 2990, 1, "cuda_runtime")
+    trace.events = [event for event in trace.events if event["name"] not in ("ProfilerStep#2", "ProfilerStep#3")]
+    trace.events[0]["dur"] = 3000
+    del trace.kernels[1:]
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "status"),
+    [
+        (overrun, "streams", "failed"),
+        (clock_behind, "launch_order", "doubt"),
+        (kernels_lost_everywhere, "launches", "failed"),
+        (recording_a_graph, "launches", "doubt"),
+        (one_stall, "steps_alike", "doubt"),
+        (lazy_second_device, "steps_alike", "doubt"),
+        (unknown_kernels, "categories", "doubt"),
+    ],
+)
+def test_a_fault_of_a_trace(tmp_path, fault, check, status):
+    trace = steady()
+    assert problems(load(trace.kineto(tmp_path / "healthy.json"))) == {}
+    fault(trace)
+    profile = load(trace.kineto(tmp_path / "t.json"))
+    summary = profile.to_dict()
+    assert problems(profile)[check] == status
+    assert (summary["confidence"], summary["bound"] is None) == {
+        "doubt": ("doubtful", False),
+        "failed": ("none", True),
+    }[status]
+
+
+def test_another_clock_gives_the_gaps_no_cause_and_leaves_the_step(tmp_path):
+    trace = steady()
+    clock_behind(trace)
+    profile = load(trace.kineto(tmp_path / "t.json"))
+    assert set(profile.gaps()["cause"]) == {"unknown"}
+    assert profile.steps["step_us"].tolist() == [1000] * 3
+
+
+def test_a_kernel_of_another_day_spoils_the_split(tmp_path):
+    tasks = [task("MatMulV2", 100 * number, 90, step="") for number in range(9)]
+    profile = load(ascend(tmp_path, [*tasks, task("MatMulV2", 3600 * 10**6, 90, step="")]))
+    assert (problems(profile), profile.to_dict()["confidence"]) == ({"within_capture": "failed"}, "none")
+
+
+def capture(folder, kernels=12, computing=400, counted=12):
+    """Three steps of four kernels of 100 us, with the vendor's two tables of totals."""
+    tasks = [task("MatMulV2", 100 * number, 100, step=number // 4) for number in range(kernels)]
+    statistic = {"OP Type": "MatMulV2", "Core Type": "AI_CORE", "Count": counted, "Total Time(us)": 100 * counted}
+    write_csv(folder / OUTPUT / "op_statistic.csv", [statistic | {"Min Time(us)": 100}])
+    return ascend(folder, tasks, steps=computing and dict.fromkeys(range(3), (computing, 0, 0)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, {}),
+        ({"computing": 800}, {"step_totals": "failed"}),
+        ({"computing": 200}, {"step_totals": "failed"}),
+        ({"computing": 410}, {"step_totals": "doubt"}),
+        ({"kernels": 8}, {"step_totals": "doubt", "kernel_totals": "doubt"}),
+        ({"kernels": 10}, {"step_totals": "doubt", "kernel_totals": "doubt"}),
+        ({"counted": 6}, {"kernel_totals": "doubt"}),
+        ({"counted": 6, "computing": None}, {"kernel_totals": "failed"}),
+        ({"counted": 24, "computing": None}, {"kernel_totals": "failed"}),
+    ],
+)
+def test_the_vendors_totals_in_both_directions(tmp_path, changes, expected):
+    profile = load(capture(tmp_path, **changes))
+    assert problems(profile) == expected
+    assert profile.to_dict()["split"]["computing_us"] == 400
+
+
+@pytest.mark.parametrize(("listed", "status"), [((0, 100), "ok"), ((0,), "doubt"), ((0, 100, 200), "doubt")])
+def test_collectives_in_both_directions(tmp_path, listed, status):
+    times = {start: {"Start Timestamp(us)": EPOCH + start, "Elapse Time(ms)": 0.05} for start in listed}
+    entries = {f"hcom_allReduce__101_{start}_1@1": {"Communication Time Info": times[start]} for start in listed}
+    write_json(tmp_path / OUTPUT / "communication.json", {"step1": {"collective": entries}})
+    table = load(ascend(tmp_path, [hcom("allReduce", 0, 50), hcom("allReduce", 100, 50)])).audit()
+    assert table.set_index("check")["status"]["collectives"] == status
+
+
+def test_records_of_memory_that_end_early(sample_copy):
+    file = sample_copy / OUTPUT / "memory_record.csv"
+    lines = file.read_text().splitlines(keepends=True)
+    file.write_text("".join(lines[: len(lines) // 4]))
+    assert problems(load(sample_copy)) == {"memory": "doubt"}
+
+
+@pytest.mark.parametrize("name", ["step_trace_time.csv", "op_statistic.csv", "memory_record.csv", "kernel_details.csv"])
+def test_a_damaged_file_spoils_only_its_own_table(sample_copy, name):
+    (sample_copy / OUTPUT / name).write_text("")
+    profile, healthy = load(sample_copy), npuprof_nb.sample()
+    assert problems(profile) == {"files": "doubt"}
+    assert [name in note for note in profile.notes if note.code == "file_damaged"] == [True]
+    assert not {"not_recorded", "no_kernels", "no_kernel_files"} & set(codes(profile))
+    assert npuprof_nb.diff(profile, healthy).to_dict()["ratio"] == pytest.approx(1, abs=0.002)
+
+
+@pytest.mark.parametrize("level", ["L0", "L1"])
+def test_a_window_without_its_kernels_is_left_out(tmp_path, level):
+    for window in range(2):
+        step = 5 * window + 1
+        tasks = [task("MatMulV2", 10_000 * window, 400, step=step if level == "L1" else "")]
+        folder = ascend(tmp_path / f"window{window}_ascend_pt", tasks, steps={step: (400, 0, 0)})
+        record_file(folder, window=window, level=level, first_step=step, steps_us=500)
+    (folder / OUTPUT / "kernel_details.csv").unlink()
+    profile = load(tmp_path)
+    assert (profile.steps["step_us"].tolist(), profile.info.steps) == ([500], 1)
+    assert problems(profile) == {"files": "doubt"}
+
+
+def test_doubt_shows_wherever_the_verdict_does(tmp_path, capsys):
+    trace = steady()
+    one_stall(trace)
+    path = trace.kineto(tmp_path / "t.json")
+    profile, healthy = load(path), load(steady().kineto(tmp_path / "healthy.json"))
+    doubt = "That is doubtful, since the steps differ."
+    assert doubt in " ".join(repr(profile).split())
+    assert doubt in profile._repr_html_()
+    assert doubt in profile.report(tmp_path / "r.html").read_text()
+    assert doubt in " ".join(repr(profile.explore()).split())
+    compared = npuprof_nb.diff(healthy, profile).to_dict()
+    assert compared["verdict"].endswith("That is doubtful, since in the baseline the steps differ.")
+    assert compared["confidence"] == "doubtful"
+    main(["summary", str(path), "--json"])
+    assert json.loads(capsys.readouterr().out)["confidence"] == "doubtful"
+    assert profile.select(steps=[1, 2]).to_dict()["confidence"] == "sure"
+
+
+def test_damage_stays_with_a_selection_and_its_saved_file(tmp_path):
+    selected = load(capture(tmp_path / "run", counted=24, computing=None)).select(steps=1)
+    assert selected.to_dict()["confidence"] == "none"
+    assert load(selected.save(tmp_path / "s.npuprof")).to_dict()["confidence"] == "none"
+
+
+def stalling(path, stalls, kernel_us=500):
+    """Steps of one kernel each, which first wait on the host for these times."""
+    trace, now = Trace(), 0
+    for step, stall in enumerate(stalls):
+        trace.step(step, now, stall + kernel_us + 10)
+        trace.launch(GEMM, now + stall + 10, kernel_us)
+        now += stall + kernel_us + 10
+    return trace.kineto(path)
+
+
+@pytest.mark.parametrize(
+    "stalls",
+    [(10**7, 0, 0, 0), (0, 0, 0, 10**7), (0, 200, 0, 0), (10**7, 0), (10**7, 0, 10**7, 10**7), (0, 10**6, 10**7)],
+)
+def test_a_stall_does_not_pass_the_gate_as_noise(tmp_path, stalls):
+    compared = npuprof_nb.diff(stalling(tmp_path / "a.json", stalls), stalling(tmp_path / "b.json", (0, 4, 8, 2)))
+    with pytest.raises(RegressionError, match="The limit is 5%"):
+        compared.check(0.05)
+
+
+def test_a_stall_in_the_baseline_does_not_hide_slower_steps(tmp_path):
+    baseline = stalling(tmp_path / "b.json", (0, 10**7, 0, 0))
+    npuprof_nb.diff(stalling(tmp_path / "same.json", (0, 0, 0, 0)), baseline).check(0.05)
+    with pytest.raises(RegressionError, match=r"Stalls aside, the step takes 100\.0% longer"):
+        npuprof_nb.diff(stalling(tmp_path / "slow.json", (0, 0, 0, 0), kernel_us=1010), baseline).check(0.05)
+
+
+@pytest.mark.parametrize("side", ["profile", "baseline"])
+def test_the_gate_fails_on_a_side_that_is_cut_off(tmp_path, side):
+    paths = {name: steady().kineto(tmp_path / f"{name}.json") for name in ("profile", "baseline")}
+    paths[side].write_bytes(paths[side].read_bytes()[:-2000])
+    compared = npuprof_nb.diff(*paths.values())
+    assert compared.to_dict()["verdict"].startswith(f"There is no verdict, since in the {side} the trace is cut off")
+    with pytest.raises(RegressionError, match=f"The {side} is damaged.*cut off"):
+        compared.check(10)
