@@ -96,7 +96,7 @@ def test_a_rule(package, tmp_path):
 
 
 def test_a_kernel_family_and_a_chip(package, tmp_path):
-    assert package.apply("A kernel family or a chip") == ["model/vocabulary.py", "model/chips.py"]
+    assert package.apply("A kernel family or a chip") == ["model/families.py", "model/chips.py"]
     shapes = {"Input Dims": [[1000, 1000], [1000, 1000]], "Input type": ["c10::Half", "c10::Half"]}
     events = [span("cpu_op", "aten::mm", 0, 5, **shapes), *launched("gemm", 1, 10, 40, 1)]
     events += launched("regular_fft", 20, 50, 7, 2)

@@ -1,85 +1,159 @@
-"""The families of kernels and the types of collectives, as their names spell them."""
+"""Looks a kernel up among the families, for its kind, its category and its type of collective."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import lru_cache
 
+from npuprof_nb.model.families import (
+    BY_NAME,
+    CARRIERS,
+    COMMUNICATION,
+    FAMILIES,
+    FUSED_COMMUNICATION,
+    HCCL_COLLECTIVES,
+    LIBRARY_COLLECTIVES,
+    KernelFamily,
+)
+from npuprof_nb.model.words import Terms, phrases
 
-@dataclass(frozen=True)
-class KernelFamily:
-    """A category of kernels, and the regular expression that finds it in a kernel's type.
+OTHER = KernelFamily("other", "")
+_COMPUTING = [family for family in FAMILIES if family.kind != COMMUNICATION]
+# The categories of compute kernels.
+CATEGORIES = (*sorted({family.category for family in _COMPUTING}), OTHER.category)
+# The matrix unit bounds these, so they are rated in FLOP/s and not in bytes.
+ON_THE_CUBE = ("matmul", "convolution", "attention", FUSED_COMMUNICATION)
 
-    `on_the_cube` is True where the matrix unit bounds it, so that it is rated in FLOP/s and not in bytes.
-    """
-
-    category: str
-    pattern: str
-    on_the_cube: bool = False
-
-
-# The first match wins. Patterns see lower case without underscores, so one serves MatMulV2, aten::mm and sgemm.
-FAMILIES = [
-    KernelFamily("fused communication", r"moedistribute|allgathermatmul|matmul(allreduce|reducescatter|al+toall)"),
-    KernelFamily("attention", r"attention|attn|flash(fwd|bwd)|fmha|sdpa", on_the_cube=True),
-    KernelFamily(
-        "convolution",
-        r"conv(?!ert)|fprop|(xmma|cudnn|tensorop|simt).*[dw]grad|^[dw]grad"
-        r"|scudnn|bwd(weight|data)|winograd|im2col|col2im|^igemm|implicitgemm",
-        on_the_cube=True,
-    ),
-    KernelFamily(
-        "matmul",
-        r"matmul|gemm|gemv|nvjet|^cijk|splitkreduce|^aten::(mm|bmm|addmm|baddbmm|mv|addmv|linear)$",
-        on_the_cube=True,
-    ),
-    KernelFamily(
-        "layout", r"^cast$|transdata|transpose|nchwtonhwc|nhwctonchw|^aten::(to|tocopy|t|permute|contiguous)$"
-    ),
-    KernelFamily("optimizer", r"adam|foreach|multitensorapply|^apply(?!rotary)|sgd"),
-    KernelFamily("normalization", r"(layer|rms|batch|group|instance)norm|^bn|softmax"),
-    KernelFamily("random", r"dropout|genbitmask|random|distribution|bernoulli|^aten::(rand|normal|uniform)"),
-    KernelFamily("pooling", r"pool"),
-    KernelFamily("indexing", r"index|gather|scatter|(?<!position)embedding|nonzero|maskedselect|sort|topk|unique"),
-    KernelFamily(
-        "reduction", r"reduce|arg(max|min)|loss|cumsum|(lp|vector)norm|^aten::(sum|mean|max|min|var|std|prod|any|all)$"
-    ),
-    KernelFamily(
-        "memory",
-        r"tensormove|memset|memcpy|concat|catarray|slice|^split|broadcastto|^tile|^pad|^pack|fill|copy"
-        r"|(zeros|ones)like|^aten::(cat|stack|clone|empty|zero|ones|view|reshape|expand|asstrided|select|resize|detach)",
-    ),
-    KernelFamily(
-        "elementwise",
-        r"elementwise|rotary|gelu|relu|silu|swish|swiglu|sigmoid|tanh|threshold"
-        r"|^(aten::)?(add|sub(?!tensor)|mul(?!ti)|(real)?div|pow|r?sqrt|square|exp|log|neg|abs|sin|cos|clip|clamp|lerp"
-        r"|select|where|reciprocal|maximum|minimum|(not)?equal|greater|less)(?!.*backward\d)",
-    ),
-]
-CATEGORIES = (*dict.fromkeys(family.category for family in FAMILIES), "other")
-ON_THE_CUBE = tuple(family.category for family in FAMILIES if family.on_the_cube)
-_COLLECTIVES = (
-    r"allreduce|reducescatter|allgather|alltoall(vc|v)?|(batch)?sendrecv|broadcast|barrier"
+_REMEMBERED_NAMES = 1 << 16
+# These functions only launch their template argument, whose start says what it is.
+_LAUNCHERS = Terms.parse("^kernel$ ^devicekernel$ ^globalkernel$ ^kentry ^trampolinekernel ^enable")
+_TELLING_CHARACTERS = 160
+# Of two that begin at the same place, the first wins.
+_COLLECTIVE_TYPES = re.compile(
+    r"allreduce|reducescatter|allgather|alltoall(vc|v)?|(batch)?sendrecv|broadcast|barrier|dispatch|combine"
     r"|reduce|scatter|gather|send|receive|recv"
 )
 
 
-@lru_cache(maxsize=1 << 16)
+def family_of(name: str, kernel_type: str | None = None) -> KernelFamily:
+    """Return the family of a device's kernel, or `OTHER`. Its name stands in where its type is unknown."""
+    return _family_of(_unnumbered(name), _unnumbered(kernel_type or name))
+
+
+def family_of_operator(name: str) -> KernelFamily:
+    """Return the family of an operator that stands in for a kernel, on a backend without a device.
+
+    One such as ``c10d::allreduce_`` only hands its collective to the library, whose own range does the waiting.
+    """
+    if is_library_kernel(name):
+        return LIBRARY_COLLECTIVES
+    if family_of(name).kind == COMMUNICATION:
+        return OTHER
+    if name == "aten::select":  # A view, whereas CANN's Select is torch.where.
+        return family_of("view")
+    return family_of(name)
+
+
+def is_library_kernel(name: str) -> bool:
+    """Tell whether a name is that of a collective of HCCL, NCCL or their like, or of a kernel that carries one out."""
+    return _by_name(_qualified(_unnumbered(name))) in (HCCL_COLLECTIVES, CARRIERS, LIBRARY_COLLECTIVES)
+
+
+def category(name: str) -> str:
+    """Return the category of a kernel's type or name, or ``other``."""
+    return family_of(name).category
+
+
 def collective_type(name: str) -> str:
     """Return the type of collective that a name spells, or ``other``.
 
     It is ``allreduce`` for ``hcom_allReduce__868_0_1``, ``ncclDevKernel_AllReduce_Sum`` and ``gloo:all_reduce``.
     """
-    if match := re.search(_COLLECTIVES, name.lower().replace("_", "")):
-        return match[0]
+    return _collective_type(_unnumbered(name))
+
+
+@lru_cache(maxsize=_REMEMBERED_NAMES)
+def _collective_type(name: str) -> str:
+    if stated := _by_type(_function(name)).collective:
+        return stated
+    for text in (_function(name), _qualified(name)):
+        squeezed = text.lower().replace("_", "").replace("all2all", "alltoall")
+        if spelt := _COLLECTIVE_TYPES.search(squeezed):
+            return spelt[0]
     return "other"
 
 
-def category(name: str) -> str:
-    """Return the category of the first family that a kernel's type or name fits, or ``other``."""
-    key = name.lower().replace("_", "")
-    for family in FAMILIES:
-        if re.search(family.pattern, key):
-            return family.category
-    return "other"
+def _unnumbered(name: str) -> str:
+    """Return a name without a running number such as ``__868_0_1``, so that all of its calls are looked up once."""
+    stem = name.rstrip("0123456789_")
+    if stem.endswith("V"):  # Only its digit tells a version from the end of an acronym.
+        return name[: len(stem) + 1]
+    return stem
+
+
+@lru_cache(maxsize=_REMEMBERED_NAMES)
+def _family_of(name: str, kernel_type: str) -> KernelFamily:
+    for text in (name, kernel_type):
+        if (family := _by_name(_qualified(text))) is not OTHER:
+            return family
+    function = _function(kernel_type)
+    if (family := _by_type(function)) is not OTHER:
+        return family
+    if _LAUNCHERS.are_in(phrases(function)):
+        return _first_match(_COMPUTING, name[:_TELLING_CHARACTERS])
+    if "::" in name:
+        return _first_match(FAMILIES, _qualified(name))
+    return OTHER
+
+
+@lru_cache(maxsize=_REMEMBERED_NAMES)
+def _by_name(qualified: str) -> KernelFamily:
+    return _first_match(BY_NAME, qualified)
+
+
+@lru_cache(maxsize=_REMEMBERED_NAMES)
+def _by_type(function: str) -> KernelFamily:
+    return _first_match(FAMILIES, function)
+
+
+def _first_match(families: Iterable[KernelFamily], text: str) -> KernelFamily:
+    found = phrases(text)
+    return next((family for family in families if family.terms.are_in(found)), OTHER)
+
+
+def _function(name: str) -> str:
+    """Return a kernel's own name, without its namespaces."""
+    return _qualified(name).rpartition("::")[2]
+
+
+@lru_cache(maxsize=_REMEMBERED_NAMES)
+def _qualified(name: str) -> str:
+    """Return a kernel's name with its namespaces, but without its return type, its arguments or a graph's scopes."""
+    if name.startswith("_Z"):
+        return "::".join(mangled_identifiers(name)) or name
+    bare = name.replace("(anonymous namespace)::", "").removeprefix("void ")
+    qualified, _, _ = without_template_arguments(bare).partition("(")
+    return qualified.rpartition("/")[2]
+
+
+def without_template_arguments(name: str) -> str:
+    """Return a C++ name without all that stands in angle brackets."""
+    while True:  # Each pass removes the innermost ones.
+        name, removed = re.subn(r"<[^<>]*>", "", name)
+        if not removed:
+            return name
+
+
+def mangled_identifiers(name: str) -> list[str]:
+    """Return the length-prefixed identifiers with which a mangled name begins: its namespaces, and its function."""
+    has_namespaces = name.startswith("_ZN")
+    identifiers = []
+    rest = re.sub(r"^_ZN?L?", "", name)
+    while length := re.match(r"\d{1,9}", rest):
+        end = length.end() + int(length[0])
+        identifiers.append(rest[length.end() : end])
+        rest = rest[end:]
+        if not has_namespaces:
+            break
+    return identifiers

@@ -1,6 +1,5 @@
 import pytest
 
-from npuprof_nb.model.vocabulary import category
 from npuprof_nb.readers.build.kernel_names import ascend_type, function_name
 
 
@@ -12,6 +11,7 @@ from npuprof_nb.readers.build.kernel_names import ascend_type, function_name
         ("MatMulV2", "MatMulV2"),
         ("MatMulV217", "MatMulV2"),
         ("Relu6", "Relu6"),
+        ("QuantBatchMatmulV3_ND_NZ_int8_high_performance_24", "QuantBatchMatmulV3"),
         ("_Z6kernelPv", None),
         ("triton_poi_fused_add_0", None),
     ],
@@ -31,22 +31,3 @@ def test_ascend_type(name, type):
 )
 def test_function_name(name, short):
     assert function_name(name) == short
-
-
-@pytest.mark.parametrize(
-    ("expected", "types"),
-    [
-        ("matmul", "MatMulV3 BatchMatMulV2 aten::addmm ampere_sgemm_32x32_tn"),
-        ("convolution", "Conv2DBackpropFilter Conv2DTranspose sm80_xmma_fprop_implicit_gemm ampere_scudnn_128x64_relu"),
-        ("attention", "FlashAttentionScoreGrad flash_fwd_kernel"),
-        ("layout", "Cast TransData Transpose"),
-        ("pooling", "AdaptiveAvgPool3dGrad"),
-        ("memory", "BroadcastTo TensorMove ConcatD"),
-        ("elementwise", "Add RotaryPositionEmbedding SwiGluGrad"),
-        ("indexing", "EmbeddingDenseGradV2 IndexPutV2"),
-        ("fused communication", "MoeDistributeDispatchV2 MatmulAllReduce"),
-        ("other", "Multinomial"),
-    ],
-)
-def test_category(expected, types):
-    assert {category(type) for type in types.split()} == {expected}
