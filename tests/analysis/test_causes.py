@@ -100,8 +100,8 @@ def test_gaps_sum_to_the_free_time(steps):
         *(("MatMulV3", shapes, "2,5", 2 * 2 * 3 * 5) for shapes in ("2,3;3,5", "3,2;3,5", "2,3;5,3", "3,2;5,3;5")),
         ("BatchMatMulV2", "7,2,3;7,5,3", "7,2,5", 7 * 60),
         ("BatchMatMulV2", "7,2,3;3,5", "7,2,5", 7 * 60),
-        ("GroupedMatmul", "20,3;4,5,3;;;4", "20,5", 2 * 20 * 3 * 5),
-        ("GroupedMatmul", "20,3;20,5", "4,3,5", 2 * 20 * 3 * 5),
+        ("GroupedMatmul", "20,3;4,5,3;;;4", "20,5", None),
+        ("GroupedMatmul", "20,3;20,5", "4,3,5", None),
         ("Conv2D", "2,3,9,9;4,3,3,3", "2,4,7,7", 2 * 2 * 4 * 7 * 7 * 27),
         ("Conv2DBackpropFilter", "2,3,9,9;4;2,4,7,7", "4,3,3,3", 2 * 2 * 4 * 7 * 7 * 27),
         ("FlashAttentionScore", "16,1,64;32,1,64;32,1,64", "1,2,16,8;1,2,16,8;;16,1,64", 4 * 16 * 32 * 64),
@@ -124,7 +124,7 @@ def test_bandwidth_and_the_share_of_the_peak():
     profile = Scene(device="Ascend910B3").run("MatMulV3", 20, **shapes).run("Add", 10, **shapes).profile()
     assert cells(profile.efficiency(), "bandwidth_gb_s", "peak_share") == [
         [400, pytest.approx(100 / 294.912)],
-        [800, None],
+        [800, pytest.approx(800e9 / (1.6 * 2**40))],
     ]
     assert profile.efficiency(peak_tflops=200, peak_gb_s=1600)["peak_share"].tolist() == [0.5, 0.5]
 

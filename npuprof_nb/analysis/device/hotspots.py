@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from npuprof_nb.analysis.host.attribution import OUTSIDE
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose, whole_number
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, map_distinct
 from npuprof_nb.model.derived.statistics import durations_of_compute_kernels, ranked_totals
+from npuprof_nb.model.vocabulary import CATEGORIES, family_of
 
 # The kernels' column for each value of `by`.
 GROUPINGS = {
@@ -51,13 +52,19 @@ class KernelFilter:
         return keep
 
 
+def categories_of(kernels: pd.DataFrame) -> list[str]:
+    """Return the categories by which these kernels can be filtered: the kit's, and then the user's own."""
+    present = kernels.loc[kernels["kind"].isin(["compute"]), "category"].dropna().unique()
+    return [*CATEGORIES, *sorted(set(present) - set(CATEGORIES))]
+
+
 def kernel_columns(by: str, only: KernelFilter) -> list[str] | None:
     """Return the columns that `hotspots` needs for a grouping, or None if it also needs the host's events."""
     by = choose("by", by, GROUPINGS)
     if by in ("module", "source"):
         return None
     columns = ["name", "type", "kind", "duration_us", GROUPINGS[by]]
-    if only.category:
+    if only.category is not None:
         columns.append("category")
     return columns
 
@@ -71,6 +78,8 @@ def hotspots(
     shares stay those of all compute time. By shape, the column `types` follows.
     """
     by = choose("by", by, GROUPINGS)
+    if only.category is not None and only.category not in CATEGORIES:
+        only = replace(only, category=choose("category", only.category, categories_of(kernels)))
     key_columns = [GROUPINGS[by]]
     if by == "shape":
         key_columns.append("type")
@@ -102,11 +111,15 @@ def _types_by_shape(durations: pd.Series, key_numbers: Integers, keys: pd.DataFr
 
 
 def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int | None = None) -> pd.DataFrame:
-    """Return the hotspots from op_statistic alone, which allows only the groupings by type and by core."""
+    """Return the hotspots from op_statistic alone, which allows only the groupings by type and by core.
+
+    The vendor's table also lists the types that communicate from a compute core. They are no hotspots.
+    """
     by = choose("by", by, GROUPINGS)
     if by not in ("type", "core"):
         raise MissingDataError(f"Grouping by {by} needs kernel_details.csv. Load the capture's whole folder.")
-    groups = statistic.groupby(by, dropna=False)[["count", "total_us"]].sum()
+    communicates = map_distinct(statistic["type"], lambda name: family_of(name).kind).isin(["communication"])
+    groups = statistic[~communicates].groupby(by, dropna=False)[["count", "total_us"]].sum()
     groups["mean_us"] = groups["total_us"] / groups["count"].astype("float64")
     groups["share"] = groups["total_us"] / groups["total_us"].sum()
     ranked = groups.sort_values("total_us", ascending=False, kind="stable").reset_index()

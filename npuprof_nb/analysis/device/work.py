@@ -5,35 +5,51 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from itertools import zip_longest
+
+from npuprof_nb.model.families import Formula
 
 Shape = tuple[int, ...]
 
 # The bytes of an element, and the pattern that finds it in a dtype's name in lower case. The first match wins.
 _WIDTHS = [
+    (16, r"complex.*(128|double)"),
     (8, r"double|64|long"),
     (2, r"16|half|short"),
     (1, r"8|bool|char|byte"),
     (4, r"^(dt_)?float$|32|^int$"),
 ]
-_MATMUL_OPERATORS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm")
-_ATTENTION_OPERATORS = re.compile(r"(flash|efficient|cudnn)_attention")
-_POINTWISE_OPERATORS = re.compile(
-    r"aten::(add|sub|mul|div|pow|neg|r?sqrt|exp|log|sin|cos|tanh|sigmoid|silu|gelu|relu|clamp_min|copy)_?"
-)
+# How many tensors each operator reads. It lists one more after them if it was given ``out=``.
+_MATMUL_OPERANDS = {"aten::mm": 2, "aten::bmm": 2, "aten::addmm": 3, "aten::baddbmm": 3}
+_POINTWISE_OPERANDS = {
+    **dict.fromkeys(["neg", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "tanh", "sigmoid", "silu", "gelu", "relu"], 1),
+    **dict.fromkeys(["add", "sub", "mul", "div", "pow", "clamp_min"], 2),
+}
+_ATTENTION_OPERATORS = re.compile(r"aten::\w*(flash|efficient|cudnn)_attention")
 _FLOPS_PER_MULTIPLY_ADD = 2.0
 # Attention is two matmuls forward and five backward, each with a multiply-add for each query element and key.
 _FORWARD_ATTENTION_FLOPS = 2 * _FLOPS_PER_MULTIPLY_ADD
 _BACKWARD_ATTENTION_FLOPS = 5 * _FLOPS_PER_MULTIPLY_ADD
+# A larger shape is damage, since sizes are 64-bit numbers.
+_MOST_ELEMENTS = 2**63
+# A gated activation reads two elements for each that it writes.
+_MOST_INPUTS_PER_RESULT = 2
+# A longer axis of attention's inputs is the sequence.
+_MOST_HEADS = 128
 _MATRIX_AXES = 2
 _FRACTAL_MATRIX_AXES = 4
 
 
 @dataclass(frozen=True)
 class Work:
-    """The floating-point operations of a kernel, and the bytes that it reads and writes."""
+    """The floating-point operations of a kernel, and the bytes that it reads and writes.
+
+    With `is_masked`, the kernel may skip what a mask hides, so that `flops` is only the most that it can have done.
+    """
 
     flops: float | None = None
     bytes: float | None = None
+    is_masked: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,14 +66,20 @@ class Tensors:
     @classmethod
     def parse(cls, shapes: object, dtypes: object, formats: object) -> Tensors:
         """Read a kernel's cells, such as ``8,64;64`` and ``FLOAT;FLOAT``. Each may be NA or None."""
-        if not isinstance(shapes, str) or not re.fullmatch(r"[\d,;]*", shapes):
+        if not isinstance(shapes, str) or not re.fullmatch(r"(\d{0,18}[,;])*\d{0,18}", shapes):
             return cls([], [], [])
         parsed = [_parse_shape(slot) for slot in shapes.split(";")]
+        if any(math.prod(shape) > _MOST_ELEMENTS for shape in parsed):
+            return cls([], [], [])
         return cls(parsed, _parse_slots(dtypes, len(parsed)), _parse_slots(formats, len(parsed)))
 
     def without_scalars(self) -> list[tuple[Shape, str]]:
         """Return the shape and the dtype of each slot that holds a tensor."""
         return [(shape, dtype) for shape, dtype in zip(self.shapes, self.dtypes, strict=True) if shape]
+
+    def first(self, count: int) -> Tensors:
+        """Return only the first slots."""
+        return Tensors(self.shapes[:count], self.dtypes[:count], self.formats[:count])
 
     def first_width(self) -> int | None:
         """Return the bytes of one element of the first slot."""
@@ -101,27 +123,41 @@ def width(dtype: str) -> int | None:
     return None
 
 
-def on_ascend(kernel_type: str, category: str, inputs: Tensors, outputs: Tensors) -> Work:
-    """Return the work of a kernel whose outputs are recorded."""
-    if not inputs.shapes or not outputs.shapes:
+def on_ascend(kernel_type: str, formula: Formula | None, inputs: Tensors, outputs: Tensors) -> Work:
+    """Return the work of a kernel whose outputs are recorded, by the formula of its family."""
+    if formula is None or not inputs.shapes or not outputs.shapes:
         return Work()
-    if category == "matmul":
+    if formula == "traffic":
+        return Work(bytes=_traffic(inputs, outputs))
+    if formula == "matmul":
         flops = _matmul_flops(inputs, outputs)
-    elif category == "convolution":
+    elif formula == "convolution":
         flops = _convolution_flops(kernel_type, inputs, outputs)
-    elif category == "attention":
+    elif formula == "attention":
         flops = _flash_attention_flops(kernel_type, inputs, outputs)
-    elif category == "elementwise":
-        flops = math.prod(outputs.shapes[0])
-    elif category in ("layout", "normalization"):
-        flops = None
-    else:  # The rest need not touch all of their inputs.
+    else:
+        flops = _pointwise_flops(inputs, outputs)
+    if flops is None:  # The shapes do not fit the formula, so some of them may be of a pool or a buffer.
         return Work()
+    return Work(flops, _traffic(inputs, outputs), is_masked=formula == "attention" and _has_mask(inputs))
+
+
+def _traffic(inputs: Tensors, outputs: Tensors) -> int | None:
+    """Return the bytes of a kernel that reads all of its inputs and writes all of its outputs."""
     read_bytes = inputs.size()
     written_bytes = outputs.size()
     if read_bytes is None or written_bytes is None:
-        return Work(flops)
-    return Work(flops, read_bytes + written_bytes)
+        return None
+    return read_bytes + written_bytes
+
+
+def _pointwise_flops(inputs: Tensors, outputs: Tensors) -> float | None:
+    """Return one operation for each element of the result, or None if an input is a table that is read in part."""
+    elements = math.prod(outputs.shapes[0])
+    largest_input = max(math.prod(shape) for shape in inputs.shapes)
+    if largest_input > _MOST_INPUTS_PER_RESULT * elements:
+        return None
+    return elements
 
 
 @dataclass(frozen=True)
@@ -205,12 +241,22 @@ def _convolution_flops(kernel_type: str, inputs: Tensors, outputs: Tensors) -> f
 
 
 def _flash_attention_flops(kernel_type: str, inputs: Tensors, outputs: Tensors) -> float | None:
-    if not kernel_type.startswith("FlashAttentionScore") or len(inputs.shapes) < 2:
+    if len(inputs.shapes) < 2:
         return None
     key_length = _key_length(inputs, outputs)
     if key_length is None:
         return None
-    return _attention_flops(inputs.shapes[0], key_length, is_backward="Grad" in kernel_type)
+    if "Grad" in kernel_type:
+        return _BACKWARD_ATTENTION_FLOPS * math.prod(inputs.shapes[0]) * key_length
+    return _FORWARD_ATTENTION_FLOPS * math.prod(inputs.shapes[0]) * key_length
+
+
+def _has_mask(inputs: Tensors) -> bool:
+    """Tell whether attention has a mask after its query, key and value: a matrix, or a stack of matrices of flags."""
+    for shape, dtype in zip(inputs.shapes[3:], inputs.dtypes[3:], strict=True):
+        if len(shape) == _MATRIX_AXES or (len(shape) > _MATRIX_AXES and width(dtype) in (1, None)):
+            return True
+    return False
 
 
 def _key_length(inputs: Tensors, outputs: Tensors) -> int | None:
@@ -221,7 +267,7 @@ def _key_length(inputs: Tensors, outputs: Tensors) -> int | None:
     query, key = inputs.shapes[:2]
     statistics = [shape for shape in (*outputs.shapes, *inputs.shapes[3:]) if len(shape) == 4 and shape[3] == 8]
     if not statistics:
-        if len(key) == 4 and query == key:
+        if len(key) == 4 and query == key and max(key[1:3]) > _MOST_HEADS:
             return max(key[1:3])
         return None
     query_length = statistics[0][2]
@@ -231,71 +277,58 @@ def _key_length(inputs: Tensors, outputs: Tensors) -> int | None:
     return candidates.pop()
 
 
-def _attention_flops(query: Shape, key_length: int, *, is_backward: bool) -> float:
-    if is_backward:
-        return _BACKWARD_ATTENTION_FLOPS * math.prod(query) * key_length
-    return _FORWARD_ATTENTION_FLOPS * math.prod(query) * key_length
-
-
-@dataclass(frozen=True)
-class _Arithmetic:
-    """What an operator computes, and how many elements it writes besides its inputs."""
-
-    flops: float | None
-    written_elements: int
-
-
 def of_operator(operator: str, inputs: Tensors) -> Work:
     """Return the work of one call of a PyTorch operator, of which only the inputs are recorded."""
-    tensors = inputs.without_scalars()
-    if not tensors:
+    if not inputs.without_scalars():
         return Work()
-    arithmetic = _operator_arithmetic(operator, [shape for shape, _ in tensors])
-    if arithmetic is None:
-        return Work()
-    read_bytes = inputs.size()
-    _, first_dtype = tensors[0]
-    element_bytes = width(first_dtype)
-    if read_bytes is None or element_bytes is None:
-        return Work(arithmetic.flops)
-    return Work(arithmetic.flops, read_bytes + arithmetic.written_elements * element_bytes)
-
-
-def _operator_arithmetic(operator: str, shapes: list[Shape]) -> _Arithmetic | None:
-    if operator in _MATMUL_OPERATORS:
-        return _matmul_arithmetic(shapes)
-    if _ATTENTION_OPERATORS.search(operator):
-        return _attention_arithmetic(operator, shapes)
+    if operator in _MATMUL_OPERANDS:
+        return _of_matmul(inputs.first(_MATMUL_OPERANDS[operator]))
+    if _ATTENTION_OPERATORS.match(operator):
+        return _of_attention(operator, inputs)
     if operator == "aten::copy_":
-        return _Arithmetic(flops=None, written_elements=0)  # Its target is among the inputs.
-    if _POINTWISE_OPERATORS.fullmatch(operator):
-        elements = max(math.prod(shape) for shape in shapes)
-        return _Arithmetic(flops=float(elements), written_elements=elements)
-    return None
+        return Work(bytes=inputs.size())  # Its target is among the inputs.
+    function = operator.removeprefix("aten::").removesuffix("_")
+    if function in _POINTWISE_OPERANDS:
+        return _of_pointwise(inputs.first(_POINTWISE_OPERANDS[function]))
+    return Work()
 
 
-def _matmul_arithmetic(shapes: list[Shape]) -> _Arithmetic | None:
-    """Return the arithmetic of a matmul, whose factors are its last two tensors."""
-    if len(shapes) < 2:
+def _bytes_with_result(operands: Tensors, written_elements: int) -> int | None:
+    """Return the bytes of the operands and of a result that has the dtype of the first."""
+    read_bytes = operands.size()
+    if read_bytes is None:
         return None
-    left, right = shapes[-2:]
-    if len(left) < _MATRIX_AXES:
-        return None
+    _, first_dtype = operands.without_scalars()[0]
+    return read_bytes + written_elements * (width(first_dtype) or 0)
+
+
+def _of_matmul(operands: Tensors) -> Work:
+    """Return the work of a matmul, whose factors are its last two operands."""
+    if len(operands.shapes) < 2:
+        return Work()
+    left, right = operands.shapes[-2:]
+    if min(len(left), len(right)) < _MATRIX_AXES or left[-1] != right[-2]:
+        return Work()
     written_elements = math.prod(left[:-1]) * right[-1]
-    return _Arithmetic(_FLOPS_PER_MULTIPLY_ADD * written_elements * left[-1], written_elements)
+    return Work(_FLOPS_PER_MULTIPLY_ADD * written_elements * left[-1], _bytes_with_result(operands, written_elements))
 
 
-def _attention_arithmetic(operator: str, shapes: list[Shape]) -> _Arithmetic | None:
-    """Return the arithmetic of fused attention, whose first three tensors must have four axes."""
+def _of_pointwise(operands: Tensors) -> Work:
+    """Return the work of an operator with one operation for each element to which its operands broadcast."""
+    if not operands.without_scalars():
+        return Work()
+    lengths_by_axis = zip_longest(*(reversed(shape) for shape in operands.shapes), fillvalue=1)
+    elements = math.prod(max(lengths) for lengths in lengths_by_axis)
+    return Work(float(elements), _bytes_with_result(operands, elements))
+
+
+def _of_attention(operator: str, inputs: Tensors) -> Work:
+    """Return the traffic of fused attention. Its shapes do not say whether it is causal, which halves its FLOPs."""
+    shapes = [shape for shape, _ in inputs.without_scalars()]
     if len(shapes) < 3 or any(len(shape) != 4 for shape in shapes[:3]):
-        return None
-    is_backward = "backward" in operator
-    if is_backward:  # The output's gradient comes first, and those of the query, key and value are written.
-        query, key = shapes[1:3]
-        written_elements = 3 * math.prod(query)
+        return Work()
+    if "backward" in operator:  # The output's gradient comes first, and those of the query, key and value are written.
+        written_elements = sum(math.prod(shape) for shape in shapes[1:4])
     else:
-        query, key = shapes[:2]
-        written_elements = math.prod(query)
-    has_heads_first = "scaled_dot_product" in operator
-    key_length = key[2] if has_heads_first else key[1]
-    return _Arithmetic(_attention_flops(query, key_length, is_backward=is_backward), written_elements)
+        written_elements = math.prod(shapes[0])
+    return Work(bytes=_bytes_with_result(inputs, written_elements))
