@@ -66,11 +66,14 @@ def _unfused(
 
 @rule("--level L1", everywhere)
 def rms_norm(analyses: Analyses) -> Finding | None:
-    """Report runs of a square, a mean, an addition, a root and a product."""
+    """Report runs of a square, a mean, an addition, a root and a product.
+
+    The square can be a product, and the mean a sum and a division. After a subtraction the run is part of a LayerNorm.
+    """
     return _unfused(
         analyses,
         "RMSNorm",
-        pattern="c?pc?em?ac?rmc?m?",
+        pattern="(?<!d)(?<!dc)c?[pm]c*(em?|um)c*ac*r(c*i)?c*mc?m?",
         on_npu="npu_rms_norm",
         elsewhere="torch.nn.functional.rms_norm",
     )
@@ -78,11 +81,14 @@ def rms_norm(analyses: Analyses) -> Finding | None:
 
 @rule("--level L1", everywhere)
 def rotary_embedding(analyses: Analyses) -> Finding | None:
-    """Report runs of a product, a negation, a concatenation, another product and an addition."""
+    """Report two products of which one has its halves swapped and negated, and their sum.
+
+    The swap can come before both products, or each half can be worked out apart and the two joined at the end.
+    """
     return _unfused(
         analyses,
         "Rotary embedding",
-        pattern="mc*nc*kmc?a",
+        pattern="mc*nc*kc*mc*a|nc*kc*mc*mc*a|mc*mc*dc*mc*mc*ac*k",
         on_npu="npu_rotary_mul",
         elsewhere="a fused rotary kernel or torch.compile",
     )
@@ -90,12 +96,15 @@ def rotary_embedding(analyses: Analyses) -> Finding | None:
 
 @rule("--level L1", everywhere)
 def swiglu(analyses: Analyses) -> Finding | None:
-    """Report a SiLU and the product that follows it. Matmuls between the two stay as they are."""
+    """Report a SiLU and the product that follows it. Matmuls between the two stay as they are.
+
+    The SiLU can be one kernel, x * sigmoid(x), or x / (1 + exp(-x)).
+    """
     return _unfused(
         analyses,
         "SwiGLU",
-        pattern="Sc?M{0,2}m",
-        spared="M",
+        pattern="(S|gc*m|nEa(im?)?m)c*([MB]c*){0,2}m",
+        spared="MB",
         on_npu="npu_swiglu",
         elsewhere="a fused SwiGLU kernel or torch.compile",
     )
@@ -107,7 +116,7 @@ def flash_attention(analyses: Analyses) -> Finding | None:
     return _unfused(
         analyses,
         "Attention",
-        pattern="B[mawc]*s+c*B",
+        pattern="B[madwc]*s+[wc]*B",
         on_npu="npu_fusion_attention",
         elsewhere="torch.nn.functional.scaled_dot_product_attention",
     )
@@ -119,7 +128,7 @@ def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
     return _unfused(
         analyses,
         "A scaled, masked softmax",
-        pattern="mc*[aw]c*s(?!s*c*B)",
+        pattern="mc*[aw]c*s(?!s*[wc]*B)",
         on_npu="npu_scaled_masked_softmax",
         elsewhere="torch.compile",
     )

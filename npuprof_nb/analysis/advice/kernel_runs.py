@@ -11,27 +11,35 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 
-# The patterns see a name in lower case, without underscores and without "aten::".
+# The patterns see a name in lower case, without underscores, without "aten::", and without a version such as V2.
 _LETTERS = {
-    "p": r"pows?|square",
+    "p": r"pows?|power|square",
     "e": r"(reduce)?meand?",
-    "a": r"adds?",
+    "u": r"(reduce)?sumd?",
+    "a": r"adds?|axpy",
+    "d": r"subs?",
     "r": r"r?sqrt",
-    "m": r"muls?|(real)?divs?",
+    "i": r"reciprocal|inv",
+    "m": r"muls?|multiply|(real|true)?div(s|ide)?",
     "n": r"neg",
-    "k": r"cat|concatd?",
-    "w": r"maskedfill|where|selectv\d",
-    "s": r"softmax(v\d)?",
+    "E": r"exp",
+    "k": r"cat|concatd?|stack|pack",
+    "w": r"maskedfill|where|select",
+    "s": r"(safe)?softmax",
     "S": r"silu|swish",
-    "M": r"mm|addmm|matmul(v\d)",
-    "B": r"bmm|baddbmm|batchmatmul(v\d)?",
-    "c": r"cast|copy|tensormove|transdata|transpose|(strided)?slice|dropout\w*|nativedropout|dsagenbitmask",
+    "g": r"sigmoid",
+    "M": r"mm|addmm|scaledmm|linear|gemm|matmul|groupedmatmul|(weight)?quant(batch)?matmul",
+    "B": r"bmm|baddbmm|batchmatmul",
+    "c": (
+        r"cast|copy|viewcopy|tensormove|transdata|transposed?|(strided)?sliced?|splitv?d?|asstrided|broadcasttod?"
+        r"|memset|dropout\w*|nativedropout|dsagenbitmask"
+    ),
 }
 _OTHER_LETTER = "x"
 # On the CPU, views and operators that only call others are rows too. They get no letter, so that they break no run.
 _NO_WORK_OF_ITS_OWN = (
     r"to|tocopy|t|view|unsafeview|reshape|expand|asstrided|permute|(un)?squeeze|narrow|select"
-    r"|empty\w*|resolve\w+|resulttype|contiguous|clone|matmul|linear|detach|alias|fill|sum"
+    r"|empty\w*|resolve\w+|resulttype|contiguous|clone|matmul|linear|detach|alias|fill|sum|chunk|split"
 )
 
 
@@ -90,10 +98,10 @@ def _spell(analyses: Analyses) -> _Spelling:
 
 def _letter(name: str, *, on_cpu: bool) -> str:
     """Return the letter for a kernel's type or an operator's name, or an empty text if it gets none."""
-    plain = name.removeprefix("aten::").replace("_", "").lower()
+    plain = re.sub(r"v\d+$", "", name.removeprefix("aten::").replace("_", "").lower())
+    if on_cpu and re.fullmatch(_NO_WORK_OF_ITS_OWN, plain):
+        return ""
     for letter, pattern in _LETTERS.items():
         if re.fullmatch(pattern, plain):
             return letter
-    if on_cpu and re.fullmatch(_NO_WORK_OF_ITS_OWN, plain):
-        return ""
     return _OTHER_LETTER

@@ -14,6 +14,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.efficiency import Peak
 from npuprof_nb.analysis.device.work import Tensors
 from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.parts import CLOCK, CLOCK_ONLY
 
 RULES, rule = family()
@@ -36,11 +37,16 @@ class _SlowKernels:
     main_type: str | None
 
 
+def _tunable(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return the kernels that tuning can speed up. One that also communicates idles while it waits for other ranks."""
+    return kernels[~kernels["category"].isin([FUSED_COMMUNICATION])]
+
+
 def _measure_ai_cpu(analyses: Analyses) -> _SlowKernels | None:
     kernels = analyses.step_kernels
     by_core = kernels["core"].isin(["AI_CPU"])
     by_name = kernels["name"].str.contains("AiCpu", regex=False).fillna(False)
-    on_ai_cpu = kernels[by_core | by_name]
+    on_ai_cpu = _tunable(kernels[by_core | by_name])
     if on_ai_cpu.empty:
         require(kernels["core"].notna().any())
         return None
@@ -156,7 +162,7 @@ def _measure_narrow_kernels(analyses: Analyses) -> _NarrowKernels | None:
     # The widest kernel shows how many cores of its kind there are.
     cores = blocks.where(blocks <= _MOST_CORES).groupby(on_cores["core"]).transform("max")
     on_cores = on_cores.assign(unused_us=on_cores["duration_us"] * (1 - blocks / cores))
-    narrow = on_cores[(blocks <= cores / 2) & (on_cores["duration_us"] >= _LONG_US)]
+    narrow = _tunable(on_cores[(blocks <= cores / 2) & (on_cores["duration_us"] >= _LONG_US)])
     if narrow.empty:
         return None
     return _NarrowKernels(
@@ -193,7 +199,7 @@ def _measure_stalled_kernels(analyses: Analyses) -> _SlowKernels | None:
     if stalled_groups.empty:
         return None
     kernels = analyses.step_kernels
-    stalled = kernels[_types_and_shapes(kernels).isin(_types_and_shapes(stalled_groups))]
+    stalled = _tunable(kernels[_types_and_shapes(kernels).isin(_types_and_shapes(stalled_groups))])
     stalled = stalled[stalled["category"] != "attention"]  # It alternates between pipes by design.
     if stalled.empty:
         return None
