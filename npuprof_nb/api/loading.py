@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
+from collections.abc import Mapping
 
 import pandas as pd
 
+from npuprof_nb.api.categorised import Categorised, checked_categories
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.model.arguments import whole_number
+from npuprof_nb.model.kinds import with_lone_carriers_as_collectives
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.decode.encoding import checked_encoding
@@ -21,7 +25,13 @@ from npuprof_nb.readers.samples import DEFAULT_SAMPLE, sample_path
 _QUIET_NOTES = ("types_inferred", "encoding_given")
 
 
-def load(path: str | os.PathLike[str], rank: int | None = None, *, encoding: str | None = None) -> Profile:
+def load(
+    path: str | os.PathLike[str],
+    rank: int | None = None,
+    *,
+    encoding: str | None = None,
+    categories: Mapping[str, str] | Mapping[re.Pattern[str], str] | None = None,
+) -> Profile:
     """Open a profile. Nothing is written beside it, and tables are read when first asked for.
 
     It reads what torch_npu, msprof and torch.profiler write, the SQLite export of Nsight Systems, and the files of
@@ -35,6 +45,11 @@ def load(path: str | os.PathLike[str], rank: int | None = None, *, encoding: str
         Which rank to open, where `path` holds several. By default it must hold only one profile.
     encoding : str, optional
         The encoding of its CSV files, such as ``gb18030``. By default each file's is judged from its bytes.
+    categories : dict, optional
+        Your own categories of kernels, such as ``{"^my_attn": "attention", "ring_exchange": "communication"}``. A key
+        is a regular expression that is searched for in each kernel's name and type, and the first that is found wins.
+        Its value is one of the kit's categories, a new one, or ``communication`` for a kernel that waits for other
+        ranks. Copies, and the collectives of HCCL or NCCL, stay as they are.
 
     Returns
     -------
@@ -46,7 +61,7 @@ def load(path: str | os.PathLike[str], rank: int | None = None, *, encoding: str
     ReadError
         If `path` holds no profile, a damaged one, or several. The message lists those that it holds.
     OptionError
-        If `rank` is no whole number from 0 up, or there is no such encoding.
+        If `rank` is no whole number from 0 up, there is no such encoding, or `categories` has a bad key or value.
 
     See Also
     --------
@@ -61,11 +76,16 @@ def load(path: str | os.PathLike[str], rank: int | None = None, *, encoding: str
     >>> p = npuprof_nb.load(folder)
     >>> p.to_dict()["verdict"]
     'Computing bounds the step: the device computes for 79% of its 45.6 ms.'
+    >>> p = npuprof_nb.load(folder, categories={"Grad$": "gradients"})
+    >>> "gradients" in p.hotspots(by="category")["category"].tolist()
+    True
     """
     location = existing_path(path)
     if rank is not None:
         rank = whole_number("rank", rank, 0)
-    return Profile(open_source(location, rank, ReadOptions(checked_encoding(encoding))))
+    given = checked_categories(categories)
+    source = open_source(location, rank, ReadOptions(checked_encoding(encoding)))
+    return Profile(Categorised(source, given))
 
 
 def sample(name: str = DEFAULT_SAMPLE) -> Profile:
@@ -138,7 +158,7 @@ def read_kernel_details(file: str | os.PathLike[str], *, encoding: str | None = 
     >>> kernels.nlargest(1, "duration_us")["type"].tolist()
     ['MatMulV3']
     """
-    return _read_one_file("kernels", file, encoding)
+    return with_lone_carriers_as_collectives(_read_one_file("kernels", file, encoding))
 
 
 def read_op_statistic(file: str | os.PathLike[str], *, encoding: str | None = None) -> pd.DataFrame:
