@@ -269,11 +269,15 @@ class Analyses:
         The table is worked out once for each peak.
         """
         if peak not in self._efficiency:
-            kernels = self.kernels
-            # CANN records each kernel's own shapes. Elsewhere they are those of the operator that launched it.
-            launched = None if self.backend.runs_on_cann else self.launched_if_known
-            self._efficiency[peak] = efficiency(kernels, launched, peak)
+            self._efficiency[peak] = efficiency(self.kernels, self.shapes_launched, peak)
         return self._efficiency[peak].copy()
+
+    @property
+    def shapes_launched(self) -> pd.DataFrame | None:
+        """`launched`, where a kernel's shapes are those of its operator. CANN records each kernel's own."""
+        if self.backend.runs_on_cann:
+            return None
+        return self.launched_if_known
 
     def timeline_tables(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """Return the events, kernels and launches for a timeline. Those that were not recorded are empty."""

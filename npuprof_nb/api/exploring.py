@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from npuprof_nb.analysis.device.hotspot_detail import hotspot_detail
-from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter
+from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter, categories_of
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.api.reporting import has_several_steps, summarize
@@ -44,13 +44,16 @@ def timeline_view(results: Results, *, python: bool) -> TimelineView:
 def explorer(profile: Profile) -> Explorer:
     """Return the explorer of a profile, open at its overview."""
     content = _TabContent(profile)
+    kernels = profile._results.analyses(quick=True).usable("kernels")
+    categories = CATEGORIES if kernels is None else categories_of(kernels)
     tabs = [
         Tab("Overview", content.steps, above=content.overview, searchable=False),
-        Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=CATEGORIES, detail=content.hotspot_detail),
+        Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=categories, detail=content.hotspot_detail),
         Tab("Modules", content.modules, groups=["class", "instance"], sort="self_us"),
         Tab("Memory", content.peak_memory, above=content.memory_plot),
         Tab("Communication", content.communication, groups=["type", "group", "name"]),
         Tab("Findings", content.advice, above=_findings_in_words, listed=False),
+        Tab("Audit", content.audit, above=_checks_in_words, listed=False),
     ]
     steps = _step_ids(profile._results)
     return Explorer(tabs, steps, summary_view.page(content.summary(step=None)))
@@ -128,6 +131,10 @@ class _TabContent:
         """Return the findings whose text holds the typed name."""
         return _containing(self._call(choice, "advise"), "finding", choice.name)
 
+    def audit(self, choice: Choice) -> Answer:
+        """Return the checks whose name holds the typed text."""
+        return _containing(self._call(choice, "audit"), "check", choice.name)
+
     def _select(self, step: int | None) -> Profile:
         if step is None:
             return self._profile
@@ -160,6 +167,10 @@ def _containing(answer: Answer, column: str, text: str) -> Answer:
 def _findings_in_words(_choice: Choice, findings: pd.DataFrame) -> list[Part]:
     unchecked = summary_wording.unchecked(findings.attrs.get("not_checked", {}))
     return [Findings(wording.findings(findings), title=""), Lines(unchecked, bullets=True)]
+
+
+def _checks_in_words(_choice: Choice, checks: pd.DataFrame) -> list[Part]:
+    return summary_view.check_parts(checks)
 
 
 def _step_ids(results: Results) -> list[int]:

@@ -17,11 +17,10 @@ from npuprof_nb.api.reporting import all_notes, summarize, write_report
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.selection import Selection
 from npuprof_nb.errors import OptionError
-from npuprof_nb.model.arguments import choose, whole_number
+from npuprof_nb.model.arguments import whole_number
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import PUBLIC_TABLES, TABLES
-from npuprof_nb.model.vocabulary import CATEGORIES
 from npuprof_nb.readers.formats import saved
 from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.readers.source import Source
@@ -97,7 +96,8 @@ class Profile:
         category : str, optional
             Count only the kernels of this category: ``matmul``, ``convolution``, ``attention``, ``normalization``,
             ``elementwise``, ``reduction``, ``indexing``, ``pooling``, ``random``, ``optimizer``, ``layout``,
-            ``memory``, ``fused communication`` or ``other``.
+            ``memory``, ``quantization``, ``routing``, ``kv cache``, ``sampling``, ``fused communication``, ``other``,
+            or one of your own that you gave to `load`.
         name : str, optional
             Count only the kernels whose name or type contains this text, in any case.
 
@@ -131,7 +131,7 @@ class Profile:
         ['Transformer/Linear']
         """
         if category is not None:
-            category = choose("category", category, CATEGORIES)
+            category = str(category)
         text = str(name) if name else None
         return self._results.hotspots(by, top, KernelFilter(category, text))
 
@@ -222,7 +222,7 @@ class Profile:
             - bound: the busiest pipe by the chip's counters, ``cube``, ``vector``, ``memory`` or ``scalar``, or
               ``latency`` where none is busy half of the time. It is NA without counters, as on a GPU.
             - tflops, bandwidth_gb_s: the work that the shapes imply over the time, in TFLOP/s and GB/s. They are NA
-              for a type whose work is unknown.
+              where the shapes do not tell the work, and where they would be above the chip's.
             - peak_share: the share of the peak TFLOP/s for matmuls, convolutions and attention, and of the peak
               bandwidth for the rest. It is NA where the peak is unknown, and where it would be above 1.
 

@@ -108,7 +108,12 @@ class Selection(Source):
     def _worked_out(self, name: str, *, quick: bool) -> pd.DataFrame:
         """Return the selected rows of the wider profile's steps or gaps."""
         analyses = self._whole.analyses(quick=quick)
-        table = analyses.steps.rows if name == "steps" else analyses.gaps
+        if name == "gaps":
+            table = analyses.gaps
+        elif self._device is None:
+            table = analyses.steps.rows
+        else:
+            table = analyses.steps.on_device(self._device).rows
         return table[narrowing.rows_of(table, self._steps, self._device)].reset_index(drop=True)
 
     def _refuse_unless_derivable(self, name: str) -> None:

@@ -9,6 +9,7 @@ from npuprof_nb import RegressionError, load
 from npuprof_nb.cli import main
 from tests.builders import record_file
 from tests.runs import EPOCH, GEMM, MS, Trace, ascend, codes, hcom, steady, task, write_csv, write_json
+from tests.views.widgets.test_explorer import screen
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
 
@@ -101,6 +102,26 @@ def test_a_kernel_of_another_day_spoils_the_split(tmp_path):
     assert (problems(profile), profile.to_dict()["confidence"]) == ({"within_capture": "failed"}, "none")
 
 
+def test_a_rate_beyond_any_chip(tmp_path):
+    """2 x 8192^3 FLOP take 3.7 ms at 295 TFLOP/s, and 10 us at 109,951."""
+    shapes = {"inputs": "8192,8192;8192,8192", "outputs": "8192,8192"}
+    assert problems(load(ascend(tmp_path / "slow", [task("MatMulV2", 0, 4000, **shapes)]))) == {}
+    profile = load(ascend(tmp_path / "fast", [task("MatMulV2", 0, 10, **shapes)]))
+    assert problems(profile) == {"rates": "doubt"}
+    assert any("109,951 TFLOP/s" in note for note in profile.notes)
+
+
+def test_exchanges_that_the_vendor_counts_as_computing_are_no_disagreement(tmp_path):
+    tasks = [task("GroupedMatmul", 0, 100), task("MoeDistributeCombineV2", 100, 900, "MIX_AIV")]
+    profile = load(ascend(tmp_path, tasks, steps={1: (1000, 0, 0)}))
+    assert (problems(profile), profile.to_dict()["bound"]) == ({}, "communication")
+    assert profile.step_trace["computing_us"].tolist() == [1000]
+
+
+def test_kernels_that_compute_and_communicate_are_a_doubt(tmp_path):
+    assert problems(load(ascend(tmp_path, [task("MatmulAllReduce", 0, 100)]))) == {"categories": "doubt"}
+
+
 def capture(folder, kernels=12, computing=400, counted=12):
     """Three steps of four kernels of 100 us, with the vendor's two tables of totals."""
     tasks = [task("MatMulV2", 100 * number, 100, step=number // 4) for number in range(kernels)]
@@ -177,7 +198,7 @@ def test_doubt_shows_wherever_the_verdict_does(tmp_path, capsys):
     assert doubt in " ".join(repr(profile).split())
     assert doubt in profile._repr_html_()
     assert doubt in profile.report(tmp_path / "r.html").read_text()
-    assert doubt in " ".join(repr(profile.explore()).split())
+    assert doubt in screen(profile.explore())
     compared = npuprof_nb.diff(healthy, profile).to_dict()
     assert compared["verdict"].endswith("That is doubtful, since in the baseline the steps differ.")
     assert compared["confidence"] == "doubtful"

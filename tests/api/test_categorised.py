@@ -10,7 +10,6 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb import OptionError
-from npuprof_nb.analysis.device.hotspots import KernelFilter, hotspots
 from npuprof_nb.api.categorised import Categorised, checked_categories
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.kinds import vendor_counts_as_computing
@@ -101,7 +100,7 @@ def follows_mine(profile):
     ]
     assert cells(profile.collectives, "type", "duration_us") == [["send", 300]]
     assert profile.op_statistic["total_us"].sum() == profile.step_trace["computing_us"].sum() == 150
-    assert cells(hotspots(profile.kernels, only=KernelFilter("adapters")), "total_us") == [[50]]
+    assert cells(profile.hotspots(category="adapters"), "total_us") == [[50]]
 
 
 def test_the_users_categories_reach_every_table_and_survive(custom, tmp_path):
@@ -171,7 +170,7 @@ def test_bad_categories_get_one_line(custom, categories):
 
 def test_an_unknown_category_is_refused_with_the_users_own_among_the_choices(custom):
     with pytest.raises(OptionError, match="Did you mean Adapters"):
-        hotspots(npuprof_nb.load(custom, categories=MINE).kernels, only=KernelFilter("adapter"))
+        npuprof_nb.load(custom, categories=MINE).hotspots(category="adapter")
 
 
 def test_the_wrapper_answers_for_all_that_a_source_offers():

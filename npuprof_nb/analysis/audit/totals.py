@@ -7,6 +7,7 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.audit import Outcome, damage, ok, skipped
 from npuprof_nb.model.derived.step_trace import derive_step_trace
+from npuprof_nb.model.kinds import COMMUNICATION_CORES, is_collective, vendor_counts_as_computing
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, size
 
@@ -26,7 +27,8 @@ def _differ(ours: float, theirs: float, share: float) -> bool:
 
 def _as_the_vendor_counts(kernels: pd.DataFrame) -> pd.DataFrame:
     """Return the kernels with the `kind` that the vendor's totals give them."""
-    return kernels
+    columns = kernels[["device", "window", "step", "name", "kind", "start_ns", "duration_us"]]
+    return columns.assign(kind=kernels["kind"].mask(vendor_counts_as_computing(kernels), "compute"))
 
 
 def step_totals(analyses: Analyses) -> Outcome:
@@ -83,7 +85,9 @@ def kernel_totals(analyses: Analyses) -> Outcome:
         return skipped("The files have no kernel statistics of the vendor's.")
     kernels = _as_the_vendor_counts(analyses.kernels)
     durations = kernels.loc[kernels["kind"] == "compute", "duration_us"]
-    statistic = statistic[~statistic["core"].isin(["HCCL", "COMMUNICATION"])]
+    statistic = statistic[
+        ~statistic["core"].isin(COMMUNICATION_CORES) & ~statistic["type"].isin(_library_types(analyses))
+    ]
     our_us, their_us, their_count = durations.sum(), statistic["total_us"].sum(), statistic["count"].sum()
     counts_differ = abs(len(durations) - their_count) > _AGREEING_SHARE * their_count
     if not counts_differ and not _differ(our_us, their_us, _AGREEING_SHARE):
@@ -98,14 +102,19 @@ def kernel_totals(analyses: Analyses) -> Outcome:
     return damage(reason, Note("tables_disagree", text), spoils_the_split=spoils_the_split)
 
 
+def _library_types(analyses: Analyses) -> list[str]:
+    """Return the types of the collectives and of their carriers, which the statistics may or may not list."""
+    kernels = analyses.kernels
+    return kernels.loc[~vendor_counts_as_computing(kernels), "type"].dropna().unique().tolist()
+
+
 def collectives(analyses: Analyses) -> Outcome:
     """Check that the collectives in the communication files are those among the kernels."""
     listed = analyses.from_vendor("collectives")
     if listed is None:
         return skipped("The files list no collectives apart from the kernels.")
     kernels = analyses.kernels
-    is_collective = (kernels["kind"] == "communication") & (kernels["category"] != "carrier")
-    ran = kernels.loc[is_collective, ["name", "step"]]
+    ran = kernels.loc[is_collective(kernels), ["name", "step"]]
     # The vendor's files list only HCCL's own collectives, and none outside the steps.
     is_expected = ran["name"].str.lower().str.startswith("hcom_") & (ran["step"].notna() | ran["step"].isna().all())
     unlisted = int((is_expected & ~ran["name"].isin(listed["name"])).sum())

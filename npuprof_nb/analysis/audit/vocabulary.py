@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.device.efficiency import impossible_rates
 from npuprof_nb.model.audit import Outcome, doubt, ok, skipped
 from npuprof_nb.model.notes import Note
 
@@ -18,12 +19,20 @@ def categories(analyses: Analyses) -> Outcome:
     kernels = analyses.step_kernels
     if not kernels["duration_us"].sum():
         return skipped("The steps have no compute kernel.")
-    unknown = kernels[kernels["category"] == "other"]
-    share = unknown["duration_us"].sum() / kernels["duration_us"].sum() * analyses.split.share("computing_us")
+    by_category = kernels.groupby("category")["duration_us"].sum()
+    shares = by_category / by_category.sum() * analyses.split.share("computing_us")
+    fused_share = shares.get("fused communication", 0)
+    if fused_share > _UNKNOWN_SHARE:
+        text = (
+            f"{fused_share:.0%} of the time is in kernels that both compute and communicate. It counts as computing, "
+            "since no profile tells how much of it is waiting for other ranks."
+        )
+        return doubt("much of the computing also communicates", Note("mostly_fused", text))
+    share = shares.get("other", 0)
     text = f"{share:.0%} of the time is in kernels of no known category"
     if share <= _UNKNOWN_SHARE:
         return ok(f"{text}.")
-    largest = unknown.groupby("type", dropna=False)["duration_us"].sum().idxmax()
+    largest = kernels[kernels["category"] == "other"].groupby("type", dropna=False)["duration_us"].sum().idxmax()
     text += (
         f", most of all in {str(largest)[:_NAME_WIDTH]}. They count as computing, even if they wait for other ranks. "
         "Say what they are with categories= in load."
@@ -33,4 +42,19 @@ def categories(analyses: Analyses) -> Outcome:
 
 def rates(analyses: Analyses) -> Outcome:
     """Check that no kernel's shapes and time imply a rate beyond the chip's."""
-    return skipped("")
+    if not analyses.backend.has_device:
+        return skipped("The work ran on the host.")
+    if analyses.kernels["input_shapes"].isna().all():
+        return skipped("The kernels' shapes were not recorded.")
+    too_fast = impossible_rates(analyses.kernels, analyses.shapes_launched, analyses.stated.device)
+    if too_fast.empty:
+        return ok("No kernel's shapes imply a rate beyond the chip's.")
+    worst = too_fast.iloc[0]
+    rate = f"{worst['bandwidth_gb_s']:,.0f} GB/s"
+    if worst["tflops"] > worst["most_tflops"]:
+        rate = f"{worst['tflops']:,.0f} TFLOP/s"
+    text = (
+        f"{too_fast['count'].sum():,} kernel(s) would be faster than the chip can be, such as "
+        f"{str(worst['type'])[:_NAME_WIDTH]} at {rate}. Their times or their shapes are wrong, so they get no rate."
+    )
+    return doubt("some kernels are impossibly fast", Note("impossible_rates", text))

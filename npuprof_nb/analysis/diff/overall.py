@@ -12,7 +12,7 @@ from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.joining import both_sides, compared_times, interleaved, side_by_side
 from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.steps.whole import PARTS
-from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model.columns import INTEGER, TEXT
 
 # The row that takes back the time in which kernels on several streams overlap.
@@ -31,7 +31,7 @@ def overall(sides: Sides) -> pd.DataFrame:
         parts.append(_split(sides))
     try:
         categories = side_by_side(sides, [side.per_step(side.kernels, ["category"]) for side in sides], absent=0)
-    except MissingDataError:
+    except NpuprofError:
         if not parts:
             raise
     else:

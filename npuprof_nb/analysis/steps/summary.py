@@ -9,6 +9,7 @@ import pandas as pd
 from npuprof_nb.analysis.steps.whole import PARTS as PARTS
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.audit import Audit
+from npuprof_nb.model.families import CARRIER
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 
@@ -64,7 +65,7 @@ def count_kernels(kernels: pd.DataFrame) -> dict[str, int]:
 
     A row that only carries out a collective is not counted beside that collective.
     """
-    counts = kernels.loc[kernels["category"] != "carrier", "kind"].value_counts()
+    counts = kernels.loc[kernels["category"] != CARRIER, "kind"].value_counts()
     return {kind: int(counts.get(kind, 0)) for kind in ("compute", "communication", "copy")}
 
 

@@ -23,6 +23,7 @@ _DRAINED_SHARE = 0.1
 _STUB_SHARE = 0.1
 # Marks whose ids jump still follow each other if they are apart by less than this share of their length.
 _ADJOINING_SHARE = 0.01
+_NEAR_NS = 1_000_000_000
 # The events that show the program at work. Python calls and runtime calls can be the profiler's own.
 _PROGRAM_KINDS = ["operator", "module", "range"]
 
@@ -173,7 +174,7 @@ def evenly(work: pd.DataFrame, host: HostTimes, steps: int | None) -> pd.DataFra
     """Tile the time of kernels that have no step ids. It is cut into `steps` equal rows, or else one for a window."""
     windows = work.groupby("window").agg(start=("start", "min"), end=("end", "max"), kernels=("start", "size"))
     source = "kernels"
-    if host.marks is not None and len(windows) == 1 and _overlap(host.marks, windows):
+    if host.marks is not None and len(windows) == 1 and _are_near(host.marks, windows):
         source = "marks"
         windows["start"] = min(windows["start"].min(), host.marks["start_ns"].min())
         windows["end"] = max(windows["end"].max(), end_ns(host.marks).max())
@@ -198,9 +199,10 @@ def evenly(work: pd.DataFrame, host: HostTimes, steps: int | None) -> pd.DataFra
     return work[["device"]].drop_duplicates().sort_values("device").merge(rows, how="cross")
 
 
-def _overlap(events: pd.DataFrame, windows: pd.DataFrame) -> bool:
-    """Return whether these events began before the kernels ended and ended after they began."""
-    return bool(events["start_ns"].min() < windows["end"].max() and end_ns(events).max() > windows["start"].min())
+def _are_near(events: pd.DataFrame, kernels: pd.DataFrame) -> bool:
+    """Return whether these events ran at about the time of the kernels, and so seem to be on their clock."""
+    begin_in_time = events["start_ns"].min() < kernels["end"].max()
+    return bool(begin_in_time and end_ns(events).max() > kernels["start"].min() - _NEAR_NS)
 
 
 def _with_the_program(work: pd.DataFrame, host: HostTimes) -> tuple[int, int]:
@@ -211,7 +213,7 @@ def _with_the_program(work: pd.DataFrame, host: HostTimes) -> tuple[int, int]:
     assert host.events is not None
     start, end = int(work["start"].min()), int(work["end"].max())
     program = host.events.loc[host.events["kind"].isin(_PROGRAM_KINDS), ["start_ns", "duration_us"]]
-    if program.empty or not _overlap(program, work):
+    if program.empty or not _are_near(program, work):
         return start, end
     began = min(int(program["start_ns"].min()), start)
     end = max(int(end_ns(program).max()), end)

@@ -160,6 +160,12 @@ class Steps:
             return split
         return None
 
+    def on_device(self, device: int) -> Steps:
+        """Return the steps of one device, which count however little it does."""
+        rows = self.rows[self.rows["device"].isin([device])]
+        flaw = rows["flaw"].mask(rows["flaw"].isin([flaws.UNUSED_DEVICE]))
+        return Steps(rows.assign(flaw=flaw, complete=flaw.isna()), self.are_counted)
+
     def each(self) -> pd.DataFrame:
         """Return the split of each step that has an id, as a mean over devices, and whether it is complete."""
         used = self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]

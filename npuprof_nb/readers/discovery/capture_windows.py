@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from npuprof_nb.errors import ReadError
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
@@ -25,12 +26,18 @@ class Window:
     record: Record
 
     def has_kernels(self) -> bool:
-        """Return whether the window's files hold any kernel."""
-        return self.count_rows("kernels") > 0
+        """Return whether the window's files hold any kernel. A damaged file does, and is named when it is read."""
+        try:
+            return self.count_rows("kernels") > 0
+        except ReadError:
+            return True
 
     def has_step_ids(self) -> bool:
         """Return whether any kernel has the id of a step that ended."""
-        kernels = self.source.table("kernels", missing_ok=True)
+        try:
+            kernels = self.source.table("kernels", missing_ok=True)
+        except ReadError:
+            return False
         return kernels is not None and bool(self._finished(kernels["step"]).any())
 
     def table(self, name: str, part: Part | None) -> pd.DataFrame | None:
@@ -136,7 +143,10 @@ class CaptureWindows(Source):
         entry = TABLES[name]
         frames = []
         rows_before = dict.fromkeys(entry.references.values(), 0)
-        for window in self._windows:
+        windows = self._windows
+        if name == "step_trace" and len(windows) > 1:
+            windows = self._windows_with_kernels()
+        for window in windows:
             frame = window.table(name, part)
             if frame is not None:
                 changed = {column: frame[column] + rows_before[other] for column, other in entry.references.items()}

@@ -11,7 +11,7 @@ from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.views import summary_wording, wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Heading, Lines, Page, Part
-from npuprof_nb.views.pages.summary import audit_parts, split_parts
+from npuprof_nb.views.pages.summary import audit_parts, check_parts, split_parts
 
 _ROWS = 15
 _HIDDEN_COLUMNS = ["allocated_ns", "released_ns"]
@@ -56,7 +56,7 @@ def page(
             parts += _section_parts(section, tables[name], basis)
     parts += [
         Heading("What was checked"),
-        frames.pairs({check: f"{each.status}: {each.detail}" for check, each in summary.audit.outcomes.items()}),
+        *check_parts(summary.audit.table()),
         Heading("How it was captured"),
         frames.pairs(wording.capture_details(summary.info)),
         Lines(notes, bullets=True),

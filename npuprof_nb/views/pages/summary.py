@@ -6,6 +6,8 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+import pandas as pd
+
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.views import summary_wording, wording
@@ -77,6 +79,11 @@ def audit_parts(summary: Summary) -> list[Part]:
     if not summary.audit.notes:
         return []
     return [Lines(summary.audit.notes, bullets=True)]
+
+
+def check_parts(checks: pd.DataFrame) -> list[Part]:
+    """Return a line for each row of an audit."""
+    return [Lines([f"{check} ({status}): {detail}" for check, status, detail in checks.to_numpy()], bullets=True)]
 
 
 def _hotspot_parts(summary: Summary) -> list[Part]:

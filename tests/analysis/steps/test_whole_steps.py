@@ -213,7 +213,9 @@ def test_compiling_on_the_cpu_gets_a_finding(tmp_path):
 @pytest.mark.parametrize("active", [1, 3])
 def test_a_live_capture_counts_the_wait_before_its_first_operator(tmp_path, active):
     torch = pytest.importorskip("torch")
-    with npuprof_nb.record(backend="cpu", dir=tmp_path, warmup=1, active=active) as capture:
+    with npuprof_nb.record(
+        backend="cpu", dir=tmp_path, schedule=npuprof_nb.Schedule(warmup=1, active=active)
+    ) as capture:
         for _ in range(1 + active):
             time.sleep(0.03)
             torch.ones(8).sum()

@@ -82,7 +82,7 @@ def test_files_that_disagree_are_pointed_out(sample_copy, file, lines):
 
 
 def test_fused_communication_is_pointed_out(tmp_path):
-    profile = profile_of(tmp_path, [(1, "MoeDistributeCombineV2", 0, 40)])
+    profile = profile_of(tmp_path, [(1, "MatmulAllReduce", 0, 40)])
     assert any("40.0 us in all, also communicate" in note for note in profile.notes)
 
 

@@ -5,7 +5,7 @@ import npuprof_nb
 from tests.builders import cells, read_csv
 from tests.conftest import SAMPLE_OUTPUT
 
-TABS = ["Overview", "Hotspots", "Modules", "Memory", "Communication", "Findings"]
+TABS = ["Overview", "Hotspots", "Modules", "Memory", "Communication", "Findings", "Audit"]
 NO_SUCH_NAME = "it's \"(\\"
 
 
