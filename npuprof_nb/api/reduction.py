@@ -30,8 +30,8 @@ from npuprof_nb.support.workers import cores, processes
 # So few ranks are read in threads, since processes are slow to start.
 _FEW_RANKS = 16
 _THREADS = 2
-# Notes of a rank that say nothing of the job: it uses no kernel types, and finds the global ranks itself.
-_NOT_OF_THE_JOB = ("types_inferred", "group_ranks")
+# Notes of a rank that say nothing of the job: it uses no kernel types, and finds the others out itself.
+_NOT_OF_THE_JOB = ("types_inferred", "group_ranks", "cluster_summary")
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,8 @@ def _reduce(place: RankLocation) -> RankTables:
     steps = info.steps or max(table["step"].nunique() for table in tables.values()) or None
     notes += [note for note in catalog.source.notes() if note.code not in _NOT_OF_THE_JOB]
     pipeline, stages = pipeline_of(info.metadata)
-    return RankTables(place.path, "ok", notes, replace(info, steps=steps, metadata={}), tables, pipeline, stages)
+    info = replace(info, steps=steps, metadata={})
+    return RankTables(place.path, "ok", notes, info, tables, pipeline, stages, place.stage)
 
 
 def _small_tables(catalog: Catalog) -> tuple[dict[str, pd.DataFrame], list[Note]]:

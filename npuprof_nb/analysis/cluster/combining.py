@@ -119,7 +119,7 @@ def _ranks_table(
 
 
 def _stage_of_ranks(by_rank: Mapping[int, RankTables], size: int, given: int | None) -> pd.Series:
-    """Return each rank's pipeline stage: by the pipeline groups where they are listed, and else by blocks of ranks.
+    """Return each rank's pipeline stage: as stated, by the pipeline groups where they are listed, or by blocks.
 
     The blocks stand in for ranks that no group lists, unless a group contradicts them.
     """
@@ -127,7 +127,7 @@ def _stage_of_ranks(by_rank: Mapping[int, RankTables], size: int, given: int | N
         if size % given:
             raise OptionError(f"stages must divide the job's {size:,} ranks, and {given} does not.")
         return pd.Series(_stages_as_blocks(size, given), dtype=INTEGER)
-    listed = {}
+    listed = {rank: reduced.stage for rank, reduced in by_rank.items() if reduced.stage is not None}
     for reduced in by_rank.values():
         for stage, member in enumerate(reduced.pipeline or []):
             listed[member] = stage

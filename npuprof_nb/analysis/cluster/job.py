@@ -17,7 +17,8 @@ from npuprof_nb.model.notes import Note
 class RankTables:
     """One rank's step_trace, collectives and links. Unless `status` is ``ok``, its first note says what is wrong.
 
-    `pipeline` lists the ranks of its pipeline group in order, and `stages` counts the job's stages.
+    `pipeline` lists the ranks of its pipeline group in order, and `stages` counts the job's stages. `stage` is its
+    own, where that is stated.
     """
 
     path: Path
@@ -27,6 +28,7 @@ class RankTables:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     pipeline: list[int] | None = None
     stages: int | None = None
+    stage: int | None = None
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.notes import AddNote, Note
-from npuprof_nb.readers.decode.files import reading
+from npuprof_nb.model.units import ranks_in_words
+from npuprof_nb.readers.decode.files import MAX_DEPTH, reading
 from npuprof_nb.readers.discovery import locate
 from npuprof_nb.readers.format import ReadOptions, refusing
+from npuprof_nb.readers.formats.ascend import cluster_output
+from npuprof_nb.readers.formats.ascend.cluster_output import ClusterOutput, RankSummary
 from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name
 from npuprof_nb.readers.source import Source
 
@@ -24,19 +28,30 @@ _MOST_LISTED = 6
 
 @dataclass(frozen=True)
 class RankLocation:
-    """Where a rank is, and how to open it. It can be pickled. `status` is what is wrong with it if `open` fails."""
+    """Where a rank is, and how to open it. It can be pickled.
+
+    `status` is what is wrong with it if `open` fails. `stage` is its pipeline stage, where the search tells that.
+    """
 
     path: Path
     rank: int | None
     open: Callable[[], Source]
     status: str = "corrupt"
+    stage: int | None = None
 
 
 def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], list[Note]]:
     """Return where each rank of the job at a path is, lowest first, and notes on the search."""
     path = locate.existing_path(path)
     with reading(path):
+        if path.is_file() and (output := cluster_output.of_file(path, options.encoding)):
+            return _summarised_ranks([output], options)
         profiles, failures = locate.survey(path, options)
+        outputs = list(_cluster_outputs(path, {windows[0].path for windows in profiles}))
+        profiles = [windows for windows in profiles if not _is_output(windows[0].path, windows[0].rank, outputs)]
+        failures = [(where, error) for where, error in failures if not _is_output(where, None, outputs)]
+        if outputs and all(windows[0].obstacle for windows in profiles):
+            return _summarised_ranks(outputs, options)
         places = [_place_of_profile(windows, path) for windows in profiles]
         unreadable = [_place_of_failure(where, error, path) for where, error in failures]
     notes: list[Note] = []
@@ -49,7 +64,50 @@ def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], li
     places = _with_unreadable(places, unreadable, notes.append)
     if not places:
         locate.find_profiles(path, options)  # It raises the error that says what is wrong.
+    for output in outputs:
+        _note_further_ranks(output, places, options, notes.append)
     return sorted(places, key=lambda place: place.rank or 0), notes
+
+
+def _cluster_outputs(top: Path, profiles: set[Path]) -> Iterator[ClusterOutput]:
+    """Yield what the vendor's cluster tool has written under a folder. The folders of `profiles` are not searched."""
+    for name, subfolders, files in os.walk(top, followlinks=True):
+        folder = Path(name)
+        if output := cluster_output.in_folder(folder, files):
+            yield output
+        subfolders[:] = [each for each in sorted(subfolders) if not each.startswith(".")]
+        if folder in profiles or len(folder.relative_to(top).parts) >= MAX_DEPTH:
+            subfolders.clear()
+
+
+def _is_output(path: Path, rank: int | None, outputs: list[ClusterOutput]) -> bool:
+    """Return whether what the search found at this path is the cluster tool's work, and no rank's own profile."""
+    return rank is None and any(output.holds(path) for output in outputs)
+
+
+def _summarised_ranks(outputs: list[ClusterOutput], options: ReadOptions) -> tuple[list[RankLocation], list[Note]]:
+    """Return the ranks in the output of the vendor's cluster tool, of which there must be only one."""
+    if len(outputs) > 1:
+        lines = [f"  {output.folder}" for output in outputs[:_MOST_LISTED]]
+        raise ReadError(f"There are {len(outputs)} outputs of msprof-analyze. Give one of them:\n" + "\n".join(lines))
+    notes = [cluster_output.SUMMARY_ONLY]
+    by_rank = cluster_output.read_ranks(outputs[0], notes.append, options.encoding)
+    places = [
+        RankLocation(rows.info.path, rank, partial(RankSummary, rows), stage=rows.stage)
+        for rank, rows in by_rank.items()
+    ]
+    return places, notes
+
+
+def _note_further_ranks(output: ClusterOutput, places: list[RankLocation], options: ReadOptions, note: AddNote) -> None:
+    """Tell of the ranks that only the cluster tool's output has. They are not mixed in, as it may be of another run."""
+    further = cluster_output.listed_ranks(output, options.encoding) - {place.rank for place in places}
+    if further:
+        text = (
+            f"The ranks' own profiles are read. {output.folder} also has the figures of {ranks_in_words(further)}: "
+            "give that path to judge the job by them."
+        )
+        note(Note("cluster_summary_unused", text))
 
 
 def _place_of_profile(windows: locate.Windows, top: Path) -> RankLocation:
