@@ -11,6 +11,7 @@ from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
+from npuprof_nb.analysis.cluster.links import usual_rates
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.units import duration
 
@@ -29,8 +30,19 @@ _ENOUGH_TRAFFIC_BYTES = 16_000_000
 _SLOW_SHARE = 0.5
 # HCCL retransmits after about 4 s.
 _RETRANSMISSION_US = 4e6
+# What an RDMA link moves in a microsecond at 5 GB/s, well under the rate of any that is healthy.
+_MODEST_RDMA_BYTES_PER_US = 5000
 # SyncBatchNorm is reported from this many exchanges a step.
 _MANY_EXCHANGES = 10
+
+_AGAINST_WAITING = (
+    "Profile all ranks, and even out their work: look for a slow rank, "
+    "or for unequal pipeline stages and too few micro-batches."
+)
+_AGAINST_TRANSFERS = (
+    "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: "
+    "16-bit gradients, more accumulation."
+)
 
 
 @dataclass(frozen=True)
@@ -48,11 +60,11 @@ class _VendorSplit:
 
 
 @dataclass(frozen=True)
-class _PeerTimes:
-    """The time of the transfers to the busiest peer, and the time of waiting for other ranks."""
+class _LinkTimes:
+    """The collectives' time, as the links split it: that of the transfers, and the rest, in which nothing moves."""
 
-    busiest_peer_us: float
-    wait_us: float
+    transfer_us: float
+    rest_us: float
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ class _WaitsNotRecorded:
     """The collectives do not tell transfer from waiting."""
 
 
-_Breakdown = _PipelineWaits | _VendorSplit | _PeerTimes | _WaitsNotRecorded
+_Breakdown = _PipelineWaits | _VendorSplit | _LinkTimes | _WaitsNotRecorded
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,8 @@ def _measure_exposed_communication(analyses: Analyses) -> _ExposedCommunication 
         collectives = analyses.collectives
     except MissingDataError:
         return _ExposedCommunication(time_us, share, worst_collective=None, breakdown=None)
+    if time_per_step(analyses, collectives) < time_us / 2:  # Those that are listed do not explain it.
+        return _ExposedCommunication(time_us, share, worst_collective=None, breakdown=None)
     held_us = collectives["exposed_us"].fillna(collectives["duration_us"])
     worst_collective = None
     if len(collectives):
@@ -98,7 +112,7 @@ def _measure_breakdown(analyses: Analyses, held_us: pd.Series) -> _Breakdown | N
     if vendor_split := _measure_vendor_split(analyses):
         return vendor_split
     if collectives["wait_us"].notna().any():
-        return _measure_peer_times(analyses)
+        return _measure_link_times(analyses)
     return _WaitsNotRecorded()
 
 
@@ -116,40 +130,39 @@ def _measure_vendor_split(analyses: Analyses) -> _VendorSplit | None:
     return None
 
 
-def _measure_peer_times(analyses: Analyses) -> _PeerTimes | None:
-    """Return the times of transfer and of waiting, or None if the links were not recorded."""
+def _measure_link_times(analyses: Analyses) -> _LinkTimes | None:
+    """Return the time of the transfers and the rest, or None if the links were not recorded.
+
+    The vendor's wait time is not used here, since it files much of the waiting as idle. A collective's links of one
+    transport work side by side, so the busiest tells how long they take.
+    """
     try:
         links = analyses.table("links")
     except MissingDataError:
         return None
-    between_ranks = links.query("source_rank != target_rank")
-    transit_by_peer = between_ranks.groupby("target_rank")["transit_us"].sum()
-    return _PeerTimes(
-        busiest_peer_us=max(transit_by_peer, default=0) / analyses.divisor,
-        wait_us=time_per_step(analyses, analyses.collectives, "wait_us"),
-    )
+    between_ranks = links[(links["source_rank"] != links["target_rank"]).fillna(False)]
+    if between_ranks.empty:
+        return None
+    keys = ["step", "group", "type", "transport"]
+    by_link = between_ranks.groupby([*keys, "source_rank", "target_rank"], dropna=False)["transit_us"].sum()
+    busiest = by_link.reset_index().groupby(keys, dropna=False)["transit_us"].max().reset_index()
+    total_us = time_per_step(analyses, analyses.collectives)
+    transfer_us = min(time_per_step(analyses, busiest, "transit_us"), total_us)
+    return _LinkTimes(transfer_us, total_us - transfer_us)
 
 
 def _word_vendor_split(split: _VendorSplit) -> tuple[str, str]:
-    """Return what the largest part of the split means, and what to do about it."""
-    if split.idle_us >= max(split.wait_us, split.transit_us):
+    """Return what most of the split means, and what to do about it."""
+    if split.transit_us > split.wait_us + split.idle_us:
+        return "It is the transfer itself.", _AGAINST_TRANSFERS
+    if split.idle_us >= split.wait_us:
         return (
             "It is idle time, not bandwidth: the collectives are under way, "
             "but neither move data nor wait for a signal.",
             "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
             "A faster network will not help.",
         )
-    if split.wait_us >= split.transit_us:
-        return (
-            "It is waiting for other ranks, not bandwidth.",
-            "Profile all ranks, and even out their work: look for a slow rank, "
-            "or for unequal pipeline stages and too few micro-batches.",
-        )
-    return (
-        "It is the transfer itself.",
-        "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: "
-        "16-bit gradients, more accumulation.",
-    )
+    return "It is waiting for other ranks, not bandwidth.", _AGAINST_WAITING
 
 
 @rule("--level L0", everywhere)
@@ -173,11 +186,12 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
             f" {meaning} The collectives spend {duration(breakdown.transit_us)} in transit, "
             f"{duration(breakdown.wait_us)} waiting and {duration(breakdown.idle_us)} idle."
         )
-    elif isinstance(breakdown, _PeerTimes):
+    elif isinstance(breakdown, _LinkTimes):
         finding += (
-            f" The busiest peer's transfers take {duration(breakdown.busiest_peer_us)}, "
-            f"and waiting for other ranks {duration(breakdown.wait_us)}."
+            f" The collectives' transfers take {duration(breakdown.transfer_us)}. For the other "
+            f"{duration(breakdown.rest_us)} they move nothing between ranks, as when they wait for one."
         )
+        action = _AGAINST_WAITING if breakdown.rest_us >= breakdown.transfer_us else _AGAINST_TRANSFERS
     elif isinstance(breakdown, _WaitsNotRecorded) and analyses.backend.runs_on_cann:
         action += " --level L1 tells transfer from waiting."
     return Finding(exposed.time_us, finding, action, exposed.worst_collective)
@@ -212,25 +226,28 @@ def small_packets(analyses: Analyses) -> Finding | None:
 
 @dataclass(frozen=True)
 class _SlowLink:
-    """The slow link with the longest transit. `at_stake_us` is for all slow links together."""
+    """The slow link with the longest transit. `at_stake_us` is for all slow links together.
+
+    `usual_gb_s` is the rate of similar links, or None where none is much faster.
+    """
 
     at_stake_us: float
     transport: str
     source_rank: int
     target_rank: int
     bandwidth_gb_s: float
-    usual_gb_s: float
+    usual_gb_s: float | None
     retransmits: bool
 
 
 def _measure_slow_link(analyses: Analyses) -> _SlowLink | None:
     links = analyses.table("links")
-    has_enough_traffic = (links["size_bytes"] >= _ENOUGH_TRAFFIC_BYTES).fillna(False)
-    is_between_ranks = (links["source_rank"] != links["target_rank"]).fillna(False)
-    links = links[has_enough_traffic & is_between_ranks]
-    usual_gb_s = links.groupby(["transport", "type"])["bandwidth_gb_s"].transform("median")
-    retransmits = links["transport"].isin(["RDMA"]) & (links["transit_us"] > _RETRANSMISSION_US)
-    slow = links[(links["bandwidth_gb_s"] < _SLOW_SHARE * usual_gb_s) | retransmits]
+    links = links[(links["source_rank"] != links["target_rank"]).fillna(False) & (links["transit_us"] > 0)]
+    busy = links[(links["size_bytes"] >= _ENOUGH_TRAFFIC_BYTES).fillna(False)]
+    usual_gb_s = usual_rates(busy, busy["bandwidth_gb_s"]).reindex(links.index)
+    is_outrun = links["bandwidth_gb_s"] < _SLOW_SHARE * usual_gb_s
+    retransmits = _retransmits(analyses, links)
+    slow = links[is_outrun | retransmits]
     if slow.empty:
         return None
     worst = slow["transit_us"].idxmax()
@@ -240,20 +257,35 @@ def _measure_slow_link(analyses: Analyses) -> _SlowLink | None:
         source_rank=slow["source_rank"][worst],
         target_rank=slow["target_rank"][worst],
         bandwidth_gb_s=slow["bandwidth_gb_s"][worst],
-        usual_gb_s=usual_gb_s[worst],
+        usual_gb_s=usual_gb_s[worst] if is_outrun[worst] else None,
         retransmits=bool(retransmits[worst]),
     )
 
 
+def _retransmits(analyses: Analyses, links: pd.DataFrame) -> pd.Series:
+    """Tell which links lose the time of a retransmission.
+
+    A link's time totals many transfers. So it must be seconds more than their volume explains, and one collective
+    must last as long as a retransmission.
+    """
+    unexplained_us = links["transit_us"] - links["size_bytes"].astype("float64") / _MODEST_RDMA_BYTES_PER_US
+    loses_enough = links["transport"].isin(["RDMA"]) & (unexplained_us > _RETRANSMISSION_US / 2)
+    collectives = analyses.table("collectives", missing_ok=True)
+    if collectives is None:
+        return loses_enough
+    return loses_enough & (collectives["duration_us"] > _RETRANSMISSION_US).any()
+
+
 @rule("--level L1", on_cann)
 def slow_link(analyses: Analyses) -> Finding | None:
-    """Report a link that is much slower than others of its transport and type, or that retransmits."""
+    """Report a link that is much slower than similar ones, or that retransmits."""
     link = _measure_slow_link(analyses)
     if link is None:
         return None
-    finding = (
-        f"A {link.transport} link moves {link.bandwidth_gb_s:.1f} GB/s, where its like move {link.usual_gb_s:.1f} GB/s."
-    )
+    finding = f"One {link.transport} link moves {link.bandwidth_gb_s:.3g} GB/s"
+    if link.usual_gb_s is not None:
+        finding += f", where its like move {link.usual_gb_s:.3g} GB/s"
+    finding += "."
     if link.retransmits:
         finding += " It takes long enough to be retransmitting."
     return Finding(

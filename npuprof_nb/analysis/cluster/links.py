@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from pandas.api.indexers import BaseIndexer
 
-from npuprof_nb.analysis.cluster.quantiles import group_quantile
-from npuprof_nb.model.columns import INTEGER
+from npuprof_nb.model.columns import INTEGER, Integers, distinct_rows
 
 ENDS = ["source_rank", "target_rank"]
 _LINK = [*ENDS, "transport"]
@@ -17,8 +17,10 @@ _HIGHEST_RANK = 2**31 - 2
 _BYTES_PER_US = 1000
 # Below this much a step, a link's rate shows its latency and not its bandwidth.
 _TELLING_BYTES = 1e6
-# Links carry a similar volume if theirs lie in the same band, and a band spans this many doublings.
-_DOUBLINGS_PER_BAND = 3
+# Two links carry a similar volume if theirs are at most this many doublings apart.
+_SIMILAR_DOUBLINGS = 2
+# No volume has this many doublings, so it keeps the kinds of links apart on one axis.
+_DOUBLINGS_PER_KIND = 128
 # A link is slow below this share of the usual rate. Healthy links of one kind differ by about a tenth.
 _SLOW_SHARE = 0.7
 
@@ -79,13 +81,9 @@ def bandwidth_matrix(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def slow_links(traffic: pd.DataFrame) -> pd.DataFrame:
-    """Return the links that are slow against similar ones, the costliest first.
-
-    Similar links are those of the same transport that carry the same type of collective, and about as much of it.
-    """
+    """Return the links that are slow against similar ones, the costliest first."""
     rate = _gb_s(traffic)
-    volume_band = np.log2(traffic["size_bytes"]) // _DOUBLINGS_PER_BAND
-    usual_rate = group_quantile(rate, [traffic["transport"], traffic["type"], volume_band], 0.5, between="higher")
+    usual_rate = usual_rates(traffic, rate)
     rows = traffic.assign(usual_us=traffic["size_bytes"] / usual_rate / _BYTES_PER_US)
     slow = rows[rate < _SLOW_SHARE * usual_rate]
     table = slow.groupby(_LINK)[[*_AMOUNTS, "usual_us"]].sum().reset_index()
@@ -97,6 +95,46 @@ def slow_links(traffic: pd.DataFrame) -> pd.DataFrame:
     )
     columns = [*_LINK, "size_bytes", "bandwidth_gb_s", "usual_gb_s", "extra_us"]
     return table[columns].sort_values("extra_us", ascending=False, kind="stable", ignore_index=True)
+
+
+def usual_rates(links: pd.DataFrame, rates: pd.Series) -> pd.Series:
+    """Return for each link the median of the `rates` of similar links, itself included. Of two, that is the faster.
+
+    Similar links have the same transport, and carry the same type of collective and about as much of it. One that
+    moves far more than any other is set against those that move less, since a larger volume is no reason to be slower.
+    """
+    kinds, _ = distinct_rows([links["transport"], links["type"]])
+    start_of_kind = kinds * float(_DOUBLINGS_PER_KIND)
+    position = start_of_kind + np.log2(links["size_bytes"].to_numpy("float64"))
+    order = np.argsort(position, kind="stable")
+    position = position[order]
+    first = position.searchsorted(position - _SIMILAR_DOUBLINGS, "left")
+    stop = position.searchsorted(position + _SIMILAR_DOUBLINGS, "right")
+    in_order = pd.Series(rates.to_numpy("float64")[order])
+    among_similar = in_order.rolling(_Windows(first=first, stop=stop), min_periods=1)
+    among_smaller = in_order.rolling(
+        _Windows(first=position.searchsorted(start_of_kind[order]), stop=stop), min_periods=1
+    )
+    usual = among_similar.quantile(0.5, "higher").where(stop - first > 1, among_smaller.quantile(0.5, "higher"))
+    return pd.Series(usual.to_numpy()[np.argsort(order)], index=links.index)
+
+
+class _Windows(BaseIndexer):
+    """Rolling windows that reach from the rows in `first` to before those in `stop`."""
+
+    first: Integers
+    stop: Integers
+
+    def get_window_bounds(
+        self,
+        num_values: int = 0,
+        min_periods: int | None = None,
+        center: bool | None = None,
+        closed: str | None = None,
+        step: int | None = None,
+    ) -> tuple[Integers, Integers]:
+        """Return the bounds. pandas requires these parameters."""
+        return self.first, self.stop
 
 
 def _gb_s(rows: pd.DataFrame, time_column: str = "transit_us") -> pd.Series:

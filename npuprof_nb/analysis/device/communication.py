@@ -12,6 +12,8 @@ from npuprof_nb.model.timelines import INCLUSIVE, spans
 
 _SUMMED_COLUMNS = ["duration_us", "exposed_us", "transit_us", "wait_us", "idle_us", "size_bytes"]
 _BYTES_PER_US_IN_A_GB_S = 1000
+# A collective's start can be this far from that of its kernel.
+_SAME_START_NS = 1000
 
 
 def communication(collectives: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -35,18 +37,45 @@ def communication(collectives: pd.DataFrame, by: str) -> pd.DataFrame:
 
 
 def exposed_us(kernels: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
-    """Return how much of each of these rows no compute kernel covers.
+    """Return how much of each of these rows no compute kernel of its own device covers.
 
-    That is NaN for a row without times, and for all rows if there are compute kernels but none has its start.
+    That is NaN for a row without times, for one whose device is unknown where there are several, and for all rows if
+    there are compute kernels but none has its start.
     """
     is_compute = kernels["kind"] == "compute"
-    times = kernels.filter(["start_ns", "duration_us", INCLUSIVE])
+    times = kernels.filter(["device", "start_ns", "duration_us", INCLUSIVE])
     timed_compute = times[is_compute & kernels["start_ns"].notna()].sort_values("start_ns")
+    exposed = pd.Series(np.nan, index=rows.index)
     if timed_compute.empty and is_compute.any():
-        return pd.Series(np.nan, index=rows.index)
+        return exposed
     timed_rows = rows.dropna(subset=["start_ns", "duration_us"])
-    start, end = spans(timed_rows)
-    busy_start, busy_end = intervals.disjoint(*spans(timed_compute))
-    hidden_ns = intervals.overlap(start, end, busy_start, busy_end)
-    exposed = pd.Series((end - start - hidden_ns) / 1000, index=timed_rows.index)
-    return exposed.reindex(rows.index)
+    if kernels["device"].nunique() <= 1:
+        return _uncovered_us(timed_rows, timed_compute).reindex(rows.index)
+    for device, on_device in timed_rows.groupby(_devices(timed_rows, kernels)):
+        exposed[on_device.index] = _uncovered_us(on_device, timed_compute[timed_compute["device"].isin([device])])
+    return exposed
+
+
+def _uncovered_us(rows: pd.DataFrame, cover: pd.DataFrame) -> pd.Series:
+    """Return how much of each row lies outside the cover, whose rows are in the order of their starts."""
+    start, end = spans(rows)
+    hidden_ns = intervals.overlap(start, end, *intervals.disjoint(*spans(cover)))
+    return pd.Series((end - start - hidden_ns) / 1000, index=rows.index)
+
+
+def _devices(rows: pd.DataFrame, kernels: pd.DataFrame) -> pd.Series:
+    """Return the device of each row: its own column, or else that of the kernel with its name and start."""
+    if "device" in rows:
+        return rows["device"]
+    carriers = kernels.loc[kernels["kind"] == "communication", ["name", "start_ns", "duration_us", "device"]]
+    ours = _numbered(rows[["name", "start_ns", "duration_us"]])
+    theirs = _numbered(carriers.dropna(subset="start_ns"))
+    paired = ours.merge(theirs, how="left", on=["name", "number"], suffixes=("", "_of_kernel")).set_axis(ours.index)
+    is_same_start = (paired["start_ns"] - paired["start_ns_of_kernel"]).abs() < _SAME_START_NS
+    return paired["device"].where(is_same_start.fillna(False)).reindex(rows.index)
+
+
+def _numbered(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows in order of time, each with its `number` among those of its name."""
+    in_order = rows.sort_values(["start_ns", "duration_us"], kind="stable")
+    return in_order.assign(number=in_order.groupby("name", dropna=False).cumcount())
