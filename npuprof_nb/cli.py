@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,17 +15,39 @@ from npuprof_nb.support.stages import logging_to_stderr, stage
 
 _COMMANDS = (summary, report, diff, cluster, parse, run, doctor)
 _VERBOSE_HELP = "log to stderr which files are chosen, and how long each stage takes"
-# Exit statuses. The last two are what argparse and a shell would give.
+# Exit statuses. The last three are what argparse and a shell would give.
 _FAILED = 1
 _BAD_ARGUMENTS = 2
 _INTERRUPTED = 130
+_PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``npuprof`` with these words, or those of the command line, and return its exit status."""
     if argv is None:
         argv = sys.argv[1:]
-    arguments = _parse(list(argv))
+    try:
+        try:
+            return _run(_parse(list(argv)))
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        _silence_closed_pipes()
+        return _PIPE_CLOSED
+
+
+def _silence_closed_pipes() -> None:
+    """Send what is still to be written to a closed pipe nowhere, since Python would try it again as it exits."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    """Run the chosen command, and turn the kit's errors into one line and an exit status."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal's encoding lacks
     try:

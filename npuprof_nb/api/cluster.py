@@ -18,7 +18,7 @@ from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.reduction import as_executor, locate_job, read_job
 from npuprof_nb.errors import MissingDataError, OptionError
-from npuprof_nb.model.arguments import whole_number
+from npuprof_nb.model.arguments import shown, switch, whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import ranks_in_words
@@ -58,6 +58,8 @@ class Cluster:
     """
 
     def __init__(self, job: Job, places: Mapping[int, RankLocation], unpacked: Unpacked | None = None) -> None:
+        if not isinstance(job, Job):
+            raise OptionError(f"A Cluster is not made from {shown(job)}. Get one from npuprof_nb.load_cluster.")
         self._job = job
         self._places = places
         self._unpacked = unpacked
@@ -299,7 +301,7 @@ class Cluster:
         """
         from npuprof_nb.views.plots.canvas import pictures
 
-        if redact:
+        if switch("redact", redact):
             return Cluster(_redacted(self._job), places={}).report(path)
         transports = self._analysis.traffic["transport"].unique()[:_MOST_HEATMAPS]
         heatmaps = [partial(self.plot.links, transport) for transport in transports]

@@ -1,4 +1,4 @@
-"""What ``npuprof diff`` and ``%npu_diff`` share: pairing ranks, and writing each pair's files."""
+"""What ``npuprof diff`` and ``%npu_diff`` share: comparing each pair of ranks, and writing its files."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from npuprof_nb.analysis.diff.vendor_sheet import BASELINE, PROFILE, one_side
 from npuprof_nb.api.diff import Diff, diff
-from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
+from npuprof_nb.api.rank_pairs import Given, Rank, pair_ranks
 from npuprof_nb.errors import OptionError, RegressionError, WriteError
-from npuprof_nb.model.arguments import number_within
+from npuprof_nb.model.arguments import number_within, shown
 from npuprof_nb.model.backends import traits_of
+from npuprof_nb.model.units import ranks_in_words
 from npuprof_nb.readers.decode.encoding import checked_encoding
-from npuprof_nb.readers.discovery.locate import existing_path, open_ranks, open_source
+from npuprof_nb.readers.discovery.locate import existing_path, open_source
 from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.support.output import writing
 from npuprof_nb.support.progress import tell
@@ -29,8 +30,7 @@ from npuprof_nb.views.excel import write_workbook
 
 # The parsed flags of `flags.add_diff_flags`.
 _Flags = Mapping[str, Any]
-# One side as the user gave it.
-_Given = Profile | str | Path
+_CHOOSE_RANKS = "--rank and --baseline-rank choose a single pair."
 
 
 @dataclass(frozen=True)
@@ -43,30 +43,37 @@ class RankComparison:
     regression: str | None
 
 
-class _Rank(NamedTuple):
-    number: int
-    profile: Profile
-
-
 def compare_ranks(flags: _Flags) -> Iterator[RankComparison]:
-    """Compare each pair of ranks and write its files, as the flags say. Profiles may stand in for the paths."""
+    """Compare each pair of ranks and write its files, as the flags say. Profiles may stand in for the paths.
+
+    With a limit, it ends in RegressionError if ranks of the baseline have no counterpart, or some cannot be read.
+    """
     given, given_baseline = _two_sides(flags)
     if flags["redact"] and not flags["html"]:
         raise OptionError("--redact applies to the HTML report. Add --html.")
     if flags["max_slowdown"] is not None:
         number_within("--max-slowdown", flags["max_slowdown"], 0, float("inf"))
     encoding = checked_encoding(flags["encoding"])
-    our_ranks, their_ranks = _ranks_to_compare(given, given_baseline, flags, encoding)
-    while our_ranks and their_ranks:
-        # Each pair is taken out of the lists, so that its tables are freed.
-        ours = our_ranks.pop(0)
-        theirs = their_ranks.pop(0)
+    pairing = pair_ranks(given, given_baseline, flags["rank"], flags["baseline_rank"], encoding)
+    if unpaired := [*pairing.gaps, *pairing.remarks]:
+        tell(" ".join([*unpaired, _CHOOSE_RANKS]))
+    failed = []
+    while pairing.pairs:
+        ours, theirs = pairing.pairs.pop(0)  # Each pair is taken out of the list, so that its tables are freed.
         if not isinstance(given_baseline, Profile):
             _read_side_by_side(ours, theirs, str(given_baseline), encoding)
-        yield _compare(ours, theirs, flags)
+        compared = _compare(ours, theirs, flags)
+        if compared.regression:
+            failed.append(compared.rank)
+        yield compared
+    if pairing.gaps and flags["max_slowdown"] is not None:
+        sentences = ["The check fails, since not every rank could be compared.", *pairing.gaps]
+        if failed:
+            sentences.append(f"It also fails on {ranks_in_words(failed)}.")
+        raise RegressionError(" ".join(sentences))
 
 
-def _two_sides(flags: _Flags) -> tuple[_Given, _Given]:
+def _two_sides(flags: _Flags) -> tuple[Given, Given]:
     """Return the profile and the baseline, each from its own flag or else from the next positional argument."""
     unnamed = list(flags["paths"])
     sides = []
@@ -80,39 +87,7 @@ def _two_sides(flags: _Flags) -> tuple[_Given, _Given]:
     return sides[0], sides[1]
 
 
-def _ranks_to_compare(
-    given: _Given, given_baseline: _Given, flags: _Flags, encoding: str | None
-) -> tuple[list[_Rank], list[_Rank]]:
-    """Open the ranks of each side. A rank that is named for one side also holds for a job on the other."""
-    ours = _open(given, flags["rank"], encoding)
-    theirs = _open(given_baseline, flags["baseline_rank"], encoding)
-    if flags["rank"] is not None and len(theirs) > 1:
-        theirs = _open(given_baseline, flags["rank"], encoding)
-    elif flags["baseline_rank"] is not None and len(ours) > 1:
-        ours = _open(given, flags["baseline_rank"], encoding)
-    if len(ours) != len(theirs):
-        tell(
-            f"The profile has {len(ours)} rank(s) and the baseline {len(theirs)}, so only the first "
-            f"{min(len(ours), len(theirs))} of each are compared. --rank and --baseline-rank choose others."
-        )
-    return ours, theirs
-
-
-def _open(given: _Given, rank: int | None, encoding: str | None) -> list[_Rank]:
-    """Open this rank of a side, or else all its ranks. A profile that has no rank counts as 0."""
-    if isinstance(given, Profile):
-        return [_Rank(given.info.rank or 0, given)]
-    if rank is not None:
-        return [_Rank(rank, load(given, rank, encoding=encoding))]
-    ranks = []
-    for number, source in open_ranks(existing_path(given), ReadOptions(encoding)).items():
-        if number is None:
-            number = source.info().rank or 0
-        ranks.append(_Rank(number, Profile(source)))
-    return ranks
-
-
-def _read_side_by_side(ours: _Rank, theirs: _Rank, baseline_path: str, encoding: str | None) -> None:
+def _read_side_by_side(ours: Rank, theirs: Rank, baseline_path: str, encoding: str | None) -> None:
     """Where both sides have a large trace, read the profile's while a worker puts the baseline's in the cache."""
     our_source = ours.profile._results.source
     their_source = theirs.profile._results.source
@@ -127,7 +102,7 @@ def _cache_events(path: str, rank: int, encoding: str | None) -> None:
     open_source(existing_path(path), rank, ReadOptions(encoding)).table("events", missing_ok=True)
 
 
-def _compare(ours: _Rank, theirs: _Rank, flags: _Flags) -> RankComparison:
+def _compare(ours: Rank, theirs: Rank, flags: _Flags) -> RankComparison:
     """Compare one pair of ranks, write its files, and then check it."""
     compared = diff(
         ours.profile,
@@ -146,7 +121,7 @@ def _parse_aliases(words: list[str]) -> dict[str, str | None]:
     aliases = {}
     for word in words:
         if "=" not in word:
-            raise OptionError(f"--alias takes NAME=BASELINE_NAME, or NAME= for a wrapper, not {word!r}.")
+            raise OptionError(f"--alias takes NAME=BASELINE_NAME, or NAME= for a wrapper, not {shown(word)}.")
         name, _, other = word.partition("=")
         aliases[name] = other or None
     return aliases

@@ -13,7 +13,7 @@ from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.steps.summary import count_devices, each_step
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
-from npuprof_nb.model.arguments import number_within, whole_number
+from npuprof_nb.model.arguments import number_within, switch, whole_number
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import profile_plots, timeline_plot
 
@@ -272,7 +272,7 @@ class Plots:
         >>> ax.get_xlabel()
         'Time in ms'
         """
-        lanes = Lanes(self._results.analyses(), python=python)
+        lanes = Lanes(self._results.analyses(), python=switch("python", python))
         start_ns: float = 0
         end_ns: float = lanes.length_ns
         if start_us is not None:

@@ -15,6 +15,7 @@ import pandas as pd
 from npuprof_nb.analysis.cluster.combining import combine
 from npuprof_nb.analysis.cluster.job import Job, RankTables
 from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
+from npuprof_nb.model.arguments import as_path, shown
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import ROUGH_STARTS
 from npuprof_nb.readers.catalog import Catalog
@@ -55,15 +56,16 @@ def as_executor(given: Any) -> Executor | None:
             tell("The Dask scheduler has no worker yet. Waiting for one.")
         return given.get_executor(pure=False)
     if given is not None and not isinstance(given, Executor):
-        raise OptionError(f"executor must be a concurrent.futures executor or a Dask client, not {given!r}.")
+        raise OptionError(f"executor must be a concurrent.futures executor or a Dask client, not {shown(given)}.")
     return given
 
 
 def locate_job(path: str | os.PathLike[str], options: ReadOptions, executor: Executor | None) -> JobLocation:
     """Find the ranks at a path, after unpacking it if it is an archive."""
-    if executor is not None and _is_absolute_and_absent(path):  # Perhaps only the workers see it.
-        places, notes = executor.submit(find_ranks, Path(path), options).result()
-        return JobLocation(Path(path), places, notes)
+    path = as_path("path", path, "a file or folder")
+    if executor is not None and path.is_absolute() and not os.path.exists(path):  # noqa: PTH110 - It raises no error.
+        places, notes = executor.submit(find_ranks, path, options).result()  # Perhaps only the workers see it.
+        return JobLocation(path, places, notes)
     absolute = existing_path(path)
     if absolute.is_file() and is_archive(absolute):
         unpacked = Unpacked(absolute)
@@ -72,10 +74,6 @@ def locate_job(path: str | os.PathLike[str], options: ReadOptions, executor: Exe
         return JobLocation(absolute, places, notes, unpacked)
     places, notes = find_ranks(absolute, options)
     return JobLocation(absolute, places, notes)
-
-
-def _is_absolute_and_absent(path: object) -> bool:
-    return isinstance(path, str | os.PathLike) and Path(path).is_absolute() and not Path(path).exists()
 
 
 def read_job(location: JobLocation, executor: Executor | None, stages: int | None) -> Job:

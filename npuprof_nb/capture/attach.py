@@ -19,7 +19,7 @@ from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.parsing import require_msprof
 from npuprof_nb.capture.results import load_lowest_rank
 from npuprof_nb.errors import CaptureError, OptionError
-from npuprof_nb.model.arguments import whole_number
+from npuprof_nb.model.arguments import as_path, shown, whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions, flag_name
 from npuprof_nb.readers.decode.files import read_json
@@ -56,8 +56,8 @@ class RunningJob:
     """
 
     def __init__(self, config_dir: str | os.PathLike[str]) -> None:
-        self._file = Path(config_dir).expanduser().resolve() / "profiler_config.json"
-        if not self._file.is_file():
+        self._file = as_path("config_dir", config_dir, "a folder").resolve() / "profiler_config.json"
+        if not os.path.isfile(self._file):  # noqa: PTH113 - pathlib raises an error for a name that is too long.
             raise CaptureError(
                 f"{self._file} does not exist, so no job watches that folder. Start the job with "
                 "PROF_CONFIG_PATH set to it, or let it call dynamic_profile.init(folder) and dynamic_profile.step()."
@@ -120,7 +120,7 @@ class RunningJob:
         checked = self._checked_options(level, options)
         steps = whole_number("steps", steps, 1)
         if not isinstance(timeout, int | float) or not timeout > 0:
-            raise OptionError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+            raise OptionError(f"timeout must be a number of seconds above 0, not {shown(timeout)}.")
         original = read_json(self._file)
         start = _start_step(start_step, original)
         require_msprof()

@@ -8,6 +8,7 @@ from typing import Any
 
 from npuprof_nb.api.flags import add_diff_flags
 from npuprof_nb.commands.shared import print_json
+from npuprof_nb.errors import RegressionError
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
@@ -20,21 +21,27 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Compare each pair of ranks, and return 1 if any is slower than allowed."""
+    """Compare each pair of ranks, and return 1 if any is slower than allowed, or if a limit cannot cover them all."""
     from npuprof_nb.api.diff_files import compare_ranks
 
     ranks = []
     status = 0
-    for compared in compare_ranks(vars(arguments)):
-        files = [str(file) for file in compared.files]
-        if arguments.json:
-            outcome = {"rank": compared.rank, "files": files, "regression": bool(compared.regression)}
-            ranks.append(outcome | compared.diff.to_dict())
-        else:
-            print(f"{compared.diff}\n\nWrote {', '.join(files)}\n")
-        if compared.regression:
-            status = 1
-            print(f"npuprof: rank {compared.rank}: {compared.regression}", file=sys.stderr)
+    incomplete = None
+    try:
+        for compared in compare_ranks(vars(arguments)):
+            files = [str(file) for file in compared.files]
+            if arguments.json:
+                outcome = {"rank": compared.rank, "files": files, "regression": bool(compared.regression)}
+                ranks.append(outcome | compared.diff.to_dict())
+            else:
+                print(f"{compared.diff}\n\nWrote {', '.join(files)}\n")
+            if compared.regression:
+                status = 1
+                print(f"npuprof: rank {compared.rank}: {compared.regression}", file=sys.stderr)
+    except RegressionError as error:
+        status = 1
+        incomplete = str(error)
+        print(f"npuprof: {error}", file=sys.stderr)
     if arguments.json:
-        print_json({"ranks": ranks})
+        print_json({"ranks": ranks, "incomplete": incomplete})
     return status

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.model.arguments import choose, did_you_mean, whole_number
+from npuprof_nb.model.arguments import as_path, choose, did_you_mean, shown, whole_number
 from npuprof_nb.model.backends import KNOWN_BACKENDS, BackendTraits
 from npuprof_nb.model.schedule import Schedule
 
@@ -111,13 +111,12 @@ class CaptureOptions:
         if not isinstance(self.schedule, Schedule | None):
             raise OptionError(
                 "schedule must be an npuprof_nb.Schedule, such as Schedule(skip_first=5, active=3), "
-                f"not {self.schedule!r}."
+                f"not {shown(self.schedule)}."
             )
-        if not isinstance(self.dir, str | os.PathLike) or not os.fspath(self.dir):
-            raise OptionError(f"dir must be the path of a folder, not {self.dir!r}.")
+        as_path("dir", self.dir, "a folder")
         threshold = self.gc_detect_threshold
         if threshold is not None and not _is_duration(threshold):
-            raise OptionError(f"gc_detect_threshold must be a number of milliseconds, not {threshold!r}.")
+            raise OptionError(f"gc_detect_threshold must be a number of milliseconds, not {shown(threshold)}.")
         self._refuse_conflicts()
 
     @classmethod
@@ -176,7 +175,7 @@ class CaptureOptions:
             if "choices" in flag:
                 object.__setattr__(self, option.name, choose(option.name, value, flag["choices"]))
             elif is_switch and not isinstance(value, bool):
-                raise OptionError(f"{option.name} must be True or False, not {value!r}.")
+                raise OptionError(f"{option.name} must be True or False, not {shown(value)}.")
 
     def _needing_host(self) -> list[str]:
         """Return the names of the given options that work only with host activity."""
@@ -236,12 +235,12 @@ def _checked_ranks(given: object) -> str | tuple[int, ...] | None:
         if given == "all":
             return given
         ranks = _ranks_in_text(given)
-    elif isinstance(given, Iterable):
+    elif isinstance(given, Iterable) and not isinstance(given, bytes | bytearray | Mapping):
         ranks = [whole_number("ranks", rank, 0) for rank in given]
     else:
         ranks = [whole_number("ranks", given, 0)]
     if not ranks:
-        raise OptionError(f"ranks must be all, or list at least one rank, as in 0,4-7. It is {given!r}.")
+        raise OptionError(f"ranks must be all, or list at least one rank, as in 0,4-7. It is {shown(given)}.")
     return tuple(sorted(set(ranks)))
 
 
@@ -254,5 +253,7 @@ def _ranks_in_text(text: str) -> list[int]:
             return []
         first = int(span["first"])
         last = int(span["last"] or first)
+        if last < first:
+            raise OptionError(f"The range {first}-{last} in ranks runs backward. Write {last}-{first}.")
         ranks.extend(range(first, last + 1))
     return ranks

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from npuprof_nb.errors import OptionError, WriteError
+from npuprof_nb.model.arguments import as_path
 from npuprof_nb.support.stages import stage
 
 HTML_SUFFIXES = (".html", ".htm")
@@ -20,10 +21,8 @@ def target_path(path: Target, *suffixes: str) -> Path:
 
     A name that ends in none of `suffixes` is refused, lest it be a slip that overwrites an input.
     """
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise OptionError(f"path must name the file to write, not {path!r}.")
-    target = Path(path).expanduser()
-    if target.is_dir():
+    target = as_path("path", path, "the file to write")
+    if os.path.isdir(target):  # noqa: PTH112 - pathlib raises an error for a name that is too long.
         raise OptionError(f"{target} is a folder. Name a file in it.")
     if suffixes and not target.name.lower().endswith(suffixes):
         allowed = ", ".join(suffixes)

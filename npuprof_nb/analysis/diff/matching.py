@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from npuprof_nb.analysis.diff.names import are_opposite_halves, is_known_wrapper, similarity, without_backend
+from npuprof_nb.analysis.diff.candidates import named, spelt_alike, with_same_key
+from npuprof_nb.analysis.diff.names import is_known_wrapper, without_backend
 from npuprof_nb.analysis.diff.siblings import Label, Level, NodesBySide, Pair, Siblings
 from npuprof_nb.analysis.diff.tree import Node, descendants
 from npuprof_nb.errors import OptionError
-from npuprof_nb.model.arguments import did_you_mean
-
-# A score is rounded to this many decimals, so that one which equals the threshold passes.
-_SCORE_DECIMALS = 9
+from npuprof_nb.model.arguments import did_you_mean, shown
 
 
 class Alias(NamedTuple):
@@ -94,14 +92,14 @@ class Matcher:
 
         siblings = Siblings(ours.modules, theirs.modules)
         for alias in self._aliases:
-            if siblings.pair_by_score(partial(_alias_score, alias), "manual"):
+            if siblings.pair_by_score(partial(named, alias.ours, alias.theirs), "manual"):
                 self._used_aliases.add(alias)
         siblings.pair_by_slot(numbered=False)
-        siblings.pair_by_score(_same_name_score, "rule")
-        siblings.pair_by_score(_same_but_for_backend_score, "rule")
+        siblings.pair_by_score(partial(with_same_key, str), "rule")
+        siblings.pair_by_score(partial(with_same_key, _without_backend_or_case), "rule")
         siblings.absorb_namesakes()
         siblings.pair_by_slot(numbered=True)  # An inserted layer shifts the numbers, so names come first.
-        siblings.pair_by_score(self._fuzzy_score, "fuzzy")
+        siblings.pair_by_score(partial(spelt_alike, self._threshold), "fuzzy")
         siblings.absorb_namesakes()
         for pair in siblings.pairs():
             self._add(pair)
@@ -125,26 +123,9 @@ class Matcher:
             return False
         return is_known_wrapper(node.name) or any(node.is_named(name) for name in self._given_wrappers)
 
-    def _fuzzy_score(self, one: Node, other: Node) -> float:
-        """Return the similarity of two names, with or without their backend words, or 0 below the threshold."""
-        as_spelt = similarity(one.name, other.name)
-        stripped = similarity(without_backend(one.name), without_backend(other.name))
-        score = max(as_spelt, stripped)
-        if round(score, _SCORE_DECIMALS) < self._threshold or are_opposite_halves(one.name, other.name):
-            return 0.0
-        return score
 
-
-def _alias_score(alias: Alias, ours: Node, theirs: Node) -> float:
-    return float(ours.is_named(alias.ours) and theirs.is_named(alias.theirs))
-
-
-def _same_name_score(one: Node, other: Node) -> float:
-    return float(one.name == other.name)
-
-
-def _same_but_for_backend_score(one: Node, other: Node) -> float:
-    return float(without_backend(one.name).lower() == without_backend(other.name).lower())
+def _without_backend_or_case(name: str) -> str:
+    return without_backend(name).lower()
 
 
 def _wrapper_pairs(ours: Level, theirs: Level) -> list[Pair]:
@@ -174,4 +155,4 @@ def _require(name: str, nodes: list[Node], owner: str) -> None:
     known = {node.name for node in nodes}
     if "/" in name:
         known = {node.path for node in nodes}
-    raise OptionError(f"{owner} lacks the module {name!r} that aliases names.{did_you_mean(name, known)}")
+    raise OptionError(f"{owner} lacks the module {shown(name)} that aliases names.{did_you_mean(name, known)}")

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from itertools import repeat
 
+import numpy as np
 from Levenshtein import distance
 
 _WRAPPERS = re.compile(
@@ -29,6 +32,22 @@ def without_backend(name: str) -> str:
 def similarity(one: str, other: str) -> float:
     """Return how alike two names are spelt, from 0 to 1."""
     return 1 - distance(one, other) / max(len(one), len(other), 1)
+
+
+def similarities(ours: Sequence[str], theirs: Sequence[str]) -> np.ndarray:
+    """Return the `similarity` of each of our names (rows) to each of theirs (columns)."""
+    distances = np.array([np.fromiter(map(distance, repeat(name), theirs), "int32", len(theirs)) for name in ours])
+    longer = np.maximum.outer([len(name) for name in ours], [max(len(name), 1) for name in theirs])
+    return 1 - distances / longer
+
+
+def opposite_halves(ours: Sequence[str], theirs: Sequence[str]) -> np.ndarray:
+    """Return `are_opposite_halves` for each of our names (rows) and each of theirs (columns)."""
+
+    def spell(our_word: str, their_word: str) -> np.ndarray:
+        return np.outer([our_word in name for name in ours], [their_word in name for name in theirs])
+
+    return spell("Column", "Row") | spell("Row", "Column")
 
 
 def are_opposite_halves(one: str, other: str) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from npuprof_nb.analysis.diff.names import are_opposite_halves, similarity
+import numpy as np
+
+from npuprof_nb.analysis.diff.candidates import Candidates, Finder
+from npuprof_nb.analysis.diff.names import are_opposite_halves
 from npuprof_nb.analysis.diff.tree import Node
+from npuprof_nb.model.columns import Integers
 
 # The wrappers through which a node is reached, and then its own class name.
 Label = tuple[str, ...]
@@ -16,6 +18,8 @@ Label = tuple[str, ...]
 Level = dict[Label, list[Node]]
 # Nodes of the profile, and nodes of the baseline.
 NodesBySide = tuple[list[Node], list[Node]]
+# Candidates are tried in batches, so that those whose modules are taken by then drop out all at once.
+_BATCH = 1024
 
 
 @dataclass
@@ -31,20 +35,6 @@ class Pair:
     is_wrapper: bool = False
 
 
-class _Candidate(NamedTuple):
-    """Two labels that could pair, and their score."""
-
-    ours: Label
-    theirs: Label
-    score: float
-
-    def precedence(self) -> tuple[float, bool, float, list[Label], Label]:
-        """Return a key that sorts the best first, and breaks ties alike whichever side is the baseline."""
-        differ = self.ours != self.theirs
-        spelling = similarity(self.ours[-1], self.theirs[-1])
-        return -self.score, differ, -spelling, sorted([self.ours, self.theirs]), self.ours
-
-
 class Siblings:
     """The modules under one matched pair. Each pass pairs some of those that the earlier ones left."""
 
@@ -52,18 +42,27 @@ class Siblings:
         self._unpaired = (ours, theirs)
         self._pairs: dict[tuple[Label, Label], Pair] = {}
 
-    def pair_by_score(self, score_of: Callable[[Node, Node], float], match: str) -> bool:
-        """Pair the labels that score above 0, the best first, and return whether there were any."""
+    def pair_by_score(self, find: Finder, match: str) -> bool:
+        """Pair the labels that `find` offers, the best first, and return whether there were any."""
         ours, theirs = self._unpaired
-        candidates = []
-        for our_label, our_nodes in ours.items():
-            for their_label, their_nodes in theirs.items():
-                if score := score_of(our_nodes[0], their_nodes[0]):
-                    candidates.append(_Candidate(our_label, their_label, score))
-        for our_label, their_label, score in sorted(candidates, key=_Candidate.precedence):
-            if our_label in ours and their_label in theirs:
-                self._join((our_label, their_label), (ours[our_label], theirs[their_label]), match, score)
-        return bool(candidates)
+        if not ours or not theirs:
+            return False
+        our_labels, their_labels = list(ours), list(theirs)
+        found = find([nodes[0] for nodes in ours.values()], [nodes[0] for nodes in theirs.values()])
+        if not len(found.score):
+            return False
+        is_our_free = np.ones(len(our_labels), bool)
+        is_their_free = np.ones(len(their_labels), bool)
+        order = _best_first(found, our_labels, their_labels)
+        for start in range(0, len(order), _BATCH):
+            batch = order[start : start + _BATCH]
+            for candidate in batch[is_our_free[found.ours[batch]] & is_their_free[found.theirs[batch]]].tolist():
+                one, other = found.ours[candidate], found.theirs[candidate]
+                if is_our_free[one] and is_their_free[other]:
+                    is_our_free[one] = is_their_free[other] = False
+                    labels = (our_labels[one], their_labels[other])
+                    self._join(labels, (ours[labels[0]], theirs[labels[1]]), match, float(found.score[candidate]))
+        return True
 
     def pair_by_slot(self, *, numbered: bool) -> None:
         """Pair what the parents hold under the same attribute, whatever its class.
@@ -88,8 +87,11 @@ class Siblings:
     def absorb_namesakes(self) -> None:
         """Add the remaining instances of a class to its only pair, as when only some layers are checkpointed."""
         for side, level in enumerate(self._unpaired):
+            pairs_by_class = defaultdict(list)
+            for labels, pair in self._pairs.items():
+                pairs_by_class[labels[side][-1]].append(pair)
             for label in list(level):
-                homes = [pair for labels, pair in self._pairs.items() if labels[side][-1] == label[-1]]
+                homes = pairs_by_class[label[-1]]
                 if len(homes) == 1 and homes[0].match != "manual":
                     homes[0].sides[side].extend(level.pop(label))
 
@@ -109,6 +111,18 @@ class Siblings:
             rest = [node for node in self._unpaired[side].pop(label, []) if node not in taken]
             if rest:
                 self._unpaired[side][label] = rest
+
+
+def _best_first(found: Candidates, our_labels: list[Label], their_labels: list[Label]) -> Integers:
+    """Return the order of the candidates: by score, equal labels first, by spelling, and then by the alphabet.
+
+    Ties are broken alike whichever side is the baseline.
+    """
+    alphabet = {label: place for place, label in enumerate(sorted({*our_labels, *their_labels}))}
+    ours = np.array([alphabet[label] for label in our_labels])[found.ours]
+    theirs = np.array([alphabet[label] for label in their_labels])[found.theirs]
+    alphabetical = (np.minimum(ours, theirs) * len(alphabet) + np.maximum(ours, theirs)) * 2 + (ours > theirs)
+    return np.lexsort((alphabetical, -found.spelling, ours != theirs, -found.score))
 
 
 def _by_slot(level: Level, *, numbered: bool) -> dict[str, Level]:

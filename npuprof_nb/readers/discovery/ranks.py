@@ -69,6 +69,16 @@ def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], li
     return sorted(places, key=lambda place: place.rank or 0), notes
 
 
+def unreadable_ranks(path: Path, options: ReadOptions) -> set[int]:
+    """Return the ranks under a folder that have a file or folder which cannot be read."""
+    if not path.is_dir():
+        return set()
+    with reading(path):
+        _, failures = locate.survey(path, options)
+        ranks = [_named_rank(where, path) for where, _ in failures]
+    return {rank for rank in ranks if rank is not None}
+
+
 def _cluster_outputs(top: Path, profiles: set[Path]) -> Iterator[ClusterOutput]:
     """Yield what the vendor's cluster tool has written under a folder. The folders of `profiles` are not searched."""
     for name, subfolders, files in os.walk(top, followlinks=True):

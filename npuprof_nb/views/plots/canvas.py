@@ -16,7 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.errors import MissingDataError, OptionError, ReadError
+from npuprof_nb.model.arguments import shown
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages.page import Part, Picture
 
@@ -51,6 +52,8 @@ def prepare(ax: Axes | None, height: float) -> Axes:
 
         figure, ax = pyplot.subplots(figsize=(_WIDTH_INCHES, height), layout="constrained")
         figure.patch.set_alpha(1)
+    elif not isinstance(ax, Axes):
+        raise OptionError(f"ax must be one matplotlib Axes, not {shown(ax)}.")
     elif isinstance(ax.figure, Figure) and ax.figure.get_label() == _OWN_FIGURE:
         ax.figure.set_figheight(height)
     ax.spines[["top", "right"]].set_visible(False)

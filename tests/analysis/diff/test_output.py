@@ -128,7 +128,7 @@ def test_a_capture_without_a_rank_against_several(two_ranks, capsys):
         "compare_profile_report_0.html",
         "compare_profile_report_0.xlsx",
     ]
-    assert "only the first 1 of each" in capsys.readouterr().err
+    assert "no counterpart of the baseline's rank 1" in capsys.readouterr().err
 
 
 def test_the_magic_takes_paths_and_variables(two_ranks):
