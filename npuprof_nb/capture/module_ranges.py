@@ -12,6 +12,8 @@ import torch
 from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import MODULE_PREFIX, Backend
 from npuprof_nb.capture.shield import replaced
+from npuprof_nb.errors import OptionError
+from npuprof_nb.model.arguments import shown
 
 # Kineto drops a name that is not ASCII, so anything but these is percent-encoded, and the readers decode it.
 _UNENCODED_PUNCTUATION = " ()[]<>,:=+*#@$"
@@ -136,4 +138,7 @@ def mark_modules(*models: object) -> AbstractContextManager[None]:
     >>> [event.name for event in profiler.events() if event.name.startswith("nn.Module")]
     ['nn.Module: Sequential', 'nn.Module: Linear (0)', 'nn.Module: ReLU (1)']
     """
+    for model in models:
+        if not isinstance(model, torch.nn.Module):
+            raise OptionError(f"mark_modules takes instances of torch.nn.Module, not {shown(model)}.")
     return ModuleRanges(resolve_backend("auto"), models).installed()

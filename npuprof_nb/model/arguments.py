@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -16,6 +16,7 @@ _SHOWN_CHARACTERS = 60
 _SHOWN_ITEMS = 4
 _PLAIN_TYPES = (str, bytes, numbers.Number, type(None))
 _LARGEST_WHOLE_NUMBER = 2**63 - 1
+_LONGEST_PATH = 4096
 
 
 def shown(value: object) -> str:
@@ -85,6 +86,14 @@ def whole_number(what: str, value: object, least: int) -> int:
     return int(value)
 
 
+def whole_numbers(what: str, value: object, least: int) -> list[int]:
+    """Return one whole number or several, sorted and each once, or raise OptionError as `whole_number` does."""
+    is_one = isinstance(value, str | bytes | bytearray | Mapping) or getattr(value, "ndim", 1) != 1
+    if is_one or not isinstance(value, Iterable):
+        return [whole_number(what, value, least)]
+    return sorted({whole_number(what, item, least) for item in value})
+
+
 def switch(what: str, value: object) -> bool:
     """Return `value` as a bool, or raise OptionError if it is not True, False or None, or a number in their place."""
     is_numpy_bool = type(value).__name__ in ("bool", "bool_")
@@ -104,6 +113,6 @@ def as_path(what: str, value: object, thing: str) -> Path:
     """Return `value` as a path with ``~`` expanded, or raise OptionError. `thing` says what it should name."""
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
-        if isinstance(text, str) and text and "\0" not in text:
+        if isinstance(text, str) and 0 < len(text) <= _LONGEST_PATH and "\0" not in text:
             return Path(os.path.expanduser(text))  # noqa: PTH111 - pathlib raises an error for an unknown user.
     raise OptionError(f"{what} must name {thing}, not {shown(value)}.")

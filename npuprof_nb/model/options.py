@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.model.arguments import as_path, choose, did_you_mean, shown, whole_number
+from npuprof_nb.model.arguments import as_path, choose, did_you_mean, shown, whole_numbers
 from npuprof_nb.model.backends import KNOWN_BACKENDS, BackendTraits
 from npuprof_nb.model.schedule import Schedule
 
@@ -235,10 +235,8 @@ def _checked_ranks(given: object) -> str | tuple[int, ...] | None:
         if given == "all":
             return given
         ranks = _ranks_in_text(given)
-    elif isinstance(given, Iterable) and not isinstance(given, bytes | bytearray | Mapping):
-        ranks = [whole_number("ranks", rank, 0) for rank in given]
     else:
-        ranks = [whole_number("ranks", given, 0)]
+        ranks = whole_numbers("ranks", given, 0)
     if not ranks:
         raise OptionError(f"ranks must be all, or list at least one rank, as in 0,4-7. It is {shown(given)}.")
     return tuple(sorted(set(ranks)))

@@ -1,6 +1,10 @@
 import json
+import os
 import subprocess
 import sys
+from contextlib import redirect_stdout
+
+import pytest
 
 import npuprof_nb
 from npuprof_nb.cli import main
@@ -23,3 +27,17 @@ def test_failure_is_one_line_and_a_nonzero_status(tmp_path):
     )
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (1, "", 1)
     assert "does not exist" in result.stderr
+
+
+@pytest.mark.parametrize("words", [["--help"], ["summary", "{}"], ["summary", "{}", "--json"]])
+def test_a_closed_pipe_is_silent_and_no_success(sample_copy, capsys, words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, redirect_stdout(pipe):
+        assert main([word.format(sample_copy) for word in words]) == 141
+    assert capsys.readouterr().err == ""
+
+
+def test_a_backward_range_of_ranks_is_refused(capsys):
+    assert main(["run", "--backend", "cpu", "--ranks", "0,7-4", "--", "true"]) == 2
+    assert "Write 4-7" in capsys.readouterr().err

@@ -34,6 +34,7 @@ _FILE_NAMES = {
     _DATABASE: "cluster_analysis.db",
 }
 _TABLES = ("step_trace", "collectives", "links")
+_SHEETS = (".csv", ".tsv", ".txt", ".xlsx")
 _STEP_PARTS = ["computing_us", "exposed_communication_us", "free_us"]
 _NUMBER = r"\d{1,7}"
 # A rank's collectives are incomplete if they take under this share of its time in communication.
@@ -115,9 +116,8 @@ def _role_by_content(file: Path, encoding: str | None) -> str | None:
         database = Database(file)
         if any(database.has(name) for names in cluster_tables.DATABASE_TABLES.values() for name in names):
             return _DATABASE
-    elif file.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx"):
-        if read_headers(file, cluster_tables.STEP_LAYOUT.is_header, encoding):
-            return "step_trace"
+    elif file.suffix.lower() in _SHEETS and read_headers(file, cluster_tables.STEP_LAYOUT.is_header, encoding):
+        return "step_trace"
     return None
 
 
