@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.findings import findings
-from npuprof_nb.analysis.cluster.job import Job
+from npuprof_nb.analysis.cluster.job import COUNTED, Job
 from npuprof_nb.analysis.cluster.links import bandwidth_matrix
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.api.profile import Profile
@@ -67,7 +67,7 @@ class Cluster:
 
     @property
     def ranks(self) -> pd.DataFrame:
-        """Every rank of the job, loaded or not, with the split of its mean step.
+        """Every rank of the job, loaded or not, with the split of its mean whole step.
 
         Columns
         -------
@@ -77,8 +77,9 @@ class Cluster:
             ``ok``, ``missing``, ``unparsed``, ``corrupt``, or ``failed`` where its worker died.
         computing_us, exposed_communication_us, free_us, step_us
             Microseconds per step in compute kernels, in communication that they do not cover, in neither, and in all.
+            They are NaN for a rank whose audit fails, or that lacks the step marks which the others have.
         steps
-            How many steps the means are of.
+            How many whole steps the means are of.
         path
             Where its profile is.
         """
@@ -86,7 +87,7 @@ class Cluster:
 
     @property
     def step_trace(self) -> pd.DataFrame:
-        """The rows of each rank's `Profile.step_trace`: how each step's time splits, in microseconds.
+        """The rows of each rank's `Profile.step_trace`: the vendor's split of each step, in microseconds.
 
         Columns
         -------
@@ -118,7 +119,7 @@ class Cluster:
         size_bytes
             What this rank moved over all of its links.
         """
-        return self._job.collectives.copy()
+        return self._job.collectives.drop(columns=COUNTED)
 
     @property
     def links(self) -> pd.DataFrame:
@@ -135,7 +136,7 @@ class Cluster:
         size_bytes, transit_us, bandwidth_gb_s
             The bytes that it moved, the microseconds that this took, and their ratio in GB/s.
         """
-        return self._job.links.copy()
+        return self._job.links.drop(columns=COUNTED)
 
     @property
     def notes(self) -> list[Note]:
@@ -170,7 +171,7 @@ class Cluster:
         >>> c.stragglers()[["rank", "cause", "delay_us"]].round(1)
            rank      cause  delay_us
         0    13  computing   29785.7
-        1     2       link   12026.2
+        1     2       link   12013.1
         """
         return self._analysis.stragglers.copy()
 
@@ -262,7 +263,7 @@ class Cluster:
         >>> c = npuprof_nb.sample_cluster()
         >>> c.slow_links().drop(columns="size_bytes").round(1)
            source_rank  target_rank transport  bandwidth_gb_s  usual_gb_s  extra_us
-        0            2            3      HCCS             5.0        20.0   12026.2
+        0            2            3      HCCS             5.0        20.0   12013.1
         """
         self._analysis.require_links()
         return self._analysis.slow_links.copy()
@@ -314,8 +315,9 @@ class Cluster:
         Returns
         -------
         dict
-            ``verdict``; ``info``; ``loaded``, the number of ranks that loaded; ``ranks``, ``stragglers``,
-            ``slow_links`` and ``findings``, each a list of rows; and ``notes``.
+            ``verdict``; ``confidence``, which is ``sure``, ``doubtful`` or ``none``; ``info``; ``loaded``, the number
+            of ranks that loaded; ``ranks``, ``stragglers``, ``slow_links`` and ``findings``, each a list of rows; and
+            ``notes``.
 
         Examples
         --------
@@ -448,7 +450,8 @@ def load_cluster(
     Parameters
     ----------
     path : str or path
-        A folder above the ranks' captures or traces, an archive of it, or an Nsight export of several processes.
+        A folder above the ranks' captures or traces, an archive of it, or an Nsight export of several processes. Or
+        the ``cluster_analysis_output`` of msprof-analyze, which is read where the path holds no rank's own profile.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Where to read the ranks. Its workers must see `path`. The default is a local pool.
     stages : int, optional

@@ -38,7 +38,7 @@ _SECTIONS = [
         title="The step",
         text="Computing, exposed communication and free time.",
         cells=["p.plot.steps()\nplt.show()"],
-        probe=lambda profile: profile.step_trace,
+        probe=lambda profile: profile.steps,
     ),
     _Section(
         title="Hotspots",

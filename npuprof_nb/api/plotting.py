@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pandas as pd
 from matplotlib.axes import Axes
 
+from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.lanes import Lanes
-from npuprof_nb.analysis.steps.summary import count_devices, each_step
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import number_within, switch, whole_number
+from npuprof_nb.model.info import Info
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import profile_plots, timeline_plot
 
@@ -64,7 +65,8 @@ class Plots:
         >>> [label.get_text() for label in ax.texts]
         ['36.0 ms (78.9%)', '3.39 ms (7.4%)', '6.21 ms (13.6%)']
         """
-        return profile_plots.breakdown(self._results.analyses().split, self._results.info, self._devices(), ax)
+        analyses = self._results.analyses(quick=True)
+        return profile_plots.breakdown(analyses.split, _averaged(analyses), analyses.basis.devices, ax)
 
     def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
         """Plot the groups of compute kernels that take the most time in a step.
@@ -95,13 +97,14 @@ class Plots:
         ['matmul', 'optimizer']
         """
         table = self._results.hotspots_per_step(by, top)
-        kernels = self._results.catalog.without_waiting.table("kernels", missing_ok=True)
-        return profile_plots.hotspots(table, self._results.info, count_devices(kernels), ax)
+        analyses = self._results.analyses(quick=True)
+        return profile_plots.hotspots(table, _averaged(analyses), analyses.basis.devices, ax)
 
     def steps(self, *, ax: Axes | None = None) -> Axes:
         """Plot the split of each step as a stacked bar.
 
-        Without step ids there is one bar, for the mean step or the whole capture.
+        Without step ids there is one bar, for the mean step or the whole capture. A step that the means leave out
+        is labelled as not whole.
 
         Parameters
         ----------
@@ -124,14 +127,15 @@ class Plots:
         >>> [label.get_text() for label in ax.get_xticklabels()]
         ['6', '7', '8']
         """
-        info = self._results.info
-        split = self._results.analyses().split
-        table = each_step(self._results.catalog.table("step_trace"))
-        labels = table["step"].astype(str).tolist()
+        analyses = self._results.analyses(quick=True)
+        info = _averaged(analyses)
+        split = analyses.split
+        table = analyses.steps.each()
+        labels = [_step_label(step, is_whole) for step, is_whole in zip(table["step"], table["complete"], strict=True)]
         if table.empty:
             table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
             labels = [f"{wording.basis(info)} (no step ids)"]
-        return profile_plots.steps(table, labels, info, self._devices(), ax)
+        return profile_plots.steps(table, labels, info, analyses.basis.devices, ax)
 
     def modules(self, top: int = 12, *, ax: Axes | None = None) -> Axes:
         """Plot the modules with the most compute time of their own in a step, forward and backward.
@@ -164,7 +168,7 @@ class Plots:
         per_step = by_phase.fillna(0) / analyses.divisor
         totals = per_step.sum(axis=1)
         largest = totals[totals > 0].nlargest(whole_number("top", top, 1))
-        return profile_plots.modules(per_step.loc[largest.index], analyses.info, self._devices(), ax)
+        return profile_plots.modules(per_step.loc[largest.index], _averaged(analyses), analyses.basis.devices, ax)
 
     def memory(self, *, ax: Axes | None = None) -> Axes:
         """Plot the framework's allocated and reserved memory over the whole capture.
@@ -283,5 +287,13 @@ class Plots:
             raise OptionError("end_us must be later than start_us.")
         return timeline_plot.draw(lanes, start_ns, end_ns, self._results.info, ax)
 
-    def _devices(self) -> int:
-        return count_devices(self._results.catalog.table("step_trace"))
+
+def _averaged(analyses: Analyses) -> Info:
+    """Return what was captured, with the number of steps that the means are of."""
+    return replace(analyses.info, steps=analyses.basis.count)
+
+
+def _step_label(step: int, is_whole: bool) -> str:
+    if is_whole:
+        return str(step)
+    return f"{step}\nnot whole"

@@ -10,20 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from npuprof_nb.analysis.cluster.combining import combine
 from npuprof_nb.analysis.cluster.job import Job, RankTables
-from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
+from npuprof_nb.api.rank_reduction import reduce_rank
+from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import as_path, shown
 from npuprof_nb.model.notes import Note
-from npuprof_nb.model.parts import ROUGH_STARTS
-from npuprof_nb.readers.catalog import Catalog
 from npuprof_nb.readers.discovery.archive import Unpacked, is_archive
 from npuprof_nb.readers.discovery.locate import existing_path
 from npuprof_nb.readers.discovery.ranks import RankLocation, find_ranks
 from npuprof_nb.readers.format import ReadOptions
-from npuprof_nb.readers.formats.ascend.profiler_info import pipeline_of
 from npuprof_nb.support.progress import progress_bar, tell
 from npuprof_nb.support.stages import logger, stage
 from npuprof_nb.support.workers import cores, processes
@@ -31,8 +27,8 @@ from npuprof_nb.support.workers import cores, processes
 # So few ranks are read in threads, since processes are slow to start.
 _FEW_RANKS = 16
 _THREADS = 2
-# Notes of a rank that say nothing of the job: it uses no kernel types, and finds the others out itself.
-_NOT_OF_THE_JOB = ("types_inferred", "group_ranks", "cluster_summary")
+# A job of up to so many ranks has each one's kernels read and audited. A larger one goes by the small files.
+_SMALL_JOB = 16
 
 
 @dataclass(frozen=True)
@@ -109,7 +105,7 @@ def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[Ra
     try:
         for place in places:
             logger.info("Rank %s is at %r", place.rank or 0, str(place.path))  # Worker processes log nothing.
-            futures.append(_submit(executor, place))
+            futures.append(_submit(executor, place, thorough=len(places) <= _SMALL_JOB))
         with progress_bar("Reading ranks", total=len(places), unit="rank") as bar:
             for _ in as_completed(futures):
                 bar.update()
@@ -120,9 +116,9 @@ def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[Ra
     return [_result_or_failure(place, future) for place, future in zip(places, futures, strict=True)]
 
 
-def _submit(executor: Executor, place: RankLocation) -> Future[RankTables]:
+def _submit(executor: Executor, place: RankLocation, *, thorough: bool) -> Future[RankTables]:
     try:
-        return executor.submit(reduce_rank, place)
+        return executor.submit(reduce_rank, place, thorough)
     except RuntimeError as error:
         raise OptionError(f"The executor takes no work ({error}). Start a new one.") from error
 
@@ -134,46 +130,3 @@ def _result_or_failure(place: RankLocation, future: Future[RankTables]) -> RankT
         remedy = "Check that the workers have this release of npuprof_nb, and enough memory."
         note = Note("worker_failed", f"Its worker failed: {type(error).__name__}: {error}. {remedy}")
         return RankTables(place.path, "failed", [note])
-
-
-def reduce_rank(place: RankLocation) -> RankTables:
-    """Return one rank's small tables, or its status and a note if it cannot be read. This runs in a worker."""
-    try:
-        with stage("Reading rank %s", place.rank or 0):
-            return _reduce(place)
-    except NpuprofError as error:
-        return RankTables(place.path, place.status, [Note("rank_unreadable", str(error))])
-
-
-def _reduce(place: RankLocation) -> RankTables:
-    catalog = Catalog(place.open())
-    tables, notes = _small_tables(catalog)
-    info = catalog.info
-    if info.cut_off:
-        problem = Note("trace_cut_off", f"{place.path} is cut off. Copy or export it again.")
-        return RankTables(place.path, "corrupt", [problem])
-    if not tables:
-        problem = Note("no_step_times", f"{place.path} holds neither step times nor collectives.")
-        return RankTables(place.path, "missing", [problem, *notes])
-    steps = info.steps or max(table["step"].nunique() for table in tables.values()) or None
-    notes += [note for note in catalog.source.notes() if note.code not in _NOT_OF_THE_JOB]
-    pipeline, stages = pipeline_of(info.metadata)
-    info = replace(info, steps=steps, metadata={})
-    return RankTables(place.path, "ok", notes, info, tables, pipeline, stages, place.stage)
-
-
-def _small_tables(catalog: Catalog) -> tuple[dict[str, pd.DataFrame], list[Note]]:
-    """Return those of a rank's collectives, links and step_trace that have rows, and a note if it has no timeline."""
-    collectives = catalog.source.table("collectives", ROUGH_STARTS, missing_ok=True)
-    links = catalog.source.table("links", missing_ok=True)
-    if collectives is None:
-        derived = catalog.table("collectives", missing_ok=True)
-        if derived is not None:
-            collectives = derived.sort_values("start_ns", kind="stable")
-    tables = {"collectives": collectives, "links": links}
-    notes = []
-    try:
-        tables["step_trace"] = catalog.table("step_trace", missing_ok=True)
-    except MissingDataError as error:
-        notes.append(Note("no_timeline", str(error)))
-    return {name: table for name, table in tables.items() if table is not None and len(table)}, notes

@@ -38,13 +38,15 @@ class _LostTime:
     """Where a late rank lost its time.
 
     `parts` has the rank's time and its peers' in each part that matters, the largest excess first. `worst_step` is its
-    row of `PeerComparison.step_excess` for a step that stands out.
+    row of `PeerComparison.step_excess` for a step that stands out. `late_start_us` is the part of the delay that
+    precedes the only step.
     """
 
     cause: str
     delay_us: float
     parts: dict[str, tuple[float, float]]
-    worst_step: pd.Series | None
+    worst_step: pd.Series | None = None
+    late_start_us: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -117,16 +119,17 @@ class Blame:
             cause = "idle"
 
         all_steps = self._peers.step_excess
-        steps = all_steps[all_steps["rank"] == rank].dropna(subset=["step", "over_us"])
-        if len(steps) < 2:
-            return _LostTime(cause, delay_us, parts, worst_step=None)
-        worst_step = steps.loc[steps["over_us"].idxmax()]
-        if worst_step["over_us"] > _OUTSTANDING_FACTOR * delay_us:
-            return _LostTime(cause, delay_us, parts, worst_step)
-        if cause == "idle":  # Its split lacks the wait before its first kernel.
-            unseen_us = min(max(excess["unseen_us"], 0), excess["free_us"] / (len(steps) - 1))
-            delay_us = min(delay_us + unseen_us, excess["late_us"])
-        return _LostTime(cause, delay_us, parts, worst_step=None)
+        steps = all_steps[all_steps["rank"] == rank].dropna(subset=["step", "own_us"])
+        if len(steps) > 1:
+            worst_step = steps.loc[steps["own_us"].idxmax()]
+            if worst_step["own_us"] > _OUTSTANDING_FACTOR * delay_us:
+                return _LostTime(cause, delay_us, parts, worst_step)
+        if cause == "idle" and self._job.info.steps == 1:
+            # In a single step, the others also wait for what a slow host lost before that step began.
+            waited_for_us = min(excess["unexposed_us"], excess["late_us"])
+            if waited_for_us > (1 + _MENTIONED_SHARE) * delay_us:
+                return _LostTime(cause, waited_for_us, parts, late_start_us=waited_for_us - delay_us)
+        return _LostTime(cause, delay_us, parts)
 
     def _arrival_in_words(self, rank: int) -> str:
         """Say how late a rank arrives, or where it shares no collective, how much less it waits."""
@@ -178,6 +181,8 @@ def _group_name(collectives: pd.DataFrame) -> str:
 def _lost_time_in_words(lost: _LostTime) -> Iterator[str]:
     for part, (own_us, peers_us) in lost.parts.items():
         yield f"It {_VERBS[part]} for {duration(own_us)}, against {duration(peers_us)} on its peers."
+    if lost.late_start_us:
+        yield f"It also begins the only step {duration(lost.late_start_us)} late, which the capture's start may cause."
     if lost.worst_step is not None:
         yield f"Its worst is step {lost.worst_step['step']:.0f}, with {duration(lost.worst_step['over_us'])} more."
 

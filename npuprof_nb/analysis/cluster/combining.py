@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.job import Job, RankTables, in_steps
+from npuprof_nb.analysis.cluster.job import COUNTED, STEP_COLUMNS, Job, RankSteps, RankTables
 from npuprof_nb.analysis.cluster.links import ENDS, with_global_ranks
-from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import OptionError, ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT
 from npuprof_nb.model.info import Info
@@ -51,20 +51,67 @@ def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], st
     collectives = _stacked("collectives", by_rank)
     links = with_global_ranks(_stacked("links", by_rank))
     size = _job_size(infos, links, highest_rank=max(by_rank))
-    ranks = _ranks_table(by_rank, infos, step_trace, size.count, stages)
+    spoilt = [rank for rank in infos if any(each.status == "failed" for each in by_rank[rank].problems)]
+    uncounted = _without_step_marks({rank: info for rank, info in infos.items() if rank not in spoilt})
+    set_aside = {*spoilt, *uncounted}
+    steps = {rank: each.steps for rank, each in by_rank.items() if each.steps and rank not in set_aside}
+    comparable = {rank: infos[rank] for rank in steps}
     all_notes = [
         *notes,
         *_notes_on_size(size, by_rank),
         *_notes_on_failures(by_rank),
+        *_notes_on_ranks_set_aside(spoilt, uncounted),
         *_notes_on_differences(infos),
-        *_ranks_own_notes(by_rank),
+        *_ranks_own_notes(by_rank, already_told=notes),
     ]
-    return Job(_job_info(path, infos, size), ranks, step_trace, collectives, links, all_notes)
+    return Job(
+        info=_job_info(path, comparable or infos, size),
+        ranks=_ranks_table(by_rank, comparable, steps, step_trace, size.count, stages),
+        step_trace=step_trace,
+        collectives=collectives,
+        links=links,
+        notes=all_notes,
+        steps=_stacked_steps(steps),
+        divisors=pd.Series({rank: each.divisor for rank, each in steps.items()}, dtype="float64"),
+        doubts=_doubts(by_rank, uncounted),
+    )
+
+
+def _without_step_marks(infos: Mapping[int, Info]) -> list[int]:
+    """Return the ranks whose number of steps is unknown, if that of others is known."""
+    uncounted = [rank for rank, info in infos.items() if info.steps is None]
+    if len(uncounted) == len(infos):
+        return []
+    return uncounted
+
+
+def _doubts(by_rank: Mapping[int, RankTables], uncounted: list[int]) -> dict[str, list[int]]:
+    """Return the ranks that have each reason for doubt, with the failures first."""
+    doubts = defaultdict(list)
+    for status in ("failed", "doubt"):
+        for rank, reduced in by_rank.items():
+            for reason in dict.fromkeys(each.reason for each in reduced.problems if each.status == status):
+                doubts[reason].append(rank)
+    if uncounted:
+        doubts["no step is marked"] = uncounted
+    return dict(doubts)
 
 
 def _stacked(name: str, by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
     """Return one table of all ranks, after a column `rank`."""
     tables = {rank: reduced.tables[name] for rank, reduced in by_rank.items() if len(reduced.tables.get(name, ()))}
+    stacked = _with_ranks(name, tables)
+    if name != "step_trace" and not tables:
+        stacked[COUNTED] = pd.Series(dtype=bool)
+    return stacked
+
+
+def _stacked_steps(steps: Mapping[int, RankSteps]) -> pd.DataFrame:
+    tables = {rank: each.rows for rank, each in steps.items() if len(each.rows)}
+    return _with_ranks("steps", tables)[["rank", *STEP_COLUMNS]]
+
+
+def _with_ranks(name: str, tables: Mapping[int, pd.DataFrame]) -> pd.DataFrame:
     rows = None
     if tables:
         rows = pd.concat(tables.values())
@@ -93,26 +140,26 @@ def _job_info(path: Path, infos: Mapping[int, Info], size: _JobSize) -> Info:
 def _ranks_table(
     by_rank: Mapping[int, RankTables],
     infos: Mapping[int, Info],
+    steps: Mapping[int, RankSteps],
     step_trace: pd.DataFrame,
     size: int,
     stages: int | None,
 ) -> pd.DataFrame:
     """Return a row for each rank, found or not, with the split of its mean step on one device."""
     index = pd.Index(sorted({*range(size), *by_rank}), dtype=INTEGER, name="rank")
-    steps = pd.Series({rank: info.steps for rank, info in infos.items()}, dtype=INTEGER).reindex(index)
+    counts = pd.Series({rank: info.steps for rank, info in infos.items()}, dtype=INTEGER).reindex(index)
     statuses = pd.Series({rank: reduced.status for rank, reduced in by_rank.items()}, dtype=TEXT)
     paths = pd.Series({rank: str(reduced.path) for rank, reduced in by_rank.items()}, dtype=TEXT)
 
-    traces = in_steps(step_trace).groupby("rank")
-    devices = traces["device"].nunique().clip(lower=1).reindex(index)
-    totals = traces[[*PARTS, "step_us"]].sum(min_count=1).reindex(index)
-    times = totals.div((steps.fillna(1) * devices).astype("float64"), axis=0)
+    parts = [*PARTS, "step_us"]
+    splits = {rank: [getattr(each.split, part) for part in parts] for rank, each in steps.items() if each.split}
+    times = pd.DataFrame(list(splits.values()), index=list(splits), columns=parts, dtype="float64").reindex(index)
     columns = {
-        "device": traces["device"].first().reindex(index),
+        "device": step_trace.groupby("rank")["device"].first().reindex(index),
         "pipeline_stage": _stage_of_ranks(by_rank, size, stages).reindex(index),
         "status": statuses.reindex(index).fillna("missing"),
         **dict(times.items()),
-        "steps": steps,
+        "steps": counts,
         "path": paths.reindex(index),
     }
     return pd.DataFrame(columns).reset_index()
@@ -168,6 +215,18 @@ def _notes_on_failures(by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
         yield Note("rank_left_out", f"Also left out: {ranks_in_words(rest)}. The table of ranks has each one's status.")
 
 
+def _notes_on_ranks_set_aside(spoilt: list[int], uncounted: list[int]) -> Iterator[Note]:
+    if spoilt:
+        text = f"Not compared, for times that cannot be trusted: {ranks_in_words(spoilt)}. See each one's audit()."
+        yield Note("ranks_set_aside", text)
+    if uncounted:
+        text = (
+            f"Not compared, for lack of the step marks that the others have: {ranks_in_words(uncounted)}. "
+            "Call prof.step() on every rank."
+        )
+        yield Note("ranks_set_aside", text)
+
+
 def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:
     for field, words in _SHARED_FIELDS.items():
         ranks_by_value = defaultdict(list)
@@ -181,13 +240,14 @@ def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:
             yield Note("ranks_differ", f"The ranks have different {words}: {listing}.")
 
 
-def _ranks_own_notes(by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
+def _ranks_own_notes(by_rank: Mapping[int, RankTables], already_told: list[Note]) -> Iterator[Note]:
     """Yield the notes of the ranks that loaded, each once, after the ranks that have it."""
     ranks_by_note = defaultdict(list)
     for rank, reduced in by_rank.items():
         if reduced.status == "ok":
             for note in reduced.notes:
-                ranks_by_note[note].append(rank)
+                if note not in already_told:
+                    ranks_by_note[note].append(rank)
     for note, ranks in list(ranks_by_note.items())[:_LISTED_NOTES]:
         yield Note(note.code, f"{ranks_in_words(ranks).capitalize()}: {note}")
     unlisted = len(ranks_by_note) - _LISTED_NOTES

@@ -108,23 +108,23 @@ def _unequal_stages(stages: pd.DataFrame) -> Finding:
 
 def _on_steps(analysis: StragglerAnalysis) -> Iterator[_Named]:
     """Yield a finding if each step has a slow rank although none is slow on average, or else if one step stalls."""
-    steps = analysis.peers.step_excess.dropna(subset=["step", "over_us"])
+    steps = analysis.peers.step_excess.dropna(subset=["step", "own_us"])
     if analysis.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
         return
     step_us = analysis.job.step_us
     stragglers = analysis.stragglers
-    slowest = steps.loc[steps.groupby("step")["over_us"].idxmax()]
-    worst = slowest.loc[slowest["over_us"].idxmax()]
+    slowest = steps.loc[steps.groupby("step")["own_us"].idxmax()]
+    worst = slowest.loc[slowest["own_us"].idxmax()]
     least_us = max([_UNEVEN_SHARE * step_us, *(_UNEVEN_FACTOR * stragglers["delay_us"])])
-    if slowest["rank"].nunique() > 1 and slowest["over_us"].median() >= least_us:
+    if slowest["rank"].nunique() > 1 and slowest["own_us"].median() >= least_us:
         yield "uneven_steps", _uneven_steps(slowest)
-    elif worst["over_us"] >= _STALL_SHARE * step_us and worst["rank"] not in stragglers["rank"].tolist():
-        yield "stall", _stall(int(worst["rank"]), int(worst["step"]), worst["over_us"], steps=len(slowest))
+    elif worst["own_us"] >= _STALL_SHARE * step_us and worst["rank"] not in stragglers["rank"].tolist():
+        yield "stall", _stall(int(worst["rank"]), int(worst["step"]), worst["own_us"], steps=len(slowest))
 
 
 def _uneven_steps(slowest: pd.DataFrame) -> Finding:
     """Word the finding, from the excess of each step's slowest rank."""
-    lost_us = slowest["over_us"].mean()
+    lost_us = slowest["own_us"].mean()
     if slowest["computing_us"].sum() >= slowest["free_us"].sum():
         verb = "computes"
         action = "Give the ranks batches of equal size: pack sequences, or sort them by length."

@@ -2,23 +2,50 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.analysis.steps.whole import PARTS, Split, Steps
+from npuprof_nb.model.audit import Outcome
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
+
+# The column that tells whether a collective or a link lies within its rank's whole steps.
+COUNTED = "counted"
+STEP_COLUMNS = ["step", "computing_us", "free_us"]
+
+
+@dataclass(frozen=True)
+class RankSteps:
+    """What a job needs of one rank's `Steps`.
+
+    `rows` has the `STEP_COLUMNS` of each averaged step and device. Without step ids it has one row, that of `split`.
+    """
+
+    rows: pd.DataFrame
+    split: Split | None
+    divisor: int
+
+    @classmethod
+    def of(cls, steps: Steps) -> RankSteps:
+        """Keep the figures of these steps."""
+        rows = steps.averaged[STEP_COLUMNS]
+        if steps.split is None:
+            rows = rows.head(0)
+        elif not steps.has_ids:
+            rows = rows.head(1).assign(**asdict(steps.split))[STEP_COLUMNS]
+        return cls(rows, steps.split, steps.divisor)
 
 
 @dataclass(frozen=True)
 class RankTables:
     """One rank's step_trace, collectives and links. Unless `status` is ``ok``, its first note says what is wrong.
 
-    `pipeline` lists the ranks of its pipeline group in order, and `stages` counts the job's stages. `stage` is its
-    own, where that is stated.
+    `problems` are the failures and doubts of its audit. `pipeline` lists the ranks of its pipeline group in order, and
+    `stages` counts the job's stages. `stage` is its own, where that is stated.
     """
 
     path: Path
@@ -26,6 +53,8 @@ class RankTables:
     notes: list[Note]
     info: Info | None = None
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    steps: RankSteps | None = None
+    problems: list[Outcome] = field(default_factory=list)
     pipeline: list[int] | None = None
     stages: int | None = None
     stage: int | None = None
@@ -36,6 +65,8 @@ class Job:
     """The tables of all ranks together.
 
     `ranks` has a row for every rank of the job. `info` is that of the lowest rank that loaded, with the job's path.
+    `steps` has the whole steps of the ranks that can be compared, and `divisors` the `Steps.divisor` of just those.
+    `doubts` holds the ranks that have each reason for doubt.
     """
 
     info: Info
@@ -44,11 +75,19 @@ class Job:
     collectives: pd.DataFrame
     links: pd.DataFrame
     notes: list[Note]
+    steps: pd.DataFrame
+    divisors: pd.Series
+    doubts: dict[str, list[int]]
 
     @cached_property
     def loaded(self) -> pd.DataFrame:
         """The rows of `ranks` that loaded, indexed by rank."""
         return self.ranks[self.ranks["status"] == "ok"].set_index("rank")
+
+    @cached_property
+    def compared(self) -> pd.DataFrame:
+        """The rows of `loaded` that can be compared with each other."""
+        return self.loaded[self.loaded.index.isin(self.divisors.index)]
 
     @property
     def is_whole(self) -> bool:
@@ -65,9 +104,13 @@ class Job:
         """Whether `step_us` is known, and more than 0."""
         return self.step_us > 0
 
+    def in_steps(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return the collectives or links within the whole steps of the ranks that can be compared."""
+        return rows[rows[COUNTED] & rows["rank"].isin(self.divisors.index)]
+
     def divisor(self, rows: pd.DataFrame) -> pd.Series:
-        """Return for each row its rank's number of steps."""
-        return rows["rank"].map(self.loaded["steps"]).fillna(1).astype("float64")
+        """Return for each row of `in_steps` the number that turns its rank's totals into figures per step."""
+        return rows["rank"].map(self.divisors).astype("float64")
 
     def median_split(self) -> pd.Series:
         """Return the median of the step and of each part, over the ranks that have step times."""
@@ -77,10 +120,3 @@ class Job:
         """Return the same medians for each pipeline stage, and the list of its loaded `ranks`."""
         stages = self.loaded.dropna(subset="computing_us").reset_index().groupby("pipeline_stage")
         return stages[[*PARTS, "step_us"]].median().assign(ranks=stages["rank"].agg(list))
-
-
-def in_steps(rows: pd.DataFrame) -> pd.DataFrame:
-    """Drop the rows that lie outside every step, on the ranks that have step ids."""
-    has_step = rows["step"].notna()
-    ranks_with_steps = rows.loc[has_step, "rank"].unique()
-    return rows[has_step | ~rows["rank"].isin(ranks_with_steps)]

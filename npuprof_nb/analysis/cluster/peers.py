@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.arrivals import arrivals
-from npuprof_nb.analysis.cluster.job import Job, in_steps
+from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.quantiles import group_quantile
 
 # Shares of the step. Healthy ranks differ by 2 to 4% in a single step, so less counts only if it recurs in every step.
@@ -34,8 +34,8 @@ class PeerComparison:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.collectives = in_steps(job.collectives)
-        self._stage = job.loaded["pipeline_stage"].fillna(_UNKNOWN_STAGE)
+        self.collectives = job.in_steps(job.collectives)
+        self._stage = job.compared["pipeline_stage"].fillna(_UNKNOWN_STAGE)
 
     @property
     def knows_stages(self) -> bool:
@@ -56,28 +56,30 @@ class PeerComparison:
 
     @cached_property
     def step_excess(self) -> pd.DataFrame:
-        """For each rank and step: its computing, free and own (the two together) time, less the mean of its peers.
+        """For each rank and step: its computing, free and own (the two together) time, less its median peer's.
 
-        `over_us` is its own time less that of its median peer.
+        A step that no peer has whole is left out, unless the rank has no other.
         """
         times = self._times_of_each_step()
         peers = [times["rank"].map(self._stage), times["step"]]
-        times[_OWN_TIMES] -= times.groupby(peers, dropna=False)[_OWN_TIMES].transform("mean")
-        return times.assign(over_us=times["own_us"] - group_quantile(times["own_us"], peers, _MEDIAN))
+        excess = times.assign(
+            **{part: times[part] - group_quantile(times[part], peers, _MEDIAN) for part in _OWN_TIMES}
+        )
+        has_peer = times.groupby(peers, dropna=False)["own_us"].transform("size") > 1
+        return excess[has_peer | ~has_peer.groupby(times["rank"]).transform("any")]
 
     @cached_property
     def excess(self) -> pd.DataFrame:
         """For each rank: how late it arrives (`late_us`), and how its times differ from those of its peers.
 
-        `computing_us`, `free_us`, `own_us` and `transfer_us` are how much longer it takes. `spared_us`, `unexposed_us`
-        and `unseen_us` are how much less it has of collectives, of exposed communication and of the whole step.
+        `computing_us`, `free_us`, `own_us` and `transfer_us` are how much longer it takes. `spared_us` and
+        `unexposed_us` are how much less it has of collectives and of exposed communication.
         """
-        loaded = self.job.loaded
-        times = self.step_excess.groupby("rank")[_OWN_TIMES].mean().reindex(loaded.index)
+        ranks = self.job.compared
+        times = self.step_excess.groupby("rank")[_OWN_TIMES].mean().reindex(ranks.index)
         times["transfer_us"] = self._per_step(self.arrivals, "transfer_us")
         times["spared_us"] = -self._per_step(self.collectives, "duration_us")
-        times["unexposed_us"] = -loaded["exposed_communication_us"]
-        times["unseen_us"] = -loaded["step_us"]
+        times["unexposed_us"] = -ranks["exposed_communication_us"]
         excess = times.astype("float64").apply(lambda column: column - self._of_peers(column, _LOWER_QUARTILE))
         # A rank without collectives shows its lateness by how much less it waits.
         has_peer = self._stage.duplicated(keep=False)
@@ -105,7 +107,7 @@ class PeerComparison:
 
     def _standard_error(self, excess_us: pd.Series) -> pd.Series:
         """Return each rank's error: from the spread between steps, else from that between many peers, else 0."""
-        steps = self.step_excess.groupby("rank")["over_us"].agg(["sem", "size"]).reindex(excess_us.index)
+        steps = self.step_excess.groupby("rank")["own_us"].agg(["sem", "size"]).reindex(excess_us.index)
         between_steps = self._of_peers(steps["sem"].where(steps["size"] >= SEVERAL_STEPS), _MEDIAN)
         deviations = (excess_us - self._of_peers(excess_us, _MEDIAN)).abs()
         has_many_peers = self._stage.map(self._stage.value_counts()) >= _MANY_PEERS
@@ -114,15 +116,8 @@ class PeerComparison:
 
     def _times_of_each_step(self) -> pd.DataFrame:
         """Return rank, step, and the computing, free and own time of that step, as a mean over devices."""
-        rows = in_steps(self.job.step_trace)
-        times = rows.groupby(["rank", "step"], dropna=False)[["computing_us", "free_us"]].mean().reset_index()
-        # A row without a step id can cover several steps.
-        rows_of_rank = rows.groupby("rank")["device"].size().reindex(times["rank"]).to_numpy()
-        steps_covered = (self.job.divisor(times) / rows_of_rank).where(times["step"].isna(), 1)
-        times["computing_us"] /= steps_covered
-        times["free_us"] /= steps_covered
-        times["own_us"] = times["computing_us"] + times["free_us"]
-        return times
+        times = self.job.steps.groupby(["rank", "step"], dropna=False).mean().reset_index()
+        return times.assign(own_us=times["computing_us"] + times["free_us"])
 
     def _of_peers(self, by_rank: pd.Series, share: float) -> pd.Series:
         """Return for each rank a quantile of the values in its stage."""

@@ -10,7 +10,7 @@ import pandas as pd
 from npuprof_nb.analysis.cluster import links
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.analysis.cluster.blame import Blame
-from npuprof_nb.analysis.cluster.job import Job, in_steps
+from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, PeerComparison
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
@@ -35,7 +35,7 @@ class StragglerAnalysis:
     @cached_property
     def traffic(self) -> pd.DataFrame:
         """What each link carries of each type of collective."""
-        rows = in_steps(self.job.links)
+        rows = self.job.in_steps(self.job.links)
         return links.traffic(rows, self.job.divisor(rows))
 
     def require_links(self) -> None:
@@ -67,8 +67,8 @@ class StragglerAnalysis:
         rows = list(blame.ends_of_slow_links(self.slow_links))
         if not self.obstacle:
             rows += blame.late_ranks()
-            # In a job that is not whole, a long transfer may be a wait for an absent rank.
-            if self.traffic.empty and self.job.is_whole:
+            # Unless all ranks are compared, a long transfer may be a wait for one of the others.
+            if self.traffic.empty and len(self.job.compared) == len(self.job.ranks):
                 rows += blame.slow_transfers()
         table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
         return table.sort_values("delay_us", ascending=False, kind="stable", ignore_index=True)
@@ -79,6 +79,8 @@ class StragglerAnalysis:
         collectives = self.peers.collectives
         if len(self.job.loaded) == 1:
             return "only one rank is loaded"
+        if len(self.job.compared) < 2:
+            return f"no two ranks can be compared, since {self._doubts_of_ranks()[0]}"
         communicates = self.job.loaded["exposed_communication_us"].sum() > 0
         if collectives.empty and not communicates:
             return "no communication was recorded"
@@ -109,6 +111,20 @@ class StragglerAnalysis:
             text = f"Not judged, for sharing no collective with a peer: {ranks_in_words(alone)}."
             doubts.append(Note("ranks_not_judged", text))
         return doubts
+
+    @cached_property
+    def reasons_for_doubt(self) -> list[str]:
+        """What stands against any verdict, each in a few words that follow "since"."""
+        reasons = self._doubts_of_ranks()
+        if any(note.code == "collectives_missing" for note in self.job.notes):
+            reasons.append("collectives are missing")
+        idle = self.stragglers[self.stragglers["cause"] == "idle"]
+        if (idle["delay_us"] > idle["rank"].map(self.peers.excess["own_us"])).any():
+            reasons.append("one step cannot tell a slow host from a late start of the capture")
+        return reasons
+
+    def _doubts_of_ranks(self) -> list[str]:
+        return [f"{reason} on {ranks_in_words(ranks)}" for reason, ranks in self.job.doubts.items()]
 
     @cached_property
     def notes(self) -> list[Note]:

@@ -100,13 +100,12 @@ def _summarised_ranks(outputs: list[ClusterOutput], options: ReadOptions) -> tup
     if len(outputs) > 1:
         lines = [f"  {output.folder}" for output in outputs[:_MOST_LISTED]]
         raise ReadError(f"There are {len(outputs)} outputs of msprof-analyze. Give one of them:\n" + "\n".join(lines))
-    notes = [cluster_output.SUMMARY_ONLY]
-    by_rank = cluster_output.read_ranks(outputs[0], notes.append, options.encoding)
+    by_rank = cluster_output.read_ranks(outputs[0], options.encoding)
     places = [
         RankLocation(rows.info.path, rank, partial(RankSummary, rows), stage=rows.stage)
         for rank, rows in by_rank.items()
     ]
-    return places, notes
+    return places, by_rank[min(by_rank)].notes
 
 
 def _note_further_ranks(output: ClusterOutput, places: list[RankLocation], options: ReadOptions, note: AddNote) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis.cluster.findings import CAUSES, who_holds_up
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
-from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.units import duration, ranks_in_words, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames
@@ -24,13 +24,15 @@ _REPORT_ROWS = 64
 # A report lists every rank of a job of up to this size.
 _SMALL_JOB = 16
 _EVIDENCE_WIDTH = 400
+_MOST_REASONS = 2
 
 
 @dataclass(frozen=True)
 class _Verdict:
-    """The headline, and the code of the note that it quotes, if it quotes one."""
+    """The headline, its confidence, and the code of the note that it quotes, if it quotes one."""
 
     text: str
+    confidence: str = "sure"
     quoted_code: str | None = None
 
 
@@ -67,8 +69,10 @@ def report(analysis: StragglerAnalysis, findings: pd.DataFrame, ranks_plot: list
 def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame) -> dict[str, Any]:
     """Return the verdict and the tables as data that JSON can hold."""
     job = analysis.job
+    verdict = _verdict(analysis, findings)
     return {
-        "verdict": _verdict(analysis, findings).text,
+        "verdict": verdict.text,
+        "confidence": verdict.confidence,
         "info": wording.info_as_data(job.info),
         "loaded": len(job.loaded),
         "ranks": frames.records(job.ranks),
@@ -80,16 +84,31 @@ def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame) -> dict[str, An
 
 
 def _verdict(analysis: StragglerAnalysis, findings: pd.DataFrame) -> _Verdict:
-    """Say what holds the job up most, or how sure it is that nothing does."""
+    """Say what holds the job up most, or how sure it is that nothing does, and why that is doubtful if it is."""
+    verdict = _verdict_on_the_figures(analysis, findings)
+    reasons = analysis.reasons_for_doubt
+    if len(findings) and not analysis.job.is_whole:
+        reasons = [f"only {_loaded_ranks(analysis.job)} could be loaded", *reasons]
+    if verdict.confidence == "none" or not reasons:
+        return verdict
+    text = f"{verdict.text} That is doubtful, since {' and '.join(reasons[:_MOST_REASONS])}."
+    return replace(verdict, text=text, confidence="doubtful")
+
+
+def _verdict_on_the_figures(analysis: StragglerAnalysis, findings: pd.DataFrame) -> _Verdict:
     job = analysis.job
     if len(findings):
         return _Verdict(_headline_of(findings.iloc[0], analysis))
     if analysis.obstacle:
-        return _Verdict(f"Which rank holds the others up is unknown: {analysis.obstacle}.")
+        return _Verdict(f"Which rank holds the others up is unknown: {analysis.obstacle}.", "none")
     if analysis.doubts:
         doubt = analysis.doubts[0]
-        return _Verdict(f"No straggler is proven. {doubt}", doubt.code)
-    if job.is_whole and job.info.world_size:
+        return _Verdict(f"No straggler is proven. {doubt}", "doubtful", doubt.code)
+    if not job.is_whole:
+        return _Verdict(f"No straggler is among these {_loaded_ranks(job)}.", "doubtful")
+    if len(job.compared) < len(job.loaded):
+        return _Verdict(f"No straggler is among the {len(job.compared):,} ranks that can be compared.", "doubtful")
+    if job.info.world_size:
         return _Verdict("No rank holds the others up.")
     return _Verdict(f"No straggler is among these {_loaded_ranks(job)}.")
 

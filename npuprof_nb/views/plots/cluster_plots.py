@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.steps.summary import PARTS
+from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import time_unit
 from npuprof_nb.views import wording

@@ -118,7 +118,7 @@ def test_a_damaged_file_spoils_only_its_table(tmp_path):
     (as_text(tmp_path) / "cluster_communication.json").write_text('{"p2p": {')
     c = npuprof_nb.load_cluster(tmp_path)
     assert (c.ranks["computing_us"].tolist(), len(c.collectives), len(c.links)) == (COMPUTING, 0, 1)
-    assert "cluster_table_damaged" in codes(c)
+    assert "file_damaged" in codes(c)
 
 
 def test_the_rows_of_two_runs_are_refused(tmp_path):

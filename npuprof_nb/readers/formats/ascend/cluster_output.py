@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +20,7 @@ from npuprof_nb.readers.formats.ascend import cluster_tables, communication
 from npuprof_nb.readers.source import Source
 
 FOLDER = "cluster_analysis_output"
-SUMMARY_ONLY = Note(
+_SUMMARY_ONLY = Note(
     "cluster_summary",
     "These are msprof-analyze's figures of a job, which have no kernels and no host times. For those, load the ranks' "
     "own profiles.",
@@ -57,11 +57,12 @@ class ClusterOutput:
 
 @dataclass(frozen=True)
 class RankRows:
-    """What the vendor's tool kept of one rank. It can be pickled."""
+    """What the vendor's tool kept of one rank. It can be pickled. `notes` are on the whole output."""
 
     info: Info
     stage: int | None
     tables: dict[str, pd.DataFrame]
+    notes: list[Note]
 
 
 class RankSummary(Source):
@@ -70,7 +71,8 @@ class RankSummary(Source):
     def __init__(self, rows: RankRows) -> None:
         super().__init__()
         self._rows = rows
-        self.note(SUMMARY_ONLY)
+        for note in rows.notes:
+            self.note(note)
 
     def info(self) -> Info:
         """Return the rank, and the path of the vendor's folder."""
@@ -121,13 +123,15 @@ def _role_by_content(file: Path, encoding: str | None) -> str | None:
     return None
 
 
-def read_ranks(output: ClusterOutput, note: AddNote, encoding: str | None) -> dict[int, RankRows]:
+def read_ranks(output: ClusterOutput, encoding: str | None) -> dict[int, RankRows]:
     """Return the rows of each rank. A damaged file spoils only its own table, unless there is no other."""
     format = "ascend-db" if output.files.keys() == {_DATABASE} else "ascend-text"
     job_info = Info(path=output.folder, format=format, backend="npu")
     tables = {}
     stages: dict[int, int] = {}
     errors = []
+    notes = [_SUMMARY_ONLY]
+    note = notes.append
     for name in _TABLES:
         try:
             rows = _read_rows(name, output, note, encoding)
@@ -138,7 +142,7 @@ def read_ranks(output: ClusterOutput, note: AddNote, encoding: str | None) -> di
                 tables[name] = communication.finish(name, rows, job_info, None, note)
         except ReadError as error:
             errors.append(error)
-            note(Note("cluster_table_damaged", f"The {TABLES[name].holds} are left out. {error}"))
+            note(Note("file_damaged", f"The {TABLES[name].holds} are left out. {error}"))
     _note_absent_collectives(tables, note)
 
     by_rank: dict[int, dict[str, pd.DataFrame]] = {}
@@ -150,7 +154,7 @@ def read_ranks(output: ClusterOutput, note: AddNote, encoding: str | None) -> di
     if not by_rank:
         raise ReadError(f"{output.folder} has the figures of no rank. Run `msprof-analyze cluster` again.")
     return {
-        rank: RankRows(Info(path=output.folder, format=format, backend="npu", rank=rank), stages.get(rank), own)
+        rank: RankRows(replace(job_info, rank=rank), stages.get(rank), own, notes)
         for rank, own in sorted(by_rank.items())
     }
 

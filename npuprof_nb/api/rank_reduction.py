@@ -1,0 +1,121 @@
+"""One rank reduced to the small tables of which a job is made. This runs in a worker."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pandas as pd
+
+from npuprof_nb.analysis.cluster.job import COUNTED, RankSteps, RankTables
+from npuprof_nb.analysis.steps.coverage import step_notes
+from npuprof_nb.analysis.steps.whole import Steps
+from npuprof_nb.api.results import Results
+from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.model.audit import Outcome, damage, doubt
+from npuprof_nb.model.notes import DAMAGE, Note, distinct
+from npuprof_nb.model.parts import ROUGH_STARTS
+from npuprof_nb.model.tables import conform
+from npuprof_nb.readers.catalog import Catalog
+from npuprof_nb.readers.discovery.ranks import RankLocation
+from npuprof_nb.readers.formats.ascend.profiler_info import pipeline_of
+from npuprof_nb.support.stages import stage
+
+# Notes of a rank that say nothing of the job, which uses no kernel types, finds the global ranks itself, and sets
+# ranks against others that lack the same times.
+_NOT_OF_THE_JOB = ("types_inferred", "group_ranks", "host_times_unseen")
+
+
+def reduce_rank(place: RankLocation, thorough: bool) -> RankTables:
+    """Return one rank's small tables, or its status and a note if it cannot be read.
+
+    If `thorough`, or without the vendor's table of step times, its steps and its audit are those of its Profile.
+    Otherwise no more than the small files is read.
+    """
+    try:
+        with stage("Reading rank %s", place.rank or 0):
+            return _reduce(place, thorough)
+    except NpuprofError as error:
+        return RankTables(place.path, place.status, [Note("rank_unreadable", str(error))])
+
+
+def _reduce(place: RankLocation, thorough: bool) -> RankTables:
+    results = Results(place.open())
+    tables, notes = _small_tables(results.catalog)
+    info = results.catalog.info
+    if info.cut_off:
+        problem = Note("trace_cut_off", f"{place.path} is cut off. Copy or export it again.")
+        return RankTables(place.path, "corrupt", [problem])
+    if not tables:
+        problem = Note("no_step_times", f"{place.path} holds neither step times nor collectives.")
+        return RankTables(place.path, "missing", [problem, *notes])
+
+    steps, problems = _steps_and_problems(results, tables, thorough)
+    for name in tables.keys() - {"step_trace"}:
+        tables[name] = _placed_in(steps, tables[name])
+    notes += [*(each.detail for each in problems if isinstance(each.detail, Note)), *results.source.notes()]
+    if steps.split is not None:
+        notes += step_notes(steps)
+    pipeline, stages = pipeline_of(info.metadata)
+    return RankTables(
+        place.path,
+        "ok",
+        [note for note in distinct(notes) if note.code not in _NOT_OF_THE_JOB],
+        info=replace(info, steps=steps.count, metadata={}),
+        tables=tables,
+        steps=RankSteps.of(steps),
+        problems=problems,
+        pipeline=pipeline,
+        stages=stages,
+        stage=place.stage,
+    )
+
+
+def _small_tables(catalog: Catalog) -> tuple[dict[str, pd.DataFrame], list[Note]]:
+    """Return those of a rank's collectives, links and step_trace that have rows, and a note if it has no timeline."""
+    collectives = catalog.source.table("collectives", ROUGH_STARTS, missing_ok=True)
+    links = catalog.source.table("links", missing_ok=True)
+    if collectives is None:
+        derived = catalog.table("collectives", missing_ok=True)
+        if derived is not None:
+            collectives = derived.sort_values("start_ns", kind="stable")
+    tables = {"collectives": collectives, "links": links}
+    notes = []
+    try:
+        tables["step_trace"] = catalog.table("step_trace", missing_ok=True)
+    except MissingDataError as error:
+        notes.append(Note("no_timeline", str(error)))
+    return {name: table for name, table in tables.items() if table is not None and len(table)}, notes
+
+
+def _steps_and_problems(
+    results: Results, tables: dict[str, pd.DataFrame], thorough: bool
+) -> tuple[Steps, list[Outcome]]:
+    """Return a rank's whole steps, and the failures and doubts of as much of its audit as was run."""
+    count = results.catalog.info.steps
+    if "step_trace" not in tables:
+        ids = pd.concat([table[["step"]] for table in tables.values()]).drop_duplicates()
+        steps = Steps.untimed(conform("kernels", ids.assign(kind="communication")), count)
+        return steps, _evident_problems(steps, results.source.notes())
+    from_vendor = results.source.table("step_trace", missing_ok=True)
+    if thorough or from_vendor is None or from_vendor.empty:
+        return results.analyses(quick=True).steps, results.audit(quick=True).problems
+    steps = Steps.of_step_trace(from_vendor, count)
+    return steps, _evident_problems(steps, results.source.notes())
+
+
+def _evident_problems(steps: Steps, notes: list[Note]) -> list[Outcome]:
+    """Return what an audit would find without reading any further file."""
+    problems = [
+        damage(DAMAGE[note.code].reason, note, spoils_the_split=DAMAGE[note.code].spoils_the_split)
+        for note in notes
+        if note.code in DAMAGE
+    ]
+    if not steps.rows["complete"].any():
+        text = "No step is whole. The figures are of the steps as they are."
+        problems.append(doubt("no step is whole", Note("no_whole_step", text)))
+    return problems
+
+
+def _placed_in(steps: Steps, table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table in which each row has its step where that can be told, and says whether the means cover it."""
+    return table.assign(step=steps.step_of(table), **{COUNTED: steps.covers(table)})
