@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +119,7 @@ def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[Ra
 
 def _submit(executor: Executor, place: RankLocation, *, thorough: bool) -> Future[RankTables]:
     try:
-        return executor.submit(reduce_rank, place, thorough)
+        return executor.submit(partial(reduce_rank, thorough=thorough), place)
     except RuntimeError as error:
         raise OptionError(f"The executor takes no work ({error}). Start a new one.") from error
 

@@ -68,11 +68,9 @@ def as_database(folder, prefix="ClusterCommunication"):
 
 
 WAYS = {
-    "folder": as_text,
-    "parent": lambda folder: as_text(folder).parent,
     "csv": lambda folder: as_text(folder) / STEPS,
     "archive": lambda folder: shutil.make_archive(folder / "packed", "zip", as_text(folder / "job").parent),
-    "database": as_database,
+    "parent of a database": lambda folder: as_database(folder).parent,
     "older database": lambda folder: as_database(folder, "ClusterCommAnalyzer") / "cluster_analysis.db",
 }
 

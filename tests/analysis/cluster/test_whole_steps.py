@@ -43,8 +43,8 @@ def test_a_stub_on_one_rank_changes_no_figure(tmp_path):
 
 @pytest.mark.parametrize("steps", [1, 3])
 def test_a_slow_loader_costs_the_same_in_one_step_as_in_three(tmp_path, steps):
-    c = job(tmp_path, {"steps": steps}, {"steps": steps}, {"steps": steps, "loading": 200})
-    assert cells(c.stragglers(), "rank", "cause", "delay_us") == [[2, "idle", 200]]
+    c = job(tmp_path, {"steps": steps}, {"steps": steps, "loading": 200})
+    assert cells(c.stragglers(), "rank", "cause", "delay_us") == [[1, "idle", 200]]
 
 
 def test_a_slow_host_that_also_begins_the_only_step_late_comes_first(tmp_path):
