@@ -27,7 +27,8 @@ import pyarrow.parquet as parquet
 
 from npuprof_nb.model.columns import to_frame
 from npuprof_nb.model.notes import AddNote, Note
-from npuprof_nb.readers.decode.files import reading
+from npuprof_nb.readers.decode.files import enough_memory, reading
+from npuprof_nb.readers.decode.watched import WatchedFiles, state_of
 from npuprof_nb.support.stages import logger, stage
 
 DEFAULT_LIMIT_MB = 10_000
@@ -75,8 +76,7 @@ def identity(path: Path) -> tuple[str, str]:
     if unpacked := _UNPACKED.fullmatch(str(path)):
         return _digest(unpacked["archive"], unpacked["member"]), unpacked["state"]
     with reading(path):
-        status = path.stat()
-    return _digest(str(path.resolve())), _digest(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        return _digest(str(path.resolve())), _digest(*state_of(path))
 
 
 @cache
@@ -92,12 +92,18 @@ def cache_folder() -> Path:
 
 
 class CachedTrace:
-    """The result of `build`, from the cache where it is there. `variant` is whatever else that result depends on."""
+    """The result of `build`, from the cache where it is there. `variant` is whatever else that result depends on.
+
+    The result is always that of the files as they were when this was made. Once they change, what is neither in
+    memory nor in the cache raises a ReadError.
+    """
 
     def __init__(
         self, files: Sequence[Path], build: Callable[[AddNote], TraceTables], note: AddNote, variant: str = ""
     ) -> None:
         self._files = files
+        self._watched = WatchedFiles(files)
+        self._identities = [identity(file) for file in files]
         self._build = build
         self._note = note
         self._variant = variant
@@ -120,6 +126,8 @@ class CachedTrace:
         if self._stored and self._built is None:
             try:
                 return self._stored.table(name)
+            except MemoryError:  # Arrow's own is among the troubles, but the entry is sound.
+                raise
             except _TROUBLE:
                 shutil.rmtree(self._stored.folder, ignore_errors=True)
         return self._derive().tables.get(name)
@@ -128,8 +136,8 @@ class CachedTrace:
         return ", ".join(file.name for file in self._files)
 
     def _entry(self) -> Path:
-        """Return the folder of the entry for the files as they are at this moment. It need not exist."""
-        which_files, states = zip(*map(identity, self._files), strict=True)
+        """Return the folder of the entry for the files as they were at first. It need not exist."""
+        which_files, states = zip(*self._identities, strict=True)
         return cache_folder() / f"trace-{_digest(which_files, self._variant)}-{_digest(states, _code_digest())}"
 
     @cached_property
@@ -149,19 +157,18 @@ class CachedTrace:
         """Return the result of `build`, which runs only once, and try to store it."""
         if self._built is not None:
             return self._built
-        entry = self._entry()
         notes: list[Note] = []
-        with stage("Parsing %r", self._names()):
-            self._built = self._build(notes.append)
+        with stage("Parsing %r", self._names()), self._watched.unchanged(), enough_memory(self._files[0]):
+            built = self._build(notes.append)
+        self._built = built
         for note in notes:
             self._note(note)
         try:
-            if entry == self._entry():  # Not if the trace changed while it was read
-                _store(entry, self._built, notes)
-        except _TROUBLE as error:
+            _store(self._entry(), built, notes)
+        except (*_TROUBLE, MemoryError) as error:
             text = f"The trace could not be cached ({error}), and will be read again next time. See NPUPROF_CACHE."
             self._note(Note("not_cached", text))
-        return self._built
+        return built
 
 
 def _read_entry(entry: Path) -> _StoredEntry | None:

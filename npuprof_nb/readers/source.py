@@ -12,12 +12,15 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import Part
 from npuprof_nb.model.tables import conform
+from npuprof_nb.readers.decode.files import enough_memory
 
 
 class Source(TableHolder):
     """One profile in one format. Creating it reads no table, and `table` reads each only once.
 
-    A format implements `info`, `read` and `recorded`. The other methods have defaults.
+    A format implements `info`, `read` and `recorded`. The other methods have defaults. It makes a `WatchedFiles` of
+    its files when it is created, and reads them only within its `unchanged`; `CachedTrace` does so by itself. It can
+    be pickled, so it keeps no open file and no lambda.
     """
 
     def __init__(self) -> None:
@@ -63,11 +66,12 @@ class Source(TableHolder):
     def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
         if name in self._tables:
             return self._tables[name]
-        if part is not None:
-            return self.read_part(name, part)
-        frame = self.read(name)
-        if frame is not None:
-            frame = conform(name, frame)
+        with enough_memory(f"the table {name}"):
+            if part is not None:
+                return self.read_part(name, part)
+            frame = self.read(name)
+            if frame is not None:
+                frame = conform(name, frame)
         self._tables[name] = frame
         return frame
 

@@ -103,8 +103,9 @@ class Cells:
             row = first_refused(column, convert)
             cell = self._sheet.cell(position, row)[:MAX_QUOTED_CHARACTERS]
             raise ReadError(
-                f"{self._sheet.path}, data row {row + 1}, column {self._sheet.title(position)!r}: "
-                f"{cell!r} is not {expected}. Correct that cell, or export the file again."
+                f"{self._sheet.path}, data row {self._sheet.row_numbers()[row]}, "
+                f"column {self._sheet.title(position)!r}: {cell!r} is not {expected}. "
+                "Correct that cell, or export the file again."
             ) from error
 
     def _decimal_mark(self, position: int) -> str:

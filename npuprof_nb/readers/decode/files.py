@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,31 @@ MAX_DEPTH = 6
 # Real traces compress 10 to 30 times.
 MAX_EXPANSION = 300
 ALWAYS_ALLOWED_BYTES = 128 << 20
+# Real side files nest under ten levels. Much more would exhaust the stack of whatever copies or saves their content.
+MAX_JSON_DEPTH = 100
+
+
+class OutOfMemoryError(ReadError):
+    """A file, which may be sound, does not fit in the memory that the process can have."""
+
+
+@contextmanager
+def enough_memory(what: object) -> Iterator[None]:
+    """Turn a lack of memory, while `what` is read, into a ReadError."""
+    try:
+        yield
+    except MemoryError:
+        raise OutOfMemoryError(
+            f"There is not enough memory to read {what}. Free some, raise the process's limit, or capture fewer steps."
+        ) from None
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn the operating system's refusals into ReadError."""
+    """Turn the operating system's refusals, of memory too, into ReadError."""
     try:
-        yield
+        with enough_memory(path):
+            yield
     except OSError as error:
         raise ReadError(
             f"{error.filename or path} cannot be read: {error.strerror or error}. Check the path and its permissions."
@@ -55,11 +74,29 @@ def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str
     try:
         text = data.decode(json.detect_encoding(data), errors="replace")
         content = json.loads(text, parse_float=parse_float)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
         raise ReadError(f"{path} is not valid JSON ({error}). Copy or export it again.") from error
     if not isinstance(content, dict):
         raise ReadError(f"{path} should hold a JSON object, but holds a {type(content).__name__}. Export it again.")
+    check_depth(path, content)
     return content
+
+
+def check_depth(path: Path, content: Any) -> None:
+    """Raise a ReadError if what a JSON file holds is nested far more deeply than in any profile."""
+    level = [content]
+    for _ in range(MAX_JSON_DEPTH):
+        members = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [member for member in members if isinstance(member, dict | list)]
+        if not level:
+            return
+    raise _too_deep(path)
+
+
+def _too_deep(path: Path) -> ReadError:
+    return ReadError(f"{path} is damaged: its JSON is nested over {MAX_JSON_DEPTH} levels deep. Export it again.")
 
 
 def decode_json(path: Path, layout: Any) -> Any:
@@ -68,7 +105,7 @@ def decode_json(path: Path, layout: Any) -> Any:
     A file that msgspec refuses, as with NaN or a byte order mark, is tidied by Python's own parser first. Its floats
     pass through that as text, so that they keep all of their digits.
     """
-    with reading(path), suppress(msgspec.DecodeError, UnicodeDecodeError):
+    with reading(path), suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return msgspec.json.decode(path.read_bytes(), type=layout, strict=False)
     tidied = msgspec.json.encode(read_json(path, parse_float=str))
     return msgspec.json.decode(tidied, type=layout, strict=False)

@@ -16,7 +16,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers.decode.files import check_expansion, head, reading
+from npuprof_nb.readers.decode.files import HEAD_BYTES, MAX_EXPANSION, check_expansion, head, reading
 from npuprof_nb.support.progress import progress_bar
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -27,6 +27,8 @@ _LONGEST_MARK_BYTES = 256
 _MAX_UNPACKED_START_BYTES = 1 << 20
 # Tells zlib to expect a gzip header.
 _GZIP_WBITS = zlib.MAX_WBITS | 16
+# A gzip file ends with its unpacked size, modulo 4 GiB, in so many bytes.
+_GZIP_SIZE_BYTES = 4
 
 
 def first_bytes(path: Path) -> bytes:
@@ -82,6 +84,7 @@ def _unpacked_chunks(path: Path, chunk_bytes: int) -> Iterator[bytes]:
             raw = stack.enter_context(path.open("rb"))
         stream: io.BufferedIOBase = raw
         if head(path, len(GZIP_MAGIC)) == GZIP_MAGIC:
+            _refuse_a_bomb(path, raw, size)
             stream = stack.enter_context(gzip.open(raw))
         bar = stack.enter_context(progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True))
         while True:
@@ -94,6 +97,26 @@ def _unpacked_chunks(path: Path, chunk_bytes: int) -> Iterator[bytes]:
             yield chunk
             if len(chunk) < chunk_bytes:
                 return
+
+
+def _refuse_a_bomb(path: Path, raw: io.BufferedReader, size: int) -> None:
+    """Raise a ReadError at once if a gzip file expands too far, since parsing up to the limit would take long.
+
+    Its start and its stated size only raise the suspicion: a file that is cut off states any size. Unpacking decides.
+    """
+    start = zlib.decompressobj(_GZIP_WBITS)
+    packed = raw.read(HEAD_BYTES)
+    starts_densely = False
+    with suppress(zlib.error):
+        starts_densely = len(start.decompress(packed)) > MAX_EXPANSION * len(packed)
+    raw.seek(max(size - _GZIP_SIZE_BYTES, 0))
+    stated_bytes = int.from_bytes(raw.read(), "little")
+    raw.seek(0)
+    if starts_densely or stated_bytes > MAX_EXPANSION * size:
+        with gzip.open(raw) as stream, suppress(gzip.BadGzipFile, zlib.error):  # The real pass names such damage.
+            while _read_up_to(stream, _SEARCH_CHUNK_BYTES):
+                check_expansion(path, stream.tell(), size)
+        raw.seek(0)
 
 
 def _read_up_to(stream: io.BufferedIOBase, size: int) -> bytes:

@@ -5,33 +5,42 @@ from __future__ import annotations
 import codecs
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.notes import AddNote, Note
+from npuprof_nb.readers.decode import faulty_rows
+from npuprof_nb.readers.decode.added_rows import Positions, Tidied, without_added_rows, without_stray_columns
 from npuprof_nb.readers.decode.cells import Cells
+from npuprof_nb.readers.decode.cut_off import ends_with_line_break
 from npuprof_nb.readers.decode.csv_dialect import sniff_dialect
 from npuprof_nb.readers.decode.encoding import WRONG_ENCODING_REMEDY
-from npuprof_nb.readers.decode.files import head
+from npuprof_nb.readers.decode.files import head, reading
 from npuprof_nb.readers.decode.numbers import scaled_to_integers
 from npuprof_nb.readers.decode.rounded_times import Precision, precision_note, precision_of
+from npuprof_nb.readers.decode.set_aside import SUMMARY_LABEL, Reason, SetAside
 from npuprof_nb.readers.decode.sheet import Sheet, read_headers, read_sheet
 from npuprof_nb.readers.decode.vendor_csv import read_typed
 from npuprof_nb.readers.decode.workbook import is_workbook
 
 Kind = Literal["text", "integer", "real", "instant", "percent", "KB", "MB"]
 
+# In its memory tables the vendor means KiB and MiB by these.
 _BYTES_PER_UNIT = {"KB": 1 << 10, "MB": 1 << 20}
 # A column that no layout lists should hold numbers if its name ends in one of these.
 _MEASURE_SUFFIXES = ("_us", "_ratio", "_rate", "_cycles", "_percent", "_gb_s")
 # A header that lacks one required field is still taken for a layout's if it has this many of its fields.
 _FEWEST_FIELDS_TO_RECOGNISE = 4
+# Fewer rows than these can all start at zero, on several streams of a clock that counts from the start.
+_FEWEST_ZEROED_STARTS = 4
 
 
 @dataclass(frozen=True)
@@ -54,10 +63,47 @@ class Field:
 
 @dataclass(frozen=True)
 class Layout:
-    """One kind of vendor table: its usual file name and its fields by the kit's column names."""
+    """One kind of vendor table: its usual file name and its fields by the kit's column names.
+
+    Attributes
+    ----------
+    keys
+        The fields that tell one row from another, separated by spaces. A row of the vendor's has each, but of the
+        times among them only one.
+    is_unique
+        False if two of the vendor's rows can be alike in every column.
+    takes_time
+        True if a row with a duration of zero is wrong.
+    timed_kinds
+        A field and a regular expression, where only the rows that match it need to have possible times.
+    """
 
     file: str
     fields: dict[str, Field]
+    keys: str = ""
+    is_unique: bool = True
+    takes_time: bool = False
+    timed_kinds: tuple[str, str] | None = None
+
+    def rules(self, columns: Collection[str]) -> faulty_rows.RowRules:
+        """Return what holds for each row of a file that has these columns."""
+        fields = {name: field for name, field in self.fields.items() if name in columns}
+        keys = [name for name in self.keys.split() if name in fields]
+        times = [name for name in keys if fields[name].kind == "instant"]
+        measures = [name for name, field in fields.items() if field.required and field.kind in ("real", "KB", "MB")]
+        durations = [name for name in measures if name.endswith("_us")]
+        if self.takes_time and "duration_us" in fields:
+            durations = ["duration_us"]
+        return faulty_rows.RowRules(
+            names=[name for name in keys if name not in times],
+            times=times,
+            measure=next(iter(measures), None),
+            durations=durations,
+            starts=[name for name in times if fields[name].required],
+            takes_time=self.takes_time,
+            is_unique=self.is_unique,
+            timed_kinds=self.timed_kinds,
+        )
 
     def lacking(self, header: Sequence[str]) -> list[str]:
         """Return the vendor's name for each required field that a header lacks."""
@@ -90,16 +136,71 @@ def header_key(header: str) -> str:
 
 
 def read_layout(
-    path: Path, layout: Layout, note: AddNote, encoding: str | None, only: Collection[str] | None = None
+    path: Path,
+    layout: Layout,
+    note: AddNote,
+    encoding: str | None,
+    only: Collection[str] | None = None,
+    on_set_aside: Callable[[SetAside], None] | None = None,
 ) -> pd.DataFrame:
-    """Read every row of a file, with at least the columns `only`, or else all. Text may be categorical.
+    """Read the sound rows of a file, with at least the columns `only`, or else all. Text may be categorical.
 
-    Columns that the layout does not list keep their names, in snake case.
+    Columns that the layout does not list keep their names, in snake case. Totals, repeats, remarks and rows with
+    impossible times are set aside with a note, and `on_set_aside` is told of them too.
     """
-    frame = _read_as_exported(path, layout, encoding, only)
-    if frame is None:
-        return _read_with_care(path, layout, note, encoding)
+    with reading(path):
+        frame = _read_as_exported(path, layout, encoding, only)
+        if frame is None:
+            frame, set_aside = _read_with_care(path, layout, note, encoding)
+        else:
+            faults = faulty_rows.find_faults(frame, layout.rules(frame.columns))
+            if faults and only is not None:  # Only whole rows can be told to be repeats.
+                return read_layout(path, layout, note, encoding, None, on_set_aside)
+            frame, set_aside = _without_faults(frame, faults, np.arange(1, len(frame) + 1))
+    if set_aside and frame.empty:
+        raise ReadError(f"{path} is damaged: it holds only {set_aside[-1].reason.value}. Export it again.")
+    for rows in set_aside:
+        note(rows.note(path.name))
+        if on_set_aside:
+            on_set_aside(rows)
+    _blank_impossible_times(frame, layout, path, note)
     return frame
+
+
+def _without_faults(
+    frame: pd.DataFrame, faults: dict[Reason, faulty_rows.Mask], row_numbers: Integers
+) -> tuple[pd.DataFrame, list[SetAside]]:
+    """Return the other rows, numbered from 0, and an account of the faulty ones."""
+    if not faults:
+        return frame, []
+    set_aside = [
+        SetAside(reason, int(is_such.sum()), first_row=int(row_numbers[is_such.argmax()]))
+        for reason, is_such in faults.items()
+    ]
+    is_faulty = np.logical_or.reduce(list(faults.values()))
+    return frame[~is_faulty].reset_index(drop=True), set_aside
+
+
+def _blank_impossible_times(frame: pd.DataFrame, layout: Layout, path: Path, note: AddNote) -> None:
+    """Make NA the impossible times that a row can do without, such as that of a block's release."""
+    starts = layout.rules(frame.columns).starts
+    for name, field in layout.fields.items():
+        if field.kind != "instant" or name not in frame or name in starts:
+            continue
+        is_impossible = faulty_rows.is_impossible_instant(frame[name])
+        if is_impossible.any():
+            frame[name] = frame[name].mask(is_impossible)
+            note(_times_unknown(path, field, int(is_impossible.sum())))
+
+
+def _times_unknown(path: Path, field: Field, count: int) -> Note:
+    title = field.headers.split("|")[0]
+    text = f"{path.name}: {count:,} time(s) in {title!r} are zero, negative or far from the rest, and count as unknown."
+    return Note("impossible_times", text)
+
+
+def _all_are_zero(times: pd.Series) -> bool:
+    return len(times) >= _FEWEST_ZEROED_STARTS and times.count() > 0 and not times.any()
 
 
 def _locate_columns(header: Sequence[str], layout: Layout) -> tuple[dict[str, int], dict[int, str]]:
@@ -120,7 +221,7 @@ def _read_as_exported(
     if is_workbook(path):
         return None
     dialect = sniff_dialect(path, layout.is_header, encoding)
-    if dialect is None:
+    if dialect is None or not ends_with_line_break(path, dialect.encoding):
         return None
     listed, unlisted = _locate_columns(dialect.header, layout)
     positions = listed | {name: position for position, name in unlisted.items() if name}
@@ -130,7 +231,8 @@ def _read_as_exported(
     kinds = dict.fromkeys(unlisted, "real") | {position: layout.fields[name].kind for name, position in listed.items()}
     required = [name for name in listed if layout.fields[name].required]
     if only is not None:
-        positions = {name: position for name, position in positions.items() if name in only or name in required}
+        wanted = {*only, *required, *layout.keys.split()}
+        positions = {name: position for name, position in positions.items() if name in wanted}
     columns = read_typed(path, dialect, kinds, positions.values())
     if columns is None:
         return None
@@ -139,18 +241,60 @@ def _read_as_exported(
         {name: _scaled(columns.pop(position), kinds[position]) for name, position in positions.items()}, copy=False
     )
 
-    if any(_is_no_duration(frame[name]).any() for name in required if name.endswith("_us")):
-        return None
-    if frame[required[0]].hasnans:  # Such a row may be an empty one, which is to be left out.
+    if _may_have_added_rows(frame, layout.rules(frame.columns), required):
         return None
     return frame
 
 
-def _read_with_care(path: Path, layout: Layout, note: AddNote, encoding: str | None) -> pd.DataFrame:
-    """Read a file as text, and then convert each column, in whatever way the file was saved."""
+def _may_have_added_rows(frame: pd.DataFrame, rules: faulty_rows.RowRules, required: list[str]) -> bool:
+    """Return whether a row may be empty, a remark or a total, or the times wiped. Only the text can tell."""
+    if frame[required[0]].hasnans or any(frame[name].hasnans for name in (*rules.durations, *rules.starts)):
+        return True
+    if any(0 < frame[name].count() < len(frame) for name in rules.names):
+        return True
+    if len(rules.times) > 1 and frame[rules.times].isna().all(axis=1).any():
+        return True
+    if any(_all_are_zero(frame[name]) for name in rules.starts):
+        return True
+    return bool(faulty_rows.has_label(frame, rules, SUMMARY_LABEL).any())
+
+
+def _read_with_care(
+    path: Path, layout: Layout, note: AddNote, encoding: str | None
+) -> tuple[pd.DataFrame, list[SetAside]]:
+    """Read a file as text, in whatever way it was saved. Return its sound rows, and an account of the others."""
     sheet = read_sheet(path, layout.is_header, note, encoding)
     if sheet is None:
         raise _not_this_table(path, layout, encoding)
+    tidied = _tidied(sheet, layout, note)
+    frame = _converted(tidied.sheet, layout, note)
+    faults = faulty_rows.find_faults(frame, layout.rules(frame.columns), has_repeated_header=tidied.headers > 0)
+    if tidied.headers and Reason.REPEATED not in faults:
+        text = (
+            f"{path.name}: its header stands {tidied.headers:,} more time(s) among its rows, which differ. "
+            "If several captures were joined, its figures cover all of them."
+        )
+        note(Note("header_repeated", text))
+    frame, set_aside = _without_faults(frame, faults, tidied.sheet.row_numbers())
+    return frame, tidied.set_aside + set_aside
+
+
+def _tidied(sheet: Sheet, layout: Layout, note: AddNote) -> Tidied:
+    """Take out of a sheet what people have added beside its table and among its rows."""
+    listed, _ = _locate_columns(sheet.header, layout)
+    rules = layout.rules(listed)
+    numbers = [name for name in listed if layout.fields[name].kind != "text"]
+    positions = Positions(
+        texts=[position for name, position in listed.items() if name not in numbers],
+        numbers=[listed[name] for name in numbers],
+        required_numbers=[listed[name] for name in numbers if layout.fields[name].required],
+        keys=[listed[name] for name in (*rules.names, *rules.times)],
+    )
+    return without_added_rows(without_stray_columns(sheet, note), positions)
+
+
+def _converted(sheet: Sheet, layout: Layout, note: AddNote) -> pd.DataFrame:
+    """Convert each column of a sheet. Times that a spreadsheet has destroyed become NA."""
     listed, unlisted = _locate_columns(sheet.header, layout)
     numeric = [position for name, position in listed.items() if layout.fields[name].kind not in ("text", "instant")]
     numeric += [position for position, name in unlisted.items() if name.endswith(_MEASURE_SUFFIXES)]
@@ -167,11 +311,13 @@ def _read_with_care(path: Path, layout: Layout, note: AddNote, encoding: str | N
         if layout.fields[name].kind != "instant":
             continue
         precision = precision_of(frame, name, cells, position)
-        if precision is Precision.ROUNDED:
+        is_wiped = layout.fields[name].required and name in layout.keys.split() and _all_are_zero(frame[name])
+        if is_wiped:
+            note(_times_unknown(sheet.path, layout.fields[name], len(frame)))
+        if is_wiped or precision is Precision.ROUNDED:
             frame[name] = pd.Series(index=frame.index, dtype=frame[name].dtype)
         if precision is not Precision.INTACT:
-            note(precision_note(precision, path.name, sheet.title(position)))
-    _check_durations(frame, sheet, layout, listed)
+            note(precision_note(precision, sheet.path.name, sheet.title(position)))
     return frame
 
 
@@ -213,28 +359,6 @@ def _convert_unlisted(cells: Cells, position: int, name: str, note: AddNote) -> 
         if name.endswith(_MEASURE_SUFFIXES):
             note(Note("column_kept_as_text", f"The column {name} is kept as text. {error}"))
         return cells.text(position)
-
-
-def _is_no_duration(values: pd.Series) -> pd.Series:
-    """Return which values are negative or NaN."""
-    return ~(values >= 0)
-
-
-def _check_durations(frame: pd.DataFrame, sheet: Sheet, layout: Layout, listed: dict[str, int]) -> None:
-    """Raise a ReadError for the first row that lacks a required duration.
-
-    Such a row, which may be a totals row or a remark, would make every sum wrong.
-    """
-    for name, position in listed.items():
-        if not (layout.fields[name].required and name.endswith("_us")):
-            continue
-        is_faulty = _is_no_duration(frame[name])
-        if is_faulty.any():
-            row = int(is_faulty.idxmax())
-            raise ReadError(
-                f"{sheet.path}, data row {row + 1}, column {sheet.title(position)!r}: "
-                f"{sheet.cell(position, row)!r} is not a duration. Correct or remove that row."
-            )
 
 
 def _not_this_table(path: Path, layout: Layout, encoding: str | None) -> ReadError:

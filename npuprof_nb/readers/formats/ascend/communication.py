@@ -26,7 +26,7 @@ ALL_TRANSPORTS = ("SDMA", "RDMA")
 _GROUP_RANKS = Note(
     "group_ranks", "Some links give ranks within their group, because profiler_metadata.json does not list its members."
 )
-_BYTES_PER_MB = 1e6
+_BYTES_PER_MB = 1e6  # In its communication files CANN means MB, and in its memory tables MiB.
 _FASTEST_GB_S = 10_000  # Far above any interconnect
 _FASTEST_BYTES_PER_US = 1000 * _FASTEST_GB_S
 # An epoch time that went through a float is off by less than this.

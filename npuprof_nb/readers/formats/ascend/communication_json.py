@@ -72,7 +72,7 @@ def read_rows(table: str, path: Path) -> pd.DataFrame:
         if table == "collectives":
             return _collectives_in(path)
         return _links_in(path)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ReadError(f"{path} is not laid out like {FILES[table]} ({error}). Export it again.") from error
 
 

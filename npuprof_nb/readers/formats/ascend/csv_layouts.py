@@ -2,6 +2,9 @@
 
 from npuprof_nb.readers.decode.layouts import Field, Layout
 
+# The device tasks that are kernels, as against events, copies and the like.
+KERNEL_TASKS = r"AI_?CORE|AI_VECTOR_CORE|MIX_AI[CV]|AI_?CPU|DSA(_SQE)?|KERNEL_\w+"
+
 _DEVICE = Field("Device_id", "integer")
 _DEVICE_BY_ID_OR_LABEL = {"device": _DEVICE, "device_label": Field("Device Type|Device")}
 
@@ -33,6 +36,8 @@ LAYOUTS = {
             "op_state": Field("OP State"),
             "hf32_eligible": Field("HF32 Eligible"),
         },
+        keys="name start_ns",
+        takes_time=True,
     ),
     "op_statistic": Layout(
         "op_statistic",
@@ -47,6 +52,7 @@ LAYOUTS = {
             "max_us": Field("Max Time(us)", "real"),
             "share": Field("Ratio(%)", "percent"),
         },
+        keys="type core",
     ),
     "step_trace": Layout(
         "step_trace_time",
@@ -65,6 +71,7 @@ LAYOUTS = {
                 "Communication(Not Overlapped and Exclude Receive)", "real"
             ),
         },
+        keys="step",
     ),
     "operators": Layout(
         "operator_details",
@@ -77,6 +84,8 @@ LAYOUTS = {
             "device_self_us": Field("Device Self Duration(us)", "real"),
             "device_total_us": Field("Device Total Duration(us)", "real"),
         },
+        keys="name",
+        is_unique=False,
     ),
     "api_statistic": Layout(
         "api_statistic",
@@ -90,6 +99,7 @@ LAYOUTS = {
             "mean_us": Field("Avg(us)", "real"),
             "max_us": Field("Max(us)", "real"),
         },
+        keys="level name",
     ),
     "memory": Layout(
         "memory_record",
@@ -102,6 +112,8 @@ LAYOUTS = {
             "active_bytes": Field("Total Active(MB)", "MB"),
             "stream_ptr": Field("Stream Ptr"),
         },
+        keys="component time_ns",
+        is_unique=False,
     ),
     "component_memory": Layout(
         "npu_module_mem",
@@ -111,6 +123,8 @@ LAYOUTS = {
             "time_ns": Field("Timestamp(us)", "instant", required=True),
             "reserved_bytes": Field("Total Reserved(MB)", "MB", required=True),
         },
+        keys="component time_ns",
+        is_unique=False,
     ),
     "operator_memory": Layout(
         "operator_memory",
@@ -129,6 +143,7 @@ LAYOUTS = {
             "release_total_active_bytes": Field("release total active(MB)", "MB"),
             "stream_ptr": Field("Stream Ptr"),
         },
+        keys="name allocated_ns released_ns",
     ),
     "l2_cache": Layout(
         "l2_cache",
@@ -140,6 +155,8 @@ LAYOUTS = {
             "hit_rate": Field("Hit Rate", "real"),
             "victim_rate": Field("Victim Rate", "real", required=True),
         },
+        keys="name task_id",
+        is_unique=False,
     ),
     # These two are no tables of the kit's. Tasks stand in for the kernels, and ranges add to the events.
     "tasks": Layout(
@@ -153,6 +170,9 @@ LAYOUTS = {
             "start_ns": Field("task_start(us)", "instant", required=True),
             "duration_us": Field("task_time(us)", "real"),
         },
+        keys="core start_ns",
+        takes_time=True,
+        timed_kinds=("core", KERNEL_TASKS),
     ),
     "ranges": Layout(
         "msprof_tx",
@@ -164,5 +184,6 @@ LAYOUTS = {
             "name": Field("message", required=True),
             "domain": Field("domain"),
         },
+        keys="process start_ns",
     ),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -14,9 +15,12 @@ from npuprof_nb.model.columns import TEXT, as_text, coded, distinct_rows, map_di
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.readers.build.kernel_names import ascend_type, classify
-from npuprof_nb.readers.decode.layouts import Layout, read_layout
+from npuprof_nb.readers.decode.faulty_rows import matching
+from npuprof_nb.readers.decode.layouts import Layout, header_key, read_layout
 from npuprof_nb.readers.decode.numbers import to_integers
+from npuprof_nb.readers.decode.set_aside import SetAside
 from npuprof_nb.readers.decode.sheet import read_headers
+from npuprof_nb.readers.formats.ascend.csv_layouts import KERNEL_TASKS as KERNEL_TASKS
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 from npuprof_nb.support.threads import in_threads
 
@@ -24,22 +28,37 @@ _TYPES_INFERRED = Note(
     "types_inferred",
     "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them.",
 )
-# The device tasks that are kernels, as against events, copies and the like.
-KERNEL_TASKS = r"AI_?CORE|AI_VECTOR_CORE|MIX_AI[CV]|AI_?CPU|DSA(_SQE)?|KERNEL_\w+"
+# The other tasks that are known to do no work of their own, and the copies, which the vendor counts as no kernels.
+_IDLE_TASKS = r"(?i).*(EVENT|NOTIFY|WAIT|RECORD|PROFIL|PLACE_?HOLDER|LABEL|MODEL_|STREAM_|MAINT|MEM_?CPY|_VALUE|NOP).*"
 
 # The model id of a kernel that belongs to no model: the largest 32-bit number.
 _NO_MODEL = 4294967295
 _UNKNOWN_DEVICE = -1  # As torch_npu writes it
-# A row with none of these, among rows that have them, is a total that someone added, and would double every sum.
-_FILLED_IN_EVERY_ROW = {
-    "kernels": ["start_ns", "type", "core"],
-    "op_statistic": ["core", "min_us"],
-    "step_trace": ["step"],
-}
+# What a kernel's kind and category are judged from.
+_DESCRIBING_COLUMNS = ("name", "type", "core")
+# With these columns, a table of step times is that of the vendor's cluster tool.
+_CLUSTER_COLUMNS = {"type", "index"}
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A row of the table ``left_out``."""
+
+    reason: str
+    effect: str
+    count: int
+    total_us: float | None = None
+
+
+AddLeftOut = Callable[[LeftOut], None]
+
+
+def _ignore(rows: LeftOut) -> None:
+    """Stand in where nobody asks what was left out."""
 
 
 def tables_in(path: Path, encoding: str | None) -> list[str]:
-    """Return the names of the tables that a file holds, judged by their headers."""
+    """Return the names of the tables that a file holds, judged by their headers. A cluster's table is refused."""
     # A table that only nearly fits counts too, since reading it names the missing column.
     return _fitting(path, Layout.is_header, encoding) or _fitting(path, Layout.is_nearly_header, encoding)
 
@@ -52,35 +71,66 @@ def _fitting(path: Path, fits: Callable[[Layout, Sequence[str]], bool], encoding
         return (name for name, layout in LAYOUTS.items() if fits(layout, cells))
 
     headers = read_headers(path, lambda cells: any(layouts_for(cells)), encoding)
-    return [next(layouts_for(header)) for header in headers]
+    names = [next(layouts_for(header)) for header in headers]
+    if names == ["step_trace"]:
+        _refuse_a_clusters_table(path, headers[0])
+    return names
 
 
-def read_table(name: str, path: Path, note: AddNote, encoding: str | None) -> pd.DataFrame:
+def _refuse_a_clusters_table(path: Path, columns: Collection[str]) -> None:
+    """Raise a ReadError if these are the columns of cluster_step_trace_time.csv, whose rows are ranks and stages."""
+    if _CLUSTER_COLUMNS.issubset(map(header_key, columns)):
+        raise ReadError(
+            f"{path} holds the step times of a whole job, with rows for its ranks and stages, and not one profile. "
+            "Open it with load_cluster (npuprof cluster)."
+        )
+
+
+def read_table(
+    name: str, path: Path, note: AddNote, encoding: str | None, *, left_out: AddLeftOut = _ignore
+) -> pd.DataFrame:
     """Read a whole file as the table `name`, which is a key of `LAYOUTS`."""
-    frame = _without_categoricals(read_coded(name, path, note, encoding))
+    frame = _without_categoricals(read_coded(name, path, note, encoding, left_out=left_out))
     if name in TABLES:
         return conform(name, frame)
     return frame
 
 
 def read_coded(
-    name: str, path: Path, note: AddNote, encoding: str | None, only: Collection[str] | None = None
+    name: str,
+    path: Path,
+    note: AddNote,
+    encoding: str | None,
+    only: Collection[str] | None = None,
+    *,
+    left_out: AddLeftOut = _ignore,
 ) -> pd.DataFrame:
-    """Read a table with at least the columns `only`, or else all. Its text may be categorical."""
-    always_filled = _FILLED_IN_EVERY_ROW.get(name, [])
-    if only is not None:
-        only = {*only, *always_filled}
-    frame = read_layout(path, LAYOUTS[name], note, encoding, only)
+    """Read a table with at least the columns `only`, or else all. Its text may be categorical.
+
+    `left_out` is told of the rows that the file has and the table does not.
+    """
+    if only is not None and name == "kernels":
+        only = {*only, *_DESCRIBING_COLUMNS}
+    frame = read_layout(path, LAYOUTS[name], note, encoding, only, lambda rows: left_out(_as_left_out(rows)))
     if name in TABLES:
         _add_absent_columns(frame, name, only)
     if "device_label" in frame:
         labelled_devices = _device_numbers(frame.pop("device_label"))
         frame["device"] = frame["device"].fillna(labelled_devices)
-    if always_filled:
-        _refuse_totals_row(frame, always_filled, path)
+    if name == "step_trace":
+        _refuse_a_clusters_table(path, frame.columns)
+        _refuse_ambiguous_steps(path, frame)
+    if name == "tasks":
+        return _tasks_as_kernels(frame, note, left_out)
     if name in _FINISH:
         return _FINISH[name](frame, note)
     return frame
+
+
+def _as_left_out(rows: SetAside) -> LeftOut:
+    if rows.reason.may_be_work:
+        return LeftOut(rows.reason.value, "lost", rows.count)
+    return LeftOut(rows.reason.value, "none", rows.count)
 
 
 def _add_absent_columns(frame: pd.DataFrame, name: str, only: Collection[str] | None) -> None:
@@ -104,13 +154,13 @@ def _final_digits(label: str) -> str | None:
     return None
 
 
-def _refuse_totals_row(frame: pd.DataFrame, always_filled: list[str], path: Path) -> None:
-    """Raise a ReadError if some rows, but not all, have none of these columns filled."""
-    is_blank = frame[always_filled].isna().all(axis=1)
-    if is_blank.any() and not is_blank.all():
+def _refuse_ambiguous_steps(path: Path, steps: pd.DataFrame) -> None:
+    """Raise a ReadError if a device has two rows for one step. Rows that are alike were set aside before."""
+    is_again = steps.duplicated(["device", "step"]) & steps["step"].notna()
+    if is_again.any():
         raise ReadError(
-            f"{path}, data row {int(is_blank.idxmax()) + 1}, has times but, unlike the other rows, no "
-            f"{always_filled[0]}. If it is a totals row, remove it."
+            f"{path} has step {steps['step'][is_again].iloc[0]} of one device more than once, with different times. "
+            "If files were joined, keep the rows of one."
         )
 
 
@@ -139,7 +189,7 @@ def finish_kernels(kernels: pd.DataFrame, note: AddNote) -> pd.DataFrame:
         has_no_model = (kernels["model_id"] == _NO_MODEL).fillna(False)
         kernels["model_id"] = kernels["model_id"].mask(has_no_model)
     # Kernels that agree in these three columns are classified only once.
-    described = kernels[["name", "type", "core"]]
+    described = kernels[list(_DESCRIBING_COLUMNS)]
     numbers, first_rows = distinct_rows(column for _, column in described.items())
     classified = _classify(described.iloc[first_rows].astype(TEXT), note)
     for column in ("type", "kind", "category"):
@@ -173,12 +223,18 @@ def _finish_operators(operators: pd.DataFrame, note: AddNote) -> pd.DataFrame:
     )
 
 
-def _tasks_as_kernels(tasks: pd.DataFrame, note: AddNote) -> pd.DataFrame:
+def _tasks_as_kernels(tasks: pd.DataFrame, note: AddNote, left_out: AddLeftOut) -> pd.DataFrame:
+    """Return the tasks that are kernels, and count the others by their type."""
     note(
         Note("kernels_from_task_time", "The kernels come from task_time, which has no shapes, counters or collectives.")
     )
-    is_kernel = as_text(tasks["core"]).str.fullmatch(KERNEL_TASKS).fillna(False)
-    return finish_kernels(conform("kernels", tasks[is_kernel]), note)
+    tasks = conform("kernels", tasks)
+    is_kernel = matching(tasks["core"], KERNEL_TASKS)
+    others = tasks[~is_kernel]
+    for task_type, durations in others["duration_us"].groupby(others["core"].fillna("unknown")):
+        effect = "none" if re.fullmatch(_IDLE_TASKS, task_type) else "lost"
+        left_out(LeftOut(f"task(s) of type {task_type}", effect, len(durations), durations.sum()))
+    return finish_kernels(tasks[is_kernel].reset_index(drop=True), note)
 
 
 # The last step of reading, for the tables that need one.
@@ -186,5 +242,4 @@ _FINISH: dict[str, Callable[[pd.DataFrame, AddNote], pd.DataFrame]] = {
     "kernels": finish_kernels,
     "step_trace": finish_step_trace,
     "operators": _finish_operators,
-    "tasks": _tasks_as_kernels,
 }

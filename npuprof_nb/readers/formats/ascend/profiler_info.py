@@ -91,7 +91,7 @@ def _value_at(content: Any, *keys: str, of_type: type[_Value]) -> _Value | None:
 
 def _rank(content: dict[str, Any]) -> int | None:
     rank = str(content.get("rank_id"))
-    if rank.isdecimal():
+    if re.fullmatch(r"[0-9]{1,9}", rank):
         return int(rank)
     return None
 

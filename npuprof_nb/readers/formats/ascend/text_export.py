@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -11,17 +12,21 @@ import pandas as pd
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.notes import Note
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.parts import CLOCK_ONLY, ROUGH_STARTS, SOME_COLUMNS, Part
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.readers.build import host_events
-from npuprof_nb.readers.cache import CachedTrace, identity
+from npuprof_nb.readers.cache import CachedTrace, TraceTables, identity
 from npuprof_nb.readers.decode.database import Database
 from npuprof_nb.readers.decode.encoding import start_as_text
+from npuprof_nb.readers.decode.files import OutOfMemoryError
 from npuprof_nb.readers.decode.rounded_times import IMPRECISE_STEP_NS
+from npuprof_nb.readers.decode.sheet import read_headers
+from npuprof_nb.readers.decode.watched import ChangedError, WatchedFiles
+from npuprof_nb.readers.decode.workbook import is_workbook
 from npuprof_nb.readers.formats.ascend import analysis_db, communication, communication_json, trace_flows, trace_view
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
-from npuprof_nb.readers.formats.ascend.csv_tables import finish_kernels, read_coded, read_table
+from npuprof_nb.readers.formats.ascend.csv_tables import LeftOut, finish_kernels, read_coded, read_table
 from npuprof_nb.readers.formats.ascend.file_names import Files
 from npuprof_nb.readers.formats.ascend.profiler_info import read_info
 from npuprof_nb.readers.source import Source
@@ -40,11 +45,19 @@ class AscendText(Source):
 
     def __init__(self, path: Path, files: Files, folder: Path | None, format: str, encoding: str | None) -> None:
         super().__init__()
-        self._path = path
         self._files = files
-        self._folder = folder
-        self._format = format
         self._encoding = encoding
+        self._watched = {role: WatchedFiles(paths) for role, paths in files.items()}
+        self._info = read_info(path, format, folder, self.note)
+        self._left_out: dict[str, list[LeftOut]] = {}  # By the role of the files that were read
+        self._trace: CachedTrace | None = None
+        self._trace_of_counters: CachedTrace | None = None
+        if paths := files.get("trace"):
+            # The events include the ranges, so what is cached depends on their files and on how those are read.
+            range_files = [identity(file) for file in files.get("ranges", [])]
+            self._trace = CachedTrace(paths, self._derive_trace, self.note, f"ascend {range_files} {encoding}")
+            # The counters have a pass over the trace and an entry in the cache of their own.
+            self._trace_of_counters = CachedTrace(paths, self._derive_counters, self.note, "counters")
 
     def info(self) -> Info:
         """Return what the capture's folder says of it."""
@@ -53,7 +66,7 @@ class AscendText(Source):
     def read(self, name: str) -> pd.DataFrame | None:
         """Read a table from its own file or, failing that, from the files that can stand in. Else return None."""
         if name in LAYOUTS and name in self._files:
-            return self._csv(name)
+            return self._csv(name, self.note)
         if name in ("step_trace", *communication_json.FILES):
             return self._analysed(name, exact=True)
         if name == "kernels":
@@ -62,19 +75,20 @@ class AscendText(Source):
             return self._launches()
         if name == "events":
             return self._events()
-        if name == "counters":
-            return self._counters()
+        if name == "counters" and self._trace_of_counters:
+            return self._trace_of_counters.table("counters")
         if name == "step_marks":
             return self._from_trace("step_marks")
-        if name == "left_out" and "kernels" not in self._files:
-            return self._from_trace("left_out")
+        if name == "left_out":
+            return self._tasks_left_out()
         return None
 
     def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
         """Read a part of a table, more cheaply than the whole where the files allow that."""
         files = self._files.get(name, [])
-        if part == SOME_COLUMNS and len(files) == 1 and files[0].stat().st_size >= SMALL_CSV_BYTES:
-            return read_coded(name, files[0], self.note, self._encoding, part.columns)
+        if part == SOME_COLUMNS and len(files) == 1 and self._watched[name].size >= SMALL_CSV_BYTES:
+            with self._watched[name].unchanged():
+                return read_coded(name, files[0], self.note, self._encoding, part.columns)
         if part == CLOCK_ONLY and self._trace:
             return self._trace.table("clock_samples")
         if part == ROUGH_STARTS:
@@ -94,7 +108,7 @@ class AscendText(Source):
     def host_step_us(self) -> float | None:
         """Return the mean length of a step on the host, if the trace is quick to read and the steps have ids."""
         table_with_steps = "step_trace" if "step_trace" in self._files else "kernels"
-        on_device = self.table(table_with_steps, missing_ok=True)
+        on_device = self._if_sound(table_with_steps)
         if self._trace is None or on_device is None or on_device["step"].isna().all():
             return None
         if not self._trace_is_quick():
@@ -111,9 +125,11 @@ class AscendText(Source):
             return False
         return self._trace is not None and not self._trace_is_quick()
 
-    @cached_property
-    def _info(self) -> Info:
-        return read_info(self._path, self._format, self._folder, self.note)
+    def _if_sound(self, name: str) -> pd.DataFrame | None:
+        """Return a table that something else can do without, or None if its file is absent or damaged."""
+        with suppress(ReadError):
+            return self.table(name, missing_ok=True)
+        return None
 
     def _has_any_file(self, *roles: str) -> bool:
         return any(role in self._files for role in roles)
@@ -121,10 +137,7 @@ class AscendText(Source):
     def _recorded_of_the_host(self) -> set[str]:
         """Return which of ``host`` and ``stacks`` the files hold."""
         if "operators" in self._files:
-            first_rows, _ = start_as_text(self._files["operators"][0], self._encoding)
-            if _STACK_FRAME.search(first_rows):
-                return {"host", "stacks"}
-            return {"host"}
+            return set(self._recorded_in_operators)
         if self._trace is None:
             return set()
         if self._trace_is_quick():
@@ -132,9 +145,24 @@ class AscendText(Source):
         # What the trace holds stays unknown where it is not read, and is then not reported as absent.
         return {"host", "stacks"}
 
-    def _csv(self, name: str) -> pd.DataFrame:
+    @cached_property
+    def _recorded_in_operators(self) -> set[str]:
+        """Which of ``host`` and ``stacks`` the operators' file holds. What a damaged one hides is not called absent."""
+        path = self._files["operators"][0]
+        with suppress(ReadError), self._watched["operators"].unchanged():
+            first_rows, _ = start_as_text(path, self._encoding)
+            is_sound = is_workbook(path) or read_headers(path, LAYOUTS["operators"].is_header, self._encoding)
+            if is_sound and not _STACK_FRAME.search(first_rows):
+                return {"host"}
+        return {"host", "stacks"}
+
+    def _csv(self, name: str, note: AddNote) -> pd.DataFrame:
         """Read a CSV file, or join its slices."""
-        slices = [read_table(name, file, self.note, self._encoding) for file in self._files[name]]
+        left_out: list[LeftOut] = []
+        read = partial(read_table, name, note=note, encoding=self._encoding, left_out=left_out.append)
+        with self._watched[name].unchanged():
+            slices = [read(file) for file in self._files[name]]
+        self._left_out[name] = left_out
         if len(slices) == 1:
             return slices[0]
         joined = pd.concat(slices, ignore_index=True)
@@ -149,47 +177,45 @@ class AscendText(Source):
         """
         rows = None
         if name in self._files:
-            rows = communication_json.read_rows(name, self._files[name][0])
+            with self._watched[name].unchanged():
+                rows = communication_json.read_rows(name, self._files[name][0])
         elif "analysis" in self._files:
-            rows = analysis_db.read_rows(name, Database(self._files["analysis"][0]))
+            with self._watched["analysis"].unchanged():
+                rows = analysis_db.read_rows(name, Database(self._files["analysis"][0]))
         if rows is None or name == "step_trace":
             return rows
         kernels = None
         if exact and name == "collectives" and "kernels" in self._files:
-            kernels = self.table("kernels", missing_ok=True)
+            kernels = self._if_sound("kernels")
         return communication.finish(name, rows, self.info(), kernels, self.note)
 
     def _events(self) -> pd.DataFrame | None:
         """Return the trace's events or, without a trace, the MSTX ranges alone."""
         if self._trace:
             return self._trace.table("events")
-        ranges = self._ranges()
+        ranges = self._ranges(self.note)
         if ranges is None:
             return None
         return host_events.build_events(ranges)
 
-    def _ranges(self) -> pd.DataFrame | None:
+    def _ranges(self, note: AddNote) -> pd.DataFrame | None:
         if "ranges" not in self._files:
             return None
-        return trace_view.marked_ranges(self._csv("ranges"))
+        return trace_view.marked_ranges(self._csv("ranges", note))
 
-    def _counters(self) -> pd.DataFrame | None:
-        """Return the counters, which have a pass over the trace and an entry in the cache of their own."""
-        paths = self._files.get("trace")
-        if not paths:
-            return None
-        cached = CachedTrace(paths, partial(trace_view.derive_counters, paths), self.note, variant="counters")
-        return cached.table("counters")
+    def _derive_trace(self, note: AddNote) -> TraceTables:
+        """Read the trace. Where the ranges' own file is damaged, the trace's copy of them serves."""
+        try:
+            ranges = self._ranges(note)
+        except (ChangedError, OutOfMemoryError):
+            raise  # The cache must not keep these, as it does the damage of a file.
+        except ReadError as error:
+            note(Note("file_damaged", str(error)))
+            ranges = None
+        return trace_view.derive(self._files["trace"], ranges, note)
 
-    @cached_property
-    def _trace(self) -> CachedTrace | None:
-        if "trace" not in self._files:
-            return None
-        paths = self._files["trace"]
-        # The events include the ranges, so what is cached depends on their files and on how those are read.
-        range_files = [identity(file) for file in self._files.get("ranges", [])]
-        variant = f"ascend {range_files} {self._encoding}"
-        return CachedTrace(paths, lambda note: trace_view.derive(paths, self._ranges(), note), self.note, variant)
+    def _derive_counters(self, note: AddNote) -> TraceTables:
+        return trace_view.derive_counters(self._files["trace"], note)
 
     def _from_trace(self, name: str) -> pd.DataFrame | None:
         if self._trace is None:
@@ -200,7 +226,7 @@ class AscendText(Source):
         """Return whether the trace can add to a summary. If not, a note says why, and the CSV files answer alone."""
         assert self._trace
         paths = self._files["trace"]
-        size = sum(file.stat().st_size for file in paths)
+        size = self._watched["trace"].size
         self.retract("trace_skipped")
         if size > QUICK_TRACE_BYTES and not self._trace.is_ready:
             text = (
@@ -221,8 +247,19 @@ class AscendText(Source):
         if tasks is not None:
             return self._kernels_from_trace(tasks)
         if "tasks" in self._files:
-            return self._csv("tasks")
+            return self._csv("tasks", self.note)
         return None
+
+    def _tasks_left_out(self) -> pd.DataFrame | None:
+        """Return the count of what the kernels' source holds beside the kernels, or None if there is nothing."""
+        if self._if_sound("kernels") is None and "kernels" in self._files:
+            return None
+        rows = self._left_out.get("kernels", self._left_out.get("tasks"))
+        if rows is None:
+            return self._from_trace("left_out")
+        if not rows:
+            return None
+        return pd.DataFrame(rows)
 
     def _kernels_from_trace(self, tasks: pd.DataFrame) -> pd.DataFrame:
         """Return the trace's tasks as kernels, each in the step that launched it where that is known."""
