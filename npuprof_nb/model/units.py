@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-# A smaller size would show as 0.0 or 0.1 MB.
-_MEGABYTES_FROM = 100_000
+# A smaller size would show as 0.0 or 0.1 MiB.
+_MEBIBYTES_FROM = 100_000
 
 
 def time_unit(largest_us: float) -> tuple[str, float]:
@@ -25,12 +25,12 @@ def duration(us: float) -> str:
 
 
 def size(bytes: float) -> str:
-    """Return a size in KB, MB or GB, which are powers of 1,024. Zero is in MB."""
-    if 0 < abs(bytes) < _MEGABYTES_FROM:
-        return f"{bytes / 2**10:,.1f} KB"
+    """Return a size in KiB, MiB or GiB, which are powers of 1,024. Zero is in MiB."""
+    if 0 < abs(bytes) < _MEBIBYTES_FROM:
+        return f"{bytes / 2**10:,.1f} KiB"
     if abs(bytes) >= 2**30:
-        return f"{bytes / 2**30:,.2f} GB"
-    return f"{bytes / 2**20:,.1f} MB"
+        return f"{bytes / 2**30:,.2f} GiB"
+    return f"{bytes / 2**20:,.1f} MiB"
 
 
 def ranks_in_words(ranks: Iterable[int], most: int = 8) -> str:

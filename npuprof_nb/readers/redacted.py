@@ -40,6 +40,10 @@ def _texts_with_paths(source: Source) -> Iterator[str]:
         if table is not None:
             for column in ("name", "call_stack"):
                 yield from table[column].dropna().unique()
+    with suppress(NpuprofError):
+        kernels = source.table("kernels", missing_ok=True)
+        if kernels is not None:
+            yield from kernels["name"].dropna().unique()
     yield from source.notes()
 
 

@@ -19,27 +19,63 @@ from npuprof_nb.model.info import Info
 
 REDACTED = "(redacted)"
 # These names tell nothing, and removing them would spoil ordinary words.
-_COMMON = {"root", "user", "admin", "host", "localhost", "true", "false", "none", "simulated", "worker", "trace"}
-_USER = re.compile(r"(?i)(?:/home\d*|[/\\]Users)[/\\]+([^/\\\s\"']+)")
+_COMMON = {
+    *("root", "user", "admin", "host", "localhost", "true", "false", "none", "simulated", "worker", "trace"),
+    *("default", "public", "shared"),
+}
+# The name in a home folder. It can have spaces only where a separator shows its end.
+_USER = re.compile(
+    r"(?i)(?:[/\\](?:homes?\d*|users)[/\\]+|(?<!\S)~(?=\w+[/\\]))"
+    r"(\w+(?: \w+){1,2}(?=[/\\])|[^/\\\s\"',;:()]+)"
+)
 # The profilers name their output {host}_{pid}_{time}_ascend_pt and {host}_{pid}.{time}.pt.trace.json.
 _HOST = re.compile(r"([^/\\\s]+?)_\d+(?:_\d{14,}_ascend_|\.\d{10,}\.pt\.trace)")
 _DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)+")
 _LETTER = re.compile(r"[^\W\d]")
 _MATCHES_NOTHING = "(?!)"
-_TELLING_KEY = re.compile(r"(?i)host|user|node|addr|env")
-_ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/|\.\./)"
+_NAMING_KEY = re.compile(r"(?i)host|user|node|addr|logname")
+_ENVIRONMENT_KEY = re.compile(r"(?i)env")
+
+# A path is known by how it starts, whatever its first folder is called: C:\, \\server, /, ~ann/ or ../
+_ROOT = r"(?:[A-Za-z]:[\\/]+|\\\\+(?:[?.]\\+(?:[A-Za-z]:\\+)?)?|(?:~[\w.-]*|\.\.)[\\/]+|/+)"
 # The folder of a stack frame, as in "/home/ann/model.py(12): forward"
-_FRAME = re.compile(rf"(?m)^{_ROOT}.*[\\/](?=[^\\/\n]+\(\d+\): )")
-# Any path under a well-known root, and under any other root one that ends in a file's suffix
-_PATH = re.compile(
-    r"(?<![\w./\\>)\]-])(?:"
-    r"(?:/(?:home\d*|Users|root|data\d*|mnt|media|opt|tmp|usr|var|srv|work\w*|scratch|nfs\w*|shared?)\b|[A-Za-z]:\\|~/)"
-    rf"[^\s\"',;:()]*|{_ROOT}[^\s\"',;:()]*\.[a-z]{{1,7}}\b)"
+_FRAME = re.compile(rf"(?m)^{_ROOT}(?:.*[\\/])?(?=[^\\/\n]+\(\d+\): )")
+# Of a path, only a name with one of these endings stays. Any other last part, such as ann.lee, may be a folder.
+_FILE_SUFFIX = (
+    r"\.(?i:py[cix]?|ipynb|c|cc|cpp|cuh?|h|hpp|so|o|sh|jsonl?|csv|xlsx|db|sqlite|npuprof|txt|log|ya?ml|toml|html|"
+    r"gz|tgz|zip|tar|pth?|ckpt|bin|safetensors|onnx|om|np[yz]|pkl|pickle|parquet|h5|jpe?g|png)"
 )
-# What tells a library's frame from the user's stays.
+# A folder's name may hold spaces and brackets. It does not begin with a file's name, or end where a path may start.
+_FOLDER = rf"""(?![^\\/\s]*{_FILE_SUFFIX}(?![\w.\\/-]))[^\\/\n"<>|;]*[^\\/\s"<>|;,:=(\['][\\/]+"""
+_WORD = r"""[^\\/\s"'<>|,;:()\[\]]"""
+# The last part is a file's name, or runs to a closing quote, or is a word and any further ones in capitals.
+_LAST_PART = (
+    rf"{_WORD}*{_FILE_SUFFIX}(?![\w-]|\.\w)"
+    rf"""|[^\\/\n"']*(?=["'](?!\w))"""
+    rf"|{_WORD}*(?: [A-Z]{_WORD}*)*"
+)
+# A slash within a name, as in Transformer/Linear, starts no path. Chinese has no spaces to set one off.
+_PATH_START = r"(?:(?<![\w./\\>)\]}-])|(?<=[\u4e00-\u9fff])(?=/[a-z]|[A-Za-z]:))"
+_REDACTED_URL = r"//address\d+(?!\S)|//address\d+[\"']"
+_PATH = re.compile(rf"{_PATH_START}(?!{_REDACTED_URL}){_ROOT}(?=[\w.$@~])(?:{_FOLDER})*(?:{_LAST_PART})")
+# ONNX names a node like a path, by its modules and then its operator: /model/layer1/Conv_1
+_ONNX_NODE = re.compile(
+    r"(?!/(?i:homes?\d*|users)/)(?:/[\w.]+)*/(?:Add|And|ArgM(?:ax|in)|(?:Global)?(?:Average|Max)Pool|Cast|Clip|Concat|"
+    r"(?:Batch|Group|Instance|Layer)Normalization|Constant(?:OfShape)?|Conv(?:Transpose)?|Cos|CumSum|Div|Einsum|Equal|"
+    r"Erf|Exp|Expand|Flatten|Floor|Gather(?:Elements|ND)?|Gelu|Gemm|Greater|GridSample|GRU|HardS(?:igmoid|wish)|"
+    r"Identity|Less|Log|LogSoftmax|LSTM|MatMul|Mod|Mul|Neg|NonZero|Not|Pad|Pow|Range|Reduce[A-Z]\w*|(?:Leaky|P)?Relu|"
+    r"Reshape|Resize|Scatter(?:Elements|ND)|Shape|Sigmoid|Sin|Slice|Softmax|Softplus|Split|Sqrt|Squeeze|Sub|Tanh|Tile|"
+    r"TopK|Transpose|Trilu|Unsqueeze|Where)(?:_\d+)*(?:_output_\w+)?"
+)
+# What tells a library's frame from the user's stays: its path in an installed package, or else the library's name.
+_INSTALLED = re.compile(r"(?i)(?:site|dist)-packages/.*|lib/python[\d.]+/(?!.*-packages/).*")
 _LIBRARY = re.compile(
-    r"(?:site|dist)-packages/.*|lib/python[\d.]+/(?!.*-packages/).*"
-    r"|(?<=/)(?:torch|torch_npu|npuprof_nb|IPython|ipykernel|accelerate|deepspeed)/(?:[a-z_\d]+/)*$"
+    r"(?<=/)((?:torch|torch_npu|npuprof_nb|IPython|ipykernel|accelerate|deepspeed)/)((?:[a-z_\d]+/)*)$"
+)
+# Any other folder under such a name may be a user's own.
+_LIBRARY_FOLDERS = re.compile(
+    r"(?:_\w+|amp|autograd|capture|comm|core|cuda|distributed|fx|integrations|magics|nn|npu|ops|optim|profiler|runtime|"
+    r"utils)/.*"
 )
 _ADDRESS = re.compile(
     r"(?<![\d.])(?P<ip>(?:\d{1,3}\.){3}\d{1,3})(?!\.?\d)"
@@ -51,31 +87,37 @@ _ADDRESS = re.compile(
 )
 
 
-def _telling_values(content: Any, under_telling_key: bool = False) -> Iterator[str]:
-    """Yield the texts in nested metadata that stand under a key such as ``host`` or ``env``, at any depth."""
+def _values_under(keys: re.Pattern[str], content: Any, is_under: bool = False) -> Iterator[str]:
+    """Yield the texts in nested metadata that stand under one of these keys, at any depth."""
     if isinstance(content, dict):
         for key, value in content.items():
-            yield from _telling_values(value, under_telling_key or bool(_TELLING_KEY.search(str(key))))
+            yield from _values_under(keys, value, is_under or bool(keys.search(str(key))))
     elif isinstance(content, list):
         for value in content:
-            yield from _telling_values(value, under_telling_key)
-    elif under_telling_key and isinstance(content, str):
+            yield from _values_under(keys, value, is_under)
+    elif is_under and isinstance(content, str):
         yield content
 
 
 def _private_names(infos: Sequence[Info], texts: Iterable[str]) -> set[str]:
-    """Return the host names, user names and environment values that this machine, the captures and `texts` show."""
+    """Return the host and user names that this machine, the captures and `texts` show."""
     names = {socket.gethostname()}
     with suppress(KeyError, OSError):
         names.add(getpass.getuser())
     for info in infos:
-        names.update(_telling_values(info.metadata))
+        names.update(_values_under(_NAMING_KEY, info.metadata))
     paths = [str(info.path) for info in infos]
     metadata = [str(info.metadata) for info in infos]
     for text in [*paths, *names, *metadata, *texts]:
-        names.update(_USER.findall(text))
+        for user in _USER.findall(text):
+            names.update([user, user.split()[0]])
         if "_ascend_" in text or ".pt." in text:  # It spares most texts the slower pattern.
             names.update(_HOST.findall(text))
+    return _distinctive(names)
+
+
+def _distinctive(names: set[str]) -> set[str]:
+    """Return the names that are no common words, and those that have a domain also without it."""
     without_domain = {name.partition(".")[0] for name in names if _DOTTED_NAME.fullmatch(name)}
     return {name for name in names | without_domain if _is_distinctive(name)}
 
@@ -84,10 +126,20 @@ def _is_distinctive(name: str) -> bool:
     return len(name) > 1 and name.lower() not in _COMMON and bool(_LETTER.search(name))
 
 
-def _any_whole_word(words: Iterable[str]) -> re.Pattern[str]:
-    """Return a pattern for any of these words with no letter or digit beside it. The longest that fits wins."""
-    longest_first = sorted(words, key=len, reverse=True)
-    choice = "|".join(map(re.escape, longest_first)) or _MATCHES_NOTHING
+def _any_of(words: Iterable[str]) -> str:
+    """Return a regular expression for any of these words. The longest that fits wins."""
+    return "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or _MATCHES_NOTHING
+
+
+def _secrets(infos: Sequence[Info], texts: Iterable[str]) -> re.Pattern[str]:
+    """Return a pattern for the private words, where no letter or digit stands beside them.
+
+    Names match in any case. Environment values do not, since ``linear`` must not take ``Linear`` with it.
+    """
+    values = _distinctive({value for info in infos for value in _values_under(_ENVIRONMENT_KEY, info.metadata)})
+    names = _private_names(infos, texts)
+    choices = {value: re.escape(value) for value in values} | {name: f"(?i:{re.escape(name)})" for name in names}
+    choice = "|".join(choices[word] for word in sorted(choices, key=len, reverse=True)) or _MATCHES_NOTHING
     return re.compile(rf"(?<![A-Za-z0-9])(?:{choice})(?![A-Za-z0-9])")
 
 
@@ -98,16 +150,17 @@ class Redactor:
     """
 
     def __init__(self, infos: Sequence[Info], texts: Iterable[str]) -> None:
-        self._places = sorted({str(info.path) for info in infos}, key=len, reverse=True)
-        self._secrets = _any_whole_word(_private_names(infos, texts))
+        places = _any_of(str(info.path) for info in infos if info.path.is_absolute())
+        self._places = re.compile(rf"(?:{places})(?:(?P<goes_on>[\\/])|(?![\w-]|\.\w))")
+        self._secrets = _secrets(infos, texts)
         self._addresses: dict[str, int] = {}
 
     def __call__(self, text: str) -> str:
-        for place in self._places:
-            text = text.replace(place, "...")
+        text = self._places.sub(_redacted_place, text)
         text = _FRAME.sub(lambda folder: _redacted_folder(folder[0]), text)
         text = _ADDRESS.sub(self._numbered_address, text)
-        text = _PATH.sub(lambda path: _redacted_path(path[0]), text)
+        if ("/" in text or "\\" in text) and not _ONNX_NODE.fullmatch(text):
+            text = _PATH.sub(_redacted_path, text)
         return self._secrets.sub("redacted", text)
 
     def _numbered_address(self, match: re.Match[str]) -> str:
@@ -158,16 +211,29 @@ def _parallel_layout_only(metadata: dict[str, Any]) -> dict[str, Any]:
     return {"distributed_args": numbers}
 
 
+def _redacted_place(match: re.Match[str]) -> str:
+    """Return ``...`` for a capture's own path. A path within it stays one, and is then redacted like any other."""
+    if match["goes_on"]:
+        return "/capture/"
+    return "..."
+
+
 def _redacted_folder(folder: str) -> str:
     """Return ``.../``, followed by the part of the folder that names a library, if any."""
-    if library := _LIBRARY.search(folder.replace("\\", "/")):
+    folder = re.sub(r"[\\/]+", "/", folder)
+    if installed := _INSTALLED.search(folder):
+        return f".../{installed[0]}"
+    library = _LIBRARY.search(folder)
+    if library is None:
+        return ".../"
+    if _LIBRARY_FOLDERS.fullmatch(library[2]):
         return f".../{library[0]}"
-    return ".../"
+    return f".../{library[1]}"
 
 
-def _redacted_path(path: str) -> str:
-    """Return a file's name after its redacted folder, or ``...`` for a path that has no suffix."""
-    folder, _, name = path.replace("\\", "/").rpartition("/")
-    if re.search(r"\.[a-z]+\.?$", name):
+def _redacted_path(match: re.Match[str]) -> str:
+    """Return a file's name after its redacted folder, or ``...`` for a path that names no file."""
+    folder, _, name = match[0].replace("\\", "/").rpartition("/")
+    if re.search(f"{_FILE_SUFFIX}$", name):
         return _redacted_folder(f"{folder}/") + name
     return "..."

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
@@ -13,9 +15,11 @@ from python_calamine import CalamineError, CalamineWorkbook
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.decode.csv_dialect import MAX_TITLE_ROWS, HeaderTest
 from npuprof_nb.readers.decode.files import check_expansion, head, reading
+from npuprof_nb.readers.decode.sparse_workbook import compacted
 
 _ZIP_MAGIC = b"PK"
 _OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
+_DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
 def is_workbook(path: Path) -> bool:
@@ -34,16 +38,19 @@ def is_workbook(path: Path) -> bool:
 
 def worksheets(path: Path, is_header: HeaderTest) -> Iterator[tuple[list[str], Iterator[list[str]]]]:
     """Yield the header and the rows under it, as text, of each worksheet where a row near the top is a header."""
+    with reading(path):
+        content = path.read_bytes()
     try:
-        with reading(path), path.open("rb") as stream:
-            workbook = CalamineWorkbook.from_filelike(stream)
+        if content.startswith(_ZIP_MAGIC):
+            content = compacted(path, content)
+        workbook = CalamineWorkbook.from_filelike(BytesIO(content))
         for name in workbook.sheet_names:
             rows = map(_row_as_text, workbook.get_sheet_by_name(name).to_python())
             # The search uses up the rows as far as the header, which leaves those under it.
             header = next(filter(is_header, islice(rows, MAX_TITLE_ROWS + 1)), None)
             if header:
                 yield header, rows
-    except CalamineError as error:
+    except _DAMAGE as error:
         raise ReadError(f"{path} is a damaged or protected workbook ({error}). Save it again, or as CSV.") from error
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import lzma
 import re
 import shutil
@@ -15,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 
@@ -27,6 +28,7 @@ from npuprof_nb.readers.cache import identity
 from npuprof_nb.readers.decode.files import check_expansion, head
 from npuprof_nb.readers.decode.json_text import first_bytes
 from npuprof_nb.readers.decode.workbook import is_workbook
+from npuprof_nb.readers.discovery.detached import Detached
 from npuprof_nb.readers.formats.saved import is_saved
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.progress import progress_bar
@@ -51,6 +53,7 @@ _DAMAGE = (
     lzma.LZMAError,
     NotImplementedError,
     RuntimeError,
+    ValueError,  # Such as a name that cannot be decoded, or that holds a zero byte
 )
 
 
@@ -122,8 +125,7 @@ class Unpacked:
         try:
             with progress_bar(f"Unpacking {self.path.name}", unit="B", unit_scale=True) as bar:
                 for number, member in enumerate(_members(self.path)):
-                    if number >= MAX_MEMBERS:
-                        raise ReadError(f"{self.path} has over {MAX_MEMBERS:,} members. Pack fewer ranks into it.")
+                    _check_member_count(self.path, number + 1)
                     unpacked_bytes += member.size
                     check_expansion(self.path, unpacked_bytes, packed_bytes)
                     self._write(member)
@@ -167,6 +169,14 @@ class Archive(Source):
         self._unpacked = unpacked
         self._inner = inner
 
+    def __reduce__(self) -> tuple[Callable[[Source], Source], tuple[Source]]:
+        """Pickle all of the tables, since the unpacked files go with this object and the archive may go too."""
+        return copy.copy, (Detached(self),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Archive:
+        """Share the unpacked files, which then last as long as either profile does."""
+        return Archive(self._unpacked, copy.deepcopy(self._inner, memo))
+
     def info(self) -> Info:
         with self._unpacked.naming_the_archive():
             return replace(self._inner.info(), path=self._unpacked.path)
@@ -196,6 +206,11 @@ class Archive(Source):
         ]
 
 
+def _check_member_count(path: Path, count: int) -> None:
+    if count > MAX_MEMBERS:
+        raise ReadError(f"{path} has over {MAX_MEMBERS:,} members. Pack fewer ranks into it.")
+
+
 def _members(path: Path) -> Iterator[_Member]:
     if head(path, 2) == b"PK":
         return _zip_members(path)
@@ -204,6 +219,7 @@ def _members(path: Path) -> Iterator[_Member]:
 
 def _zip_members(path: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(path) as archive:
+        _check_member_count(path, len(archive.infolist()))
         check_expansion(path, sum(entry.file_size for entry in archive.infolist()), path.stat().st_size)
         for entry in archive.infolist():
             if entry.external_attr >> _ZIP_FILE_TYPE_SHIFT == _SYMBOLIC_LINK:
@@ -215,6 +231,7 @@ def _zip_members(path: Path) -> Iterator[_Member]:
 def _tar_members(path: Path) -> Iterator[_Member]:
     with tarfile.open(path) as tar:
         for entry in tar:
+            check_expansion(path, entry.offset_data, path.stat().st_size)  # The headers count too.
             if entry.isfile():
                 yield _Member(entry.name, entry.size, open=partial(tar.extractfile, entry))
             elif entry.isdir():

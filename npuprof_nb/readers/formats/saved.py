@@ -23,9 +23,11 @@ import pyarrow.parquet as parquet
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.columns import to_frame
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.notes import Note, restored
-from npuprof_nb.model.tables import TABLES
-from npuprof_nb.readers.decode.files import check_expansion, head, reading
+from npuprof_nb.model.notes import Note, distinct, restored
+from npuprof_nb.model.tables import TABLES, conform
+from npuprof_nb.readers.decode.files import OutOfMemoryError, check_depth, check_expansion, head, reading
+from npuprof_nb.readers.decode.parquet_size import decodes_to_over
+from npuprof_nb.readers.decode.watched import ChangedError
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.output import writing
@@ -34,8 +36,16 @@ SUFFIX = ".npuprof"
 VERSION = 1
 _MANIFEST = "npuprof.json"
 _ROWS_AT_ONCE = 1 << 20
+# A table may take so many times the file's size in memory. Real ones take up to about 100 times, and far more only
+# where long call stacks repeat.
+MAX_TABLE_EXPANSION = 2000
+ALWAYS_ALLOWED_TABLE_BYTES = 1 << 30
 _ZIP_HEADER_BYTES = 30  # The first member's name follows them.
 _ROW_NUMBER_COLUMNS = ("id", "parent", "kernel", "event")
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, pa.ArrowException),
+    *(KeyError, ValueError, TypeError, OSError, RuntimeError),
+)
 # Release 0.1.0 stored its notes without codes, so only its texts can give them back. They are data of that release,
 # and must not follow a change of wording.
 _CODES_OF_FIRST_NOTES = {
@@ -59,21 +69,32 @@ class _Manifest(msgspec.Struct, kw_only=True):
     host_step_us: float | None
     notes: list[str]
     note_codes: list[str] = []
+    damaged: list[str] = []  # Those of `unavailable` whose files could not be read
 
 
 def write(source: Source, target: Path) -> Path:
-    """Save all tables that a source holds, with its Info and notes, and return `target`."""
+    """Save all tables that a source holds, with its Info and notes, and return `target`.
+
+    A table whose file is damaged is saved as damaged, unless no table at all can be read.
+    """
     tables = {}
     unavailable = {}
+    damage = {}
     for name in TABLES:
         try:
             table = source.table(name, missing_ok=True)
+        except (ChangedError, OutOfMemoryError):
+            raise  # The capture itself may be sound.
         except MissingDataError as error:
             unavailable[name] = str(error)
-            continue
-        if table is not None:
-            tables[name] = table
-    manifest = _manifest_of(source, list(tables), unavailable)
+        except ReadError as error:
+            damage[name] = str(error)
+        else:
+            if table is not None:
+                tables[name] = table
+    if damage and not tables:
+        raise ReadError(next(iter(damage.values())))
+    manifest = _manifest_of(source, list(tables), unavailable, damage)
     with writing(target) as draft, zipfile.ZipFile(draft, "w") as archive:
         # A ZipInfo of our own keeps the clock out, so one profile always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(_MANIFEST), msgspec.json.encode(manifest), zipfile.ZIP_DEFLATED)
@@ -82,7 +103,7 @@ def write(source: Source, target: Path) -> Path:
     return target
 
 
-def _manifest_of(source: Source, tables: list[str], unavailable: dict[str, str]) -> _Manifest:
+def _manifest_of(source: Source, tables: list[str], unavailable: dict[str, str], damage: dict[str, str]) -> _Manifest:
     info = asdict(source.info())
     del info["path"]
     recorded = sorted(source.recorded())
@@ -90,16 +111,23 @@ def _manifest_of(source: Source, tables: list[str], unavailable: dict[str, str])
     if host_step_us is not None:
         host_step_us = float(host_step_us)  # msgspec cannot encode NumPy's floats.
     notes = source.notes()  # Last, since the calls above can add to them
+    notes = distinct([*notes, *(Note("file_damaged", text) for text in damage.values())])
     return _Manifest(
         format_version=VERSION,
         info=info,
         tables=tables,
-        unavailable=unavailable,
+        unavailable={name: _encodable(text) for name, text in (unavailable | damage).items()},
         recorded=recorded,
         host_step_us=host_step_us,
-        notes=[note.encode(errors="replace").decode() for note in notes],
+        notes=[_encodable(note) for note in notes],
         note_codes=[note.code for note in notes],
+        damaged=list(damage),
     )
+
+
+def _encodable(text: str) -> str:
+    """Return a text without the lone surrogates that stand for the undecodable bytes of a path."""
+    return text.encode(errors="replace").decode()
 
 
 def _parquet(table: pd.DataFrame) -> bytes:
@@ -140,7 +168,9 @@ def _reporting_damage(path: Path) -> Iterator[None]:
     """Turn whatever a damaged file raises within a block into a ReadError."""
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, OSError, RuntimeError) as error:
+    except MemoryError:  # Arrow's own is also among the kinds of damage.
+        raise
+    except _DAMAGE as error:
         raise ReadError(
             f"{path} is no {SUFFIX} file, or is damaged or cut off ({error}). Copy or save it again."
         ) from error
@@ -153,6 +183,7 @@ def _open(path: Path, content: IO[bytes]) -> tuple[zipfile.ZipFile, _Manifest, I
         packed_bytes = content.seek(0, SEEK_END)
         check_expansion(path, sum(member.file_size for member in archive.infolist()), packed_bytes)
         fields = msgspec.json.decode(archive.read(_MANIFEST), type=dict[str, Any])
+        check_depth(path, fields)
         version = fields["format_version"]
         if version > VERSION:
             raise ReadError(
@@ -168,26 +199,59 @@ def _notes_of(manifest: _Manifest) -> list[Note]:
     return [Note(_CODES_OF_FIRST_NOTES.get(note, note.code), note) for note in notes]
 
 
+def _categorical_columns(name: str) -> list[str]:
+    return [column for column, dtype in TABLES[name].columns.items() if dtype == "category"]
+
+
+def _exceeds_the_limit(archive: zipfile.ZipFile, name: str, file_bytes: int) -> bool:
+    """Return whether a table would take far more memory than that of any profile in a file of this size."""
+    limit_bytes = max(ALWAYS_ALLOWED_TABLE_BYTES, MAX_TABLE_EXPANSION * file_bytes)
+    return decodes_to_over(archive.read(f"{name}.parquet"), limit_bytes, _categorical_columns(name))
+
+
 class SavedProfile(Source):
     """The profile in a saved file. It keeps the file's bytes, so saving over the file does not change it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         with reading(path):
-            self._archive, self._manifest, self._info = _open(path, BytesIO(path.read_bytes()))
+            self._content = path.read_bytes()
+            archive, self._manifest, self._info = _open(path, BytesIO(self._content))
+            self._damage = {name: self._manifest.unavailable.get(name, "") for name in self._manifest.damaged}
+            for name in TABLES.keys() & self._manifest.tables:
+                self._measure(archive, name)
         self._notes = _notes_of(self._manifest)
+
+    def _measure(self, archive: zipfile.ZipFile, name: str) -> None:
+        """Refuse the whole file if a table expands too far. One that cannot be measured is damaged, and never read."""
+        path = self._info.path
+        try:
+            with _reporting_damage(path):
+                is_too_large = _exceeds_the_limit(archive, name, len(self._content))
+        except ReadError as error:
+            self._damage[name] = str(error)
+            return
+        if is_too_large:
+            raise ReadError(
+                f"{path}: its table {name} expands to over {MAX_TABLE_EXPANSION:,} times the file's size, far more "
+                "than in any profile. If you trust it, load the capture that it was saved from."
+            )
 
     def info(self) -> Info:
         return self._info
 
     def read(self, name: str) -> pd.DataFrame | None:
+        if name in self._damage:
+            raise ReadError(self._damage[name])
         if name in self._manifest.unavailable:
             raise MissingDataError(self._manifest.unavailable[name])
         if name not in self._manifest.tables:
             return None
-        with _reporting_damage(self._info.path):
-            content = pa.BufferReader(self._archive.read(f"{name}.parquet"))
-            return to_frame(parquet.ParquetFile(content).read())
+        categorical = _categorical_columns(name)
+        with _reporting_damage(self._info.path), zipfile.ZipFile(BytesIO(self._content)) as archive:
+            content = pa.BufferReader(archive.read(f"{name}.parquet"))
+            present = [column for column in parquet.read_schema(content).names if column in categorical]
+            return conform(name, to_frame(parquet.ParquetFile(content, read_dictionary=present).read()))
 
     def recorded(self) -> set[str]:
         return set(self._manifest.recorded)
