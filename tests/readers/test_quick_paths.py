@@ -29,9 +29,9 @@ def test_csv_files_read_the_same_in_small_blocks_and_with_care(monkeypatch, tabl
 
 def test_a_column_outgrows_the_room_that_its_first_block_suggested(tmp_path, monkeypatch):
     monkeypatch.setattr(vendor_csv, "BLOCK_BYTES", 2000)
-    rows = [["A" * (900 if n < 4 else 1), "Add", "AI_CORE", f"{n}.000\t", n, 0, 1] for n in range(900)]
+    rows = [["A" * (900 if n < 4 else 1), "Add", "AI_CORE", f"{n}.000\t", n + 1, 0, 1] for n in range(900)]
     file = write_csv(tmp_path / "k.csv", [LEVEL0_HEADER, *rows])
-    assert npuprof_nb.read_kernel_details(file)["duration_us"].tolist() == list(range(900))
+    assert npuprof_nb.read_kernel_details(file)["duration_us"].tolist() == list(range(1, 901))
 
 
 def test_hotspots_from_a_few_columns(monkeypatch):

@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import pyarrow.parquet as parquet
 import pytest
@@ -94,11 +95,31 @@ def test_reports_of_a_diff_and_a_cluster(private, tmp_path):
         ("10.0.0.1%eth0 10.0.0.2 10.0.0.1", "address1%eth0 address2 address1"),
         ("../../home/li/x/t.py(1): f", ".../t.py(1): f"),
         ("gpu7.corp.com:29500 s3://bucket/x.bin?key=1 train.py:120", "address1 s3://address2 train.py:120"),
+        ("load /lustre/ann/weights", "load ..."),
+        ("load /mnt/Team Share/ann.lee/w.pt, then /gpfs/ann.lee", "load .../w.pt, then ..."),
+        (r"open c:\Program Files (x86)\O'Neil\x.json now", "open .../x.json now"),
+        (r"\\nas01\share\ann\t.py(3): f", ".../t.py(3): f"),
+        (r"read \\nas01\share\ann and D:/runs/Li Na", "read ... and ..."),
+        ("read //nas01/ann/a.csv ~ann/runs", "read .../a.csv ..."),
+        ("<module 'm' from '/opt2/ann/my runs'>", "<module 'm' from '...'>"),
+        ("f(lambda at /build/ann/k.cu:12:3)", "f(lambda at .../k.cu:12:3)"),
+        ("加载/lustre/ann/weights", "加载..."),
+        ("/jfs/deepspeed/ann/train.py(3): f", ".../deepspeed/train.py(3): f"),
+        ("/lustre/ann/Weights", "..."),
+        *((same, same) for same in ("Transformer/Linear", "Default/network/Conv2D-op1", "torch/nn/a.py(3): f")),
+        *((same, same) for same in ("/model/layers.0/q_proj/MatMul_1", "a / b in GB/s", "Net/(0)/Linear", "模型/块")),
         *((same, same) for same in ("c10::add", "aten::add_", "/model/layer1/Conv", "Net/data/Linear", "1,2.5;3")),
     ],
 )
 def test_texts(tmp_path, text, expected):
     assert Redactor([Info(path=tmp_path, format="", backend="npu")], [])(text) == expected
+
+
+def test_names_go_in_any_case_and_environment_values_only_in_their_own():
+    info = Info(path=Path("/data/run"), format="", backend="npu", metadata={"ENV_VARIABLES": {"DECAY": "linear"}})
+    redactor = Redactor([info], [r"c:\users\Zorbak\x"])
+    assert redactor("ZORBAK::scale zorbak linear Net/Linear") == "redacted::scale redacted redacted Net/Linear"
+    assert redactor("/data/run_of_ann/x /data/run/ann/k.csv, /data/run.") == "... .../k.csv, ...."
 
 
 def test_names_are_learnt_from_a_traces_header(tmp_path):

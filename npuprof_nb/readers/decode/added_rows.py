@@ -5,7 +5,6 @@ These must go before the cells are converted, since they put words where numbers
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -84,9 +83,11 @@ def without_stray_columns(sheet: Sheet, note: AddNote) -> Sheet:
         if 0 < 2 * len(filled) <= len(sheet):
             strays += filled.to_pylist()
             columns[position] = pa.chunked_array([pa.repeat("", len(sheet))])
-    if strays:
-        note(stray_cells_note(sheet.path, strays))
-    return replace(sheet, columns=columns)
+    if not strays:
+        return sheet
+    note(stray_cells_note(sheet.path, strays))
+    held_only_strays = reduce(pc.and_, (pc.equal(_trimmed(column), "") for column in columns))
+    return replace(sheet, columns=columns).without(np.flatnonzero(np.asarray(held_only_strays)))
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -154,7 +155,7 @@ def _is_remark(suspects: pd.DataFrame, positions: Positions) -> pd.Series:
     return ~has_a_number & ((~_is_blank(suspects)).sum(axis=1) <= _MOST_CELLS_OF_A_REMARK)
 
 
-def _has_no_key(suspects: pd.DataFrame, added: Sequence[int], sheet: Sheet, positions: Positions) -> pd.Series:
+def _has_no_key(suspects: pd.DataFrame, added: pd.Index, sheet: Sheet, positions: Positions) -> pd.Series:
     """Return which rows leave every key empty, in a file whose other rows have keys. Such a row is a total."""
     keys = positions.keys
     has_no_key = _is_blank(suspects[keys]).all(axis=1)

@@ -60,7 +60,7 @@ class Sheet:
             return np.arange(1, len(self) + 1)
         return self.places + 1
 
-    def without(self, rows: Sequence[int]) -> Sheet:
+    def without(self, rows: Integers) -> Sheet:
         """Return the sheet without the rows at these positions."""
         if len(rows) == 0:
             return self

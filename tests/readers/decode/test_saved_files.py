@@ -122,12 +122,13 @@ def test_times_that_went_through_a_float_get_a_note(tmp_path):
 
 
 @pytest.mark.parametrize(("table", "column"), [("kernels", 10), ("op_statistic", 4), ("step_trace", slice(2, 7))])
-def test_a_totals_row_is_refused(tmp_path, table, column):
+def test_a_totals_row_is_set_aside(tmp_path, table, column):
     rows = rows_of(table)
     total = [""] * len(rows[0])
     total[column] = rows[1][column]
-    with pytest.raises(ReadError, match=f"data row {len(rows)}.*totals row"):
-        getattr(load(tmp_path, text([*rows, total]).encode()), table)
+    profile = load(tmp_path, text([*rows, total]).encode())
+    assert len(getattr(profile, table)) == len(rows) - 1
+    assert [f"data row {len(rows)}." in note for note in profile.notes if note.code == "totals_set_aside"] == [True]
 
 
 def test_a_missing_column_is_named(tmp_path):
@@ -166,7 +167,7 @@ def test_a_workbook_beside_the_other_files_replaces_a_missing_csv(sample_copy):
     )
 )
 def test_any_name_survives(tmp_path_factory, names):
-    rows = [["Name", "Start Time(us)", "Duration(us)"], *([name, 1, 2] for name in names)]
+    rows = [["Name", "Start Time(us)", "Duration(us)"], *([name, start, 2] for start, name in enumerate(names))]
     file = write_csv(tmp_path_factory.getbasetemp() / "names.csv", rows)
     assert npuprof_nb.read_kernel_details(file)["name"].tolist() == names
 

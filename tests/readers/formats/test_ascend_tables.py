@@ -92,8 +92,9 @@ def test_level0_derives_only_what_names_tell(tmp_path):
         profile.hotspots(by="shape")
 
 
-@given(st.lists(st.integers(0, 2**63 - 1), min_size=1, max_size=20))
-def test_any_instant_is_exact(tmp_path_factory, instants):
+@given(st.integers(1, 2**63 - 1 - 10**15), st.lists(st.integers(0, 10**15), min_size=1, max_size=20, unique=True))
+def test_any_instant_is_exact(tmp_path_factory, first, offsets):
+    instants = [first + offset for offset in offsets]
     rows = [["k", "T", "AI_CORE", f"{ns // 1000}.{ns % 1000:03d}\t", 1.5, 0, 0] for ns in instants]
     file = write_csv(tmp_path_factory.getbasetemp() / "instants.csv", [LEVEL0_HEADER, *rows])
     assert npuprof_nb.read_kernel_details(file)["start_ns"].tolist() == instants
@@ -131,8 +132,7 @@ def test_a_header_alone_is_an_empty_table(tmp_path):
         ("a,b\n1,2\n", "holds no kernel_details table"),
         (LEVEL1[:-60], "line 4: .* cut off"),
         (LEVEL1.replace(",6.7,", ",fast,"), r"data row 1, column 'Duration\(us\)': 'fast' is not a number"),
-        (LEVEL1.replace(",6.7,", ",,"), "data row 1, .* is not a duration"),
-        (LEVEL1.replace(",6.7,", ",-1,"), "data row 1, .* is not a duration"),
+        ("Name,Start Time(us),Duration(us)\nmm,5,-1\n", "holds only row.* negative"),
         (LEVEL1.replace("717.610", "717.6x0"), "data row 2, .* is not a time"),
     ],
 )

@@ -1,14 +1,19 @@
+import io
 import json
 import shutil
 import zipfile
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as parquet
 import pytest
 from pandas.testing import assert_frame_equal
 
 import npuprof_nb
 from npuprof_nb import MissingDataError, ReadError
 from npuprof_nb.model.tables import PUBLIC_TABLES
+from npuprof_nb.readers.formats import saved as saved_format
 
 ANALYSES = ["hotspots", "modules", "gaps", "efficiency", "peak_memory", "communication", "advise"]
 # Path, rank, and the analyses that lack their kernels, modules, shapes or memory there.
@@ -84,7 +89,65 @@ def test_a_later_version_is_refused(saved):
 def test_damage_is_named(saved, damage):
     saved.write_bytes(damage(saved.read_bytes()))
     with pytest.raises(ReadError, match="damaged or cut off"):
-        npuprof_nb.load(saved).save(saved.with_name("again.npuprof"))
+        _ = npuprof_nb.load(saved).kernels
+
+
+def test_a_damaged_table_is_saved_as_damaged_and_the_others_whole(sample_copy, tmp_path):
+    (sample_copy / "ASCEND_PROFILER_OUTPUT/memory_record.csv").write_text("")
+    again = npuprof_nb.load(npuprof_nb.load(sample_copy).save(tmp_path / "p.npuprof"))
+    assert len(again.kernels) == 420
+    assert "file_damaged" in [note.code for note in again.notes]
+    with pytest.raises(ReadError, match=r"memory_record\.csv is empty"):
+        _ = again.memory
+
+
+def with_table(saved, name, table, **options):
+    """The saved file, with other content for one table."""
+    with zipfile.ZipFile(saved) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    parquet.write_table(table, content := io.BytesIO(), compression="zstd", store_schema=False, **options)
+    with zipfile.ZipFile(saved, "w", zipfile.ZIP_DEFLATED) as archive:
+        for member, data in (members | {f"{name}.parquet": content.getvalue()}).items():
+            archive.writestr(member, data)
+    return saved
+
+
+def repeated(text, rows):
+    return pa.DictionaryArray.from_arrays(np.zeros(rows, "int32"), [text])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [lambda: np.zeros(2_000_000), lambda: repeated("x" * 100_000, 100_000), lambda: ["x" * 12_000_000]],
+    ids=["many rows", "a text repeated", "one long text"],
+)
+def test_a_table_that_expands_too_far_is_refused_before_it_is_decoded(saved, monkeypatch, column):
+    monkeypatch.setattr(saved_format, "ALWAYS_ALLOWED_TABLE_BYTES", 10_000_000)
+    monkeypatch.setattr(saved_format, "MAX_TABLE_EXPANSION", 100)
+    monkeypatch.delattr(saved_format, "to_frame")
+    with pytest.raises(ReadError, match="table kernels expands to over 100 times"):
+        npuprof_nb.load(with_table(saved, "kernels", pa.table({"name": column()})))
+
+
+def test_long_call_stacks_that_repeat_are_no_expansion(saved):
+    """Spelt out they would take 10 GB, but the events hold each stack once."""
+    profile = npuprof_nb.load(with_table(saved, "events", pa.table({"call_stack": repeated("x" * 100_000, 100_000)})))
+    assert profile.events["call_stack"].cat.codes.tolist() == [0] * 100_000
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"size_bytes": ["many"]}, {}),
+        ({"name": [[1, 2]]}, {}),
+        ({"name": ["a"]}, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+    ],
+)
+def test_a_table_of_foreign_columns_spoils_only_itself(saved, columns, options):
+    profile = npuprof_nb.load(with_table(saved, "operator_memory", pa.table(columns), **options))
+    assert len(profile.kernels) == 420
+    with pytest.raises(ReadError, match="damaged"):
+        _ = profile.operator_memory
 
 
 def test_a_failed_save_keeps_the_earlier_file(saved, monkeypatch):
