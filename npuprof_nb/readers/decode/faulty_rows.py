@@ -24,9 +24,9 @@ _FARTHEST_NS = 365 * 24 * 3600 * 10**9
 _LEAST_GAP_NS = 10**9
 # A sum may have been rounded by this share.
 _SUM_TOLERANCE = 1e-4
-# Rows without times can be alike by chance. So many different ones in the same order again cannot.
+# Rows without times can be alike by chance, or in each step of a simulated run. They count as pasted only where so
+# many different ones stand exactly twice.
 _FEWEST_ROWS_OF_A_COPY = 8
-_MOST_COPIES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,12 +143,10 @@ def _is_repeat(frame: pd.DataFrame, rules: RowRules, has_repeated_header: bool) 
         is_repeat[rows] = _equals_an_earlier_row(frame.iloc[rows])
         if not is_repeat.any():
             return is_repeat
-    fewest_rows = _FEWEST_ROWS_OF_A_COPY
-    if has_repeated_header or is_repeat.any():
-        fewest_rows = 1
-    elif is_timed:
-        fewest_rows = 2
-    is_repeat[_length_of_one_copy(frame, fewest_rows) :] = True
+    copies, distinct_count = _count_copies(frame)
+    is_pasted = has_repeated_header or is_timed or (copies == 2 and distinct_count >= _FEWEST_ROWS_OF_A_COPY)
+    if is_pasted and (distinct_count > 1 or has_repeated_header):
+        is_repeat[len(frame) // copies :] = True
     return is_repeat
 
 
@@ -176,19 +174,18 @@ def _equals_an_earlier_row(frame: pd.DataFrame) -> Mask:
     return is_repeat
 
 
-def _length_of_one_copy(frame: pd.DataFrame, fewest_rows: int) -> int:
-    """Return the length of the rows that a table holds several times over, or else its whole length.
-
-    A copy must have at least `fewest_rows` that differ.
-    """
-    for copies in range(min(_MOST_COPIES, len(frame)), 1, -1):
-        length, remainder = divmod(len(frame), copies)
-        if remainder or _equals_an_earlier_row(frame.iloc[[0, length]]).sum() == 0:
-            continue
-        numbers, first_rows = distinct_rows(column for _, column in frame.items())
-        if len(first_rows) >= fewest_rows and (numbers[length:] == numbers[:-length]).all():
-            return length
-    return len(frame)
+def _count_copies(frame: pd.DataFrame) -> tuple[int, int]:
+    """Return how many times over a table holds the same run of rows and, if several, how many of those differ."""
+    for _, column in frame.select_dtypes("number").items():  # One column is nearly always enough to rule copies out.
+        if np.gcd.reduce(column.value_counts(dropna=False).to_numpy("int64")) <= 1:
+            return 1, len(frame)
+    numbers, first_rows = distinct_rows(column for _, column in frame.items())
+    most_copies = int(np.gcd.reduce(np.bincount(numbers)))
+    for copies in range(most_copies, 1, -1):
+        length = len(frame) // copies
+        if most_copies % copies == 0 and (numbers[length:] == numbers[:-length]).all():
+            return copies, len(first_rows)
+    return 1, len(frame)
 
 
 def _has_impossible_times(frame: pd.DataFrame, rules: RowRules) -> Mask:

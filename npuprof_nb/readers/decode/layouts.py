@@ -20,8 +20,8 @@ from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode import faulty_rows
 from npuprof_nb.readers.decode.added_rows import Positions, Tidied, without_added_rows, without_stray_columns
 from npuprof_nb.readers.decode.cells import Cells
-from npuprof_nb.readers.decode.cut_off import ends_with_line_break
 from npuprof_nb.readers.decode.csv_dialect import sniff_dialect
+from npuprof_nb.readers.decode.cut_off import ends_with_line_break
 from npuprof_nb.readers.decode.encoding import WRONG_ENCODING_REMEDY
 from npuprof_nb.readers.decode.files import head, reading
 from npuprof_nb.readers.decode.numbers import scaled_to_integers

@@ -132,6 +132,7 @@ def test_odd_kernels_are_counted_and_large_files_read_as_small_ones_do(tmp_path,
         ),
         ("operators", [["Name", "Host Total Duration(us)"], *[["aten::mm", 2], ["aten::add", 1]] * 2, ["total", 4]]),
         ("operators", [["Name", "Host Total Duration(us)"], *[["aten::mm", 2], ["aten::add", 1]] * 2]),
+        ("operators", [["Name", "Host Total Duration(us)"], *[["aten::mm", us] for us in range(9)] * 4]),
         (
             "operator_memory",
             [
