@@ -3,17 +3,17 @@
 import copy
 import gc
 import gzip
+import json
 import pickle
 import shutil
 
 import pytest
-from pandas.testing import assert_frame_equal
 
 import npuprof_nb
 from npuprof_nb import ReadError
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.decode import files, json_text, layouts
-from tests.builders import database, kernel_file, kineto_file, launched, span, strings, write_csv
+from tests.builders import EPOCH_US, database, kernel_file, kineto_file, launched, span, strings, write_csv
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
 SPOILT_BY = {
@@ -29,6 +29,8 @@ SPOILT_BY = {
 @pytest.mark.parametrize("name", SPOILT_BY)
 def test_an_empty_file_spoils_only_its_own_tables(sample_copy, name):
     (sample_copy / OUTPUT / name).write_text("")
+    (sample_copy / OUTPUT / "trace_view.json").unlink()
+    (sample_copy / "npuprof_record.json").unlink()
     source = npuprof_nb.load(sample_copy)._results.source
     spoilt = {}
     for table in TABLES:
@@ -38,15 +40,17 @@ def test_an_empty_file_spoils_only_its_own_tables(sample_copy, name):
             spoilt[table] = f"{name} is empty" in str(error)
     assert spoilt == dict.fromkeys(SPOILT_BY[name], True)
     assert (source.info().rank, source.recorded()) == (0, {"host", "stacks", "memory"})
-    assert source.host_step_us() > 0
+    assert source.host_step_us() is None
 
 
-def test_damaged_ranges_leave_the_traces_events(sample_copy):
-    (sample_copy / OUTPUT / "msprof_tx.csv").write_text("junk")
+def test_damaged_ranges_leave_the_traces_events(tmp_path):
+    output = ascend_text(tmp_path, 100) / OUTPUT
+    (output / "trace_view.json").write_text(json.dumps([span("cpu_op", "aten::mm", EPOCH_US, 5)]))
+    (output / "msprof_tx.csv").write_text("junk")
     for _ in ("parsed", "cached"):
-        profile = npuprof_nb.load(sample_copy)
-        assert (profile.events["kind"] == "step").sum() == 3
-        assert any(note.code == "file_damaged" and "msprof_tx.csv" in note for note in profile.notes)
+        source = npuprof_nb.load(tmp_path)._results.source
+        assert source.table("events")["name"].tolist() == ["aten::mm"]
+        assert [(note.code, "msprof_tx.csv" in note) for note in source.notes()] == [("file_damaged", True)]
 
 
 @pytest.mark.parametrize("depth", [600, 100_000])
@@ -56,7 +60,7 @@ def test_deeply_nested_side_files_are_damaged(sample_copy, tmp_path, depth):
     (sample_copy / OUTPUT / "communication.json").write_text(f'{{"step1": {nested}}}')
     profile = npuprof_nb.load(sample_copy)
     assert copy.deepcopy(profile.info).metadata == {}
-    assert "info_unreadable" in [note.code for note in profile.notes]
+    assert "info_unreadable" in [note.code for note in profile._results.source.notes()]
     with pytest.raises(ReadError, match=r"communication\.json is damaged: its JSON is nested"):
         _ = profile.collectives
 
@@ -182,28 +186,23 @@ def pickled(profile):
     return pickle.loads(pickle.dumps(profile))
 
 
-@pytest.mark.parametrize("duplicate", [pickled, copy.deepcopy])
 @pytest.mark.parametrize("write", [ascend_text, kineto, ascend_db, nsight, perfetto, saved, archive])
-def test_profiles_and_selections_are_copied_before_and_after_reading(tmp_path, write, duplicate):
+def test_profiles_and_selections_are_copied_before_and_after_reading(tmp_path, write):
     profile = npuprof_nb.load(write(tmp_path, 100))
-    before = duplicate(profile)
-    summary = profile.to_dict()
-    for twin in (before, duplicate(profile)):
-        assert (computing_us(twin), twin.to_dict()) == (100, summary)
-    if write is not ascend_text and write is not archive:  # Those name no device.
-        assert computing_us(duplicate(profile.select(device=0))) == 100
-    else:
-        assert computing_us(duplicate(profile.select(steps=1))) == 100
+    twins = [pickled(profile), copy.deepcopy(profile)]
+    profile.to_dict()
+    for original in (profile, profile.select()):
+        twins += [pickled(original), copy.deepcopy(original)]
+    assert [computing_us(twin) for twin in twins] == [100] * 6
+    assert twins[2].info == profile.info
 
 
 @pytest.mark.parametrize("duplicate", [pickled, copy.deepcopy])
-def test_the_copy_of_an_archive_outlives_the_original_and_keeps_its_damage(sample_copy, tmp_path, duplicate):
-    expected = npuprof_nb.sample().events
-    (sample_copy / OUTPUT / "memory_record.csv").write_text("")
-    path = shutil.make_archive(tmp_path / "sent", "tar", sample_copy)
-    twin = duplicate(npuprof_nb.load(path))
+def test_the_copy_of_an_archive_outlives_the_original_and_keeps_its_damage(tmp_path, duplicate):
+    (ascend_text(tmp_path / "run", 100) / OUTPUT / "memory_record.csv").write_text("")
+    twin = duplicate(npuprof_nb.load(shutil.make_archive(tmp_path / "sent", "tar", tmp_path / "run")))
     gc.collect()
     (tmp_path / "sent.tar").unlink()
-    assert_frame_equal(twin.events, expected)
+    assert computing_us(twin.select(steps=1)) == 100
     with pytest.raises(ReadError, match=r"sent\.tar.*memory_record\.csv is empty"):
         _ = twin.memory

@@ -28,16 +28,22 @@ def ends_with_line_break(path: Path, encoding: str) -> bool:
 
 def note_if_cut_off(path: Path, encoding: str, last_column: pa.ChunkedArray, note: AddNote) -> None:
     """Tell of a file whose last line is not ended. Some programs save so, and a last cell that looks whole passes."""
-    if len(last_column) < 2 or ends_with_line_break(path, encoding):
+    if ends_with_line_break(path, encoding) or _ends_as_usual(last_column):
         return
-    last = last_column[-1].as_py()
-    above = pc.unique(last_column[:-1])
+    text = (
+        f"{path.name} ends within a line, so it may be cut off and lack rows. Copy it again or, if it is whole, "
+        "end it with a line break."
+    )
+    note(Note("table_cut_off", text))
+
+
+def _ends_as_usual(column: pa.ChunkedArray) -> bool:
+    """Return whether a column's last cell is like those above it, and not merely the start of one of them."""
+    if len(column) < 2:
+        return False
+    last = column[-1].as_py()
+    above = pc.unique(column[:-1])
     lengths = pc.utf8_length(above)
-    begins_another = pc.any(pc.and_(pc.starts_with(above, last), pc.greater(lengths, len(last)))).as_py()
-    is_usual = pc.any(pc.equal(above, last)).as_py() or len(last) >= pc.max(lengths).as_py()
-    if begins_another or not is_usual:
-        text = (
-            f"{path.name} ends within a line, so it may be cut off and lack rows. Copy it again or, if it is whole, "
-            "end it with a line break."
-        )
-        note(Note("table_cut_off", text))
+    if pc.any(pc.and_(pc.starts_with(above, last), pc.greater(lengths, len(last)))).as_py():
+        return False
+    return pc.any(pc.equal(above, last)).as_py() or len(last) >= pc.max(lengths).as_py()

@@ -27,6 +27,7 @@ _FLOAT_LIMIT_NS = 1e14
 _FLOAT_MARGIN_NS = 0.4
 # Above the limit, and low enough that the conversion to nanoseconds cannot overflow.
 _FLOAT_CLIP_US = 1e12
+_INTEGER_LIMIT = 2.0**63
 
 
 def to_reals(text: Column) -> Column:
@@ -142,6 +143,7 @@ def first_refused(text: Column, convert: Callable[[Column], Column]) -> int:
 
 
 def scaled_to_integers(values: pd.Series, factor: float) -> pd.Series:
-    """Multiply by `factor` and round to whole numbers. NaN becomes NA."""
+    """Multiply by `factor` and round to whole numbers. NaN becomes NA, and so does what no integer holds."""
     scaled = np.rint(values.to_numpy("float64", na_value=np.nan) * factor)
+    scaled[abs(scaled) >= _INTEGER_LIMIT] = np.nan
     return pd.Series(scaled, index=values.index).astype(INTEGER)

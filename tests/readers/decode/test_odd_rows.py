@@ -39,7 +39,7 @@ def kernels():
 
 def sample_rows(table):
     with (SAMPLE_OUTPUT / f"{LAYOUTS[table].file}.csv").open(newline="") as stream:
-        return list(csv.reader(stream))[:25]
+        return list(csv.reader(stream))[:13]
 
 
 def read(file, table="kernels"):

@@ -14,6 +14,7 @@ import npuprof_nb
 from npuprof_nb import MissingDataError, ReadError
 from npuprof_nb.model.tables import PUBLIC_TABLES
 from npuprof_nb.readers.formats import saved as saved_format
+from tests.builders import kernel_file
 
 ANALYSES = ["hotspots", "modules", "gaps", "efficiency", "peak_memory", "communication", "advise"]
 # Path, rank, and the analyses that lack their kernels, modules, shapes or memory there.
@@ -92,10 +93,17 @@ def test_damage_is_named(saved, damage):
         _ = npuprof_nb.load(saved).kernels
 
 
-def test_a_damaged_table_is_saved_as_damaged_and_the_others_whole(sample_copy, tmp_path):
-    (sample_copy / "ASCEND_PROFILER_OUTPUT/memory_record.csv").write_text("")
-    again = npuprof_nb.load(npuprof_nb.load(sample_copy).save(tmp_path / "p.npuprof"))
-    assert len(again.kernels) == 420
+@pytest.fixture
+def small(tmp_path):
+    """A saved file with one kernel, and with a memory_record.csv that was empty."""
+    output = kernel_file(tmp_path / "run/ASCEND_PROFILER_OUTPUT/kernel_details.csv", [(1, "Add", 0, 5)]).parent
+    (output / "memory_record.csv").write_text("")
+    return npuprof_nb.load(tmp_path / "run").save(tmp_path / "small.npuprof")
+
+
+def test_a_damaged_table_is_saved_as_damaged_and_the_others_whole(small):
+    again = npuprof_nb.load(small)
+    assert again.kernels["duration_us"].tolist() == [5]
     assert "file_damaged" in [note.code for note in again.notes]
     with pytest.raises(ReadError, match=r"memory_record\.csv is empty"):
         _ = again.memory
@@ -105,6 +113,8 @@ def with_table(saved, name, table, **options):
     """The saved file, with other content for one table."""
     with zipfile.ZipFile(saved) as archive:
         members = {member: archive.read(member) for member in archive.namelist()}
+    manifest = json.loads(members["npuprof.json"])
+    members["npuprof.json"] = json.dumps(manifest | {"tables": [*manifest["tables"], name]})
     parquet.write_table(table, content := io.BytesIO(), compression="zstd", store_schema=False, **options)
     with zipfile.ZipFile(saved, "w", zipfile.ZIP_DEFLATED) as archive:
         for member, data in (members | {f"{name}.parquet": content.getvalue()}).items():
@@ -121,17 +131,17 @@ def repeated(text, rows):
     [lambda: np.zeros(2_000_000), lambda: repeated("x" * 100_000, 100_000), lambda: ["x" * 12_000_000]],
     ids=["many rows", "a text repeated", "one long text"],
 )
-def test_a_table_that_expands_too_far_is_refused_before_it_is_decoded(saved, monkeypatch, column):
+def test_a_table_that_expands_too_far_is_refused_before_it_is_decoded(small, monkeypatch, column):
     monkeypatch.setattr(saved_format, "ALWAYS_ALLOWED_TABLE_BYTES", 10_000_000)
     monkeypatch.setattr(saved_format, "MAX_TABLE_EXPANSION", 100)
     monkeypatch.delattr(saved_format, "to_frame")
     with pytest.raises(ReadError, match="table kernels expands to over 100 times"):
-        npuprof_nb.load(with_table(saved, "kernels", pa.table({"name": column()})))
+        npuprof_nb.load(with_table(small, "kernels", pa.table({"name": column()})))
 
 
-def test_long_call_stacks_that_repeat_are_no_expansion(saved):
+def test_long_call_stacks_that_repeat_are_no_expansion(small):
     """Spelt out they would take 10 GB, but the events hold each stack once."""
-    profile = npuprof_nb.load(with_table(saved, "events", pa.table({"call_stack": repeated("x" * 100_000, 100_000)})))
+    profile = npuprof_nb.load(with_table(small, "events", pa.table({"call_stack": repeated("x" * 100_000, 100_000)})))
     assert profile.events["call_stack"].cat.codes.tolist() == [0] * 100_000
 
 
@@ -143,9 +153,9 @@ def test_long_call_stacks_that_repeat_are_no_expansion(saved):
         ({"name": ["a"]}, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
     ],
 )
-def test_a_table_of_foreign_columns_spoils_only_itself(saved, columns, options):
-    profile = npuprof_nb.load(with_table(saved, "operator_memory", pa.table(columns), **options))
-    assert len(profile.kernels) == 420
+def test_a_table_of_foreign_columns_spoils_only_itself(small, columns, options):
+    profile = npuprof_nb.load(with_table(small, "operator_memory", pa.table(columns), **options))
+    assert len(profile.kernels) == 1
     with pytest.raises(ReadError, match="damaged"):
         _ = profile.operator_memory
 
