@@ -64,9 +64,11 @@ def without_added_rows(sheet: Sheet, positions: Positions) -> Tidied:
     is_remark = ~is_header & ~is_labelled & _is_remark(suspects, positions)
     is_added = is_header | is_labelled | is_remark
     is_nameless = ~is_added & _has_no_key(suspects, suspects.index[is_added], sheet, positions)
+    is_total = is_labelled | (is_nameless & _has_a_number(suspects, positions))
+    is_stray = (is_remark | is_nameless) & ~is_total
 
     set_aside = []
-    for reason, is_such in ((Reason.TOTALS, is_labelled | is_nameless), (Reason.STRAY, is_remark)):
+    for reason, is_such in ((Reason.TOTALS, is_total), (Reason.STRAY, is_stray)):
         if is_such.any():
             set_aside.append(SetAside(reason, int(is_such.sum()), first_row=int(is_such.idxmax()) + 1))
     return Tidied(sheet.without(suspects.index[is_added | is_nameless]), set_aside, int(is_header.sum()))
@@ -103,6 +105,8 @@ def _suspects(sheet: Sheet, positions: Positions) -> pd.DataFrame:
             signs.append(pc.invert(pc.match_substring_regex(cells, f"^{_NUMBER_START}")))
         else:
             signs.append(pc.match_substring_regex(cells, f"^(?:{SUMMARY_LABEL}|)$"))
+    for position in positions.numbers:  # A label can stand in any of them.
+        signs.append(pc.match_substring_regex(sheet.columns[position], rf"^\s*(?:{SUMMARY_LABEL})\s*$"))
     if not signs or len(sheet) == 0:
         return pd.DataFrame()
     rows = np.flatnonzero(np.asarray(reduce(pc.or_, signs)))
@@ -151,12 +155,16 @@ def _is_labelled_total(suspects: pd.DataFrame, sheet: Sheet, positions: Position
 
 def _is_remark(suspects: pd.DataFrame, positions: Positions) -> pd.Series:
     """Return which rows have hardly a cell, and no number where one is required."""
-    has_a_number = _matches(suspects[positions.required_numbers], f"{_NUMBER_START}.*").any(axis=1)
-    return ~has_a_number & ((~_is_blank(suspects)).sum(axis=1) <= _MOST_CELLS_OF_A_REMARK)
+    has_few_cells = (~_is_blank(suspects)).sum(axis=1) <= _MOST_CELLS_OF_A_REMARK
+    return has_few_cells & ~_has_a_number(suspects, positions)
+
+
+def _has_a_number(suspects: pd.DataFrame, positions: Positions) -> pd.Series:
+    return _matches(suspects[positions.required_numbers], f"{_NUMBER_START}.*").any(axis=1)
 
 
 def _has_no_key(suspects: pd.DataFrame, added: pd.Index, sheet: Sheet, positions: Positions) -> pd.Series:
-    """Return which rows leave every key empty, in a file whose other rows have keys. Such a row is a total."""
+    """Return which rows leave every key empty, in a file whose other rows have keys."""
     keys = positions.keys
     has_no_key = _is_blank(suspects[keys]).all(axis=1)
     if not keys or not has_no_key.any():

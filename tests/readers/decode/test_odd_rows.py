@@ -155,6 +155,13 @@ def test_rows_that_only_look_odd_stay_without_a_note(tmp_path, table, rows):
     assert (len(frame), codes) == (len(rows) - 1, [])
 
 
+def test_a_total_is_known_by_its_label_where_even_the_steps_were_summed(tmp_path):
+    header = ["Device_id", "Step", "Computing", "Communication(Not Overlapped)", "Free"]
+    rows = [header, [0, 1, 5, 0, 0], [0, 2, 6, 0, 0], ["Total", 3, 11, 0, 0]]
+    frame, codes = read(write_csv(tmp_path / "s.csv", rows), "step_trace")
+    assert (frame["computing_us"].tolist(), codes) == ([5, 6], ["totals_set_aside"])
+
+
 def test_a_block_with_an_impossible_release_is_kept_without_it(tmp_path):
     header = ["Name", "Size(KB)", "Allocation Time(us)", "Release Time(us)"]
     rows = [header, ["a", 1, at(1), at(5)], ["b", 2, at(2), "0.000\t"]]
