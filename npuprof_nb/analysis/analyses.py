@@ -133,6 +133,8 @@ class Analyses:
     @property
     def host_step_us(self) -> float | None:
         """The mean time that the host takes over a step, or over the whole capture where it has no steps."""
+        if self.stated.level and (recorded_us := self._stated_step_us()):
+            return recorded_us
         marks = self.host_times.marks
         if marks is not None and self.basis.has_ids:
             lengths = marks.loc[marks["step"].isin(self.basis.averaged["step"]), "duration_us"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -215,8 +216,9 @@ class Diff:
             return
         summary = self._comparison.summary
         the_limit = f"The limit is {100 * limit:g}%."
-        if is_slower and not summary.within_noise:
-            raise RegressionError(" ".join([verdict(summary), the_limit, *summary.warnings]))
+        if is_slower and self._comparison.is_proven():
+            proven = replace(summary, within_noise=False)
+            raise RegressionError(" ".join([verdict(proven), the_limit, *summary.warnings]))
         if usual_slowdown > limit:
             usually = f"Stalls aside, the step takes {usual_slowdown:.1%} longer than in the baseline."
             raise RegressionError(" ".join([usually, the_limit, *summary.warnings]))

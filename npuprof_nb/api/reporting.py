@@ -114,7 +114,7 @@ def _steps_and_notes(results: Results, kernels: pd.DataFrame | None) -> tuple[St
         return None, [Note("no_timeline", str(error))]
     except ReadError:  # The audit names the file.
         return None, []
-    return steps, list(coverage.step_notes(steps))
+    return steps, list(coverage.step_notes(results.catalog.info, steps))
 
 
 @stage("Making the report's tables")

@@ -23,6 +23,8 @@ DAMAGE = {
     "events_left_out": Damage("damaged events were left out"),
     "kernels_left_out": Damage("damaged kernels were left out"),
     "file_damaged": Damage("a file is damaged"),
+    "table_cut_off": Damage("a file may be cut off"),
+    "header_repeated": Damage("a file may hold several captures"),
     "window_without_kernels": Damage("a window has lost its kernels"),
     "wider_profile_damaged": Damage("the profile that it was selected from is damaged"),
     "wider_profile_spoilt": Damage("the profile that it was selected from is damaged", spoils_the_split=True),

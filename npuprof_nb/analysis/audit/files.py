@@ -13,7 +13,8 @@ from npuprof_nb.model.units import duration
 
 # The tables that a verdict and its findings rest on.
 _TABLES = ("kernels", "step_trace", "op_statistic", "collectives", "links", "memory", "operator_memory")
-# With more than this share of the tasks lost, by number or by time, the split cannot be trusted.
+# Lost tasks are a trifle up to this share of the kernels, by number and by time. Beyond the next they spoil the split.
+_TRIFLING_SHARE = 0.001
 _SPOILING_SHARE = 0.1
 
 
@@ -60,6 +61,8 @@ def tasks(analyses: Analyses) -> Outcome:
     lost_count, lost_us = lost["count"].sum(), lost["total_us"].clip(lower=0).sum()
     if lost_us:
         text += f" Those that may be work take {duration(lost_us)}."
-    is_much = lost_count > _SPOILING_SHARE * len(kernels) or lost_us > _SPOILING_SHARE * kernels["duration_us"].sum()
+    share = max(lost_count / max(len(kernels), 1), lost_us / max(kernels["duration_us"].sum(), 1))
+    if share <= _TRIFLING_SHARE:
+        return ok(text)
     reason = f"{lost_count:,} of the device's tasks could not be used"
-    return damage(reason, Note("tasks_lost", text), spoils_the_split=is_much)
+    return damage(reason, Note("tasks_lost", text), spoils_the_split=share > _SPOILING_SHARE)

@@ -34,7 +34,7 @@ def whole_steps(analyses: Analyses) -> Outcome:
         return damage("a long step had to be left out", Note("long_step_left_out", text))
     text = f"{steps.count:,} of {max(len(steps.each()), steps.count):,} step(s) are whole."
     if not steps.averaged["start_is_seen"].all():
-        text += " Without the host's times, the wait before the first kernel cannot be seen."
+        text += " What the device did before its first kernel was not recorded."
     return ok(text)
 
 

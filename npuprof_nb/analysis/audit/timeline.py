@@ -18,7 +18,7 @@ _WITHOUT_LAUNCHES = skipped("The kernels are not linked to their launches.")
 _TELLING_SHARE = 0.01
 _SPOILING_SHARE = 0.1
 # A kernel is outside the capture if it is this far from all else, and this many times the rest's length.
-_FAR_NS = 1_000_000_000
+_FAR_NS = 60_000_000_000
 _FAR_FACTOR = 1000
 # One wait of a queued kernel is worth a doubt from this share of all the steps' time, and this length.
 _LONG_WAIT_SHARE = 0.25
@@ -105,13 +105,15 @@ def within_capture(analyses: Analyses) -> Outcome:
     else:
         starts = work.groupby("window")["start"]
         early, late = starts.transform("quantile", 0.25), starts.transform("quantile", 0.75)
-        margin = (_FAR_FACTOR * (late - early + (work["end"] - work["start"]).max())).clip(lower=60 * _FAR_NS)
+        margin = (_FAR_FACTOR * (late - early + (work["end"] - work["start"]).max())).clip(lower=_FAR_NS)
         is_stray = (work["start"] < early - margin) | (work["start"] > late + margin)
     if not is_stray.any():
         return ok("The kernels lie within the capture.")
+    if is_stray.all():
+        text = "All kernels lie far from the host's events, so they are on another clock or of another run."
+        return doubt("the device's clock is not the host's", Note("clocks_disagree", text))
     text = f"{is_stray.sum():,} kernel(s) lie far outside the capture. Their times are wrong, or of another run."
-    note = Note("kernels_outside_capture", text)
-    return damage("kernels lie outside the capture", note, spoils_the_split=not is_stray.all())
+    return damage("kernels lie outside the capture", Note("kernels_outside_capture", text), spoils_the_split=True)
 
 
 def queued_kernels(analyses: Analyses) -> Outcome:

@@ -63,15 +63,26 @@ class DiffAnalysis:
         slowdown = self.overall["ratio"].iloc[0] - 1
         return bool(round(slowdown, _SLOWDOWN_DECIMALS) > share)
 
+    def is_proven(self) -> bool:
+        """Return whether the whole's difference is beyond the noise that a gate allows for, or that noise unknown."""
+        whole = self.overall.iloc[0]
+        noise_us = self._gate_noise_us if whole["metric"] == "step" else whole["noise_us"]
+        return not whole["delta_us"] <= noise_us + noise.ROUNDING_US
+
     def usual_slowdown(self) -> float:
         """Return by what share the steps are proven slower once both sides' stalls are left out, or else 0.
 
         A stall in the baseline lengthens its mean, and so would hide that every step has become slower.
         """
-        ours, theirs = (noise.without_stalls(side.each_step)["step_us"].mean() for side in self.sides)
-        if not theirs > 0 or not ours - theirs > np.nan_to_num(overall.step_noise_us(self.sides)["step_us"]):
+        usual_steps = (noise.without_stalls(side.each_step, noise.AT_THE_GATE) for side in self.sides)
+        ours, theirs = (steps["step_us"].mean() for steps in usual_steps)
+        if not theirs > 0 or not ours - theirs > np.nan_to_num(self._gate_noise_us):
             return 0.0
         return round(ours / theirs - 1, _SLOWDOWN_DECIMALS)
+
+    @cached_property
+    def _gate_noise_us(self) -> float:
+        return overall.step_noise_us(self.sides, noise.AT_THE_GATE)["step_us"]
 
     @cached_property
     def summary(self) -> DiffSummary:

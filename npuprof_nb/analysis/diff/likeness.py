@@ -29,7 +29,7 @@ _STEP_ARGUMENTS = {"profile": "steps= (--steps)", "baseline": "baseline_steps= (
 def of_sides(sides: Sides) -> Iterator[Note]:
     """Yield each side's own doubts, and those of its notes that can pass for a difference."""
     for side in sides:
-        notes = [*side.analyses.files.notes(), *step_notes(side.analyses.basis)]
+        notes = [*side.analyses.files.notes(), *step_notes(side.analyses.stated, side.analyses.basis)]
         for note in distinct([*side.audit.notes, *(note for note in notes if note.code in _SKEWING_NOTES)]):
             yield Note(note.code, f"In the {side.role}: {note}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,19 +12,33 @@ import pandas as pd
 ROUNDING_US = 1e-6
 # Student's t at 97.5%, by degrees of freedom. Between these it is nearly linear in their inverse.
 _STUDENT_T = {1: 12.706, 1.5: 6.017, 2: 4.303, 3: 3.182, 4: 2.776, 6: 2.447, 10: 2.228, 30: 2.042, np.inf: 1.960}
-# A step is a stall if it exceeds the median by this share of it, and by this many median absolute deviations.
-_STALL_SHARE = 0.15
+# A stall also exceeds the median step by this many median absolute deviations.
 _STALL_DEVIATIONS = 7
 
 
-def without_stalls(steps: pd.DataFrame) -> pd.DataFrame:
+class Tolerance(NamedTuple):
+    """How much of the steps' spread can pass for noise, in shares of the median step.
+
+    A step that is longer by `stall` is no noise, and a standard deviation counts up to `spread`.
+    """
+
+    stall: float
+    spread: float
+
+
+# The tables give Welch's interval but for what is blatant. A gate must not be fooled, and is stricter.
+IN_TABLES = Tolerance(stall=1.0, spread=1.0)
+AT_THE_GATE = Tolerance(stall=0.15, spread=0.25)
+
+
+def without_stalls(steps: pd.DataFrame, tolerance: Tolerance) -> pd.DataFrame:
     """Return the steps but for those whose step_us is far above the others'.
 
     One long step widens the interval by as much as it moves the mean, and so would always pass for noise.
     """
     usual_us = steps["step_us"].quantile(0.5, interpolation="lower")
     deviation_us = (steps["step_us"] - usual_us).abs().quantile(0.5, interpolation="lower")
-    return steps[steps["step_us"] <= usual_us + max(_STALL_SHARE * usual_us, _STALL_DEVIATIONS * deviation_us)]
+    return steps[steps["step_us"] <= usual_us + max(tolerance.stall * usual_us, _STALL_DEVIATIONS * deviation_us)]
 
 
 def half_width(variances: Sequence[pd.Series], steps: Sequence[int]) -> pd.Series:

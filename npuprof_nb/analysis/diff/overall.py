@@ -18,8 +18,6 @@ from npuprof_nb.model.columns import INTEGER, TEXT
 # The row that takes back the time in which kernels on several streams overlap.
 CONCURRENT = "(concurrent kernels)"
 _SPLIT = ["step_us", *PARTS]
-# Steps that spread more widely than this share of the shorter side's median step differ, and are not just noisy.
-_WIDEST_SPREAD = 0.25
 _TIMES = both_sides("time_us")
 _COLLECTIVE_FIGURES = ["count", "total_us", "exposed_us", "transit_us", "wait_us", "size_bytes"]
 
@@ -46,7 +44,7 @@ def overall(sides: Sides) -> pd.DataFrame:
 def _split(sides: Sides) -> pd.DataFrame:
     """Compare the step and its three parts."""
     ours, theirs = (_mean_split(side) for side in sides)
-    table = compared_times(ours, theirs, step_noise_us(sides)).rename(index=lambda name: name.removesuffix("_us"))
+    table = compared_times(ours, theirs, step_noise_us(sides, noise.IN_TABLES)).rename(index=lambda name: name.removesuffix("_us"))
     return table.assign(part_of=[None, *("step" for _ in PARTS)])
 
 
@@ -54,11 +52,11 @@ def _mean_split(side: Side) -> pd.Series:
     return pd.Series({part: getattr(side.split, part) for part in _SPLIT})
 
 
-def step_noise_us(sides: Sides) -> pd.Series:
+def step_noise_us(sides: Sides, tolerance: noise.Tolerance) -> pd.Series:
     """Return the noise in the difference of the step and of each part. A stall is no noise, and adds none."""
-    steps = [noise.without_stalls(side.each_step) for side in sides]
+    steps = [noise.without_stalls(side.each_step, tolerance) for side in sides]
     usual_us = min(side.each_step["step_us"].median() for side in sides)
-    variances = [each.var().astype("float64").clip(upper=(_WIDEST_SPREAD * usual_us) ** 2) for each in steps]
+    variances = [each.var().astype("float64").clip(upper=(tolerance.spread * usual_us) ** 2) for each in steps]
     return noise.half_width(variances, [max(len(each), 1) for each in steps])
 
 

@@ -95,7 +95,7 @@ def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame, steps: Ste
     )
 
 
-def step_notes(steps: Steps) -> Iterator[Note]:
+def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
     """Yield which steps and devices the means leave out, and what of the others cannot be seen."""
     left_out = steps.rows.drop(steps.averaged.index)
     for flaw, rows in left_out.groupby("flaw", sort=False):
@@ -112,10 +112,17 @@ def step_notes(steps: Steps) -> Iterator[Note]:
             f"{empty} of the {steps.count} steps ran no kernel, which lowers the means. "
             "prof.step() belongs at the end of an iteration.",
         )
+    # Only a capture of the kit's own has a level, and with it a count of steps that does not come from the kernels.
+    if info.level and info.steps and (unlisted := info.steps - steps.rows["step"].nunique()) > 0:
+        yield Note(
+            "empty_steps",
+            f"{unlisted} of the {info.steps} steps ran no kernel, and are left out. "
+            "prof.step() belongs at the end of an iteration.",
+        )
     if not steps.averaged["start_is_seen"].all():
         yield Note(
             "host_times_unseen",
-            "Without the host's times, the wait before the first kernel cannot be seen, so the free time may be more.",
+            "What the device did before its first kernel was not recorded, so the first step's free time may be more.",
         )
 
 

@@ -27,6 +27,7 @@ STALL_FACTOR = 1.5
 _LOST_SHARE = 0.05
 # The wait before the first step matters if the mean step would be longer by this share with it.
 _TELLING_SHARE = 0.02
+_USUAL_WITHIN = 0.1
 _UNUSED_SHARE = 0.01
 
 
@@ -95,4 +96,11 @@ def _start_matters(rows: pd.DataFrame, is_whole: pd.Series) -> pd.Series:
         return pd.Series(False, index=rows.index)
     # One long wait among short ones is a stall, and says nothing of the first step.
     unseen_us = wait_us.quantile(0.5, interpolation="lower") * is_unseen.sum()
-    return is_unseen & bool(unseen_us > _TELLING_SHARE * rows.loc[is_whole, "step_us"].sum())
+    matters = unseen_us > _TELLING_SHARE * rows.loc[is_whole, "step_us"].sum()
+    return is_unseen & does_the_usual_work(rows, seen) & bool(matters)
+
+
+def does_the_usual_work(rows: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
+    """Tell which steps compute for about as long as the others, so that those can stand for them."""
+    usual_us = others["computing_us"].median()
+    return (rows["computing_us"] - usual_us).abs() <= _USUAL_WITHIN * usual_us

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.steps.whole import PARTS as PARTS
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.families import CARRIER
@@ -67,15 +66,3 @@ def count_kernels(kernels: pd.DataFrame) -> dict[str, int]:
     """
     counts = kernels.loc[kernels["category"] != CARRIER, "kind"].value_counts()
     return {kind: int(counts.get(kind, 0)) for kind in ("compute", "communication", "copy")}
-
-
-def count_devices(table: pd.DataFrame | None) -> int:
-    """Return the number of devices in a table, or 1 if it names none."""
-    if table is None or "device" not in table:
-        return 1
-    return max(table["device"].nunique(), 1)
-
-
-def each_step(step_trace: pd.DataFrame) -> pd.DataFrame:
-    """Return the split of each step that has an id, as a mean over devices."""
-    return step_trace.groupby("step")[["step_us", *PARTS]].mean().reset_index()

@@ -70,6 +70,9 @@ def by_step_ids(work: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
 
     last_so_far = rows["last"].groupby(runs).cummax().groupby(runs).ffill()
     previous_end = last_so_far.groupby(runs).shift().fillna(_end_of_earlier_work(rows, work))
+    follows_recorded_work = previous_end.notna() & rows["marked_start"].notna() & ~rows["start_is_seen"]
+    rows["host_start"] = rows["host_start"].mask(follows_recorded_work, rows["marked_start"])
+    rows["start_is_seen"] |= follows_recorded_work
     start = _later(rows["host_start"], previous_end).groupby(runs).cummax().groupby(runs).ffill()
     end_of_run = _later(_later(rows["host_end"], last_so_far), start)
     return rows.assign(start=start, end=start.groupby(runs).shift(-1).fillna(end_of_run)).astype(
@@ -85,7 +88,8 @@ def _later(instants: pd.Series, others: pd.Series) -> pd.Series:
 def _steps_on_the_host(own: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
     """Return each step's window, step, run and source, and its host_start and host_end.
 
-    Without the host's times, a run begins with its first kernel on any device and ends with its last.
+    Without the host's times, a run begins with its first kernel on any device and ends with its last. `marked_start`
+    is the start as it was recorded, and `start_is_seen` tells whether the time before the first kernel is known.
     """
     steps = own.groupby(_STEP).agg(first=("first", "min"), last=("last", "max")).reset_index()
     if host.marks is not None:
@@ -102,6 +106,10 @@ def _steps_on_the_host(own: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
 
     is_first = ~steps["run"].duplicated()
     is_last = ~steps["run"].duplicated(keep="last")
+    # If the host was done with a run's first step before any of it ran, the device was busy with unrecorded work.
+    was_queued = is_first & (steps["first"] > steps["host_end"]).fillna(False)
+    steps["marked_start"] = steps["host_start"]
+    steps["host_start"] = steps["host_start"].mask(was_queued)
     steps["start_is_seen"] = steps["host_start"].notna() | ~is_first
     steps["host_start"] = steps["host_start"].fillna(steps["first"].where(is_first))
     steps["host_end"] = steps["host_end"].fillna(steps["last"].where(is_last))
@@ -157,6 +165,7 @@ def _end_of_earlier_work(rows: pd.DataFrame, work: pd.DataFrame) -> pd.Series:
     That step's kernels have no id. They precede the row's own on their streams, and show from the row's very start.
     """
     firsts = rows.loc[~rows.duplicated(["device", "run"]), ["device", *_STEP, "host_start", "last"]]
+    firsts["host_start"] = rows["marked_start"].fillna(rows["host_start"])
     step = work["step"].astype(INTEGER).where(work["step"] != UNKNOWN)
     if not step.hasnans:
         return pd.Series(index=rows.index, dtype=INTEGER)
