@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
@@ -17,6 +18,9 @@ FORMATS = [
     kineto.FORMAT,
     ascend.FORMAT,
 ]
+# The protocol, and then a frame, a dictionary or a list
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05][\x95}\]]")
+_SNAPSHOT_KEYS = re.compile(rb"device_traces|segment_type|segments")
 
 
 def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
@@ -43,6 +47,19 @@ def explain_empty_folder(folder: Path) -> str | None:
         if format.explain_empty_folder and (explanation := format.explain_empty_folder(folder)):
             return explanation
     return None
+
+
+def explain_foreign_file(file: Path) -> str | None:
+    """Return what a file is that no format recognises, if people mistake its kind for a profile."""
+    start = head(file)
+    if not _PICKLE_START.match(start):
+        return None
+    if _SNAPSHOT_KEYS.search(start):
+        return (
+            f"{file} is not a profile but a snapshot of PyTorch's memory allocator, which the kit does not read. "
+            "Open it in PyTorch's memory_viz, or capture with --level L2 for the memory tables."
+        )
+    return f"{file} is not a profile but a Python pickle, which the kit never opens. Give the profiler's own output."
 
 
 def is_worth_a_look(file: Path) -> bool:

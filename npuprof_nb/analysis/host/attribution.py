@@ -18,10 +18,23 @@ from npuprof_nb.model.columns import INTEGER, Integers, coded
 
 OUTSIDE = "(outside modules)"
 _FRAME = re.compile(r"(?P<file>.+)\(\d+\): .*")
+# Users also give folders the names of libraries, so such a name counts only where a library would be installed.
+_INSTALLED = r"(?:^|(?:site|dist)-packages/)"
 _MACHINERY = re.compile(
-    r"(^|/)(torch|torch_npu|npuprof_nb|IPython|ipykernel|traitlets|tornado|tqdm|accelerate|deepspeed)/"
+    r"(?:^|/)(?:torch_npu|npuprof_nb|IPython|ipykernel|traitlets)/"
+    rf"|{_INSTALLED}(?:torch|tornado|tqdm|accelerate|deepspeed)/"
+    # The same, run from their source trees
+    r"|/torch/(?:_\w+|(?:nn|autograd|optim|utils|distributed|cuda|amp|profiler|fx|jit|multiprocessing)/|functional\.py)"
+    r"|(?:^|/)(?:pytorch/torch|src/accelerate|DeepSpeed/deepspeed)/"
     r"|^<(?!ipython)|ipykernel_launcher|/lib/python[\d.]+/(?!site-packages|dist-packages)"
 )
+# The standard library's packages that run in a job. Its other names are single files, or are as likely a user's.
+_STANDARD_PACKAGES = {
+    *("asyncio", "collections", "concurrent", "ctypes", "email", "encodings", "http", "importlib", "json", "logging"),
+    *("multiprocessing", "pathlib", "re", "sqlite3", "string", "sysconfig", "unittest", "urllib", "xml", "zipfile"),
+}
+# Its files that launch no work, and whose names users give to scripts.
+_USERS_NAMESAKES = frozenset(["cmd", "code", "parser", "pipes", "profile", "sched", "test", "trace", "wave"])
 _PHASES = ["forward", "backward", "other"]
 
 
@@ -35,9 +48,17 @@ def user_frame(innermost_first: Iterable[str]) -> str | None:
 
 
 def _is_user_file(path: str) -> bool:
-    # Kineto gives paths relative to sys.path, so the standard library shows only by its modules' names.
-    top_module = path.partition("/")[0].removesuffix(".py")
-    return not _MACHINERY.search(path) and top_module not in sys.stdlib_module_names
+    path = path.replace("\\", "/")
+    return not _MACHINERY.search(path) and not _is_of_the_standard_library(path)
+
+
+def _is_of_the_standard_library(path: str) -> bool:
+    """Judge a path that is relative to sys.path, as Kineto gives it, so that only the module's name can tell."""
+    top, slash, _ = path.partition("/")
+    if slash:
+        return top in _STANDARD_PACKAGES
+    module = top.removesuffix(".py")
+    return module in sys.stdlib_module_names and module not in _USERS_NAMESAKES
 
 
 def _innermost(events: pd.DataFrame, wanted: pd.Series) -> Integers:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, map_distinct
-from npuprof_nb.model.notes import AddNote, ran_in_a_graph
+from npuprof_nb.model.notes import AddNote, Note, ran_in_a_graph
 from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.build.correlation import possible_launches
 from npuprof_nb.readers.build.kernel_names import classify, function_name
 
 
@@ -16,29 +17,49 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: AddNote) -> tu
     `tasks` has the kernels' own columns, `correlation` and `is_copy`. Shapes are those of the operator around the call.
     """
     tasks = tasks.sort_values("start_ns", kind="stable", ignore_index=True)
-    calls = _launching_calls(events, tasks.pop("correlation"))
+    runtime_calls = events[events["kind"] == "runtime"].dropna(subset="correlation")
+    pairs = possible_launches(tasks, runtime_calls)
+    is_ambiguous = pairs["task"].duplicated(keep=False)
+    if ambiguous := pairs.loc[is_ambiguous, "task"].nunique():
+        text = (
+            f"The trace merges processes whose correlation ids collide, so the launch and the module of {ambiguous:,} "
+            "kernel(s) are unknown. Load each process's own trace."
+        )
+        note(Note("launches_ambiguous", text))
+    launchers = pairs[~is_ambiguous].set_index("task")["id"].reindex(tasks.index)
+    calls = _launching_calls(events, runtime_calls, launchers)
     shapes = events.set_index("id").filter(["input_shapes", "input_dtypes"]).reindex(calls["operator"])
     if replayed := int(calls["name"].str.contains("GraphLaunch", regex=False).sum()):
         note(ran_in_a_graph(replayed))
     if calls["collective"].notna().any():
         tasks["collective"] = calls["collective"].astype(TEXT).fillna(tasks.get("collective", pd.NA))
     copies = tasks.pop("is_copy")
+    tasks = tasks.drop(columns="correlation")
     kernels = pd.concat([tasks, shapes.reset_index(drop=True)], axis=1).assign(
         type=map_distinct(tasks["name"], function_name),
-        step=host_events.launching_step(events, calls["id"]),
+        step=_agreed_steps(events, pairs).reindex(tasks.index),
         window=0,
     )
     return classify(kernels, copies=copies), calls["id"]
 
 
-def _launching_calls(events: pd.DataFrame, correlations: pd.Series) -> pd.DataFrame:
-    """Return a row for each correlation id, which is NA where no runtime call has it.
+def _agreed_steps(events: pd.DataFrame, pairs: pd.DataFrame) -> pd.Series:
+    """Return the step of each task, by its row, if all the calls that may have launched it lie in the same one."""
+    steps = host_events.launching_step(events, pairs["id"]).set_axis(pairs["task"])
+    if steps.index.is_unique:
+        return steps
+    by_task = steps.groupby(level=0)
+    return by_task.first().where(by_task.nunique(dropna=False) == 1)
+
+
+def _launching_calls(events: pd.DataFrame, calls: pd.DataFrame, launchers: pd.Series) -> pd.DataFrame:
+    """Return a row for each of the ids of calls in `launchers`, which is NA where the id is.
 
     Its columns are the call's `id` and `name`, the id of the `operator` around it, and the name of its `collective`.
     """
-    calls = events[events["kind"] == "runtime"].dropna(subset="correlation").drop_duplicates("correlation")
+    calls = calls[calls["id"].isin(launchers)]
     operator = host_events.enclosing(host_events.of_kind(events, "operator"), calls)
     # NCCL runs all-to-all with its send and receive kernel. PyTorch's range around the call tells which it is.
     nccl_range = host_events.enclosing(events[events["name"].str.startswith("nccl:")], calls)
-    calls = calls[["correlation", "id", "name"]].assign(operator=operator, collective=nccl_range.map(events["name"]))
-    return calls.set_index("correlation").reindex(correlations).reset_index(drop=True)
+    calls = calls[["id", "name"]].assign(operator=operator, collective=nccl_range.map(events["name"]))
+    return calls.set_axis(calls["id"].array).reindex(launchers.array).reset_index(drop=True)

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, coded
-from npuprof_nb.model.intervals import containers
+from npuprof_nb.model.notes import AddNote
 from npuprof_nb.model.timelines import end_ns
+from npuprof_nb.readers.build import nesting
+from npuprof_nb.readers.build.impossible_times import Clock, possible_events
 from npuprof_nb.readers.build.marks import STEP_PREFIX, describe_marks
 
 _BACKWARD_WRAPPER = "autograd::engine::evaluate_function"
@@ -29,29 +31,19 @@ def of_kind(events: pd.DataFrame, kind: str) -> pd.DataFrame:
 
 def parents(events: pd.DataFrame) -> pd.Series:
     """Return the id of each event's innermost container among `events`."""
-    process, thread, start = (_integers(events[column]) for column in ("process", "thread", "start_ns"))
-    container = containers(process, thread, start, end_ns(events))
-    return pd.Series(_ids(events, container), index=events.index)
+    return pd.Series(_ids(events, nesting.container_positions(events)), index=events.index)
 
 
 def enclosing(events: pd.DataFrame, points: pd.DataFrame) -> pd.Series:
     """Return the id of the innermost of `events` around each point. Points have process, thread and start_ns."""
-    # The points become intervals without length, which follow the events in the same arrays.
-    first_point = len(events)
-    process, thread, start_ns = (
-        np.concatenate([_integers(events[column]), _integers(points[column])])
-        for column in ("process", "thread", "start_ns")
-    )
-    # In half nanoseconds a point lies after the events that start with it, and outside those that end with it.
-    start = 2 * (start_ns - start_ns.min(initial=np.iinfo("int64").max))
-    start[first_point:] += 1
-    end = start.copy()
-    end[:first_point] += np.maximum(2 * (end_ns(events) - start_ns[:first_point]), 1)
-    container = containers(process, thread, start, end)
-    while (container >= first_point).any():  # Points at one instant contain each other.
-        is_in_a_point = container >= first_point
-        container[is_in_a_point] = container[container[is_in_a_point]]
-    return pd.Series(_ids(events, container[first_point:]), index=points.index)
+    return pd.Series(_ids(events, nesting.positions_around(events, points)), index=points.index)
+
+
+def checked_events(raw: pd.DataFrame, note: AddNote, clock: Clock | None = None) -> pd.DataFrame:
+    """Return `build_events` of the rows whose times are possible, with notes on what was left out or mended."""
+    events = _in_order(possible_events(raw, note, clock))
+    nesting.end_unclosed_frames(events, note)
+    return _nested(events)
 
 
 def build_events(raw: pd.DataFrame) -> pd.DataFrame:
@@ -59,14 +51,21 @@ def build_events(raw: pd.DataFrame) -> pd.DataFrame:
 
     Steps and modules are told by name. `sequence` and `forward_thread`, where present, give `forward`.
     """
+    return _nested(_in_order(raw))
+
+
+def _in_order(raw: pd.DataFrame) -> pd.DataFrame:
     order = np.lexsort((-raw["duration_us"].to_numpy(), _integers(raw["start_ns"])))
-    events = raw.take(order).reset_index(drop=True)
+    return raw.take(order).reset_index(drop=True)
+
+
+def _nested(events: pd.DataFrame) -> pd.DataFrame:
     name_codes, distinct = pd.factorize(events["name"])
     names = [*distinct.tolist(), ""]  # The last is for the events without a name, whose code is -1.
     events["name"] = as_text(pd.Series(coded(names, np.where(name_codes < 0, len(names) - 1, name_codes))))
     describe_marks(events, names, name_codes)
     events["id"] = pd.array(np.arange(len(events)), dtype=INTEGER)
-    events["parent"] = parents(events)
+    events["parent"] = _ids(events, nesting.parent_positions(events))
     if "sequence" in events:
         events["forward"] = _forward_by_sequence(events)
     else:
@@ -145,8 +144,22 @@ def step_at(events: pd.DataFrame, instants: pd.Series) -> pd.Series:
 
 def launching_step(events: pd.DataFrame, launchers: pd.Series) -> pd.Series:
     """Return the step in which each of these events began. A kernel belongs to it, however much later it runs."""
-    began = events["start_ns"].array.take(_integers(launchers.fillna(-1)), allow_fill=True)
-    return step_at(events, pd.Series(began, index=launchers.index))
+    rows = _integers(launchers.fillna(-1))
+    began = pd.Series(events["start_ns"].array.take(rows, allow_fill=True), index=launchers.index)
+    step = step_at(events, began)
+    marks_by_process = _marks_by_process(events)
+    if len(marks_by_process) > 1:  # Merged processes each go by their own marks.
+        process = pd.Series(events["process"].array.take(rows, allow_fill=True), index=launchers.index)
+        for number, marks in marks_by_process.items():
+            step = step.mask(process.isin([number]), step_at(marks, began))
+    return step
+
+
+def _marks_by_process(events: pd.DataFrame) -> dict[int, pd.DataFrame]:
+    """Return each process's marks of steps, with those that became ranges because another process had the name."""
+    marks = events.loc[events["kind"].isin(["step", "range"]), ["process", "name", "start_ns", "duration_us"]]
+    marks = marks[marks["name"].str.fullmatch(rf"{STEP_PREFIX}\d{{1,18}}")].drop_duplicates(["process", "name"])
+    return dict(iter(marks.assign(kind="step").groupby("process")))
 
 
 def launch_table(launchers: pd.Series) -> pd.DataFrame | None:

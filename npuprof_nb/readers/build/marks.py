@@ -12,6 +12,7 @@ import pandas as pd
 from npuprof_nb.model.columns import TEXT, Integers, as_text, coded
 
 STEP_PREFIX = "ProfilerStep#"
+_STEP_NUMBER = re.compile(r"[0-9]{1,18}")  # It must fit in an int64.
 # "nn.Module: Linear_3" from the profiler, "nn.Module: Linear (layers.0.fc)" from the kit, or a range's bare label.
 _MODULE = re.compile(r"(?s)^(?P<prefix>nn\.Module: )?(?P<module>.*?)(?:(?P<instance>_\d+)| \((?P<attribute>.*)\))?$")
 # A kind's code is its position in a list of kinds that begins with these.
@@ -57,7 +58,7 @@ def _coded_kinds(given: pd.Series, names: list[str], name_codes: Integers) -> tu
 
 def _kind_code_by_name(name: str) -> int:
     """Return the code of the kind that a name tells, or -1."""
-    if name.startswith(STEP_PREFIX) and name.removeprefix(STEP_PREFIX).isdecimal():
+    if name.startswith(STEP_PREFIX) and _STEP_NUMBER.fullmatch(name, len(STEP_PREFIX)):
         return _STEP_CODE
     if name.startswith(("Optimizer.", "enumerate(DataLoader)#")):  # Ranges that not every format tells from operators
         return _RANGE_CODE

@@ -34,6 +34,10 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    def __reduce__(self) -> tuple[type[Database], tuple[Path]]:
+        """Let a copy open the file anew, since a temporary copy of the file goes with this object."""
+        return Database, (self.path,)
+
     @cached_property
     def _address(self) -> str:
         """The URI by which to open the file without changing its folder.
@@ -77,6 +81,11 @@ class Database:
                 schema.setdefault(table, set()).add(column)
         return schema
 
+    @property
+    def tables(self) -> list[str]:
+        """The names of the tables."""
+        return list(self._schema)
+
     def has(self, table: str, *columns: str) -> bool:
         """Return whether the table exists and has all of these columns."""
         return table in self._schema and self._schema[table] >= set(columns)
@@ -101,6 +110,16 @@ class Database:
                 while rows := cursor.fetchmany(_BATCH_ROWS):
                     batches.append(pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema))))
         return to_frame(pa.Table.from_batches(batches, schema))
+
+    def count_intervals(self, table: str, start: str, end: str, where: str = "1") -> tuple[int, float]:
+        """Return how many rows meet the SQL condition `where`, and their total length in microseconds."""
+        if table not in self._schema:
+            return 0, 0.0
+        length_ns = f"{self._expression(table, end, 'INTEGER')} - {self._expression(table, start, 'INTEGER')}"
+        query = f'SELECT COUNT(*), TOTAL(MAX({length_ns}, 0)) FROM "{table}" WHERE {where}'
+        with self._connection() as connection:
+            count, total_ns = connection.execute(query).fetchone()
+        return count, total_ns / 1000
 
     def _expression(self, table: str, column: str, sql_type: str) -> str:
         """Return the SQL that selects a column as this type."""

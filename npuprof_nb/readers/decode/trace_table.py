@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, compress
@@ -59,16 +60,19 @@ class Trace:
         The trace's members other than its events.
     cut_off
         Whether a file of the trace ends before its list of events does.
+    zero_ns
+        The instant from which the file's stamps count.
     """
 
     events: pd.DataFrame
     header: dict[str, Any]
     cut_off: bool
+    zero_ns: int
 
     @cached_property
     def spans(self) -> pd.DataFrame:
-        """The events that have a start and a duration."""
-        return self.phase("X")
+        """The events that should have a start and a duration, whether or not they do."""
+        return self.events[self.events["ph"].isin(["X", "B"])]
 
     @cached_property
     def flows(self) -> pd.DataFrame:
@@ -76,11 +80,9 @@ class Trace:
         return self.phase("s", "f")
 
     def phase(self, *phases: str) -> pd.DataFrame:
-        """Return the events of these phases that have the times they need: a start, and for a span a duration."""
+        """Return the events of these phases that have a start."""
         events = self.events
-        wanted = events["ph"].isin(phases) & events["start_ns"].notna()
-        wanted &= (events["ph"] != "X") | (events["duration_us"] >= 0)
-        return events[wanted]
+        return events[events["ph"].isin(phases) & events["start_ns"].notna()]
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def read_trace(
     paths: Sequence[Path],
     arguments: Mapping[str, str] | None,
     note: AddNote,
-    phases: str = "XiIsfM",
+    phases: str = "XBiIsfM",
     named: str = "",
 ) -> Trace:
     """Read one trace, which may be sliced into several files.
@@ -117,14 +119,20 @@ def read_trace(
     batches = chain.from_iterable(
         _batches(path, stream, no_arguments, frozenset(phases), named) for path, stream in streams.items()
     )
-    events = _as_frame(batches, argument_columns)
+    try:
+        events = _as_frame(batches, argument_columns)
+    except MemoryError as error:
+        raise ReadError(
+            f"{paths[0]} needs more memory than this process may have. Capture fewer steps, or use a larger machine."
+        ) from error
 
     header = streams[paths[0]].header
-    events["start_ns"] = _with_base_time(events.pop("ts"), header)
+    zero_ns = _base_time_ns(header)
+    events["start_ns"] = events.pop("ts") + zero_ns
     events["process"] = _ids_as_numbers(events.pop("pid"))
     events["thread"] = _ids_as_numbers(events.pop("tid"))
     events["duration_us"] = events.pop("dur").to_numpy("float64", na_value=np.nan) / 1000
-    return Trace(events, header, cut_off=not all(stream.ended for stream in streams.values()))
+    return Trace(events, header, cut_off=not all(stream.ended for stream in streams.values()), zero_ns=zero_ns)
 
 
 def _event_type(arguments: Iterable[str] | None) -> Any:
@@ -276,12 +284,12 @@ def _texts_of_lines(name: str, lines: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(texts, "null"), _NO_TEXT, texts)
 
 
-def _with_base_time(start_ns: pd.Series, header: dict[str, Any]) -> pd.Series:
-    """Add the time from which the header says that the events count, if it gives one that can be used."""
+def _base_time_ns(header: dict[str, Any]) -> int:
+    """Return the time from which the header says that the events count, or 0 if it gives none that can be used."""
     base = header.get("baseTimeNanoseconds")
     if isinstance(base, int | str) and str(base).isdecimal() and int(base) < _BASE_TIME_LIMIT_NS:
-        return start_ns + int(base)
-    return start_ns
+        return int(base)
+    return 0
 
 
 def _ids_as_numbers(column: pd.Series) -> pd.Series:
@@ -296,7 +304,20 @@ def _ids_as_numbers(column: pd.Series) -> pd.Series:
 
 def parse_all(json_texts: Iterable[str]) -> list[Any]:
     """Parse many JSON texts as one list, which is far quicker than parsing each."""
-    return json.loads(f"[{','.join(json_texts)}]")
+    with _refusing_odd_arguments():
+        return json.loads(f"[{','.join(json_texts)}]")
+
+
+@contextmanager
+def _refusing_odd_arguments() -> Iterator[None]:
+    """Turn the errors of a value that is valid JSON, but beyond Python's limits, into ReadError."""
+    try:
+        yield
+    except (RecursionError, ValueError) as error:
+        raise ReadError(
+            "An event's arguments nest far deeper, or hold a far longer number, than those of any trace. "
+            "Export the trace again."
+        ) from error
 
 
 def decode_column(column: pd.Series, convert: Callable[[Any], str | None], dtype: object = TEXT) -> pd.Series:
@@ -308,7 +329,8 @@ def decode_column(column: pd.Series, convert: Callable[[Any], str | None], dtype
     codes = column.cat.codes.to_numpy()
     # The codes are shifted by one for counting, since that of NA is -1.
     is_used = np.bincount(codes + np.int64(1), minlength=len(categories) + 1)[1:] > 0
-    converted = [convert(value) for value in parse_all(categories[is_used].tolist())]
+    with _refusing_odd_arguments():
+        converted = [convert(value) for value in parse_all(categories[is_used].tolist())]
     # For each code, its place among those in use. The last entry keeps -1 as it is.
     new_codes = np.append(np.cumsum(is_used) - 1, -1)
     texts = pd.Series(coded(converted, new_codes[codes]), index=column.index)

@@ -14,6 +14,7 @@ from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.discovery.capture_windows import CaptureWindows, Window
 from npuprof_nb.readers.format import DiscoveredProfile, ReadOptions
+from npuprof_nb.readers.loose_file import LooseFile
 from npuprof_nb.readers.record import RECORD_FILE
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.stages import logger, stage
@@ -85,6 +86,8 @@ def find_profiles(path: Path, options: ReadOptions) -> list[Windows]:
     profiles = _readable_profiles(path, options)
     if profiles:
         return profiles
+    if path.is_file() and (explanation := registry.explain_foreign_file(path)):
+        raise ReadError(explanation)
     problem = "holds no profile" if path.is_dir() else "is not a profile"
     if options.encoding:
         raise ReadError(f"{path} {problem} when read as {options.encoding}. {WRONG_ENCODING_REMEDY}")
@@ -149,7 +152,8 @@ def _search(path: Path, depth: int, options: ReadOptions, failures: Failures) ->
 
 
 def _without_duplicates(found: list[DiscoveredProfile]) -> list[DiscoveredProfile]:
-    """Drop the kit's own exports where there is an original, and a file that has a readable namesake."""
+    """Drop loose files beside a profile, the kit's exports beside an original, and a file with a readable namesake."""
+    found = [each for each in found if not isinstance(each, LooseFile)] or found
     originals = [each for each in found if not each.is_export] or found
     readable = {each.path.with_suffix("") for each in originals if not each.obstacle}
     return [each for each in originals if not (each.obstacle and each.path.with_suffix("") in readable)]

@@ -14,8 +14,9 @@ import pandas as pd
 from npuprof_nb.model.columns import INTEGER, TEXT, map_distinct
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
-from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.build import host_events, left_out
 from npuprof_nb.readers.build.gpu_kernels import link_kernels
+from npuprof_nb.readers.build.impossible_times import Clock, task_faults
 from npuprof_nb.readers.decode.database import Database, Lookup, is_database, microseconds_between
 from npuprof_nb.readers.decode.files import head
 from npuprof_nb.readers.decode.trace_table import nested_shapes
@@ -26,6 +27,10 @@ _KERNEL = "CUPTI_ACTIVITY_KIND_KERNEL"
 _GRAPH = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 _MEMCPY = "CUPTI_ACTIVITY_KIND_MEMCPY"
 _MEMSET = "CUPTI_ACTIVITY_KIND_MEMSET"
+_TASK_TABLES = (_KERNEL, _GRAPH, _MEMCPY, _MEMSET)
+_CONTROL_TABLES = ("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "CUPTI_ACTIVITY_KIND_CUDA_EVENT")
+# Beside StringIds, an export has at least one table whose name begins so.
+_OWN_TABLES = ("CUPTI_ACTIVITY_", "NVTX_EVENTS", "TARGET_INFO_", "ANALYSIS_DETAILS", "OSRT_API")
 _CALLS_BY_LEVEL = {"runtime": "CUPTI_ACTIVITY_KIND_RUNTIME", "driver": "CUPTI_ACTIVITY_KIND_DRIVER"}
 _ALL_ROWS = "1"  # As an SQL condition
 _COPY_KINDS = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 9: "Memcpy HtoH", 10: "Memcpy PtoP"}
@@ -95,6 +100,8 @@ class Nsight(Source):
             if name == "kernels":
                 return kernels
             return host_events.launch_table(launchers)
+        if name == "left_out":
+            return left_out.as_table(self._faulty | self._never_read())
         return None
 
     def recorded(self) -> set[str]:
@@ -120,22 +127,65 @@ class Nsight(Source):
         return int(began.iloc[0])
 
     def _timed(self, rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
-        """Return the start and duration of these rows, with `columns`. Rows without a valid end are dropped."""
+        """Return the start and duration of these rows, with `columns`."""
         times = {
             "start_ns": rows["start"] + self._epoch_ns,
             "duration_us": microseconds_between(rows["start"], rows["end"]),
         }
-        return pd.DataFrame(times | columns).astype({"name": TEXT}).query("duration_us >= 0")
+        return pd.DataFrame(times | columns).astype({"name": TEXT})
 
     @cached_property
     def _linked(self) -> tuple[pd.DataFrame, pd.Series]:
         """The kernels, and the id of the call that launched each."""
         return link_kernels(self._tasks, self._events, self.note)
 
-    @cached_property
+    @property
     def _tasks(self) -> pd.DataFrame:
-        """All that ran on the device, as `link_kernels` takes it."""
-        return pd.concat([self._tasks_in(table) for table in (_KERNEL, _GRAPH, _MEMCPY, _MEMSET)], ignore_index=True)
+        """All that ran on the device at a possible time, as `link_kernels` takes it."""
+        tasks, _ = self._checked_tasks
+        return tasks
+
+    @property
+    def _faulty(self) -> dict[str, tuple[int, float]]:
+        """The count and the time of the other tasks that were read, by what is wrong with them."""
+        _, faulty = self._checked_tasks
+        return faulty
+
+    @cached_property
+    def _checked_tasks(self) -> tuple[pd.DataFrame, dict[str, tuple[int, float]]]:
+        tasks = pd.concat([self._tasks_in(table) for table in _TASK_TABLES], ignore_index=True)
+        # CUPTI gives a start and an end of zero to a task that it could not time.
+        is_untimed = (tasks["start_ns"] == self._epoch_ns).fillna(False) & (tasks["duration_us"] == 0)
+        tasks["duration_us"] = tasks["duration_us"].mask(is_untimed)
+        faults = task_faults(tasks, ["name", "device", "stream", "correlation"], Clock(self._epoch_ns))
+        faulty = left_out.totals((faults, tasks["duration_us"]))
+        left_out.note_damage(left_out.as_table(faulty), self.note)
+        return tasks[faults.isna()], faulty
+
+    def _never_read(self) -> dict[str, tuple[int, float]]:
+        """Return the count and the time of the device's rows that are not read, by the reason."""
+        totals: dict[str, tuple[int, float]] = {}
+        for table in self._database.tables:
+            for reason, where in self._unread_rows(table).items():
+                count, total_us = self._database.count_intervals(table, "start", "end", where)
+                count_before, total_before_us = totals.get(reason, (0, 0.0))
+                totals[reason] = (count_before + count, total_before_us + total_us)
+        return totals
+
+    def _unread_rows(self, table: str) -> dict[str, str]:
+        """Return the SQL condition for each reason for which rows of a table of the device's tasks are not read."""
+        own_rows, reasons = _ALL_ROWS, {}
+        if self._in_process != _ALL_ROWS and self._database.has(table, "globalPid"):
+            own_rows = self._in_process
+            reasons[left_out.OTHER_PROCESSES] = f"NOT ({own_rows})"
+        if table in _CONTROL_TABLES:
+            return reasons | {left_out.CONTROL: f"IFNULL({own_rows}, 1)"}
+        if table in _TASK_TABLES:
+            return reasons | {left_out.NO_PROCESS: f"({own_rows}) IS NULL"}
+        is_cuda_activity = re.fullmatch(r"CUPTI_ACTIVITY_KIND_\w+", table)
+        if is_cuda_activity and self._database.has(table, "start", "end", "deviceId", "streamId"):
+            return reasons | {left_out.UNKNOWN_KIND: f"IFNULL({own_rows}, 1)"}
+        return {}
 
     def _tasks_in(self, table: str) -> pd.DataFrame:
         columns = "start end deviceId streamId correlationId demangledName shortName copyKind"
@@ -173,7 +223,7 @@ class Nsight(Source):
     def _events(self) -> pd.DataFrame:
         """The events table, with a column `correlation`."""
         parts = [self._ranges(), *map(self._calls, _CALLS_BY_LEVEL)]
-        return host_events.build_events(pd.concat(parts, ignore_index=True))
+        return host_events.checked_events(pd.concat(parts, ignore_index=True), self.note, Clock(self._epoch_ns))
 
     def _calls(self, level: str) -> pd.DataFrame:
         """Return the calls of CUDA's runtime or driver. A name loses the version at its end, such as ``_v7000``."""
@@ -188,6 +238,7 @@ class Nsight(Source):
         rows = self._database.read("NVTX_EVENTS", "start end globalTid textId", texts="text", where=wanted)
         if unclosed := int(rows["end"].isna().sum()):
             self.note(Note("ranges_left_open", f"Left out {unclosed:,} NVTX range(s) that never ended."))
+            rows = rows.dropna(subset="end")
         labels = rows["text"].fillna(self._strings(rows["textId"])).fillna("")
         names = labels.str.replace(f"(?s){_AUTOGRAD_FIELDS}.*", "", regex=True)
         is_operator = names != labels
@@ -209,7 +260,7 @@ def _kind_of_users_range(name: str) -> str:
 
 
 def _shapes(text: str) -> str | None:
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         return nested_shapes(json.loads(text))
     return None
 
@@ -223,7 +274,7 @@ def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
     if not is_database(file):
         return []
     database = Database(file)
-    if not database.has("StringIds"):
+    if not (database.has("StringIds") and any(table.startswith(_OWN_TABLES) for table in database.tables)):
         return []
     return [
         DiscoveredProfile(file, partial(Nsight, database, rank, pid), rank) for rank, pid in processes(database).items()

@@ -104,3 +104,19 @@ def test_damage_gives_a_summary_or_the_kits_own_error(tmp_path_factory, at, leng
     else:
         expected = "kernel"
     assert expected in said
+
+
+def test_a_list_of_other_things_than_events_is_refused_early(tmp_path):
+    with pytest.raises(ReadError, match="entries that are no events"):
+        load(tmp_path, b'{"traceName": "a", "traceEvents": [' + b"0," * 20_000 + b"0]}").hotspots()
+
+
+@pytest.mark.parametrize("value", [b"[" * 700 + b"]" * 700, b"9" * 5000], ids=["deep", "long"])
+def test_an_argument_beyond_pythons_limits_gives_the_kits_own_error(tmp_path, value):
+    events = [span("cpu_op", "aten::mm", 0, 5, **{"Input Dims": "VALUE"})]
+    data = json.dumps({"traceEvents": events}).encode().replace(b'"VALUE"', b"[" + value + b"]")
+    try:
+        outcome = load(tmp_path, data).kernels["name"].item()
+    except ReadError as error:  # The limits depend on Python's version.
+        outcome = str(error)
+    assert outcome == "aten::mm" or "Export the trace again" in outcome

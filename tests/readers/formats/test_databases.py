@@ -144,7 +144,8 @@ def test_nsight_processes_do_not_share_correlation_ids(tmp_path, devices, rank):
 
 
 def test_nsight_without_cuda_tables_has_no_device_data(tmp_path):
-    assert "device data is absent" in repr(npuprof_nb.load(database(tmp_path / "a.sqlite", StringIds=strings("x"))))
+    path = database(tmp_path / "a.sqlite", StringIds=strings("x"), TARGET_INFO_SESSION_START_TIME=[{"utcEpochNs": T}])
+    assert "device data is absent" in repr(npuprof_nb.load(path))
 
 
 def test_an_nsight_report_gets_the_export_command(tmp_path):
@@ -153,3 +154,35 @@ def test_an_nsight_report_gets_the_export_command(tmp_path):
         npuprof_nb.load(tmp_path)
     nsight(tmp_path / "my run.sqlite", [0])
     assert npuprof_nb.load(tmp_path).info.format == "nsight"
+
+
+def test_block_num_is_the_count_where_block_dim_is_a_text(tmp_path):
+    path = database(
+        tmp_path / "a.db",
+        STRING_IDS=strings("MatMul_1", "24,1,1"),
+        TASK=[{"startNs": T, "endNs": T + 1000, "globalTaskId": 7}],
+        COMPUTE_TASK_INFO=[{"name": 0, "globalTaskId": 7, "blockDim": 1, "blockNum": 24}],
+    )
+    assert npuprof_nb.load(path).kernels["block_dim"].tolist() == [24]
+
+
+@pytest.mark.parametrize("own_connection", [True, False], ids=["that of the launch", "that of the capture"])
+def test_the_kernels_of_a_graph_have_its_launch_and_its_step(tmp_path, own_connection):
+    """Each of two steps replays one graph. The device lags, and runs both after the second step has begun."""
+    tasks = []
+    for number in range(2):
+        run = {"startNs": T + 1500 + 300 * number, "endNs": T + 1700 + 300 * number, "deviceId": 0, "modelId": 47}
+        tasks.append(run | {"globalTaskId": 7, "connectionId": 50 + number if own_connection else 9})
+        if not own_connection:
+            tasks.append(run | {"globalTaskId": 8 + number, "taskType": 2, "connectionId": 50 + number})
+    calls = [{"startNs": T + 1000 * n + 10, "endNs": T + 1000 * n + 20, "connectionId": 50 + n} for n in range(2)]
+    path = database(
+        tmp_path / "a.db",
+        STRING_IDS=strings("MatMul_1", "aclmdlRIExecuteAsync", "MODEL_EXECUTE"),
+        TASK=tasks,
+        COMPUTE_TASK_INFO=[{"name": 0, "globalTaskId": 7}],
+        CANN_API=[call | {"name": 1, "globalTid": THREAD} for call in calls],
+        STEP_TIME=[{"id": n + 1, "startNs": T + 1000 * n, "endNs": T + 1000 * (n + 1)} for n in range(2)],
+    )
+    profile = npuprof_nb.load(path)
+    assert (profile.kernels["step"].tolist(), profile.launches["event"].tolist()) == ([1, 2], [0, 1])

@@ -129,3 +129,25 @@ def test_without_communication_its_tables_are_empty(tmp_path):
     profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", TWO_STEPS[:4]))
     assert (len(profile.collectives), len(profile.links)) == (0, 0)
     assert {"transit_us", "size_bytes"} <= set(profile.collectives) & set(profile.links)
+
+
+def test_a_collective_has_the_size_of_its_message(tmp_path):
+    messages = [(10, 10, "Float"), (3, 6, "BFloat16"), (0, 5, "Long"), (7, 7, "Float8_e5m2"), (4, 4, "Unheard")]
+    events = [
+        span(
+            "kernel", "ncclDevKernel_Generic", 10 * number, 5, dtype=dtype, **{"In msg nelems": n, "Out msg nelems": m}
+        )
+        for number, (n, m, dtype) in enumerate(messages)
+    ]
+    kernels = npuprof_nb.load(kineto_file(tmp_path / "t.json", events)).kernels
+    assert cells(kernels, "size_bytes") == [[40], [6], [40], [7], [None]]
+
+
+@pytest.mark.parametrize(
+    "file", ["code/train.py", "profile.py", "project/torch/layers.py", "/home/a/examples/deepspeed/train.py"]
+)
+def test_user_code_is_not_taken_for_a_library_by_its_name(tmp_path, file):
+    libraries = ["torch/nn/modules/linear.py", "/src/torch/_ops.py", "contextlib.py", "logging/__init__.py"]
+    frames = [span("python_function", f"{name}(12): f", n, 100 - 2 * n) for n, name in enumerate([file, *libraries])]
+    profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", frames + launched("gemm", 30, 40, 5, correlation=1)))
+    assert profile.hotspots(by="source")["source"].tolist() == [f"{file}(12): f"]

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +9,10 @@ from pandas.testing import assert_frame_equal
 
 import npuprof_nb
 from npuprof_nb.model import intervals
-from tests.builders import LEVEL0_HEADER, kineto_file, span, write_csv
+from npuprof_nb.model.tables import conform
+from npuprof_nb.readers.formats.perfetto import writer
+from tests.builders import LEVEL0_HEADER, cells, kineto_file, span, write_csv
+from tests.readers.formats.sources import left_out, source
 
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=25)
 
@@ -102,3 +106,32 @@ def test_a_cpu_profile_has_its_operators_once(tmp_path):
     with pytest.raises(npuprof_nb.WriteError, match="may be a capture"):
         npuprof_nb.load(trace).to_perfetto(trace)
     assert npuprof_nb.load(file).kernels["duration_us"].tolist() == [3, 7]
+
+
+def test_a_collective_keeps_its_type_group_and_size(tmp_path):
+    args = {"Collective name": "all_to_all", "Process Group Name": "3", "In msg nelems": 8, "dtype": "Half"}
+    events = [span("kernel", "ncclDevKernel_SendRecv", 0, 5, **args), span("kernel", "gemm", 10, 5)]
+    again = npuprof_nb.load(npuprof_nb.load(kineto_file(tmp_path / "t.json", events)).to_perfetto(tmp_path / "p.json"))
+    assert cells(again.collectives, "type", "group") == [["alltoall", "3"]]
+    assert cells(again.kernels, "size_bytes") == [[16], [None]]
+
+
+def test_what_only_other_tables_tell_is_written_too(tmp_path):
+    events = [span("kernel", "ncclDevKernel_Generic", 10, 5), span("kernel", "gemm", 20, -5)]
+    original = source(kineto_file(tmp_path / "t.json", events))
+    collective = {"name": "ncclDevKernel_Generic", "start_ns": 10_000, "type": "send", "group": "7", "size_bytes": 64}
+    file = writer.write(
+        original.info(),
+        conform("events"),
+        original.table("kernels"),
+        conform("launches"),
+        None,
+        tmp_path / "p.json",
+        collectives=conform("collectives", pd.DataFrame([collective])),
+        step_marks=pd.DataFrame([{"step": 4, "start_ns": 2000, "duration_us": 30.5}]),
+        left_out=original.table("left_out"),
+    )
+    again = source(file)
+    assert cells(again.table("step_marks"), "step", "start_ns", "duration_us") == [[4, 0, 30.5]]
+    assert cells(again.table("kernels"), "start_ns", "collective", "group", "size_bytes") == [[8000, "send", "7", 64]]
+    assert left_out(again) == {"lost": 1}

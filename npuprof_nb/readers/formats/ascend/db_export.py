@@ -15,20 +15,22 @@ from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.parts import ROUGH_STARTS, Part
 from npuprof_nb.model.tables import conform
-from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.build import host_events, left_out
 from npuprof_nb.readers.decode.database import Database, Lookup
-from npuprof_nb.readers.formats.ascend import analysis_db, communication, db_host, db_kernels, db_samples
+from npuprof_nb.readers.formats.ascend import analysis_db, communication, db_host, db_kernels, db_left_out, db_samples
 from npuprof_nb.readers.formats.ascend.csv_tables import finish_kernels
 from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name, read_info
 from npuprof_nb.readers.source import Source
 
 # For each thing that `recorded` can tell, the table that shows it.
 _TELLING_TABLES = {"host": "PYTORCH_API", "stacks": "PYTORCH_CALLCHAINS", "memory": "MEMORY_RECORD"}
+# Beside STRING_IDS, the main database has at least one of these.
+_OWN_TABLES = ("TASK", "COMMUNICATION_OP", "CANN_API", "MSTX_EVENTS", "NPU_INFO", "SESSION_TIME_INFO", "STEP_TIME")
 
 
 def is_ascend(database: Database) -> bool:
     """Return whether this is the main database of an Ascend export, rather than analysis.db or any other."""
-    return database.has("STRING_IDS")
+    return database.has("STRING_IDS") and any(map(database.has, [*_OWN_TABLES, *_TELLING_TABLES.values()]))
 
 
 def rank_of(database: Database) -> int | None:
@@ -76,8 +78,10 @@ class AscendDb(Source):
             return self._events.drop(columns=["source_row", "connection"])
         if name == "step_marks":
             return derive_step_marks(self._steps)
+        if name == "left_out":
+            return self._left_out()
         if name == "launches" and len(self._tasks):
-            launchers = db_host.launchers(self._tasks["connectionId"], self._events, self._operator_connections)
+            launchers = db_host.launchers(self._tasks["launchId"], self._events, self._operator_connections)
             return host_events.launch_table(launchers)
         rows = self._from_analysis(name, exact=True)
         if rows is None:
@@ -121,11 +125,19 @@ class AscendDb(Source):
         if tasks.empty:
             return None
         kernels = db_kernels.kernel_columns(tasks)
-        kernels["step"] = db_host.kernel_steps(tasks["connectionId"], self._operator_connections, self._steps)
+        kernels["step"] = db_host.kernel_steps(
+            self._database, tasks["launchId"], self._operator_connections, self._steps
+        )
         kernels = pd.concat(
             [kernels, db_kernels.read_counters(self._database, self._strings, tasks["globalTaskId"])], axis=1
         )
         return finish_kernels(conform("kernels", kernels), self.note)
+
+    def _left_out(self) -> pd.DataFrame | None:
+        rows = self._device_rows
+        reasons = db_left_out.reasons(self._database, self._strings, rows.others, rows.tasks)
+        faults = (rows.faulty["reason"], rows.faulty["duration_us"])
+        return left_out.as_table(left_out.totals(faults, (reasons, rows.others["duration_us"])))
 
     def _from_analysis(self, name: str, *, exact: bool) -> pd.DataFrame | None:
         """Read a table of analysis.db. With `exact`, collectives take their start times from the kernels."""
@@ -153,11 +165,11 @@ class AscendDb(Source):
 
     @cached_property
     def _events(self) -> pd.DataFrame:
-        return db_host.read_events(self._database, self._strings, self._operator_connections)
+        return db_host.read_events(self._database, self._strings, self._operator_connections, self.note)
 
     @cached_property
     def _steps(self) -> pd.DataFrame:
-        return db_host.read_steps(self._database, self._strings)
+        return db_host.read_steps(self._database, self._strings, self.note)
 
     @cached_property
     def _only_device(self) -> int | None:
@@ -165,5 +177,12 @@ class AscendDb(Source):
         return db_kernels.only_device(self._database)
 
     @cached_property
+    def _device_rows(self) -> db_kernels.DeviceRows:
+        rows = db_kernels.read_rows(self._database, self._strings, self._only_device)
+        faults = left_out.totals((rows.faulty["reason"], rows.faulty["duration_us"]))
+        left_out.note_damage(left_out.as_table(faults), self.note)
+        return rows
+
+    @property
     def _tasks(self) -> pd.DataFrame:
-        return db_kernels.read_tasks(self._database, self._strings, self._only_device, self.note)
+        return self._device_rows.tasks

@@ -5,7 +5,9 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.build.impossible_times import possible_events
 from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
 from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes
 from npuprof_nb.readers.formats.ascend.trace_view import marked_ranges
@@ -35,7 +37,7 @@ def operator_connections(database: Database) -> pd.DataFrame:
     return links.assign(shared=links.duplicated("connectionId", keep=False))
 
 
-def read_steps(database: Database, strings: Lookup) -> pd.DataFrame:
+def read_steps(database: Database, strings: Lookup, note: AddNote) -> pd.DataFrame:
     """Read the step events alone, which cost far less than all events."""
     if database.has("STEP_TIME"):
         rows = database.read("STEP_TIME", f"id {_WHEN_AND_WHERE}")
@@ -44,15 +46,28 @@ def read_steps(database: Database, strings: Lookup) -> pd.DataFrame:
         wanted = "name IN (SELECT id FROM STRING_IDS WHERE value GLOB 'ProfilerStep#[0-9]*')"
         rows = database.read("PYTORCH_API", f"name {_WHEN_AND_WHERE}", where=wanted)
         names = strings(rows["name"])
-    return _raw_events(rows, name=names, kind="step").sort_values("start_ns")
+    is_numbered = names.str.fullmatch(r"ProfilerStep#\d{1,18}").fillna(False)
+    steps = possible_events(_raw_events(rows, name=names, kind="step")[is_numbered], note)
+    return steps.sort_values("start_ns").drop_duplicates("name")
 
 
-def kernel_steps(connections: pd.Series, links: pd.DataFrame, steps: pd.DataFrame) -> pd.Series:
+def kernel_steps(database: Database, connections: pd.Series, links: pd.DataFrame, steps: pd.DataFrame) -> pd.Series:
     """Return the step that launched each kernel, given each kernel's connection and the `operator_connections`.
 
-    A kernel with no known launch takes the step that its neighbours share.
+    CANN's call can run later than its operator, on the queue's thread. So it tells the step only of a kernel, such as
+    one of a graph, that has no operator and whose neighbours share no step.
     """
     launched_ns = _of_launching_operator(connections, links, "startNs")
+    step = _steps_of_launches(steps, launched_ns)
+    if steps.empty or not (step.isna() & launched_ns.isna()).any():
+        return step
+    calls = database.read("CANN_API", "connectionId startNs").dropna().sort_values("startNs")
+    called_ns = calls.drop_duplicates("connectionId").set_index("connectionId")["startNs"].reindex(connections)
+    return step.fillna(_steps_of_launches(steps, launched_ns.fillna(called_ns.set_axis(connections.index))))
+
+
+def _steps_of_launches(steps: pd.DataFrame, launched_ns: pd.Series) -> pd.Series:
+    """Return the step under way at each launch. A kernel with no known launch takes the one its neighbours share."""
     step = host_events.step_at(steps, launched_ns)
     step_before = step.ffill()
     neighbours_agree = (step_before == step.bfill()).fillna(False)
@@ -78,7 +93,7 @@ def _event_ids(events: pd.DataFrame, column: str, keys: pd.Series) -> pd.Series:
     return by_key.reindex(keys).set_axis(keys.index)
 
 
-def read_events(database: Database, strings: Lookup, links: pd.DataFrame) -> pd.DataFrame:
+def read_events(database: Database, strings: Lookup, links: pd.DataFrame, note: AddNote) -> pd.DataFrame:
     """Read all events, with `source_row` for those of PyTorch and `connection` for those of CANN."""
     parts = [
         _pytorch_events(database, strings),
@@ -86,13 +101,13 @@ def read_events(database: Database, strings: Lookup, links: pd.DataFrame) -> pd.
         _raw_events(database.read("GC_RECORD", _WHEN_AND_WHERE), name="GC", kind="python"),
         _mstx_ranges(database, strings),
     ]
-    events = host_events.build_events(pd.concat(parts, ignore_index=True))
+    events = host_events.checked_events(pd.concat(parts, ignore_index=True), note)
     _link_backward_operators(events, links)
     return events
 
 
 def _raw_events(rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
-    """Return rows as events that are not yet nested, with these further columns. One without a duration is dropped."""
+    """Return rows as events that are not yet nested, with these further columns."""
     global_thread = rows["globalTid"].fillna(0)
     when_and_where = {
         "process": global_thread // _THREADS,
@@ -100,8 +115,7 @@ def _raw_events(rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
         "start_ns": rows["startNs"],
         "duration_us": microseconds_between(rows["startNs"], rows["endNs"]),
     }
-    events = pd.DataFrame(when_and_where | columns).astype({"name": TEXT, "kind": TEXT})
-    return events.query("duration_us >= 0")
+    return pd.DataFrame(when_and_where | columns).astype({"name": TEXT, "kind": TEXT})
 
 
 def _pytorch_events(database: Database, strings: Lookup) -> pd.DataFrame:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, map_distinct
-from npuprof_nb.model.notes import AddNote, Note
+from npuprof_nb.readers.build.impossible_times import task_faults
 from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
 from npuprof_nb.readers.formats.ascend.communication import group_id
 
@@ -34,50 +36,84 @@ _NUMBERS = {
 }
 # The counters that the CSV file names differently.
 _COUNTER_NAMES = {"aic_total_time": "aicore_time", "aiv_total_time": "aiv_time"}
+_RUN_COLUMNS = "startNs endNs deviceId connectionId globalTaskId streamId taskId modelId taskType"
+_NO_MODEL = (-1, 2**32 - 1)
+
+
+@dataclass(frozen=True)
+class DeviceRows:
+    """The device's rows in a database, with its column names and ids, and with start_ns and duration_us.
+
+    Attributes
+    ----------
+    tasks
+        The rows that kernel_details.csv would have, in order of time.
+    faulty
+        The kernels and collectives whose times are impossible, each with its `reason`.
+    others
+        The runs that have no description as a kernel.
+    """
+
+    tasks: pd.DataFrame
+    faulty: pd.DataFrame
+    others: pd.DataFrame
 
 
 def only_device(database: Database) -> int | None:
     """Return the device that ran the tasks, if there is just one."""
+    if not database.has("TASK", "deviceId"):
+        return None
     devices = database.read("TASK", "deviceId", where="1 GROUP BY deviceId")["deviceId"].dropna()
     if len(devices) != 1:
         return None
     return int(devices.iloc[0])
 
 
-def read_tasks(database: Database, strings: Lookup, device: int | None, note: AddNote) -> pd.DataFrame:
-    """Read the rows that kernel_details.csv would have, in order of time, with the database's column names and ids.
-
-    `device` is for the rows that do not name theirs.
-    """
-    tasks = _compute_and_collectives(database, strings)
-    if device is not None:
-        tasks["deviceId"] = tasks["deviceId"].fillna(device)
-    is_valid = (tasks["endNs"] >= tasks["startNs"]).fillna(False)
-    if not is_valid.all():
-        count = int((~is_valid).sum())
-        note(Note("kernels_left_out", f"Left out {count:,} kernel(s) without a valid start and end."))
-    return tasks[is_valid].sort_values("startNs", kind="stable", ignore_index=True)
-
-
-def _compute_and_collectives(database: Database, strings: Lookup) -> pd.DataFrame:
-    runs = database.read("TASK", "startNs endNs deviceId connectionId globalTaskId streamId taskId modelId")
-    parts = [_compute_tasks(database, strings, runs)]
+def read_rows(database: Database, strings: Lookup, device: int | None) -> DeviceRows:
+    """Read the device's rows. `device` is for those that do not name theirs."""
+    runs = _with_times(database.read("TASK", _RUN_COLUMNS))
+    descriptions = _descriptions(database)
+    others = runs[~runs["globalTaskId"].isin(descriptions["globalTaskId"])]
+    compute = runs.drop(columns="taskType").merge(descriptions, on="globalTaskId")
+    parts = [compute.assign(**{column: strings(compute[column]) for column in _TEXTS})]
     collectives = _collective_tasks(database, strings, runs)
     if len(collectives):
-        parts.append(collectives)
-    return pd.concat(parts, ignore_index=True)
+        parts.append(_with_times(collectives))
+    tasks = pd.concat(parts, ignore_index=True)
+    if device is not None:
+        tasks["deviceId"] = tasks["deviceId"].fillna(device)
+    faults = task_faults(tasks, ["name", "deviceId", "streamId", "taskId"])
+    faulty = tasks[["duration_us"]].assign(reason=faults)[faults.notna()]
+    tasks = tasks[faults.isna()].sort_values("startNs", kind="stable", ignore_index=True)
+    graph_runs = others[strings(others["taskType"]).isin(["MODEL_EXECUTE"])]
+    return DeviceRows(tasks.assign(launchId=_launch_connections(tasks, graph_runs)), faulty, others)
 
 
-def _compute_tasks(database: Database, strings: Lookup, runs: pd.DataFrame) -> pd.DataFrame:
-    """Return those of the device's `runs` that are compute kernels, each with its description."""
-    descriptions = database.read(
-        "COMPUTE_TASK_INFO", f"globalTaskId blockDim mixBlockDim blockNum mixBlockNum {' '.join(_TEXTS)}"
-    )
+def _with_times(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(start_ns=rows["startNs"], duration_us=microseconds_between(rows["startNs"], rows["endNs"]))
+
+
+def _descriptions(database: Database) -> pd.DataFrame:
+    """Read what describes each compute kernel. Where a file has blockNum, its blockDim is no count but a text's id."""
+    table = "COMPUTE_TASK_INFO"
+    rows = database.read(table, f"globalTaskId blockDim mixBlockDim blockNum mixBlockNum {' '.join(_TEXTS)}")
     for old_name, new_name in (("blockDim", "blockNum"), ("mixBlockDim", "mixBlockNum")):
-        descriptions[old_name] = descriptions[old_name].fillna(descriptions.pop(new_name))
-    descriptions = descriptions.dropna(subset="globalTaskId").drop_duplicates("globalTaskId")
-    tasks = runs.merge(descriptions, on="globalTaskId")
-    return tasks.assign(**{column: strings(tasks[column]) for column in _TEXTS})
+        counts = rows.pop(new_name)
+        if database.has(table, new_name):
+            rows[old_name] = counts
+    return rows.dropna(subset="globalTaskId").drop_duplicates("globalTaskId")
+
+
+def _launch_connections(tasks: pd.DataFrame, graph_runs: pd.DataFrame) -> pd.Series:
+    """Return the connection to the call that launched each task.
+
+    A graph's kernel can keep the connection of its capture. So it takes that of the latest run of its graph.
+    """
+    keys = ["start_ns", "deviceId", "modelId"]
+    replayed = tasks.loc[~tasks["modelId"].isin(_NO_MODEL), keys].dropna().astype("int64")
+    runs = graph_runs[[*keys, "connectionId"]].dropna(subset=keys).astype(dict.fromkeys(keys, "int64"))
+    latest = pd.merge_asof(replayed, runs.sort_values("start_ns"), on="start_ns", by=["deviceId", "modelId"])
+    return latest["connectionId"].set_axis(replayed.index).reindex(tasks.index).fillna(tasks["connectionId"])
 
 
 def _collective_tasks(database: Database, strings: Lookup, runs: pd.DataFrame) -> pd.DataFrame:
@@ -95,11 +131,11 @@ def _collective_tasks(database: Database, strings: Lookup, runs: pd.DataFrame) -
 
 
 def kernel_columns(tasks: pd.DataFrame) -> pd.DataFrame:
-    """Return the result of `read_tasks` with the kit's column names and durations. Empty columns are left out."""
+    """Return the `tasks` of `DeviceRows` with the kit's column names and durations. Empty columns are left out."""
     kernels = tasks.filter([*_NUMBERS, *_TEXTS, "group"])
     kernels = kernels.rename(columns=_NUMBERS | _TEXTS)
     kernels = kernels.dropna(axis=1, how="all")
-    kernels["duration_us"] = microseconds_between(tasks["startNs"], tasks["endNs"])
+    kernels["duration_us"] = tasks["duration_us"]
     return kernels
 
 

@@ -36,7 +36,7 @@ _STEMS_BY_SUFFIX = {
 _VENDOR_SUFFIXES = ("csv", "json", "db")
 _NAME = re.compile(
     r"(?P<stem>[a-z][a-z2_]*?)"  # The digit is for l2_cache.
-    r"(?:_\d{1,6})*"  # Numbers such as the rank
+    r"(?:_\d{1,10})*"  # Numbers such as the rank
     r"(?:_slice_(?P<slice>\d+))?"
     r"(?:_(?P<stamp>\d{14}))?"
     r"\.(?P<suffix>[a-z.]+)"
@@ -71,6 +71,13 @@ def files_in(folder: Path) -> tuple[Files, list[Path]]:
         files[role] = _best_files(candidates)
         aside += [each.file for each in candidates if each.file not in files[role]]
     return files, aside
+
+
+def best_of(files: list[Path]) -> list[Path]:
+    """Return the file to read, or its slices in order, among files with the vendor's names for one table."""
+    names = {file: _NAME.fullmatch(file.name.lower()) for file in files}
+    candidates = [_Candidate(file, name) for file, name in names.items() if name]
+    return _best_files(sorted(candidates, key=_Candidate.preference))
 
 
 def _candidates_by_role(folder: Path) -> dict[str, list[_Candidate]]:

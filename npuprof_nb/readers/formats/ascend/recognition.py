@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import re
 import shlex
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from npuprof_nb.errors import ReadError
 from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.database import Database, is_database
-from npuprof_nb.readers.decode.json_text import mentions, text_start
+from npuprof_nb.readers.decode.json_text import text_start
+from npuprof_nb.readers.decode.sheet import read_headers
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions, refusing
-from npuprof_nb.readers.formats.ascend import db_export
+from npuprof_nb.readers.formats.ascend import db_export, iteration_files
+from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 from npuprof_nb.readers.formats.ascend.csv_tables import tables_in
 from npuprof_nb.readers.formats.ascend.file_names import Files, files_in, missing_slices
+from npuprof_nb.readers.formats.ascend.iteration_export import MsprofIterations
 from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name
 from npuprof_nb.readers.formats.ascend.text_export import AscendText
+from npuprof_nb.readers.formats.ascend.trace_kernels import AscendTrace
+from npuprof_nb.readers.formats.trace_dialect import ASCEND, dialect_of
+from npuprof_nb.readers.loose_file import LooseFile
 from npuprof_nb.readers.record import RECORD_FILE, read_record
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.stages import logger
@@ -26,12 +34,8 @@ _OUTPUT_FOLDERS = (OUTPUT_FOLDER, MSPROF_FOLDER)
 # With none of these, a folder's files describe no run, however they are named.
 _SUBSTANCE = {"kernels", "op_statistic", "step_trace", "operators", "trace", "database", "collectives", "tasks"}
 _DESCRIBES_A_CAPTURE = re.compile(rf"profiler_(info.*|metadata)\.json|{RECORD_FILE}")
-# The categories, processes and arguments that torch_npu and msprof write into a trace.
-_TRACE_MARKS = re.compile(
-    rb'"cat"\s*:\s*"(?:cpu_op|python_function|async_npu|async_task_queue|HostToDevice|enqueue|dequeue|GC)"'
-    rb'|"(?:Ascend Hardware|CANN|HCCL|Overlap Analysis|AI Core Freq|Task Type|NPU \d+)"'
-    rb'|"labels"\s*:\s*"[CN]PU"'
-)
+# A header with fewer of a table's columns, such as a name and a size, could be any program's.
+_FEWEST_TELLING_COLUMNS = 3
 # What tells the two communication files apart, by the table that each holds.
 _JSON_MARKS = {"collectives": b'"Communication Time Info"', "links": b'"Transport Type"'}
 
@@ -49,9 +53,15 @@ def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
             named["analysis"] = [analysis]
         opener = partial(_open, file, named, None, [], options, use_database=True)
         return [DiscoveredProfile(file, opener, db_export.rank_of(Database(file)))]
-    if named:
-        return [DiscoveredProfile(file, partial(_open, file, named, None, [], options, use_database=False))]
-    return []
+    if not named:
+        return []
+    exports, notes = iteration_files.of_file(file)
+    if exports:
+        return [DiscoveredProfile(file, partial(_open_iterations, file, exports, notes, options))]
+    opener = partial(_open, file, named, None, [], options, use_database=False)
+    if "trace" in named or ("kernels" in named and _headers(file, "kernels", options)):
+        return [DiscoveredProfile(file, opener)]
+    return [LooseFile(file, opener)]
 
 
 def in_folder(folder: Path, options: ReadOptions, named: Files | None = None) -> DiscoveredProfile | None:
@@ -60,6 +70,10 @@ def in_folder(folder: Path, options: ReadOptions, named: Files | None = None) ->
     The files in `named`, which the user gave, replace their namesakes.
     """
     output = _output_folder(folder)
+    if output.name not in _OUTPUT_FOLDERS and not named and not _is_framework_capture(folder):
+        exports, notes = iteration_files.in_folder(folder)
+        if exports:
+            return DiscoveredProfile(folder, partial(_open_iterations, folder, exports, notes, options))
     capture = output.parent if output.name in _OUTPUT_FOLDERS else output
     files, aside = files_in(output)
     if output.name == MSPROF_FOLDER:  # msprof writes its database beside its output folder.
@@ -72,7 +86,7 @@ def in_folder(folder: Path, options: ReadOptions, named: Files | None = None) ->
     notes += missing_slices(files)
     rank = _rank_in_names(capture, files)
     has_output = bool(files) and output != capture
-    if not (files.keys() & _SUBSTANCE or has_output or overriding):
+    if not (has_output or overriding or _describes_a_run(capture, files, options)):
         return _unparsed(capture, rank)
     use_database = "database" in files and ("database" in overriding or "kernels" not in files)
     opener = partial(_open, capture, files, capture, notes, options, use_database=use_database)
@@ -87,6 +101,18 @@ def explain_empty_folder(folder: Path) -> str | None:
         f"{folder} holds no profile: it has neither output nor raw data. Copy the capture again, "
         f"with its {OUTPUT_FOLDER}."
     )
+
+
+def _describes_a_run(folder: Path, files: Files, options: ReadOptions) -> bool:
+    """Return whether the files with the vendor's names describe a run. In a folder of no capture, content decides."""
+    roles = sorted(files.keys() & _SUBSTANCE)
+    if folder.name.startswith("PROF_") or _is_framework_capture(folder) or (folder / RECORD_FILE).exists():
+        return bool(roles)
+    for role in roles:
+        with suppress(ReadError):  # The search then meets the file by itself, and names the damage.
+            if role in _roles(files[role][0], options):
+                return True
+    return False
 
 
 def _output_folder(folder: Path) -> Path:
@@ -124,13 +150,31 @@ def _roles(file: Path, options: ReadOptions) -> list[str]:
     if is_database(file):
         return _database_roles(Database(file))
     start = text_start(file).lstrip()
-    is_list_of_events = re.match(rb"\[\s*\{", start) and b'"ph"' in start
-    if is_list_of_events:
-        return ["trace"] if mentions(file, _TRACE_MARKS) else []
+    if dialect_of(file) == ASCEND:
+        return ["trace"]
+    if re.match(rb"\[\s*\{", start):
+        return []
     if start.startswith(b"{"):
         roles = [role for role, mark in _JSON_MARKS.items() if mark in start]
         return roles[:1]
-    return tables_in(file, options.encoding)
+    return [table for table in tables_in(file, options.encoding) if _is_telling(file, table, options)]
+
+
+def _headers(file: Path, table: str, options: ReadOptions) -> list[list[str]]:
+    """Return the headers in a file that have all the columns that a table requires."""
+    return read_headers(file, LAYOUTS[table].is_header, options.encoding)
+
+
+def _is_telling(file: Path, table: str, options: ReadOptions) -> bool:
+    """Return whether a file that fits a table has the vendor's name for it, or enough of its columns."""
+    layout = LAYOUTS[table]
+    if file.name.startswith(layout.file):
+        return True
+    counts = [
+        sum(field.position(header) is not None for field in layout.fields.values())
+        for header in _headers(file, table, options)
+    ]
+    return not counts or max(counts) >= _FEWEST_TELLING_COLUMNS  # One that only nearly fits has many.
 
 
 def _database_roles(database: Database) -> list[str]:
@@ -195,10 +239,22 @@ def _open(
         source = db_export.AscendDb(path, files["database"][0], analysis, folder)
     else:
         used = {role: paths for role, paths in files.items() if role != "database"}
-        source = AscendText(path, files, folder, _text_format(files), options.encoding)
+        reader = AscendText
+        if "trace" in files and "kernels" not in files:
+            reader = AscendTrace
+        source = reader(path, files, folder, _text_format(files), options.encoding)
     for role, paths in used.items():
         for file in paths:
             logger.info("Chose for %s: %r", role, str(file))
+    for note in notes:
+        source.note(note)
+    return source
+
+
+def _open_iterations(
+    path: Path, exports: list[iteration_files.Export], notes: list[Note], options: ReadOptions
+) -> Source:
+    source = MsprofIterations(path, exports, options.encoding)
     for note in notes:
         source.note(note)
     return source

@@ -16,14 +16,16 @@ from npuprof_nb.model.notes import AddNote
 from npuprof_nb.model.parts import CLOCK
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.build.impossible_times import Clock, task_faults
 from npuprof_nb.readers.cache import TraceTables
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, parse_all, read_trace
-from npuprof_nb.readers.formats.ascend.csv_tables import KERNEL_TASKS, plain_shapes, plain_stack
+from npuprof_nb.readers.formats.ascend import trace_tasks
+from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes, plain_stack
 from npuprof_nb.readers.formats.ascend.trace_flows import device_flows
 
 # The column for each argument that is read. Most keep their names.
 _KEPT_NAMES = ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain", "MHz")
-_ARGUMENTS = {name: name for name in _KEPT_NAMES} | {"name": "process_name", "labels": "process_labels"}
+_ARGUMENTS = {name: name for name in _KEPT_NAMES} | {"name": "given_name", "labels": "process_labels"}
 # The kind of event for each category of span on the host.
 _HOST_KINDS = {
     "cpu_op": "operator",
@@ -40,24 +42,35 @@ _TELLING_KINDS = {"host": "operator", "stacks": "python"}
 def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) -> TraceTables:
     """Read a trace into those of its tables that have rows.
 
-    They are ``events``, the ``steps`` among those, ``clock_samples``, the ``tasks`` that can stand in for the kernels,
-    and the ``flows`` that lead to kernels. `ranges` are the MSTX ranges of a CSV file, which replace the trace's own.
+    They are ``events``, the ``steps`` among those and their ``step_marks``, ``clock_samples``, the ``flows`` that lead
+    to kernels, and what can stand in for CSV files: the ``tasks`` and those ``left_out``, a graph's ``iterations``, and
+    the spans of the vendor's ``overlap`` analysis. `ranges` are the MSTX ranges of a CSV file, which replace the
+    trace's own.
     """
     trace = read_trace(paths, _ARGUMENTS, note, named=CLOCK)
-    process_names = _by_process(trace, "process_name", column="process_name", convert=str)
+    process_names = _by_process(trace, "process_name", column="given_name", convert=str)
     process_labels = _by_process(trace, "process_labels", column="process_labels", convert=str)
-    events, process = _events(trace, process_names, process_labels, ranges)
+    clock = Clock.of_trace(trace)
+    raw, process = _host_spans(trace, process_names, process_labels, ranges)
+    events = host_events.checked_events(raw.assign(process=process), note, clock)
+    host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
     devices = _devices(process_labels)
+    range_names = events.loc[events["kind"].isin(["range", "module"]), "name"]
+    tasks, not_kept = trace_tasks.read(trace, clock, process_names, devices, range_names)
     tables = {
         "events": events,
-        "tasks": _tasks(trace, process_names, devices),
+        "tasks": tasks,
+        "left_out": not_kept,
+        "iterations": _iterations(trace.spans, clock),
+        "overlap": _overlap(trace.spans, process_names, devices),
         "clock_samples": _clock(trace.phase("C"), devices),
         "flows": device_flows(trace, events, process),
         "step_marks": derive_step_marks(events),
         "steps": events[events["kind"] == "step"][["kind", "name", "start_ns", "duration_us"]],
     }
     recorded = [what for what, kind in _TELLING_KINDS.items() if (events["kind"] == kind).any()]
-    return TraceTables({name: table for name, table in tables.items() if len(table)}, {"recorded": recorded})
+    with_rows = {name: table for name, table in tables.items() if table is not None and len(table)}
+    return TraceTables(dict(with_rows), {"recorded": recorded, "cut_off": trace.cut_off})
 
 
 def derive_counters(paths: Sequence[Path], note: AddNote) -> TraceTables:
@@ -113,10 +126,10 @@ def _in_process(rows: pd.DataFrame, by_process: pd.Series, *values: str) -> pd.S
     return rows["process"].isin(processes)
 
 
-def _events(
+def _host_spans(
     trace: Trace, process_names: pd.Series, process_labels: pd.Series, ranges: pd.DataFrame | None
 ) -> tuple[pd.DataFrame, int]:
-    """Return the host's events, nested, and the id of the one process that they are all put in.
+    """Return the host's events, not yet nested, and the id of the one process that they are all to be put in.
 
     CANN's calls have a process of their own in the trace, but run on the threads of the one real process.
     """
@@ -129,9 +142,7 @@ def _events(
     raw = _raw_events(spans, process_names)
     if ranges is not None:
         raw = pd.concat([raw.astype({"name": TEXT}), ranges], ignore_index=True)
-    events = host_events.build_events(raw.assign(process=process))
-    host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
-    return events, process
+    return raw, process
 
 
 def _real_process(spans: pd.DataFrame) -> int:
@@ -175,24 +186,23 @@ def _without_cann_prefix(names: pd.Series, is_cann_call: pd.Series) -> pd.Catego
     return coded(as_written + bare, np.where(takes_bare_name, codes + len(as_written), codes))
 
 
-def _tasks(trace: Trace, process_names: pd.Series, devices: pd.Series) -> pd.DataFrame:
-    """Return the rows that kernel_details.csv would have.
+def _iterations(spans: pd.DataFrame, clock: Clock) -> pd.DataFrame | None:
+    """Return the iterations of a graph as ``step_marks``, or None where several graphs or devices number their own."""
+    marks = spans.loc[spans["cat"] == "Iteration Time", ["name", "process", "thread", "start_ns", "duration_us"]]
+    marks = marks[task_faults(marks, ["name"], clock).isna()]
+    step = as_text(marks["name"]).str.extract(r"^Iteration (\d{1,18})$", expand=False).astype(INTEGER)
+    if step.hasnans or len(marks.drop_duplicates(["process", "thread"])) > 1 or step.duplicated().any():
+        return None
+    return marks[["start_ns", "duration_us"]].assign(step=step).sort_values("start_ns")
 
-    They have no `core`, since the trace's task type does not tell cube from vector cores.
-    """
-    spans = trace.spans
-    spans = spans[_in_process(spans, process_names, "Ascend Hardware", "HCCL", "Communication")]
-    names = as_text(spans["name"])
-    is_on_hardware = _in_process(spans, process_names, "Ascend Hardware")
-    is_named_as_collective = names.str.startswith("hcom_").fillna(False)
-    is_collective = is_named_as_collective & ~is_on_hardware
-    is_kernel = is_on_hardware & decode_column(spans["Task Type"], str).str.fullmatch(KERNEL_TASKS).fillna(False)
-    if is_collective.any():  # Their namesakes on the hardware would count them twice.
-        is_kernel = is_kernel & ~is_named_as_collective
-    tasks = spans[["start_ns", "duration_us"]].assign(
-        name=names, device=spans["process"].map(devices).astype(INTEGER), stream=spans["thread"].where(is_on_hardware)
-    )
-    return tasks[is_collective | is_kernel].sort_values("start_ns", kind="stable")
+
+def _overlap(spans: pd.DataFrame, process_names: pd.Series, devices: pd.Series) -> pd.DataFrame:
+    """Return the spans into which the vendor divides the device's time: computing, communication and free."""
+    is_wanted = _in_process(spans, process_names, "Overlap Analysis")
+    rows = spans.loc[is_wanted, ["name", "process", "start_ns", "duration_us"]]
+    rows = rows[task_faults(rows, ["name", "process"]).isna()]
+    device = rows["process"].map(devices).astype(INTEGER)
+    return rows.drop(columns="process").assign(name=as_text(rows["name"]), device=device)
 
 
 def _clock(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:

@@ -20,7 +20,8 @@ def info_fields(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> 
     if isinstance(job, dict):
         fields |= {key: job[key] for key in ("rank", "world_size") if isinstance(job.get(key), int)}
     fields["metadata"] = {key: header[key] for key in ("host_name", "traceName") if isinstance(header.get(key), str)}
-    fields["versions"] = {name: str(header[f"{name}_version"]) for name in _VERSIONS if f"{name}_version" in header}
+    versions = {name: header.get(f"{name}_version") for name in _VERSIONS}
+    fields["versions"] = {name: str(value) for name, value in versions.items() if isinstance(value, str | int | float)}
     return fields
 
 

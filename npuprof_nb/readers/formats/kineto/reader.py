@@ -10,18 +10,20 @@ from typing import Any
 import pandas as pd
 
 from npuprof_nb.model.backends import traits_of
-from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.columns import map_distinct
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import AddNote, Note
-from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.build import host_events, left_out
 from npuprof_nb.readers.build.cpu_kernels import operators_as_kernels
 from npuprof_nb.readers.build.gpu_kernels import link_kernels
+from npuprof_nb.readers.build.impossible_times import Clock
 from npuprof_nb.readers.cache import CachedTrace, TraceTables
-from npuprof_nb.readers.decode.json_text import mentions, text_start
+from npuprof_nb.readers.decode.json_text import text_start
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, nested_shapes, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
-from npuprof_nb.readers.formats.kineto import memory
+from npuprof_nb.readers.formats.kineto import device_tasks, memory
 from npuprof_nb.readers.formats.kineto.header import info_fields
+from npuprof_nb.readers.formats.trace_dialect import KINETO, dialect_of
 from npuprof_nb.readers.record import read_record
 from npuprof_nb.readers.source import Source
 
@@ -36,17 +38,11 @@ _HOST_KINDS = {
     "Runtime": "runtime",
 }
 _LEVELS = {"cuda_runtime": "runtime", "Runtime": "runtime", "cuda_driver": "driver"}
-_KERNELS = ["kernel", "Kernel"]
-_COPIES = ["gpu_memcpy", "gpu_memset", "Memcpy", "Memset"]
 _ARGUMENTS = [
-    *("correlation", "device", "stream", "Process Group Name", "Collective name"),
+    *device_tasks.ARGUMENTS,
     *("Input Dims", "Input dims", "Input type", "Sequence number", "Fwd thread id"),
     *memory.ARGUMENTS,
 ]
-_HEADER_MARKS = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo|baseTimeNanoseconds|traceName)"\s*:')
-_CATEGORY_MARKS = re.compile(rf'"cat"\s*:\s*"(?:{"|".join([*_HOST_KINDS, *_KERNELS, *_COPIES])})"'.encode())
-# torch_npu writes a bare list too, and shares the other categories.
-_MARKS_OF_A_BARE_LIST = re.compile(rb'"cat"\s*:\s*"(?:cuda_runtime|kernel|user_annotation|Operator)"')
 _RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)')
 
 
@@ -74,16 +70,18 @@ class Kineto(Source):
 def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
     """Read a trace, and return all its tables and the facts that `Kineto` needs beside them."""
     trace = read_trace([path], {name: name for name in _ARGUMENTS}, note)
-    events = _events(trace)
-    on_device = trace.spans[trace.spans["cat"].isin(_KERNELS + _COPIES)]
+    clock = Clock.of_trace(trace)
+    events = _events(trace, clock, note)
+    on_device, not_kept = device_tasks.read(trace, clock, list(_HOST_KINDS))
+    left_out.note_damage(not_kept, note)
     if backend is None:
-        backend = _judge_backend(on_device, events, trace.header, note)
+        backend = _judge_backend(trace, events, note)
     if traits_of(backend).has_device:
-        kernels, launchers = link_kernels(_tasks(on_device), events, note)
+        kernels, launchers = link_kernels(on_device, events, note)
     else:
         kernels, launchers = operators_as_kernels(events)
 
-    tables: dict[str, pd.DataFrame | None] = {}
+    tables: dict[str, pd.DataFrame | None] = {"left_out": not_kept}
     if len(kernels):
         tables["kernels"] = kernels
         tables["launches"] = host_events.launch_table(launchers)
@@ -106,10 +104,11 @@ def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
     return TraceTables(tables, facts)
 
 
-def _judge_backend(on_device: pd.DataFrame, events: pd.DataFrame, header: dict[str, Any], note: AddNote) -> str:
+def _judge_backend(trace: Trace, events: pd.DataFrame, note: AddNote) -> str:
     """Return ``cuda`` for a trace with kernels or runtime calls, and else ``cpu``."""
-    backend = "cuda" if len(on_device) or (events["kind"] == "runtime").any() else "cpu"
-    if not traits_of(backend).has_device and header.get("deviceProperties"):
+    has_tasks = trace.spans["cat"].isin(device_tasks.CATEGORIES).any()
+    backend = "cuda" if has_tasks or (events["kind"] == "runtime").any() else "cpu"
+    if not traits_of(backend).has_device and trace.header.get("deviceProperties"):
         text = "The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it."
         note(Note("no_device_activity", text))
     return backend
@@ -121,10 +120,10 @@ def _dtypes(types: Any) -> str | None:
     return None
 
 
-def _events(trace: Trace) -> pd.DataFrame:
+def _events(trace: Trace, clock: Clock, note: AddNote) -> pd.DataFrame:
     """Return the events table, with the columns `correlation` and `input_dtypes` that the kernels need."""
     spans = trace.spans[trace.spans["cat"].isin(list(_HOST_KINDS))]
-    events = host_events.build_events(
+    events = host_events.checked_events(
         spans[["process", "thread", "name", "start_ns", "duration_us"]].assign(
             kind=map_distinct(spans["cat"], _HOST_KINDS.get),
             level=map_distinct(spans["cat"], _LEVELS.get),
@@ -135,42 +134,19 @@ def _events(trace: Trace) -> pd.DataFrame:
             correlation=integer_column(spans["correlation"]),
             sequence=integer_column(spans["Sequence number"]),
             forward_thread=integer_column(spans["Fwd thread id"]),
-        )
+        ),
+        note,
+        clock,
     )
     host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'"))
     return events
 
 
-def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
-    """Return the device's spans as `link_kernels` takes them."""
-    tasks = spans[["start_ns", "duration_us"]].assign(
-        device=integer_column(spans["device"]).fillna(spans["process"]),
-        stream=integer_column(spans["stream"]).fillna(spans["thread"]),
-        name=spans["name"].astype(TEXT),
-        correlation=integer_column(spans["correlation"]),
-        is_copy=spans["cat"].isin(_COPIES),
-    )
-    for column, argument in (("group", "Process Group Name"), ("collective", "Collective name")):
-        if spans[argument].notna().any():
-            tasks[column] = decode_column(spans[argument], str)
-    return tasks
-
-
-def _is_kineto(file: Path, start: bytes) -> bool:
-    """Return whether a file that begins so is a trace with Kineto's header or its categories of events."""
-    if re.match(rb"\[\s*\{", start):  # A bare list of events
-        return b'"ph"' in start and bool(_MARKS_OF_A_BARE_LIST.search(start))
-    if not (start.startswith(b"{") and re.search(rb'"(traceEvents|schemaVersion)"\s*:', start)):
-        return False
-    return bool(_HEADER_MARKS.search(start)) or mentions(file, _CATEGORY_MARKS)
-
-
 def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
     """Return the profile in a trace. With the kit's record beside it, it is a window of a capture."""
-    start = text_start(file).lstrip()
-    if not _is_kineto(file, start):
+    if dialect_of(file) != KINETO:
         return []
-    stated = _RANK.search(start)
+    stated = _RANK.search(text_start(file))
     rank = int(stated[1]) if stated else None
     record = read_record(file.parent)
     if record is None:

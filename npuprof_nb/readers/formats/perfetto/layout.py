@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from npuprof_nb.model.columns import INTEGER, TEXT
 from npuprof_nb.readers.decode.json_text import text_start
 
 # The first of each numbers the rows, and is never NA.
@@ -17,10 +18,17 @@ ARGUMENTS = {
         *("category", "input_shapes", "input_dtypes", "window"),
     ],
 }
+# Further arguments of a kernel that communicates. Those other than text are integers.
+COLLECTIVE_ARGUMENTS = {"collective": TEXT, "group": TEXT, "size_bytes": INTEGER}
+# The category of the slices for marks of steps that are not among the events.
+STEP_MARK = "step_mark"
 
 
 class Header(msgspec.Struct):
-    """What the slices do not say. `origin_ns` is the instant from which their times count."""
+    """What the slices do not say. `origin_ns` is the instant from which their times count.
+
+    `cut_off` and the rows of `left_out` are those of the original profile.
+    """
 
     backend: str
     device: str | None
@@ -30,6 +38,8 @@ class Header(msgspec.Struct):
     simulated: bool
     host_step_us: float | None
     origin_ns: int
+    cut_off: bool = False
+    left_out: list[tuple[str, str, int, float | None]] = []
 
 
 def header_of(path: Path) -> Header | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from npuprof_nb.errors import ReadError
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import TEXT
 from npuprof_nb.model.info import Info
@@ -17,7 +18,7 @@ from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.cpu_kernels import operators_as_kernels
 from npuprof_nb.readers.decode.trace_table import decode_column, integer_column, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
-from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, Header, header_of
+from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, COLLECTIVE_ARGUMENTS, STEP_MARK, Header, header_of
 from npuprof_nb.readers.source import Source
 
 _ON_DEVICE = ["compute", "communication", "copy"]
@@ -30,11 +31,12 @@ class _Content:
     events: pd.DataFrame
     kernels: pd.DataFrame
     launches: pd.DataFrame | None
+    step_marks: pd.DataFrame
     cut_off: bool
 
 
 class PerfettoExport(Source):
-    """The profile in a trace that the kit wrote. It has only events, kernels and launches."""
+    """The profile in a trace that the kit wrote. It has only the timeline: events, kernels, launches and steps."""
 
     def __init__(self, path: Path, header: Header) -> None:
         super().__init__()
@@ -57,12 +59,18 @@ class PerfettoExport(Source):
             rank=header.rank,
             steps=header.steps,
             simulated=header.simulated,
-            cut_off=self._content.cut_off,
+            cut_off=header.cut_off or self._content.cut_off,
         )
 
     def read(self, name: str) -> pd.DataFrame | None:
         content = self._content
-        table = {"events": content.events, "kernels": content.kernels, "launches": content.launches}.get(name)
+        table = {
+            "events": content.events,
+            "kernels": content.kernels,
+            "launches": content.launches,
+            "step_marks": content.step_marks,
+            "left_out": pd.DataFrame(self._header.left_out, columns=list(TABLES["left_out"].columns)),
+        }.get(name)
         if table is None or len(table) == 0:
             return None
         return table
@@ -77,16 +85,24 @@ class PerfettoExport(Source):
 
     @cached_property
     def _content(self) -> _Content:
-        columns = {name: _column_of(name) for names in ARGUMENTS.values() for name in names}
+        columns = {name: _column_of(name) for names in (*ARGUMENTS.values(), COLLECTIVE_ARGUMENTS) for name in names}
         trace = read_trace([self._path], columns, self.note)
-        on_device = trace.spans["cat"].isin(_ON_DEVICE)
-        events = _as_table("events", trace.spans[~on_device])
-        kernels = _as_table("kernels", trace.spans[on_device]).drop(columns="kernel")
+        spans = self._timed(trace.spans)
+        on_device, is_mark = spans["cat"].isin(_ON_DEVICE), spans["cat"] == STEP_MARK
+        events = _as_table("events", spans[~on_device & ~is_mark])
+        kernels = _as_table("kernels", spans[on_device]).drop(columns="kernel")
+        marks = spans.loc[is_mark, ["start_ns", "duration_us"]].assign(step=integer_column(spans[_column_of("step")]))
         launchers = kernels.pop("event")
         if not traits_of(self._header.backend).has_device:
             kernels, launchers = operators_as_kernels(events.assign(input_dtypes=None))
             kernels["step"] = kernels["step"].where(kernels["step"].isin(self._header.step_ids))
-        return _Content(events, kernels, host_events.launch_table(launchers), trace.cut_off)
+        return _Content(events, kernels, host_events.launch_table(launchers), marks, trace.cut_off)
+
+    def _timed(self, spans: pd.DataFrame) -> pd.DataFrame:
+        """Return the spans, all of which the kit wrote with their times. Others refer to them, so none may go."""
+        if spans["start_ns"].hasnans or not (spans["duration_us"] >= 0).all():
+            raise ReadError(f"{self._path} has a slice without a valid start and duration. Export the trace again.")
+        return spans
 
 
 def _column_of(argument: str) -> str:
@@ -96,10 +112,12 @@ def _column_of(argument: str) -> str:
 
 def _as_table(name: str, spans: pd.DataFrame) -> pd.DataFrame:
     """Return the rows of the table ``events`` or ``kernels`` that these spans were written from, in their order."""
+    dtypes = {argument: TABLES[name].columns.get(argument) for argument in ARGUMENTS[name]}
+    dtypes |= {key: dtype for key, dtype in COLLECTIVE_ARGUMENTS.items() if spans[_column_of(key)].notna().any()}
     arguments = {}
-    for argument in ARGUMENTS[name]:
+    for argument, dtype in dtypes.items():
         json_text = spans[_column_of(argument)]
-        if TABLES[name].columns.get(argument) is TEXT:
+        if dtype is TEXT:
             arguments[argument] = decode_column(json_text, str)
         else:
             arguments[argument] = integer_column(json_text)

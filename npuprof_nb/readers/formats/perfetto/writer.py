@@ -22,10 +22,12 @@ import pyarrow.compute as pc
 from npuprof_nb.errors import WriteError
 from npuprof_nb.model import intervals
 from npuprof_nb.model.backends import traits_of
-from npuprof_nb.model.columns import Integers, map_distinct
+from npuprof_nb.model.columns import TEXT, Integers, map_distinct
+from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import StreamGroup, end_ns, stream_groups
-from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, Header, header_of
+from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, COLLECTIVE_ARGUMENTS, STEP_MARK, Header, header_of
 from npuprof_nb.support.output import writing
 
 _ROWS_AT_ONCE = 100_000
@@ -63,22 +65,33 @@ def write(
     launches: pd.DataFrame,
     host_step_us: float | None,
     target: Path,
+    *,
+    collectives: pd.DataFrame | None = None,
+    step_marks: pd.DataFrame | None = None,
+    left_out: pd.DataFrame | None = None,
 ) -> Path:
     """Write the events, the kernels and a flow for each launch to `target`, gzipped if it ends in ``.gz``.
 
+    The other tables add what those three do not tell.
     Of existing files, only one that the kit wrote is replaced. Returns `target`.
     """
     if target.is_file() and header_of(target) is None:
         raise WriteError(
             f"{target} exists and was not written by the kit, so it may be a capture. Choose another name."
         )
-    header = _header(info, events, kernels, host_step_us)
+    marks = _marks_beside(events, conform("step_marks", step_marks))
+    header = _header(info, [events, marks], kernels, host_step_us, conform("left_out", left_out))
+    if collectives is not None:
+        kernels = _with_collectives(kernels, collectives)
+    kernel_arguments = [*ARGUMENTS["kernels"], *(name for name in COLLECTIVE_ARGUMENTS if name in kernels)]
     launcher_of_kernel = launches.drop_duplicates("kernel").set_index("kernel")["event"]
     kernels = kernels.assign(kernel=kernels.index, event=launcher_of_kernel)
     if not traits_of(info.backend).has_device:
         kernels = kernels.iloc[:0]  # They are the operators, which the events already show.
     tracks: list[_Track] = []
     events = _on_tracks(events, _host_groups(events), tracks)
+    if len(marks):
+        marks = _on_tracks(marks, [_Group("Steps", "Steps", np.arange(len(marks)))], tracks)
     kernels = _on_tracks(kernels, map(_device_group, stream_groups(kernels)), tracks)
     launched = kernels.dropna(subset="event")
     launchers = events.loc[launched["event"]].assign(kernel=launched["kernel"].to_numpy())
@@ -89,14 +102,38 @@ def write(
         stream.write(b'{"npuprof":' + msgspec.json.encode(header) + b',"displayTimeUnit":"ns","traceEvents":[\n')
         stream.write(",\n".join(map(json.dumps, _track_names(tracks, simulated=info.simulated))).encode())
         stream.writelines(_slices(rows, origin, ARGUMENTS["events"]) for rows in _batches(events))
-        stream.writelines(_slices(rows, origin, ARGUMENTS["kernels"]) for rows in _batches(kernels))
+        stream.writelines(_slices(rows, origin, ["step"]) for rows in _batches(marks))
+        stream.writelines(_slices(rows, origin, kernel_arguments) for rows in _batches(kernels))
         stream.writelines(_flow_ends(rows, origin, _FLOW_START) for rows in _batches(launchers))
         stream.writelines(_flow_ends(rows, origin, _FLOW_FINISH) for rows in _batches(launched))
         stream.write(b"\n]}\n")
     return target
 
 
-def _header(info: Info, events: pd.DataFrame, kernels: pd.DataFrame, host_step_us: float | None) -> Header:
+def _marks_beside(events: pd.DataFrame, marks: pd.DataFrame) -> pd.DataFrame:
+    """Return the marks of steps as slices, or none of them if the events give the same."""
+    if marks.equals(conform("step_marks", derive_step_marks(events))):
+        marks = marks.iloc[:0]
+    return marks.assign(name="Step " + marks["step"].astype(TEXT), kind=pd.Series(STEP_MARK, marks.index, TEXT))
+
+
+def _with_collectives(kernels: pd.DataFrame, collectives: pd.DataFrame) -> pd.DataFrame:
+    """Give the kernels the type, group and size of the collective that has their name and start."""
+    keys = ["name", "start_ns"]
+    described = collectives.drop_duplicates(keys, keep=False).rename(columns={"type": "collective"})
+    communicating = kernels.loc[kernels["kind"] == "communication", keys]
+    found = communicating.merge(described, on=keys, how="left").set_axis(communicating.index).reindex(kernels.index)
+    columns = {}
+    for name in COLLECTIVE_ARGUMENTS:
+        columns[name] = found[name]
+        if name in kernels:
+            columns[name] = kernels[name].fillna(found[name])
+    return kernels.assign(**columns)
+
+
+def _header(
+    info: Info, on_host: list[pd.DataFrame], kernels: pd.DataFrame, host_step_us: float | None, left_out: pd.DataFrame
+) -> Header:
     if host_step_us is not None:
         host_step_us = float(host_step_us)  # msgspec cannot encode NumPy's floats.
     return Header(
@@ -107,7 +144,9 @@ def _header(info: Info, events: pd.DataFrame, kernels: pd.DataFrame, host_step_u
         step_ids=kernels["step"].dropna().unique().tolist(),
         simulated=info.simulated,
         host_step_us=host_step_us,
-        origin_ns=min(int(table["start_ns"].min()) for table in (events, kernels) if len(table)),
+        origin_ns=min(int(table["start_ns"].min()) for table in (*on_host, kernels) if len(table)),
+        cut_off=info.cut_off,
+        left_out=[(reason, effect, int(count), float(us)) for reason, effect, count, us in left_out.to_numpy()],
     )
 
 

@@ -1,0 +1,120 @@
+"""The spans on the device's tracks of an Ascend trace: those that are kernels, and a count of the rest."""
+
+from __future__ import annotations
+
+import re
+
+import pandas as pd
+
+from npuprof_nb.model.columns import INTEGER, TEXT, as_text, map_distinct
+from npuprof_nb.readers.build import left_out
+from npuprof_nb.readers.build.impossible_times import Clock, task_faults
+from npuprof_nb.readers.decode.trace_table import Trace, decode_column
+from npuprof_nb.readers.formats.ascend import task_types
+from npuprof_nb.readers.formats.ascend.task_types import beside, overlaps
+
+HARDWARE = ("Ascend Hardware", "Task Scheduler")  # The names of its process, now and in the oldest traces
+_COMMUNICATION = ("HCCL", "Communication")
+_IDENTITY = ["name", "device", "process", "thread"]
+# A node of a graph, as in Default/network/conv1-Conv2d/Conv2D-op31. The group is its type.
+_GRAPH_NODE = re.compile(r".*/(\w+)-op\d+(?:_\d+)*")
+
+
+def read(
+    trace: Trace, clock: Clock, process_names: pd.Series, devices: pd.Series, range_names: pd.Series
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """Return the rows that kernel_details.csv would have, and the table ``left_out``.
+
+    Only collectives have a `core`, since the trace's task type does not tell cube from vector cores. `range_names` are
+    those of the host's ranges, which the device's tracks can show again.
+    """
+    on_hardware = _spans_of(trace, process_names, HARDWARE, devices)
+    in_communication = _spans_of(trace, process_names, _COMMUNICATION, devices)
+    communication_reasons, collectives = _judge_communication(trace, in_communication, clock)
+    hardware_reasons = _judge_hardware(on_hardware, collectives, range_names, clock)
+    kernels = on_hardware[hardware_reasons.isna()]
+
+    columns = ["start_ns", "duration_us", "name", "device"]
+    tasks = pd.concat(
+        [kernels[columns].assign(stream=kernels["thread"]), collectives[columns].assign(core="COMMUNICATION")]
+    )
+    tasks = tasks.astype({"core": TEXT}).assign(type=map_distinct(tasks["name"], _type_of_node))
+    is_collective_node = tasks["core"].notna() & tasks["type"].notna()
+    if is_collective_node.any():  # The scopes in its name could pass for another collective.
+        tasks["collective"] = tasks["type"].where(is_collective_node)
+    totals = left_out.totals(
+        (hardware_reasons, on_hardware["duration_us"]), (communication_reasons, in_communication["duration_us"])
+    )
+    return tasks.sort_index().sort_values("start_ns", kind="stable"), left_out.as_table(totals)
+
+
+def _spans_of(trace: Trace, process_names: pd.Series, wanted: tuple[str, ...], devices: pd.Series) -> pd.DataFrame:
+    spans = trace.spans
+    is_wanted = spans["process"].isin(process_names.index[process_names.isin(wanted)])
+    spans = spans.loc[is_wanted, ["name", "cat", "process", "thread", "start_ns", "duration_us", "Task Type"]]
+    return spans.assign(name=as_text(spans["name"]), device=spans["process"].map(devices).astype(INTEGER))
+
+
+def _type_of_node(name: str) -> str | None:
+    if node := _GRAPH_NODE.fullmatch(name):
+        return node[1]
+    return None
+
+
+def _is_named_as_collective(spans: pd.DataFrame) -> pd.Series:
+    return spans["name"].str.startswith("hcom_").fillna(False).astype(bool)
+
+
+def _judge_communication(trace: Trace, spans: pd.DataFrame, clock: Clock) -> tuple[pd.Series, pd.DataFrame]:
+    """Return why each span of the communication process is left out, and those that are kept: the collectives.
+
+    These have tracks of their own, such as ``Group 0 Communication``, and their sub-tasks are on planes.
+    """
+    is_named = _is_named_as_collective(spans)
+    is_candidate = is_named | _on_a_track_of_collectives(trace, spans)
+    faults = task_faults(spans[is_candidate], _IDENTITY, clock).reindex(spans.index)
+    is_sound = is_candidate & faults.isna()
+    is_second_row = overlaps(spans, is_sound & ~is_named, spans[is_sound & is_named])
+    collectives = spans[is_sound & ~is_second_row]
+    cases = [
+        (left_out.COLLECTIVE_PARTS, is_second_row | beside(spans, ~is_candidate, collectives)),
+        (left_out.NO_COLLECTIVE, ~is_candidate),
+    ]
+    return as_text(faults).fillna(as_text(left_out.first_reason(spans.index, cases))), collectives
+
+
+def _on_a_track_of_collectives(trace: Trace, spans: pd.DataFrame) -> pd.Series:
+    events = trace.events
+    threads = events[(events["ph"] == "M") & (events["name"] == "thread_name")]
+    is_of_collectives = decode_column(threads["given_name"], str).str.contains("Communication").fillna(False)
+    tracks = pd.MultiIndex.from_frame(threads.loc[is_of_collectives, ["process", "thread"]])
+    return pd.Series(pd.MultiIndex.from_frame(spans[["process", "thread"]]).isin(tracks), index=spans.index)
+
+
+def _judge_hardware(spans: pd.DataFrame, collectives: pd.DataFrame, range_names: pd.Series, clock: Clock) -> pd.Series:
+    """Return why each span of the hardware's process is left out, or NA for a kernel."""
+    task_type = decode_column(spans["Task Type"], str)
+    sort = task_types.sorts(task_type)
+    # Where the type is not told, a task that is no kernel has it as its name.
+    is_untold = sort.isin([task_types.UNTOLD]) & spans["name"].notna()
+    sort = sort.mask(is_untold, task_types.sorts(spans["name"].where(is_untold)).fillna(task_types.KERNEL))
+    is_annotation = task_type.isna() & (spans["cat"].notna() | spans["name"].isin(range_names))
+
+    is_transfer, is_copy, is_wrapper = (
+        sort.isin([each]) for each in (task_types.TRANSFER, task_types.COPY, task_types.WRAPPER)
+    )
+    could_carry_one = is_wrapper | _is_named_as_collective(spans)
+    is_part = beside(spans, is_transfer, collectives) | overlaps(spans, could_carry_one, collectives)
+    is_kernel = sort.isin([task_types.KERNEL]) & ~is_part
+    faults = task_faults(spans[is_kernel], _IDENTITY, clock).reindex(spans.index)
+    cases = [
+        (None, is_kernel),
+        (left_out.COLLECTIVE_PARTS, is_part),
+        (left_out.ANNOTATIONS, is_annotation),
+        (left_out.CONTROL, sort.isin([task_types.CONTROL])),
+        (left_out.COPIES, is_copy),
+        (left_out.WRAPPERS, overlaps(spans, is_wrapper, spans[is_kernel & faults.isna()])),
+        (left_out.NO_COLLECTIVE, is_transfer),
+        (left_out.UNKNOWN_KIND, ~is_kernel),
+    ]
+    return as_text(faults).fillna(as_text(left_out.first_reason(spans.index, cases)))
