@@ -36,7 +36,7 @@ def as_ascend_database(path, kernels, marks):
         STRING_IDS=strings("MatMul_1", *(f"ProfilerStep#{n}" for n in range(len(marks)))),
         TASK=[in_ns(*times) | {"globalTaskId": 1} for times in kernels],
         COMPUTE_TASK_INFO=[{"name": 0, "globalTaskId": 1}],
-        PYTORCH_API=[in_ns(*times) | {"name": n + 1, "globalTid": 1} for n, times in enumerate(marks)],
+        PYTORCH_API=[in_ns(*times) | {"name": n + 1, "connectionId": None} for n, times in enumerate(marks)],
     )
 
 
