@@ -217,7 +217,8 @@ class Nsight(Source):
     def _on_host(self, rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
         """Return these rows as `_timed` does, with the process and the thread of each."""
         thread = rows["globalTid"].fillna(0)
-        return self._timed(rows, process=thread // _THREADS % _THREADS, thread=thread % _THREADS, **columns)
+        events = self._timed(rows, process=thread // _THREADS % _THREADS, thread=thread % _THREADS, **columns)
+        return events.astype(dict.fromkeys({"kind", "level"}.intersection(columns), TEXT))
 
     @cached_property
     def _events(self) -> pd.DataFrame:

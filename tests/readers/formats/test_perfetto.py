@@ -72,6 +72,7 @@ def assert_reloads(profile, file):
     expected = profile.kernels[columns].assign(start_ns=profile.kernels["start_ns"] - origin)
     assert_frame_equal(again.kernels[columns], expected, atol=0.0005, rtol=0)
     assert_frame_equal(again.launches, profile.launches)
+    assert source(file).table("step_marks", missing_ok=True) is None  # The events tell them.
     assert_frame_equal(again.modules(), profile.modules())
     assert (again.info.steps, again.info.simulated) == (profile.info.steps, profile.info.simulated)
     assert again.to_dict()["split"] == pytest.approx(profile.to_dict()["split"], abs=0.2)

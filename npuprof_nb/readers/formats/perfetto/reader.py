@@ -91,7 +91,8 @@ class PerfettoExport(Source):
         on_device, is_mark = spans["cat"].isin(_ON_DEVICE), spans["cat"] == STEP_MARK
         events = _as_table("events", spans[~on_device & ~is_mark])
         kernels = _as_table("kernels", spans[on_device]).drop(columns="kernel")
-        marks = spans.loc[is_mark, ["start_ns", "duration_us"]].assign(step=integer_column(spans[_column_of("step")]))
+        marks = spans[is_mark]
+        marks = marks[["start_ns", "duration_us"]].assign(step=integer_column(marks[_column_of("step")]))
         launchers = kernels.pop("event")
         if not traits_of(self._header.backend).has_device:
             kernels, launchers = operators_as_kernels(events.assign(input_dtypes=None))
