@@ -14,7 +14,7 @@ from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.discovery.capture_windows import CaptureWindows, Window
 from npuprof_nb.readers.format import DiscoveredProfile, ReadOptions
-from npuprof_nb.readers.loose_file import LooseFile
+from npuprof_nb.readers.formats.ascend.loose_file import LooseFile
 from npuprof_nb.readers.record import RECORD_FILE
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.stages import logger, stage

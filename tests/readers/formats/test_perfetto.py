@@ -120,7 +120,7 @@ def test_a_collective_keeps_its_type_group_and_size(tmp_path):
 def test_what_only_other_tables_tell_is_written_too(tmp_path):
     events = [span("kernel", "ncclDevKernel_Generic", 10, 5), span("kernel", "gemm", 20, -5)]
     original = source(kineto_file(tmp_path / "t.json", events))
-    collective = {"name": "ncclDevKernel_Generic", "start_ns": 10_000, "type": "send", "group": "7", "size_bytes": 64}
+    collective = {"name": "ncclDevKernel_Generic", "start_ns": 10_013, "type": "send", "group": "7", "size_bytes": 64}
     file = writer.write(
         original.info(),
         conform("events"),

@@ -15,17 +15,17 @@ from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.database import Database, is_database
 from npuprof_nb.readers.decode.json_text import text_start
 from npuprof_nb.readers.decode.sheet import read_headers
+from npuprof_nb.readers.decode.trace_dialect import ASCEND, dialect_of
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions, refusing
 from npuprof_nb.readers.formats.ascend import db_export, iteration_files
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 from npuprof_nb.readers.formats.ascend.csv_tables import tables_in
 from npuprof_nb.readers.formats.ascend.file_names import Files, files_in, missing_slices
 from npuprof_nb.readers.formats.ascend.iteration_export import MsprofIterations
+from npuprof_nb.readers.formats.ascend.loose_file import LooseFile
 from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name
 from npuprof_nb.readers.formats.ascend.text_export import AscendText
 from npuprof_nb.readers.formats.ascend.trace_kernels import AscendTrace
-from npuprof_nb.readers.formats.trace_dialect import ASCEND, dialect_of
-from npuprof_nb.readers.loose_file import LooseFile
 from npuprof_nb.readers.record import RECORD_FILE, read_record
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.stages import logger

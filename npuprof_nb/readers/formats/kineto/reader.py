@@ -19,11 +19,11 @@ from npuprof_nb.readers.build.gpu_kernels import link_kernels
 from npuprof_nb.readers.build.impossible_times import Clock
 from npuprof_nb.readers.cache import CachedTrace, TraceTables
 from npuprof_nb.readers.decode.json_text import text_start
+from npuprof_nb.readers.decode.trace_dialect import KINETO, dialect_of
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, nested_shapes, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.formats.kineto import device_tasks, memory
 from npuprof_nb.readers.formats.kineto.header import info_fields
-from npuprof_nb.readers.formats.trace_dialect import KINETO, dialect_of
 from npuprof_nb.readers.record import read_record
 from npuprof_nb.readers.source import Source
 

@@ -112,23 +112,29 @@ def write(
 
 def _marks_beside(events: pd.DataFrame, marks: pd.DataFrame) -> pd.DataFrame:
     """Return the marks of steps as slices, or none of them if the events give the same."""
-    if marks.equals(conform("step_marks", derive_step_marks(events))):
+    columns = ["step", "start_ns", "duration_us"]
+    if marks[columns].equals(conform("step_marks", derive_step_marks(events))[columns]):
         marks = marks.iloc[:0]
     return marks.assign(name="Step " + marks["step"].astype(TEXT), kind=pd.Series(STEP_MARK, marks.index, TEXT))
 
 
 def _with_collectives(kernels: pd.DataFrame, collectives: pd.DataFrame) -> pd.DataFrame:
-    """Give the kernels the type, group and size of the collective that has their name and start."""
+    """Give the kernels the type, group and size of the collective that has their name and, if that repeats, start."""
     keys = ["name", "start_ns"]
-    described = collectives.drop_duplicates(keys, keep=False).rename(columns={"type": "collective"})
-    communicating = kernels.loc[kernels["kind"] == "communication", keys]
+    described = _keyed(collectives).drop_duplicates(keys, keep=False).rename(columns={"type": "collective"})
+    communicating = _keyed(kernels.loc[kernels["kind"] == "communication", keys])
     found = communicating.merge(described, on=keys, how="left").set_axis(communicating.index).reindex(kernels.index)
     columns = {}
     for name in COLLECTIVE_ARGUMENTS:
         columns[name] = found[name]
         if name in kernels:
-            columns[name] = kernels[name].fillna(found[name])
+            columns[name] = found[name].fillna(kernels[name])
     return kernels.assign(**columns)
+
+
+def _keyed(rows: pd.DataFrame) -> pd.DataFrame:
+    """Blank the start of each row whose name is enough to find it, since the vendor's tables can differ in that."""
+    return rows.assign(start_ns=rows["start_ns"].where(rows["name"].duplicated(keep=False), 0))
 
 
 def _header(
