@@ -61,6 +61,9 @@ def _run(arguments: argparse.Namespace) -> int:
         if isinstance(error, OptionError):
             return _BAD_ARGUMENTS
         return _FAILED
+    except MemoryError:
+        print("npuprof: There is not enough memory. Free some, or capture fewer steps.", file=sys.stderr)
+        return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
 

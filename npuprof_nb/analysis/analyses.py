@@ -224,7 +224,7 @@ class Analyses:
 
     def attributed(self, by: object) -> pd.DataFrame:
         """Return the kernels, with the column `by` added where that comes from the host."""
-        column = str(by).lower()
+        column = by.lower() if isinstance(by, str) else None
         if column not in ("module", "source"):
             return self.kernels
         if column == "module":

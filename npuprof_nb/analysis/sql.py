@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from npuprof_nb.errors import OptionError
+from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.columns import to_frame
 from npuprof_nb.model.tables import PUBLIC_TABLES
 
@@ -32,6 +33,10 @@ def run_sql(
 
     Each time that DuckDB misses a table, `table` is asked for it by name, and the query is tried again.
     """
+    if not isinstance(query, str):
+        raise OptionError(f"query must be a text of SQL, not {shown(query)}.")
+    if isinstance(parameters, str | bytes) or not isinstance(parameters, Sequence | Mapping | None):
+        raise OptionError(f"parameters must be a list or a dict of values, not {shown(parameters)}.")
     with duckdb.connect() as connection:
         connection.execute(_SEAL)
         unread = set(PUBLIC_TABLES)

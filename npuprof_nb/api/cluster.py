@@ -15,6 +15,7 @@ from npuprof_nb.analysis.cluster.findings import findings
 from npuprof_nb.analysis.cluster.job import COUNTED, Job
 from npuprof_nb.analysis.cluster.links import bandwidth_matrix
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
+from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.reduction import as_executor, locate_job, read_job
 from npuprof_nb.errors import MissingDataError, OptionError
@@ -336,9 +337,9 @@ class Cluster:
                 f"There is no profile of rank {rank}. The job has those of {ranks_in_words(self._places)}."
             )
         if self._unpacked is None:
-            return Profile(place.open())
+            return Profile(Categorised(place.open()))
         with self._unpacked.naming_the_archive():
-            return Profile(Archive(self._unpacked, place.open()))
+            return Profile(Categorised(Archive(self._unpacked, place.open())))
 
     def __iter__(self) -> Iterator[int]:
         """Iterate over the ranks that loaded."""

@@ -20,7 +20,7 @@ from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError, RegressionError
-from npuprof_nb.model.arguments import number_within, whole_number
+from npuprof_nb.model.arguments import number_within, shown, switch, whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.support.output import Target, target_path, write_html
@@ -47,13 +47,19 @@ class Diff:
     >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
     >>> d.overall[["metric", "ratio", "within_noise"]].head(4).round(2)
                       metric  ratio  within_noise
-    0                   step   1.30         False
+    0                   step   1.26         False
     1              computing   1.40         False
     2  exposed_communication   0.98          True
-    3                   free   1.01          True
+    3                   free   0.95          True
     """
 
     def __init__(self, compared: Sequence[Results], compare: Callable[[Sequence[Results]], DiffAnalysis]) -> None:
+        if (
+            not callable(compare)
+            or not isinstance(compared, list)
+            or not all(isinstance(each, Results) for each in compared)
+        ):
+            raise OptionError(f"A Diff is not made from {shown(compared)}. Get one from npuprof_nb.diff.")
         self._compared = compared
         self._compare = compare  # A redacted report compares anew, with the same options.
         self._comparison = compare(compared)
@@ -202,7 +208,7 @@ class Diff:
         >>> d.check(max_slowdown=0.5)
         >>> d.check(max_slowdown=0.05)
         Traceback (most recent call last):
-        npuprof_nb.errors.RegressionError: The step takes 29.5% longer than in the baseline: ... The limit is 5%.
+        npuprof_nb.errors.RegressionError: The step takes 25.6% longer than in the baseline: ... The limit is 5%.
         """
         limit = number_within("max_slowdown", max_slowdown, 0, float("inf"))
         if limit >= 1:
@@ -285,7 +291,7 @@ class Diff:
         """
         from npuprof_nb.views.plots.canvas import pictures
 
-        if redact:
+        if switch("redact", redact):
             sources = redacted(*(results.source for results in self._compared))
             return Diff([Results(source) for source in sources], self._compare).report(path)
         summary = self._comparison.summary
@@ -308,7 +314,7 @@ class Diff:
         >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
         >>> data = d.to_dict()
         >>> round(data["ratio"], 2), data["within_noise"], data["modules"][0]["path"]
-        (1.3, False, 'Transformer/Linear')
+        (1.26, False, 'Transformer/Linear')
         """
         return view.as_data(self._comparison.summary, self._tables())
 
@@ -463,7 +469,7 @@ def diff(
     >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
     >>> d
     Simulated data, not measured on hardware.
-    The step takes 29.5% longer than in the baseline: 45.6 ms against 35.2 ms. The largest cause is
+    The step takes 25.6% longer than in the baseline: 48.2 ms against 38.4 ms. The largest cause is
     Transformer/Linear (backward), +4.23 ms.
     ...
     >>> d.modules[["path", "phase", "ratio", "delta_us"]].head(3).round(1)
@@ -495,12 +501,14 @@ def _checked_aliases(aliases: Mapping[str, str | None] | None) -> Mapping[str, s
         others_are_text = all(isinstance(other, str | None) for other in aliases.values())
         if names_are_text and others_are_text:
             return aliases
-    raise OptionError(f'aliases must map names to names, such as {{"AscendMLP": "FeedForward"}}, not {aliases!r}.')
+    raise OptionError(f'aliases must map names to names, such as {{"AscendMLP": "FeedForward"}}, not {shown(aliases)}.')
 
 
 def _results_of(given: Profile | str | os.PathLike[str], encoding: str | None) -> Results:
     if isinstance(given, Profile):
         return given._results
+    if not isinstance(given, str | os.PathLike):
+        raise OptionError(f"diff compares two Profiles or paths, not {shown(given)}.")
     return load(given, encoding=encoding)._results
 
 

@@ -75,7 +75,7 @@ def load(
     >>> folder = npuprof_nb.sample().info.path
     >>> p = npuprof_nb.load(folder)
     >>> p.to_dict()["verdict"]
-    'Computing bounds the step: the device computes for 79% of its 45.6 ms.'
+    'Computing bounds the step: the device computes for 75% of its 48.2 ms.'
     >>> p = npuprof_nb.load(folder, categories={"Grad$": "gradients"})
     >>> "gradients" in p.hotspots(by="category")["category"].tolist()
     True

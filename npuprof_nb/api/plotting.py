@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.device.efficiency import peak_of
+from npuprof_nb.analysis.device.efficiency import peak_of, with_counters
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
@@ -192,7 +192,7 @@ class Plots:
         >>> import npuprof_nb
         >>> ax = npuprof_nb.sample().plot.memory()
         >>> [label.get_text() for label in ax.get_legend().get_texts()]
-        ['reserved (peak 6.00 GB)', 'allocated (peak 5.10 GB)']
+        ['reserved (peak 6.00 GiB)', 'allocated (peak 5.10 GiB)']
         """
         analyses = self._results.analyses()
         if analyses.memory.empty:
@@ -233,7 +233,7 @@ class Plots:
         'peak, 320 TFLOP/s'
         """
         analyses = self._results.analyses()
-        peak = peak_of(analyses.info.device, peak_tflops, peak_gb_s)
+        peak = with_counters(peak_of(analyses.info.device, peak_tflops, peak_gb_s), analyses.kernels)
         table = analyses.efficiency(peak).query("tflops > 0 and bandwidth_gb_s > 0")
         if table.empty:
             raise MissingDataError("No kernel's arithmetic can be told from its shapes. Capture with --level L1.")

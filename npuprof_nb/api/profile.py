@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,8 @@ from npuprof_nb.analysis.memory.allocations import at_peak
 from npuprof_nb.api.reporting import all_notes, summarize, write_report
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.selection import Selection
-from npuprof_nb.errors import OptionError
-from npuprof_nb.model.arguments import whole_number
+from npuprof_nb.errors import MissingDataError, OptionError, ReadError
+from npuprof_nb.model.arguments import shown, switch, text_or_none, whole_number, whole_numbers
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import PUBLIC_TABLES, TABLES
@@ -52,7 +53,7 @@ class Profile:
     >>> p = npuprof_nb.sample()
     >>> p
     Simulated data, not measured on hardware.
-    Computing bounds the step: the device computes for 79% of its 45.6 ms.
+    Computing bounds the step: the device computes for 75% of its 48.2 ms.
     Ascend910B3 | rank 0 | L2 | 3 steps | 420 kernels (9 communication)
     ...
     >>> p.step_trace["free_us"].tolist()
@@ -60,6 +61,8 @@ class Profile:
     """
 
     def __init__(self, source: Source) -> None:
+        if not isinstance(source, Source):
+            raise OptionError(f"A Profile is not made from {shown(source)}. Get one from npuprof_nb.load.")
         self._results = Results(source)
 
     @property
@@ -132,7 +135,7 @@ class Profile:
         """
         if category is not None:
             category = str(category)
-        text = str(name) if name else None
+        text = text_or_none("name", name) or None
         return self._results.hotspots(by, top, KernelFilter(category, text))
 
     def modules(self, instances: bool = False) -> pd.DataFrame:
@@ -170,7 +173,7 @@ class Profile:
         19  Transformer/Linear  backward  26392.022
         22   (outside modules)     other  14951.716
         """
-        return self._results.analyses().modules(instances=instances)
+        return self._results.analyses().modules(instances=switch("instances", instances))
 
     def gaps(self) -> pd.DataFrame:
         """List each stretch in which the device was idle, with its cause. The gaps sum to the free time of `steps`.
@@ -337,7 +340,7 @@ class Profile:
         >>> findings[["rule", "at_stake_us"]].head(3).round(1)
                             rule  at_stake_us
         0      misaligned_matmul      13150.0
-        1           data_loading       8669.5
+        1           data_loading       8699.3
         2  exposed_communication       3393.4
         >>> findings["action"][0]
         'Pad the axis of 32,003 to 32,128.'
@@ -501,7 +504,7 @@ class Profile:
         """
         from npuprof_nb.api.exploring import timeline_view
 
-        return timeline_view(self._results, python=python)
+        return timeline_view(self._results, python=switch("python", python))
 
     def report(self, path: Target, redact: bool = False) -> Path:
         """Write the verdict, findings, plots and the top of each table as one HTML file that stands alone.
@@ -602,7 +605,11 @@ class Profile:
         target = target_path(path, ".json", ".json.gz")
         info = self.info
         events, kernels, launches = self._results.analyses().timeline_tables()
-        return writer.write(info, events, kernels, launches, self._results.source.host_step_us(), target)
+        others = {}
+        for name in ("collectives", "step_marks", "left_out"):
+            with suppress(MissingDataError, ReadError):  # The timeline does without them.
+                others[name] = self._results.catalog.table(name)
+        return writer.write(info, events, kernels, launches, self._results.source.host_step_us(), target, **others)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as plain data, as ``npuprof summary --json`` prints it.
@@ -630,7 +637,7 @@ class Profile:
         >>> import npuprof_nb
         >>> summary = npuprof_nb.sample().to_dict()
         >>> summary["bound"], round(summary["split"]["step_us"])
-        ('computing', 45592)
+        ('computing', 48246)
         """
         return summary_view.as_data(summarize(self._results))
 
@@ -642,7 +649,7 @@ class Profile:
 
     def _results_to_share(self, redact: bool) -> Results:
         """Return the results to write to a file: this profile's own, or those of its redacted source."""
-        if not redact:
+        if not switch("redact", redact):
             return self._results
         [source] = redacted(self._results.source)
         return Results(source)
@@ -652,9 +659,7 @@ def _checked_step_ids(steps: int | Iterable[int] | None) -> list[int] | None:
     """Return the distinct ids that `select` was given, in order, or None for all steps."""
     if steps is None:
         return None
-    if not isinstance(steps, Iterable):
-        steps = [steps]
-    ids = sorted({whole_number("steps", step, 0) for step in steps})
+    ids = whole_numbers("steps", steps, 0)
     if not ids:
         raise OptionError("steps is empty. Give at least one step id, or None for all.")
     return ids

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.model.units import ranks_in_words
@@ -96,7 +97,7 @@ def _open(given: Given, rank: int | None, encoding: str | None) -> _Side:
     for number, source in sources.items():
         if number is None:
             number = source.info().rank or 0
-        ranks.append(Rank(number, Profile(source)))
+        ranks.append(Rank(number, Profile(Categorised(source))))
     return _Side(ranks, unreadable=sorted(unreadable - {each.number for each in ranks}))
 
 

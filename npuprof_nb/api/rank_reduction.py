@@ -9,6 +9,7 @@ import pandas as pd
 from npuprof_nb.analysis.cluster.job import COUNTED, RankSteps, RankTables
 from npuprof_nb.analysis.steps.coverage import step_notes
 from npuprof_nb.analysis.steps.whole import Steps
+from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.audit import Outcome, damage, doubt
@@ -39,7 +40,7 @@ def reduce_rank(place: RankLocation, thorough: bool) -> RankTables:
 
 
 def _reduce(place: RankLocation, thorough: bool) -> RankTables:
-    results = Results(place.open())
+    results = Results(Categorised(place.open()))
     tables, notes = _small_tables(results.catalog)
     info = results.catalog.info
     if info.cut_off:
@@ -54,7 +55,7 @@ def _reduce(place: RankLocation, thorough: bool) -> RankTables:
         tables[name] = _placed_in(steps, tables[name])
     notes += [*(each.detail for each in problems if isinstance(each.detail, Note)), *results.source.notes()]
     if steps.split is not None:
-        notes += step_notes(steps)
+        notes += step_notes(info, steps)
     pipeline, stages = pipeline_of(info.metadata)
     return RankTables(
         place.path,

@@ -32,6 +32,10 @@ class Results:
         """What was captured, with the number of steps that were recorded whole."""
         return self.analyses(quick=True).info
 
+    def __reduce__(self) -> tuple[type[Results], tuple[Source]]:
+        """Let a copy take only the source, and work the rest out again."""
+        return Results, (self.source,)
+
     def analyses(self, *, quick: bool = False) -> Analyses:
         """Return the analyses. With `quick` they do without a large trace that has not been read."""
         skips_trace = quick and self.source.is_slow("events")

@@ -23,6 +23,8 @@ DAMAGE = {
     "events_left_out": Damage("damaged events were left out"),
     "kernels_left_out": Damage("damaged kernels were left out"),
     "file_damaged": Damage("a file is damaged"),
+    "step_marks_left_out": Damage("the mark of a step is damaged"),
+    "launches_ambiguous": Damage("some kernels cannot be told from another process's"),
     "table_cut_off": Damage("a file may be cut off"),
     "header_repeated": Damage("a file may hold several captures"),
     "window_without_kernels": Damage("a window has lost its kernels"),

@@ -245,7 +245,7 @@ TABLES = {
         legend=(
             "type is in lower case, such as allreduce, and group is the id of its group of ranks. transit_us is spent "
             "moving data, wait_us waiting for other ranks, and idle_us in neither. size_bytes is what this rank moved "
-            "over all of its links."
+            "over all of its links, and in a Kineto trace the size of the collective's input."
         ),
         holds="collectives",
         remedy=_DEVICE_DATA,

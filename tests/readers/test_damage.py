@@ -126,7 +126,7 @@ def archive(folder, us):
     return shutil.make_archive(folder / "sent", "zip", ascend_text(folder / "original", us))
 
 
-READ_IN_PLACE = [ascend_text, kineto]
+READ_IN_PLACE = [ascend_text, kineto, ascend_db, nsight, perfetto]
 HELD_WHOLE = [saved, archive]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps import flaws
+from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.audit import Outcome, damage, doubt, ok, skipped
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
@@ -49,14 +50,17 @@ def steps_alike(analyses: Analyses) -> Outcome:
             f"{computing.idxmin()} for {computing.min():.0%}, so their mean stands for neither. Use select(device=)."
         )
         return doubt("the devices differ", Note("devices_differ", text))
-    lengths = steps.averaged.groupby("step")["step_us"].mean()
-    if len(lengths) < 2:
+    each = steps.averaged.groupby("step")[["step_us", *PARTS]].mean()
+    if len(each) < 2:
         return skipped("That needs several steps with ids.")
-    extent = " to ".join(f"{duration(lengths[step])} (step {step})" for step in (lengths.idxmin(), lengths.idxmax()))
-    if (lengths - lengths.median()).abs().sum() <= _UNLIKE_SHARE * lengths.sum():
-        return ok(f"The steps take from {extent}.")
-    text = (
-        f"The steps take from {extent}, so their mean may stand for none of them. "
-        "See p.steps, and narrow the profile with select(steps=)."
-    )
+    lengths = each["step_us"]
+    distances = (each - each.median()).abs().sum()
+    shortest, longest = (f"{duration(lengths[step])} (step {step})" for step in (lengths.idxmin(), lengths.idxmax()))
+    text = f"The steps take from {shortest} to {longest}"
+    # Time that moves from one part to another shows in both of them.
+    if max(distances["step_us"], distances[list(PARTS)].sum() / 2) <= _UNLIKE_SHARE * lengths.sum():
+        return ok(f"{text}.")
+    if distances["step_us"] <= _UNLIKE_SHARE * lengths.sum():
+        text += ", but spend it differently"
+    text += ", so their mean may stand for none of them. See p.steps, and narrow the profile with select(steps=)."
     return doubt("the steps differ", Note("steps_differ", text))

@@ -12,6 +12,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.device import work
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.chips import ANY_CHIP_GB_S, ANY_CHIP_TFLOPS, FLOPS_PER_CUBE_CYCLE, UNKNOWN_CHIP, Chip, chip_named
 from npuprof_nb.model.columns import INTEGER, TEXT, as_text, distinct_rows
 from npuprof_nb.model.families import Formula
@@ -105,7 +106,7 @@ def _check_rate(name: str, rate: object) -> None:
     if rate is None:
         return
     if isinstance(rate, bool) or not (isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf):
-        raise OptionError(f"{name} must be a number above 0, not {rate!r}.")
+        raise OptionError(f"{name} must be a number above 0, not {shown(rate)}.")
 
 
 def _ratios(kernels: pd.DataFrame) -> pd.DataFrame:

@@ -44,7 +44,8 @@ def overall(sides: Sides) -> pd.DataFrame:
 def _split(sides: Sides) -> pd.DataFrame:
     """Compare the step and its three parts."""
     ours, theirs = (_mean_split(side) for side in sides)
-    table = compared_times(ours, theirs, step_noise_us(sides, noise.IN_TABLES)).rename(index=lambda name: name.removesuffix("_us"))
+    noise_us = step_noise_us(sides, noise.IN_TABLES)
+    table = compared_times(ours, theirs, noise_us).rename(index=lambda name: name.removesuffix("_us"))
     return table.assign(part_of=[None, *("step" for _ in PARTS)])
 
 

@@ -18,7 +18,7 @@ def derive_collectives(kernels: pd.DataFrame) -> pd.DataFrame:
         names = rows["collective"].fillna(names)
     types = map_distinct(names, collective_type)
     by_type = map_distinct(rows["type"], collective_type).fillna("other")
-    table = rows.filter(["step", "name", "group", "start_ns", "duration_us"])
+    table = rows.filter(["step", "name", "group", "start_ns", "duration_us", "size_bytes"])
     return table.assign(type=types.mask(types.isin(["other"]), by_type))
 
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import to_frame
 from npuprof_nb.readers.decode.files import head, reading
+from npuprof_nb.readers.decode.watched import WatchedFiles
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _BATCH_ROWS = 100_000
@@ -33,10 +34,11 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._watched = WatchedFiles([path])
 
-    def __reduce__(self) -> tuple[type[Database], tuple[Path]]:
+    def __getstate__(self) -> dict[str, object]:
         """Let a copy open the file anew, since a temporary copy of the file goes with this object."""
-        return Database, (self.path,)
+        return {name: value for name, value in vars(self).items() if name != "_address"}
 
     @cached_property
     def _address(self) -> str:
@@ -60,12 +62,13 @@ class Database:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         """Open the file, and turn SQLite's errors into ReadError."""
-        if not head(self.path, 1):
-            raise ReadError(f"{self.path} is empty. Copy or export it again.")
         try:
-            with closing(sqlite3.connect(self._address, uri=True)) as connection:
-                connection.text_factory = lambda data: data.decode(errors="replace")
-                yield connection
+            with self._watched.unchanged(), reading(self.path):
+                if not head(self.path, 1):
+                    raise ReadError(f"{self.path} is empty. Copy or export it again.")
+                with closing(sqlite3.connect(self._address, uri=True)) as connection:
+                    connection.text_factory = lambda data: data.decode(errors="replace")
+                    yield connection
         except (sqlite3.Error, UnicodeDecodeError) as error:
             raise ReadError(
                 f"{self.path} is a damaged or cut off database ({error}). Copy or export it again."

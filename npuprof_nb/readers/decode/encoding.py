@@ -10,6 +10,7 @@ from pathlib import Path
 import charset_normalizer
 
 from npuprof_nb.errors import OptionError
+from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import head
 
@@ -29,7 +30,7 @@ def checked_encoding(given: object) -> str | None:
         b"Name".decode(given, errors="replace")  # type: ignore[arg-type]
     except (LookupError, TypeError, ValueError):
         raise OptionError(
-            f"encoding must name a text encoding, such as utf-8, gb18030, utf-16 or cp1252, not {given!r}."
+            f"encoding must name a text encoding, such as utf-8, gb18030, utf-16 or cp1252, not {shown(given)}."
         ) from None
     return codecs.lookup(str(given)).name
 

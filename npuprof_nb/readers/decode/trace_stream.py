@@ -182,7 +182,7 @@ class TraceStream:
         if closing_brace is None and should_have_ended:
             raise ReadError(
                 f"{self._path}, byte {self._offset + start}: an event is damaged or longer than "
-                f"{MAX_EVENT_BYTES >> 20} MB. Copy or export the trace again."
+                f"{MAX_EVENT_BYTES >> 20} MiB. Copy or export the trace again."
             ) from None
         # While more text may still complete the event, it does not count as damaged.
         if closing_brace and (final or should_have_ended):

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from npuprof_nb.errors import OptionError, ReadError
+from npuprof_nb.errors import ReadError
+from npuprof_nb.model.arguments import as_path
 from npuprof_nb.readers import registry
 from npuprof_nb.readers.decode.encoding import WRONG_ENCODING_REMEDY
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
@@ -32,9 +33,7 @@ class NoOutputError(ReadError):
 
 def existing_path(path: str | os.PathLike[str]) -> Path:
     """Return the absolute path of a file or folder that can be read, or raise an error that says why not."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise OptionError(f"path must name a file or folder, not {path!r}.")
-    absolute = Path(path).expanduser().absolute()
+    absolute = as_path("path", path, "a file or folder").absolute()
     with reading(absolute):
         if not absolute.exists():
             raise ReadError(f"{absolute} does not exist. Give the path of a capture's folder, or of one of its files.")

@@ -87,6 +87,10 @@ class Nsight(Source):
             self._on_its_threads = f"globalTid BETWEEN {pid} AND {pid + _THREADS - 1}"
 
     def info(self) -> Info:
+        return self._info
+
+    @cached_property
+    def _info(self) -> Info:
         name_of_gpu = self._database.lookup("TARGET_INFO_GPU", "id", "name")
         names = name_of_gpu(self._tasks["device"].drop_duplicates()).dropna()
         device = next(iter(names), None)

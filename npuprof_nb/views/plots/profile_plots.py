@@ -35,7 +35,7 @@ _LEAST_STEP_MARGIN = 0.6
 _MOST_STEP_LABELS = 12
 _MOST_STEP_LINES = 30
 _MEMORY_COLOURS = {"reserved": wording.COLOURS["free_us"], "allocated": wording.COLOURS["computing_us"]}
-_MB = 2**20
+_MIB = 2**20
 
 _GB_PER_TB = 1000
 # The areas of the roofline's dots, in square points.
@@ -137,14 +137,14 @@ def memory(used: pd.DataFrame, step_starts: pd.Series, info: Info, ax: Axes | No
         sizes = used[f"{name}_bytes"]
         if sizes.notna().any():
             label = f"{name} (peak {size(sizes.max())})"
-            ax.step(elapsed_us / unit_us, sizes.astype("float64") / _MB, where="post", color=colour, label=label)
+            ax.step(elapsed_us / unit_us, sizes.astype("float64") / _MIB, where="post", color=colour, label=label)
     if len(step_starts) <= _MOST_STEP_LINES:
         for start_ns in step_starts:
             start_us = (start_ns - origin_ns) / 1000
             ax.axvline(start_us / unit_us, color=wording.COLOURS["free_us"], linestyle=":", linewidth=1)
 
     ax.set_xlabel(f"Time ({unit}); dotted lines begin steps")
-    ax.set_ylabel("Memory (MB)")
+    ax.set_ylabel("Memory (MiB)")
     ax.set_ylim(0, _ROOM_ABOVE * ax.get_ylim()[1])
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
     canvas.set_title(ax, "Memory of the framework", wording.caveats(info))

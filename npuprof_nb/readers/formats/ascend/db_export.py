@@ -11,12 +11,14 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.errors import ReadError
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.parts import ROUGH_STARTS, Part
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events, left_out
 from npuprof_nb.readers.decode.database import Database, Lookup
+from npuprof_nb.readers.decode.files import check_depth
 from npuprof_nb.readers.formats.ascend import analysis_db, communication, db_host, db_kernels, db_left_out, db_samples
 from npuprof_nb.readers.formats.ascend.csv_tables import finish_kernels
 from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name, read_info
@@ -61,6 +63,10 @@ class AscendDb(Source):
 
     def info(self) -> Info:
         """Return what the database and the files beside it say of the capture."""
+        return self._info
+
+    @cached_property
+    def _info(self) -> Info:
         info = read_info(self._path, "ascend-db", self._folder, self.note, self._metadata())
         chip = _first_value(self._database.read("NPU_INFO", texts="name")["name"])
         rank = info.rank
@@ -113,8 +119,10 @@ class AscendDb(Source):
         rows = self._database.read("META_DATA", texts="name value").dropna()
         for name, value in rows.itertuples(index=False):
             if not name.startswith("SCHEMA_"):
-                with suppress(ValueError):
-                    metadata[name] = json.loads(value)
+                with suppress(ValueError, RecursionError, ReadError):
+                    content = json.loads(value)
+                    check_depth(self._database.path, [content])
+                    metadata[name] = content
         host_name = _first_value(self._database.read("HOST_INFO", texts="hostName")["hostName"])
         if host_name is not None:
             metadata["host_name"] = host_name

@@ -11,12 +11,14 @@ import pandas as pd
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, Integers, distinct_rows
+from npuprof_nb.model.derived.step_marks import with_the_pauses_before
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.readers.build import host_events
+from npuprof_nb.readers.decode.watched import WatchedFiles
 from npuprof_nb.readers.formats.ascend.iteration_files import Export
 from npuprof_nb.readers.formats.ascend.text_export import AscendText
 from npuprof_nb.readers.formats.ascend.trace_kernels import AscendTrace
@@ -32,6 +34,7 @@ class MsprofIterations(Source):
         super().__init__()
         self._path = path
         self._exports = exports
+        self._watched = WatchedFiles(file for each in exports for files in each.files.values() for file in files)
         self._encoding = encoding
 
     def info(self) -> Info:
@@ -65,7 +68,8 @@ class MsprofIterations(Source):
 
     @cached_property
     def _parts(self) -> list[Source]:
-        return [self._open(export) for export in self._exports]
+        with self._watched.unchanged():
+            return [self._open(export) for export in self._exports]
 
     def _open(self, export: Export) -> Source:
         """Open an export. Its op_summary has the shapes, and is read if it lacks none of the trace's tasks."""
@@ -148,7 +152,7 @@ class MsprofIterations(Source):
         ends = marks.assign(end_ns=end_ns(marks)).groupby("step", as_index=False)
         steps = ends.agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
         steps["duration_us"] = (steps.pop("end_ns") - steps["start_ns"]).astype("float64") / 1000
-        return steps.sort_values("start_ns")
+        return with_the_pauses_before(steps.sort_values("start_ns"))
 
     def _left_out(self) -> pd.DataFrame | None:
         rows = _joined(self._of_each("left_out"))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.model.derived.step_marks import with_the_pauses_before
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.timelines import end_ns
@@ -43,7 +44,7 @@ class AscendTrace(AscendText):
         if name == "kernels" and table is not None and table["step"].isna().all():
             return self._in_iterations(table)
         if name == "step_marks" and table is None:
-            return self._from_trace("iterations")
+            return with_the_pauses_before(self._from_trace("iterations"))
         if name == "step_trace" and table is None and not self.is_slow("kernels"):
             return self._vendors_split()
         return table

@@ -17,6 +17,7 @@ from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.cpu_kernels import operators_as_kernels
 from npuprof_nb.readers.decode.trace_table import decode_column, integer_column, read_trace
+from npuprof_nb.readers.decode.watched import WatchedFiles
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, COLLECTIVE_ARGUMENTS, STEP_MARK, Header, header_of
 from npuprof_nb.readers.source import Source
@@ -41,6 +42,7 @@ class PerfettoExport(Source):
     def __init__(self, path: Path, header: Header) -> None:
         super().__init__()
         self._path = path
+        self._watched = WatchedFiles([path])
         self._header = header
         self.note(
             Note(
@@ -86,7 +88,8 @@ class PerfettoExport(Source):
     @cached_property
     def _content(self) -> _Content:
         columns = {name: _column_of(name) for names in (*ARGUMENTS.values(), COLLECTIVE_ARGUMENTS) for name in names}
-        trace = read_trace([self._path], columns, self.note)
+        with self._watched.unchanged():
+            trace = read_trace([self._path], columns, self.note)
         spans = self._timed(trace.spans)
         on_device, is_mark = spans["cat"].isin(_ON_DEVICE), spans["cat"] == STEP_MARK
         events = _as_table("events", spans[~on_device & ~is_mark])
