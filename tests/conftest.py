@@ -1,10 +1,12 @@
 import gc
 import importlib.metadata
 import importlib.util
+import json
 import os
 import shutil
 import signal
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import matplotlib
@@ -19,6 +21,15 @@ settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SAMPLE_OUTPUT = REPOSITORY / "data_samples/profiles/transformer/simulated_ascend_pt/ASCEND_PROFILER_OUTPUT"
+NOT_OVERLAPPED = "Communication(Not Overlapped)"
+
+
+def marked_steps_us():
+    """The time from each of the sample's marks to the next, or to its own end. Its host waits for the device."""
+    events = json.loads((SAMPLE_OUTPUT / "trace_view.json").read_text())
+    marks = {int(event["name"].split("#")[1]): event for event in events if event["name"].startswith("ProfilerStep#")}
+    lengths = {step: float(mark["dur"]) for step, mark in marks.items()}
+    return lengths | {s: float(Decimal(marks[s + 1]["ts"]) - Decimal(marks[s]["ts"])) for s in marks if s + 1 in marks}
 
 
 def pytest_collection_finish():

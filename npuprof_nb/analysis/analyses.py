@@ -125,10 +125,15 @@ class Analyses:
         # A capture of the kit's own that counted no step can still have the mark of one that never ended.
         if marks is not None and (marks.empty or (self.stated.level and not self.stated.steps)):
             marks = None
-        preparing_us = None
-        if marks is None and (step_trace := self.from_vendor("step_trace")) is not None:
+        times = HostTimes(marks, self.usable("events"), self.launches, step_us=self._stated_step_us())
+        if marks is not None:
+            return times
+        if (step_trace := self.from_vendor("step_trace")) is not None:
             preparing_us = step_trace.query("preparing_us >= 0").groupby("step")["preparing_us"].min()
-        return HostTimes(marks, self.usable("events"), self.launches, preparing_us, self._stated_step_us())
+            return replace(times, preparing_us=preparing_us)
+        if (blocks := self.from_vendor("operator_memory")) is not None and blocks["allocated_ns"].count():
+            return replace(times, first_allocation_ns=int(blocks["allocated_ns"].min()))
+        return times
 
     @property
     def host_step_us(self) -> float | None:

@@ -74,7 +74,8 @@ class Scene:
     def profile(self):
         events = build_events(pd.DataFrame(self.events))
         launches = events.dropna(subset="kernel")[["kernel", "id"]].rename(columns={"id": "event"})
-        kernels = classify(conform("kernels", pd.DataFrame(self.kernels)))
+        kernels = conform("kernels", pd.DataFrame(self.kernels))
+        kernels = classify(kernels, copies=kernels["name"] == "Memcpy")
         return Profile(
             Tables(Info(**self.info), {"kernels": kernels, "events": events, "launches": launches} | self.tables)
         )

@@ -8,7 +8,7 @@ from npuprof_nb import MissingDataError
 from npuprof_nb.analysis.host.attribution import user_frame
 from tests.analysis.scenes import Scene
 from tests.builders import cells, read_csv
-from tests.conftest import SAMPLE_OUTPUT
+from tests.conftest import NOT_OVERLAPPED, SAMPLE_OUTPUT, marked_steps_us
 
 
 def two_layers():
@@ -88,10 +88,10 @@ def test_each_gap_has_its_cause():
 
 @pytest.mark.parametrize("steps", [None, [6], [6, 8]])
 def test_gaps_sum_to_the_free_time(steps):
+    marks = marked_steps_us()
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "step_trace_time.csv") if not steps or int(row["Step"]) in steps]
-    assert npuprof_nb.sample().select(steps=steps).gaps()["duration_us"].sum() == pytest.approx(
-        sum(float(row["Free"]) for row in rows)
-    )
+    free_us = [marks[int(row["Step"])] - float(row["Computing"]) - float(row[NOT_OVERLAPPED]) for row in rows]
+    assert npuprof_nb.sample().select(steps=steps).gaps()["duration_us"].sum() == pytest.approx(sum(free_us))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 import npuprof_nb
 from npuprof_nb import MissingDataError, OptionError
 from tests.builders import LEVEL0_HEADER, cells, read_csv, write_csv
-from tests.conftest import SAMPLE_OUTPUT
+from tests.conftest import SAMPLE_OUTPUT, marked_steps_us
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,8 @@ def test_one_step_of_every_table(whole):
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "kernel_details.csv") if row["Step Id"] == "7"]
     vendor = read_csv(SAMPLE_OUTPUT / "step_trace_time.csv")[1]
     assert (step.info.steps, step.info.simulated, len(step.kernels)) == (1, True, len(rows))
-    assert step.to_dict()["split"]["free_us"] == float(vendor["Free"])
+    assert step.to_dict()["split"]["step_us"] == pytest.approx(marked_steps_us()[7])
+    assert step.step_trace["free_us"].tolist() == [float(vendor["Free"])]
     assert step.op_statistic["total_us"].sum() == pytest.approx(float(vendor["Computing"]))
     assert step.operators["device_self_us"].sum() == pytest.approx(sum(float(row["Duration(us)"]) for row in rows))
     for name in ("events", "operators", "operator_memory", "collectives", "links"):

@@ -132,4 +132,4 @@ def test_a_large_trace_is_skipped_until_it_is_asked_for(folder, reads, sample_co
     assert reads == []
     assert len(profile.events)
     assert "skips" not in repr(profile)
-    assert "On the host a step takes" in repr(npuprof_nb.load(sample_copy))
+    assert set(npuprof_nb.load(sample_copy).steps["source"]) == {"marks"}

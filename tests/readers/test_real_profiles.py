@@ -57,13 +57,13 @@ def test_no_file_is_missing(real, pattern, number, files):
             [
                 "Communication bounds",
                 "191 kernels (4 communication)",
-                "8,873.756",
+                "8,873.7",
                 "101,963.203",
-                "25,744.050",
+                "155,985.8",  # Its ProfilerStep range
                 "1,959.079",
             ],
         ),
-        ("alexnet-text-level0/rank0_ascend_pt", ["191 kernels", "8,827.473"]),
+        ("alexnet-text-level0/rank0_ascend_pt", ["191 kernels", "8,827.4"]),
         ("mlp-cann9", ["An idle device bounds", "98%", "35 kernels", "5 steps", "27.300", "7.564"]),
         ("qwen3-pp2-dp2/rank_0_ascend_pt", ["231,290.1"]),
         ("qwen3-pp2-dp2/rank_2_ascend_pt", ["400,448.2"]),

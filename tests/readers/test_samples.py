@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -31,8 +32,9 @@ def test_samples_are_marked_as_simulated(name):
 def test_the_three_step_level0_sample_divides_by_three():
     (row,) = read_csv(next((PROFILES / "transformer-l0").rglob("step_trace_time.csv")))
     split = npuprof_nb.sample("transformer-l0").to_dict()["split"]
-    assert (split["computing_us"], split["free_us"]) == pytest.approx(
-        (float(row["Computing"]) / 3, float(row["Free"]) / 3)
+    record = json.loads(next((PROFILES / "transformer-l0").rglob("npuprof_record.json")).read_text())
+    assert (split["computing_us"], split["step_us"]) == pytest.approx(
+        (float(row["Computing"]) / 3, record["steps_us"] / 3)
     )
 
 

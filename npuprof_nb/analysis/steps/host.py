@@ -121,6 +121,8 @@ class HostTimes:
         All that the host did, and its links to the kernels.
     preparing_us
         By step, the vendor's time from the host's start of it to its first kernel.
+    first_allocation_ns
+        For want of both, when the host first allocated memory. Its first step had begun by then.
     step_us
         The mean length of a step on the host, or that of the whole capture where it has no steps.
     """
@@ -129,6 +131,7 @@ class HostTimes:
     events: pd.DataFrame | None = None
     launches: Launches | None = None
     preparing_us: pd.Series | None = None
+    first_allocation_ns: int | None = None
     step_us: float | None = None
 
     def step_at(self, instants: pd.Series) -> pd.Series:

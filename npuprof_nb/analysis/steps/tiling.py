@@ -113,6 +113,8 @@ def _steps_on_the_host(own: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
     steps["start_is_seen"] = steps["host_start"].notna() | ~is_first
     steps["host_start"] = steps["host_start"].fillna(steps["first"].where(is_first))
     steps["host_end"] = steps["host_end"].fillna(steps["last"].where(is_last))
+    if host.first_allocation_ns is not None and 0 < steps["first"][0] - host.first_allocation_ns < _NEAR_NS:
+        steps.loc[0, "host_start"] = host.first_allocation_ns
     if not is_marked.any() and host.step_us is not None:
         steps = _stretched_to_the_record(steps, host.step_us * len(steps))
     return steps.drop(columns=["first", "last"])

@@ -64,11 +64,17 @@ def matmul(shapes):
     return busy().run("MatMulV3", 500, input_shapes=shapes, input_dtypes="DT_BF16;DT_BF16")
 
 
+def copying(length):
+    return busy().run("Memcpy", length).run("Add")
+
+
 PAIRS = "MatMulV3 hcom_allReduce_ " * 4
 # For each rule: the scene that fires it, the time at stake there, and the quiet scene.
 CASES = {
     "idle_device": (lambda: busy().run("Add " * 10, 5, gap=300), 3000, lambda: busy().run("Add " * 10, 5, gap=30)),
     "host_settings": (lambda: busy().run("Add " * 10, 5, gap=900), None, lambda: busy().run("Add " * 10, 5, gap=300)),
+    "device_wait": (lambda: busy().run("Add", gap=900, lead=950), 900, lambda: busy().run("Add", gap=900)),
+    "copies": (lambda: copying(900), 900, lambda: copying(90)),
     "data_loading": (
         lambda: busy().pause("enumerate(DataLoader)#next", 900),
         900,
@@ -188,8 +194,10 @@ def test_healthy_work_has_no_findings():
 
 
 def test_no_more_than_the_step_is_ever_at_stake():
-    scene = Scene().host("enumerate(DataLoader)#next", 0, 9000, thread=2).run("Add")
-    assert scene.profile().advise()["at_stake_us"].tolist() == [100]
+    scene = Scene().run("Cast", 100, stream=1)
+    scene.now -= 100
+    findings = scene.run("Cast", 100, stream=2).profile().advise()
+    assert findings.set_index("rule")["at_stake_us"]["cast"] == 100
 
 
 def test_level0_gives_findings_and_lists_what_it_cannot_check():

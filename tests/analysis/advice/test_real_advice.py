@@ -75,7 +75,7 @@ def test_gaps_and_findings_stay_within_the_step(real, path, rank, _):
     assert (at_stake_us <= summary["split"]["step_us"] + 1e-3).all()
     assert bool(summary["kernels"]) == ((path, rank) not in WITHOUT_KERNELS)
     if summary["kernels"]:
-        assert profile.gaps()["duration_us"].sum() == pytest.approx(profile.step_trace["free_us"].sum(), abs=0.1)
+        assert profile.gaps()["duration_us"].sum() == pytest.approx(profile.steps["free_us"].sum(), abs=0.1)
 
 
 def test_transfers_that_the_vendor_counts_as_idle_give_no_bandwidth(real):
@@ -96,9 +96,9 @@ def test_nccl_all_to_all_is_no_pipeline(real):
     assert not findings["finding"].str.contains("pipeline").any()
 
 
-def test_a_blocking_copy_is_blamed_for_its_gap(real):
+def test_a_blocking_copy_is_not_blamed_while_the_next_kernel_is_queued(real):
     longest = npuprof_nb.load(real / "kineto/qwen3-graph-decode.json.gz").gaps().nlargest(1, "duration_us")
-    assert cells(longest, "cause", "operator") == [["synchronisation", "aten::copy_"]]
+    assert longest["cause"].tolist() == ["device wait"]
 
 
 def test_recomputed_modules_fold_into_their_model(real):

@@ -23,7 +23,7 @@ def test_qwen_reconciles_with_the_kernels_from_before_its_step(real):
     assert set(d.modules["match"]) == {"rule"}
     assert d.modules["baseline_self_us"].sum() + earlier == pytest.approx(45_432.698)
     assert d.modules["delta_us"].sum() == pytest.approx(d.operators["delta_us"].sum())
-    assert "The baseline ran 13.7 ms of kernels outside every step, which are left out." in d.notes
+    assert "The baseline ran 13.7 ms of kernels outside whole steps, which are left out." in d.notes
     assert not any("same work" in note for note in d.notes)
 
 

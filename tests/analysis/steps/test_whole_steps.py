@@ -160,6 +160,21 @@ def test_the_vendors_preparing_time_stands_in_for_the_host(tmp_path, has_kernels
     assert split(load(tmp_path))["step_us"] == approx((3 * 1150 - 10) / 3)
 
 
+def test_the_first_allocation_shows_that_the_host_had_begun(tmp_path):
+    block = {"Name": "aten::empty", "Size(KB)": 1, "Allocation Time(us)": EPOCH + 50, "Release Time(us)": EPOCH + 60}
+    write_csv(tmp_path / "ASCEND_PROFILER_OUTPUT/operator_memory.csv", [block])
+    profile = load(ascend(tmp_path, kernels_of_three_steps()[:1]))
+    assert (split(profile)["free_us"], "host_times_unseen" in codes(profile)) == (600, True)
+
+
+def test_a_first_step_that_was_queued_whole_starts_with_its_first_kernel(tmp_path):
+    trace = Trace()
+    trace.step(1, 0, 100)
+    trace.launch(GEMM, 9000, 1000, at=10)
+    profile = load(trace.kineto(tmp_path / "t.json"))
+    assert (split(profile)["step_us"], "host_times_unseen" in codes(profile)) == (1000, True)
+
+
 @pytest.mark.parametrize("ids", [True, False])
 def test_the_record_gives_the_time_that_the_kernels_do_not_span(tmp_path, ids):
     ascend(tmp_path, kernels_of_three_steps() if ids else kernels_of_three_steps(step=""))

@@ -21,7 +21,7 @@ def test_level0_figures_divide_by_the_recorded_steps(tmp_path):
     summary = profile.to_dict()
     assert (profile.info.steps, profile.info.level) == (3, "L0")
     assert summary["split"]["computing_us"] == 70
-    assert summary["split"]["free_us"] == pytest.approx(80 / 3)
+    assert summary["split"]["free_us"] == pytest.approx((1000 - 210) / 3)
     assert (summary["hotspots"][0]["count"], summary["hotspots"][0]["total_us"]) == (1, 70)
     assert profile.hotspots()["total_us"].tolist() == [210]
 

@@ -17,7 +17,7 @@ def test_the_verdict_comes_first_and_the_capture_last(tmp_path):
     profile = npuprof_nb.sample()
     found = headings(profile.report(tmp_path / "r.html"))
     assert found[:4] == [profile.to_dict()["verdict"], "Findings", "Plots", "Hotspots"]
-    assert (len(found), found[-1]) == (11, "How it was captured")
+    assert (len(found), found[-2:]) == (12, ["What was checked", "How it was captured"])
 
 
 def test_many_long_names_stay_under_5_mb(tmp_path):

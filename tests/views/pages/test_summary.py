@@ -15,18 +15,18 @@ def profile_of(tmp_path, kernels):
     ("kernels", "sentence"),
     [
         (
-            [(1, "A", 0, 80), (1, "A", 90, 10)],
+            [(1, "Add1", 0, 80), (1, "Add1", 90, 10)],
             "Computing bounds the step: the device computes for 90% of its 100.0 us.",
         ),
         (
-            [(1, "A", 0, 500), (1, "hcom_x", 0, 2000)],
+            [(1, "Add1", 0, 500), (1, "hcom_x", 0, 2000)],
             "Communication bounds the step: nothing but communication runs for 75% of its 2.00 ms.",
         ),
         (
-            [(1, "A", 0, 1), (1, "A", 999, 1)],
+            [(1, "Add1", 0, 1), (1, "Add1", 999, 1)],
             "An idle device bounds the step: no kernel runs for over 99% of its 1.00 ms.",
         ),
-        ([("", "A", 0, 50)], "Computing bounds the capture: the device computes for 100% of its 50.0 us."),
+        ([("", "Add1", 0, 50)], "Computing bounds the capture: the device computes for 100% of its 50.0 us."),
     ],
 )
 def test_the_verdict_is_the_same_in_every_form(tmp_path, kernels, sentence):
@@ -45,29 +45,20 @@ def with_host_step(tmp_path, host_us, kernels):
     return npuprof_nb.load(tmp_path)
 
 
-def test_a_longer_host_step_is_pointed_out(tmp_path):
-    profile = with_host_step(tmp_path, 15_000.0, [(1, "A", 0, 10_000)])
-    assert "On the host a step takes 15.0 ms. The split leaves out 5.00 ms" in repr(profile)
-    assert profile.to_dict()["bound"] == "computing"
-
-
-def test_one_short_burst_in_a_long_host_step_is_an_idle_device(tmp_path):
-    summary = with_host_step(tmp_path, 500_000.0, [(1, "A", 0, 10_000)]).to_dict()
-    assert (
-        summary["verdict"] == "An idle device bounds the step: kernels span only 10.0 ms of its 500.0 ms on the host."
-    )
-    assert summary["bound"] == "idle"
+def test_the_hosts_time_before_the_first_kernel_is_free_time(tmp_path):
+    summary = with_host_step(tmp_path, 500_000.0, [(1, "Add1", 0, 10_000)]).to_dict()
+    assert summary["verdict"] == "An idle device bounds the step: no kernel runs for 98% of its 500.0 ms."
+    assert summary["host_step_us"] == 500_000
 
 
 def test_time_that_kernels_of_other_steps_fill_is_not_called_idle(tmp_path):
-    profile = with_host_step(tmp_path, 40_000.0, [("", "A", 0, 30_000), (1, "A", 30_000, 10_000)])
-    assert "leaves out" not in repr(profile)
+    profile = with_host_step(tmp_path, 40_000.0, [("", "Add1", 0, 30_000), (1, "Add1", 30_000, 10_000)])
     assert profile.to_dict()["bound"] == "computing"
 
 
 def test_steps_without_kernels_are_pointed_out(tmp_path):
     record_file(tmp_path, steps=3)
-    kernel_file(tmp_path / "kernel_details.csv", [(2, "A", 0, 10), (3, "A", 20, 10)])
+    kernel_file(tmp_path / "kernel_details.csv", [(2, "Add1", 0, 10), (3, "Add1", 20, 10)])
     assert any("1 of the 3 steps ran no kernel" in note for note in npuprof_nb.load(tmp_path).notes)
 
 
