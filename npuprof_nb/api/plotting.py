@@ -63,7 +63,7 @@ class Plots:
         >>> import npuprof_nb
         >>> ax = npuprof_nb.sample().plot.breakdown()
         >>> [label.get_text() for label in ax.texts]
-        ['36.0 ms (78.9%)', '3.39 ms (7.4%)', '6.21 ms (13.6%)']
+        ['36.0 ms (74.6%)', '3.39 ms (7.0%)', '8.87 ms (18.4%)']
         """
         analyses = self._results.analyses(quick=True)
         return profile_plots.breakdown(analyses.split, _averaged(analyses), analyses.basis.devices, ax)

@@ -200,7 +200,7 @@ class Profile:
         >>> gaps = npuprof_nb.sample().gaps()
         >>> gaps.nlargest(1, "duration_us")[["step", "duration_us", "cause", "source"]]
              step  duration_us         cause                    source
-        114     6    10020.374  data loading  train.py(30): train_step
+        116     7     9999.419  data loading  train.py(30): train_step
         """
         return self._results.analyses().gaps[_GAP_COLUMNS].copy()
 

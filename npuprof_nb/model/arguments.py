@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -88,7 +88,7 @@ def whole_number(what: str, value: object, least: int) -> int:
 
 def whole_numbers(what: str, value: object, least: int) -> list[int]:
     """Return one whole number or several, sorted and each once, or raise OptionError as `whole_number` does."""
-    is_one = isinstance(value, str | bytes | bytearray | Mapping) or getattr(value, "ndim", 1) != 1
+    is_one = isinstance(value, str | bytes | bytearray) or getattr(value, "ndim", 1) != 1
     if is_one or not isinstance(value, Iterable):
         return [whole_number(what, value, least)]
     return sorted({whole_number(what, item, least) for item in value})

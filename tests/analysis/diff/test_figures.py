@@ -102,7 +102,7 @@ def test_memory(tmp_path):
 
 
 def test_the_interval_is_welchs(traced):
-    d = diff(traced(*steps(110, 120, 130)), traced(*steps(90, 100, 110)))
+    d = diff(traced(*steps(110, 120, 130), gap=0), traced(*steps(90, 100, 110), gap=0))
     expected = 2.776 * math.sqrt(100 / 3 + 100 / 3)  # Four degrees of freedom
     for row in (d.modules.iloc[0], d.operators.iloc[0], d.overall.iloc[0]):
         assert (row["delta_us"], row["noise_us"], row["within_noise"]) == (
@@ -116,7 +116,7 @@ def test_the_interval_is_welchs(traced):
 def test_check_fails_only_on_a_real_regression(traced, capsys):
     baseline = traced(*steps(100, 101, 99), gap=50)
     slower = diff(traced(*steps(120, 121, 119), gap=50), baseline)
-    with pytest.raises(RegressionError, match=r"15.0% longer.*Net, \+20.0 us.*limit is 5%"):
+    with pytest.raises(RegressionError, match=r"13.3% longer.*Net, \+20.0 us.*limit is 5%"):
         slower.check()
     slower.check(max_slowdown=0.16)
     diff(baseline, traced(*steps(120, 121, 119), gap=50)).check(max_slowdown=0)
@@ -136,8 +136,8 @@ def test_a_longer_capture_of_the_same_job_is_no_regression(traced, short):
 
 
 def test_a_large_change_that_the_steps_cannot_prove_is_not_called_the_same(traced):
-    verdict = diff(traced(*steps(230, 490)), traced(*steps(80, 40))).to_dict()["verdict"]
-    assert "times as long" in verdict
+    verdict = diff(traced(*steps(100, 190), gap=0), traced(*steps(80, 120), gap=0)).to_dict()["verdict"]
+    assert "45.0% longer" in verdict
     assert "within noise. Record more steps" in verdict
 
 

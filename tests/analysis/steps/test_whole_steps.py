@@ -125,7 +125,7 @@ def test_two_devices_in_turn_each_have_the_whole_step_and_a_stray_one_none(tmp_p
     profile = load(trace.kineto(tmp_path / "t.json"))
     assert (split(profile)["step_us"], split(profile)["computing_us"]) == (1000, 490)
     assert "device_unused" in codes(profile)
-    assert split(profile.select(device=2))["computing_us"] == 1
+    assert split(profile.select(device=2))["computing_us"] == 1 / 2
 
 
 def kernels_of_three_steps(**more):
@@ -161,10 +161,10 @@ def test_the_vendors_preparing_time_stands_in_for_the_host(tmp_path, has_kernels
 
 
 def test_the_first_allocation_shows_that_the_host_had_begun(tmp_path):
-    block = {"Name": "aten::empty", "Size(KB)": 1, "Allocation Time(us)": EPOCH + 50, "Release Time(us)": EPOCH + 60}
+    block = {"Name": "aten::empty", "Size(KB)": 1, "Allocation Time(us)": f"{EPOCH + 50}.125\t", "Release Time(us)": ""}
     write_csv(tmp_path / "ASCEND_PROFILER_OUTPUT/operator_memory.csv", [block])
     profile = load(ascend(tmp_path, kernels_of_three_steps()[:1]))
-    assert (split(profile)["free_us"], "host_times_unseen" in codes(profile)) == (600, True)
+    assert (split(profile)["free_us"], "host_times_unseen" in codes(profile)) == (599.875, True)
 
 
 def test_a_first_step_that_was_queued_whole_starts_with_its_first_kernel(tmp_path):

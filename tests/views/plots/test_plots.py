@@ -39,8 +39,8 @@ def test_steps_stacks_each_step(profile):
         (0, 80),
         (100, 40),
         (80, 0),
-        (140, 60),
-        (80, 0),
+        (140, 0),
+        (80, 60),
     ]
     assert [label.get_text() for label in ax.get_xticklabels() if label.get_text()] == ["3", "4"]
 

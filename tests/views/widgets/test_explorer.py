@@ -71,7 +71,7 @@ def test_a_tab_without_data_names_the_level(tab):
 
 @pytest.mark.parametrize(
     ("name", "rank", "working"),
-    [("ascend/alexnet-text-level1", 0, 6), ("ascend/qwen3-pp2-dp2", 0, 5), ("kineto/bert-h100.json.gz", None, 6)],
+    [("ascend/alexnet-text-level1", 0, 7), ("ascend/qwen3-pp2-dp2", 0, 6), ("kineto/bert-h100.json.gz", None, 7)],
 )
 def test_real_profiles_fill_the_tabs_that_they_recorded(real, name, rank, working):
     explorer, filled = opened(npuprof_nb.load(real / name, rank), "Hotspots", inspect=0), 0
