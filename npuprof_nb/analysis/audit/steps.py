@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pandas as pd
+
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.whole import PARTS
@@ -13,6 +15,8 @@ from npuprof_nb.model.units import duration
 _UNLIKE_SHARE = 0.2
 # Devices differ if the shares of the step for which they compute are this far apart.
 _UNLIKE_DEVICES = 0.3
+# A wait that was not recorded is worth a doubt if it is likely to be this share of the mean step.
+_UNSEEN_SHARE = 0.05
 
 
 def whole_steps(analyses: Analyses) -> Outcome:
@@ -33,10 +37,22 @@ def whole_steps(analyses: Analyses) -> Outcome:
             f"{duration(longest['step_us'])} where the others take {duration(usual_us)}."
         )
         return damage("a long step had to be left out", Note("long_step_left_out", text))
+    if (unseen_us := _likely_unseen_us(steps.averaged)) > _UNSEEN_SHARE * analyses.split.step_us:
+        text = (
+            "The wait before the first kernel was not recorded. If it is like those of the later steps, the mean step "
+            f"has {duration(unseen_us)} more free time. Leave the first step out with select(steps=)."
+        )
+        return doubt("the first step's start was not recorded", Note("first_wait_unseen", text))
     text = f"{steps.count:,} of {max(len(steps.each()), steps.count):,} step(s) are whole."
     if not steps.averaged["start_is_seen"].all():
         text += " What the device did before its first kernel was not recorded."
     return ok(text)
+
+
+def _likely_unseen_us(rows: pd.DataFrame) -> float:
+    """Return how much longer the mean step would be if those with an unseen start were as free as the others."""
+    usual_us = rows.loc[rows["start_is_seen"], "free_us"].quantile(0.5, interpolation="lower")
+    return (usual_us - rows.loc[~rows["start_is_seen"], "free_us"]).clip(lower=0).sum() / len(rows)
 
 
 def steps_alike(analyses: Analyses) -> Outcome:

@@ -121,7 +121,7 @@ def test_check_fails_only_on_a_real_regression(traced, capsys):
     slower.check(max_slowdown=0.16)
     diff(baseline, traced(*steps(120, 121, 119), gap=50)).check(max_slowdown=0)
     assert not capsys.readouterr().err
-    diff(traced(*steps(80, 170, 110), gap=50), baseline).check()
+    diff(traced(*steps(80, 170, 110), gap=0), traced(*steps(100, 101, 99), gap=0)).check()
     assert "not proven" in capsys.readouterr().err
     with pytest.raises(RegressionError):
         diff(traced(*steps(120)), traced(*steps(100))).check()

@@ -142,6 +142,13 @@ def test_without_host_times_a_first_step_that_lacks_a_long_wait_is_left_out(tmp_
     assert (split(profile)["step_us"], profile.info.steps) == (1150, 3)
 
 
+def test_such_a_step_stays_with_a_doubt_if_the_others_cannot_stand_for_it(tmp_path):
+    tasks = [task("MatMulV2", 250, 900, step=1), *kernels_of_three_steps()[1:]]
+    profile = load(ascend(tmp_path, tasks))
+    assert split(profile)["step_us"] == approx((900 + 2 * 1150) / 3)
+    assert any("216.7 us more free time" in note for note in profile.notes)  # 650 / 3
+
+
 def test_one_step_without_host_times_says_what_it_cannot_see(tmp_path):
     assert "host_times_unseen" in codes(load(ascend(tmp_path, kernels_of_three_steps()[:1])))
 
