@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from npuprof_nb.model.units import size
@@ -17,7 +18,7 @@ ABSENT = "-"
 # The most characters of a name, unless a table asks for another width.
 NAME_WIDTH = 44
 # What a header shows in place of each ending of a column's name. Sizes carry their unit in each cell.
-_HEADER_UNITS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "tflops": "TFLOP/s"}
+_HEADER_UNITS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "_ns": " (ns)", "tflops": "TFLOP/s"}
 
 
 def cell(column: str, value: Any, width: int = NAME_WIDTH) -> str:
@@ -91,6 +92,10 @@ def records(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
 
 
 def _number(column: str, value: float) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value)
+    if column.endswith("_ns"):  # An instant has more digits than a float holds.
+        return str(int(value))
     if column.endswith("_bytes"):
         return size(value)
     if column.endswith("share"):

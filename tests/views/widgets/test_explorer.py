@@ -38,6 +38,11 @@ def test_the_code_gives_the_table(tab, settings):
     assert_frame_equal(eval(explorer.code, {"p": npuprof_nb.sample()}), explorer.table)
 
 
+def test_the_overview_gives_each_steps_start_to_the_nanosecond():
+    profile = npuprof_nb.sample()
+    assert f">{profile.steps['start_ns'][1]}<" in screen(profile.explore())
+
+
 def test_filters_narrow_the_kernels_and_a_pick_opens_them():
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "kernel_details.csv") if row["Step Id"] == "7"]
     times = [float(row["Duration(us)"]) for row in rows if row["Type"] == "MatMulV3"]
