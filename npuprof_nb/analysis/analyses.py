@@ -96,11 +96,15 @@ class Analyses:
         return work_of(self.kernels)
 
     @cached_property
+    def is_selection(self) -> bool:
+        """Whether this is a part of a wider profile, which then gave its steps and its gaps."""
+        return self.table("steps", missing_ok=True) is not None
+
+    @cached_property
     def steps(self) -> Steps:
         """The whole steps: from the kernels where those have exact times, and else from the vendor's table."""
-        selected = self.table("steps", missing_ok=True)
-        if selected is not None and self._steps_in_host_time == 1:
-            return Steps(selected, are_counted=self.stated.steps is not None)
+        if self.is_selection and self._steps_in_host_time == 1:
+            return Steps(self.table("steps"), are_counted=self.stated.steps is not None)
         if not self._kernels_are_exact():
             step_trace = self.from_vendor("step_trace")
             if step_trace is not None:
@@ -239,9 +243,8 @@ class Analyses:
     @cached_property
     def gaps(self) -> pd.DataFrame:
         """Each idle gap with its cause, operator and source, and `after_type`, the type of the kernel it follows."""
-        given = self.table("gaps", missing_ok=True)
-        if given is not None:
-            return given
+        if self.is_selection and self._steps_in_host_time == 1:
+            return self.table("gaps")
         on_cpu = not self.backend.has_device
         return idle_gaps(self.kernels, self.work, self.steps.rows, self._host_trace(), on_cpu=on_cpu)
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from npuprof_nb.analysis.steps.work import split_anew, work_of
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.model.columns import as_text, coded, distinct_rows
 from npuprof_nb.model.derived.communication import derive_collectives
@@ -73,7 +74,7 @@ def _compiled(key: object) -> re.Pattern[str]:
 
 
 class Categorised(Source):
-    """Another source, with its kernels' kinds and categories settled. Only its kernels and collectives differ."""
+    """Another source, with its kernels' kinds and categories settled. Only what depends on them differs."""
 
     def __init__(self, inner: Source, given: Sequence[GivenCategory] = ()) -> None:
         super().__init__()
@@ -105,6 +106,8 @@ class Categorised(Source):
     def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
         if name == "kernels":
             return super()._look_up(name, part)
+        if name == "steps":
+            return self._steps(part)
         if name == "collectives" and part is None and not self._inner.is_slow("kernels"):
             return self._collectives
         return self._inner.table(name, part, missing_ok=True)
@@ -119,6 +122,16 @@ class Categorised(Source):
             return self.table(name, missing_ok=True)
         wider = SOME_COLUMNS.of([*part.columns, *_COLUMNS_TO_CATEGORISE])
         return self._categorised(self._inner.table(name, wider, missing_ok=True))
+
+    def _steps(self, part: Part | None) -> pd.DataFrame | None:
+        """Return a saved selection's steps, with their busy time split anew where a kernel's kind has changed."""
+        steps = self._inner.table("steps", part, missing_ok=True)
+        if steps is None or steps["start_ns"].hasnans:
+            return steps
+        kernels = self.table("kernels", missing_ok=True)
+        if kernels is None or as_text(kernels["kind"]).equals(as_text(self._inner.table("kernels")["kind"])):
+            return steps
+        return split_anew(steps, work_of(kernels))
 
     def _categorised(self, kernels: pd.DataFrame | None) -> pd.DataFrame | None:
         if kernels is None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.diff import overall
+from npuprof_nb.analysis.diff import gate, overall
 from npuprof_nb.analysis.diff.attributed import most_different
 from npuprof_nb.analysis.diff.comparison import DiffAnalysis
 from npuprof_nb.analysis.diff.side import Side
@@ -189,7 +189,8 @@ class Diff:
         """Fail if the step is longer than the baseline's by more than a limit, and by more than noise.
 
         A larger slowdown that is within noise passes, with a message. A stall counts in full, and is no noise. Nor can
-        one in the baseline hide that the other steps have become slower. A side that is damaged or cut off fails.
+        one in the baseline hide that the other steps have become slower. A side fails if it is damaged, is cut
+        off or has no timeline.
 
         Parameters
         ----------
@@ -213,22 +214,32 @@ class Diff:
         limit = number_within("max_slowdown", max_slowdown, 0, float("inf"))
         if limit >= 1:
             tell(f"max_slowdown={limit:g} allows a step {100 * limit:g}% longer. For 5%, give 0.05.")
+        self._refuse_unfit_sides()
+        slowdown = gate.slowdown(self._comparison.sides, self._comparison.overall.iloc[0], limit)
+        if max(slowdown.mean, slowdown.usual) <= limit:
+            return
+        summary = self._comparison.summary
+        if slowdown.mean > limit and slowdown.is_proven:
+            reason = verdict(replace(summary, within_noise=False))
+            if summary.within_noise:
+                reason += " A stall or a wide spread does not pass for noise here."
+        elif slowdown.usual > limit:
+            reason = f"Stalls aside, the slowest device's step takes {slowdown.usual:.1%} longer than in the baseline."
+        else:
+            tell(f"{verdict(summary)} That is over the limit, but not proven. Record more steps to tell.")
+            return
+        raise RegressionError(" ".join([reason, f"The limit is {100 * limit:g}%.", *summary.warnings]))
+
+    def _refuse_unfit_sides(self) -> None:
+        """Raise RegressionError if a side is damaged, or the two do not seem to cover as many steps."""
         for side in self._comparison.sides:
             if damage := [problem.detail for problem in side.audit.problems if problem.is_damage]:
                 raise RegressionError(f"The {side.role} is damaged, so the check cannot pass. {' '.join(damage)}")
-        is_slower = self._comparison.is_slower_by_more_than(limit)
-        usual_slowdown = self._comparison.usual_slowdown()
-        if not is_slower and usual_slowdown <= limit:
-            return
-        summary = self._comparison.summary
-        the_limit = f"The limit is {100 * limit:g}%."
-        if is_slower and self._comparison.is_proven():
-            proven = replace(summary, within_noise=False)
-            raise RegressionError(" ".join([verdict(proven), the_limit, *summary.warnings]))
-        if usual_slowdown > limit:
-            usually = f"Stalls aside, the step takes {usual_slowdown:.1%} longer than in the baseline."
-            raise RegressionError(" ".join([usually, the_limit, *summary.warnings]))
-        tell(f"{verdict(summary)} That is over the limit, but not proven. Record more steps to tell.")
+        if excess := gate.excess_of_baseline(self._comparison.sides):
+            raise RegressionError(
+                f"The baseline has no step marks, and runs its main kernels {excess:,.1f} times as often, so the check "
+                "cannot pass. Say how many steps it ran with baseline_steps= (--baseline-steps)."
+            )
 
     def to_excel(self, path: Target) -> Path:
         """Write a workbook: a sheet in msprof-analyze's 19 columns, then each table, then the notes.

@@ -25,6 +25,7 @@ DAMAGE = {
     "file_damaged": Damage("a file is damaged"),
     "step_marks_left_out": Damage("the mark of a step is damaged"),
     "launches_ambiguous": Damage("some kernels cannot be told from another process's"),
+    "iteration_missing": Damage("an iteration's file is missing"),
     "table_cut_off": Damage("a file may be cut off"),
     "header_repeated": Damage("a file may hold several captures"),
     "window_without_kernels": Damage("a window has lost its kernels"),

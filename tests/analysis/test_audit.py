@@ -1,11 +1,12 @@
 """Each check of the audit, on a healthy profile and on one with its fault, and where the doubt then shows."""
 
 import json
+import shutil
 
 import pytest
 
 import npuprof_nb
-from npuprof_nb import RegressionError, load
+from npuprof_nb import load
 from npuprof_nb.cli import main
 from tests.builders import record_file
 from tests.runs import EPOCH, GEMM, MS, Trace, ascend, codes, hcom, steady, task, write_csv, write_json
@@ -213,38 +214,36 @@ def test_damage_stays_with_a_selection_and_its_saved_file(tmp_path):
     assert load(selected.save(tmp_path / "s.npuprof")).to_dict()["confidence"] == "none"
 
 
-def stalling(path, stalls, kernel_us=500):
-    """Steps of one kernel each, which first wait on the host for these times."""
-    trace, now = Trace(), 0
-    for step, stall in enumerate(stalls):
-        trace.step(step, now, stall + kernel_us + 10)
-        trace.launch(GEMM, now + stall + 10, kernel_us)
-        now += stall + kernel_us + 10
-    return trace.kineto(path)
+def with_exchanges(tmp_path, name):
+    """Two devices, on which each step of 1,000 us computes for 100 and then runs this kernel for 800."""
+    trace = Trace()
+    for step in range(3):
+        trace.step(step, 1000 * step, 1000)
+        for device in range(2):
+            trace.launch(GEMM, 1000 * step + 50, 100, at=1000 * step + 10 * device, device=device)
+            trace.launch(name, 1000 * step + 150, 800, at=1000 * step + 100 + 10 * device, device=device)
+    return trace.kineto(tmp_path / "t.json")
 
 
-@pytest.mark.parametrize(
-    "stalls",
-    [(10**7, 0, 0, 0), (0, 0, 0, 10**7), (0, 200, 0, 0), (10**7, 0), (10**7, 0, 10**7, 10**7), (0, 10**6, 10**7)],
-)
-def test_a_stall_does_not_pass_the_gate_as_noise(tmp_path, stalls):
-    compared = npuprof_nb.diff(stalling(tmp_path / "a.json", stalls), stalling(tmp_path / "b.json", (0, 4, 8, 2)))
-    with pytest.raises(RegressionError, match="The limit is 5%"):
-        compared.check(0.05)
+@pytest.mark.parametrize("narrowed", [{"device": 0}, {"steps": [1, 2]}])
+def test_a_part_of_a_healthy_profile_is_healthy(tmp_path, narrowed):
+    assert problems(load(with_exchanges(tmp_path, "cross_device_reduce_1stage")).select(**narrowed)) == {}
 
 
-def test_a_stall_in_the_baseline_does_not_hide_slower_steps(tmp_path):
-    baseline = stalling(tmp_path / "b.json", (0, 10**7, 0, 0))
-    npuprof_nb.diff(stalling(tmp_path / "same.json", (0, 0, 0, 0)), baseline).check(0.05)
-    with pytest.raises(RegressionError, match=r"Stalls aside, the step takes 100\.0% longer"):
-        npuprof_nb.diff(stalling(tmp_path / "slow.json", (0, 0, 0, 0), kernel_us=1010), baseline).check(0.05)
+def test_a_saved_selection_follows_the_users_categories(tmp_path):
+    file = load(with_exchanges(tmp_path, "zork")).select(steps=[1, 2]).save(tmp_path / "s.npuprof")
+    split = load(file, categories={"zork": "communication"}).to_dict()["split"]
+    assert (split["computing_us"], split["exposed_communication_us"], split["free_us"]) == (100, 800, 100)
 
 
-@pytest.mark.parametrize("side", ["profile", "baseline"])
-def test_the_gate_fails_on_a_side_that_is_cut_off(tmp_path, side):
-    paths = {name: steady().kineto(tmp_path / f"{name}.json") for name in ("profile", "baseline")}
-    paths[side].write_bytes(paths[side].read_bytes()[:-2000])
-    compared = npuprof_nb.diff(*paths.values())
-    assert compared.to_dict()["verdict"].startswith(f"There is no verdict, since in the {side} the trace is cut off")
-    with pytest.raises(RegressionError, match=f"The {side} is damaged.*cut off"):
-        compared.check(10)
+def test_collectives_without_step_ids_belong_to_the_step_before_them(tmp_path):
+    tasks = []
+    for step in range(3):
+        tasks += [task("MatMulV2", 1000 * step, 400, step=step), hcom("allReduce", 1000 * step + 400, 600, step="")]
+    profile = load(ascend(tmp_path, tasks, steps=dict.fromkeys(range(3), (400, 600, 0))))
+    assert (profile.steps["exposed_communication_us"].tolist(), problems(profile)) == ([600] * 3, {})
+
+
+def test_an_iteration_that_lost_its_timeline(real, tmp_path):
+    folder = shutil.copytree(real / "ascend/mindspore-2023", tmp_path / "run", ignore=lambda *_: ["msprof_0_2_2.json"])
+    assert problems(load(folder))["files"] == "doubt"

@@ -27,17 +27,21 @@ _CHECKS: dict[str, Callable[[Analyses], Outcome]] = {
     "tasks": files.tasks,
     "files": files.files,
 }
+# These set one table against another, and a selection cuts each in its own way.
+_OF_THE_WHOLE = ("step_totals", "kernel_totals", "collectives", "memory", "launches", "tasks")
 
 
 def audit(analyses: Analyses) -> Audit:
     """Run every check. Those on the files are listed first, since damage explains what the others find."""
-    outcomes = {name: _outcome(check, analyses) for name, check in _CHECKS.items()}
+    outcomes = {name: _outcome(name, analyses) for name in _CHECKS}
     return Audit({name: outcomes[name] for name in ("files", "tasks", *outcomes)})
 
 
-def _outcome(check: Callable[[Analyses], Outcome], analyses: Analyses) -> Outcome:
+def _outcome(name: str, analyses: Analyses) -> Outcome:
     try:
-        return check(analyses)
+        if name in _OF_THE_WHOLE and analyses.is_selection:
+            return skipped("The profile that this was selected from was checked, and its damage shows under files.")
+        return _CHECKS[name](analyses)
     except MissingDataError:
         return skipped("The profile lacks the kernels, or their exact times.")
     except ReadError:

@@ -15,6 +15,8 @@ from npuprof_nb.model.units import duration
 _UNLIKE_SHARE = 0.2
 # Devices differ if the shares of the step for which they compute are this far apart.
 _UNLIKE_DEVICES = 0.3
+# A device falls behind if its mean step is longer than another's by this share.
+_LAGGING_SHARE = 0.1
 # A wait that was not recorded is worth a doubt if it is likely to be this share of the mean step.
 _UNSEEN_SHARE = 0.05
 
@@ -64,6 +66,13 @@ def steps_alike(analyses: Analyses) -> Outcome:
         text = (
             f"Device {computing.idxmax()} computes for {computing.max():.0%} of the time and device "
             f"{computing.idxmin()} for {computing.min():.0%}, so their mean stands for neither. Use select(device=)."
+        )
+        return doubt("the devices differ", Note("devices_differ", text))
+    length_us = steps.averaged.groupby("device")["step_us"].mean()
+    if length_us.max() > (1 + _LAGGING_SHARE) * length_us.min():
+        text = (
+            f"A step takes {duration(length_us.max())} on device {length_us.idxmax()} and {duration(length_us.min())} "
+            f"on device {length_us.idxmin()}, so one falls behind and the mean is too short. Use select(device=)."
         )
         return doubt("the devices differ", Note("devices_differ", text))
     each = steps.averaged.groupby("step")[["step_us", *PARTS]].mean()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US
@@ -64,25 +65,25 @@ def launch_order(analyses: Analyses) -> Outcome:
 
 
 def launches(analyses: Analyses) -> Outcome:
-    """Check that each launch in the averaged steps has its kernel."""
+    """Check that each launch in the steps has its kernel."""
     if not analyses.backend.has_device:
         return _ON_THE_HOST
     if analyses.launches is None:
         return _WITHOUT_LAUNCHES
-    calls = analyses.launches.calls
-    if analyses.host_times.marks is not None and analyses.steps.has_ids:
-        calls = analyses.in_steps(calls.assign(step=analyses.host_times.step_at(calls["start_ns"])).dropna())
+    calls = _calls_in_steps(analyses, analyses.launches.calls)
     if calls.empty:
         return skipped("The runtime's calls do not tell which of them launch a kernel.")
     in_graph = int((calls["in_graph"] & ~calls["has_kernel"]).sum())
-    lost = int((~calls["in_graph"] & ~calls["has_kernel"]).sum())
+    is_lost = ~calls["in_graph"] & ~calls["has_kernel"]
+    lost = int(is_lost.sum())
     if lost > _TELLING_SHARE * len(calls):
         text = (
             f"{lost:,} of {len(calls):,} launches have no kernel, so the device's time is undercounted. The profiler "
             "dropped records, or stopped before the device was done. Synchronise before it stops, or record less."
         )
+        spoils_the_split = is_lost[calls["is_averaged"]].mean() > _SPOILING_SHARE
         note = Note("launches_without_kernels", text)
-        return damage("launched kernels are missing", note, spoils_the_split=lost > _SPOILING_SHARE * len(calls))
+        return damage("launched kernels are missing", note, spoils_the_split=spoils_the_split)
     if in_graph > len(calls) / 2:
         text = (
             f"{in_graph:,} of {len(calls):,} launches only record a graph, and run nothing. "
@@ -90,6 +91,24 @@ def launches(analyses: Analyses) -> Outcome:
         )
         return doubt("a graph was being recorded, not run", Note("graph_capture", text))
     return ok(f"{len(calls) - lost - in_graph:,} of {len(calls):,} launches have their kernels.")
+
+
+def _calls_in_steps(analyses: Analyses, calls: pd.DataFrame) -> pd.DataFrame:
+    """Return the launches that should have their kernels, and whether each one's step `is_averaged`.
+
+    A profiler often misses kernels as it starts and stops. So a window's first and last step are excused where they
+    are left out of the means, if no fewer steps are in those.
+    """
+    steps = analyses.steps
+    if analyses.host_times.marks is None or not steps.has_ids:
+        return calls.assign(is_averaged=True)
+    step = analyses.host_times.step_at(calls["start_ns"])
+    ids, averaged = steps.rows["step"].drop_duplicates(), steps.averaged["step"].unique()
+    is_outer = ~(ids - 1).isin(ids) | ~(ids + 1).isin(ids)
+    excused = ids[is_outer & ~ids.isin(averaged)]
+    if len(excused) > len(averaged):
+        excused = []
+    return calls.assign(is_averaged=step.isin(averaged).astype(bool))[step.notna() & ~step.isin(excused)]
 
 
 def within_capture(analyses: Analyses) -> Outcome:

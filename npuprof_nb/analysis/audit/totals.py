@@ -34,13 +34,12 @@ def _as_the_vendor_counts(kernels: pd.DataFrame) -> pd.DataFrame:
 def step_totals(analyses: Analyses) -> Outcome:
     """Check that the kernels give the vendor's computing and communication time in each step."""
     theirs = analyses.from_vendor("step_trace")
-    if theirs is None:
+    if theirs is None or not analyses.backend.runs_on_cann:
         return skipped("The files have no step times of the vendor's.")
     kernels = _as_the_vendor_counts(analyses.kernels)
     by_step = theirs["step"].notna().any() and kernels["step"].notna().any()
-    if not by_step:
-        kernels = kernels.assign(step=pd.NA)
-    ours = derive_step_trace(kernels)
+    step = analyses.steps.step_of(kernels) if by_step else pd.NA
+    ours = derive_step_trace(kernels.assign(step=step))
     if ours.empty:
         return skipped("The profile has no kernels.")
     if by_step:

@@ -9,15 +9,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.diff import attributed, likeness, noise, overall
+from npuprof_nb.analysis.diff import attributed, likeness, overall
 from npuprof_nb.analysis.diff.matching import Alias, Matcher
 from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.analysis.diff.summary import DiffSummary, waterfall
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.notes import Note
 
-# A slowdown is rounded to this many decimals, so that one which equals the limit passes.
-_SLOWDOWN_DECIMALS = 9
 _NO_HOST_OPERATORS = "A side has no host operators, so kernel types stand in for them. --level L1 records them."
 _NOISE_UNKNOWN = "Noise is unknown: that needs several marked steps on each side."
 
@@ -57,32 +55,6 @@ class DiffAnalysis:
     def module_operators(self, label: str = "type") -> pd.DataFrame:
         """Compare the operators within each row of `modules`. `label` is the column by which kernels are listed."""
         return attributed.operators(self.sides, self._kernels, [*attributed.PLACE, "operator"], label)
-
-    def is_slower_by_more_than(self, share: float) -> bool:
-        """Return whether the whole takes longer than in the baseline by more than this share, noise or not."""
-        slowdown = self.overall["ratio"].iloc[0] - 1
-        return bool(round(slowdown, _SLOWDOWN_DECIMALS) > share)
-
-    def is_proven(self) -> bool:
-        """Return whether the whole's difference is beyond the noise that a gate allows for, or that noise unknown."""
-        whole = self.overall.iloc[0]
-        noise_us = self._gate_noise_us if whole["metric"] == "step" else whole["noise_us"]
-        return not whole["delta_us"] <= noise_us + noise.ROUNDING_US
-
-    def usual_slowdown(self) -> float:
-        """Return by what share the steps are proven slower once both sides' stalls are left out, or else 0.
-
-        A stall in the baseline lengthens its mean, and so would hide that every step has become slower.
-        """
-        usual_steps = (noise.without_stalls(side.each_step, noise.AT_THE_GATE) for side in self.sides)
-        ours, theirs = (steps["step_us"].mean() for steps in usual_steps)
-        if not theirs > 0 or not ours - theirs > np.nan_to_num(self._gate_noise_us):
-            return 0.0
-        return round(ours / theirs - 1, _SLOWDOWN_DECIMALS)
-
-    @cached_property
-    def _gate_noise_us(self) -> float:
-        return overall.step_noise_us(self.sides, noise.AT_THE_GATE)["step_us"]
 
     @cached_property
     def summary(self) -> DiffSummary:

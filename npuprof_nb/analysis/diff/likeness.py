@@ -46,8 +46,6 @@ def of_captures(sides: Sides) -> Iterator[Note]:
     ours, theirs = sides
     if traits_of(ours.info.backend).has_device != traits_of(theirs.info.backend).has_device:
         yield Note("one_side_on_cpu", "One side ran on the CPU, where operators' self time stands in for kernels.")
-    if not (ours.split and theirs.split):
-        yield Note("no_timeline", "A side has no usable timeline, so only the time in compute kernels is compared.")
 
 
 def _unknown_steps(sides: Sides) -> Iterator[Note]:

@@ -13,11 +13,13 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.tree import Tree, build_tree
+from npuprof_nb.analysis.steps.coverage import NO_KERNELS
 from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.audit import Audit
+from npuprof_nb.model.audit import Audit, damage
 from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.notes import Note
 
 
 class Side:
@@ -35,7 +37,7 @@ class Side:
             analyses = analyses.with_step_count(steps)
         self.role = role
         self.analyses = analyses
-        self.audit = audit
+        self.audit = _for_a_comparison(audit, analyses)
         self.recorded = recorded
         self.info = analyses.info
 
@@ -137,6 +139,19 @@ class Side:
 
 # The profile, and then its baseline.
 Sides = tuple[Side, Side]
+
+
+def _for_a_comparison(audit: Audit, analyses: Analyses) -> Audit:
+    """Return a side's audit, with one more problem if it has no timeline, and so no step to compare."""
+    if analyses.basis.split is not None:
+        return audit
+    kernels = analyses.usable("kernels")
+    if kernels is not None and (kernels["kind"] == "compute").any():
+        note = Note("no_timeline", "It has no usable timeline, so only the time in compute kernels is compared.")
+        problem = damage("there is no timeline", note)
+    else:
+        problem = damage("no kernel was recorded", NO_KERNELS, spoils_the_split=True)
+    return Audit(audit.outcomes | {"timeline": problem})
 
 
 def _operator_positions(events: pd.DataFrame, launched: pd.DataFrame, shared: set[str]) -> np.ndarray:

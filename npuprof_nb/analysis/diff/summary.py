@@ -44,8 +44,17 @@ class DiffSummary:
 
     @property
     def confidence(self) -> str:
-        """The lower of the two sides' confidence."""
-        return min((audit.confidence for audit in self.audits.values()), key=CONFIDENCES.index)
+        """The lower of the two sides' confidence. It is at most doubtful where a step meets a whole capture."""
+        highest = "doubtful" if self.role_without_steps else "sure"
+        return min([highest, *(audit.confidence for audit in self.audits.values())], key=CONFIDENCES.index)
+
+    @property
+    def role_without_steps(self) -> str | None:
+        """The side whose number of steps is unknown, if the other's is known."""
+        roles = [role for role, info in zip(self.audits, self.infos, strict=True) if info.steps is None]
+        if len(roles) == 1:
+            return roles[0]
+        return None
 
     @property
     def has_steps(self) -> bool:

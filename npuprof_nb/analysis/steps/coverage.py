@@ -124,6 +124,11 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
             "host_times_unseen",
             "What the device did before its first kernel was not recorded, so the first step's free time may be more.",
         )
+    elif steps.count == 1 and (steps.averaged["source"] == "kernels").all():
+        yield Note(
+            "host_times_unseen",
+            "What the host did after the step's last kernel was not recorded, so the free time may be more.",
+        )
 
 
 def _listed(column: str, rows: pd.DataFrame) -> str:

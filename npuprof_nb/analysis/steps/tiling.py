@@ -41,6 +41,20 @@ def with_marked_steps(work: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
     return work.assign(step=host.step_at(began).fillna(UNKNOWN).astype("int64"))
 
 
+def with_unlinked_streams(work: pd.DataFrame) -> pd.DataFrame:
+    """Return the kernels, in which those of a stream without any step id have that of the kernel before them.
+
+    A library's own stream can lack its launches, and its last collective would else fall outside the last step.
+    """
+    has_step = work["step"] != UNKNOWN
+    if has_step.all() or not has_step.any():
+        return work
+    streams = [work[column] for column in (*TIMELINE, "stream", "is_compute")]
+    on_linked_stream = has_step.groupby(streams).transform("any")
+    step = work["step"].astype(INTEGER).where(on_linked_stream).groupby(streams[:2]).ffill()
+    return work.assign(step=step.fillna(UNKNOWN).astype("int64"))
+
+
 def _ends_with_the_host(work: pd.DataFrame, marks: pd.DataFrame) -> bool:
     """Return whether the last kernel ends during the marks or just after, so that the host did not run ahead."""
     latest_ns = end_ns(marks).max() + _DRAINED_SHARE * 1000 * marks["duration_us"].median()

@@ -67,7 +67,7 @@ class Steps:
     @classmethod
     def of_kernels(cls, work: pd.DataFrame, host: HostTimes, count: int | None) -> Steps:
         """Measure the steps on `work_of` the kernels. `count` is their number, for kernels without step ids."""
-        work = tiling.with_marked_steps(work, host)
+        work = tiling.with_unlinked_streams(tiling.with_marked_steps(work, host))
         if work.empty:
             return cls(_finished(conform("steps")), are_counted=False)
         has_ids = bool((work["step"] != UNKNOWN).any())

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model import intervals
-from npuprof_nb.model.timelines import INCLUSIVE, require_start_times, spans
+from npuprof_nb.model.timelines import INCLUSIVE, end_ns, require_start_times, spans
 
 # It stands for a device, stream or step that was not recorded, so that plain integers can be used throughout.
 UNKNOWN = -1
@@ -50,4 +50,15 @@ def measured(rows: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
         exposed_communication_us=(busy - computing) / 1000,
         overlapped_us=(computing + communicating - busy) / 1000,
         free_us=(end - start - busy) / 1000,
+    )
+
+
+def split_anew(steps: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
+    """Return rows of the table ``steps``, whose busy time is divided as these kernels of theirs divide it."""
+    bounds = steps[TIMELINE].fillna({"device": UNKNOWN, "window": 0})
+    anew = measured(bounds.assign(start=steps["start_ns"], end=end_ns(steps, "step_us")), work)
+    busy_us = steps["computing_us"] + steps["exposed_communication_us"]
+    exposed_us = anew["exposed_communication_us"].clip(upper=busy_us)
+    return steps.assign(
+        computing_us=busy_us - exposed_us, exposed_communication_us=exposed_us, overlapped_us=anew["overlapped_us"]
     )

@@ -31,7 +31,10 @@ def verdict(summary: DiffSummary) -> str:
     if summary.confidence == "none":
         return f"There is no verdict, since {_reasons(summary, 'failed')}."
     if summary.confidence == "doubtful":
-        return f"{_comparison(summary)} That is doubtful, since {_reasons(summary, 'doubt')}."
+        doubts = [_reasons(summary, "doubt")]
+        if summary.role_without_steps:
+            doubts.append(f"the {summary.role_without_steps} has no step marks and counts as one step")
+        return f"{_comparison(summary)} That is doubtful, since {', and '.join(filter(None, doubts))}."
     return _comparison(summary)
 
 
@@ -39,7 +42,7 @@ def _reasons(summary: DiffSummary, status: str) -> str:
     """Return each side's reasons for its outcomes of this status, such as ``in the baseline the steps differ``."""
     reasons = {role: wording.reasons(audit, status) for role, audit in summary.audits.items()}
     ours, theirs = reasons.values()
-    if ours == theirs:
+    if ours and ours == theirs:
         return f"on both sides {ours}"
     return ", and ".join(f"in the {role} {text}" for role, text in reasons.items() if text)
 

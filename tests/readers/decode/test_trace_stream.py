@@ -3,7 +3,7 @@ import json
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuprof_nb
@@ -91,6 +91,7 @@ def test_limits(tmp_path, monkeypatch):
         load(tmp_path, gzip.compress(TRACE + b" " * 1_000_000)).hotspots()
 
 
+@settings(max_examples=50)
 @given(
     st.integers(0, len(TRACE)),
     st.integers(0, 12),

@@ -142,7 +142,7 @@ def read_ranks(output: ClusterOutput, encoding: str | None) -> dict[int, RankRow
                 tables[name] = communication.finish(name, rows, job_info, None, note)
         except ReadError as error:
             errors.append(error)
-            note(Note("file_damaged", f"The {TABLES[name].holds} are left out. {error}"))
+            note(Note("file_damaged", f"Left out: the {TABLES[name].holds}. {error}"))
     _note_absent_collectives(tables, note)
 
     by_rank: dict[int, dict[str, pd.DataFrame]] = {}

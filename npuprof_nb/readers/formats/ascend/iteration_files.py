@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _NAME = re.compile(
     r"(?P<stem>msprof|op_summary)_(?P<device>\d{1,4})(?:(?:_(?P<model>\d{1,10}))?_(?P<iteration>\d{1,9}))?"
     r"(?:_slice_\d+)?(?:_\d{14})?\.(?P<suffix>json|json\.gz|csv|xlsx)"
 )
+_STEP_TIMES = re.compile(r"step_trace_(?P<device>\d{1,4})_(?P<model>\d{1,10})_(?P<iteration>\d{1,9})\.json")
 _ROLES = {
     ("msprof", "json"): "trace",
     ("msprof", "json.gz"): "trace",
@@ -53,7 +55,19 @@ def in_folder(folder: Path) -> tuple[list[Export], list[Note]]:
         files = _files_of_device(folder.parent)
     if not files:
         files = [entry for entry in entries if _names_a_model(entry)]
-    return _exports(files)
+    exports, notes = _exports(files)
+    return exports, [*notes, *_notes_on_missing_iterations(files)]
+
+
+def _notes_on_missing_iterations(files: list[Path]) -> Iterator[Note]:
+    """Yield a note for each iteration that was exported, as the file of its step times shows, and has no timeline."""
+    present = {_numbers(file) for file in files}
+    for folder in dict.fromkeys(file.parent for file in files):
+        for file in sorted(folder.glob("step_trace_*.json")):
+            name = _STEP_TIMES.fullmatch(file.name)
+            if name and _Numbers(*(int(name[part]) for part in ("iteration", "device", "model"))) not in present:
+                text = f"{file.name} has no msprof file beside it, so its iteration is left out. Copy it again."
+                yield Note("iteration_missing", text)
 
 
 def of_file(file: Path) -> tuple[list[Export], list[Note]]:
