@@ -20,7 +20,7 @@ _PART_LABELS = {
 # Times that differ by less than half a nanosecond are equal.
 _EQUAL_US = 0.0005
 # From this share, a change that the steps cannot prove is still not called "within noise of the baseline".
-_LARGE_CHANGE = 0.2
+_LARGE_CHANGE = 0.1
 # Below this share, a percentage needs more than one decimal.
 _TINY_CHANGE = 0.001
 _CAUSE_WIDTH = 60

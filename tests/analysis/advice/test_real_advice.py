@@ -69,6 +69,7 @@ def test_known_rates_and_peak(real):
 def test_gaps_and_findings_stay_within_the_step(real, path, rank, _):
     profile = npuprof_nb.load(real / path, rank)
     summary = profile.to_dict()
+    assert (summary["confidence"] == "sure") == ("qwen3-graph-decode" not in path)
     at_stake_us = profile.advise()["at_stake_us"].dropna()
     if path != "ascend/msprof-matmul":  # Its one kernel is healthy.
         assert len(at_stake_us) > 0
