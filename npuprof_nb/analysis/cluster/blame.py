@@ -184,7 +184,7 @@ def _lost_time_in_words(lost: _LostTime) -> Iterator[str]:
     if lost.late_start_us:
         yield f"It also begins the only step {duration(lost.late_start_us)} late, which the capture's start may cause."
     if lost.worst_step is not None:
-        yield f"Its worst is step {lost.worst_step['step']:.0f}, with {duration(lost.worst_step['over_us'])} more."
+        yield f"Its worst is step {lost.worst_step['step']:.0f}, with {duration(lost.worst_step['own_us'])} more."
 
 
 def _lateness_in_words(lateness: _Lateness) -> str:

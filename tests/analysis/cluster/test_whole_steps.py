@@ -89,3 +89,17 @@ def test_the_rank_that_arrives_last_most_often_in_a_real_job_comes_first(real):
     stragglers = npuprof_nb.load_cluster(real / "kineto/dlrm-8-ranks.tar.gz").stragglers()
     assert stragglers["rank"][0] == 7
     assert "last in 5 of 8 collectives" in stragglers["evidence"][0]
+
+
+def test_the_evidence_names_a_stragglers_worst_step(tmp_path):
+    """Rank 1 computes for 200 us longer in each of 20 steps, and for 700 longer in step 3."""
+    for rank in range(3):
+        events = []
+        for step in range(20):
+            at, work = 1000 * step, 100 + (rank == 1) * (200 + 500 * (step == 3))
+            events.append(span("user_annotation", f"ProfilerStep#{step}", at, 1000))
+            events += launched("gemm", at + 5, at + 20, work, 2 * step + 1)
+            events += launched("ncclDevKernel_AllReduce", at + 10, at + 20 + work, 950 - work, 2 * step + 2)
+        kineto_file(tmp_path / f"rank{rank}.json", events, distributedInfo={"rank": rank, "world_size": 3})
+    [evidence] = npuprof_nb.load_cluster(tmp_path).stragglers()["evidence"]
+    assert "Its worst is step 3, with 700.0 us more." in evidence
