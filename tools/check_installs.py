@@ -19,11 +19,11 @@ ROOT = Path(__file__).resolve().parents[1]
 AT_THEIR_OLDEST = ("numpy", "pandas", "pyarrow", "duckdb", "ipython")
 TEST_TOOLS = ("pytest", "hypothesis", "filelock")
 TESTS = (
-    "tests/analysis/advice",
+    "tests/analysis/advice/test_advice.py",
     "tests/analysis/cluster/test_loading.py",
     "tests/analysis/device",
     "tests/analysis/diff/test_figures.py",
-    "tests/analysis/diff/test_real.py",
+    "tests/analysis/steps/test_drawn_runs.py",
     "tests/analysis/test_causes.py",
     "tests/api/test_select_and_sql.py",
     "tests/model/test_step_trace.py",

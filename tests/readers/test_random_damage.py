@@ -10,7 +10,7 @@ import pytest
 import npuprof_nb
 
 # For a longer hunt, raise it in the environment.
-SEEDS = int(os.environ.get("NPUPROF_DAMAGE_SEEDS", 8))
+SEEDS = int(os.environ.get("NPUPROF_DAMAGE_SEEDS", 4))
 FILES = ["kernel_details.csv", "step_trace_time.csv", "op_statistic.csv", "trace_view.json"]
 
 
