@@ -148,6 +148,7 @@ class Session:
         with output_to(self.log):
             if self.is_recording:
                 self._backend.synchronize()  # Or kernels of earlier steps would spill into the window.
+            self._backend.settle()
             call()
         self._write_records()
 
@@ -158,6 +159,7 @@ class Session:
             self.hooks.close()
             try:
                 with output_to(self.log):
+                    self._backend.settle()
                     self._backend.profiler.stop()
                 self._write_records()
             except Exception as error:

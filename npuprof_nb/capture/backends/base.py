@@ -73,6 +73,9 @@ class Backend(ABC):
     def device(self) -> str | None:
         """Return the name of the chip, if it is known."""
 
+    def settle(self) -> None:  # noqa: B027
+        """Wait for whatever on the host must end before the profiler may close a window."""
+
     def rivals(self) -> list[Any]:
         """Return the profiler classes that must not start while this one runs."""
         return [type(self.profiler), sys.modules["torch"].autograd.profiler.profile]

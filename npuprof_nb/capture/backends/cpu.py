@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 from npuprof_nb.capture.backends.base import Backend, recording_switches
+from npuprof_nb.capture.backends.gloo_threads import wait_for_gloo
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.schedule import position
@@ -80,6 +81,10 @@ class CpuBackend(Backend):
 
     def synchronize(self) -> None:
         """Do nothing, since the CPU queues no work."""
+
+    def settle(self) -> None:
+        """Let Gloo's threads end the ranges of the collectives that are done."""
+        wait_for_gloo()
 
     def device(self) -> str | None:
         """Return None, since there is no chip to name."""
