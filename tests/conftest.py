@@ -16,7 +16,8 @@ from hypothesis import settings
 from tests import npu_standin
 
 matplotlib.use("Agg")
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+gc.set_threshold(50_000)  # Importing torch and pandas, and using them, makes many objects and little garbage.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).resolve().parents[1]

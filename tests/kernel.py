@@ -12,6 +12,7 @@ from jupyter_client.manager import KernelManager
 TIMEOUT_S = 180
 
 MODEL = """
+import gc; gc.set_threshold(50_000)
 %load_ext npuprof_nb
 import os, time, torch, npuprof_nb
 model = torch.nn.Linear(64, 64)

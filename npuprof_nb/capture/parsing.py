@@ -26,7 +26,15 @@ from npuprof_nb.support.progress import progress_bar
 from npuprof_nb.support.stages import stage
 
 LOG_FILE = "npuprof_parse.log"
-_ANALYSE_SCRIPT = "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
+# Without garbage collections among torch's modules, the parser's process takes a second less.
+_ANALYSE_SCRIPT = """
+import gc, sys
+gc.disable()
+from torch_npu.profiler.profiler import analyse
+gc.freeze()
+gc.enable()
+analyse(sys.argv[1])
+"""
 _SCRATCH_PREFIX = ".parsing-"
 _NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", f"{_SCRATCH_PREFIX}*", MSPROF_FOLDER, "logs")
 # How often the progress bar's clock is redrawn while the parser runs.

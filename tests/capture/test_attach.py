@@ -40,7 +40,7 @@ def test_two_captures_from_a_running_job_and_one_that_it_does_not_finish(standin
 
             profile = attached.capture(level="L1", steps=3, timeout=60)
             first, *others = profile.step_trace["step"]
-            assert (others, profile.info.steps, profile.info.profiler_level) == ([first + 1, first + 2], 3, "Level1")
+            assert (others, len(profile.steps), profile.info.profiler_level) == ([first + 1, first + 2], 3, "Level1")
             assert json.loads((tmp_path / "profiler_config.json").read_text()) == config
 
             profile = attached.capture(steps=2, timeout=60)

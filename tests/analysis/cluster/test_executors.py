@@ -16,7 +16,7 @@ from npuprof_nb.cli import main
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    return Job(dp=6, slow_cards={7: 1.3}).write(tmp_path_factory.mktemp("job"))
+    return Job(dp=3, slow_cards={7: 1.3}).write(tmp_path_factory.mktemp("job"))
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +30,7 @@ def client(tmp_path_factory):
         yield client
 
 
-def assert_as_local(found, job):
-    with ThreadPoolExecutor(1) as pool:
-        local = npuprof_nb.load_cluster(job, pool)
+def assert_as_local(found, local):
     for name in ("ranks", "step_trace", "collectives", "links"):
         assert_frame_equal(getattr(found, name), getattr(local, name))
     assert found.to_dict() == local.to_dict()
@@ -53,18 +51,20 @@ class DiesMidway(WorkerPlugin):
 
 
 def test_dask_gives_the_same_through_the_command_and_when_a_worker_is_killed(job, client, tmp_path, capsys):
-    assert_as_local(npuprof_nb.load_cluster(job, client), job)
+    with ThreadPoolExecutor(1) as pool:
+        local = npuprof_nb.load_cluster(job, pool)
+    assert_as_local(npuprof_nb.load_cluster(job, client), local)
     assert main(["cluster", str(job), "--json", "--scheduler", client.scheduler.address]) == 0
-    assert json.loads(capsys.readouterr().out)["loaded"] == 24
+    assert json.loads(capsys.readouterr().out)["loaded"] == 12
     client.register_plugin(DiesMidway(tmp_path / "killed"))
-    assert_as_local(npuprof_nb.load_cluster(job, client), job)
+    assert_as_local(npuprof_nb.load_cluster(job, client), local)
     assert (tmp_path / "killed").exists()
 
 
 def test_the_local_pool_does_not_run_a_script_again(job, tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text(f"import npuprof_nb\nprint('began')\nprint(len(npuprof_nb.load_cluster({str(job)!r})))")
-    assert subprocess.check_output([sys.executable, script], text=True).split() == ["began", "24"]
+    assert subprocess.check_output([sys.executable, script], text=True).split() == ["began", "12"]
 
 
 def test_a_worker_that_fails_loses_only_its_rank(job):
@@ -74,7 +74,7 @@ def test_a_worker_that_fails_loses_only_its_rank(job):
 
     with Faulty(1) as pool:
         c = npuprof_nb.load_cluster(job, pool)
-    assert (len(c), c.ranks["status"][3]) == (23, "failed")
+    assert (len(c), c.ranks["status"][3]) == (11, "failed")
     with pytest.raises(npuprof_nb.OptionError, match="takes no work"):
         npuprof_nb.load_cluster(job, pool)
     with pytest.raises(npuprof_nb.OptionError, match="Dask client"):

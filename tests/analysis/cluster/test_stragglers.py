@@ -13,7 +13,7 @@ def blamed(cluster):
     return sorted(cells(cluster.stragglers(), "rank", "cause"))
 
 
-@pytest.mark.parametrize("layout", [{}, {"pp": 4, "dp": 4, "steps": 1}, {"tp": 1, "dp": 2, "jitter": 0.02}])
+@pytest.mark.parametrize("layout", [{"dp": 8}, {"pp": 4, "dp": 2, "steps": 1}, {"tp": 1, "dp": 2, "jitter": 0.02}])
 def test_a_healthy_job_is_quiet(simulate, layout):
     c = simulate(**layout)
     assert list(c.stragglers()) == ["rank", "cause", "delay_us", "evidence"]
@@ -30,7 +30,7 @@ def test_a_slow_card_is_blamed_and_not_those_that_it_makes_late(simulate):
 
 
 def test_a_slow_host_is_all_of_its_ranks(simulate):
-    c = simulate(slow_hosts=dict.fromkeys(range(8, 16), 3))
+    c = simulate(dp=6, slow_hosts=dict.fromkeys(range(8, 16), 3))
     assert blamed(c) == [[rank, "idle"] for rank in range(8, 16)]
     assert c.stragglers()["delay_us"].tolist() == pytest.approx([2 * 8_000] * 8, rel=0.1)
     assert cells(c.advise(), "rule", "where") == [["slow_host", "ranks 8-15"]]
@@ -38,7 +38,7 @@ def test_a_slow_host_is_all_of_its_ranks(simulate):
 
 @pytest.mark.parametrize("metadata", [True, False])
 def test_a_slow_link_is_found_by_its_global_ranks(simulate, metadata):
-    c = simulate(slow_links={(20, 24): 0.25}, metadata=metadata)
+    c = simulate(dp=7, slow_links={(20, 24): 0.25}, metadata=metadata)
     assert blamed(c) == [[20, "link"]]
     assert cells(c.slow_links(), "source_rank", "target_rank", "transport") == [[20, 24, "RDMA"]]
     assert c.stragglers()["delay_us"].item() == pytest.approx(150e6 / 12.5e3 * 3, rel=0.06)

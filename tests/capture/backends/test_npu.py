@@ -79,7 +79,7 @@ def test_a_three_step_level0_capture_divides_by_three(kernel, tmp_path):
 def test_level1_with_two_windows_gives_one_profile(kernel, tmp_path):
     reply, profile = capture(kernel, tmp_path, "--level L1 --wait 1 --active 2 --repeat 2 --quiet", loop(9))
     assert configuration(tmp_path) == (["CPU", "NPU"], ["record_shapes"], "Level1", "ACL_AICORE_PIPE_UTILIZATION")
-    assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([2, 3, 6, 7], 4)
+    assert (profile.step_trace["step"].tolist(), len(profile.steps)) == ([2, 3, 6, 7], 4)
     assert len(profile.kernels) == sum(len(read_csv(file)) for file in tmp_path.rglob("kernel_details.csv"))
     assert profile.op_statistic["count"].tolist() == [len(profile.kernels)]
     assert (reply.stdout, reply.stderr, reply.displays) == ("", "", [])
@@ -134,7 +134,7 @@ def test_npu_run_does_not_pass_on_the_notebooks_task_queue_setting(kernel):
 def test_level2_that_ends_in_the_window(kernel, tmp_path):
     _, profile = capture(kernel, tmp_path, "--level L2 --modules --active 5", loop(3) + "work()")
     assert configuration(tmp_path)[1:3] == (["record_shapes", "with_stack", "profile_memory"], "Level1")
-    assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([1, 2], 2)
+    assert (profile.step_trace["step"].tolist(), len(profile.steps)) == ([1, 2], 2)
     assert any("2 of 5 active steps" in note for note in profile.notes)
 
 

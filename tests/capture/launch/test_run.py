@@ -88,7 +88,7 @@ def test_on_the_npu_the_launcher_parses(run, standin, monkeypatch):
         monkeypatch.setenv(name, value + (f"{os.pathsep}{REPOSITORY}" if name == "PYTHONPATH" else ""))
     assert run("--level L1 --active 3", sys.executable, "train.py") == 0
     profile = npuprof_nb.load("runs")
-    assert (profile.info.format, profile.info.steps) == ("ascend-text", 3)
+    assert (profile.info.format, profile.steps["step"].tolist()) == ("ascend-text", [1, 2, 3])
     assert not any("TASK_QUEUE_ENABLE" in note for note in profile.notes)
 
 

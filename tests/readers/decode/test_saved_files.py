@@ -8,7 +8,7 @@ from decimal import Decimal
 import pandas as pd
 import pytest
 import xlsxwriter
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import npuprof_nb
@@ -172,7 +172,6 @@ def test_any_name_survives(tmp_path_factory, names):
     assert npuprof_nb.read_kernel_details(file)["name"].tolist() == names
 
 
-@settings(max_examples=50)
 @given(st.sampled_from(list(FILES)), st.integers(0, 2500), st.integers(0, 40), st.binary(max_size=6))
 def test_damage_gives_a_summary_or_the_kits_own_error(tmp_path_factory, table, at, length, junk):
     data = text(rows_of(table)[:6]).encode()

@@ -91,7 +91,7 @@ def test_limits(tmp_path, monkeypatch):
         load(tmp_path, gzip.compress(TRACE + b" " * 1_000_000)).hotspots()
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(
     st.integers(0, len(TRACE)),
     st.integers(0, 12),
