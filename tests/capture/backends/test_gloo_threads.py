@@ -1,10 +1,11 @@
 """A window closes only once Gloo's workers have ended their ranges."""
 
-import hashlib
 import sys
 import threading
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -26,16 +27,14 @@ def worker_name(monkeypatch):
 
 @pytest.mark.parametrize("schedule", [Schedule(warmup=0), None])
 def test_a_window_does_not_close_under_a_busy_worker(record, worker_name, monkeypatch, schedule):
-    state = Path("/proc/thread-self")
-    states = []
+    values = np.ones(8_000_000)
 
     def work():
-        (state / "comm").write_text(worker_name)
-        states.append(state.resolve() / "stat")
-        hashlib.pbkdf2_hmac("sha256", b"busy", b"without Python's lock", 300_000)
+        Path("/proc/thread-self/comm").write_text(worker_name)
+        np.sin(values, out=values)  # It runs without Python's lock, and its progress shows in the array.
 
     def is_busy():
-        return worker.is_alive() and bool(states) and ") R" in states[0].read_text()
+        return values[-1] == 1
 
     busy_at_stop = []
     stop_trace = torch.profiler.profile.stop_trace
@@ -46,7 +45,8 @@ def test_a_window_does_not_close_under_a_busy_worker(record, worker_name, monkey
     with record(schedule=schedule) as prof:
         torch.ones(2).sin()
         worker.start()
-        threading.Event().wait(0.02)
+        while values[0] == 1 and worker.is_alive():
+            time.sleep(0.001)
         prof.step()
     worker.join()
     assert busy_at_stop == [False]
