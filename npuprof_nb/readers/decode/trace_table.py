@@ -27,6 +27,7 @@ from msgspec.structs import astuple
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT, as_text, coded, to_series
 from npuprof_nb.model.notes import AddNote
+from npuprof_nb.readers.decode.files import enough_memory
 from npuprof_nb.readers.decode.numbers import MAX_QUOTED_CHARACTERS, Column, first_refused, microseconds_to_ns
 from npuprof_nb.readers.decode.trace_stream import NULL, Event, TraceStream
 from npuprof_nb.support.threads import in_threads
@@ -119,12 +120,8 @@ def read_trace(
     batches = chain.from_iterable(
         _batches(path, stream, no_arguments, frozenset(phases), named) for path, stream in streams.items()
     )
-    try:
+    with enough_memory(paths[0]):
         events = _as_frame(batches, argument_columns)
-    except MemoryError as error:
-        raise ReadError(
-            f"{paths[0]} needs more memory than this process may have. Capture fewer steps, or use a larger machine."
-        ) from error
 
     header = streams[paths[0]].header
     zero_ns = _base_time_ns(header)
