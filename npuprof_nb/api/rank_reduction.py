@@ -12,7 +12,7 @@ from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, NpuprofError
-from npuprof_nb.model.audit import Outcome, damage, doubt
+from npuprof_nb.model.audit import Outcome, doubt, noted_damage
 from npuprof_nb.model.notes import DAMAGE, Note, distinct
 from npuprof_nb.model.parts import ROUGH_STARTS
 from npuprof_nb.model.tables import conform
@@ -106,11 +106,7 @@ def _steps_and_problems(
 
 def _evident_problems(steps: Steps, notes: list[Note]) -> list[Outcome]:
     """Return what an audit would find without reading any further file."""
-    problems = [
-        damage(DAMAGE[note.code].reason, note, spoils_the_split=DAMAGE[note.code].spoils_the_split)
-        for note in notes
-        if note.code in DAMAGE
-    ]
+    problems = [noted_damage(note) for note in notes if note.code in DAMAGE]
     if not steps.rows["complete"].any():
         text = "No step is whole. The figures are of the steps as they are."
         problems.append(doubt("no step is whole", Note("no_whole_step", text)))

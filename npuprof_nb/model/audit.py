@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT
-from npuprof_nb.model.notes import Note
+from npuprof_nb.model.notes import DAMAGE, Note
 
 # From the lowest to the highest.
 CONFIDENCES = ("none", "doubtful", "sure")
@@ -55,6 +55,12 @@ def damage(reason: str, note: Note, *, spoils_the_split: bool = False) -> Outcom
     if spoils_the_split:
         return Outcome("failed", note, reason, is_damage=True)
     return Outcome("doubt", note, reason, is_damage=True)
+
+
+def noted_damage(note: Note) -> Outcome:
+    """Return the outcome for a reader's note whose code is among `DAMAGE`."""
+    meaning = DAMAGE[note.code]
+    return damage(meaning.reason, note, spoils_the_split=meaning.spoils_the_split)
 
 
 @dataclass(frozen=True)

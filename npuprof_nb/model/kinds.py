@@ -6,10 +6,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import as_text, distinct_rows
 from npuprof_nb.model.families import CARRIER, COMMUNICATION
-from npuprof_nb.model.timelines import spans
+from npuprof_nb.model.timelines import covered_ns, spans
 from npuprof_nb.model.vocabulary import is_library_kernel
 
 # What CANN writes in place of a core, for the rows that it counts as communication.
@@ -62,7 +61,6 @@ def _beside_a_collective(kernels: pd.DataFrame, is_carrier: npt.NDArray[np.bool_
         partners = collectives & ((devices == device) | names_no_device)
         beside[carriers] = partners.any()
         if partners.any() and is_timed[partners].all():
-            cover = intervals.disjoint(*spans(times[partners].sort_values("start_ns")))
             start, end = spans(times[carriers & is_timed])
-            beside[carriers & is_timed] = intervals.overlap(start, np.maximum(end, start + 1), *cover) > 0
+            beside[carriers & is_timed] = covered_ns(times[partners], start, np.maximum(end, start + 1)) > 0
     return beside

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
 
 # Where operators stand in for kernels, duration_us is self time, which is no interval. This column is.
@@ -43,6 +44,12 @@ def spans(rows: pd.DataFrame) -> tuple[Integers, Integers]:
     """Return the starts and ends of kernels, events or gaps."""
     duration = INCLUSIVE if INCLUSIVE in rows else "duration_us"
     return rows["start_ns"].to_numpy("int64"), end_ns(rows, duration)
+
+
+def covered_ns(rows: pd.DataFrame, start: Integers, end: Integers) -> Integers:
+    """Return how many nanoseconds of each interval these events or kernels cover."""
+    cover_start, cover_end = intervals.disjoint(*spans(rows.sort_values("start_ns")))
+    return intervals.overlap(start, end, cover_start, cover_end)
 
 
 @dataclass(frozen=True)

@@ -60,11 +60,6 @@ def is_library_kernel(name: str) -> bool:
     return _by_name(_qualified(_unnumbered(name))) in (HCCL_COLLECTIVES, CARRIERS, LIBRARY_COLLECTIVES)
 
 
-def category(name: str) -> str:
-    """Return the category of a kernel's type or name, or ``other``."""
-    return family_of(name).category
-
-
 def collective_type(name: str) -> str:
     """Return the type of collective that a name spells, or ``other``.
 

@@ -2,7 +2,7 @@ import pytest
 
 from npuprof_nb.model.chips import chip_named
 from npuprof_nb.model.families import BY_NAME, FAMILIES
-from npuprof_nb.model.vocabulary import CATEGORIES, category, collective_type, family_of, family_of_operator
+from npuprof_nb.model.vocabulary import CATEGORIES, collective_type, family_of, family_of_operator
 from npuprof_nb.readers.build.kernel_names import function_name
 from tests.conftest import REPOSITORY
 
@@ -38,7 +38,7 @@ TYPES = {
 
 @pytest.mark.parametrize("expected", TYPES)
 def test_a_category_comes_from_whole_words(expected):
-    assert {type: category(type) for type in TYPES[expected].split()} == dict.fromkeys(
+    assert {type: family_of(type).category for type in TYPES[expected].split()} == dict.fromkeys(
         TYPES[expected].split(), expected
     )
 

@@ -11,8 +11,8 @@ from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.gaps import ACTIVITIES
-from npuprof_nb.analysis.steps.host import covered_ns, events_named
-from npuprof_nb.model.timelines import end_ns
+from npuprof_nb.analysis.steps.host import events_named
+from npuprof_nb.model.timelines import covered_ns, end_ns
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError, ReadError
-from npuprof_nb.model.audit import Outcome, damage, ok
+from npuprof_nb.model.audit import Outcome, damage, noted_damage, ok
 from npuprof_nb.model.notes import DAMAGE, Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import duration
@@ -27,8 +27,7 @@ def files(analyses: Analyses) -> Outcome:
         cut = next((note for note in notes if note.code == cut.code), cut)
         return damage("the trace is cut off", cut, spoils_the_split=True)
     if notes:
-        worst = max(notes, key=lambda note: DAMAGE[note.code].spoils_the_split)
-        return damage(DAMAGE[worst.code].reason, worst, spoils_the_split=DAMAGE[worst.code].spoils_the_split)
+        return noted_damage(max(notes, key=lambda note: DAMAGE[note.code].spoils_the_split))
     for name, note in unreadable.items():
         return damage(f"the file of {TABLES[name].holds} is damaged", note)
     return ok("No file that was read is cut off or damaged.")

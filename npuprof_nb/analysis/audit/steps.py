@@ -75,7 +75,7 @@ def steps_alike(analyses: Analyses) -> Outcome:
             f"on device {length_us.idxmin()}, so one falls behind and the mean is too short. Use select(device=)."
         )
         return doubt("the devices differ", Note("devices_differ", text))
-    each = steps.averaged.groupby("step")[["step_us", *PARTS]].mean()
+    each = steps.each_averaged
     if len(each) < 2:
         return skipped("That needs several steps with ids.")
     lengths = each["step_us"]

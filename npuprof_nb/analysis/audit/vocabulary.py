@@ -5,6 +5,7 @@ from __future__ import annotations
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.efficiency import impossible_rates
 from npuprof_nb.model.audit import Outcome, doubt, ok, skipped
+from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.notes import Note
 
 # With this share of the step in unknown kernels, the verdict would change if they wait for other ranks.
@@ -21,7 +22,7 @@ def categories(analyses: Analyses) -> Outcome:
         return skipped("The steps have no compute kernel.")
     by_category = kernels.groupby("category")["duration_us"].sum()
     shares = by_category / by_category.sum() * analyses.split.share("computing_us")
-    fused_share = shares.get("fused communication", 0)
+    fused_share = shares.get(FUSED_COMMUNICATION, 0)
     if fused_share > _UNKNOWN_SHARE:
         text = (
             f"{fused_share:.0%} of the time is in kernels that both compute and communicate. It counts as computing, "

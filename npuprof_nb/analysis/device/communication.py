@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.model import intervals
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.columns import INTEGER
-from npuprof_nb.model.timelines import INCLUSIVE, spans
+from npuprof_nb.model.timelines import INCLUSIVE, covered_ns, spans
 
 _SUMMED_COLUMNS = ["duration_us", "exposed_us", "transit_us", "wait_us", "idle_us", "size_bytes"]
 _BYTES_PER_US_IN_A_GB_S = 1000
@@ -44,7 +43,7 @@ def exposed_us(kernels: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
     """
     is_compute = kernels["kind"] == "compute"
     times = kernels.filter(["device", "start_ns", "duration_us", INCLUSIVE])
-    timed_compute = times[is_compute & kernels["start_ns"].notna()].sort_values("start_ns")
+    timed_compute = times[is_compute & kernels["start_ns"].notna()]
     exposed = pd.Series(np.nan, index=rows.index)
     if timed_compute.empty and is_compute.any():
         return exposed
@@ -57,9 +56,9 @@ def exposed_us(kernels: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
 
 
 def _uncovered_us(rows: pd.DataFrame, cover: pd.DataFrame) -> pd.Series:
-    """Return how much of each row lies outside the cover, whose rows are in the order of their starts."""
+    """Return how much of each row lies outside the cover."""
     start, end = spans(rows)
-    hidden_ns = intervals.overlap(start, end, *intervals.disjoint(*spans(cover)))
+    hidden_ns = covered_ns(cover, start, end)
     return pd.Series((end - start - hidden_ns) / 1000, index=rows.index)
 
 

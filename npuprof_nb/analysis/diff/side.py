@@ -14,7 +14,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.tree import Tree, build_tree
 from npuprof_nb.analysis.steps.coverage import NO_KERNELS
-from npuprof_nb.analysis.steps.whole import PARTS, Split
+from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.audit import Audit, damage
@@ -87,10 +87,10 @@ class Side:
         """The split of the mean step, or None without a usable timeline."""
         return self.analyses.basis.split
 
-    @cached_property
+    @property
     def each_step(self) -> pd.DataFrame:
         """The split of each step in the means that has an id, as a mean over devices."""
-        return self.analyses.basis.averaged.groupby("step")[["step_us", *PARTS]].mean()
+        return self.analyses.basis.each_averaged
 
     @cached_property
     def operator_names(self) -> set[str]:

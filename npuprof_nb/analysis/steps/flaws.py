@@ -97,10 +97,10 @@ def _start_matters(rows: pd.DataFrame, is_whole: pd.Series) -> pd.Series:
     # One long wait among short ones is a stall, and says nothing of the first step.
     unseen_us = wait_us.quantile(0.5, interpolation="lower") * is_unseen.sum()
     matters = unseen_us > _TELLING_SHARE * rows.loc[is_whole, "step_us"].sum()
-    return is_unseen & does_the_usual_work(rows, seen) & bool(matters)
+    return is_unseen & _does_the_usual_work(rows, seen) & bool(matters)
 
 
-def does_the_usual_work(rows: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
+def _does_the_usual_work(rows: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
     """Tell which steps compute for about as long as the others, so that those can stand for them."""
     usual_us = others["computing_us"].median()
     return (rows["computing_us"] - usual_us).abs() <= _USUAL_WITHIN * usual_us

@@ -8,12 +8,12 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.analysis.steps.host import NO_EVENT, Launches, covered_ns, events_named
+from npuprof_nb.analysis.steps.host import NO_EVENT, Launches, events_named
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers
 from npuprof_nb.model.tables import TABLES, conform
-from npuprof_nb.model.timelines import end_ns, spans
+from npuprof_nb.model.timelines import covered_ns, end_ns, spans
 
 _BLOCKING_COPY = r"^(?:cuda|hip|aclrt)Memcpy(?:WithStream)?$"
 # Up to this long, a gap between two queued kernels is the device's own overhead.

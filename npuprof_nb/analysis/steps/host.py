@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.model import ancestry, intervals
+from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import INTEGER, Integers
-from npuprof_nb.model.timelines import spans
+from npuprof_nb.model.timelines import covered_ns, spans
 
 NO_EVENT = -1
 # The calls of CUDA and ROCm that put work on the device, and that are themselves what a kernel is linked to.
@@ -32,12 +32,6 @@ def events_named(events: pd.DataFrame, pattern: str) -> pd.DataFrame:
     codes, names = pd.factorize(events["name"])
     matches = np.asarray(pd.Series(names).str.contains(pattern), bool)
     return events[matches[codes]]
-
-
-def covered_ns(rows: pd.DataFrame, start: Integers, end: Integers) -> Integers:
-    """Return how many nanoseconds of each interval these events or kernels cover."""
-    cover_start, cover_end = intervals.disjoint(*spans(rows.sort_values("start_ns")))
-    return intervals.overlap(start, end, cover_start, cover_end)
 
 
 @dataclass(frozen=True)

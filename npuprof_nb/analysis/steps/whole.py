@@ -172,6 +172,11 @@ class Steps:
         how = dict.fromkeys(["step_us", *PARTS], "mean") | {"complete": "all"}
         return used.groupby("step").agg(how).reset_index()
 
+    @cached_property
+    def each_averaged(self) -> pd.DataFrame:
+        """By its id, the split of each step in the means, as a mean over devices."""
+        return self.averaged.groupby("step")[["step_us", *PARTS]].mean()
+
     def step_of(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.Series:
         """Return the step of each row of another table: its own id, or else that of the step in which it begins."""
         if "step" in table:

@@ -101,14 +101,19 @@ def recording_switches(options: CaptureOptions) -> dict[str, bool]:
     }
 
 
+def has_process_group() -> bool:
+    """Return whether this process has joined a distributed job."""
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
+
+
 def global_rank() -> int | None:
     """Return this process's rank in its whole job, or None outside a distributed job.
 
     LOCAL_RANK is of no use here, since it would pick one process on every node.
     """
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
+    if has_process_group():
+        return int(sys.modules["torch.distributed"].get_rank())
     rank = os.environ.get("RANK", "")
     if rank.isdecimal():
         return int(rank)

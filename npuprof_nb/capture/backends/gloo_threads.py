@@ -6,10 +6,11 @@ in between, as happens on a busy host, that writes to freed memory, and the proc
 
 from __future__ import annotations
 
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+
+from npuprof_nb.capture.backends.base import has_process_group
 
 _THREADS = Path("/proc/self/task")
 # How Linux lists a worker of Gloo's that is running, or is waiting for a core.
@@ -20,8 +21,7 @@ _POLL_S = 0.001
 
 def wait_for_gloo() -> None:
     """Wait until no worker of Gloo's is busy. One that waits for another rank is not, so this cannot deadlock."""
-    distributed = sys.modules.get("torch.distributed")
-    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+    if not has_process_group():
         return
     deadline = time.monotonic() + _LONGEST_WAIT_S
     while _has_busy_worker() and time.monotonic() < deadline:

@@ -29,6 +29,8 @@ _MAX_UNPACKED_START_BYTES = 1 << 20
 _GZIP_WBITS = zlib.MAX_WBITS | 16
 # A gzip file ends with its unpacked size, modulo 4 GiB, in so many bytes.
 _GZIP_SIZE_BYTES = 4
+# A gzip file whose start expands this much is measured before it is decoded.
+_SUSPECT_EXPANSION = 100
 
 
 def first_bytes(path: Path) -> bytes:
@@ -106,9 +108,10 @@ def _refuse_a_bomb(path: Path, raw: io.BufferedReader, size: int) -> None:
     """
     start = zlib.decompressobj(_GZIP_WBITS)
     packed = raw.read(HEAD_BYTES)
+    suspect_bytes = _SUSPECT_EXPANSION * len(packed)
     starts_densely = False
     with suppress(zlib.error):
-        starts_densely = len(start.decompress(packed)) > MAX_EXPANSION * len(packed)
+        starts_densely = len(start.decompress(packed, suspect_bytes)) >= suspect_bytes
     raw.seek(max(size - _GZIP_SIZE_BYTES, 0))
     stated_bytes = int.from_bytes(raw.read(), "little")
     raw.seek(0)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,13 @@ import msgspec
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.notes import AddNote, Note
-from npuprof_nb.readers.decode.files import head
-from npuprof_nb.readers.decode.json_text import GZIP_MAGIC, text_chunks
+from npuprof_nb.readers.decode.json_text import text_chunks
 
 # A chunk's events fit in the processor's cache, where the passes over them are far quicker.
 CHUNK_BYTES = 512 << 10
 MAX_EVENT_BYTES = 16 << 20
 MAX_HEADER_BYTES = 64 << 20
 MAX_DAMAGED_EVENTS = 10_000
-# A gzip file whose start expands more than this is measured before it is decoded.
-_SUSPECT_EXPANSION = 100
 # The key "traceEvents" and its bracket may lie across two chunks.
 _LONGEST_LIST_START = 4 << 10
 
@@ -96,9 +92,6 @@ class TraceStream:
             raise ReadError(f"{self._path} nests JSON far deeper than any trace, near byte {self._offset}.") from error
 
     def _batches(self) -> Iterator[list[Event]]:
-        if _expands_suspiciously(self._path):
-            for _ in text_chunks(self._path, CHUNK_BYTES):  # This refuses it far sooner than decoding would.
-                pass
         chunks = text_chunks(self._path, CHUNK_BYTES)
         before_events = self._read_to_list(chunks)
         for chunk in chunks:
@@ -250,18 +243,6 @@ class TraceStream:
                 "loaded, so counts and totals may be too low. Copy or export it again."
             )
             self._note(Note("trace_cut_off", text))
-
-
-def _expands_suspiciously(path: Path) -> bool:
-    """Return whether a file is gzipped, and its start unpacks to far more than that of a trace would."""
-    start = head(path)
-    if not start.startswith(GZIP_MAGIC):
-        return False
-    limit = _SUSPECT_EXPANSION * len(start)
-    try:
-        return len(zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, limit)) >= limit
-    except zlib.error:
-        return False  # Reading it names the damage.
 
 
 def _skip_separator(text: str, position: int) -> int:

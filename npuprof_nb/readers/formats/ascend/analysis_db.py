@@ -12,7 +12,8 @@ from npuprof_nb.readers.formats.ascend.csv_tables import finish_step_trace
 
 # The columns that together identify a collective.
 _KEYS = "step hccl_op_name group_name"
-_COMMUNICATION_NAMES = {
+# These names are also those of the vendor's database of a whole job.
+COMMUNICATION_NAMES = {
     "hccl_op_name": "name",
     "group_name": "group",
     "transit_size": "size",
@@ -26,7 +27,7 @@ _COMMUNICATION_NAMES = {
     "bandwidth": "bandwidth_gb_s",
     "op_name": "sample",
 }
-_STEP_TIME_NAMES = {
+STEP_TIME_NAMES = {
     "computing": "computing_us",
     "overlapped": "overlapped_us",
     "communication": "communication_us",
@@ -34,8 +35,10 @@ _STEP_TIME_NAMES = {
     "stage": "stage_us",
     "bubble": "bubble_us",
     "preparing": "preparing_us",
-    "communication_not_overlapped_and_exclude_receive": "communication_not_overlapped_and_exclude_receive_us",
     "communication_not_overlapped": "exposed_communication_us",
+}
+_RANK_STEP_TIME_NAMES = STEP_TIME_NAMES | {
+    "communication_not_overlapped_and_exclude_receive": "communication_not_overlapped_and_exclude_receive_us"
 }
 
 
@@ -54,8 +57,8 @@ def read_rows(table: str, database: Database) -> pd.DataFrame | None:
 
 
 def _step_trace(database: Database) -> pd.DataFrame:
-    rows = database.read("StepTraceTime", "deviceId", reals=" ".join(_STEP_TIME_NAMES), texts="step")
-    rows = rows.rename(columns=_STEP_TIME_NAMES | {"deviceId": "device"})
+    rows = database.read("StepTraceTime", "deviceId", reals=" ".join(_RANK_STEP_TIME_NAMES), texts="step")
+    rows = rows.rename(columns=_RANK_STEP_TIME_NAMES | {"deviceId": "device"})
     rows = rows.assign(step=step_numbers(rows["step"]))
     return finish_step_trace(conform("step_trace", rows), note=lambda _: None)
 
@@ -71,7 +74,7 @@ def _collectives(database: Database) -> pd.DataFrame:
     # The whole microseconds and their fraction are scaled apart, since a float cannot hold the nanoseconds.
     start_us = rows.pop("start_timestamp")
     rows["start_ns"] = scaled_to_integers(start_us // 1, 1) * 1000 + scaled_to_integers(start_us % 1, 1000)
-    return rows.rename(columns=_COMMUNICATION_NAMES)
+    return rows.rename(columns=COMMUNICATION_NAMES)
 
 
 def _sizes(database: Database) -> pd.DataFrame:
@@ -91,4 +94,4 @@ def _links(database: Database) -> pd.DataFrame:
         reals="transit_size transit_time bandwidth",
         texts=f"{_KEYS} transport_type op_name",
     )
-    return rows.rename(columns=_COMMUNICATION_NAMES)
+    return rows.rename(columns=COMMUNICATION_NAMES)

@@ -20,7 +20,9 @@ from npuprof_nb.readers.decode.database import Database
 from npuprof_nb.readers.decode.files import decode_json
 from npuprof_nb.readers.decode.layouts import Field, Layout, read_layout
 from npuprof_nb.readers.decode.numbers import scaled_to_integers
+from npuprof_nb.readers.formats.ascend.analysis_db import COMMUNICATION_NAMES, STEP_TIME_NAMES
 from npuprof_nb.readers.formats.ascend.communication import ALL_TRANSPORTS, TIME_COLUMNS, step_numbers
+from npuprof_nb.readers.formats.ascend.communication_json import Link, total_size
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 
 # A row's type is ``rank`` or ``stage``. Its index is the rank, or the ranks of the stage as ``(0, 1)``.
@@ -47,31 +49,10 @@ _TRAFFIC_TABLES = ("ClusterCommunicationBandwidth", "ClusterCommAnalyzerBandwidt
 _TOTAL = "Total Op Info"
 _NO_TOTAL = f"hccl_op_name NOT LIKE '{_TOTAL}%'"
 _KEYS = "step hccl_op_name group_name"
-_DATABASE_STEP_TIMES = {
-    "computing": "computing_us",
-    "communication_not_overlapped": "exposed_communication_us",
-    "overlapped": "overlapped_us",
-    "communication": "communication_us",
-    "free": "free_us",
-    "stage": "stage_us",
-    "bubble": "bubble_us",
-    "preparing": "preparing_us",
-}
-_DATABASE_NAMES = {
+_DATABASE_NAMES = COMMUNICATION_NAMES | {
     "rank_id": "rank",
-    "hccl_op_name": "name",
-    "group_name": "group",
     "start_timestamp": "start_us",
     "elapsed_time": "duration_us",
-    "transit_time": "transit_us",
-    "wait_time": "wait_us",
-    "idle_time": "idle_us",
-    "transit_size": "size",
-    "src_rank": "source_rank",
-    "dst_rank": "target_rank",
-    "transport_type": "transport",
-    "bandwidth": "bandwidth_gb_s",
-    "op_name": "sample",
 }
 _JSON_KEY_COLUMNS = dict.fromkeys(["step", "name", "group"], TEXT)
 _JSON_COLLECTIVE_COLUMNS = {
@@ -82,8 +63,10 @@ _JSON_COLLECTIVE_COLUMNS = {
 _JSON_LINK_COLUMNS = {
     **_JSON_KEY_COLUMNS,
     **dict.fromkeys(["source_rank", "target_rank"], INTEGER),
-    **dict.fromkeys(["transport", "sample"], TEXT),
+    # The fields of `Link`, in their order
+    "transport": TEXT,
     **dict.fromkeys(["size", "transit_us", "bandwidth_gb_s"], "float64"),
+    "sample": TEXT,
 }
 
 
@@ -97,21 +80,11 @@ class _Times(msgspec.Struct, gc=False):
     idle: float | None = msgspec.field(default=None, name="Idle Time(ms)")
 
 
-class _Traffic(msgspec.Struct, gc=False):
-    """What a link moved, or what one rank moved over one transport."""
-
-    transport: str | None = msgspec.field(default=None, name="Transport Type")
-    sample: str | None = msgspec.field(default=None, name="Op Name")
-    size: float | None = msgspec.field(default=None, name="Transit Size(MB)")
-    transit: float | None = msgspec.field(default=None, name="Transit Time(ms)")
-    bandwidth: float | None = msgspec.field(default=None, name="Bandwidth(GB/s)")
-
-
 class _Member(msgspec.Struct, gc=False):
     """One rank's part in a collective."""
 
     times: _Times = msgspec.field(name="Communication Time Info")
-    traffic: dict[str, _Traffic] = msgspec.field(default_factory=dict, name="Communication Bandwidth Info")
+    traffic: dict[str, Link] = msgspec.field(default_factory=dict, name="Communication Bandwidth Info")
 
 
 def read_text(table: str, path: Path, note: AddNote, encoding: str | None) -> pd.DataFrame:
@@ -145,13 +118,11 @@ def _entries(path: Path, layout: Any) -> Iterator[tuple[tuple[str, str, str | No
 
 def _members_in(path: Path) -> Iterator[tuple[Any, ...]]:
     for keys, rank, member in _entries(path, _Member):
-        sizes = [member.traffic[transport].size or 0 for transport in ALL_TRANSPORTS if transport in member.traffic]
-        size = sum(sizes) if sizes else None
-        yield *keys, int(rank), size, *msgspec.structs.astuple(member.times)
+        yield *keys, int(rank), total_size(member.traffic), *msgspec.structs.astuple(member.times)
 
 
 def _links_in(path: Path) -> Iterator[tuple[Any, ...]]:
-    for keys, ends, link in _entries(path, _Traffic):
+    for keys, ends, link in _entries(path, Link):
         source, target = ends.split("-")
         yield *keys, int(source), int(target), *msgspec.structs.astuple(link)
 
@@ -192,12 +163,10 @@ def read_database(table: str, database: Database) -> pd.DataFrame | None:
 
 
 def _database_steps(database: Database, name: str) -> pd.DataFrame:
-    rows = database.read(
-        name, " ".join(PARALLEL_INDICES), reals=" ".join(_DATABASE_STEP_TIMES), texts="step type index"
-    )
+    rows = database.read(name, " ".join(PARALLEL_INDICES), reals=" ".join(STEP_TIME_NAMES), texts="step type index")
     if not rows[PARALLEL_INDICES].any(axis=None):  # Where the layout is unknown, the vendor fills in zeros.
         rows = rows.drop(columns=PARALLEL_INDICES)
-    return rows.rename(columns=_DATABASE_STEP_TIMES).assign(step=step_numbers(rows["step"]))
+    return rows.rename(columns=STEP_TIME_NAMES).assign(step=step_numbers(rows["step"]))
 
 
 def _database_collectives(database: Database, name: str) -> pd.DataFrame:

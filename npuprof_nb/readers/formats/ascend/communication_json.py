@@ -30,7 +30,7 @@ _LINK_COLUMNS = {
     **_KEY_COLUMNS,
     "source_rank": pa.int64(),
     "target_rank": pa.int64(),
-    # The fields of `_Link`, in their order
+    # The fields of `Link`, in their order
     "transport": pa.string(),
     "size": pa.float64(),
     "transit_us": pa.float64(),
@@ -49,7 +49,7 @@ class _Times(msgspec.Struct, gc=False):
     idle_us: float | None = msgspec.field(default=None, name="Idle Time(ms)")
 
 
-class _Link(msgspec.Struct, gc=False):
+class Link(msgspec.Struct, gc=False):
     """The traffic between two ranks, or that of one collective over one transport."""
 
     transport: str | None = msgspec.field(default=None, name="Transport Type")
@@ -63,7 +63,7 @@ class _Collective(msgspec.Struct, gc=False):
     """An entry of communication.json. Its traffic is by transport."""
 
     times: _Times = msgspec.field(name="Communication Time Info")
-    traffic: dict[str, _Link] = msgspec.field(default_factory=dict, name="Communication Bandwidth Info")
+    traffic: dict[str, Link] = msgspec.field(default_factory=dict, name="Communication Bandwidth Info")
 
 
 def read_rows(table: str, path: Path) -> pd.DataFrame:
@@ -99,7 +99,7 @@ def _collectives_in(path: Path) -> pd.DataFrame:
     rows = []
     for step, name, group, collective in _entries(path, _Collective):
         start, *durations = astuple(collective.times)
-        rows.append((step, name, group, _unquoted(start), _total_size(collective.traffic), *durations))
+        rows.append((step, name, group, _unquoted(start), total_size(collective.traffic), *durations))
     table = _as_table(rows, _COLLECTIVE_COLUMNS)
     position = table.column_names.index("start_ns")
     return to_frame(table.set_column(position, "start_ns", microseconds_to_ns(table["start_ns"])))
@@ -112,7 +112,8 @@ def _unquoted(value: msgspec.Raw) -> str | None:
     return text
 
 
-def _total_size(traffic: dict[str, _Link]) -> float | None:
+def total_size(traffic: dict[str, Link]) -> float | None:
+    """Return what one rank moved in a collective, over all transports, or None where that was not recorded."""
     sizes = [traffic[transport].size or 0 for transport in ALL_TRANSPORTS if transport in traffic]
     if not sizes:
         return None
@@ -126,7 +127,7 @@ def _links_in(path: Path) -> pd.DataFrame:
     """
     rows = []
     sampled = set()
-    for step, name, group, links in _entries(path, dict[str, _Link]):
+    for step, name, group, links in _entries(path, dict[str, Link]):
         if not is_total(name):
             if (family_of(name), group) in sampled:
                 continue
@@ -139,7 +140,7 @@ def _links_in(path: Path) -> pd.DataFrame:
     return to_frame(_as_table(rows, _LINK_COLUMNS))
 
 
-def _first_sample(links: dict[str, _Link]) -> dict[str, _Link]:
+def _first_sample(links: dict[str, Link]) -> dict[str, Link]:
     """Return only the first link that names an operator, if one does."""
     for ends, link in links.items():
         if link.sample:

@@ -20,8 +20,7 @@ from npuprof_nb.readers.decode.layouts import Layout, header_key, read_layout
 from npuprof_nb.readers.decode.numbers import to_integers
 from npuprof_nb.readers.decode.set_aside import SetAside
 from npuprof_nb.readers.decode.sheet import read_headers
-from npuprof_nb.readers.formats.ascend.csv_layouts import KERNEL_TASKS as KERNEL_TASKS
-from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
+from npuprof_nb.readers.formats.ascend.csv_layouts import KERNEL_TASKS, LAYOUTS
 from npuprof_nb.support.threads import in_threads
 
 _TYPES_INFERRED = Note(

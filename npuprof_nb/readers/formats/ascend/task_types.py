@@ -8,10 +8,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import map_distinct
-from npuprof_nb.model.timelines import end_ns
-from npuprof_nb.readers.formats.ascend.csv_tables import KERNEL_TASKS
+from npuprof_nb.model.timelines import covered_ns, end_ns
+from npuprof_nb.readers.formats.ascend.csv_layouts import KERNEL_TASKS
 
 KERNEL = "kernel"
 WRAPPER = "wrapper"  # It runs sub-tasks, which are listed too.
@@ -62,10 +61,8 @@ def overlaps(
     """Return which of the tasks that are asked about come within the margin of `cover`, whose times are valid."""
     is_timed = (is_asked & tasks["start_ns"].notna() & (tasks["duration_us"] >= 0)).to_numpy(bool)
     timed = tasks.loc[is_timed, ["start_ns", "duration_us"]]
-    cover = cover[["start_ns", "duration_us"]].sort_values("start_ns")
-    cover_start, cover_end = intervals.disjoint(cover["start_ns"].to_numpy("int64"), end_ns(cover))
     start, end = timed["start_ns"].to_numpy("int64") - margin_ns, end_ns(timed) + margin_ns
-    shared_ns = intervals.overlap(start, end, cover_start, cover_end)
+    shared_ns = covered_ns(cover[["start_ns", "duration_us"]], start, end)
     result = np.zeros(len(tasks), bool)
     result[is_timed] = shared_ns > 0
     return result
