@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from pathlib import Path
 
 from npuprof_nb.errors import CaptureError
 
+# Older torch_npu refuses a folder with other characters than these.
+_PLAIN_WORD = re.compile(r"[A-Za-z0-9_]+")
 
-def fresh_folder(parent: str | os.PathLike[str]) -> Path:
-    """Create a folder named by the time, and return its path.
+
+def fresh_folder(parent: str | os.PathLike[str], name: str | None = None) -> Path:
+    """Create a folder named by the time and by the plain words of the capture's name, and return its path.
 
     The path is absolute and has no links in it, since older torch_npu refuses those.
     """
     root = Path(parent).expanduser().resolve()
-    stamp = time.strftime("%Y%m%d-%H%M%S")
+    words = [time.strftime("%Y%m%d-%H%M%S"), *_PLAIN_WORD.findall(name or "")]
     try:
         root.mkdir(parents=True, exist_ok=True)
-        return _create_numbered(root, stamp)
+        return _create_numbered(root, "-".join(words))
     except OSError as error:
         raise CaptureError(
             f"The capture cannot be written under {root}: {error.strerror}. Name a writable folder with --dir (dir=)."

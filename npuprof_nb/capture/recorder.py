@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from npuprof_nb.capture.backends.base import global_rank
 from npuprof_nb.capture.results import load_session, newest_profile
 from npuprof_nb.capture.session import Session
+from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.capture.stepping.step_calls import block_calls_step
 from npuprof_nb.errors import CaptureError, NpuprofError
 from npuprof_nb.model.notes import Note
@@ -19,23 +20,18 @@ from npuprof_nb.support.progress import tell
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
-    from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
 
 
-def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> OptimizerSteps | None:
-    """Mark modules and follow an optimizer, as the options ask, until the session ends.
+def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> StepFollower | None:
+    """Mark modules and end steps, as the options ask, until the session ends.
 
-    Return what follows the optimizer, or None where steps are manual.
+    Return what ends the steps, or None where they are manual.
     """
-    from npuprof_nb.capture.module_ranges import ModuleRanges
-    from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
-
     if options.modules:
-        ranges = ModuleRanges(session.backend, models, enabled=lambda: session.is_recording)
-        session.hooks.enter_context(ranges.installed())
+        session.hooks.enter_context(session.backend.module_marks(models, enabled=lambda: session.is_recording))
     if options.step == "manual":
         return None
-    return session.hooks.enter_context(OptimizerSteps(session.step))
+    return session.hooks.enter_context(session.backend.step_follower(session, options.step))
 
 
 class Recorder:
@@ -63,7 +59,7 @@ class Recorder:
         self._progress = progress
         self._models = models
         self._session: Session | None = None
-        self._optimizer_steps: OptimizerSteps | None = None
+        self._follower: StepFollower | None = None
         self._result: Profile | None = None
         # What `result` raises while there is no Profile. It is empty on a rank that is not recorded.
         self._why_no_result = "The capture has not ended. Read prof.result after the `with` block, or in the next cell."
@@ -108,11 +104,11 @@ class Recorder:
         >>> prof.result.step_trace["step"].tolist()
         [1, 2]
         """
-        if self._session is None or not self._session.is_running or self._options.step == "optimizer":
+        if self._session is None or not self._session.is_running or self._options.step in ("optimizer", "forward"):
             return
-        if self._optimizer_steps:  # The call was hidden in a function. It takes over from the optimizer.
-            steps_counted = self._optimizer_steps.give_way()
-            self._optimizer_steps = None
+        if self._follower:  # The call was hidden in a function. It takes over from the optimizer.
+            steps_counted = self._follower.give_way()
+            self._follower = None
             if steps_counted > 1:
                 self._session.notes.append(_note_on_late_step_call(steps_counted))
             if steps_counted > 0:
@@ -143,7 +139,7 @@ class Recorder:
 
         self._session = Session(self._options)
         try:
-            self._optimizer_steps = add_hooks(self._session, self._options, self._models)
+            self._follower = add_hooks(self._session, self._options, self._models)
         except BaseException:
             self.__exit__(*sys.exc_info())
             raise
@@ -159,9 +155,9 @@ class Recorder:
         # Set beforehand, so that it stands wherever an interrupt comes.
         self._why_no_result = f"The capture was interrupted. npuprof_nb.parse({str(session.folder)!r}) resumes it."
         try:
-            if self._optimizer_steps:
-                self._optimizer_steps.flush()
-                session.notes += self._optimizer_steps.notes()
+            if self._follower:
+                self._follower.flush()
+                session.notes += self._follower.notes()
             session.finish(kind)
             self._result = load_session(session, progress=self._progress)
         except NpuprofError as failure:

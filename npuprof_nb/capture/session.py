@@ -62,7 +62,7 @@ class Session:
         self.log: list[str] = []
         self.notes: list[Note] = []
         self.hooks = ExitStack()
-        self.folder = fresh_folder(options.dir)
+        self.folder = fresh_folder(options.dir, options.name)
         try:
             with output_to(self.log):
                 self._backend = backend(options, self.folder)
@@ -180,6 +180,7 @@ class Session:
             capture=self._id,
             backend=self._backend.traits.name,
             level=self._options.level,
+            name=self._options.name,
             device=self._device,
             rank=global_rank(),
             schedule=schedule,

@@ -31,6 +31,7 @@ METRICS = (
     "L2Cache",
     "ResourceConflictRatio",
 )
+_LONGEST_NAME = 80
 _SWITCHES_NEEDING_HOST = ("shapes", "stack", "memory", "modules", "with_modules", "with_flops")
 # One rank, or a range such as 4-7. The limit on digits keeps a mistyped range from filling the memory.
 _RANK_SPAN = re.compile(r"\s*(?P<first>\d{1,6})(?:-(?P<last>\d{1,6}))?\s*")
@@ -74,11 +75,15 @@ class CaptureOptions:
     dir: str | os.PathLike[str] = _option(
         f"where each capture gets a fresh folder (default {DEFAULT_DIR})", DEFAULT_DIR, type=str, metavar="PATH"
     )
+    name: str | None = _option(
+        "a label for the capture, which its folder, its summary and comparisons show", type=str, metavar="TEXT"
+    )
     backend: str = _option("auto (the default) takes the first that is present", "auto", choices=BACKENDS)
     step: str = _option(
-        "what ends a step: prof.step(), or an optimizer's step; auto (the default) takes the first if the code has it",
+        "what ends a step: prof.step(), an optimizer's step, or a call of the outermost module; "
+        "auto (the default) takes the first of these that the code has",
         "auto",
-        choices=("auto", "manual", "optimizer"),
+        choices=("auto", "manual", "optimizer", "forward"),
     )
     ranks: str | int | Iterable[int] | None = _option(
         "the global ranks to record, such as 0,4-7 or all", type=str, metavar="RANKS"
@@ -114,6 +119,8 @@ class CaptureOptions:
                 f"not {shown(self.schedule)}."
             )
         as_path("dir", self.dir, "a folder")
+        if self.name is not None and not _is_label(self.name):
+            raise OptionError(f"name must be one line of 1 to {_LONGEST_NAME} characters, not {shown(self.name)}.")
         threshold = self.gc_detect_threshold
         if threshold is not None and not _is_duration(threshold):
             raise OptionError(f"gc_detect_threshold must be a number of milliseconds, not {shown(threshold)}.")
@@ -211,9 +218,9 @@ def refuse_endless_loop(options: CaptureOptions) -> None:
     """Refuse what conflicts with running a cell once for each step."""
     if options.schedule and options.schedule.repeat == 0:
         raise OptionError("With --loop, --repeat 0 would never end. Give the number of windows.")
-    if options.step == "optimizer":
+    if options.step in ("optimizer", "forward"):
         raise OptionError(
-            "With --loop each run of the cell is a step, so --step optimizer cannot apply. Drop one of them."
+            f"With --loop each run of the cell is a step, so --step {options.step} cannot apply. Drop one of them."
         )
 
 
@@ -221,6 +228,10 @@ def _hint_for_unknown(name: str, known: list[str]) -> str:
     if name in (number.name for number in fields(Schedule)):
         return f" Pass schedule=npuprof_nb.Schedule({name}=...)."
     return did_you_mean(name, known)
+
+
+def _is_label(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and len(value) <= _LONGEST_NAME and value.isprintable()
 
 
 def _is_duration(value: object) -> bool:

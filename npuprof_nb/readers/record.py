@@ -29,6 +29,7 @@ class Record(msgspec.Struct, kw_only=True):
     window: int
     backend: str
     level: str
+    name: str | None = None
     device: str | None = None
     schedule: dict[str, int] | None = None
     rank: int | None = None

@@ -30,7 +30,7 @@ OWNERS = {
     "Schedule": "model.schedule:Schedule",
     "panel()": "views.widgets.panel:Panel",
     "record()": "capture.recorder:Recorder",
-    "attach()": "capture.attach:RunningJob",
+    "attach()": "capture.attach.job:RunningJob",
 }
 CALLBACKS = ("lightning.ProfilerCallback", "transformers.ProfilerCallback")
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:  # The options list the backends, so they are imported after them.
+    from npuprof_nb.capture.session import Session
     from npuprof_nb.model.options import CaptureOptions
 
 MODULE_PREFIX = "nn.Module: "
@@ -60,6 +63,20 @@ class Backend(ABC):
     def device_marks(cls) -> DeviceMarks:
         """Return the functions that mark a module's call for the vendor's own tool, such as msprof or Nsight."""
         return lambda label: None, lambda opened: None
+
+    @classmethod
+    def module_marks(cls, models: Iterable[object], enabled: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Return a context in which each module's call is marked while `enabled`, with its path from `models`."""
+        from npuprof_nb.capture.module_ranges import ModuleRanges
+
+        return ModuleRanges(cls, models, enabled).installed()
+
+    @classmethod
+    def step_follower(cls, session: Session, step: str) -> StepFollower:
+        """Return what ends the session's steps, where `step` is ``auto``, ``optimizer`` or ``forward``."""
+        from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
+
+        return OptimizerSteps(session.step)
 
     @abstractmethod
     def create_profiler(self) -> Any:

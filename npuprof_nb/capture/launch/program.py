@@ -115,7 +115,7 @@ def run(launch: Launch, output: IO[str], *, progress: bool = True) -> RunResult:
     _require_command(launch.command[0], search_path)
     if launch.tool != TORCH_TOOL:
         _require_command(launch.tool, search_path)
-    folder = fresh_folder(launch.options.dir)
+    folder = fresh_folder(launch.options.dir, launch.options.name)
     try:
         with stage("Running the program"):
             status = run_streaming(_command(launch, folder), _environment(launch, folder), output)

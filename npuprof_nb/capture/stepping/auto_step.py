@@ -21,6 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from npuprof_nb.capture.module_ranges import is_compiling
 from npuprof_nb.capture.shield import replaced
+from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.model.notes import Note
 
 # DeepSpeed's engines and their methods, by module. One call may step the optimizer several times, or not at all.
@@ -36,7 +37,7 @@ _PROFILER_STEP_RANGE = "ProfilerStep#"
 _MOST_IGNORED_PER_STEP = 4
 
 
-class OptimizerSteps:
+class OptimizerSteps(StepFollower):
     """While entered, calls `step` once for each step of the first optimizer that steps on this thread."""
 
     def __init__(self, step: Callable[[], None]) -> None:

@@ -125,7 +125,7 @@ class RunningJob:
         start = _start_step(start_step, original)
         require_msprof()
 
-        folder = fresh_folder(checked.dir)
+        folder = fresh_folder(checked.dir, checked.name)
         began = time.time()
         request = _request(original, checked, folder) | {"active": steps, "start_step": start}
         request_time = self._write(request)
@@ -138,7 +138,7 @@ class RunningJob:
             raise
         self._write(original, modified=request_time)  # With its time unchanged, the job sees no edit.
 
-        record = _record_of(checked.level, steps, job_exited=self._job_exited_since(began))
+        record = _record_of(checked, steps, job_exited=self._job_exited_since(began))
         for window in windows:
             write_record(window, record)
         return load_lowest_rank(folder)
@@ -250,13 +250,14 @@ def _request(original: dict[str, Any], options: CaptureOptions, folder: Path) ->
     }
 
 
-def _record_of(level: str, steps: int, *, job_exited: bool) -> Record:
+def _record_of(options: CaptureOptions, steps: int, *, job_exited: bool) -> Record:
     """Return the record to store with each rank's window."""
     record = Record(
         capture=uuid.uuid4().hex,
         window=0,
         backend=NpuBackend.traits.name,
-        level=level,
+        level=options.level,
+        name=options.name,
         steps=steps,
         versions={"npuprof_nb": __version__},
     )
@@ -264,38 +265,3 @@ def _record_of(level: str, steps: int, *, job_exited: bool) -> Record:
         record.steps = 0
         record.add_notes([Note("job_ended", "The job ended during the capture, so the number of steps is unknown.")])
     return record
-
-
-def attach(config_dir: str | os.PathLike[str]) -> RunningJob:
-    """Return a handle on a job that is already running on NPUs, from which to capture steps.
-
-    The job must have been started with ``PROF_CONFIG_PATH`` set, or call torch_npu's ``dynamic_profile.init(folder)``
-    and ``dynamic_profile.step()``.
-
-    Parameters
-    ----------
-    config_dir : str or path
-        The folder that the job gave to dynamic_profile or as ``PROF_CONFIG_PATH``.
-
-    Returns
-    -------
-    RunningJob
-        Its `capture` records the job's next steps, as in ``job.capture(level="L1", steps=3)``.
-
-    Raises
-    ------
-    CaptureError
-        If the folder has no ``profiler_config.json``, so that no job watches it.
-
-    Examples
-    --------
-    A real job writes the configuration file itself. An empty one stands in for it here:
-
-    >>> from pathlib import Path
-    >>> import npuprof_nb
-    >>> Path("profiling").mkdir()
-    >>> _ = Path("profiling/profiler_config.json").write_text("{}")
-    >>> npuprof_nb.attach("profiling")
-    attach('...profiling')
-    """
-    return RunningJob(config_dir)
