@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
 from npuprof_nb.integrations._training import TrainingCapture
+from npuprof_nb.model.options import DEFAULT_LEVEL
 
 __all__ = ["ProfilerCallback"]
+
+# The wrapper of Trainer.train, once for each callback that exists.
+_guards: list[Any] = []
 
 
 class ProfilerCallback(TrainingCapture, TrainerCallback):
@@ -17,7 +22,7 @@ class ProfilerCallback(TrainingCapture, TrainerCallback):
 
     It records only training, and waits for the device before each recorded step ends. If training fails, the profiler
     stops and `result` has what was recorded. If the capture fails, training still returns, and `result` raises.
-    Transformers has no callback for failures, so importing this module wraps ``Trainer.train`` to learn of them.
+    Transformers has no callback for failures, so ``Trainer.train`` is wrapped for as long as such a callback exists.
 
     Parameters
     ----------
@@ -60,6 +65,14 @@ class ProfilerCallback(TrainingCapture, TrainerCallback):
     [1, 2, 3]
     """
 
+    def __init__(self, level: str = DEFAULT_LEVEL, **options: Any) -> None:
+        super().__init__(level, **options)
+        _guard_training_for(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _guard_training_for(self)
+
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         """Start the capture, after ending any that is still running. The Trainer calls this and the other hooks."""
         self._end(RuntimeError())  # The trainer starts over when it retries with a smaller batch.
@@ -97,4 +110,17 @@ def _ending_captures_on_failure(train: Any) -> Any:
     return guarded
 
 
-Trainer.train = _ending_captures_on_failure(Trainer.train)
+def _guard_training_for(callback: ProfilerCallback) -> None:
+    """Wrap ``Trainer.train``, until this callback and all others have been discarded."""
+    if not _guards:
+        _guards.append(_ending_captures_on_failure(Trainer.train))
+        Trainer.train = _guards[0]
+    else:
+        _guards.append(_guards[0])
+    weakref.finalize(callback, _release_guard)
+
+
+def _release_guard() -> None:
+    guard = _guards.pop()
+    if not _guards and Trainer.train is guard:  # What another library has put on top of it must stay.
+        Trainer.train = guard.__wrapped__

@@ -1,5 +1,7 @@
 """The real frameworks, each training a tiny model on the CPU."""
 
+import copy
+import gc
 import importlib
 import os
 import subprocess
@@ -158,3 +160,17 @@ def test_an_evaluation_within_the_window_is_pointed_out(tmp_path, step, noted):
         callback.on_step_end()
     callback.on_train_end()
     assert any("evaluation" in note for note in callback.result.notes) == noted
+
+
+def test_the_trainer_is_wrapped_only_while_a_callback_exists():
+    from transformers import Trainer
+
+    from npuprof_nb.integrations.transformers import ProfilerCallback
+
+    gc.collect()
+    assert Trainer.train.__code__.co_name == "train"
+    callbacks = [ProfilerCallback()]
+    callbacks = [copy.deepcopy(callbacks[0])]
+    assert Trainer.train.__wrapped__.__code__.co_name == "train"
+    callbacks.clear()
+    assert Trainer.train.__code__.co_name == "train"
