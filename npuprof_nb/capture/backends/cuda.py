@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from npuprof_nb.capture.backends.base import MODULE_PREFIX, DeviceMarks
+from npuprof_nb.capture.backends.cards import allocator_figures, fullest_card
 from npuprof_nb.capture.backends.cpu import CpuBackend
 from npuprof_nb.model.backends import BackendTraits
 
@@ -59,16 +60,17 @@ class CudaBackend(CpuBackend):
         return [torch.profiler.ProfilerActivity.CUDA]
 
     def synchronize(self) -> None:
-        """Wait for the work that is queued on the current GPU."""
+        """Wait for the work that is queued on each GPU that this process has used, and open no other."""
         import torch
 
-        torch.cuda.synchronize()
+        for card in allocator_figures(torch.cuda):
+            torch.cuda.synchronize(card)
 
     def device(self) -> str | None:
-        """Return the name of the current GPU."""
+        """Return the name of the model's GPU, or else of the current one."""
         import torch
 
-        return torch.cuda.get_device_name()
+        return torch.cuda.get_device_name(fullest_card(torch.cuda))
 
 
 BACKEND = CudaBackend

@@ -9,9 +9,11 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from npuprof_nb.capture.backends.base import Backend, DeviceMarks, recording_switches
+from npuprof_nb.capture.backends.npu_card import ProfilerOnCard
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.notes import Note
@@ -155,20 +157,26 @@ class NpuBackend(Backend):
                 f"This torch_npu refuses the folder {self.folder.parent}. Pass --dir a path made of letters, digits, "
                 "spaces and . _ - only."
             )
-        npu_profiler = profiler.profile(
+        create = partial(
+            profiler.profile,
             activities=[getattr(profiler.ProfilerActivity, name) for name in activity_names(self.options)],
             schedule=_torch_npu_schedule(self.options.schedule),
             on_trace_ready=self._window_closed,
             **recording_switches(self.options),
             experimental_config=_experimental_config(self.options),
         )
-        if not getattr(npu_profiler.prof_if, "_is_env_valid", True):
-            npu_profiler.stopped = True  # Or it would stop itself, noisily, when collected
+        on_card = ProfilerOnCard(create, self.options.schedule)
+        if not getattr(on_card.profiler.prof_if, "_is_env_valid", True):
+            on_card.profiler.stopped = True  # Or it would stop itself, noisily, when collected
             raise CaptureError(
                 "torch_npu has turned its profiler off, because PROFILING_MODE or PROFILER_SAMPLECONFIG is set. "
                 "Unset both and restart Python."
             )
-        return npu_profiler
+        return on_card
+
+    def rivals(self) -> list[Any]:
+        """Return the profiler classes of torch_npu and of torch."""
+        return [type(self.profiler.profiler), sys.modules["torch"].autograd.profiler.profile]
 
     def _window_closed(self, _: Any) -> None:
         """Add the newest folder that torch_npu has made since the last window, if it made any."""
@@ -177,16 +185,17 @@ class NpuBackend(Backend):
             self.windows.append(max(new_folders))
 
     def synchronize(self) -> None:
-        """Wait for the work that is queued on the current NPU."""
+        """Wait for the work that is queued on the model's card."""
         import torch
 
-        torch.npu.synchronize()
+        with self.profiler.selected():
+            torch.npu.synchronize()
 
     def device(self) -> str | None:
-        """Return the name of the current NPU, or None if it does not answer."""
+        """Return the name of the model's card, or None if it does not answer."""
         import torch
 
-        with suppress(Exception):  # Only a label, and a device in trouble must not cost the capture.
+        with suppress(Exception), self.profiler.selected():  # Only a label, which must not cost the capture.
             return torch.npu.get_device_name() or None
         return None
 
@@ -197,6 +206,10 @@ class NpuBackend(Backend):
         return super().versions() | {"torch_npu": str(torch_npu.__version__)}
 
     def notes(self) -> list[Note]:
+        """Return notes on cards that were not profiled, and on the environment."""
+        return self.profiler.notes() + self._notes_on_environment()
+
+    def _notes_on_environment(self) -> list[Note]:
         """Return a note on an environment variable that adds free time, if one is set."""
         if os.environ.get("ASCEND_LAUNCH_BLOCKING") == "1":
             return [
