@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 import torch
 
 from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import MODULE_PREFIX, Backend
-from npuprof_nb.capture.shield import replaced
+from npuprof_nb.capture.torch_patches import in_compiled_code, is_traced, patched
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import shown
 
 # Kineto drops a name that is not ASCII, so anything but these is percent-encoded, and the readers decode it.
 _UNENCODED_PUNCTUATION = " ()[]<>,:=+*#@$"
-# An attribute of the wrapper, by which a nested use sees that calls are marked already.
-_WRAPPER_TAG = "_npuprof_marks"
-
-# Whether torch.compile is tracing the caller. Older releases of torch cannot tell, and there it is always False.
-_compiler = getattr(torch, "compiler", None)
-is_compiling: Callable[[], bool] = getattr(_compiler, "is_compiling", lambda: False)
 
 
 class ModuleRanges:
@@ -39,6 +35,8 @@ class ModuleRanges:
         Asked at each call. While it returns False, nothing is marked.
     """
 
+    _is_installed: ClassVar[bool] = False
+
     def __init__(
         self, backend: type[Backend], models: Iterable[object] = (), enabled: Callable[[], bool] = lambda: True
     ) -> None:
@@ -46,64 +44,62 @@ class ModuleRanges:
         self._enabled = enabled
         # Not isinstance, which would ask each of a notebook's variables for its __class__.
         self._models: list[Any] = [model for model in models if issubclass(type(model), torch.nn.Module)]
-        self._labels_by_id: dict[int, str] = {}
-        self._labelled: list[Any] = []  # These are kept alive, so that no id is reused.
+        # Each label with a weak reference, by which it goes with its module.
+        self._labels_by_id: dict[int, tuple[str, object]] = {}
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Mark modules' calls until the block ends. Where they are marked already, do nothing."""
-        original_call = torch.nn.Module._call_impl
-        if hasattr(original_call, _WRAPPER_TAG):
+        if ModuleRanges._is_installed:
             yield
             return
         # The largest comes first, so that a part of a model gets its path within the whole.
-        for model in sorted(self._models, key=_count_modules, reverse=True):
-            self._label_tree(model)
-        wrapper = self._marking(original_call)
+        self._models.sort(key=_count_modules)
+        while self._models:
+            self._label_tree(self._models.pop())
+        ModuleRanges._is_installed = True
         try:
-            with replaced(torch.nn.Module, "_call_impl", wrapper):
+            # Innermost, so that a step which ends before or after a call does so outside its range.
+            with patched(torch.nn.Module, "_call_impl", self._marking, innermost=True):
                 yield
         finally:
+            ModuleRanges._is_installed = False
             self._labels_by_id.clear()
-            self._labelled.clear()
-            self._models.clear()
 
     def _marking(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """Return a wrapper that makes the call inside a profiler's range and a mark for the vendor's tool."""
-        # Not through record_function, whose ranges the automatic stepping waits for.
-        enter_range = torch.ops.profiler._record_function_enter_new
-        exit_range = torch.ops.profiler._record_function_exit
+        # Unlike record_function, these are no operators, so that neither a tracer nor a dispatch mode sees them.
+        enter_range = torch.autograd._record_function_with_args_enter
+        exit_range = torch.autograd._record_function_with_args_exit
 
         def marked(module: Any, /, *arguments: Any, **options: Any) -> Any:
             __tracebackhide__ = True
-            if is_compiling() or not self._enabled():
+            if in_compiled_code() or is_traced() or not self._enabled():
                 return call(module, *arguments, **options)
-            label = self._labels_by_id.get(id(module))
-            if label is None:
-                label = self._label_tree(module)
-            handle = enter_range(MODULE_PREFIX + label, None)
+            if id(module) not in self._labels_by_id:
+                self._label_tree(module)
+            label, _ = self._labels_by_id[id(module)]
+            handle = enter_range(MODULE_PREFIX + label)
             mark = self._open_mark(label)
             try:
                 return call(module, *arguments, **options)
             finally:
                 self._close_mark(mark)
-                with torch._C.DisableTorchFunctionSubclass():
-                    exit_range._RecordFunction(handle)
+                exit_range(handle)
 
-        setattr(marked, _WRAPPER_TAG, True)
         return marked
 
-    def _label_tree(self, root: Any) -> str:
-        """Label a module, and those below it by their paths from it, and return its label. Earlier labels stay."""
+    def _label_tree(self, root: Any) -> None:
+        """Label a module, and those below it by their paths from it. Earlier labels stay."""
         for path, module in root.named_modules():
             if id(module) in self._labels_by_id:
                 continue
             label = type(module).__name__
             if path:
                 label += f" ({path})"
-            self._labelled.append(module)
-            self._labels_by_id[id(module)] = quote(label, _UNENCODED_PUNCTUATION)
-        return self._labels_by_id[id(root)]
+            # The callback is given the reference, which serves as the default of pop.
+            forget = weakref.ref(module, partial(self._labels_by_id.pop, id(module)))
+            self._labels_by_id[id(module)] = (quote(label, _UNENCODED_PUNCTUATION), forget)
 
 
 def _count_modules(model: Any) -> int:

@@ -22,15 +22,10 @@ if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
 
 
-def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> StepFollower | None:
-    """Mark modules and end steps, as the options ask, until the session ends.
-
-    Return what ends the steps, or None where they are manual.
-    """
+def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> StepFollower:
+    """Mark modules and end steps, as the options ask, until the session ends. Return what ends the steps."""
     if options.modules:
         session.hooks.enter_context(session.backend.module_marks(models, enabled=lambda: session.is_recording))
-    if options.step == "manual":
-        return None
     return session.hooks.enter_context(session.backend.step_follower(session, options.step))
 
 
@@ -83,7 +78,8 @@ class Recorder:
     def step(self, *, synchronize: bool = False) -> None:
         """End the current step. Call it at the end of each iteration.
 
-        It does nothing outside a capture, on a rank that is not recorded, and under ``step="optimizer"``.
+        It does nothing outside a capture, on a rank that is not recorded, and where `step` is ``optimizer`` or
+        ``forward``. Called from another thread, a gradient's hook or compiled code, it ends the step once that is safe.
 
         Parameters
         ----------
@@ -104,16 +100,8 @@ class Recorder:
         >>> prof.result.step_trace["step"].tolist()
         [1, 2]
         """
-        if self._session is None or not self._session.is_running or self._options.step in ("optimizer", "forward"):
-            return
-        if self._follower:  # The call was hidden in a function. It takes over from the optimizer.
-            steps_counted = self._follower.give_way()
-            self._follower = None
-            if steps_counted > 1:
-                self._session.notes.append(_note_on_late_step_call(steps_counted))
-            if steps_counted > 0:
-                return  # The optimizer has ended this step already.
-        self._session.step(synchronize=synchronize)
+        if self._follower:
+            self._follower.step_called(synchronize)
 
     def _note_if_recording(self, note: Note) -> None:
         """Add a note to the capture, provided that the current step is being recorded."""
@@ -158,6 +146,7 @@ class Recorder:
             if self._follower:
                 self._follower.flush()
                 session.notes += self._follower.notes()
+                self._follower = None
             session.finish(kind)
             self._result = load_session(session, progress=self._progress)
         except NpuprofError as failure:
@@ -175,15 +164,6 @@ class Recorder:
         else:
             if error is not None:
                 tell(f"What was recorded up to the {type(error).__name__} is in npuprof_nb.last().")
-
-
-def _note_on_late_step_call(steps_counted: int) -> Note:
-    return Note(
-        "late_step_call",
-        f"prof.step() came only after {steps_counted} optimizer steps, "
-        f"which were counted as steps 0 to {steps_counted - 1}. "
-        "If it marks the steps you mean, capture again with --step manual.",
-    )
 
 
 def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
@@ -210,9 +190,11 @@ def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
         The folder in which each capture gets a fresh subfolder.
     backend : {"auto", "npu", "cuda", "cpu"}, default "auto"
         ``auto`` takes the first of the others that is present.
-    step : {"auto", "manual", "optimizer"}, default "auto"
-        ``manual`` ends a step at ``prof.step()``, and ``optimizer`` after an optimizer's step. ``auto`` is the first
-        if the block calls ``prof.step()``, and else the second.
+    step : {"auto", "manual", "optimizer", "forward"}, default "auto"
+        ``manual`` ends a step at ``prof.step()``, ``optimizer`` after an optimizer's step, and ``forward`` after each
+        call of the outermost module. ``auto`` takes the first of these that the block has.
+    name : str, optional
+        A label for the capture, which its folder, its summary and comparisons show.
     ranks : int, list of int or str, default 0
         The global ranks that record, such as ``[0, 4]``, ``"0,4-7"`` or ``"all"``.
     host, shapes, stack, memory : bool, optional

@@ -25,6 +25,11 @@ from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.readers.record import Record, write_record
 
 _MOST_NOTED_ERRORS = 3
+_STARTED_LATE = Note(
+    "schedule_began_late",
+    "The schedule began one step late, since only the end of the first step showed what a step is. "
+    "Name that with --step.",
+)
 
 
 class Session:
@@ -45,6 +50,8 @@ class Session:
         What the profiler printed as it started, stopped, and opened and closed windows.
     notes
         Notes to store with the last window.
+    steps_are_provisional
+        Whether the steps so far may yet be taken back. The hooks then stay after the schedule's last window.
     """
 
     running: ClassVar[Session | None] = None
@@ -55,29 +62,38 @@ class Session:
         backend = resolve_backend(options.backend)
         options.check_backend(backend.traits)
         self._options = options
-        self._stepper = Stepper(options.schedule)
         self._id = uuid.uuid4().hex
         self._pid = os.getpid()
-        self._records: dict[Path, Record] = {}
+        self._is_started = False
+        self._has_failed = False
+        self._rivals_refused = ExitStack()
         self.log: list[str] = []
         self.notes: list[Note] = []
         self.hooks = ExitStack()
+        self.steps_are_provisional = False
         self.folder = fresh_folder(options.dir, options.name)
         try:
-            with output_to(self.log):
-                self._backend = backend(options, self.folder)
-                self._device = self._backend.device()
-            with deferred_interrupt():
-                Session.running = self  # First, so that a start that fails halfway is stopped below.
-                self._change_phase(self._backend.profiler.start)
-                # Only after the start, since the rivals include the profiler's own class.
-                self.hooks.enter_context(other_profilers_refused(self._backend.rivals()))
+            self._start(backend)
         except BaseException:
             if self.is_running:
                 with suppress(Exception):  # The error to report is the one that stopped the start.
                     self._stop()
             shutil.rmtree(self.folder, ignore_errors=True)
             raise
+
+    def _start(self, backend: type[Backend]) -> None:
+        """Start a profiler at the schedule's first step."""
+        self._stepper = Stepper(self._options.schedule)
+        self._records: dict[Path, Record] = {}
+        with output_to(self.log):
+            self._backend = backend(self._options, self.folder)
+            self._device = self._backend.device()
+        with deferred_interrupt():
+            Session.running = self  # First, so that a start that fails halfway is stopped.
+            self._is_started = True
+            self._change_phase(self._backend.profiler.start)
+            # Only after the start, since the rivals include the profiler's own class.
+            self._rivals_refused.enter_context(other_profilers_refused(self._backend.rivals()))
         self.restart_clock()
 
     @property
@@ -98,17 +114,29 @@ class Session:
     @property
     def is_recording(self) -> bool:
         """Whether the schedule records the current step."""
-        return self._stepper.is_active
+        return self._stepper.is_active and not self._has_failed
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether the capture has a schedule."""
+        return self._options.schedule is not None
+
+    @property
+    def steps_run(self) -> int:
+        """The number of steps that have ended, recorded or not."""
+        return self._stepper.steps_run
 
     @property
     def _is_complete(self) -> bool:
-        """Whether the schedule's last window has closed."""
+        """Whether the schedule's last window has closed, or the profiler has failed."""
+        if self._has_failed:
+            return True
         schedule = self._options.schedule
         return schedule is not None and schedule.repeat > 0 and self._stepper.steps_run >= schedule.steps_needed
 
     def step(self, *, synchronize: bool = False) -> None:
         """End the current step. With `synchronize`, a recorded step first waits for the device."""
-        if not self.is_running or self._is_complete:
+        if not self.is_running or not self._is_started or self._is_complete:
             return
         carries_on = self._stepper.next_position == self._stepper.position
         if self.is_recording and (synchronize or not carries_on):  # A window's last step ends with its last kernel.
@@ -121,9 +149,48 @@ class Session:
             with deferred_interrupt():
                 self._stepper.end_step(elapsed_us)  # First, since a window that closes is stored with its tally.
                 self._change_phase(self._backend.profiler.step)
-                if self._is_complete:  # The rest of the program runs untouched.
-                    self.hooks.close()
+                self._keep_closed_windows()
+        if self._is_complete:  # The rest of the program runs untouched.
+            self._rivals_refused.close()
+            if self._has_failed or not self.steps_are_provisional:
+                self.hooks.close()
         self.restart_clock()
+
+    def take_back_steps(self) -> None:
+        """Make the steps that have ended part of the current one. Only a capture without a schedule can."""
+        self._step_began -= self._stepper.take_back_steps() / 1e6
+
+    def start_over(self) -> None:
+        """Take back the steps that have ended, and end step 0 here. A schedule begins again, without its windows."""
+        if not self.is_running or self._has_failed:
+            return
+        if not self.is_scheduled:
+            self.take_back_steps()
+            self.step()
+            return
+        with deferred_interrupt():
+            self._stop_profiler()
+            for window in self.folder.iterdir():
+                shutil.rmtree(window, ignore_errors=True)
+            self._start(self.backend)
+        if self.is_recording:  # Step 0 is over, and so cannot be recorded.
+            self.notes.append(_STARTED_LATE)
+        else:
+            self.step()
+
+    def _keep_closed_windows(self) -> None:
+        """Write the records of the windows that have closed. If one is lost, stop recording and let the program go on.
+
+        That happens on a full disk, and `finish` reports it.
+        """
+        try:
+            self._write_records()
+        except OSError as error:
+            self.log.append(f"[ERROR] {error}")
+        closed = len(self._stepper.tallies) - self._stepper.is_active
+        if len(self._records) < closed:
+            self._has_failed = True
+            self._stop_profiler()
 
     def restart_clock(self) -> None:
         """Time the current step from this moment, since the kit's own time is no part of a step."""
@@ -137,7 +204,7 @@ class Session:
         self._drop_stepless_window(failed=error is not None)
         if not self._records:
             shutil.rmtree(self.folder, ignore_errors=True)
-            raise CaptureError(self._stepper.shortfall())
+            raise CaptureError(" ".join([self._stepper.shortfall(), *self.notes]))
         self._store_final_notes(error)
 
     def _elapsed_us(self) -> float:
@@ -150,7 +217,6 @@ class Session:
                 self._backend.synchronize()  # Or kernels of earlier steps would spill into the window.
             self._backend.settle()
             call()
-        self._write_records()
 
     def _stop(self) -> None:
         """Undo the hooks and stop the profiler. The session counts as ended even if that fails."""
@@ -158,19 +224,29 @@ class Session:
             Session.running = None
             self.hooks.close()
             try:
-                with output_to(self.log):
-                    self._backend.settle()
-                    self._backend.profiler.stop()
-                self._write_records()
+                self._stop_profiler()
+                if not self._has_failed:
+                    self._write_records()
             except Exception as error:
                 raise CaptureError(f"The profiler failed to stop: {error}. {quote_log(self.log)}") from error
+
+    def _stop_profiler(self) -> None:
+        """Stop the profiler, unless that has been done. A second stop would crash the process."""
+        if not self._is_started:
+            return
+        self._is_started = False
+        self._rivals_refused.close()
+        with output_to(self.log):
+            self._backend.settle()
+            self._backend.profiler.stop()
 
     def _write_records(self) -> None:
         """Give each newly closed window its record, so that it is whole even if the process dies later."""
         for folder, tally in zip(self._backend.windows, self._stepper.tallies, strict=False):
             if folder not in self._records:
-                self._records[folder] = self._record_of(tally)
-                write_record(folder, self._records[folder])
+                record = self._record_of(tally)
+                write_record(folder, record)
+                self._records[folder] = record
 
     def _record_of(self, tally: Tally) -> Record:
         schedule = None

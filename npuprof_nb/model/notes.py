@@ -24,6 +24,7 @@ DAMAGE = {
     "kernels_left_out": Damage("damaged kernels were left out"),
     "file_damaged": Damage("a file is damaged"),
     "step_marks_left_out": Damage("the mark of a step is damaged"),
+    "steps_missed": Damage("some steps could not be marked"),
     "launches_ambiguous": Damage("some kernels cannot be told from another process's"),
     "iteration_missing": Damage("an iteration's file is missing"),
     "table_cut_off": Damage("a file may be cut off"),

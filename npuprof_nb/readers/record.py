@@ -37,6 +37,7 @@ class Record(msgspec.Struct, kw_only=True):
     steps: int
     steps_us: float = 0.0
     unfinished_us: float = 0.0
+    steps_taken_back: int = 0
     versions: dict[str, str] = {}
     notes: list[str] = []
     note_codes: list[str] = []

@@ -195,6 +195,7 @@ class Redactor:
             info,
             path=Path(REDACTED),
             device=device,
+            name=info.name and self(info.name),
             versions={name: self._secrets.sub("redacted", version) for name, version in info.versions.items()},
             metadata=_parallel_layout_only(info.metadata),
         )

@@ -163,8 +163,10 @@ def basis(info: Info, devices: int = 1) -> str:
 
 
 def capture_facts(info: Info) -> list[str]:
-    """Return the device, rank, level and steps of a capture, in a few words each."""
+    """Return the name, device, rank, level and steps of a capture, in a few words each."""
     facts = [shorten(_device_name(info), _FACT_WIDTH)]
+    if info.name:
+        facts.insert(0, f'"{shorten(info.name, _FACT_WIDTH)}"')
     if info.rank is not None:
         facts.append(f"rank {info.rank}")
     if info.level:
@@ -181,6 +183,7 @@ def capture_facts(info: Info) -> list[str]:
 def capture_details(info: Info) -> dict[str, str]:
     """Return all that is known of a capture but its metadata, which can hold the machine's environment."""
     details = {
+        "Name": info.name,
         "Path": str(info.path),
         "Format": info.format,
         "Device": _device_name(info),

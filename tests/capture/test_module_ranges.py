@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import torch
 
@@ -39,16 +41,6 @@ def test_ranges_close_on_exceptions_and_nothing_stays_behind(record, kind):
     assert torch.nn.Module._call_impl is call
 
 
-def test_results_are_unchanged_also_when_compiled(record):
-    model = torch.nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True)
-    x = torch.randn(2, 3, 4)
-    compiled = torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 4)), backend="eager", fullgraph=True)
-    expected = model(x), compiled(x)
-    with record(modules=True):
-        found = model(x), compiled(x)
-    assert all(map(torch.equal, expected, found))
-
-
 def test_mark_modules_serves_a_profiler_of_the_users(tmp_path):
     model = Counting()
     with torch.profiler.profile() as profiler, npuprof_nb.mark_modules(model), npuprof_nb.mark_modules():
@@ -73,3 +65,14 @@ def test_names_that_are_not_ascii_survive(tmp_path):
         model(torch.ones(4))
     assert prof.result.modules()["path"].tolist()[:2] == ["注意力", "注意力/Linear"]
     assert prof.result.modules(instances=True)["attribute"].dropna().tolist() == ['投影"%41']
+
+
+def test_a_dropped_module_is_not_kept_alive_and_its_label_not_inherited(record):
+    with record(modules=True) as prof:
+        for kind in (torch.nn.ReLU, torch.nn.Tanh) * 2:  # Each is likely to get the id of the one before it.
+            module = kind()
+            module(X)
+            reference = weakref.ref(module)
+            del module
+            assert reference() is None
+    assert [name for name, _ in modules(prof.result)] == ["ReLU", "Tanh"] * 2

@@ -177,3 +177,20 @@ def test_cuda_activities(tmp_path, monkeypatch, level, expected):
     monkeypatch.setattr(torch.profiler, "profile", lambda **options: options)
     options = CudaBackend(CaptureOptions(level=level), tmp_path).profiler
     assert [activity.name for activity in options["activities"]] == expected
+
+
+def test_a_name_labels_the_folder_the_summary_a_saved_file_and_a_comparison(record, tmp_path):
+    profiles = []
+    for name in ("../fused <b>注意力 v2", "base"):
+        with record(name=name) as prof:
+            torch.ones(4).sin()
+        profiles.append(prof.result)
+    fused = npuprof_nb.load(profiles[0].save(tmp_path / "p.npuprof"))
+    assert (profiles[0].info.path.parent, profiles[0].info.path.name[15:]) == (tmp_path, "-fused-b-v2")
+    assert fused.info.name == fused.to_dict()["info"]["name"] == "../fused <b>注意力 v2"
+    assert '"../fused <b>注意力 v2"' in repr(fused)
+    assert "fused &lt;b&gt;" in fused._repr_html_()
+    assert '"base"' in repr(npuprof_nb.diff(*profiles))
+    for bad in ("", "two\nlines", "x" * 81, 7):
+        with pytest.raises(npuprof_nb.OptionError, match="one line of 1 to 80"):
+            record(name=bad)

@@ -18,8 +18,17 @@ class Counting(torch.nn.Module):
         return self.layers(x).sum()
 
 
+def per_step(profile, operator):
+    kernels = profile.kernels
+    return kernels[kernels["name"] == operator].groupby("step").size().to_dict()
+
+
 def sines(profile):
-    return profile.kernels.query("name == 'aten::sin'").groupby("step").size().to_dict()
+    return per_step(profile, "aten::sin")
+
+
+def codes(profile):
+    return {note.code for note in profile.notes}
 
 
 def nested_steps(profile):

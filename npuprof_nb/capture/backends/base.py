@@ -73,10 +73,10 @@ class Backend(ABC):
 
     @classmethod
     def step_follower(cls, session: Session, step: str) -> StepFollower:
-        """Return what ends the session's steps, where `step` is ``auto``, ``optimizer`` or ``forward``."""
-        from npuprof_nb.capture.stepping.auto_step import OptimizerSteps
+        """Return what ends the session's steps, as the option `step` says."""
+        from npuprof_nb.capture.stepping.torch_steps import TorchSteps
 
-        return OptimizerSteps(session.step)
+        return TorchSteps(session, step)
 
     @abstractmethod
     def create_profiler(self) -> Any:

@@ -71,11 +71,18 @@ class CpuBackend(Backend):
         return actions.RECORD_AND_SAVE
 
     def _window_closed(self, profiler: Any) -> None:
-        """Export the window. It counts only if its trace was written."""
+        """Export the window. It counts only if its trace was written.
+
+        A failure goes to the session's log. Raised, it would leave torch.profiler halfway between two states.
+        """
         window = self.folder / f"window_{len(self.windows)}"
-        window.mkdir()
         trace = window / "trace.json"
-        profiler.export_chrome_trace(str(trace))
+        try:
+            window.mkdir()
+            profiler.export_chrome_trace(str(trace))
+        except (OSError, RuntimeError) as error:
+            print(f"[ERROR] {error}")
+            return
         if trace.is_file():
             self.windows.append(window)
 

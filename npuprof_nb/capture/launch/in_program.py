@@ -65,7 +65,7 @@ class _Program:
 
     def _begin(self) -> bool:
         """Begin the capture if this is the program's own first work, and return whether it began just now."""
-        from npuprof_nb.capture.module_ranges import is_compiling
+        from npuprof_nb.capture.torch_patches import is_compiling
 
         if self._has_begun or is_compiling():
             return False

@@ -10,13 +10,18 @@ from npuprof_nb.model.schedule import Position, Schedule, position
 
 @dataclass
 class Tally:
-    """The steps of one window. `unfinished_us` is the time from its last step's end to the end of the capture."""
+    """The steps of one window.
+
+    `unfinished_us` is the time from its last step's end to the end of the capture. `steps_taken_back` were marked in
+    the profiler's files, but are part of step 0.
+    """
 
     window: int
     first_step: int
     steps: int = 0
     steps_us: float = 0.0
     unfinished_us: float = 0.0
+    steps_taken_back: int = 0
 
 
 class Stepper:
@@ -54,6 +59,13 @@ class Stepper:
         self.steps_run += 1
         self._begin_step()
 
+    def take_back_steps(self) -> float:
+        """Count from step 0 again in a capture without a schedule, and return the microseconds that its steps took."""
+        (tally,) = self.tallies
+        self.tallies = [Tally(tally.window, first_step=0, steps_taken_back=tally.steps_taken_back + tally.steps)]
+        self.steps_run = 0
+        return tally.steps_us
+
     def end_loop(self, elapsed_us: float) -> None:
         """Keep how long the open window, if there is one, ran on after its last step."""
         if self.is_active:
@@ -75,8 +87,8 @@ class Stepper:
             remedy = "Run more steps, or lower --skip-first, --wait or --warmup."
         else:
             remedy = (
-                "A step ends with prof.step(), or with an optimizer's step outside compiled code. "
-                "For inference use --loop, or give no schedule to record everything."
+                "A step ends with prof.step(), an optimizer's step, or in inference a call of the model. "
+                "Otherwise use --step forward or --loop, or give no schedule to record everything."
             )
         return (
             f"Nothing was recorded: the loop ran {_steps_in_words(self.steps_run)}, "

@@ -14,6 +14,7 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import SOME_COLUMNS, Part
 from npuprof_nb.model.tables import TABLES, conform
+from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
 
@@ -38,7 +39,7 @@ class Window:
             kernels = self.source.table("kernels", missing_ok=True)
         except ReadError:
             return False
-        return kernels is not None and bool(self._finished(kernels["step"]).any())
+        return kernels is not None and bool(self._finished(self._true_step(kernels["step"])).any())
 
     def table(self, name: str, part: Part | None) -> pd.DataFrame | None:
         """Return the source's table, in which a step that never ended counts as no step."""
@@ -49,6 +50,10 @@ class Window:
                 frame = conform(name, derive_step_marks(events))
         if frame is None or "step" not in frame:
             return frame
+        if self.record.steps_taken_back:
+            if name == "step_trace":
+                return None  # The vendor's table has a row for each mark, so the kernels give the split.
+            frame = self._without_steps_taken_back(name, frame)
         finished = self._finished(frame["step"])
         if name == "step_trace" and frame["step"].notna().any():
             if not finished.any():
@@ -62,6 +67,20 @@ class Window:
         if frame is None:
             return 0
         return len(frame)
+
+    def _true_step(self, marked: pd.Series) -> pd.Series:
+        """Return the steps that the files' ids stand for, of which those that were taken back are all step 0."""
+        return (marked - self.record.steps_taken_back).clip(lower=0)
+
+    def _without_steps_taken_back(self, name: str, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return a table with its true steps. Of the marks, one covers all that make step 0."""
+        frame = frame.assign(step=self._true_step(frame["step"]))
+        is_first = (frame["step"] == 0).fillna(False)
+        if name != "step_marks" or not is_first.any():
+            return frame
+        first = frame[is_first]
+        whole = first.head(1).assign(duration_us=(end_ns(first).max() - first["start_ns"].min()) / 1000)
+        return pd.concat([whole, frame[~is_first]], ignore_index=True)
 
     def _finished(self, step: pd.Series) -> pd.Series:
         """Return which of these step ids belong to a step that ended."""
@@ -91,6 +110,7 @@ class CaptureWindows(Source):
             versions=from_files.versions | record.versions,
             steps=self._steps(),
             level=record.level,
+            name=record.name,
             simulated=record.simulated,
             cut_off=any(window.source.info().cut_off for window in self._windows),
         )

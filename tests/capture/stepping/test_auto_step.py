@@ -1,13 +1,15 @@
 """Stepping without edits to the loop, over real optimizers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
 from torch.profiler import record_function
 
 from npuprof_nb import CaptureError, Schedule
-from tests.capture.training import Counting, nested_steps, sines
+from tests.capture.training import Counting, codes, nested_steps, per_step, sines
 
 X = torch.ones(2, 4)
 THREE = Schedule(active=3)
@@ -48,23 +50,74 @@ def test_each_iteration_is_one_step(record, case):
     assert nested_steps(prof.result) == []
 
 
-def test_work_after_the_loop_is_not_recorded_and_hooks_are_removed(record):
-    model, before = Counting(), (record_function.__enter__, record_function.__exit__)
+def test_work_after_the_loop_is_not_recorded(record):
+    model = Counting()
     with record(schedule=THREE) as prof:
         train(model, sgd(model))
         torch.cos(X)
     assert "aten::cos" not in set(prof.result.kernels["name"])
-    assert (record_function.__enter__, record_function.__exit__) == before
-    assert not torch.nn.modules.module._global_forward_pre_hooks
 
 
-def test_the_hook_that_waits_for_the_next_module_is_removed(record):
-    hooks = torch.nn.modules.module._global_forward_pre_hooks
+def test_within_a_range_around_the_loop_every_step_holds_a_whole_iteration(record):
     model = Counting()
-    with record(), record_function("loop"):
-        train(model, sgd(model), iterations=1)
-        assert hooks
-    assert not hooks
+    with record(schedule=THREE) as prof, record_function("loop"):
+        train(model, sgd(model), iterations=5, after=partial(torch.cos, X))
+    assert per_step(prof.result, "aten::cos") == {1: 1, 2: 1, 3: 1}
+
+
+def step_in_backward(model):
+    optimizers = [torch.optim.SGD([parameter], lr=0.1) for parameter in model.parameters()]
+    for optimizer in optimizers:
+        optimizer.param_groups[0]["params"][0].register_post_accumulate_grad_hook(lambda _, o=optimizer: o.step())
+
+
+def test_optimizers_within_backward_end_one_step_once_it_returns(record):
+    model = Counting()
+    step_in_backward(model)
+    with record(schedule=Schedule(active=2, repeat=2)) as prof:
+        train(model, iterations=6)
+    assert sines(prof.result) == {1: 2, 2: 3, 4: 5, 5: 6}
+    assert per_step(prof.result, "aten::add_") == dict.fromkeys([1, 2, 4, 5], 4)  # Two updates, two accumulations
+    assert not {"other_optimizers", "steps_missed"} & codes(prof.result)
+
+
+@pytest.mark.parametrize("step", ["manual", "auto"])
+@pytest.mark.parametrize("caller", ["a thread", "a gradient's hook", "compiled code"])
+def test_a_step_call_from_where_the_profiler_cannot_take_it_is_put_off(record, caller, step):
+    model = Counting()
+    recorder = record(schedule=THREE, step=step)
+    with ThreadPoolExecutor(1) as pool:
+        after = {
+            "a thread": lambda: pool.submit(recorder.step).result(),
+            "a gradient's hook": lambda: None,
+            "compiled code": torch.compile(lambda: recorder.step(), backend="eager"),
+        }[caller]
+        if caller == "a gradient's hook":
+            model.layers[0].bias.register_hook(lambda _: recorder.step())
+        with recorder:
+            train(model, after=after)
+    assert sines(recorder.result) == EXPECTED
+    assert nested_steps(recorder.result) == []
+
+
+def test_steps_that_cannot_be_marked_are_not_passed_off_as_one(record):
+    model = Counting()
+    with ThreadPoolExecutor(1) as pool, record() as prof:
+        torch.cos(X)
+        pool.submit(train, model, sgd(model)).result()
+    assert prof.result.info.steps is None
+    assert any(note.startswith("4 step(s) could not be marked") for note in prof.result.notes)
+
+
+def test_a_profiler_that_fails_midway_lets_the_loop_finish(record, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    model = Counting()
+    monkeypatch.setattr(torch.profiler.profile, "export_chrome_trace", fail)
+    with pytest.raises(CaptureError, match="No space left"), record(schedule=Schedule(repeat=2)):
+        train(model, sgd(model), iterations=6)
+    assert (model.calls, torch.autograd._profiler_enabled()) == (6, False)
 
 
 def test_a_block_that_calls_step_is_followed_from_its_start(record):
@@ -130,7 +183,7 @@ def test_ignoring_a_busier_optimizer_is_pointed_out(record):
     with record() as prof:
         train(model, once, iterations=1)
         train(model, usual, iterations=9)
-    assert any("others stepped 9 times" in note for note in prof.result.notes)
+    assert any("another stepped 9 times" in note for note in prof.result.notes)
 
 
 def test_once_the_schedule_is_done_the_program_may_profile_itself(record):

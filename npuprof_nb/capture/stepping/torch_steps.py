@@ -1,0 +1,129 @@
+"""Ending the steps of a PyTorch program: at ``prof.step()``, after an optimizer's step, or after the model's call."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+
+from npuprof_nb.capture.stepping.boundary import Boundary
+from npuprof_nb.capture.stepping.follower import StepFollower
+from npuprof_nb.capture.stepping.forward_steps import ForwardSteps
+from npuprof_nb.capture.stepping.optimizer_steps import OptimizerSteps
+from npuprof_nb.capture.torch_patches import watching_backward
+from npuprof_nb.model.notes import Note
+
+if TYPE_CHECKING:
+    from npuprof_nb.capture.session import Session
+
+
+class TorchSteps(StepFollower):
+    """Ends steps as the option `step` says.
+
+    ``auto`` cannot know whether an optimizer or a ``prof.step()`` is still to come. So it counts the model's calls
+    until it sees either, or a backward pass, and takes those steps back at the first of a better kind.
+    """
+
+    def __init__(self, session: Session, step: str) -> None:
+        super().__init__(session, step)
+        self._boundary = Boundary(missed=self._miss_step)
+        self._optimizer = OptimizerSteps(self._optimizer_stepped)
+        self._forward = ForwardSteps(self._boundary, self._end_forward_step)
+        self._boundary.is_in_update = self._optimizer.is_in_update
+        self._hooks = ExitStack()
+        self._optimizer_hooks = ExitStack()
+        self._forward_hooks = ExitStack()
+        self._optimizer_steps = 0
+        self._forward_steps = 0
+        self._has_optimizer_stepped = False
+
+    def __enter__(self) -> TorchSteps:
+        with ExitStack() as hooks:
+            # The boundary is the innermost, so that it learns of a compiled call after the model's count has.
+            hooks.enter_context(self._boundary.watching(ranges=self._step != "manual"))
+            hooks.enter_context(self._optimizer_hooks)
+            hooks.enter_context(self._forward_hooks)
+            if self._step in ("auto", "optimizer"):
+                self._optimizer_hooks.enter_context(self._optimizer.watching())
+            if self._step in ("auto", "forward"):
+                self._forward_hooks.enter_context(self._forward.watching())
+            if self._step == "auto":
+                self._forward_hooks.enter_context(watching_backward(self._backward_began, lambda: None))
+            self._hooks = hooks.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._hooks.close()
+
+    @torch._dynamo.disable
+    def step_called(self, synchronize: bool) -> None:
+        """End a step, or where the profiler cannot take one now, as soon as it can."""
+        if self._step == "auto" and self._boundary.waits_for_ranges:
+            self._boundary.cancel()  # It is the same step.
+        if self._step in ("auto", "manual"):
+            self._boundary.request(partial(super().step_called, synchronize), waits_for_ranges=False)
+
+    def give_way(self) -> int:
+        """Follow neither an optimizer nor the model any more, and return the number of steps that stand."""
+        self._optimizer_hooks.close()
+        self._forward_hooks.close()
+        if self._forward_steps:
+            self._end_first_step()
+            return 1
+        return self._optimizer_steps
+
+    def flush(self) -> None:
+        """End a step that is due. Under ``auto``, a single call of the model is no loop, and so no step."""
+        self._forward.end_last_step()
+        if self._steps_missed and not self._session.steps_run:
+            self._miss_step()  # All of them would pass for one.
+            self._boundary.cancel()
+        self._boundary.flush()
+        if self._step == "auto" and self._forward_steps == 1 and not self._session.is_scheduled:
+            self._session.take_back_steps()
+            self._forward_steps = 0
+
+    def notes(self) -> list[Note]:
+        """Return notes on what a step is, where the user may have meant something else."""
+        notes = super().notes() + self._optimizer.notes()
+        if self._forward_steps:
+            notes += self._forward.notes()
+        return notes
+
+    def _miss_step(self) -> None:
+        self._steps_missed += 1
+
+    def _backward_began(self) -> None:
+        """Count the model's calls no more, since a loop that trains may make several in a step."""
+        if not self._forward.is_in_module:
+            self._forward_hooks.close()
+
+    def _optimizer_stepped(self) -> None:
+        if not self._has_optimizer_stepped:
+            self._has_optimizer_stepped = True
+            self._forward_hooks.close()
+            self._boundary.cancel()
+        self._boundary.request(self._end_optimizer_step)
+
+    def _end_optimizer_step(self) -> None:
+        self._optimizer_steps += 1
+        if self._forward_steps:
+            self._end_first_step()
+        else:
+            self._session.step()
+
+    def _end_forward_step(self, is_new_model: bool) -> None:
+        if is_new_model and self._forward_steps:
+            self._end_first_step(is_provisional=True)
+        else:
+            self._session.steps_are_provisional = True
+            self._session.step()
+        self._forward_steps += 1
+
+    def _end_first_step(self, *, is_provisional: bool = False) -> None:
+        """Take back the steps that the calls of a module have ended, and end the first true one."""
+        self._forward_steps = 0
+        self._session.steps_are_provisional = is_provisional
+        self._session.start_over()
