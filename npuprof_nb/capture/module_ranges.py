@@ -24,8 +24,8 @@ _UNENCODED_PUNCTUATION = " ()[]<>,:=+*#@$"
 class ModuleRanges:
     """Marks each call of a module with its class and attribute path, by wrapping ``Module._call_impl``.
 
-    Hooks would leave ranges open on an interrupt, and turn some fast paths off. ``__call__`` must stay as it is: the
-    profilers' Python tracers take whatever code it has for a module's call, and crash on any other.
+    Hooks would leave ranges open on an interrupt, and turn some fast paths off. Steps end around ``__call__``, and so
+    outside these ranges.
 
     Parameters
     ----------
@@ -59,8 +59,7 @@ class ModuleRanges:
             self._label_tree(self._models.pop())
         ModuleRanges._is_installed = True
         try:
-            # Innermost, so that a step which ends before or after a call does so outside its range.
-            with patched(torch.nn.Module, "_call_impl", self._marking, innermost=True):
+            with patched(torch.nn.Module, "_call_impl", self._marking):
                 yield
         finally:
             ModuleRanges._is_installed = False

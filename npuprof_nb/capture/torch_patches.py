@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -34,6 +34,34 @@ is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is
 _SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
 
 
+def never_compiled(function: Function) -> Function:
+    """Have Dynamo run a function as it is. That does not extend to what the function calls."""
+    eval_frame.skip_code(function.__code__)
+    return function
+
+
+class _ModuleCall:
+    """A wrapper of ``Module.__call__`` that shows the original's code as its own.
+
+    The profilers' Python tracers look that code up once, and take each of its frames for a module's call.
+    """
+
+    def __init__(self, wrapper: Callable[..., Any], original: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, original)
+        self.__code__ = original.__code__
+        self._wrapper = wrapper
+
+    @never_compiled
+    def __get__(self, module: object, _: type | None = None) -> Any:
+        if module is None:
+            return self
+        return MethodType(self._wrapper, module)
+
+    @never_compiled
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return self._wrapper(*arguments, **options)
+
+
 @dataclass
 class _Slot:
     """An attribute of torch's, with the wrappers that are on it from the innermost to the outermost."""
@@ -48,6 +76,8 @@ class _Slot:
         function = self.original
         for wrap in self.wraps:
             function = never_compiled(functools.wraps(function)(wrap(function)))
+        if self.wraps and self.name == "__call__":
+            function = _ModuleCall(function, self.original)
         setattr(self.owner, self.name, function)
 
 
@@ -56,14 +86,8 @@ _compiler_patch = ExitStack()
 _compiling_threads: list[int] = []
 
 
-def never_compiled(function: Function) -> Function:
-    """Have Dynamo run a function as it is. That does not extend to what the function calls."""
-    eval_frame.skip_code(function.__code__)
-    return function
-
-
 @contextmanager
-def patched(owner: Any, name: str, wrap: Wrap, *, innermost: bool = False) -> Iterator[None]:
+def patched(owner: Any, name: str, wrap: Wrap) -> Iterator[None]:
     """Wrap a function of torch's until the block ends. Several such blocks may end in any order.
 
     Compiled code can call the wrapper too, so it must ask `in_compiled_code` before it calls anything of the kit's.
@@ -71,7 +95,7 @@ def patched(owner: Any, name: str, wrap: Wrap, *, innermost: bool = False) -> It
     if not _slots:
         _compiler_patch.enter_context(replaced(convert_frame, "_compile", _without_patches(convert_frame._compile)))
     slot = _slots.setdefault((owner, name), _Slot(owner, name, getattr(owner, name)))
-    slot.wraps.insert(0 if innermost else len(slot.wraps), wrap)
+    slot.wraps.append(wrap)
     slot.apply()
     try:
         yield

@@ -126,7 +126,7 @@ class Boundary:
         """Wrap modules' calls from now on. Most loops never need that, and are spared its cost."""
         if not self._watches_modules:
             self._watches_modules = True
-            self._patches.enter_context(patched(torch.nn.Module, "_call_impl", self._calling_modules))
+            self._patches.enter_context(patched(torch.nn.Module, "__call__", self._calling_modules))
 
     def _calling_modules(self, call: Callable[..., Any]) -> Callable[..., Any]:
         def watched(module: Any, /, *arguments: Any, **options: Any) -> Any:

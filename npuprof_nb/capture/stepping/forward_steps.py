@@ -52,7 +52,7 @@ class ForwardSteps:
     def watching(self) -> Iterator[None]:
         """Follow modules and compiled functions until the block ends."""
         with (
-            patched(torch.nn.Module, "_call_impl", self._calling_modules),
+            patched(torch.nn.Module, "__call__", self._calling_modules),
             watching_compiled_calls(self._compiled_call_began, self._compiled_call_ended),
         ):
             try:

@@ -8,6 +8,7 @@ import torch.utils.checkpoint
 
 import npuprof_nb
 from npuprof_nb import CaptureError, Schedule
+from tests.builders import cells
 from tests.capture.training import Counting, codes, nested_steps, per_step, sines
 
 X = torch.ones(2, 4)
@@ -24,6 +25,16 @@ def test_inference_has_a_step_for_each_call_of_the_largest_module(record, gradie
     assert per_step(prof.result, "aten::tanh") == per_step(prof.result, "aten::sigmoid") == {1: 1, 2: 1, 3: 1}
     assert nested_steps(prof.result) == []
     assert any("one call of Counting" in note for note in prof.result.notes)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_step_ends_outside_the_call_that_the_python_tracer_sees(record, gradients):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4))
+    with record(level="L2", schedule=THREE) as prof, torch.set_grad_enabled(gradients):
+        torch.fx.symbolic_trace(model)  # It too wraps the modules' calls, and puts back what it found.
+        for _ in range(5):
+            model(X)
+    assert cells(prof.result.modules().head(2), "path", "calls") == [["Sequential", 3], ["Sequential/Linear", 3]]
 
 
 @pytest.mark.parametrize("how", ["wrapped", "in place", "function"])
