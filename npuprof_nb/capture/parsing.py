@@ -82,7 +82,7 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
         raise ReadError(
             f"{folder} holds no raw capture. Give a folder that holds FRAMEWORK or PROF_*, or one above it."
         )
-    unparsed = [capture for capture in captures if not _has_kernels(capture / OUTPUT_FOLDER)]
+    unparsed = [capture for capture in captures if not is_parsed(capture)]
     if unparsed:
         require_msprof()
         parse_captures(unparsed, progress=True)
@@ -99,6 +99,11 @@ def raw_captures(folder: Path, depth: int = MAX_DEPTH) -> list[Path]:
         if depth == 0:
             return []
         return [capture for entry in visible_entries(folder) for capture in raw_captures(entry, depth - 1)]
+
+
+def is_parsed(capture: Path) -> bool:
+    """Return whether a capture's folder has a kernel table."""
+    return _has_kernels(capture / OUTPUT_FOLDER)
 
 
 def require_msprof() -> None:
