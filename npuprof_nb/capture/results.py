@@ -25,6 +25,13 @@ def newest_profile() -> Profile | None:
     return _newest
 
 
+def remember(profile: Profile) -> Profile:
+    """Make this the newest Profile, and return it."""
+    global _newest
+    _newest = profile
+    return profile
+
+
 def load_session(session: Session, *, progress: bool) -> Profile:
     """Return what a finished session recorded, after parsing it if its backend needs that."""
     from npuprof_nb.api.loading import load
@@ -36,7 +43,7 @@ def load_session(session: Session, *, progress: bool) -> Profile:
         if not error_lines(session.log):
             raise
         raise CaptureError(f"{failure}\nThe profiler had failed while recording. {quote_log(session.log)}") from failure
-    return _remember(load(session.folder))
+    return remember(load(session.folder))
 
 
 def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:
@@ -53,10 +60,4 @@ def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True)
             "rank=...) opens another, and load_cluster judges them all."
         )
     path, rank = profiles[0]
-    return _remember(load(path, rank))
-
-
-def _remember(profile: Profile) -> Profile:
-    global _newest
-    _newest = profile
-    return profile
+    return remember(load(path, rank))
