@@ -8,7 +8,7 @@ from pathlib import Path
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.decode.files import head
 from npuprof_nb.readers.format import DiscoveredProfile, ReadOptions
-from npuprof_nb.readers.formats import ascend, kineto, nsight, perfetto, saved
+from npuprof_nb.readers.formats import ascend, kineto, mindspore_cpu, nsight, perfetto, saved
 
 # The first to recognise a file gets it. Ascend is last, since any other file in its output folder stands for that.
 FORMATS = [
@@ -16,6 +16,7 @@ FORMATS = [
     nsight.FORMAT,
     perfetto.FORMAT,
     kineto.FORMAT,
+    mindspore_cpu.FORMAT,
     ascend.FORMAT,
 ]
 # The protocol, and then a frame, a dictionary or a list

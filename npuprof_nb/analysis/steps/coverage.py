@@ -38,6 +38,8 @@ def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -
         absent["L2"].append("call stacks")
     if "memory" not in recorded:
         absent["L2"].append("memory")
+    if "mindspore" in info.versions and not traits_of(info.backend).has_device:  # No level records the others there.
+        absent = {"L2": [thing for thing in absent["L2"] if thing == "memory"]}
     return {level: things for level, things in absent.items() if things}
 
 

@@ -209,7 +209,8 @@ def _unparsed(capture: Path, rank: int | None) -> DiscoveredProfile | None:
     if _is_framework_capture(capture) and is_raw_capture(capture):
         if capture.name.endswith("_ascend_ms"):
             message = (
-                f"{capture} is an unparsed MindSpore capture. Parse it with MindSpore's offline analyse, then load it."
+                f"{capture} is an unparsed MindSpore capture. On a machine with CANN and MindSpore, run "
+                f"`npuprof parse {quoted}`, or MindSpore's own offline analyse."
             )
         else:
             message = (
