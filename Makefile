@@ -3,8 +3,9 @@ PYTHON ?= python3
 RUN := .venv/bin/python
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
+MINDSPORE := build/mindspore
 
-.PHONY: demo test lint pytest installs wheelhouse lab setup notebooks samples bench
+.PHONY: demo test lint pytest installs wheelhouse lab setup notebooks samples bench mindspore
 
 demo: $(READY)
 	$(RUN) tools/run_notebooks.py --print --to build/demo notebooks/01_quickstart.ipynb
@@ -28,6 +29,10 @@ lint: $(FRAMEWORKS)
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
 	$(RUN) -c "from importlinter.cli import lint_imports_command as lint; lint()"
+
+# The tests against the real MindSpore. It takes 3 GB, so they are not part of `make test`.
+mindspore: $(MINDSPORE)/.ready
+	OMP_NUM_THREADS=1 $(MINDSPORE)/bin/python -m pytest tests/real_mindspore
 
 lab: $(FRAMEWORKS)
 	$(RUN) -m jupyterlab notebooks
@@ -59,6 +64,12 @@ samples: $(READY)
 
 $(READY): pyproject.toml tools/make_env.py
 	$(PYTHON) tools/make_env.py
+	touch $@
+
+# An environment of its own, since the kit must work there without torch.
+$(MINDSPORE)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(MINDSPORE)
+	$(MINDSPORE)/bin/python -m pip install --quiet --editable ".[mindspore]" filelock hypothesis pytest
 	touch $@
 
 $(FRAMEWORKS): $(READY)

@@ -15,7 +15,7 @@ class BackendTraits:
     Attributes
     ----------
     name
-        As in `Info.backend` and ``--backend``.
+        As in ``--backend``, and in `Info.backend`. MindSpore's profiles have there the name of their device's.
     title
         What to call the device where the chip's name is unknown.
     platform

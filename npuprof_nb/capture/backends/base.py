@@ -31,15 +31,21 @@ class Backend(ABC):
     traits
         What readers, rules and views may know of this kind of device.
     order
-        ``auto`` takes the lowest that is present.
+        ``auto`` takes the lowest that is present, among those of the framework that the process uses.
+    framework
+        The package whose work it records.
+    waits_each_step
+        True where a step's work is told by its time alone, so that each recorded step must wait for it.
     needs_parsing
-        True where a window holds only torch_npu's raw data until it is parsed.
+        True where a window holds only raw data until it is parsed.
     torch_extension
         The package that adds this kind of device to torch, if torch does not know it by itself.
     """
 
     traits: ClassVar[BackendTraits]
     order: ClassVar[int]
+    framework: ClassVar[str] = "torch"
+    waits_each_step: ClassVar[bool] = False
     needs_parsing: ClassVar[bool] = False
     torch_extension: ClassVar[str | None] = None
 
@@ -52,7 +58,15 @@ class Backend(ABC):
     @classmethod
     @abstractmethod
     def why_absent(cls, torch: Any) -> str | None:
-        """Return None if this process has such a device, and else the cause and the remedy."""
+        """Return None if this process has such a device, and else the cause and the remedy.
+
+        `torch` is None for a backend of another framework.
+        """
+
+    @classmethod
+    def for_this_process(cls) -> type[Backend]:
+        """Return the backend that records, where the framework's settings choose among several."""
+        return cls
 
     @classmethod
     def why_unusable(cls) -> str | None:
@@ -103,6 +117,9 @@ class Backend(ABC):
 
     def notes(self) -> list[Note]:
         """Return a note on whatever in this process skews the figures."""
+        if self.options.backend == "auto" and sys.modules.get("mindspore"):
+            text = "MindSpore is imported too, but only torch was recorded. For MindSpore, use --backend mindspore."
+            return [Note("other_framework", text)]
         return []
 
 
@@ -132,6 +149,10 @@ def global_rank() -> int | None:
     if has_process_group():
         return int(sys.modules["torch.distributed"].get_rank())
     rank = os.environ.get("RANK", "")
+    if communication := sys.modules.get("mindspore.communication"):
+        if communication.GlobalComm.INITED:
+            return int(communication.get_rank())
+        rank = rank or os.environ.get("RANK_ID", "")  # msrun sets it.
     if rank.isdecimal():
         return int(rank)
     return None
