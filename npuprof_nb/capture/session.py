@@ -111,6 +111,7 @@ class Session:
         if not self.is_running or self._is_complete:
             return
         carries_on = self._stepper.next_position == self._stepper.position
+        synchronize = synchronize or self._backend.waits_each_step
         if self.is_recording and (synchronize or not carries_on):  # A window's last step ends with its last kernel.
             self._backend.synchronize()
         elapsed_us = self._elapsed_us()

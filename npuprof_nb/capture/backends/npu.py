@@ -213,7 +213,7 @@ class NpuBackend(Backend):
                     "so a script may show less free time.",
                 )
             ]
-        return []
+        return super().notes()
 
 
 BACKEND = NpuBackend
