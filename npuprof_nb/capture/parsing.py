@@ -1,4 +1,4 @@
-"""Parsing raw torch_npu captures into tables.
+"""Parsing raw captures of torch_npu's or MindSpore's into tables.
 
 torch_npu's ``analyse`` deletes earlier output and, in some releases, the raw data. Once interrupted, it never works
 again in that process. So it runs in a process of its own, on a copy, and only a finished result is moved back.
@@ -20,7 +20,7 @@ from pathlib import Path
 from npuprof_nb.capture.profiler_log import error_lines, quote_log
 from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.errors import CaptureError, ReadError
-from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
+from npuprof_nb.model.folders import MINDSPORE_SUFFIX, MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.support.progress import progress_bar
 from npuprof_nb.support.stages import stage
@@ -35,6 +35,13 @@ gc.freeze()
 gc.enable()
 analyse(sys.argv[1])
 """
+# MindSpore's parser takes data simplification from its caller, and not from the capture's settings.
+_MINDSPORE_SCRIPT = """
+import json, pathlib, sys
+from mindspore.profiler.profiler import analyse
+info = json.loads(min(pathlib.Path(sys.argv[1]).glob("profiler_info*.json")).read_text())
+analyse(sys.argv[1], 1, data_simplification=info["profiler_parameters"]["data_simplification"])
+"""
 _SCRATCH_PREFIX = ".parsing-"
 _NOT_RAW = shutil.ignore_patterns(f"{OUTPUT_FOLDER}*", f"{_SCRATCH_PREFIX}*", MSPROF_FOLDER, "logs")
 # How often the progress bar's clock is redrawn while the parser runs.
@@ -42,9 +49,10 @@ _TICK_S = 0.5
 
 
 def parse(path: str | os.PathLike[str]) -> list[Path]:
-    """Parse the raw torch_npu captures at or under `path` that have no kernel table yet.
+    """Parse the raw captures at or under `path` that have no kernel table yet.
 
-    It needs CANN and torch_npu, but no NPU. The raw files stay, and so does any earlier output, which is renamed.
+    It needs CANN and torch_npu, or MindSpore for its ``*_ascend_ms`` folders, but no NPU.
+    The raw files stay, and so does any earlier output, which is renamed.
     Each capture is parsed on a temporary copy, so it needs as much free disk again. The parser's log is
     ``npuprof_parse.log`` in the capture's folder.
 
@@ -80,7 +88,8 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
     captures = raw_captures(folder)
     if not captures:
         raise ReadError(
-            f"{folder} holds no raw capture. Give a folder that holds FRAMEWORK or PROF_*, or one above it."
+            f"{folder} holds no raw capture. Give a folder that holds FRAMEWORK or PROF_*, or one above it. "
+            "What MindSpore recorded on the CPU loads without parsing."
         )
     unparsed = [capture for capture in captures if not _has_kernels(capture / OUTPUT_FOLDER)]
     if unparsed:
@@ -137,7 +146,7 @@ def _has_kernels(output: Path) -> bool:
     from npuprof_nb.readers.decode.database import Database
 
     with suppress(ReadError):
-        return any(Database(file).has("COMPUTE_TASK_INFO") for file in output.glob("ascend_pytorch_profiler*.db"))
+        return any(Database(file).has("COMPUTE_TASK_INFO") for file in output.glob("ascend_*_profiler*.db"))
     return False
 
 
@@ -194,12 +203,15 @@ def _move_output(copy: Path, capture: Path) -> None:
 
 
 def _run_parser(folder: Path, log_file: Path, tick: Callable[[], object]) -> int:
-    """Run torch_npu's parser on a folder, call `tick` while it runs, and return its exit status.
+    """Run the framework's parser on a folder, call `tick` while it runs, and return its exit status.
 
     It gets a session of its own, so that it can be ended together with all of its children. That happens however the
     wait ends, and a second interrupt is held back meanwhile, so no child is left writing into the copy.
     """
-    command = [sys.executable, "-c", _ANALYSE_SCRIPT, str(folder)]
+    script = _ANALYSE_SCRIPT
+    if folder.name.endswith(MINDSPORE_SUFFIX) or (folder / "FRAMEWORK" / "mindspore.op_range").exists():
+        script = _MINDSPORE_SCRIPT
+    command = [sys.executable, "-c", script, str(folder)]
     with log_file.open("wb") as output:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
