@@ -1,4 +1,4 @@
-"""profiler_info.json and profiler_metadata.json, which torch_npu writes beside every capture."""
+"""profiler_info.json and profiler_metadata.json, which torch_npu or MindSpore writes beside every capture."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.folders import MINDSPORE_SUFFIX
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import read_json
@@ -27,14 +28,15 @@ def read_info(
     """Read what the capture's folder says of itself. `metadata` is what a database holds in place of a file."""
     content = _optional_json(folder, "profiler_info*.json", note)
     metadata = (metadata or {}) | _optional_json(folder, "profiler_metadata.json", note)
+    level = _value_at(content, "config", "experimental_config", "_profiler_level", of_type=str)
     return Info(
         path=path,
         format=format,
         backend="npu",
         rank=_rank(content),
         world_size=_value_at(metadata, "distributed_args", "world_size", of_type=int),
-        versions=_versions(content),
-        profiler_level=_value_at(content, "config", "experimental_config", "_profiler_level", of_type=str),
+        versions=_versions(content) | _mindspore_version(path, content),
+        profiler_level=level or _value_at(content, "profiler_parameters", "profiler_level", of_type=str),
         metadata=metadata,
     )
 
@@ -90,10 +92,20 @@ def _value_at(content: Any, *keys: str, of_type: type[_Value]) -> _Value | None:
 
 
 def _rank(content: dict[str, Any]) -> int | None:
-    rank = str(content.get("rank_id"))
+    rank = str(content.get("rank_id", _value_at(content, "ms_profiler_info", "rank_id", of_type=str)))
     if re.fullmatch(r"[0-9]{1,9}", rank):
         return int(rank)
     return None
+
+
+def _mindspore_version(path: Path, content: dict[str, Any]) -> dict[str, str]:
+    """Return the entry by which rules know a profile of MindSpore's, also where only a name tells that."""
+    if version := _value_at(content, "ms_version", of_type=str):
+        return {"mindspore": version}
+    is_in_its_folder = any(name.endswith(MINDSPORE_SUFFIX) for name in path.parts[-3:])
+    if "torch_npu_version" not in content and (is_in_its_folder or path.name.startswith("ascend_mindspore_profiler")):
+        return {"mindspore": "unknown"}
+    return {}
 
 
 def _versions(content: dict[str, Any]) -> dict[str, str]:
