@@ -152,13 +152,13 @@ def test_inference_has_a_step_for_each_call_with_what_follows_it(step, compiled)
     assert calls_per_step(prof.result) == calls_per_step(prof.result, "Softmax") == {0: 2, 1: 2, 2: 2}
 
 
-def test_inference_before_training_is_noted():
+def test_inference_before_training_is_part_of_the_first_step():
     training = Training()
     with record() as prof:
         for _ in range(3):
             training.net(training.x)
         training.step()
-    assert "steps_of_two_kinds" in codes(prof.result)
+    assert calls_per_step(prof.result) == {0: 3 * 2 + MATMULS_PER_BATCH}
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class MindSporeBackend(Backend):
         """Return what ends a step after an optimizer's call, or with each call of the outermost Cell."""
         from npuprof_nb.capture.stepping.mindspore_steps import MindSporeSteps
 
-        return MindSporeSteps(session.step, step)
+        return MindSporeSteps(session, step)
 
     def synchronize(self) -> None:
         """Wait for the operators that are queued."""

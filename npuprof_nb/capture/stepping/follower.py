@@ -6,6 +6,7 @@ import threading
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from npuprof_nb.capture.stepping.followed_optimizer import FollowedOptimizer
 from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:
@@ -15,13 +16,17 @@ if TYPE_CHECKING:
 class StepFollower(AbstractContextManager["StepFollower"]):
     """Ends a session's steps at ``prof.step()``. A subclass also ends them by itself, while it is entered.
 
-    `step` is the option of that name.
+    `step` is the option of that name. ``auto`` cannot know whether an optimizer or a ``prof.step()`` is still to come.
+    So it counts the model's calls, and takes those steps back at the first of a better kind.
     """
 
     def __init__(self, session: Session, step: str) -> None:
         self._session = session
         self._step = step
         self._thread = threading.get_ident()
+        self._optimizers = FollowedOptimizer()
+        self._optimizer_steps = 0
+        self._model_steps = 0
         self._steps_missed = 0
         self._notes: list[Note] = []
 
@@ -37,25 +42,53 @@ class StepFollower(AbstractContextManager["StepFollower"]):
             return
         if self._step == "auto":
             self._step = "manual"
-            steps_counted = self.give_way()
-            if steps_counted > 1:
-                self._notes.append(_note_on_late_step_call(steps_counted))
-            if steps_counted > 0:
-                return  # This step has been ended already.
-        self._session.step(synchronize=synchronize)
-
-    def give_way(self) -> int:
-        """End no more steps unasked, and return the number of those that were ended."""
-        return 0
+            self._stop_following()
+            if self._optimizer_steps > 1:
+                self._notes.append(_note_on_late_step_call(self._optimizer_steps))
+            if self._optimizer_steps > 0:
+                return  # The optimizer has ended this step already.
+        if self._model_steps:
+            self._start_over()
+        else:
+            self._session.step(synchronize=synchronize)
 
     def flush(self) -> None:
-        """End a step that is due, since the capture is about to stop."""
+        """End a step that is due, as the capture stops. Under ``auto``, a single call of the model is no step."""
+        if self._step == "auto" and self._model_steps == 1 and not self._session.is_scheduled:
+            self._session.take_back_steps()
+            self._model_steps = 0
 
     def notes(self) -> list[Note]:
         """Return notes on steps that may not be the ones that the user means."""
-        if not self._steps_missed:
-            return self._notes
-        return [*self._notes, _note_on_missed_steps(self._steps_missed)]
+        notes = self._notes + self._optimizers.notes()
+        if self._steps_missed:
+            notes.append(_note_on_missed_steps(self._steps_missed))
+        return notes
+
+    def _stop_following(self) -> None:
+        """End no more steps unasked."""
+
+    def _end_optimizer_step(self) -> None:
+        self._optimizer_steps += 1
+        if self._model_steps:
+            self._start_over()
+        else:
+            self._session.step()
+
+    def _end_model_step(self, is_new_model: bool = False) -> None:
+        """End a step for a call of the model. With `is_new_model`, the calls before it were not the model's."""
+        if is_new_model and self._model_steps:
+            self._start_over(is_provisional=True)
+        else:
+            self._session.steps_are_provisional = True
+            self._session.step()
+        self._model_steps += 1
+
+    def _start_over(self, *, is_provisional: bool = False) -> None:
+        """Take back the steps that calls of a model have ended, and end the first true one."""
+        self._model_steps = 0
+        self._session.steps_are_provisional = is_provisional
+        self._session.start_over()
 
 
 def _note_on_late_step_call(steps_counted: int) -> Note:

@@ -12,11 +12,10 @@ from typing import Any
 import torch
 
 from npuprof_nb.capture.stepping.boundary import Boundary
+from npuprof_nb.capture.stepping.followed_optimizer import MOST_IGNORED_PER_STEP
 from npuprof_nb.capture.torch_patches import in_backward, in_compiled_code, is_traced, patched, watching_compiled_calls
 from npuprof_nb.model.notes import Note
 
-# Another module may be called this many times for each call of the followed one, before a note points it out.
-_MOST_IGNORED_PER_STEP = 4
 # The last step is whole if what follows its call takes at most this many times as long as in any step before it.
 _LONGEST_TAIL_RATIO = 2
 _TRIFLING_TAIL_S = 0.002
@@ -78,7 +77,7 @@ class ForwardSteps:
         """Return a note that says what a step is, and names a module that was called far more often."""
         text = f"A step is one call of {self._followed_name}, the largest outermost module."
         busiest = max(self._calls_ignored, key=self._calls_ignored.__getitem__, default=None)
-        if busiest is not None and self._calls_ignored[busiest] > _MOST_IGNORED_PER_STEP * self._calls_followed:
+        if busiest is not None and self._calls_ignored[busiest] > MOST_IGNORED_PER_STEP * self._calls_followed:
             text += (
                 f" It ran {self._calls_followed} time(s), and {_name(busiest)} {self._calls_ignored[busiest]} times."
             )

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mindspore
 from mindspore import nn
@@ -16,42 +16,37 @@ from npuprof_nb.capture.backends.mindspore_profiler import compiler_module
 from npuprof_nb.capture.shield import replaced
 from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.capture.stepping.mindspore_graphs import OPTIMIZERS, optimizer_called_by
-from npuprof_nb.model.notes import Note
 
-# Other optimizers may step this many times for each step of the followed one, before a note points them out.
-_MOST_IGNORED_PER_STEP = 4
+if TYPE_CHECKING:
+    from npuprof_nb.capture.session import Session
 
 
 class MindSporeSteps(StepFollower):
-    """While entered, calls `step` as the program's steps end on this thread.
+    """While entered, ends a session's steps as the program's end on this thread.
 
     Parameters
     ----------
-    mode
+    step
         ``optimizer`` follows the first optimizer that is called, from Python or within a compiled graph. ``forward``
         ends a step as an outermost Cell with parameters, or a compiled function, is called for a second time in it.
         ``auto`` follows optimizers, and such Cells until there is a sign of training.
     """
 
-    def __init__(self, step: Callable[[], None], mode: str) -> None:
-        self._step = step
-        self._mode = mode
-        self._thread = threading.get_ident()
+    def __init__(self, session: Session, step: str) -> None:
+        super().__init__(session, step)
         self._hooks = ExitStack()
         self._is_entered = False
-        self._follows_models = mode != "optimizer"
-        # A weak reference to the optimizer whose calls count.
-        self._followed: Callable[[], object] = lambda: None
+        self._follows_models = step != "optimizer"
         # The Cells and compiled functions whose calls are under way, outermost first.
         self._open_calls: list[object] = []
         self._models_called: weakref.WeakSet[Any] = weakref.WeakSet()
         # For each compiled Cell or function, a weak reference to the optimizer in its graph, or None.
         self._graphs: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self._model_steps = 0
-        self._optimizer_steps = 0
-        self._steps_ignored = 0
+        self._optimizer_calls = 0
 
     def __enter__(self) -> MindSporeSteps:
+        if self._step == "manual":
+            return self
         watched = [(nn.Cell, self._call_cell), (compiler_module()._JitExecutor, self._call_compiled)]
         for owner, watch in watched:
             self._hooks.enter_context(replaced(owner, "__call__", self._watching(owner.__call__, watch)))
@@ -63,34 +58,19 @@ class MindSporeSteps(StepFollower):
         self._hooks.close()
         self._models_called.clear()
 
-    def give_way(self) -> int:
-        """Stop for good, and return the number of steps that were taken."""
-        self.__exit__()
-        return self._model_steps + self._optimizer_steps
-
     def flush(self) -> None:
-        """End the step of the models that have been called."""
+        """End the step that is still open."""
+        self._end_step_of_models()
+        super().flush()
+
+    def _stop_following(self) -> None:
+        self.__exit__()
+
+    def _end_step_of_models(self) -> None:
+        """End the step of the models that have been called, if any has."""
         if self._models_called:
             self._models_called.clear()
-            self._model_steps += 1
-            self._step()
-
-    def notes(self) -> list[Note]:
-        """Return notes on steps of two kinds, and on optimizers that stepped far more often than the followed one."""
-        notes = []
-        if self._model_steps and not self._follows_models:
-            text = (
-                f"The first {self._model_steps} step(s) are calls of a Cell, which came before any sign of training. "
-                "To count only the optimizer's, capture again with --step optimizer."
-            )
-            notes.append(Note("steps_of_two_kinds", text))
-        if self._steps_ignored > _MOST_IGNORED_PER_STEP * self._optimizer_steps:
-            text = (
-                f"Steps followed the first optimizer, which stepped {self._optimizer_steps} time(s), while others "
-                f"stepped {self._steps_ignored} times. If those are the steps you mean, call prof.step()."
-            )
-            notes.append(Note("other_optimizers", text))
-        return notes
+            self._end_model_step()
 
     def _watching(self, original: Callable[..., Any], watch: Callable[..., Any]) -> Callable[..., Any]:
         """Return a wrapper of a ``__call__`` that hands the calls on this thread to `watch`."""
@@ -115,7 +95,7 @@ class MindSporeSteps(StepFollower):
         if mindspore.get_context("mode") == mindspore.GRAPH_MODE:
             optimizer = self._optimizer_in(cell, arguments)
             takes_gradients = cell.training  # It is all that a graph shows of them.
-        if self._mode == "auto" and takes_gradients:
+        if self._step == "auto" and takes_gradients:
             self._stop_following_models()
         is_model = self._follows_models and next(cell.get_parameters(), None) is not None
         return self._run(cell, call, optimizer=optimizer, is_model=is_model)
@@ -123,18 +103,18 @@ class MindSporeSteps(StepFollower):
     def _call_compiled(self, executor: Any, arguments: tuple[Any, ...], call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         # Whether a graph takes gradients cannot be seen, so only `forward` takes one for a model.
-        is_model = self._mode == "forward" and not self._open_calls
+        is_model = self._step == "forward" and not self._open_calls
         optimizer = self._optimizer_in(executor.fn, arguments)
         return self._run(executor.fn, call, optimizer=optimizer, is_model=is_model)
 
     def _run(self, callee: Any, call: Callable[[], Any], *, optimizer: Any, is_model: bool = False) -> Any:
         """Make a call, in which `optimizer` steps unless it is None. End a step before or after it, if one is due."""
         __tracebackhide__ = True
-        if optimizer is not None and self._mode == "auto":
+        if optimizer is not None and self._step == "auto":
             self._stop_following_models()
         if is_model and callee in self._models_called:
-            self.flush()
-        calls_before = self._optimizer_steps + self._steps_ignored
+            self._end_step_of_models()
+        calls_before = self._optimizer_calls
         self._open_calls.append(callee)
         try:
             result = call()
@@ -144,7 +124,7 @@ class MindSporeSteps(StepFollower):
             return result
         if is_model and self._follows_models:
             self._models_called.add(callee)
-        was_counted_within = self._optimizer_steps + self._steps_ignored > calls_before  # As under MS_JIT=0
+        was_counted_within = self._optimizer_calls > calls_before  # As under MS_JIT=0
         if optimizer is not None and self._awaits_optimizer and not was_counted_within:
             self._after_optimizer(optimizer)
         return result
@@ -152,7 +132,7 @@ class MindSporeSteps(StepFollower):
     @property
     def _awaits_optimizer(self) -> bool:
         """Whether an optimizer's call would count now. One within another optimizer's is part of that."""
-        return self._mode != "forward" and not any(isinstance(caller, OPTIMIZERS) for caller in self._open_calls)
+        return self._step != "forward" and not any(isinstance(caller, OPTIMIZERS) for caller in self._open_calls)
 
     def _stop_following_models(self) -> None:
         self._follows_models = False
@@ -177,10 +157,6 @@ class MindSporeSteps(StepFollower):
 
     def _after_optimizer(self, optimizer: object) -> None:
         """End a step if this is the optimizer that is followed, and else tally its call."""
-        if self._followed() is None:  # The first, or the first since the last one was discarded
-            self._followed = weakref.ref(optimizer)
-        if self._followed() is optimizer:
-            self._optimizer_steps += 1
-            self._step()
-        else:
-            self._steps_ignored += 1
+        self._optimizer_calls += 1
+        if self._optimizers.counts(optimizer):
+            self._end_optimizer_step()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,28 +13,24 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from npuprof_nb.capture.shield import replaced
 from npuprof_nb.capture.torch_patches import is_being_compiled, never_compiled
-from npuprof_nb.model.notes import Note
 
 # DeepSpeed's engines and their methods, by module. One call may step the optimizer several times, or not at all.
 _ENGINE_METHODS = {
     "deepspeed.runtime.engine": ("DeepSpeedEngine", "step"),
     "deepspeed.runtime.pipe.engine": ("PipelineEngine", "train_batch"),
 }
-# Another optimizer may step this many times for each step of the followed one, before a note points it out.
-_MOST_IGNORED_PER_STEP = 4
+
+
+class _UnknownEngine:
+    """Stands for the engine of a call that was not wrapped. It is discarded at once, so the next engine is followed."""
 
 
 class OptimizerSteps:
-    """Calls `stepped` once for each step of the first optimizer that steps, possibly from within that step."""
+    """Calls `stepped` once with each optimizer or engine that has stepped, possibly from within that step."""
 
-    def __init__(self, stepped: Callable[[], None]) -> None:
+    def __init__(self, stepped: Callable[[object], None]) -> None:
         self._stepped = stepped
         self._hooks = ExitStack()
-        # A weak reference to the optimizer or engine whose steps count.
-        self._followed: Callable[[], object] = lambda: None
-        self._steps_followed = 0
-        self._steps_ignored: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._most_steps_ignored = 0
         self._engines_wrapped = False
         self._open_engine_calls = 0
         # Whether an engine's call may be under way that began before it could be wrapped.
@@ -63,29 +58,6 @@ class OptimizerSteps:
             self._has_unwrapped_call = _in_engine_step()
         return self._has_unwrapped_call or self._open_engine_calls > 0
 
-    def notes(self) -> list[Note]:
-        """Return a note if another optimizer stepped far more often than the one that was followed."""
-        if self._most_steps_ignored <= _MOST_IGNORED_PER_STEP * self._steps_followed:
-            return []
-        return [
-            Note(
-                "other_optimizers",
-                f"Steps followed the first optimizer, which stepped {self._steps_followed} time(s), while another "
-                f"stepped {self._most_steps_ignored} times. If those are the steps you mean, call prof.step().",
-            )
-        ]
-
-    def _count(self, stepper: object) -> None:
-        """Report the step that this optimizer or engine just made if it is the followed one, and else tally it."""
-        if self._followed() is None:  # The first, or the first since the last one was discarded
-            self._followed = weakref.ref(stepper)
-        if self._followed() is stepper:
-            self._steps_followed += 1
-            self._stepped()
-        else:
-            self._steps_ignored[stepper] = self._steps_ignored.get(stepper, 0) + 1
-            self._most_steps_ignored = max(self._most_steps_ignored, self._steps_ignored[stepper])
-
     def _after_optimizer(self, optimizer: object) -> None:
         """Count an optimizer's step, unless it is part of an engine's."""
         if self.is_in_update():
@@ -94,10 +66,9 @@ class OptimizerSteps:
         wrapped_just_now = not self._engines_wrapped and self._wrap_engines()
         if wrapped_just_now and _in_engine_step():
             self._has_unwrapped_call = True
-            self._steps_followed += 1
-            self._stepped()
+            self._stepped(_UnknownEngine())
         else:
-            self._count(optimizer)
+            self._stepped(optimizer)
 
     def _wrap_engines(self) -> bool:
         """Wrap the stepping methods of DeepSpeed's engines if it has been imported, and return whether it has."""
@@ -122,7 +93,7 @@ class OptimizerSteps:
             finally:
                 self._open_engine_calls -= 1
             if engine.global_steps != steps_before:
-                self._count(engine)
+                self._stepped(engine)
             return result
 
         return counted

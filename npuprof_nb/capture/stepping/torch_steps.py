@@ -20,23 +20,17 @@ if TYPE_CHECKING:
 
 
 class TorchSteps(StepFollower):
-    """Ends steps as the option `step` says.
-
-    ``auto`` cannot know whether an optimizer or a ``prof.step()`` is still to come. So it counts the model's calls
-    until it sees either, or a backward pass, and takes those steps back at the first of a better kind.
-    """
+    """Ends steps as the option `step` says. ``auto`` counts the model's calls only until it sees a backward pass."""
 
     def __init__(self, session: Session, step: str) -> None:
         super().__init__(session, step)
         self._boundary = Boundary(missed=self._miss_step)
         self._optimizer = OptimizerSteps(self._optimizer_stepped)
-        self._forward = ForwardSteps(self._boundary, self._end_forward_step)
+        self._forward = ForwardSteps(self._boundary, self._end_model_step)
         self._boundary.is_in_update = self._optimizer.is_in_update
         self._hooks = ExitStack()
         self._optimizer_hooks = ExitStack()
         self._forward_hooks = ExitStack()
-        self._optimizer_steps = 0
-        self._forward_steps = 0
         self._has_optimizer_stepped = False
 
     def __enter__(self) -> TorchSteps:
@@ -65,32 +59,24 @@ class TorchSteps(StepFollower):
         if self._step in ("auto", "manual"):
             self._boundary.request(partial(super().step_called, synchronize), waits_for_ranges=False)
 
-    def give_way(self) -> int:
-        """Follow neither an optimizer nor the model any more, and return the number of steps that stand."""
-        self._optimizer_hooks.close()
-        self._forward_hooks.close()
-        if self._forward_steps:
-            self._end_first_step()
-            return 1
-        return self._optimizer_steps
-
     def flush(self) -> None:
-        """End a step that is due. Under ``auto``, a single call of the model is no loop, and so no step."""
+        """End the step that is due or still open."""
         self._forward.end_last_step()
         if self._steps_missed and not self._session.steps_run:
             self._miss_step()  # All of them would pass for one.
             self._boundary.cancel()
         self._boundary.flush()
-        if self._step == "auto" and self._forward_steps == 1 and not self._session.is_scheduled:
-            self._session.take_back_steps()
-            self._forward_steps = 0
+        super().flush()
 
     def notes(self) -> list[Note]:
         """Return notes on what a step is, where the user may have meant something else."""
-        notes = super().notes() + self._optimizer.notes()
-        if self._forward_steps:
-            notes += self._forward.notes()
-        return notes
+        if self._model_steps:
+            return super().notes() + self._forward.notes()
+        return super().notes()
+
+    def _stop_following(self) -> None:
+        self._optimizer_hooks.close()
+        self._forward_hooks.close()
 
     def _miss_step(self) -> None:
         self._steps_missed += 1
@@ -100,30 +86,11 @@ class TorchSteps(StepFollower):
         if not self._forward.is_in_module:
             self._forward_hooks.close()
 
-    def _optimizer_stepped(self) -> None:
+    def _optimizer_stepped(self, optimizer: object) -> None:
+        if not self._optimizers.counts(optimizer):
+            return
         if not self._has_optimizer_stepped:
             self._has_optimizer_stepped = True
             self._forward_hooks.close()
             self._boundary.cancel()
         self._boundary.request(self._end_optimizer_step)
-
-    def _end_optimizer_step(self) -> None:
-        self._optimizer_steps += 1
-        if self._forward_steps:
-            self._end_first_step()
-        else:
-            self._session.step()
-
-    def _end_forward_step(self, is_new_model: bool) -> None:
-        if is_new_model and self._forward_steps:
-            self._end_first_step(is_provisional=True)
-        else:
-            self._session.steps_are_provisional = True
-            self._session.step()
-        self._forward_steps += 1
-
-    def _end_first_step(self, *, is_provisional: bool = False) -> None:
-        """Take back the steps that the calls of a module have ended, and end the first true one."""
-        self._forward_steps = 0
-        self._session.steps_are_provisional = is_provisional
-        self._session.start_over()

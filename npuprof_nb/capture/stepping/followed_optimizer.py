@@ -1,0 +1,45 @@
+"""Whose steps count, where a program has several optimizers."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from npuprof_nb.model.notes import Note
+
+# Another optimizer or module may run this many times for each step, before a note points it out.
+MOST_IGNORED_PER_STEP = 4
+
+
+class FollowedOptimizer:
+    """Follows the first optimizer that steps, and tallies the steps of the others. It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        self._followed: Callable[[], object] = lambda: None
+        self._steps_followed = 0
+        self._steps_ignored: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._most_steps_ignored = 0
+
+    def counts(self, optimizer: object) -> bool:
+        """Tally the step that an optimizer has just made, and return whether it is the followed one."""
+        if self._followed() is None:  # The first, or the first since the last one was discarded
+            self._followed = weakref.ref(optimizer)
+        if self._followed() is optimizer:
+            self._steps_followed += 1
+            return True
+        self._steps_ignored[optimizer] = self._steps_ignored.get(optimizer, 0) + 1
+        self._most_steps_ignored = max(self._most_steps_ignored, self._steps_ignored[optimizer])
+        return False
+
+    def notes(self) -> list[Note]:
+        """Return a note if another optimizer stepped far more often than the one that was followed."""
+        if self._most_steps_ignored <= MOST_IGNORED_PER_STEP * self._steps_followed:
+            return []
+        return [
+            Note(
+                "other_optimizers",
+                f"Steps followed the first optimizer, which stepped {self._steps_followed} time(s), while another "
+                f"stepped {self._most_steps_ignored} times. If those are the steps you mean, call prof.step().",
+            )
+        ]
