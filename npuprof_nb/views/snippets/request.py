@@ -1,0 +1,224 @@
+"""What is asked of a framework, and the snippet that answers it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from npuprof_nb.errors import OptionError
+from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.backends import traits_of
+from npuprof_nb.model.options import CaptureOptions, flag_name
+from npuprof_nb.model.plain_paths import is_plain_path
+from npuprof_nb.model.schedule import Schedule
+from npuprof_nb.model.settings import keywords_of
+
+DEFAULT_METRICS = "PipeUtilization"
+# For a framework that cannot record a whole run, where no schedule is given.
+_USUAL_SCHEDULE = Schedule(skip_first=5, active=3)
+# Every framework follows these options, refuses them, or has a note of its own on them.
+_ALWAYS_ANSWERED = {"level", "profiler_level", "schedule", "dir", "ranks", "backend", "metrics", "host"}
+_LEVEL_SWITCHES = {"shapes": "the shapes of host operators", "stack": "call stacks", "memory": "memory"}
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """A piece of a framework's configuration.
+
+    Attributes
+    ----------
+    language
+        ``python``, ``bash``, ``yaml`` or ``json``.
+    where
+        The sentence that says where the code goes.
+    commands
+        The shell commands that open the result.
+    notes
+        Where the capture will differ from what was asked for.
+    """
+
+    framework: str
+    language: str
+    where: str
+    code: str
+    commands: list[str]
+    notes: list[str]
+
+    @property
+    def text(self) -> str:
+        """What to paste: the code between comments on where it goes and how to open the result. JSON has none."""
+        if self.language == "json":
+            return self.code
+        ending = [f"# {line}" for line in self._opening()]
+        return "\n".join([f"# {self.where}", self.code, *ending])
+
+    @property
+    def remarks(self) -> list[str]:
+        """The lines to show beside `text`: the notes, and what it has no comments for."""
+        notes = [f"Note: {note}" for note in self.notes]
+        if self.language == "json":
+            return [self.where, *notes, *self._opening()]
+        return notes
+
+    def _opening(self) -> list[str]:
+        return ["After the run, open the result:", *(f"  {command}" for command in self.commands)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framework:
+    """One way of configuring a profiler.
+
+    Attributes
+    ----------
+    title
+        What to call it in a sentence.
+    takes
+        What its snippet is, for a list.
+    keys
+        The capture options that it has keys for, besides the level, the schedule, the folder and the ranks.
+    metrics
+        The groups of counters that it can record.
+    """
+
+    name: str
+    title: str
+    takes: str
+    aliases: tuple[str, ...] = ()
+    keys: tuple[str, ...]
+    metrics: tuple[str, ...] = (DEFAULT_METRICS,)
+    write: Callable[[Request], Snippet]
+
+
+class Request:
+    """Capture options as one framework can follow them. It refuses what cannot be had, and notes what will differ."""
+
+    def __init__(self, framework: Framework, options: CaptureOptions) -> None:
+        self.framework = framework
+        self.options = options
+        self.preset = options.preset
+        self.folder = _checked_folder(options.dir)
+        self.metrics = options.metrics or DEFAULT_METRICS
+        self.notes: list[str] = []
+        if options.backend != "auto" and not traits_of(options.backend).runs_on_cann:
+            raise OptionError(f"The snippets are for Ascend NPUs, but the backend is {options.backend}. Drop it.")
+        self.require_metrics_among(framework.metrics)
+        self._note_options_without_keys()
+
+    @property
+    def level_number(self) -> int:
+        """The vendor's level, from 0 to 2."""
+        return int(self.preset.profiler_level.removeprefix("Level"))
+
+    @property
+    def ranks(self) -> list[int] | None:
+        """The ranks to record, or None for all. As elsewhere, that is rank 0 unless others are given."""
+        if self.options.ranks == "all":
+            return None
+        if isinstance(self.options.ranks, tuple):
+            return list(self.options.ranks)
+        return [0]
+
+    def require_metrics_among(self, groups: Sequence[str]) -> None:
+        """Raise OptionError unless the counters that were asked for are one of these groups."""
+        if self.metrics not in groups:
+            raise OptionError(
+                f"{self.framework.title} cannot record --metrics {self.metrics} this way. It has {', '.join(groups)}."
+            )
+
+    def windows(self, *, most: int = 1, warmup: int = 0) -> list[range]:
+        """Return the steps of each window, counted from 0.
+
+        `most` is how many windows the framework can record, and `warmup` how many steps it warms up for by itself.
+        """
+        title = self.framework.title
+        schedule = self.options.schedule
+        if schedule is None:
+            schedule = _USUAL_SCHEDULE
+            self.notes.append(
+                f"{title} needs steps to record, so this is as for "
+                f"--skip-first {schedule.skip_first} --active {schedule.active}."
+            )
+        if most == 1 and schedule.repeat != 1:
+            raise OptionError(f"{title} records one window, so --repeat {schedule.repeat} cannot apply. Drop it.")
+        if schedule.repeat == 0:
+            raise OptionError(f"{title} needs the number of windows, so --repeat 0 cannot apply. Give that number.")
+        if schedule.repeat > most:
+            raise OptionError(f"--repeat {schedule.repeat} is too many for {title}. Give at most {most}.")
+        lead = schedule.wait + schedule.warmup
+        first = schedule.skip_first + lead
+        self._note_warmup(schedule.warmup, min(warmup, first))
+        starts = range(first, schedule.steps_needed, lead + schedule.active)
+        return [range(start, start + schedule.active) for start in starts]
+
+    def note_limits_of_torch_npu(self, steps: range) -> None:
+        """Note what torch_npu does with this folder, and with this window where the host is not recorded."""
+        if not is_plain_path(self.folder):
+            self.notes.append("Older torch_npu refuses the characters in this folder's name. Choose a plainer --dir.")
+        if len(steps) > 1 and not self.preset.host and "host" in self.framework.keys:
+            self.notes.append(
+                "Without the host's activity, kernels have no step ids, so figures may total the "
+                f"{len(steps)} steps. Add --host, or use --active 1."
+            )
+
+    def note_that_the_host_is_recorded(self) -> None:
+        """Note that the framework records the host's activity, if that was not asked for."""
+        if not self.preset.host:
+            self.notes.append(f"{self.framework.title} always records the host's activity, which slows the host.")
+
+    def opening_command(self) -> str:
+        """Return the command that opens the parsed result: of the one rank, or of the job."""
+        if self.ranks is not None and len(self.ranks) == 1:
+            return f"npuprof summary {shlex.quote(self.folder)}"
+        return f"npuprof cluster {shlex.quote(self.folder)}"
+
+    def answer(self, language: str, where: str, code: str, commands: list[str] | None = None) -> Snippet:
+        """Return the snippet of this code, with the notes so far."""
+        return Snippet(self.framework.name, language, where, code, commands or [self.opening_command()], self.notes)
+
+    def _note_warmup(self, asked: int, done: int) -> None:
+        if asked != done:
+            self.notes.append(
+                f"{self.framework.title} warms its profiler up for {done} step(s), not {asked}. "
+                "The recorded steps stay the same."
+            )
+
+    def _note_options_without_keys(self) -> None:
+        title = self.framework.title
+        keys = self.framework.keys
+        lacking = [what for name, what in _LEVEL_SWITCHES.items() if getattr(self.preset, name) and name not in keys]
+        if lacking:
+            self.notes.append(f"{title} has no key to record {', nor '.join(lacking)}.")
+        answered = {*_ALWAYS_ANSWERED, *_LEVEL_SWITCHES, *keys}
+        flags = [_flag_of(name, value) for name, value in keywords_of(self.options).items() if name not in answered]
+        if flags:
+            self.notes.append(f"Left out, since {title} has no key for it: {', '.join(flags)}.")
+
+
+def yaml_lines(values: Mapping[str, object], indent: str = "") -> str:
+    """Return flat keys as YAML. Its values are written as JSON, which YAML reads alike."""
+    return "\n".join(f"{indent}{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
+
+
+def bash_array(name: str, lines: Sequence[Sequence[object]]) -> str:
+    """Return the assignment of a bash array, with some of its words on each line."""
+    rows = [f"    {shlex.join(map(str, words))}" for words in lines]
+    return "\n".join([f"{name}=(", *rows, ")"])
+
+
+def _flag_of(name: str, value: object) -> str:
+    if value is False:
+        return flag_name(f"no_{name}")
+    return flag_name(name)
+
+
+def _checked_folder(given: str | os.PathLike[str]) -> str:
+    """Return the folder as a text that no framework takes for a flag, and that needs no shell to expand it."""
+    folder = os.path.expanduser(given)  # noqa: PTH111 - pathlib would drop a leading ./
+    if not folder.isprintable():
+        raise OptionError(f"CANN refuses a path with control characters, such as {shown(folder)}. Change --dir.")
+    if folder.startswith(("-", "?")):  # To Hydra, ??? is a missing value.
+        return f"./{folder}"
+    return folder
