@@ -8,8 +8,10 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import INTEGER, TEXT
 
 UNTRACKED = "(untracked)"
+# Of host memory, only what the capture itself allocated is known.
+_HOST = "CPU"
 # The first of these that a profile has is all that the framework allocates.
-_FRAMEWORK_COMPONENTS = ("PTA+GE", "PTA", "PyTorch", "CPU")
+_FRAMEWORK_COMPONENTS = ("PTA+GE", "PTA", "PyTorch", _HOST)
 _BLOCK_COLUMNS = ["name", "size_bytes", "allocated_ns", "released_ns"]
 # It stands in for NA, so that rows which name no device compare as equal.
 _NO_DEVICE = -1
@@ -38,7 +40,7 @@ def _framework_component(memory: pd.DataFrame) -> str | None:
 
 
 def at_peak(used: pd.DataFrame, blocks: pd.DataFrame) -> pd.DataFrame:
-    """Return the blocks alive at the peak, largest first, and one row for the rest of it.
+    """Return the blocks alive at the peak, largest first, and one row for the rest, which on the host is unknown.
 
     `used` comes from `usage`, and `blocks` is the table operator_memory.
     """
@@ -50,11 +52,11 @@ def at_peak(used: pd.DataFrame, blocks: pd.DataFrame) -> pd.DataFrame:
     peak_bytes = int(used["allocated_bytes"][peak_row])
     peak_device = used["device"].fillna(_NO_DEVICE)[peak_row]
     alive = _alive_at(blocks, peak_device, used["time_ns"][peak_row])
+    rest_bytes = None
+    if used["component"][peak_row] != _HOST:
+        rest_bytes = peak_bytes - alive["size_bytes"].sum()
     untracked = pd.DataFrame(
-        {
-            "name": pd.array([UNTRACKED], dtype=TEXT),
-            "size_bytes": pd.array([peak_bytes - alive["size_bytes"].sum()], dtype=INTEGER),
-        }
+        {"name": pd.array([UNTRACKED], dtype=TEXT), "size_bytes": pd.array([rest_bytes], dtype=INTEGER)}
     )
     largest_first = alive.sort_values("size_bytes", ascending=False, kind="stable")
     table = pd.concat([largest_first, untracked], ignore_index=True)

@@ -110,6 +110,20 @@ def test_memory_events(tmp_path):
     ]
 
 
+def test_host_memory_counts_only_the_captures_own_blocks(tmp_path):
+    """PyTorch's total starts with 64 bytes of an earlier capture. The release of the second block goes unrecorded."""
+    changes = [(6, 8, "a"), (7, -64, "earlier"), (8, 5, "b"), (9, -8, "a"), (10, 20, "b")]
+    marks, total = [], 64
+    for ts, size, block in changes:
+        total += size
+        args = {"Bytes": size, "Addr": ord(block[0]), "Device Type": 0, "Device Id": -1, "Total Allocated": total}
+        marks.append({"ph": "i", "name": "[memory]", "pid": 1, "tid": 1, "ts": ts, "args": args})
+    profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", TWO_STEPS + marks))
+    assert profile.memory["allocated_bytes"].tolist() == [8, 8, 13, 5, 20]
+    peak = profile.peak_memory()
+    assert (cells(peak, "size_bytes", "share"), peak["name"].iloc[-1]) == ([[20, 1.0], [None, None]], "(untracked)")
+
+
 def test_operators_and_their_stacks_are_derived(tmp_path):
     around = [
         span("python_function", "a.py(1): main", 1, 60),
