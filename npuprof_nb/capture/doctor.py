@@ -14,8 +14,11 @@ from pathlib import Path
 
 from npuprof_nb.capture.backends import backend_of_device, device_examples
 from npuprof_nb.capture.profiler_log import LONGEST_QUOTED_LINE
+from npuprof_nb.capture.python_build import this_python
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.options import DEFAULT_DIR
+from npuprof_nb.model.plain_paths import is_plain_path
+from npuprof_nb.model.python_build import REMEDY
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages.checks import Check, Checkup
 
@@ -39,8 +42,6 @@ with npuprof_nb.record(dir=sys.argv[2], backend=device.type, ranks="all") as pro
         x @ x
 print("KERNELS", len(prof.result.kernels))
 """
-# Letters, digits, Chinese characters and a little punctuation: the paths that every torch_npu takes.
-_PLAIN_PATH = re.compile(r"[-./_~\s0-9a-zA-Z\u4e00-\u9fa5]+")
 # Either of these turns torch_npu's profiler off.
 _DISABLING = ("PROFILING_MODE", "PROFILER_SAMPLECONFIG")
 # For each variable: the values that skew timings, and how.
@@ -71,6 +72,7 @@ def examine(device: str, folder: str | os.PathLike[str] | None) -> Checkup:
         checks += [_check_cann(), _check_npu_smi(), _check_msprof()]
     checks += [
         _check_packages(packages),
+        _describe_python(),
         _check_variables(runs_on_cann),
         _check_disk(existing),
         _check_folder(target, existing, runs_on_cann),
@@ -171,6 +173,17 @@ def _major_and_minor(version: str) -> list[str]:
     return re.findall(r"\d+", version)[:2]
 
 
+def _describe_python() -> Check:
+    """Say whether this Python has LTO and PGO. A capture works either way."""
+    build = this_python()
+    found = str(build)
+    if build.unknown:
+        found += f"; its build settings do not tell whether it has {' and '.join(build.unknown)}"
+    if build.lacking:
+        return Check("Python", "info", found, f"That matters only where the host bounds the step. {REMEDY}")
+    return Check("Python", "info", found)
+
+
 def _check_variables(runs_on_cann: bool) -> Check:
     """Check that no environment variable turns the profiler off or skews timings."""
     disabling = [name for name in _DISABLING if os.environ.get(name)]
@@ -203,7 +216,7 @@ def _check_folder(target: Path, existing: Path, runs_on_cann: bool) -> Check:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
         return Check("folder", "failed", f"{target} cannot be written: {error.strerror}", "Choose another --dir.")
-    if runs_on_cann and not _PLAIN_PATH.fullmatch(str(target)):
+    if runs_on_cann and not is_plain_path(str(target)):
         found = f"older torch_npu refuses the characters in {target}"
         return Check("folder", "warning", found, "Choose a plainer --dir.")
     return Check("folder", "ok", str(target))

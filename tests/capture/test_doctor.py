@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,8 @@ def test_a_machine_with_nothing_is_told_what_to_do(doctor, monkeypatch):
 def test_the_cpu_passes_with_a_real_trial_capture_and_leaves_nothing(doctor, tmp_path):
     status, checks = doctor("--device", "cpu")
     assert (status, having(checks, "ok")) == (0, ["packages", "variables", "disk", "folder", "tensor", "trial capture"])
+    assert having(checks, "info") == ["Python"]
+    assert checks["Python"]["found"].startswith(platform.python_version())
     assert list(tmp_path.iterdir()) == []
 
 

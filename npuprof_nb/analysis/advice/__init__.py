@@ -1,7 +1,7 @@
 """Findings, ranked by the time at stake.
 
-`rule` says what a rule is, and `measures`, `kernel_runs` and `phrases` hold what rules share. Each other module holds
-one family of rules.
+`rule` says what a rule is, and `measures`, `kernel_runs`, `frameworks` and `phrases` hold what rules share. Each other
+module holds one family of rules.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from npuprof_nb.analysis.advice import (
     fusion,
     idle,
     indexing,
+    inputs,
     kernels,
     memory,
     settings,
@@ -30,6 +31,7 @@ from npuprof_nb.model.notes import Note, distinct
 RULES: list[Rule] = [
     *idle.RULES,
     *stalls.RULES,
+    *inputs.RULES,
     *settings.RULES,
     *communication.RULES,
     *conversions.RULES,

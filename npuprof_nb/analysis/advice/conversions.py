@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
 from npuprof_nb.analysis.advice.phrases import they_take
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
@@ -42,15 +43,18 @@ def _conversion_finding(analyses: Analyses, kernel_type: str, action: str) -> Fi
 @rule("--level L0", on_cann)
 def cast(analyses: Analyses) -> Finding | None:
     """Report the time that goes to converting dtypes."""
-    action = "Keep tensors in one dtype: convert weights once, and drop .float() round trips where precision allows."
+    trips = fitting(analyses, pytorch=".float() round trips", otherwise="round trips through float32")
+    action = f"Keep tensors in one dtype: convert weights once, and drop {trips} where precision allows."
     return _conversion_finding(analyses, "Cast", action)
 
 
 @rule("--level L0", on_cann)
 def trans_data(analyses: Analyses) -> Finding | None:
     """Report the time that goes to converting layouts."""
-    action = (
-        "They convert to and from the NPU's private layouts. "
-        "Try torch.npu.config.allow_internal_format = False, and compare."
+    remedy = fitting(
+        analyses,
+        pytorch="Try torch.npu.config.allow_internal_format = False, and compare.",
+        otherwise="Look for reshapes and transposes between convolutions or matmuls, and move or drop them.",
     )
+    action = f"They convert to and from the NPU's private layouts. {remedy}"
     return _conversion_finding(analyses, "TransData", action)

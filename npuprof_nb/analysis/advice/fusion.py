@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.analysis.advice.frameworks import fitting, is_verl, may_be_mindspeed
 from npuprof_nb.analysis.advice.kernel_runs import find_runs
 from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, place, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
@@ -18,6 +19,7 @@ _MANY_OPTIMIZER_KERNELS = 50
 # All-reduces that are exposed for over this share of their time are reported from this many a step.
 _NEARLY_ALL = 0.9
 _MANY_ALL_REDUCES = 4
+_ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,56 @@ def _measure_written_out(analyses: Analyses, pattern: str, spared: str) -> _Writ
     return _WrittenOut(runs.count / analyses.divisor, kernel_cost(analyses, runs.kernels))
 
 
-def _unfused(
-    analyses: Analyses, what: str, *, pattern: str, on_npu: str, elsewhere: str, spared: str = ""
-) -> Finding | None:
+@dataclass(frozen=True, kw_only=True)
+class _Fused:
+    """The fused operator in each place that has one.
+
+    Attributes
+    ----------
+    on_npu
+        Its name in torch_npu.
+    on_gpu, on_cpu
+        What PyTorch offers on other backends.
+    mindspore
+        Its name in mindspore.ops, which has it only for the NPU.
+    mindspeed
+        The flag with which MindSpeed uses it.
+    is_patched_by_verl
+        Whether verl puts it into the models that it knows.
+    """
+
+    on_npu: str
+    on_gpu: str = "torch.compile"
+    on_cpu: str = "torch.compile"
+    mindspore: str | None = None
+    mindspeed: str | None = None
+    is_patched_by_verl: bool = False
+
+
+def _remedy(analyses: Analyses, fused: _Fused) -> str:
+    """Return how to get the fused operator, in the framework and on the backend that ran."""
+    in_mindspore = None
+    if fused.mindspore:
+        opening = "Use" if analyses.backend.runs_on_cann else "On an NPU, use"
+        in_mindspore = f"{opening} mindspore.ops.{fused.mindspore}."
+    otherwise = "Use one fused operator in their place, where the framework has one."
+    return fitting(analyses, pytorch=_remedy_in_pytorch(analyses, fused), mindspore=in_mindspore, otherwise=otherwise)
+
+
+def _remedy_in_pytorch(analyses: Analyses, fused: _Fused) -> str:
+    on_npu = f"torch_npu.{fused.on_npu}"
+    if not analyses.backend.has_device:
+        return f"Use {fused.on_cpu}, or on an NPU {on_npu}."
+    if not analyses.backend.runs_on_cann:
+        return f"Use {fused.on_gpu}, or on an NPU {on_npu}."
+    if fused.mindspeed and may_be_mindspeed(analyses):
+        return f"Under MindSpeed, pass {fused.mindspeed}. Otherwise use {on_npu}."
+    if fused.is_patched_by_verl and is_verl(analyses):
+        return f"Use {on_npu}. verl's FSDP engine does so only for the models in its npu_patch.py, without use_liger."
+    return f"Use {on_npu}."
+
+
+def _unfused(analyses: Analyses, what: str, *, pattern: str, fused: _Fused, spared: str = "") -> Finding | None:
     """Report an operator that is written out as separate kernels.
 
     Parameters
@@ -46,8 +95,6 @@ def _unfused(
         The operator, as the start of a sentence.
     pattern, spared
         The letters of its kernels, and those among them that fusing does not replace.
-    on_npu, elsewhere
-        The fused function in torch_npu, and the remedy on other backends.
     """
     written_out = _measure_written_out(analyses, pattern, spared)
     if written_out is None:
@@ -57,11 +104,7 @@ def _unfused(
         f"{what} is written out {number(written_out.times)} time(s) {span(analyses)}, "
         f"as {number(cost.count)} kernels that take {duration(cost.time_us)}."
     )
-    if analyses.backend.runs_on_cann:
-        action = f"Use torch_npu.{on_npu}."
-    else:
-        action = f"Use {elsewhere}, or on an NPU torch_npu.{on_npu}."
-    return Finding(cost.time_us, finding, action, cost.where)
+    return Finding(cost.time_us, finding, _remedy(analyses, fused), cost.where)
 
 
 @rule("--level L1", everywhere)
@@ -74,8 +117,14 @@ def rms_norm(analyses: Analyses) -> Finding | None:
         analyses,
         "RMSNorm",
         pattern="(?<!d)(?<!dc)c?[pm]c*(em?|um)c*ac*r(c*i)?c*mc?m?",
-        on_npu="npu_rms_norm",
-        elsewhere="torch.nn.functional.rms_norm",
+        # On the CPU, PyTorch's own rms_norm runs the same separate operators.
+        fused=_Fused(
+            on_npu="npu_rms_norm",
+            on_gpu="torch.nn.functional.rms_norm",
+            mindspore="rms_norm",
+            mindspeed="--use-fused-rmsnorm",
+            is_patched_by_verl=True,
+        ),
     )
 
 
@@ -89,8 +138,13 @@ def rotary_embedding(analyses: Analyses) -> Finding | None:
         analyses,
         "Rotary embedding",
         pattern="mc*nc*kc*mc*a|nc*kc*mc*mc*a|mc*mc*dc*mc*mc*ac*k",
-        on_npu="npu_rotary_mul",
-        elsewhere="a fused rotary kernel or torch.compile",
+        fused=_Fused(
+            on_npu="npu_rotary_mul",
+            on_gpu="a fused rotary kernel or torch.compile",
+            mindspore="rotary_position_embedding",
+            mindspeed="--use-fused-rotary-pos-emb",
+            is_patched_by_verl=True,
+        ),
     )
 
 
@@ -105,8 +159,13 @@ def swiglu(analyses: Analyses) -> Finding | None:
         "SwiGLU",
         pattern="(S|gc*m|nEa(im?)?m)c*([MB]c*){0,2}m",
         spared="MB",
-        on_npu="npu_swiglu",
-        elsewhere="a fused SwiGLU kernel or torch.compile",
+        fused=_Fused(
+            on_npu="npu_swiglu",
+            on_gpu="a fused SwiGLU kernel or torch.compile",
+            mindspore="swiglu",
+            mindspeed="--use-fused-swiglu",
+            is_patched_by_verl=True,
+        ),
     )
 
 
@@ -117,8 +176,13 @@ def flash_attention(analyses: Analyses) -> Finding | None:
         analyses,
         "Attention",
         pattern="B[madwc]*s+[wc]*B",
-        on_npu="npu_fusion_attention",
-        elsewhere="torch.nn.functional.scaled_dot_product_attention",
+        fused=_Fused(
+            on_npu="npu_fusion_attention",
+            on_gpu=_ATTENTION,
+            on_cpu=_ATTENTION,
+            mindspore="flash_attention_score",
+            mindspeed="--use-flash-attn",
+        ),
     )
 
 
@@ -129,8 +193,7 @@ def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
         analyses,
         "A scaled, masked softmax",
         pattern="mc*[aw]c*s(?!s*[wc]*B)",
-        on_npu="npu_scaled_masked_softmax",
-        elsewhere="torch.compile",
+        fused=_Fused(on_npu="npu_scaled_masked_softmax"),
     )
 
 
@@ -162,9 +225,10 @@ def fused_optimizer(analyses: Analyses) -> Finding | None:
         f"which take {duration(cost.time_us)} {span(analyses)}."
     )
     if analyses.backend.runs_on_cann:
-        action = "Use torch_npu.optim.NpuFusedAdamW, or its like."
+        in_pytorch = "Use torch_npu.optim.NpuFusedAdamW, or its like."
     else:
-        action = "Create the optimizer with fused=True if it takes that, else foreach=True."
+        in_pytorch = "Create the optimizer with fused=True if it takes that, else foreach=True."
+    action = fitting(analyses, pytorch=in_pytorch, otherwise="Use a fused optimizer, or compile its step as a graph.")
     return Finding(cost.time_us, finding, action, cost.where)
 
 
@@ -204,10 +268,13 @@ def matmul_all_reduce(analyses: Analyses) -> Finding | None:
     if all_reduces is None:
         return None
     cost = all_reduces.cost
+    in_pytorch = "torch_npu.npu_mm_all_reduce_base overlaps each with its matmul."
+    if may_be_mindspeed(analyses):
+        in_pytorch += " Under MindSpeed, try --sequence-parallel with --use-ascend-mc2."
     return Finding(
         all_reduces.hideable_us,
         f"{number(cost.count)} all-reduces {span(analyses)} directly follow a matmul, "
         f"and nothing overlaps their {duration(cost.time_us)}.",
-        "torch_npu.npu_mm_all_reduce_base overlaps each with its matmul.",
+        fitting(analyses, pytorch=in_pytorch, otherwise="CANN's MatmulAllReduce overlaps each with its matmul."),
         cost.where,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import blame, time_per_step
 from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
@@ -21,6 +22,7 @@ _DISPATCH_CAUSES = ("late launch", "unknown", "back-to-back overhead")
 # The longest gaps are "a few pauses": this many a step, where all gaps are over so many times as many.
 _FEW_PAUSES = 3
 _GAPS_PER_PAUSE = 5
+_RECORD_THE_HOST = " The host's trace, from --level L1, shows the causes."
 
 
 def dispatch_us(analyses: Analyses) -> float:
@@ -126,6 +128,23 @@ def _word_gaps(gaps: _DispatchGaps) -> str:
     return " ".join(sentences)
 
 
+def _graph_remedy(analyses: Analyses) -> str:
+    """Return how to launch a whole step at once, as the end of a sentence."""
+    in_mindspore = "compile the step with mindspore.jit"
+    if analyses.backend.has_device:
+        in_mindspore += " (in Model.train, set dataset_sink_mode=True too)"
+    return fitting(
+        analyses,
+        pytorch=analyses.backend.graph_remedy,
+        mindspore=in_mindspore,
+        tensorflow=(
+            "keep several steps on the device (iterations_per_loop with enable_data_pre_proc, "
+            "or npu_device.set_npu_loop_size in TensorFlow 2), with fixed shapes"
+        ),
+        otherwise="run the step as one graph",
+    )
+
+
 @rule("--level L0", everywhere)
 def idle_device(analyses: Analyses) -> Finding | None:
     """Report free time that no more particular cause explains."""
@@ -134,7 +153,7 @@ def idle_device(analyses: Analyses) -> Finding | None:
         return None
     subject = "The device is idle" if analyses.backend.has_device else "No operator runs"
     finding = f"{subject} for {duration(idle.free_us)} {span(analyses)} ({idle.free_share:.0%})."
-    action = f"Do more per call: use a larger batch or fused operators, or {analyses.backend.graph_remedy}."
+    action = f"Do more per call: use a larger batch or fused operators, or {_graph_remedy(analyses)}."
     where = None
     if idle.gaps is not None:
         finding += f" {_word_gaps(idle.gaps)}"
@@ -142,7 +161,12 @@ def idle_device(analyses: Analyses) -> Finding | None:
         if isinstance(idle.gaps.spread, _FewPauses):
             action = "Find the host's work in those pauses, and move it out of the step. p.gaps() lists them."
     if not idle.has_host_trace:
-        action += " The host's trace, from --level L1, shows the causes."
+        action += fitting(
+            analyses,
+            pytorch=_RECORD_THE_HOST,
+            mindspore=_RECORD_THE_HOST,
+            otherwise=" The profile does not link kernels to the host's work, so it cannot show the causes.",
+        )
     elif idle.has_stacks:
         action += " Recording stacks slows the host, so confirm the size at --level L0."
     return Finding(idle.dispatch_us, finding, action, where)

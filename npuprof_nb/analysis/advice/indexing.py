@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
 from npuprof_nb.analysis.advice.phrases import they_take
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
@@ -26,7 +27,13 @@ def _avoidable(analyses: Analyses, pattern: str, name: str, action: str) -> Find
 @rule("--level L0", on_cann)
 def index_put(analyses: Analyses) -> Finding | None:
     """Report assignments through a mask or an index."""
-    action = "For x[mask] = value, use masked_fill or multiply by the mask. For whole rows, use index_copy_ or scatter."
+    action = fitting(
+        analyses,
+        pytorch=(
+            "For x[mask] = value, use masked_fill or multiply by the mask. For whole rows, use index_copy_ or scatter."
+        ),
+        otherwise="For x[mask] = value, multiply by the mask. For whole rows, use a scatter.",
+    )
     return _avoidable(analyses, r"IndexPut\w*", "IndexPut", action)
 
 
@@ -51,11 +58,12 @@ def nonzero(analyses: Analyses) -> Finding | None:
     measured = _measure_nonzero(analyses)
     if measured is None:
         return None
+    selecting = fitting(analyses, pytorch="nonzero(), x[mask] or masked_select", otherwise="selecting by it")
     return Finding(
         measured.cost.time_us + measured.idle_after_us,
         f"{they_take(analyses, measured.cost, 'NonZero kernel(s)')}. The host must read each one's size, "
         f"and {duration(measured.idle_after_us)} of idle time follow.",
-        "Keep shapes fixed: multiply by a mask in place of nonzero(), x[mask] or masked_select.",
+        f"Keep shapes fixed: multiply by a mask in place of {selecting}.",
         measured.cost.where,
     )
 
@@ -63,5 +71,7 @@ def nonzero(analyses: Analyses) -> Finding | None:
 @rule("--level L0", on_cann)
 def where(analyses: Analyses) -> Finding | None:
     """Report choices between two tensors by a mask."""
-    action = "Where both branches are finite, torch.lerp or a product with the mask can replace torch.where. Compare."
-    return _avoidable(analyses, r"Select(V\d)?", "torch.where", action)
+    name = fitting(analyses, pytorch="torch.where", otherwise="Select")
+    cheaper = fitting(analyses, pytorch="torch.lerp or a product", otherwise="a product")
+    action = f"Where both branches are finite, {cheaper} with the mask can replace {name}. Compare."
+    return _avoidable(analyses, r"Select(V\d)?", name, action)

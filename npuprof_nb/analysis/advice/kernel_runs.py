@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model import ancestry
+from npuprof_nb.model.columns import Integers
 
 # The patterns see a name in lower case, without underscores, without "aten::", and without a version such as V2.
 _LETTERS = {
@@ -39,7 +41,8 @@ _OTHER_LETTER = "x"
 # On the CPU, views and operators that only call others are rows too. They get no letter, so that they break no run.
 _NO_WORK_OF_ITS_OWN = (
     r"to|tocopy|t|view|unsafeview|reshape|expand|asstrided|permute|(un)?squeeze|narrow|select"
-    r"|empty\w*|resolve\w+|resulttype|contiguous|clone|matmul|linear|detach|alias|fill|sum|chunk|split"
+    r"|empty\w*|resolve\w+|resulttype|contiguous|clone|matmul|linear|detach|alias|fill|chunk|split"
+    r"|reshapealias|scalartensor|(type|view|expand)as|(un)?flatten|unbind|splitwithsizes|einsum"
 )
 
 
@@ -53,10 +56,14 @@ class Runs:
 
 @dataclass(frozen=True)
 class _Spelling:
-    """The rows of the compute kernels, stream by stream, and the letter of each as one byte."""
+    """The letters of the compute kernels, stream by stream and one byte each, and the kernels that they stand for.
 
-    rows: np.ndarray
+    `positions` says for each of the `rows` which letter is its own, or that of the operator which called it.
+    """
+
     letters: np.ndarray
+    rows: np.ndarray
+    positions: np.ndarray
 
 
 # Several rules search the same spelling, which lives as long as its Analyses.
@@ -69,9 +76,10 @@ def find_runs(analyses: Analyses, pattern: str, spared: str = "") -> Runs:
         _SPELLINGS[analyses] = _spell(analyses)
     spelling = _SPELLINGS[analyses]
     matches = [match.span() for match in re.finditer(pattern.encode(), spelling.letters.tobytes())]
-    in_a_run = _within(matches, len(spelling.rows))
+    in_a_run = _within(matches, len(spelling.letters))
     is_spared = np.isin(spelling.letters, [letter.encode() for letter in spared])
-    return Runs(len(matches), analyses.step_kernels.loc[spelling.rows[in_a_run & ~is_spared]])
+    is_replaced = (in_a_run & ~is_spared)[spelling.positions]
+    return Runs(len(matches), analyses.step_kernels.loc[spelling.rows[is_replaced]])
 
 
 def _within(spans: list[tuple[int, int]], length: int) -> np.ndarray:
@@ -92,8 +100,32 @@ def _spell(analyses: Analyses) -> _Spelling:
     codes, distinct_names = pd.factorize(names.fillna("?"))
     distinct_letters = [_letter(name, on_cpu=not backend.has_device) for name in distinct_names]
     letters = np.array(distinct_letters, dtype="S1")[codes]
-    has_letter = letters != b""
-    return _Spelling(kernels.index.to_numpy()[has_letter], letters[has_letter])
+    own = np.arange(len(kernels))
+    spelt_by = own
+    if not backend.has_device and analyses.launches is not None:
+        is_pytorchs = np.array([name.startswith("aten::") for name in distinct_names], bool)[codes]
+        spelt_by = _outermost_calls(analyses, kernels.index, is_pytorchs & (letters != b""))
+    has_letter = (letters != b"") & (spelt_by == own)
+    is_spelt = has_letter[spelt_by]
+    positions = (has_letter.cumsum() - 1)[spelt_by]
+    return _Spelling(letters[has_letter], kernels.index.to_numpy()[is_spelt], positions[is_spelt])
+
+
+def _outermost_calls(analyses: Analyses, rows: pd.Index, does_work: np.ndarray) -> Integers:
+    """Return for each of these rows the position of the outermost one around it that `does_work`, or else its own.
+
+    On the CPU, the operators that another one calls are rows too, such as the sum and the division within a mean.
+    """
+    events = analyses.table("events")
+    event_of_row = ancestry.positions(analyses.launched["event"].reindex(rows))
+    own = np.arange(len(rows))
+    is_candidate = does_work & (event_of_row >= 0)
+    row_of_event = np.full(len(events) + 1, -1)
+    row_of_event[event_of_row[is_candidate]] = own[is_candidate]
+    is_working = pd.Series(row_of_event[:-1] >= 0)
+    is_within_another = ancestry.nearest(events, is_working)[ancestry.positions(events["parent"])] >= 0
+    outermost = row_of_event[ancestry.nearest(events, is_working & ~is_within_another)[event_of_row]]
+    return np.where(outermost >= 0, outermost, own)
 
 
 def _letter(name: str, *, on_cpu: bool) -> str:

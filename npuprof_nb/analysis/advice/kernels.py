@@ -7,7 +7,16 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, largest, place, time_per_step
+from npuprof_nb.analysis.advice.frameworks import GET_NEXT
+from npuprof_nb.analysis.advice.measures import (
+    Cost,
+    cost_of,
+    kernel_cost,
+    kernels_of_type,
+    largest,
+    place,
+    time_per_step,
+)
 from npuprof_nb.analysis.advice.phrases import they_take
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
@@ -46,7 +55,8 @@ def _measure_ai_cpu(analyses: Analyses) -> _SlowKernels | None:
     kernels = analyses.step_kernels
     by_core = kernels["core"].isin(["AI_CPU"])
     by_name = kernels["name"].str.contains("AiCpu", regex=False).fillna(False)
-    on_ai_cpu = _tunable(kernels[by_core | by_name])
+    waits_for_data = kernels.index.isin(kernels_of_type(analyses, GET_NEXT).index)
+    on_ai_cpu = _tunable(kernels[(by_core | by_name) & ~waits_for_data])
     if on_ai_cpu.empty:
         require(kernels["core"].notna().any())
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory import allocations
@@ -17,6 +18,7 @@ _FEWEST_STEPS = 3
 # Reserved memory that is never allocated must reach both this share and this size to be reported.
 _LEAST_UNUSED_SHARE = 0.4
 _LEAST_UNUSED_BYTES = 2 * 2**30
+_LOOK_EARLIER = "Look for a higher peak before the capture."
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ def reserved_memory(analyses: Analyses) -> Finding | None:
         return None
     finding = f"{size(reserve.reserved_bytes)} are reserved, but at most {size(reserve.allocated_bytes)} are allocated."
     if reserve.is_expandable:
-        action = "Look for a higher peak before the capture."
+        action = _LOOK_EARLIER
     else:
-        action = f"If memory is short, set {analyses.backend.allocator_variable}=expandable_segments:True."
+        in_pytorch = f"If memory is short, set {analyses.backend.allocator_variable}=expandable_segments:True."
+        action = fitting(analyses, pytorch=in_pytorch, otherwise=_LOOK_EARLIER)
     return Finding(None, finding, action)

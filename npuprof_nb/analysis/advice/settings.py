@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.idle import HOST_BOUND, dispatch_us
 from npuprof_nb.analysis.advice.phrases import span
-from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
+from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.python_build import REMEDY, PythonBuild
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -51,17 +53,49 @@ def environment(analyses: Analyses) -> Finding | None:
     )
 
 
+def _host_sets_the_pace(analyses: Analyses) -> bool:
+    return dispatch_us(analyses) >= _HOST_SETS_THE_PACE * analyses.split.step_us
+
+
 @rule("--level L0", on_cann)
 def host_settings(analyses: Analyses) -> Finding | None:
     """Suggest settings to try, where the host sets the pace."""
     split = analyses.split
-    if dispatch_us(analyses) < _HOST_SETS_THE_PACE * split.step_us:
+    if not _host_sets_the_pace(analyses):
         return None
+    anywhere = "tcmalloc or jemalloc through LD_PRELOAD, transparent huge pages"
+    action = fitting(
+        analyses,
+        pytorch=(
+            "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), as `npuprof run --tuning` "
+            f"sets them, {anywhere}, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each. "
+            "TASK_QUEUE_ENABLE=2 and NPUGraph exclude each other, so choose one."
+        ),
+        mindspore=f"Try {anywhere}, and core binding with mindspore.runtime.set_cpu_affinity(True). Measure each.",
+        otherwise=f"Try {anywhere}, and binding the process to the cores next to its card. Measure each.",
+    )
     return Finding(
         None,
         f"The host sets the pace ({split.share('free_us'):.0%} free time), so its settings matter. "
         "The profile does not show them.",
-        "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), tcmalloc or jemalloc through "
-        "LD_PRELOAD, transparent huge pages, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each.",
+        action,
         "the host",
+    )
+
+
+@rule("a capture by the kit, on a Python that tells how it was built", everywhere)
+def python_build(analyses: Analyses) -> Finding | None:
+    """Report that the Python which recorded the profile lacks LTO or PGO, where the host sets the pace."""
+    if not _host_sets_the_pace(analyses):
+        return None
+    build = PythonBuild.from_text(analyses.info.versions.get("python", ""))
+    if not build.lacking:
+        require(not build.unknown)
+        return None
+    return Finding(
+        None,
+        f"The host sets the pace ({analyses.split.share('free_us'):.0%} free time), and its Python was built without "
+        f"{' and '.join(build.lacking)}. LTO and PGO are the compiler's link-time and profile-guided optimisations.",
+        REMEDY,
+        "the interpreter",
     )

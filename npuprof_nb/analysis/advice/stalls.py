@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.advice.frameworks import fitting
+from npuprof_nb.analysis.advice.inputs import faster_loading
 from npuprof_nb.analysis.advice.measures import Cost, count_per_step, gap_cost
 from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
@@ -21,9 +23,6 @@ RULES, rule = family()
 _DYNAMIC_SHARE = 0.3
 # Every run has some waits on the device and some copies. They are worth a finding from this share of the step.
 _NOTABLE_SHARE = 0.05
-_COMPILE_EARLIER = (
-    "Skip more steps, so that compilation ends before the capture. If it recurs, TORCH_LOGS=recompiles says why."
-)
 
 
 def _gaps_with_cause(analyses: Analyses, cause: str) -> pd.DataFrame:
@@ -40,8 +39,8 @@ def data_loading(analyses: Analyses) -> Finding | None:
     return Finding(
         cost.time_us,
         f"Nothing runs for {duration(cost.time_us)} {span(analyses)} while the next batch loads.",
-        "Give the DataLoader more num_workers, with persistent_workers=True and pin_memory=True, or lighten its work.",
-        cost.where or "DataLoader",
+        faster_loading(analyses),
+        cost.where or fitting(analyses, pytorch="DataLoader", otherwise="the dataset"),
     )
 
 
@@ -71,7 +70,15 @@ def copies(analyses: Analyses) -> Finding | None:
     return Finding(
         cost.time_us,
         f"For {duration(cost.time_us)} {span(analyses)} the device copies, and no kernel runs.",
-        "Copy from pinned memory with non_blocking=True on a stream of its own, a step ahead, or copy less.",
+        fitting(
+            analyses,
+            pytorch=(
+                "Copy from pinned memory with non_blocking=True on a stream of its own, a step ahead, or copy less."
+            ),
+            mindspore="Send batches ahead with dataset_sink_mode=True in Model.train, or copy less.",
+            tensorflow="Feed batches from a Dataset with enable_data_pre_proc, in place of feed_dict, or copy less.",
+            otherwise="Copy a step ahead on a stream of its own, or copy less.",
+        ),
         cost.where,
     )
 
@@ -80,12 +87,12 @@ def copies(analyses: Analyses) -> Finding | None:
 def synchronisation(analyses: Analyses) -> Finding | None:
     """Report the gaps that follow when the host waits for the device to empty its queue."""
     cost = gap_cost(analyses, _gaps_with_cause(analyses, "synchronisation"))
+    reading = fitting(analyses, pytorch=".item(), .cpu()", mindspore=".asnumpy(), .item()", otherwise="fetching")
     return Finding(
         cost.time_us,
         f"The host waits for the device {number(cost.count)} time(s) {span(analyses)}, "
         f"and the emptied queue then costs {duration(cost.time_us)}.",
-        "Keep values on the device: avoid .item(), .cpu(), printing and branching on tensors, "
-        "or do so every few steps.",
+        f"Keep values on the device: avoid {reading}, printing and branching on tensors, or do so every few steps.",
         cost.where,
     )
 
@@ -106,13 +113,24 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
     )
 
 
+def _against_compiling(analyses: Analyses) -> str:
+    """Return what to do about compilation within the steps."""
+    earlier = "Skip more steps, so that compilation ends before the capture. If it recurs,"
+    in_pytorch = f"{earlier} TORCH_LOGS=recompiles says why."
+    if analyses.backend.runs_on_cann:
+        in_pytorch = (
+            "Call torch.npu.set_compile_mode(jit_compile=False) and set torch.npu.config.allow_internal_format = False."
+        )
+    return fitting(analyses, pytorch=in_pytorch, otherwise=f"{earlier} keep the inputs' shapes fixed.")
+
+
 def _compiling_on_the_host(analyses: Analyses) -> Finding:
     """Word the time in the compiler's own events. On the host those count as work, and leave no gap."""
     steps = analyses.steps.averaged.dropna(subset="start_ns")
     compiling = events_named(analyses.table("events"), ACTIVITIES["compilation"])
     total_ns = covered_ns(compiling, steps["start_ns"].to_numpy("int64"), end_ns(steps, "step_us")).sum()
     time_us = float(total_ns) / 1000 / analyses.divisor
-    return Finding(time_us, f"Compiling takes {duration(time_us)} {span(analyses)}.", _COMPILE_EARLIER)
+    return Finding(time_us, f"Compiling takes {duration(time_us)} {span(analyses)}.", _against_compiling(analyses))
 
 
 @rule("--level L1", everywhere)
@@ -121,17 +139,11 @@ def compilation(analyses: Analyses) -> Finding | None:
     if not analyses.backend.has_device:
         return _compiling_on_the_host(analyses)
     cost = gap_cost(analyses, _gaps_with_cause(analyses, "compilation"))
-    if analyses.backend.runs_on_cann:
-        action = (
-            "Call torch.npu.set_compile_mode(jit_compile=False) and set torch.npu.config.allow_internal_format = False."
-        )
-    else:
-        action = _COMPILE_EARLIER
     return Finding(
         cost.time_us,
         f"The device waits {duration(cost.time_us)} {span(analyses)} while operators are compiled, "
         "or fetched from the compiler's cache and dispatched.",
-        action,
+        _against_compiling(analyses),
         cost.where,
     )
 
@@ -206,5 +218,10 @@ def allocator_churn(analyses: Analyses) -> Finding | None:
             f"{number(stalls.calls)} call(s) {span(analyses)} to get or free device memory "
             f"stall it for {duration(stalls.cost.time_us)}."
         )
-        action = f"Remove empty_cache(), and set {analyses.backend.allocator_variable}=expandable_segments:True."
+        action = fitting(
+            analyses,
+            pytorch=f"Remove empty_cache(), and set {analyses.backend.allocator_variable}=expandable_segments:True.",
+            mindspore="Remove empty_cache(), and give mindspore.runtime.set_memory a larger init_size.",
+            otherwise="Keep shapes fixed, and reuse buffers from step to step.",
+        )
     return Finding(stalls.cost.time_us, finding, action, stalls.cost.where)

@@ -9,7 +9,7 @@ from typing import Literal
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.views.templating import render
 
-_COLOURS = {"ok": "#2e9e5b", "warning": "#f08c1a", "failed": "#e0483e", "skipped": "#9aa0a6"}
+_COLOURS = {"ok": "#2e9e5b", "info": "#4c8fd6", "warning": "#f08c1a", "failed": "#e0483e", "skipped": "#9aa0a6"}
 _TEXT_WIDTH = 100
 _STATUS_WIDTH = 8
 _NAME_WIDTH = 14
@@ -22,7 +22,7 @@ class Check:
     """The outcome of one check: what was found, and what to do about it."""
 
     name: str
-    status: Literal["ok", "warning", "failed", "skipped"]
+    status: Literal["ok", "info", "warning", "failed", "skipped"]
     found: str
     remedy: str = ""
 

@@ -8,11 +8,18 @@ import sys
 import pytest
 
 import npuprof_nb
-from npuprof_nb.analysis.advice import RULES
+from npuprof_nb.analysis.advice import RULES, frameworks
 from tests.analysis.scenes import Scene
 from tests.conftest import REPOSITORY
 
 GB = 1 << 30
+PYTORCHS = r"(?i:torch)|TASK_QUEUE|CPU_AFFINITY_CONF|DataLoader|NPUGraph|non_blocking|\.cpu\(|\.float\(|index_copy_"
+# What the advice must not name under each framework.
+FOREIGN = {
+    "mindspore": f"{PYTORCHS}|iterations_per_loop",
+    "tensorflow": f"{PYTORCHS}|mindspore",
+    "unknown": f"{PYTORCHS}|mindspore|iterations_per_loop",
+}
 
 
 def busy(**info):
@@ -68,11 +75,21 @@ def copying(length):
     return busy().run("Memcpy", length).run("Add")
 
 
+def slow_host(python):
+    return busy(versions={"python": python}).run("Add " * 10, 5, gap=900)
+
+
 PAIRS = "MatMulV3 hcom_allReduce_ " * 4
 # For each rule: the scene that fires it, the time at stake there, and the quiet scene.
 CASES = {
     "idle_device": (lambda: busy().run("Add " * 10, 5, gap=300), 3000, lambda: busy().run("Add " * 10, 5, gap=30)),
     "host_settings": (lambda: busy().run("Add " * 10, 5, gap=900), None, lambda: busy().run("Add " * 10, 5, gap=300)),
+    "python_build": (lambda: slow_host("3.11.7 (LTO, no PGO)"), None, lambda: slow_host("3.11.7 (LTO, PGO)")),
+    "get_next": (
+        lambda: busy().run("GetNext", 900, core="AI_CPU"),
+        900,
+        lambda: busy().run("GetNext", 900, core="AI_CPU", start_ns=11_000_000),
+    ),
     "device_wait": (lambda: busy().run("Add", gap=900, lead=950), 900, lambda: busy().run("Add", gap=900)),
     "copies": (lambda: copying(900), 900, lambda: copying(90)),
     "data_loading": (
@@ -179,11 +196,16 @@ def test_every_rule_has_a_case():
 
 
 @pytest.mark.parametrize("rule", CASES)
-def test_each_rule_fires_and_stays_quiet(rule):
+def test_each_rule_fires_fits_the_framework_and_stays_quiet(rule, monkeypatch):
     fires, at_stake_us, quiet = CASES[rule]
-    assert fires().profile().advise().set_index("rule")["at_stake_us"].fillna(-1)[rule] == pytest.approx(
-        at_stake_us or -1
-    )
+    profile = fires().profile()
+    assert profile.advise().set_index("rule")["at_stake_us"].fillna(-1)[rule] == pytest.approx(at_stake_us or -1)
+    (alone,) = [each for each in RULES if each.name == rule]
+    for framework, foreign in FOREIGN.items():
+        monkeypatch.setattr(frameworks, "framework_of", lambda _, framework=framework: framework)
+        found = alone.check(profile._results.analyses())
+        assert not re.search(foreign, f"{found.finding} {found.action}"), framework
+    monkeypatch.setattr("npuprof_nb.analysis.advice.RULES", [alone])
     findings = quiet().profile().advise()
     assert rule not in {*findings["rule"], *findings.attrs["not_checked"]}
 
