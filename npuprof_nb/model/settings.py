@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
+from npuprof_nb.errors import OptionError
 from npuprof_nb.model.options import FLAG_FIELDS, CaptureOptions, flag_name
 from npuprof_nb.model.schedule import Schedule
 
@@ -65,10 +66,22 @@ def settings_of(options: CaptureOptions) -> dict[str, Any]:
 def as_flags(options: CaptureOptions) -> str:
     """Return the shortest line of flags that gives these options."""
     words = []
-    for name, value in settings_of(options).items():
-        if not _goes_without_saying(name, value):
-            words += _flag_words(name, value)
+    for name, value in _flagged_settings(options).items():
+        words += _flag_words(name, value)
     return shlex.join(words)
+
+
+def are_changed_by(options: CaptureOptions, defaults: Mapping[str, Any]) -> bool:
+    """Return whether the line that `as_flags` gives would mean something else, or fail, under these defaults."""
+    flagged = _flagged_settings(options)
+    try:
+        return options_from(defaults, flagged) != options_from(flagged)
+    except OptionError:
+        return True
+
+
+def _flagged_settings(options: CaptureOptions) -> dict[str, Any]:
+    return {name: value for name, value in settings_of(options).items() if not _goes_without_saying(name, value)}
 
 
 def _goes_without_saying(name: str, value: object) -> bool:
@@ -83,4 +96,6 @@ def _flag_words(name: str, value: object) -> list[str]:
         return [flag_name(f"no_{name}")]
     if isinstance(value, tuple):
         return [flag_name(name), ",".join(map(str, value))]
+    if str(value).startswith(("-", "#")):  # As a word of its own, it would be a flag or begin a comment.
+        return [f"{flag_name(name)}={value}"]
     return [flag_name(name), str(value)]

@@ -32,6 +32,9 @@ def test_the_panel_follows_clicks_and_typing(lab, page):
     output.get_by_label("active").press("Enter")
     expect(output).to_contain_text("--active 4")
     assert lab.printed(page, "print(plan.schedule.steps_needed)") == str(5 + 1 + 4)
+    output.get_by_role("tab", name="Framework").click()
+    output.get_by_role("combobox", name="framework").select_option("mindspeed-llm")
+    expect(output.get_by_text("--profile-step-end 11")).to_be_visible()
 
 
 def test_the_explorer_filters_sorts_and_opens_a_hotspot(lab, page):

@@ -1,15 +1,19 @@
 """What a set of capture options will do, in words, as a strip of steps and as code to copy.
 
-Throughout, `loop` says whether the magic runs the cell once for each step, as with ``--loop``.
+Throughout, `loop` says whether the magic runs the cell once for each step, as with ``--loop``, and `defaults`
+are the settings that ``%config`` holds.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.model.schedule import Schedule
-from npuprof_nb.model.settings import as_flags, keywords_of
+from npuprof_nb.model.settings import are_changed_by, as_flags, keywords_of
+from npuprof_nb.views.snippets.request import Snippet
 from npuprof_nb.views.templating import render
 
 _COLOURS = {"skipped": "#c9ccd1", "warm-up": "#f6b566", "recorded": "#7db4f2"}
@@ -27,8 +31,9 @@ class Block:
     label: str
 
 
-def sentence(schedule: Schedule | None, loop: bool) -> str:
+def sentence(options: CaptureOptions, loop: bool) -> str:
     """Say how many steps must run, and how many of them are recorded."""
+    schedule = options.schedule
     if schedule is None:
         return "The whole cell is recorded."
     if schedule.repeat == 0:
@@ -39,10 +44,12 @@ def sentence(schedule: Schedule | None, loop: bool) -> str:
         outcome = f"of which {schedule.active * schedule.repeat} will be recorded"
     if loop:
         return f"The cell runs {needed} times, {outcome}."
+    if options.step == "forward":
+        return f"The model must be called {needed} times, {outcome}."
     return f"The loop needs {needed} steps, {outcome}."
 
 
-def magic_line(options: CaptureOptions, loop: bool) -> str:
+def magic_line(options: CaptureOptions, loop: bool, defaults: Mapping[str, Any]) -> str:
     """Return the first line of a cell that captures with these options."""
     words = ["%%npu_profile"]
     if flags := as_flags(options):
@@ -50,6 +57,8 @@ def magic_line(options: CaptureOptions, loop: bool) -> str:
         words.append(flags.replace("{", "{{").replace("}", "}}").replace("$", "$$"))
     if loop:
         words.append("--loop")
+    if are_changed_by(options, defaults):
+        words.append("--no-config")
     return " ".join(words)
 
 
@@ -61,16 +70,21 @@ def script(options: CaptureOptions, loop: bool) -> str:
     return "\n".join(lines)
 
 
-def as_html(options: CaptureOptions, loop: bool) -> str:
+def as_html(options: CaptureOptions, loop: bool, defaults: Mapping[str, Any]) -> str:
     """Return the plan: the strip of steps, the sentence, and the code for a notebook and for a script."""
     return render(
         "schedule.html",
         problem="",
         blocks=_blocks(options.schedule),
         colours=_COLOURS,
-        sentence=sentence(options.schedule, loop),
-        snippets={"In a notebook:": magic_line(options, loop), "In a script:": script(options, loop)},
+        sentence=sentence(options, loop),
+        snippets={"In a notebook:": magic_line(options, loop, defaults), "In a script:": script(options, loop)},
     )
+
+
+def snippet_as_html(snippet: Snippet) -> str:
+    """Return a framework's configuration to copy, with the remarks on it."""
+    return render("snippet.html", snippet=snippet)
 
 
 def problem_as_html(problem: str) -> str:
@@ -125,6 +139,8 @@ def _training_loop(options: CaptureOptions, loop: bool) -> list[str]:
     """Return the lines that stand for the user's own work."""
     if loop and options.schedule:
         return [f"for _ in range({options.schedule.steps_needed}):", "    model(batch)", "    prof.step()"]
+    if options.step == "forward":
+        return ["model.generate(**inputs)  # Or any code that calls the model. Each call is a step."]
     lines = ["for batch in loader:", "    train_step(batch)"]
     if options.step == "manual":
         lines.append("    prof.step()")

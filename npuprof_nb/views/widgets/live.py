@@ -1,10 +1,11 @@
-"""A widget, and a still copy of it for viewers that cannot run widgets."""
+"""What widgets need of IPython: to display with a still copy for viewers that cannot run them, and ``%config``."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from typing import Any
 
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from npuprof_nb.views.pages.page import Page
@@ -12,6 +13,14 @@ from npuprof_nb.views.templating import render
 
 # This style is part of a running widget, so the still copy is hidden only while there is one.
 HIDE_STILL = ".jp-OutputArea:has(.npuprof-live) .jp-OutputArea-child:has(.npuprof-still) { display: none; }"
+
+
+def configured_magics() -> Any:
+    """Return the object whose traits ``%config NpuProfile`` sets, or None where the magics are not loaded."""
+    shell = get_ipython()
+    if shell is None:
+        return None
+    return shell.magics_manager.registry.get("NpuProfile")
 
 
 class Live(ABC):

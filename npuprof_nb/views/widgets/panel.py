@@ -13,6 +13,8 @@ from npuprof_nb.model.options import LEVELS, CaptureOptions, refuse_endless_loop
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import SCHEDULE_HELP, keywords_of, options_from
 from npuprof_nb.views.pages import schedule_plan
+from npuprof_nb.views.snippets import snippet_for
+from npuprof_nb.views.widgets.live import configured_magics
 from npuprof_nb.views.widgets.panel_controls import HOST_SWITCHES, LEVEL_SWITCHES, arrange, make_controls, set_value
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -23,22 +25,26 @@ PRESETS: dict[str, dict[str, Any]] = {
     "communication": {"level": "L1", "ranks": "all", "skip_first": 5, "active": 3},
     "NPU/GPU comparison": {"level": "L0", "host": True, "modules": True, "skip_first": 5, "active": 3},
     "inference": {"level": "L1", "loop": True, "skip_first": 2, "active": 3},
+    "generation": {"level": "L1", "step": "forward", "skip_first": 2, "active": 3},
 }
 # What the list of presets shows once a control has been set by hand.
 _CUSTOM = "custom"
+# What the user typed stays when another preset is chosen.
+_KEPT_TEXTS = ("dir", "name")
 
 
 class Panel:
     """Widgets for every capture option, with a plan of what they will record. Get it from `panel`.
 
     Pass it to ``%%npu_profile --schedule``, or use ``record(**panel.options)``. While its controls conflict, it shows
-    the conflict in place of the plan, and each of its properties raises `OptionError`.
+    the conflict in place of the plan, and each of its properties raises `OptionError`. Its second tab has the same
+    settings in the configuration of a framework, as ``npuprof config`` prints them.
 
     Attributes
     ----------
     controls : dict
-        The widgets by the names of `record`'s options and of `Schedule`'s numbers, and ``preset``, ``scheduled`` and
-        ``loop``. Set a widget's `value` to change it from code.
+        The widgets by the names of `record`'s options and of `Schedule`'s numbers, and ``preset``, ``scheduled``,
+        ``loop`` and ``framework``. Set a widget's `value` to change it from code.
 
     Examples
     --------
@@ -52,14 +58,17 @@ class Panel:
 
     def __init__(self, settings: dict[str, Any], preset: str = _CUSTOM) -> None:
         self.controls = make_controls([*PRESETS, _CUSTOM])
-        self._defaults = {name: control.value for name, control in self.controls.items() if name != "preset"}
+        self._defaults = {name: control.value for name, control in self.controls.items() if name != "framework"}
         self._plan = widgets.HTML()
+        self._snippet = widgets.HTML()
         # True while the panel itself sets controls, which must not count as the user's changes.
         self._filling = False
-        self._box = arrange(self.controls, self._plan)
+        self._box = arrange(self.controls, self._plan, self._snippet)
         self._fill(settings, preset)
         for name, control in self.controls.items():
             control.observe(lambda _, name=name: self._changed(name), "value")
+        if magics := configured_magics():
+            magics.observe(lambda _: self._refresh_plan())
 
     @property
     def options(self) -> dict[str, Any]:
@@ -73,8 +82,8 @@ class Panel:
 
     @property
     def magic_line(self) -> str:
-        """The ``%%npu_profile`` line that captures a cell with these settings."""
-        return schedule_plan.magic_line(self._checked_options(), self._loops())
+        """The ``%%npu_profile`` line that captures a cell with these settings, whatever ``%config`` holds now."""
+        return schedule_plan.magic_line(self._checked_options(), self._loops(), _configured_settings())
 
     @property
     def script(self) -> str:
@@ -101,8 +110,8 @@ class Panel:
             refuse_endless_loop(options)
         return options
 
-    def _fill(self, settings: dict[str, Any], preset: str) -> None:
-        """Set every control from flat settings. Those that the settings do not name go back to their defaults."""
+    def _fill(self, settings: dict[str, Any], preset: str, kept: tuple[str, ...] = ()) -> None:
+        """Set the controls from flat settings. The others go back to their defaults, but for those that are `kept`."""
         options = options_from(settings)
         values = dict(self._defaults)
         values |= {name: getattr(options.preset, name) for name in LEVEL_SWITCHES}
@@ -111,7 +120,8 @@ class Panel:
         values |= asdict(options.schedule or Schedule())
         self._filling = True
         for name, value in values.items():
-            set_value(self.controls[name], value)
+            if name not in kept:
+                set_value(self.controls[name], value)
         self._filling = False
         self._refresh_plan()
 
@@ -119,10 +129,12 @@ class Panel:
         """React to the user's change of a control."""
         if self._filling:
             return
+        if name == "framework":
+            self._refresh_plan()
+            return
         preset = self.controls["preset"].value
         if name == "preset" and preset != _CUSTOM:
-            folder = self.controls["dir"].value or None
-            self._fill(PRESETS[preset] | {"dir": folder}, preset)
+            self._fill(PRESETS[preset], preset, kept=_KEPT_TEXTS)
             return
         self._filling = True
         self.controls["preset"].value = _CUSTOM
@@ -147,13 +159,18 @@ class Panel:
 
     def _refresh_plan(self) -> None:
         try:
-            self._plan.value = schedule_plan.as_html(self._checked_options(), self._loops())
+            self._plan.value = schedule_plan.as_html(self._checked_options(), self._loops(), _configured_settings())
         except OptionError as error:
             self._plan.value = schedule_plan.problem_as_html(str(error))
+        try:
+            snippet = snippet_for(self.controls["framework"].value, self._checked_options())
+            self._snippet.value = schedule_plan.snippet_as_html(snippet)
+        except OptionError as error:
+            self._snippet.value = schedule_plan.problem_as_html(str(error))
 
     def __repr__(self) -> str:
         try:
-            return f"{self.magic_line}\n{schedule_plan.sentence(self.schedule, self._loops())}"
+            return f"{self.magic_line}\n{schedule_plan.sentence(self._checked_options(), self._loops())}"
         except OptionError as error:
             return f"Panel with a conflict: {error}"
 
@@ -169,7 +186,8 @@ def panel(preset: str = "quick overview") -> Panel:
     ----------
     preset : str, default "quick overview"
         The settings to start from, by purpose: ``quick overview``, ``operator analysis``, ``locate code``,
-        ``memory``, ``communication``, ``NPU/GPU comparison`` or ``inference``.
+        ``memory``, ``communication``, ``NPU/GPU comparison``, ``inference``, which runs a cell once for each step, or
+        ``generation``, in which each call of the model is a step.
 
     Returns
     -------
@@ -192,6 +210,13 @@ def panel(preset: str = "quick overview") -> Panel:
     """
     preset = choose("preset", preset, PRESETS)
     return Panel(PRESETS[preset], preset)
+
+
+def _configured_settings() -> dict[str, Any]:
+    """Return the settings that ``%config NpuProfile`` holds."""
+    if magics := configured_magics():
+        return magics.defaults()
+    return {}
 
 
 def _implied_switches(values: dict[str, Any]) -> list[str]:

@@ -7,9 +7,11 @@ from dataclasses import Field
 from typing import Any
 
 import ipywidgets as widgets
+import traitlets
 
 from npuprof_nb.model.options import FLAG_FIELDS
 from npuprof_nb.model.settings import SCHEDULE_HELP
+from npuprof_nb.views.snippets import FRAMEWORKS
 
 # The switches that a level sets.
 LEVEL_SWITCHES = ("host", "shapes", "stack", "memory")
@@ -20,27 +22,32 @@ _OWN_SWITCHES = {
     "scheduled": "without a schedule, the whole cell is recorded",
     "loop": "run the cell once for each step",
 }
-_MOST_STEPS = 10**9
 _WIDE = "235px"
 
 
+class _WholeNumber(widgets.IntText):
+    """A box that keeps the number that it is given. The library's own would clamp it, or cut off a fraction."""
+
+    value = traitlets.Int(0).tag(sync=True)
+
+
 def make_controls(presets: Iterable[str]) -> dict[str, Any]:
-    """Return the widgets by name: ``preset``, ``scheduled``, ``loop``, the schedule's numbers and each option."""
+    """Return the widgets by name: the panel's own, the schedule's numbers and each option."""
     controls = {
-        "preset": widgets.Dropdown(options=list(presets), **_labelled("purpose", "settings by purpose", "240px"))
+        "preset": widgets.Dropdown(options=list(presets), **_labelled("purpose", "settings by purpose", "240px")),
+        "framework": widgets.Dropdown(options=list(FRAMEWORKS), **_labelled("framework", "whose keys to use", "280px")),
     }
     for name, tooltip in _OWN_SWITCHES.items():
         controls[name] = widgets.Checkbox(indent=False, **_labelled(name, tooltip, "auto"))
     for name, tooltip in SCHEDULE_HELP.items():
-        least = 1 if name == "active" else 0
-        controls[name] = widgets.BoundedIntText(min=least, max=_MOST_STEPS, **_labelled(name, tooltip, "125px"))
+        controls[name] = _WholeNumber(**_labelled(name, tooltip, "125px"))
     for option in FLAG_FIELDS:
         controls[option.name] = _control_for(option)
     return controls
 
 
-def arrange(controls: dict[str, Any], plan: Any) -> Any:
-    """Return one widget with the common controls in rows, the others folded away, and `plan` below them."""
+def arrange(controls: dict[str, Any], plan: Any, snippet: Any) -> Any:
+    """Return one widget with the common controls in rows, the others folded away, and tabs for the two results."""
 
     def row(*names: str) -> Any:
         return widgets.HBox([controls[name] for name in names], layout={"flex_flow": "row wrap"})
@@ -50,7 +57,8 @@ def arrange(controls: dict[str, Any], plan: Any) -> Any:
     rare_fields = [name for name in rare if name not in rare_switches]
     more = widgets.Accordion([widgets.VBox([row(*rare_fields), row(*rare_switches)])], titles=["More options"])
     rows = [row("preset", "level"), row(*HOST_SWITCHES, "loop"), row("scheduled", *SCHEDULE_HELP)]
-    return widgets.VBox([*rows, more, plan], layout={"max_width": "840px"})
+    tabs = widgets.Tab([plan, widgets.VBox([row("framework"), snippet])], titles=["Notebook or script", "Framework"])
+    return widgets.VBox([*rows, more, tabs], layout={"max_width": "840px"})
 
 
 def set_value(control: Any, value: object) -> None:
