@@ -35,7 +35,7 @@ def _llm_flags(request: Request) -> Snippet:
     }
     lines += [[flag] for flag, is_on in switches.items() if is_on]
     lines.append(["--profile-save-path", request.folder])
-    where = 'In the launch script. Add "${PROFILE_ARGS[@]}" to the arguments of pretrain_gpt.py or posttrain_gpt.py.'
+    where = 'In the launch script. Add "${PROFILE_ARGS[@]}" to the arguments of pretrain_gpt.py or its like.'
     return request.answer("bash", where, bash_array("PROFILE_ARGS", lines))
 
 
