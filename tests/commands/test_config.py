@@ -183,13 +183,13 @@ def test_the_list_and_json(config):
     ],
 )
 def test_the_last_line_opens_the_frameworks_folders(config, capsys, tmp_path, framework, capture):
-    for rank, ranks in enumerate(["0", "0,1"]):
+    for rank, ranks, expected in [(0, "0", "700.0 us"), (1, "0,1", "2 ranks")]:
         folder = tmp_path / FOLDER / capture.format(rank)
         kernel_file(folder / "ASCEND_PROFILER_OUTPUT/kernel_details.csv", [(1, "MatMul", 0, 700)])
         (folder / f"profiler_info_{rank}.json").write_text("{}")
         _, *command = shlex.split(config(f"{framework} --ranks {ranks}").out.splitlines()[-1].removeprefix("#"))
         assert main(command) == 0
-        assert "700.0 us" in capsys.readouterr().out
+        assert expected in capsys.readouterr().out
 
 
 def test_tensorflows_raw_folder_says_how_to_export_it_and_then_loads(tmp_path):
