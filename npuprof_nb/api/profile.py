@@ -254,7 +254,8 @@ class Profile:
         -------
         DataFrame
             A row for each allocation, largest first. The last row, ``(untracked)``, makes them sum to the peak. It is
-            mostly what was allocated before the capture, such as weights and optimizer state.
+            mostly what was allocated before the capture, such as weights and optimizer state. On the CPU its size is
+            NA, and the peak covers only what the capture allocated.
 
             - name: the operator that made the allocation.
             - size_bytes, share: its size, and its part of the peak.

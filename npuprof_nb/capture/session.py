@@ -17,6 +17,7 @@ from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import Backend, global_rank
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.profiler_log import error_lines, output_to, quote_log
+from npuprof_nb.capture.python_build import this_python
 from npuprof_nb.capture.shield import deferred_interrupt, other_profilers_refused
 from npuprof_nb.capture.stepping.tally import Stepper, Tally
 from npuprof_nb.errors import CaptureError
@@ -184,7 +185,7 @@ class Session:
             device=self._device,
             rank=global_rank(),
             schedule=schedule,
-            versions={"npuprof_nb": __version__} | self._backend.versions(),
+            versions={"npuprof_nb": __version__, "python": str(this_python())} | self._backend.versions(),
             **asdict(tally),
         )
         record.add_notes(self._backend.notes())

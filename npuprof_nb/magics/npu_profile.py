@@ -34,7 +34,7 @@ class _Capture:
 
     def __init__(self, namespace: dict[str, Any], flags: dict[str, Any], defaults: dict[str, Any], cell: Cell) -> None:
         planned = scheduled_by(flags["schedule"], namespace)
-        if "panel" in planned:  # A panel states every option, so %config has nothing to add.
+        if "panel" in planned or flags["no_config"]:  # A panel states every option, so %config has nothing to add.
             defaults = {}
         options = options_from(defaults, planned, flags)
         self._loops = flags["loop"]

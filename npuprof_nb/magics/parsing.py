@@ -71,6 +71,7 @@ def _parsers() -> dict[str, _Parser]:
     profile = _Parser("%%npu_profile")
     add_capture_flags(profile)
     _add_notebook_flags(profile, with_loop=True)
+    profile.add_argument("--no-config", action="store_true", help="ignore the defaults that %%config NpuProfile holds")
 
     run = _Parser("%npu_run")
     add_run_flags(run)
