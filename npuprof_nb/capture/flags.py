@@ -21,7 +21,7 @@ def add_capture_flags(parser: argparse.ArgumentParser) -> None:
     """
     common_group = parser.add_argument_group("Capture")
     schedule_group = parser.add_argument_group("Schedule", "With none of these flags, everything is recorded.")
-    npu_group = parser.add_argument_group("torch_npu only")
+    npu_group = parser.add_argument_group("NPU only")
     for option in FLAG_FIELDS:
         group = npu_group if option.metadata["npu_only"] else common_group
         group.add_argument(flag_name(option.name), **_argparse_keywords(option))

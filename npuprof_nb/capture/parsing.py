@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -20,7 +21,13 @@ from pathlib import Path
 from npuprof_nb.capture.profiler_log import error_lines, quote_log
 from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.errors import CaptureError, ReadError
-from npuprof_nb.model.folders import MINDSPORE_SUFFIX, MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
+from npuprof_nb.model.folders import (
+    MINDSPORE_SUFFIX,
+    MSPROF_FOLDER,
+    OUTPUT_FOLDER,
+    is_framework_capture,
+    is_raw_capture,
+)
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.support.progress import progress_bar
 from npuprof_nb.support.stages import stage
@@ -69,7 +76,7 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
     Raises
     ------
     ReadError
-        If `path` does not exist, or holds no raw capture.
+        If `path` does not exist, or holds no raw capture of torch_npu or MindSpore.
     CaptureError
         If CANN's msprof is not on PATH, or a capture cannot be parsed or gives no kernels. The others are still parsed.
 
@@ -85,7 +92,11 @@ def parse(path: str | os.PathLike[str]) -> list[Path]:
     from npuprof_nb.readers.discovery.locate import existing_path  # A profiled program need not import pandas.
 
     folder = existing_path(path)
-    captures = raw_captures(folder)
+    found = raw_captures(folder)
+    captures = [capture for capture in found if is_framework_capture(capture)]
+    if not captures and (found or folder.name.startswith("PROF_")):
+        output = shlex.quote(str(found[0] if found else folder))
+        raise ReadError(f"{folder} holds msprof's own data. Export it with `msprof --export=on --output={output}`.")
     if not captures:
         raise ReadError(
             f"{folder} holds no raw capture. Give a folder that holds FRAMEWORK or PROF_*, or one above it. "

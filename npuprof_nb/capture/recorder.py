@@ -188,8 +188,9 @@ def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
         Which steps to record. Without one, the whole block is recorded.
     dir : str or path, default "./npu-profiling"
         The folder in which each capture gets a fresh subfolder.
-    backend : {"auto", "npu", "cuda", "cpu"}, default "auto"
-        ``auto`` takes the first of the others that is present.
+    backend : {"auto", "npu", "cuda", "cpu", "mindspore"}, default "auto"
+        ``auto`` takes the first of torch's devices that is present, or MindSpore where the process has imported that
+        and not torch, or has no torch.
     step : {"auto", "manual", "optimizer", "forward"}, default "auto"
         ``manual`` ends a step at ``prof.step()``, ``optimizer`` after an optimizer's step, and ``forward`` after each
         call of the outermost module. ``auto`` takes the first of these that the block has.
@@ -252,7 +253,7 @@ def last() -> Profile:
     -------
     Profile
         The result of the latest `record`, ``%%npu_profile``, ``%npu_run``, trainer's callback or capture of an attached
-        job. After code that failed, it holds what was recorded until then. Loading a profile does not change it.
+        job or server. After code that failed, it holds what was recorded until then. Loading does not change it.
 
     Raises
     ------

@@ -16,6 +16,12 @@ def is_raw_capture(folder: Path) -> bool:
     return (folder / "FRAMEWORK").is_dir() or any(path.is_dir() for path in folder.glob("PROF_*"))
 
 
+def is_framework_capture(folder: Path) -> bool:
+    """Return whether torch_npu or MindSpore made this folder, rather than msprof alone."""
+    by_name = folder.name.endswith(("_ascend_pt", MINDSPORE_SUFFIX))
+    return by_name or (folder / "FRAMEWORK").is_dir() or any(folder.glob("profiler_info*.json"))
+
+
 def is_mindspore_cpu_capture(folder: Path) -> bool:
     """Return whether MindSpore made this folder on its CPU target, where it has the name of one made on Ascend.
 

@@ -16,8 +16,8 @@ class Info:
     path : Path
         The file or folder that was read.
     format : str
-        ``ascend-text``, ``ascend-db``, ``msprof``, ``kineto``, ``nsight``, or ``perfetto`` for the kit's own trace.
-        A saved file keeps the format of its original.
+        ``ascend-text``, ``ascend-db``, ``msprof``, ``kineto``, ``nsight``, ``mindspore-cpu``, or ``perfetto`` for the
+        kit's own trace. A saved file keeps the format of its original.
     backend : str
         ``npu``, ``cuda`` (ROCm too) or ``cpu``. On ``cpu``, operators' self time stands in for kernels.
     device : str or None
@@ -27,7 +27,7 @@ class Info:
     world_size : int or None
         The number of ranks in the job.
     versions : dict
-        Software versions by name.
+        Software versions by name. It has ``mindspore`` for a profile of MindSpore's.
     steps : int or None
         The number of whole steps recorded.
     level : str or None

@@ -164,7 +164,7 @@ class CaptureOptions:
         changed = [option.name for option in npu_only if getattr(self, option.name) != option.default]
         if not backend.runs_on_cann and changed:
             raise OptionError(
-                f"{flag_name(changed[0])} is an option of torch_npu, but the backend is {backend.name}. Drop it."
+                f"{flag_name(changed[0])} is only for an Ascend NPU, but the backend is {backend.name}. Drop it."
             )
         if not backend.has_device and self.host is False:
             raise OptionError(

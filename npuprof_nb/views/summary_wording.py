@@ -46,7 +46,7 @@ _ON_DEVICE = _Terms(
 )
 _ON_HOST = _Terms(
     counted_work="operator call",
-    why_no_kernel="no PyTorch operator ran in the profiled thread",
+    why_no_kernel="no operator ran in the profiled thread",
     bounds={
         "computing": ("Computing", "operators run"),
         "communication": ("Communication", "nothing but communication runs"),

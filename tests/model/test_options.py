@@ -52,7 +52,7 @@ def test_bad_options_are_refused(options):
         ({"metrics": "Memory"}, "Add --level L1"),
         ({"level": "L1", "metrics": "Memroy"}, "Did you mean Memory"),
         ({"op_attr": True}, "--export db"),
-        ({"backend": "cpu", "l2_cache": True}, "--l2-cache is an option of torch_npu"),
+        ({"backend": "cpu", "l2_cache": True}, "--l2-cache is only for an Ascend NPU"),
         ({"backend": "cpu", "host": False}, "record nothing"),
         ({"ranks": "0,x"}, "ranks must be"),
         ({"memory": "yes"}, "True or False"),

@@ -63,6 +63,7 @@ def objects():
         "panel()": npuprof_nb.panel(),
         "record()": npuprof_nb.record(),
         "attach()": job,
+        "attach(url)": npuprof_nb.attach("http://127.0.0.1:8000"),  # That sends nothing.
     }
 
 

@@ -13,8 +13,8 @@ import npuprof_nb
 from npuprof_nb.model.tables import TABLES
 from tests.release import surface
 
-# The only examples that may be skipped: they need torch_npu and CANN.
-NEED_AN_NPU = {"parse", "RunningJob.capture"}
+# The only examples that may be skipped: they need torch_npu and CANN, or a server.
+NEED_AN_NPU = {"parse", "RunningJob.capture", "RunningServer.capture"}
 # A class that users get from a call, and never make themselves, documents no parameters.
 MADE_BY_USERS = {"Schedule", "lightning.ProfilerCallback", "transformers.ProfilerCallback"}
 OWNERS = {
@@ -31,6 +31,7 @@ OWNERS = {
     "panel()": "views.widgets.panel:Panel",
     "record()": "capture.recorder:Recorder",
     "attach()": "capture.attach.job:RunningJob",
+    "attach(url)": "capture.attach.server:RunningServer",
 }
 CALLBACKS = ("lightning.ProfilerCallback", "transformers.ProfilerCallback")
 

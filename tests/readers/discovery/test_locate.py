@@ -44,6 +44,13 @@ def test_a_copied_window_is_not_counted_twice(sample_copy):
         npuprof_nb.load(sample_copy.parent)
 
 
+@pytest.mark.parametrize("given", [".", "PROF_1"])
+def test_parsing_msprofs_own_folder_names_the_command_that_exports_it(tmp_path, given):
+    (tmp_path / "PROF_1" / "device_0").mkdir(parents=True)
+    with pytest.raises(npuprof_nb.ReadError, match="msprof --export=on --output="):
+        npuprof_nb.parse(tmp_path / given)
+
+
 def test_an_unparsed_capture_names_the_command(tmp_path):
     (tmp_path / "x_ascend_pt" / "PROF_000001_1").mkdir(parents=True)
     with pytest.raises(ReadError, match=r"unparsed.*npuprof parse"):

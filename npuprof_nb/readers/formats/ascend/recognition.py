@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_raw_capture
+from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_framework_capture, is_raw_capture
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.database import Database, is_database
 from npuprof_nb.readers.decode.json_text import text_start
@@ -70,7 +70,7 @@ def in_folder(folder: Path, options: ReadOptions, named: Files | None = None) ->
     The files in `named`, which the user gave, replace their namesakes.
     """
     output = _output_folder(folder)
-    if output.name not in _OUTPUT_FOLDERS and not named and not _is_framework_capture(folder):
+    if output.name not in _OUTPUT_FOLDERS and not named and not is_framework_capture(folder):
         exports, notes = iteration_files.in_folder(folder)
         if exports:
             return DiscoveredProfile(folder, partial(_open_iterations, folder, exports, notes, options))
@@ -95,7 +95,7 @@ def in_folder(folder: Path, options: ReadOptions, named: Files | None = None) ->
 
 def explain_empty_folder(folder: Path) -> str | None:
     """Return what is wrong with a capture's folder that has lost its content."""
-    if not _is_framework_capture(folder):
+    if not is_framework_capture(folder):
         return None
     return (
         f"{folder} holds no profile: it has neither output nor raw data. Copy the capture again, "
@@ -106,7 +106,7 @@ def explain_empty_folder(folder: Path) -> str | None:
 def _describes_a_run(folder: Path, files: Files, options: ReadOptions) -> bool:
     """Return whether the files with the vendor's names describe a run. In a folder of no capture, content decides."""
     roles = sorted(files.keys() & _SUBSTANCE)
-    if folder.name.startswith("PROF_") or _is_framework_capture(folder) or (folder / RECORD_FILE).exists():
+    if folder.name.startswith("PROF_") or is_framework_capture(folder) or (folder / RECORD_FILE).exists():
         return bool(roles)
     for role in roles:
         with suppress(ReadError):  # The search then meets the file by itself, and names the damage.
@@ -137,12 +137,6 @@ def _rank_in_names(capture: Path, files: Files) -> int | None:
         if rank is not None:
             return rank
     return None
-
-
-def _is_framework_capture(folder: Path) -> bool:
-    """Return whether torch_npu or MindSpore made this folder, rather than msprof alone."""
-    by_name = folder.name.endswith(("_ascend_pt", "_ascend_ms"))
-    return by_name or (folder / "FRAMEWORK").is_dir() or any(folder.glob("profiler_info*.json"))
 
 
 def _roles(file: Path, options: ReadOptions) -> list[str]:
@@ -206,7 +200,7 @@ def _notes_on_the_choice(files: Files, aside: list[Path], overriding: Files) -> 
 def _unparsed(capture: Path, rank: int | None) -> DiscoveredProfile | None:
     """Return a folder of raw data as a profile that says how to parse it, or None for any other folder."""
     quoted = shlex.quote(str(capture))
-    if _is_framework_capture(capture) and is_raw_capture(capture):
+    if is_framework_capture(capture) and is_raw_capture(capture):
         if capture.name.endswith("_ascend_ms"):
             message = (
                 f"{capture} is an unparsed MindSpore capture. On a machine with CANN and MindSpore, run "
