@@ -1,4 +1,4 @@
-"""The kit's record of one recorded window, which it stores in that window's folder.
+"""The kit's record of one recorded window, which it stores in that window's folder, and that of an outside tool's run.
 
 Users keep these files. A new field needs a default, and any other change a new version and a migration.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -15,6 +16,7 @@ from npuprof_nb.model.notes import Note, restored
 from npuprof_nb.readers.decode.files import read_json
 
 RECORD_FILE = "npuprof_record.json"
+RUN_FILE = "npuprof_run.json"
 VERSION = 1
 # Time after the last step is a trifle up to this share of the steps' time, or up to this length.
 _TRIFLING_SHARE = 0.1
@@ -41,6 +43,7 @@ class Record(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     note_codes: list[str] = []
     simulated: bool = False
+    cells: dict[str, int] = {}
 
     def add_notes(self, notes: Iterable[Note]) -> None:
         """Store these notes' texts and codes."""
@@ -58,16 +61,55 @@ class Record(msgspec.Struct, kw_only=True):
         return self.unfinished_us > max(_TRIFLING_SHARE * self.steps_us, _TRIFLING_US)
 
 
+class RunRecord(msgspec.Struct, kw_only=True):
+    """What the files of msprof or nsys do not say of a run by the kit. It lies in the folder that holds them."""
+
+    format_version: int = VERSION
+    name: str | None = None
+    level: str | None = None
+    notes: list[str] = []
+    note_codes: list[str] = []
+
+    @classmethod
+    def of(cls, name: str | None, level: str | None, notes: list[Note]) -> RunRecord:
+        """Return the record of a run with these notes."""
+        return cls(name=name, level=level, notes=list(map(str, notes)), note_codes=[note.code for note in notes])
+
+    def coded_notes(self) -> list[Note]:
+        """Return the stored notes, with their codes."""
+        return restored(self.notes, self.note_codes)
+
+
+_Stored = TypeVar("_Stored", Record, RunRecord)
+
+
 def write_record(folder: Path, record: Record) -> None:
     """Store a record in its window's folder, so that it appears whole or not at all."""
-    draft = folder / f".{RECORD_FILE}"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
-    draft.replace(folder / RECORD_FILE)
+    _write(folder / RECORD_FILE, record)
+
+
+def write_run_record(folder: Path, record: RunRecord) -> None:
+    """Store the record of an outside tool's run in its folder."""
+    _write(folder / RUN_FILE, record)
 
 
 def read_record(folder: Path) -> Record | None:
     """Return the record in a folder, or None if it has none. One that is damaged or too new raises ReadError."""
-    path = folder / RECORD_FILE
+    return _read(folder / RECORD_FILE, Record)
+
+
+def read_run_record(folder: Path) -> RunRecord | None:
+    """Return the record of an outside tool's run, as `read_record` does that of a window."""
+    return _read(folder / RUN_FILE, RunRecord)
+
+
+def _write(path: Path, record: Record | RunRecord) -> None:
+    draft = path.with_name(f".{path.name}")
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+    draft.replace(path)
+
+
+def _read(path: Path, kind: type[_Stored]) -> _Stored | None:
     if not path.is_file():
         return None
     content = read_json(path)
@@ -75,6 +117,6 @@ def read_record(folder: Path) -> Record | None:
     if isinstance(version, int) and version > VERSION:
         raise ReadError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade npuprof_nb.")
     try:
-        return msgspec.convert(content, Record)
+        return msgspec.convert(content, kind)
     except msgspec.ValidationError as error:
         raise ReadError(f"{path} is damaged ({error}). Move it away to load the capture without it.") from error

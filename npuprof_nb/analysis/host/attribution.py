@@ -18,6 +18,8 @@ from npuprof_nb.model.columns import INTEGER, Integers, coded
 
 OUTSIDE = "(outside modules)"
 _FRAME = re.compile(r"(?P<file>.+)\(\d+\): .*")
+# A frame of a notebook that the kit has named by its cell
+_CELL_FRAME = re.compile(r"cell \d+, line \d+(?:: .*)?")
 # Users also give folders the names of libraries, so such a name counts only where a library would be installed.
 _INSTALLED = r"(?:^|(?:site|dist)-packages/)"
 _MACHINERY = re.compile(
@@ -41,6 +43,8 @@ _PHASES = ["forward", "backward", "other"]
 def user_frame(innermost_first: Iterable[str]) -> str | None:
     """Return the first frame that is not of Python, torch or the notebook, without its path up to site-packages."""
     for frame in innermost_first:
+        if _CELL_FRAME.fullmatch(frame):
+            return frame
         parsed = _FRAME.fullmatch(frame)
         if parsed and _is_user_file(parsed["file"]):
             return re.sub(r"^.*/(site|dist)-packages/", "", frame)
