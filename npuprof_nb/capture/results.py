@@ -27,8 +27,6 @@ def newest_profile() -> Profile | None:
 
 def load_session(session: Session, *, progress: bool) -> Profile:
     """Return what a finished session recorded, after parsing it if its backend needs that."""
-    from npuprof_nb.api.loading import load
-
     try:
         if session.backend.needs_parsing:
             parse_captures(session.windows, progress=progress)
@@ -36,12 +34,11 @@ def load_session(session: Session, *, progress: bool) -> Profile:
         if not error_lines(session.log):
             raise
         raise CaptureError(f"{failure}\nThe profiler had failed while recording. {quote_log(session.log)}") from failure
-    return _remember(load(session.folder))
+    return load_and_remember(session.folder)
 
 
 def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:
     """Return the lowest rank of what other processes recorded under `folder`. With `parse`, every rank is parsed."""
-    from npuprof_nb.api.loading import load
     from npuprof_nb.readers.discovery.locate import profiles_in
 
     if parse:
@@ -53,10 +50,13 @@ def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True)
             "rank=...) opens another, and load_cluster judges them all."
         )
     path, rank = profiles[0]
-    return _remember(load(path, rank))
+    return load_and_remember(path, rank)
 
 
-def _remember(profile: Profile) -> Profile:
+def load_and_remember(path: Path, rank: int | None = None) -> Profile:
+    """Return the Profile of a capture that has just been made, which is from now on the newest."""
+    from npuprof_nb.api.loading import load
+
     global _newest
-    _newest = profile
-    return profile
+    _newest = load(path, rank)
+    return _newest

@@ -21,20 +21,25 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Run the program, and return its exit status, or 1 if it succeeded but gave no profile."""
+    """Run the program, and return its exit status, or 1 if it succeeded but gave no profile.
+
+    After an interrupt, what was recorded is shown before the interrupt takes its course.
+    """
     launch = program.Launch.from_flags(vars(arguments), arguments.command)
     if arguments.json:
         result = program.run(launch, sys.stderr)  # stdout is kept for the JSON.
         summary = None
         if result.profile:
             summary = result.profile.to_dict()
-        print_json({"status": result.status, "folder": str(result.folder), "summary": summary})
+        print_json({"status": result.ending.status, "folder": str(result.folder), "summary": summary})
     else:
         result = program.run(launch, sys.stdout)
         if result.profile:
             print(f"\n{result.profile}\n\nThe capture is in {result.folder}")
     if result.problem:
         print(f"npuprof: {result.problem}", file=sys.stderr)
-    if result.status == 0 and result.profile is None:
+    if result.ending.was_interrupted:
+        raise KeyboardInterrupt
+    if result.ending.status == 0 and result.profile is None:
         return 1
-    return result.status
+    return result.ending.status

@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import shutil
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,27 +11,28 @@ from typing import IO, TYPE_CHECKING, Any
 
 from npuprof_nb.capture.flags import add_capture_flags
 from npuprof_nb.capture.folders import fresh_folder
-from npuprof_nb.capture.launch.process import run_streaming
-from npuprof_nb.errors import CaptureError, NpuprofError, OptionError
+from npuprof_nb.capture.launch.environment import TUNING, users_variables, with_the_kit
+from npuprof_nb.capture.launch.gathering import load_workers
+from npuprof_nb.capture.launch.outside_tools import OUTSIDE_TOOLS, OutsideTool, run_wrapped
+from npuprof_nb.capture.launch.preflight import require_command, require_runnable
+from npuprof_nb.capture.launch.process import Ending, run_streaming
+from npuprof_nb.capture.launch.reports import take_reports
+from npuprof_nb.capture.results import load_lowest_rank
+from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.model.arguments import choose
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions, flag_name
-from npuprof_nb.model.settings import options_from, settings_of
+from npuprof_nb.model.settings import SCHEDULE_HELP, options_from, settings_of
+from npuprof_nb.readers.record import RunRecord, write_run_record
 from npuprof_nb.support.progress import tell
 from npuprof_nb.support.stages import stage
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
 
-# The environment variable that passes the settings to the program's processes, as JSON.
-SETTINGS_VARIABLE = "NPUPROF_RUN"
-# Where a process, named by its id, leaves the reason why it recorded nothing.
-PROBLEM_FILE = "problem-{}.txt"
-TUNING = {"TASK_QUEUE_ENABLE": "2", "CPU_AFFINITY_CONF": "1"}
 # torch's own profiler runs inside the program. The other tools are commands that wrap it.
-TORCH_TOOL = "torch"
-# The settings that each outside tool can follow.
-_FOLLOWED_SETTINGS = {"msprof": {"dir", "modules", "metrics", "level", "l2_cache"}, "nsys": {"dir", "modules"}}
-TOOLS = (TORCH_TOOL, *_FOLLOWED_SETTINGS)
+_TORCH_TOOL = "torch"
+TOOLS = (_TORCH_TOOL, *OUTSIDE_TOOLS)
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +41,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     program = parser.add_argument_group("Program")
     program.add_argument(
         "--tool",
-        default=TORCH_TOOL,
+        default=_TORCH_TOOL,
         metavar="|".join(TOOLS),
         help="the profiler: torch's own (the default), or a command that wraps the program",
     )
@@ -52,31 +49,60 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         "--env", action="append", default=[], metavar="NAME=VALUE", help="set a variable for the program"
     )
     tuning = " and ".join(f"{name}={value}" for name, value in TUNING.items())
-    program.add_argument("--no-tuning", action="store_true", help=f"do not set {tuning} where they are unset")
+    program.add_argument("--tuning", action="store_true", help=f"set {tuning} where they are unset")
+    program.add_argument("--no-tuning", action="store_true", help="set neither (the default)")
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A checked request to run a program."""
+    """A checked request to run a program.
+
+    Attributes
+    ----------
+    tool
+        The command that wraps the program, or None for torch's own profiler.
+    notes
+        What the profile must say of settings that the tool cannot follow.
+    """
 
     command: list[str]
     options: CaptureOptions
-    tool: str = TORCH_TOOL
+    tool: OutsideTool | None = None
     variables: dict[str, str] = field(default_factory=dict)
-    tuning: bool = True
+    tuning: bool = False
+    notes: list[Note] = field(default_factory=list)
 
     @classmethod
-    def from_flags(cls, flags: Mapping[str, Any], command: list[str], *defaults: Mapping[str, Any]) -> Launch:
-        """Check the parsed flags. `defaults` are settings that flags win over, and that outside tools ignore."""
+    def from_flags(
+        cls,
+        flags: Mapping[str, Any],
+        command: list[str],
+        *,
+        planned: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+    ) -> Launch:
+        """Check the parsed flags. They win over the `planned` settings of ``--schedule``, and those over `defaults`.
+
+        What an outside tool cannot follow is refused. Only a default, which was not set for this run, is noted instead.
+        """
         if not command:
             raise OptionError("Give the program after --, as in: --level L1 --skip-first 20 -- python train.py")
+        if flags["tuning"] and flags["no_tuning"]:
+            raise OptionError("--tuning and --no-tuning contradict each other. Drop one of them.")
         variables = _parse_assignments(flags["env"])
-        tool = choose("tool", flags["tool"], TOOLS)
-        if tool != TORCH_TOOL:
-            defaults = ()
-        options = options_from(*defaults, flags)
-        _refuse_what_cannot_be_followed(tool, options)
-        return cls(command, options, tool, variables, tuning=not flags["no_tuning"])
+        tool = OUTSIDE_TOOLS.get(choose("tool", flags["tool"], TOOLS))
+        defaults = defaults or {}
+        notes = []
+        if tool:
+            notes = _notes_on_defaults(tool, defaults)
+            defaults = {name: value for name, value in defaults.items() if name in tool.settings}
+        options = options_from(defaults, planned or {}, flags)
+        if options.step == "manual":
+            raise OptionError("An unmodified program has no prof.step(), so --step manual would never step.")
+        if tool:
+            _refuse_what_cannot_be_followed(tool, options)
+            notes += tool.notes(options)
+        return cls(command, options, tool, variables, flags["tuning"], notes)
 
 
 def _parse_assignments(assignments: list[str]) -> dict[str, str]:
@@ -90,137 +116,87 @@ def _parse_assignments(assignments: list[str]) -> dict[str, str]:
     return variables
 
 
-def _refuse_what_cannot_be_followed(tool: str, options: CaptureOptions) -> None:
-    if options.step == "manual":
-        raise OptionError("An unmodified program has no prof.step(), so --step manual would never step.")
-    if tool == TORCH_TOOL:
-        return
-    if others := sorted(settings_of(options).keys() - _FOLLOWED_SETTINGS[tool]):
-        raise OptionError(f"{tool} records the whole program in its own way, and cannot follow {flag_name(others[0])}.")
+def _refuse_what_cannot_be_followed(tool: OutsideTool, options: CaptureOptions) -> None:
+    if others := sorted(settings_of(options).keys() - tool.settings):
+        what = flag_name(others[0])
+        if others[0] in SCHEDULE_HELP:
+            what += ", or any other part of a schedule"
+        raise OptionError(
+            f"{tool.name} records the whole program in its own way, and cannot follow {what}. Drop that, or --tool."
+        )
+
+
+def _notes_on_defaults(tool: OutsideTool, defaults: Mapping[str, Any]) -> list[Note]:
+    """Return a note on the settings of ``%config`` that the tool cannot follow, if there are any."""
+    others = sorted(defaults.keys() - tool.settings)
+    if not others:
+        return []
+    text = (
+        f"{tool.name} recorded the whole program in its own way, with no schedule. "
+        f"It cannot follow what %config sets for {', '.join(others)}."
+    )
+    return [Note("setting_not_followed", text)]
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """The program's exit status, and the Profile of its lowest rank or else why there is none."""
+    """How the program ended, and the Profile of its lowest rank or else why there is none."""
 
-    status: int
+    ending: Ending
     folder: Path
     profile: Profile | None = None
     problem: str = ""
 
 
-def run(launch: Launch, output: IO[str], *, progress: bool = True) -> RunResult:
-    """Run the program under its profiler, copy what it prints to `output`, and load what was recorded."""
-    search_path = launch.variables.get("PATH")
-    _require_command(launch.command[0], search_path)
-    if launch.tool != TORCH_TOOL:
-        _require_command(launch.tool, search_path)
+def run(launch: Launch, output: IO[str], *, in_notebook: bool = False, progress: bool = True) -> RunResult:
+    """Run the program under its profiler, copy what it prints to `output`, and load what was recorded.
+
+    An interrupt ends the program, and is then told by the result. One that comes while loading is raised.
+    """
+    variables = users_variables(launch.variables, tuning=launch.tuning)
+    require_runnable(launch.command, variables)
+    if launch.tool:
+        require_command(launch.tool.name, variables)
     folder = fresh_folder(launch.options.dir, launch.options.name)
     try:
         with stage("Running the program"):
-            status = run_streaming(_command(launch, folder), _environment(launch, folder), output)
+            ending = _run_program(launch, folder, variables, output, in_notebook=in_notebook)
+        try:
+            return RunResult(ending, folder, _load(launch, folder, progress=progress))
+        except NpuprofError as error:
+            return RunResult(ending, folder, problem=str(error))
     except KeyboardInterrupt:
-        tell(f"Interrupted. What was recorded is kept in {folder}.")
+        if any(folder.iterdir()):
+            tell(f"Interrupted before the capture was read. Its files are in {folder}, and may need `npuprof parse`.")
         raise
-    try:
-        return RunResult(status, folder, _load_result(launch, folder, progress))
-    except NpuprofError as error:
+    finally:
         with suppress(OSError):  # The folder stays if anything is in it.
             folder.rmdir()
-        return RunResult(status, folder, problem=str(error))
 
 
-def _require_command(name: str, search_path: str | None) -> None:
-    if shutil.which(name, path=search_path):
-        return
-    remedy = "Install it, or mend PATH."
-    if name.endswith(".py"):
-        remedy = "Write `python` before a script."
-    raise CaptureError(f"The command {name} was not found, or is not executable. {remedy}")
+def _run_program(
+    launch: Launch, folder: Path, variables: dict[str, str], output: IO[str], *, in_notebook: bool
+) -> Ending:
+    tool = launch.tool
+    options = replace(launch.options, dir=folder, ranks=launch.options.ranks or "all")
+    marks = {"marks_only": tool is not None, "marks_operators": tool is not None and tool.marks_operators}
+    if tool is None or options.modules:
+        variables = with_the_kit(variables, settings_of(options) | marks)
+    if tool is None:
+        return run_streaming(launch.command, variables, output, in_notebook=in_notebook)
+    wrapper = [tool.name, *tool.arguments(options, folder)]
+    return run_wrapped(wrapper, launch.command, variables, output, in_notebook=in_notebook)
 
 
-def _command(launch: Launch, folder: Path) -> list[str]:
-    """Return the program's command, wrapped in that of the outside tool if there is one."""
-    if launch.tool == "nsys":
-        flags = ["--trace=cuda,nvtx", "--export=sqlite", f"--output={folder / 'report'}"]
-        return ["nsys", "profile", *flags, *launch.command]
-    if launch.tool == "msprof":
-        return ["msprof", *_msprof_flags(launch.options, folder), *launch.command]
-    return launch.command
-
-
-def _msprof_flags(options: CaptureOptions, folder: Path) -> list[str]:
-    flags = [f"--output={folder}"]
-    if options.metrics:
-        flags.append(f"--aic-metrics={options.metrics}")
-    if options.modules:
-        flags.append("--msproftx=on")
-    if options.l2_cache:
-        flags.append("--l2=on")
-    return flags
-
-
-def _environment(launch: Launch, folder: Path) -> dict[str, str]:
-    """Return the program's environment. The user's variables win over the kit's, and ``--env`` over both."""
-    variables = {"PYTHONUNBUFFERED": "1"}
-    if launch.tuning:
-        variables |= TUNING
-    variables |= _users_variables()
-    variables |= launch.variables
-    if "matplotlib_inline" in variables.get("MPLBACKEND", ""):  # The kernel's own, which fails outside it
-        del variables["MPLBACKEND"]
-    kit_runs_in_program = launch.tool == TORCH_TOOL or launch.options.modules
-    if kit_runs_in_program:
-        options = replace(launch.options, dir=folder, ranks=launch.options.ranks or "all")
-        variables[SETTINGS_VARIABLE] = json.dumps(settings_of(options) | {"tool": launch.tool})
-        variables["PYTHONPATH"] = _with_startup_folder(variables.get("PYTHONPATH"))
-    return variables
-
-
-def _with_startup_folder(python_path: str | None) -> str:
-    """Return a PYTHONPATH that begins with the folder of the kit's ``sitecustomize``."""
-    startup = str(Path(__file__).with_name("startup"))
-    if python_path:
-        return startup + os.pathsep + python_path
-    return startup
-
-
-def _users_variables() -> dict[str, str]:
-    """Return the environment without the TASK_QUEUE_ENABLE=0 that torch_npu forces on an interactive Python."""
-    name = "TASK_QUEUE_ENABLE"
-    variables = dict(os.environ)
-    is_interactive = hasattr(sys, "ps1")
-    if "torch_npu" in sys.modules and is_interactive and variables.get(name) == "0":
-        del variables[name]
-        at_start = _variables_at_start()
-        if name in at_start:
-            variables[name] = at_start[name]
-    return variables
-
-
-def _variables_at_start() -> dict[str, str]:
-    """Return the environment with which this process was started, or nothing where the system does not tell."""
-    try:
-        entries = Path("/proc/self/environ").read_text(errors="replace").split("\0")
-    except OSError:
-        return {}
-    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
-
-
-def _load_result(launch: Launch, folder: Path, progress: bool) -> Profile:
-    """Return the Profile of the lowest rank, and report the processes that recorded nothing."""
-    from npuprof_nb.capture.results import load_lowest_rank
-    from npuprof_nb.readers.record import RECORD_FILE
-
-    problem_files = sorted(folder.glob(PROBLEM_FILE.format("*")))
-    problems = list(dict.fromkeys(file.read_text() for file in problem_files))  # Ranks often fail alike.
-    if launch.tool == TORCH_TOOL and not any(folder.glob(f"*/*/{RECORD_FILE}")):
-        raise CaptureError(
-            "\n".join(problems)
-            or "Nothing was recorded. The capture starts when a chosen rank first calls an nn.Module or an optimizer, "
-            "on its main thread, and is written when a window closes or Python exits. "
-            "For other programs, use --tool msprof or --tool nsys."
-        )
-    for problem in problems:
-        tell(f"One process recorded nothing. {problem}")
-    return load_lowest_rank(folder, parse=launch.tool == TORCH_TOOL, progress=progress)
+def _load(launch: Launch, folder: Path, *, progress: bool) -> Profile:
+    """Return the Profile to show. Beside an outside tool's files, first store what those do not say."""
+    if launch.tool is None:
+        return load_workers(folder, progress=progress)
+    problems = dict.fromkeys(report.problem for report in take_reports(folder))
+    unmarked = [Note("setting_not_followed", f"Modules were not marked. {problem}") for problem in problems]
+    if any(folder.iterdir()):
+        level = None
+        if "level" in launch.tool.settings:
+            level = launch.options.level
+        write_run_record(folder, RunRecord.of(launch.options.name, level, launch.notes + unmarked))
+    return load_lowest_rank(folder, parse=False, progress=progress)

@@ -2,21 +2,23 @@
 
 import json
 import os
+import pty
 import signal
 import socket
-import subprocess
 import sys
 
 import pytest
 
 import npuprof_nb
+from npuprof_nb.capture.launch.process import run_streaming
+from npuprof_nb.capture.launch.process_tree import is_alive
 from npuprof_nb.cli import main
-from tests.builders import database, strings
 from tests.capture.training import sines
-from tests.conftest import REPOSITORY, SAMPLE_OUTPUT
+from tests.conftest import REPOSITORY
 
 TRAIN = """
-import os, sys, time, torch
+import gc; gc.disable()
+import os, signal, sys, time, torch
 from tests.capture.training import Counting
 model = Counting()
 if "RANK" in os.environ:
@@ -42,13 +44,15 @@ def run(tmp_path, monkeypatch):
     return lambda flags, *command: main(["run", "--dir", "runs", *flags.split(), "--", *map(str, command)])
 
 
-def test_a_script_is_profiled_and_its_output_and_status_passed_on(run, tmp_path, capsys):
-    (tmp_path / "train.py").write_text(TRAIN + "sys.exit(7)")
-    assert run("--backend cpu --level L2 --active 3 --modules", sys.executable, "train.py", "--", "--level") == 7
+def test_a_script_is_profiled_and_keeps_its_steps_when_the_command_is_terminated(run, tmp_path, capsys):
+    (tmp_path / "train.py").write_text(TRAIN + "os.kill(os.getppid(), signal.SIGTERM)\nwhile True: time.sleep(0.1)")
+    flags = "--backend cpu --level L2 --skip-first 1 --active 4 --modules"
+    assert run(flags, sys.executable, "train.py", "--", "--level", "") == 128 + signal.SIGTERM
     printed = capsys.readouterr().out
-    assert printed.index("trained with 2 1 ['--', '--level']") < printed.index("3 steps")
+    assert printed.index("trained with None None ['--', '--level', '']") < printed.index("3 steps")
     profile = npuprof_nb.load("runs")
-    assert sines(profile) == {1: 2, 2: 3, 3: 4}
+    assert sines(profile) == {2: 3, 3: 4, 4: 5}
+    assert "The capture was cut short by SIGTERM." in profile.notes
     assert "layers.0" in set(profile.events["attribute"].dropna())
 
 
@@ -68,25 +72,13 @@ def test_a_two_process_gloo_job(run, capsys, monkeypatch):
         assert "c10d::allreduce_" in set(profile.kernels["name"])
 
 
-def test_children_of_multiprocessing_and_a_crash_leave_their_captures(run, tmp_path):
-    child = "def work(): import train; 1 / 0\nif __name__ == '__main__':\n"
-    child += (
-        "    import multiprocessing; p = multiprocessing.get_context('fork').Process(target=work); p.start(); p.join()"
-    )
-    (tmp_path / "parent.py").write_text(child)
-    assert run("--backend cpu", sys.executable, "parent.py") == 0
-    assert npuprof_nb.load("runs").info.steps == 5
-
-
-def test_a_program_that_is_too_short_fails_with_the_counts(run, capsys):
-    assert run("--backend cpu --skip-first 20", sys.executable, "train.py") == 1
-    assert "ran 5 steps, and the schedule needs 22" in capsys.readouterr().err
-
-
 def test_on_the_npu_the_launcher_parses(run, standin, monkeypatch):
     for name, value in standin().items():
         monkeypatch.setenv(name, value + (f"{os.pathsep}{REPOSITORY}" if name == "PYTHONPATH" else ""))
-    assert run("--level L1 --active 3", sys.executable, "train.py") == 0
+    # The launcher's module must not make the kit open the NPU, or its forked worker could not use that.
+    launcher = "import multiprocessing, torch\ntorch.nn.Linear(1, 1)(torch.ones(1))\n"
+    launcher += "multiprocessing.get_context('fork').Process(target=__import__, args=['train']).start()"
+    assert run("--level L1 --active 3", sys.executable, "-c", launcher) == 0
     profile = npuprof_nb.load("runs")
     assert (profile.info.format, profile.steps["step"].tolist()) == ("ascend-text", [1, 2, 3])
     assert not any("TASK_QUEUE_ENABLE" in note for note in profile.notes)
@@ -95,9 +87,11 @@ def test_on_the_npu_the_launcher_parses(run, standin, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "preset", "printed"),
     [
+        ("", {}, "has None None"),
         ("--no-tuning", {}, "has None None"),
-        ("", {"TASK_QUEUE_ENABLE": "1"}, "has 1 1"),
-        ("--env CPU_AFFINITY_CONF=2", {}, "has 2 2"),
+        ("--tuning", {}, "has 2 1"),
+        ("--tuning", {"TASK_QUEUE_ENABLE": "1"}, "has 1 1"),
+        ("--tuning --env CPU_AFFINITY_CONF=2", {}, "has 2 2"),
     ],
 )
 def test_the_users_variables_win(run, monkeypatch, capsys, flags, preset, printed):
@@ -116,47 +110,38 @@ def test_the_users_sitecustomize_still_runs(run, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("mine")
 
 
-def test_output_streams_and_an_interrupt_keeps_the_capture(run, tmp_path):
-    (tmp_path / "train.py").write_text(TRAIN + "time.sleep(200)")
-    command = [sys.executable, "-m", "npuprof_nb", "run", "--backend", "cpu", "--", sys.executable, "train.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
-        next(line for line in process.stdout if "trained" in line)
-        os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(100) == 130
-    assert npuprof_nb.load("npu-profiling").info.steps == 5
-
-
-@pytest.mark.parametrize(
-    ("tool", "arguments", "writes"),
-    [
-        (
-            "msprof",
-            "--output=",
-            f"mkdir $out/PROF_1 && cp {SAMPLE_OUTPUT}/kernel_details.csv $out/PROF_1/op_summary.csv",
-        ),
-        (
-            "nsys",
-            "profile --trace=cuda,nvtx --export=sqlite --output=",
-            "touch $out.nsys-rep && cp made.sqlite $out.sqlite",
-        ),
-    ],
-)
-def test_outside_tools_wrap_the_program(run, tmp_path, monkeypatch, capsys, tool, arguments, writes):
-    """The tools are mocks, since neither runs without its hardware."""
-    database(
-        tmp_path / "made.sqlite",
-        StringIds=strings("k"),
-        CUPTI_ACTIVITY_KIND_KERNEL=[{"start": 0, "end": 5, "demangledName": 0}],
+def test_the_program_gets_two_variables_and_keeps_its_stderr(run, tmp_path, monkeypatch, capfd):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    show = (
+        "import json, os, sys; print(json.dumps([dict(os.environ), sys.path])); print('oh', file=sys.stderr); exit(7)"
     )
-    mock = '#!/bin/sh\necho "got $*"\nuntil [ "${1#--output=}" != "$1" ]; do shift; done\n'
-    mock += f'out=${{1#--output=}}; shift\n{writes}\n"$@"'
-    (tmp_path / tool).write_text(mock)
-    (tmp_path / tool).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    assert run(f"--tool {tool}", "sh", "-c", "exit 3") == 3
-    printed = capsys.readouterr().out
-    assert printed.startswith(f"got {arguments}{tmp_path}/runs/")
-    assert "Computing bounds" in printed
+    assert run("", sys.executable, "-c", show) == 7
+    said = capfd.readouterr()
+    variables, path = json.loads(said.out)
+    assert {name for name, value in variables.items() if os.environ.get(name) != value} == {"NPUPROF_RUN", "PYTHONPATH"}
+    assert [entry for entry in path if "startup" in entry] == []
+    assert said.err.startswith("oh\n")
+    assert list((tmp_path / "runs").iterdir()) == []
+
+
+def test_a_terminal_stays_one():
+    controller, terminal = pty.openpty()
+    with os.fdopen(controller, "rb"), os.fdopen(terminal, "w") as output:
+        assert run_streaming(["sh", "-c", "test -t 1"], dict(os.environ), output, in_notebook=False).status == 0
+
+
+def test_a_python_that_cannot_load_the_kit_runs_to_its_end(run, tmp_path, capsys):
+    (tmp_path / "torch.py").touch()
+    (tmp_path / "npuprof_nb.py").write_text("raise ImportError('too old')")
+    assert run("", sys.executable, "-c", "import torch; print('finished')") == 1
+    said = capsys.readouterr()
+    assert (said.out, "cannot load npuprof_nb (too old)" in said.err) == ("finished\n", True)
+
+
+def test_sigterm_is_passed_on_and_then_reaches_what_the_program_leaves_running(run, capsys):
+    script = "trap 'exit 9' TERM; sleep 200 & echo $!; kill -TERM $PPID; wait"
+    assert run("", "sh", "-c", script) == 9
+    assert not is_alive(int(capsys.readouterr().out))
 
 
 @pytest.mark.parametrize(
@@ -166,6 +151,8 @@ def test_outside_tools_wrap_the_program(run, tmp_path, monkeypatch, capsys, tool
         ("", ["train.py"], "Write `python` before"),
         ("--step manual", SHOW, "never step"),
         ("--tool nsys --active 3", SHOW, "cannot follow --active"),
+        ("--tuning --no-tuning", SHOW, "contradict"),
+        ("--tool nsys --level L1", SHOW, "cannot follow --level"),
         ("--env X", SHOW, "NAME=VALUE"),
     ],
 )

@@ -6,11 +6,15 @@ It waits for the program to import torch, and uses only the standard library unt
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 _HERE = Path(__file__).resolve().parent
+# As in npuprof_nb.capture.launch.reports, which this Python may be unable to import
+_SETTINGS_VARIABLE = "NPUPROF_RUN"
+_REPORTS_FOLDER = ".processes"
 
 
 class _AfterTorch(importlib.abc.MetaPathFinder):
@@ -41,11 +45,34 @@ class _AfterTorch(importlib.abc.MetaPathFinder):
 
 
 def _arm() -> None:
-    if importlib.util.find_spec("npuprof_nb") is None:
-        raise SystemExit(f"npuprof run: {sys.executable} cannot import npuprof_nb. Install it there too.")
-    from npuprof_nb.capture.launch.in_program import arm
+    """Arm the capture. If that fails, the program runs without it."""
+    if _SETTINGS_VARIABLE not in os.environ:
+        return
+    try:
+        from npuprof_nb.capture.launch.in_program import arm
 
-    arm()
+        arm()
+    except Exception as error:
+        _report(f"{sys.executable} cannot load npuprof_nb ({error}). Install the same release of it there too.")
+
+
+def _report(problem: str) -> None:
+    """Leave a problem for the launching process to tell."""
+    import contextlib
+    import json
+
+    with contextlib.suppress(OSError):
+        folder = Path(json.loads(os.environ[_SETTINGS_VARIABLE])["dir"], _REPORTS_FOLDER)
+        folder.mkdir(exist_ok=True)
+        draft = folder / str(os.getpid())
+        draft.write_text(json.dumps({"problem": problem}))
+        draft.replace(draft.with_suffix(".json"))
+
+
+def _print_line_by_line() -> None:
+    """Have output appear as it does in a terminal. Into a pipe, Python would hold it back for thousands of bytes."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(line_buffering=True)
 
 
 def _run_the_one_this_hides() -> None:
@@ -59,4 +86,5 @@ def _run_the_one_this_hides() -> None:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _AfterTorch())
+    _print_line_by_line()
     _run_the_one_this_hides()

@@ -1,0 +1,120 @@
+"""Noticing a program's first work, without being seen by torch.compile.
+
+Every patch here is gone before the capture begins, and before torch.compile traces anything. None replaces a module's
+``__call__`` or ``_call_impl``, since torch.compile keeps hold of those, and compares them with what it saw on import.
+"""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from npuprof_nb.capture.backends import BACKENDS
+from npuprof_nb.capture.shield import replaced
+
+# What every call of a module reads first, whether it is compiled in place or not
+_READ_FIRST = "_compiled_call_impl"
+
+
+class FirstWork:
+    """Calls `begin` once, as the main thread first calls a module, compiles, runs backward or zeroes gradients.
+
+    Parameters
+    ----------
+    backend
+        The backend that was asked for. A module's call counts only once the program has opened that one's device. A
+        profiler would open it, and a launcher that has an open device cannot fork workers that use one.
+    needs_weights
+        Whether to pass over modules without parameters, such as the transforms that a helper process applies.
+    """
+
+    def __init__(self, begin: Callable[[], None], backend: str, *, needs_weights: bool = False) -> None:
+        self._begin = begin
+        self._backend = backend
+        self._needs_weights = needs_weights
+        self._patches = ExitStack()
+        self.is_awaited = True
+        self._patches.enter_context(replaced(torch.nn.Module, _READ_FIRST, _ModuleCalls(self)))
+        self._watch(torch.optim.Optimizer, "zero_grad")
+        self._watch(torch.autograd, "_make_grads")
+        if hasattr(torch._guards, "CompileContext"):  # It is made before each frame is traced, from torch 2.2 on.
+            self._watch(torch._guards.CompileContext, "__init__")
+
+    def notice(self, module: Any = None) -> None:
+        """Begin, if the work that is about to run is the program's own. `module` is the one that is being called."""
+        from npuprof_nb.capture.module_ranges import is_compiling  # It may be that module that is importing torch.
+
+        if not self.is_awaited or threading.current_thread() is not threading.main_thread():
+            return
+        if torch.utils.data.get_worker_info():
+            self._stop_waiting()
+            return
+        if is_compiling() or torch.jit.is_tracing() or _is_importing_for_a_worker():
+            return
+        if module is None or self._counts(module):
+            self._stop_waiting()
+            self._begin()
+
+    def _stop_waiting(self) -> None:
+        self.is_awaited = False
+        self._patches.close()
+
+    def _watch(self, owner: Any, name: str) -> None:
+        """Take a call of this function for work."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def noticed(*arguments: Any, **options: Any) -> Any:
+            self.notice()
+            return original(*arguments, **options)
+
+        self._patches.enter_context(replaced(owner, name, noticed))
+
+    def _counts(self, module: Any) -> bool:
+        if self._devices and not any(device.is_initialized() for device in self._devices):
+            return False
+        return not self._needs_weights or next(module.parameters(), None) is not None
+
+    @functools.cached_property
+    def _devices(self) -> list[Any]:
+        """The modules of torch, such as ``torch.npu``, for the kinds of device that are present and may be recorded."""
+        names = [name for name, backend in BACKENDS.items() if backend.traits.has_device]
+        modules = [getattr(torch, name, None) for name in names if self._backend in ("auto", name)]
+        return [module for module in modules if module and module.device_count()]  # Counting opens none.
+
+
+def _is_importing_for_a_worker() -> bool:
+    """Return whether multiprocessing is still importing the main script into a process that it has spawned."""
+    return getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
+class _ModuleCalls:
+    """Stands in for the attribute that a module's call reads first, and holds the same values.
+
+    The call looks ``_call_impl`` up only afterwards, so it already goes through whatever the capture has put there.
+    """
+
+    def __init__(self, first_work: FirstWork) -> None:
+        self._first_work = first_work
+
+    def __get__(self, module: Any, owner: Any = None) -> Any:
+        if module is None:
+            return None
+        if self._first_work.is_awaited and sys._getframe(1).f_code.co_name == "_wrapped_call_impl":
+            self._first_work.notice(module)
+            if not self._first_work.is_awaited:
+                return getattr(module, _READ_FIRST)
+        return module.__dict__.get(_READ_FIRST)
+
+    def __set__(self, module: Any, value: Any) -> None:
+        module.__dict__[_READ_FIRST] = value
+
+    def __delete__(self, module: Any) -> None:
+        module.__dict__.pop(_READ_FIRST, None)
