@@ -5,29 +5,21 @@ from __future__ import annotations
 import argparse
 import inspect
 import keyword
-import os
-import re
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from difflib import get_close_matches
-from itertools import takewhile
 from typing import Any, NoReturn, TypeVar
-
-from IPython.utils.text import DollarFormatter
 
 from npuprof_nb.api.flags import add_diff_flags
 from npuprof_nb.capture.flags import add_capture_flags, add_doctor_flags
 from npuprof_nb.capture.launch.program import add_run_flags
 from npuprof_nb.errors import OptionError
+from npuprof_nb.magics.words import split_words
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import settings_of
 
 Function = TypeVar("Function")
-
-# A word in which every pair of braces holds a name, an attribute or an item, such as {config.paths[0]}.
-_ONLY_SIMPLE_BRACES = re.compile(r"[^{}]*(\{[\w.\[\]]+\}[^{}]*)*")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -105,20 +97,21 @@ def documented(parser: _Parser) -> Callable[[Function], Function]:
 
 def parse_line(magic: str, line: str, namespace: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Return a magic's flags by name, and for ``%npu_run`` the words after ``--``. Variables are expanded in both."""
-    words = _words_before_comment(line)
+    words = split_words(line)
+    texts = [word.text for word in words]
     program_words = []
-    if magic == "%npu_run" and "--" in words:
-        cut = words.index("--")
+    if magic == "%npu_run" and "--" in texts:
+        cut = texts.index("--")
         program_words = words[cut + 1 :]
         words = words[:cut]
-    given, unknown = PARSERS[magic].parse_known_args([_expand(word, namespace) for word in words])
+    given, unknown = PARSERS[magic].parse_known_args([word.as_flag(namespace) for word in words])
     if unknown:
         _refuse_unknown(magic, unknown)
     flags = vars(given)
     output = flags.get("output")
     if output is not None and (not output.isidentifier() or keyword.iskeyword(output)):
         raise OptionError(f"-o takes the name of a variable, such as p, not {output!r}. For a folder, use --dir.")
-    return flags, [_expand_if_possible(word, namespace) for word in program_words]
+    return flags, [word.as_argument(namespace) for word in program_words]
 
 
 def _refuse_unknown(magic: str, unknown: list[str]) -> NoReturn:
@@ -152,37 +145,3 @@ def scheduled_by(name: str | None, namespace: Mapping[str, Any]) -> dict[str, An
     if name in namespace:
         found = f"it holds a {type(value).__name__}"
     raise OptionError(f"--schedule takes the name of a Schedule or a panel, but for {name!r} {found}.")
-
-
-def _expand_if_possible(word: str, namespace: Mapping[str, Any]) -> str:
-    """Expand a program's argument. As after ``!``, it keeps braces that are no expression, such as those of JSON."""
-    if not _ONLY_SIMPLE_BRACES.fullmatch(word):
-        return word
-    try:
-        return _expand(word, namespace)
-    except OptionError:
-        return word
-
-
-def _words_before_comment(line: str) -> list[str]:
-    """Split a line as a shell does, up to a word that begins with ``#``.
-
-    Words are read one at a time, so that a quote in a trailing comment does no harm.
-    """
-    lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""  # A # within a word begins no comment.
-    if os.name == "nt":
-        lexer.escape = ""  # Backslashes separate folders there.
-    try:
-        return list(takewhile(lambda word: not word.startswith("#"), lexer))
-    except ValueError as error:
-        raise OptionError(f"The flags cannot be split: {error}.") from error
-
-
-def _expand(word: str, namespace: Mapping[str, Any]) -> str:
-    """Expand ``{expression}`` and ``$name`` within one word, so that a value may hold spaces."""
-    try:
-        return DollarFormatter().vformat(word, (), {**os.environ, **namespace})
-    except Exception as error:
-        raise OptionError(f"{word!r} cannot be expanded: {error}. For a literal brace or $, write it twice.") from error

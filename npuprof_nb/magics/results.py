@@ -12,6 +12,9 @@ from IPython.display import display
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.support.progress import tell
 
+# The codes of the notes that say that a capture holds less than was asked for
+_SHORTFALLS = ("loop_ended_early", "capture_cut_short", "setting_not_followed")
+
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
@@ -27,12 +30,16 @@ def plain_errors() -> Iterator[None]:
 
 
 def present(profile: Any, *, quiet: bool) -> None:
-    """Show a capture's summary. With `quiet`, speak only if nothing or no kernel was recorded."""
+    """Show a capture's summary. With `quiet`, speak only if less was recorded than was asked for."""
     if profile is None:
         tell("This process's rank is not among --ranks, so nothing was recorded.")
         return
     summary = profile.to_dict()  # A damaged capture must fail the cell, and display would swallow the error.
     if not quiet:
         display(profile)
-    elif summary["kernels"] is None:
+        return
+    if summary["kernels"] is None:
         tell(summary["verdict"])
+    for note in profile.notes:
+        if note.code in _SHORTFALLS:
+            tell(note)

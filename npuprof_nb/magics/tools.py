@@ -10,10 +10,11 @@ from typing import Any
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from npuprof_nb.capture.launch.program import Launch, run
-from npuprof_nb.errors import CaptureError, RegressionError
+from npuprof_nb.capture.launch.program import Launch, RunResult, run
+from npuprof_nb.errors import CaptureError, OptionError, RegressionError
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
 from npuprof_nb.magics.results import plain_errors, present
+from npuprof_nb.support.progress import tell
 
 
 @magics_class
@@ -34,23 +35,32 @@ class ToolMagics(Magics):
 
             %npu_run --level L1 --skip-first 20 -o p -- torchrun --nproc-per-node 8 train.py
 
-        Steps follow the optimizer. All ranks record unless --ranks says otherwise, and the lowest is shown.
+        Steps follow the optimizer, or without one the outermost module. All ranks record unless --ranks says
+        otherwise, and the lowest is shown. The program's arguments may use ``{name}`` or ``$name`` outside single
+        quotes. After an interrupt or a failure, -o and ``npuprof_nb.last()`` hold what was recorded until then.
         """
         namespace = self.shell.user_ns
         with plain_errors():
             flags, command = parse_line("%npu_run", line, namespace)
-            defaults = self._defaults()
-            planned = scheduled_by(flags["schedule"], namespace)
-            launch = Launch.from_flags(flags, command, defaults, planned)
-            outcome = run(launch, sys.stdout, progress=not flags["quiet"])
+            outcome = run(self._launch(flags, command), sys.stdout, in_notebook=True, progress=not flags["quiet"])
             if outcome.profile is not None:
                 if flags["output"]:
                     namespace[flags["output"]] = outcome.profile
                 present(outcome.profile, quiet=flags["quiet"])
-            if outcome.status:
-                raise CaptureError(f"The program ended with exit status {outcome.status}. {outcome.problem}".strip())
-            if outcome.problem:
-                raise CaptureError(outcome.problem)
+            _fail_with_the_program(outcome, flags["output"])
+
+    def _launch(self, flags: dict[str, Any], command: list[str]) -> Launch:
+        """Return the request that the flags make together with ``--schedule`` and ``%config``."""
+        planned = scheduled_by(flags["schedule"], self.shell.user_ns)
+        if planned.get("loop"):
+            raise OptionError(
+                f"The panel {flags['schedule']} is set to run a cell once for each step, which a program cannot "
+                "follow. Turn its loop off."
+            )
+        defaults = self._defaults()
+        if "panel" in planned:  # A panel states every option, so %config has nothing to add.
+            defaults = {}
+        return Launch.from_flags(flags, command, planned=planned, defaults=defaults)
 
     @no_var_expand
     @line_magic
@@ -121,6 +131,27 @@ class ToolMagics(Magics):
         with plain_errors():
             flags, _ = parse_line("%npu_doctor", line, self.shell.user_ns)
             return examine(flags["device"], flags["dir"] or self._defaults().get("dir"))
+
+
+def _fail_with_the_program(outcome: RunResult, variable: str | None) -> None:
+    """Unless the program succeeded and gave a profile, say what was kept, and fail the cell."""
+    if outcome.profile is None:
+        kept = f"{outcome.problem}\nResults of earlier captures are unchanged."
+    elif variable:
+        kept = f"What was recorded until then is in {variable}, and in npuprof_nb.last()."
+    else:
+        kept = "What was recorded until then is in npuprof_nb.last()."
+    if outcome.ending.was_interrupted:
+        tell(f"Interrupted. {kept}")
+        raise KeyboardInterrupt
+    if outcome.ending.status:
+        message = f"The program ended with exit status {outcome.ending.status}."
+        if outcome.profile is None:
+            raise CaptureError(f"{message} {kept}")
+        tell(kept)
+        raise CaptureError(message)
+    if outcome.profile is None:
+        raise CaptureError(kept)
 
 
 def _profile_or_path(word: str | None, namespace: dict[Any, Any]) -> Any:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import npuprof_nb
 from tests.kernel import started
 
 MAGIC = "%%npu_profile --backend cpu"
@@ -203,18 +204,63 @@ def test_flags_win_over_a_schedule_or_panel_and_those_over_config(kernel):
         kernel.ok("%config NpuProfile.level = None\n%config NpuProfile.active = None")
 
 
-def test_npu_run_streams_loads_and_fails_with_the_program(kernel):
+def test_an_interrupted_npu_run_keeps_its_steps_and_says_so_even_when_quiet(kernel):
     (kernel.folder / "job.py").write_text(
-        "import sys, torch\ntorch.nn.ReLU()(torch.ones(1))\nprint(sys.argv[1:])\nsys.exit(4)"
+        "import gc; gc.disable()\n"
+        "import sys, time, torch\n"
+        "model = torch.nn.Linear(1, 1)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+        "for _ in range(3):\n"
+        "    model(torch.ones(1)).backward()\n"
+        "    optimizer.step()\n"
+        "print(sys.argv[1:])\n"
+        "while True: time.sleep(0.1)"
     )
     kernel.ok("import sys; name = 'two words'")
-    reply = kernel.run("""%npu_run --backend cpu -o ran -- {sys.executable} job.py {name} '{"a": 1}'""")
-    assert (reply.stdout.strip(), reply.message) == (
-        """['two words', '{"a": 1}']""",
-        "The program ended with exit status 4.",
+    line = """%npu_run --quiet --backend cpu --active 5 -o ran -- {sys.executable} job.py {name} '{"a": 1}'"""
+    reply = kernel.run(line, interrupt_on=lambda reply: "]" in reply.stdout)
+    assert (reply.error, reply.displays) == ("KeyboardInterrupt", [])
+    assert reply.stdout.startswith("""['two words', '{"a": 1}']\n""")
+    assert "2 of 5 active steps" in reply.stderr
+    assert "Interrupted. What was recorded until then is in ran" in reply.stderr
+    assert kernel.value("(ran.info.steps, ran is npuprof_nb.last())") == (2, True)
+
+
+def test_npu_run_fails_with_a_program_that_recorded_nothing_and_leaves_the_variable(kernel):
+    kernel.ok("ran = 'earlier'")
+    reply = kernel.run("%npu_run -o ran -- sh -c 'echo oh >&2; exit 4'")
+    assert (reply.stdout, kernel.value("ran")) == ("oh\n", "earlier")
+    assert reply.message.startswith("The program ended with exit status 4. Nothing was recorded.")
+
+
+def test_npu_run_refuses_a_plan_that_it_cannot_follow(kernel):
+    kernel.ok("plan = npuprof_nb.Schedule(active=3)\nlooping = npuprof_nb.panel()")
+    kernel.ok("looping.controls['loop'].value = True")
+    assert "part of a schedule" in kernel.run("%npu_run --tool msprof --schedule plan -- true").message
+    assert "Turn its loop off" in kernel.run("%npu_run --schedule looping -- true").message
+
+
+def test_a_half_filled_window_is_told_when_quiet_and_a_full_one_is_not(kernel):
+    assert "3 of 5 active steps" in kernel.ok(f"{MAGIC} --quiet --active 5\n{LOOP}").stderr
+    assert kernel.ok(f"{MAGIC} --quiet --active 3\n{LOOP}").stderr == ""
+
+
+def test_sources_are_named_by_their_cells_also_for_a_colleague(kernel, tmp_path):
+    earlier = int(kernel.ok("print(len(In) - 1)\ndef square(x):\n    return x @ x").stdout)
+    body = "def wave(x):\n    return x.sin()\nfor _ in range(3):\n    wave(square(torch.ones(8, 8)))\n    prof.step()"
+    kernel.ok(f"{MAGIC} --quiet --stack --active 2 --dir {tmp_path}\n{body}")
+    profile = npuprof_nb.load(tmp_path)
+    sources = {
+        f"cell {earlier}, line 2: square",
+        f"cell {earlier + 1}, line 2: wave",
+        f"cell {earlier + 1}, line 1: <module>",
+    }
+    assert set(profile.hotspots("source")["source"]) == sources
+    assert (
+        set(npuprof_nb.load(profile.save(tmp_path / "p.npuprof", redact=True)).hotspots("source")["source"]) == sources
     )
-    assert "aten::relu" in reply.displays[0]["text/plain"]
-    assert kernel.value("ran is npuprof_nb.last()")
+    texts = [*profile.events["name"], *profile.operators["call_stack"].dropna()]
+    assert [text for text in texts if re.search(r"ipykernel_\d", text)] == []
 
 
 def test_npu_doctor_shows_a_table(kernel):
