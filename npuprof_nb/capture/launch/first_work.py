@@ -7,6 +7,7 @@ Every patch here is gone before the capture begins, and before torch.compile tra
 from __future__ import annotations
 
 import functools
+import importlib
 import multiprocessing
 import sys
 import threading
@@ -21,10 +22,13 @@ from npuprof_nb.capture.shield import replaced
 
 # What every call of a module reads first, whether it is compiled in place or not
 _READ_FIRST = "_compiled_call_impl"
+_DYNAMO = "torch._dynamo.eval_frame"
+# Its functions by which compiled code switches Dynamo on
+_SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
 
 
 class FirstWork:
-    """Calls `begin` once, as the main thread first calls a module, compiles, runs backward or zeroes gradients.
+    """Calls `begin` once, as the main thread first calls a module or compiled code, backward or ``zero_grad``.
 
     Parameters
     ----------
@@ -42,21 +46,23 @@ class FirstWork:
         self._patches = ExitStack()
         self.is_awaited = True
         self._patches.enter_context(replaced(torch.nn.Module, _READ_FIRST, _ModuleCalls(self)))
-        self._watch(torch.optim.Optimizer, "zero_grad")
-        self._watch(torch.autograd, "_make_grads")
-        if hasattr(torch._guards, "CompileContext"):  # It is made before each frame is traced, from torch 2.2 on.
-            self._watch(torch._guards.CompileContext, "__init__")
+        self._before(torch.optim.Optimizer, "zero_grad", self.notice)
+        self._before(torch.autograd, "_make_grads", self.notice)
+        self._watches_compiled_code = False
+        if _DYNAMO in sys.modules:
+            self._watch_compiled_code()
+        else:  # It takes seconds to import, so that waits for torch.compile, which makes one of these.
+            self._before(torch._TorchCompileWrapper, "__init__", self._watch_compiled_code)
+            self._before(torch._TorchCompileInductorWrapper, "__init__", self._watch_compiled_code)
 
     def notice(self, module: Any = None) -> None:
         """Begin, if the work that is about to run is the program's own. `module` is the one that is being called."""
-        from npuprof_nb.capture.module_ranges import is_compiling  # It may be that module that is importing torch.
-
         if not self.is_awaited or threading.current_thread() is not threading.main_thread():
             return
         if torch.utils.data.get_worker_info():
             self._stop_waiting()
             return
-        if is_compiling() or torch.jit.is_tracing() or _is_importing_for_a_worker():
+        if _is_building_a_graph() or _is_importing_for_a_worker():
             return
         if module is None or self._counts(module):
             self._stop_waiting()
@@ -66,16 +72,44 @@ class FirstWork:
         self.is_awaited = False
         self._patches.close()
 
-    def _watch(self, owner: Any, name: str) -> None:
-        """Take a call of this function for work."""
+    def _before(self, owner: Any, name: str, action: Callable[[], None]) -> None:
+        """Have an action run before each call of a function."""
         original = getattr(owner, name)
 
         @functools.wraps(original)
-        def noticed(*arguments: Any, **options: Any) -> Any:
-            self.notice()
+        def watched(*arguments: Any, **options: Any) -> Any:
+            action()
             return original(*arguments, **options)
 
-        self._patches.enter_context(replaced(owner, name, noticed))
+        self._patches.enter_context(replaced(owner, name, watched))
+
+    def _watch_compiled_code(self) -> None:
+        """Take it for work when compiled code switches Dynamo on, which it does before anything is traced."""
+        if self._watches_compiled_code or not self.is_awaited:
+            return
+        self._watches_compiled_code = True
+        dynamo = importlib.import_module(_DYNAMO)
+        for name in _SWITCHES:
+            if hasattr(dynamo, name):
+                self._patches.enter_context(replaced(dynamo, name, self._noticing_switch(dynamo, name)))
+
+    def _noticing_switch(self, dynamo: Any, name: str) -> Callable[[Any], Any]:
+        original = getattr(dynamo, name)
+        native_switch = torch._C._dynamo.eval_frame.set_eval_frame
+
+        def set_eval_frame(callback: Any) -> Any:  # By this name, the capture's own watch tells it from its caller.
+            if callback is not None and self.is_awaited:
+                previous = native_switch(None)  # So that nothing below is compiled
+                try:
+                    self.notice()
+                finally:
+                    native_switch(previous)
+                if not self.is_awaited:
+                    return getattr(dynamo, name)(callback)
+            return original(callback)
+
+        dynamo.skip_code(set_eval_frame.__code__)
+        return set_eval_frame
 
     def _counts(self, module: Any) -> bool:
         if self._devices and not any(device.is_initialized() for device in self._devices):
@@ -88,6 +122,12 @@ class FirstWork:
         names = [name for name, backend in BACKENDS.items() if backend.traits.has_device]
         modules = [getattr(torch, name, None) for name in names if self._backend in ("auto", name)]
         return [module for module in modules if module and module.device_count()]  # Counting opens none.
+
+
+def _is_building_a_graph() -> bool:
+    """Return whether torch.jit.trace or torch.export is running the caller, and would record the profiler's start."""
+    is_exporting = hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
+    return bool(is_exporting or torch.jit.is_tracing())
 
 
 def _is_importing_for_a_worker() -> bool:

@@ -24,7 +24,7 @@ _SET_ASIDE = ".set-aside"
 _DIED = "A process ended without stopping its profiler, as after SIGKILL or a crash, so a window that was open is lost."
 _NEVER_BEGAN = (
     "Nothing was recorded. The capture starts when the main thread of a chosen rank first calls an nn.Module, "
-    "compiles or runs backward. On a machine with a device, a module counts once the program uses that device, or with "
+    "compiled code or backward. On a machine with a device, a module counts once the program uses that device, or with "
     "--backend cpu. The program's Python must keep PYTHONPATH, and not be run with -E, -I or -S. "
     "For other programs, use --tool msprof or --tool nsys."
 )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import gc
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -53,30 +54,20 @@ class GuardedCapture:
         _drop_the_parents_session()
         if _has_own_profiler():
             raise CaptureError(_OWN_PROFILER)
-        session = self._session = _HandedOverSession(self._options, self._step)
+        session = self._session = _HandedOverSession(self._options, self._step, self._give_way)
         atexit.register(lambda: self._finish(getattr(sys, "last_type", None)))
         self._report.folder = session.folder.name
         self._report.is_recording = True
         self._send_report()
-        for owner, name in session.ways_to_start_another():
-            session.hooks.enter_context(replaced(owner, name, self._giving_way(owner, name)))
         self._follower = add_hooks(session, self._options)
         session.restart_clock()
 
-    def _giving_way(self, owner: Any, name: str) -> Callable[..., Any]:
-        """Return a stand-in for a method that starts a profiler, which ends this capture first."""
-
-        def give_way(*arguments: Any, **options: Any) -> Any:
-            assert self._session
-            self._report.problem = _OWN_PROFILER
-            self._finish(None)
-            if self._session.is_inherited:
-                with suppress(Exception):
-                    _drop_the_parents_session()
-            self._session.hooks.close()
-            return getattr(owner, name)(*arguments, **options)
-
-        return give_way
+    def _give_way(self) -> None:
+        """End the capture, since the program is about to start a profiler of its own."""
+        self._report.problem = self._report.problem or _OWN_PROFILER
+        self._finish(None)
+        with suppress(Exception):
+            _drop_the_parents_session()
 
     def _step(self, end_step: Callable[[], None]) -> None:
         """End a step, and the capture too if that fails or completes the schedule."""
@@ -131,12 +122,14 @@ class GuardedCapture:
 
 
 class _HandedOverSession(Session):
-    """A session that hands the ending of each step to `guard`."""
+    """A session that hands the ending of each step to `guard`, and calls `give_way` before another profiler starts."""
 
-    def __init__(self, options: CaptureOptions, guard: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(
+        self, options: CaptureOptions, guard: Callable[[Callable[[], None]], None], give_way: Callable[[], None]
+    ) -> None:
         self._guard = guard
+        self._give_way = give_way
         super().__init__(options)
-        _kits_profilers.add(self._backend.profiler)
 
     @property
     def is_done(self) -> bool:
@@ -158,10 +151,24 @@ class _HandedOverSession(Session):
         end_step = super().step
         self._guard(lambda: end_step(*arguments, **options))
 
-    def ways_to_start_another(self) -> list[tuple[Any, str]]:
-        """Return the classes and methods by which a program starts a profiler, which a session makes an error."""
-        methods = product(self._backend.rivals(), ("start", "__enter__"))
-        return [(Session, "__init__"), *((owner, name) for owner, name in methods if hasattr(owner, name))]
+    @contextmanager
+    def _rivals_kept_out(self) -> Iterator[None]:
+        """Give way to another profiler, where a plain session would raise an error in the program."""
+        _kits_profilers.add(self._backend.profiler)
+        methods = [(Session, "__init__"), *product(self._backend.rivals(), ("start", "__enter__"))]
+        with ExitStack() as patches:
+            for owner, name in methods:
+                if hasattr(owner, name):
+                    patches.enter_context(replaced(owner, name, self._after_giving_way(getattr(owner, name))))
+            yield
+
+    def _after_giving_way(self, start: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(start)
+        def start_alone(*arguments: Any, **options: Any) -> Any:
+            self._give_way()
+            return start(*arguments, **options)
+
+        return start_alone
 
 
 def _drop_the_parents_session() -> None:

@@ -73,7 +73,7 @@ def test_the_program_is_unchanged_and_its_steps_are_kept(played, name, code, sai
     [
         ("killed", -signal.SIGKILL, [], "a window that was open is lost"),
         ("cannot_start", 0, EVERY_STEP, "could not start. OSError: prepare_trace is broken"),
-        ("cannot_write", 0, EVERY_STEP, "OSError: export_chrome_trace is broken"),
+        ("cannot_write", 0, EVERY_STEP, "export_chrome_trace is broken"),
         ("has_its_own_profiler_waiting", 0, ["4"], "has a profiler of its own"),
     ],
 )
