@@ -18,7 +18,6 @@ from typing import Any
 import torch
 
 from npuprof_nb.capture.backends import BACKENDS
-from npuprof_nb.capture.shield import replaced
 
 # What every call of a module reads first, whether it is compiled in place or not
 _READ_FIRST = "_compiled_call_impl"
@@ -45,7 +44,7 @@ class FirstWork:
         self._needs_weights = needs_weights
         self._patches = ExitStack()
         self.is_awaited = True
-        self._patches.enter_context(replaced(torch.nn.Module, _READ_FIRST, _ModuleCalls(self)))
+        self._patch(torch.nn.Module, _READ_FIRST, _ModuleCalls(self))
         self._before(torch.optim.Optimizer, "zero_grad", self.notice)
         self._before(torch.autograd, "_make_grads", self.notice)
         self._watches_compiled_code = False
@@ -72,6 +71,16 @@ class FirstWork:
         self.is_awaited = False
         self._patches.close()
 
+    def _patch(self, owner: Any, name: str, value: Any) -> None:
+        """Set an attribute until the wait ends. If a library has wrapped it by then, as torch_npu may, that stays."""
+        original = getattr(owner, name)
+        setattr(owner, name, value)
+
+        @self._patches.callback
+        def restore() -> None:
+            if vars(owner)[name] is value:
+                setattr(owner, name, original)
+
     def _before(self, owner: Any, name: str, action: Callable[[], None]) -> None:
         """Have an action run before each call of a function."""
         original = getattr(owner, name)
@@ -81,7 +90,7 @@ class FirstWork:
             action()
             return original(*arguments, **options)
 
-        self._patches.enter_context(replaced(owner, name, watched))
+        self._patch(owner, name, watched)
 
     def _watch_compiled_code(self) -> None:
         """Take it for work when compiled code switches Dynamo on, which it does before anything is traced."""
@@ -91,7 +100,7 @@ class FirstWork:
         dynamo = importlib.import_module(_DYNAMO)
         for name in _SWITCHES:
             if hasattr(dynamo, name):
-                self._patches.enter_context(replaced(dynamo, name, self._noticing_switch(dynamo, name)))
+                self._patch(dynamo, name, self._noticing_switch(dynamo, name))
 
     def _noticing_switch(self, dynamo: Any, name: str) -> Callable[[Any], Any]:
         original = getattr(dynamo, name)
