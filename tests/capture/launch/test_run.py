@@ -144,6 +144,12 @@ def test_sigterm_is_passed_on_and_then_reaches_what_the_program_leaves_running(r
     assert not is_alive(int(capsys.readouterr().out))
 
 
+def test_an_interrupt_ends_the_command_as_in_a_shell_after_saying_what_was_kept(run, capsys):
+    # That is more output than can wait unread, so the interrupt comes while the command is copying.
+    assert run("", "sh", "-c", "head -c 2000000 /dev/zero; kill -INT $PPID") == 130
+    assert "Nothing was recorded" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("flags", "command", "message"),
     [
