@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import ClassVar
@@ -15,6 +15,7 @@ from typing import ClassVar
 from npuprof_nb import __version__
 from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import Backend, global_rank
+from npuprof_nb.capture.cells import cell_numbers
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.profiler_log import error_lines, output_to, quote_log
 from npuprof_nb.capture.shield import deferred_interrupt, other_profilers_refused
@@ -71,7 +72,7 @@ class Session:
                 Session.running = self  # First, so that a start that fails halfway is stopped below.
                 self._change_phase(self._backend.profiler.start)
                 # Only after the start, since the rivals include the profiler's own class.
-                self.hooks.enter_context(other_profilers_refused(self._backend.rivals()))
+                self.hooks.enter_context(self._rivals_kept_out())
         except BaseException:
             if self.is_running:
                 with suppress(Exception):  # The error to report is the one that stopped the start.
@@ -140,6 +141,18 @@ class Session:
             raise CaptureError(self._stepper.shortfall())
         self._store_final_notes(error)
 
+    def abandon(self) -> None:
+        """In a forked child, undo the parent's hooks and stop the copy of its profiler, without writing anything."""
+        Session.running = None
+        self.hooks.close()
+        self._backend.profiler.on_trace_ready = None
+        with output_to(self.log), suppress(RuntimeError):  # A child of another thread has no profiler to stop.
+            self._backend.profiler.stop()
+
+    def _rivals_kept_out(self) -> AbstractContextManager[None]:
+        """Return a context in which no other profiler can start beside this one."""
+        return other_profilers_refused(self._backend.rivals())
+
     def _elapsed_us(self) -> float:
         return (time.perf_counter() - self._step_began) * 1e6
 
@@ -185,6 +198,7 @@ class Session:
             rank=global_rank(),
             schedule=schedule,
             versions={"npuprof_nb": __version__} | self._backend.versions(),
+            cells=cell_numbers(),
             **asdict(tally),
         )
         record.add_notes(self._backend.notes())

@@ -32,6 +32,8 @@ class Info:
         The number of whole steps recorded.
     level : str or None
         The kit's preset, ``L0``, ``L1`` or ``L2``, where the kit made the capture.
+    name : str or None
+        The label that the capture was given with ``--name``.
     profiler_level : str or None
         The vendor's level, such as ``Level1``.
     simulated : bool
@@ -63,3 +65,4 @@ class Info:
     simulated: bool = False
     cut_off: bool = False
     metadata: dict[str, Any] = field(default_factory=dict, repr=False)
+    name: str | None = None

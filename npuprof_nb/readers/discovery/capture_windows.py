@@ -14,6 +14,7 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import SOME_COLUMNS, Part
 from npuprof_nb.model.tables import TABLES, conform
+from npuprof_nb.readers.build.cell_names import with_cell_names
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
 
@@ -152,7 +153,7 @@ class CaptureWindows(Source):
                 changed = {column: frame[column] + rows_before[other] for column, other in entry.references.items()}
                 if "window" in entry.columns:
                     changed["window"] = window.record.window
-                frames.append(frame.assign(**changed))
+                frames.append(with_cell_names(name, frame, window.record.cells).assign(**changed))
             elif name == "step_trace":
                 return None  # Rows for only some windows would understate every step.
             for other in rows_before:

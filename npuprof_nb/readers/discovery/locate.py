@@ -14,6 +14,7 @@ from npuprof_nb.readers.decode.encoding import WRONG_ENCODING_REMEDY
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.discovery.capture_windows import CaptureWindows, Window
+from npuprof_nb.readers.discovery.outside_run import with_run_record
 from npuprof_nb.readers.format import DiscoveredProfile, ReadOptions
 from npuprof_nb.readers.formats.ascend.loose_file import LooseFile
 from npuprof_nb.readers.record import RECORD_FILE
@@ -75,7 +76,7 @@ def open_windows(path: Path, windows: Windows) -> Source:
         logger.info("Opening %r", str(window.path))
     first = windows[0]
     if first.record is None:
-        return first.open()
+        return with_run_record(first.open(), first.path)
     folder = first.path.parent if path in first.path.parents else first.path
     return CaptureWindows(folder, [Window(each.open(), each.record) for each in windows if each.record])
 
