@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import ClassVar
@@ -15,6 +15,7 @@ from typing import ClassVar
 from npuprof_nb import __version__
 from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import Backend, global_rank
+from npuprof_nb.capture.cells import cell_numbers
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.profiler_log import error_lines, output_to, quote_log
 from npuprof_nb.capture.python_build import this_python
@@ -209,6 +210,18 @@ class Session:
             raise CaptureError(" ".join([self._stepper.shortfall(), *self.notes]))
         self._store_final_notes(error)
 
+    def abandon(self) -> None:
+        """In a forked child, undo the parent's hooks and stop the copy of its profiler, without writing anything."""
+        Session.running = None
+        self.hooks.close()
+        self._backend.profiler.on_trace_ready = None
+        with output_to(self.log), suppress(RuntimeError):  # A child of another thread has no profiler to stop.
+            self._backend.profiler.stop()
+
+    def _rivals_kept_out(self) -> AbstractContextManager[None]:
+        """Return a context in which no other profiler can start beside this one."""
+        return other_profilers_refused(self._backend.rivals())
+
     def _elapsed_us(self) -> float:
         return (time.perf_counter() - self._step_began) * 1e6
 
@@ -263,6 +276,7 @@ class Session:
             rank=global_rank(),
             schedule=schedule,
             versions={"npuprof_nb": __version__, "python": str(this_python())} | self._backend.versions(),
+            cells=cell_numbers(),
             **asdict(tally),
         )
         record.add_notes(self._backend.notes())

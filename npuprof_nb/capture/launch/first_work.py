@@ -1,0 +1,169 @@
+"""Noticing a program's first work, without being seen by torch.compile.
+
+Every patch here is gone before the capture begins, and before torch.compile traces anything. None replaces a module's
+``__call__`` or ``_call_impl``, since torch.compile keeps hold of those, and compares them with what it saw on import.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import multiprocessing
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from npuprof_nb.capture.backends import BACKENDS
+
+# What every call of a module reads first, whether it is compiled in place or not
+_READ_FIRST = "_compiled_call_impl"
+_DYNAMO = "torch._dynamo.eval_frame"
+# Its functions by which compiled code switches Dynamo on
+_SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
+
+
+class FirstWork:
+    """Calls `begin` once, as the main thread first calls a module or compiled code, backward or ``zero_grad``.
+
+    Parameters
+    ----------
+    backend
+        The backend that was asked for. A module's call counts only once the program has opened that one's device. A
+        profiler would open it, and a launcher that has an open device cannot fork workers that use one.
+    needs_weights
+        Whether to pass over modules without parameters, such as the transforms that a helper process applies.
+    """
+
+    def __init__(self, begin: Callable[[], None], backend: str, *, needs_weights: bool = False) -> None:
+        self._begin = begin
+        self._backend = backend
+        self._needs_weights = needs_weights
+        self._patches = ExitStack()
+        self.is_awaited = True
+        self._patch(torch.nn.Module, _READ_FIRST, _ModuleCalls(self))
+        self._before(torch.optim.Optimizer, "zero_grad", self.notice)
+        self._before(torch.autograd, "_make_grads", self.notice)
+        self._watches_compiled_code = False
+        if _DYNAMO in sys.modules:
+            self._watch_compiled_code()
+        else:  # It takes seconds to import, so that waits for torch.compile, which makes one of these.
+            self._before(torch._TorchCompileWrapper, "__init__", self._watch_compiled_code)
+            self._before(torch._TorchCompileInductorWrapper, "__init__", self._watch_compiled_code)
+
+    def notice(self, module: Any = None) -> None:
+        """Begin, if the work that is about to run is the program's own. `module` is the one that is being called."""
+        if not self.is_awaited or threading.current_thread() is not threading.main_thread():
+            return
+        if torch.utils.data.get_worker_info():
+            self._stop_waiting()
+            return
+        if _is_building_a_graph() or _is_importing_for_a_worker():
+            return
+        if module is None or self._counts(module):
+            self._stop_waiting()
+            self._begin()
+
+    def _stop_waiting(self) -> None:
+        self.is_awaited = False
+        self._patches.close()
+
+    def _patch(self, owner: Any, name: str, value: Any) -> None:
+        """Set an attribute until the wait ends. If a library has wrapped it by then, as torch_npu may, that stays."""
+        original = getattr(owner, name)
+        setattr(owner, name, value)
+
+        @self._patches.callback
+        def restore() -> None:
+            if vars(owner)[name] is value:
+                setattr(owner, name, original)
+
+    def _before(self, owner: Any, name: str, action: Callable[[], None]) -> None:
+        """Have an action run before each call of a function."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def watched(*arguments: Any, **options: Any) -> Any:
+            action()
+            return original(*arguments, **options)
+
+        self._patch(owner, name, watched)
+
+    def _watch_compiled_code(self) -> None:
+        """Take it for work when compiled code switches Dynamo on, which it does before anything is traced."""
+        if self._watches_compiled_code or not self.is_awaited:
+            return
+        self._watches_compiled_code = True
+        dynamo = importlib.import_module(_DYNAMO)
+        for name in _SWITCHES:
+            if hasattr(dynamo, name):
+                self._patch(dynamo, name, self._noticing_switch(dynamo, name))
+
+    def _noticing_switch(self, dynamo: Any, name: str) -> Callable[[Any], Any]:
+        original = getattr(dynamo, name)
+        native_switch = torch._C._dynamo.eval_frame.set_eval_frame
+
+        def set_eval_frame(callback: Any) -> Any:  # By this name, the capture's own watch tells it from its caller.
+            if callback is not None and self.is_awaited:
+                previous = native_switch(None)  # So that nothing below is compiled
+                try:
+                    self.notice()
+                finally:
+                    native_switch(previous)
+                if not self.is_awaited:
+                    return getattr(dynamo, name)(callback)
+            return original(callback)
+
+        dynamo.skip_code(set_eval_frame.__code__)
+        return set_eval_frame
+
+    def _counts(self, module: Any) -> bool:
+        if self._devices and not any(device.is_initialized() for device in self._devices):
+            return False
+        return not self._needs_weights or next(module.parameters(), None) is not None
+
+    @functools.cached_property
+    def _devices(self) -> list[Any]:
+        """The modules of torch, such as ``torch.npu``, for the kinds of device that are present and may be recorded."""
+        names = [name for name, backend in BACKENDS.items() if backend.traits.has_device]
+        modules = [getattr(torch, name, None) for name in names if self._backend in ("auto", name)]
+        return [module for module in modules if module and module.device_count()]  # Counting opens none.
+
+
+def _is_building_a_graph() -> bool:
+    """Return whether torch.jit.trace or torch.export is running the caller, and would record the profiler's start."""
+    is_exporting = hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
+    return bool(is_exporting or torch.jit.is_tracing())
+
+
+def _is_importing_for_a_worker() -> bool:
+    """Return whether multiprocessing is still importing the main script into a process that it has spawned."""
+    return getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
+class _ModuleCalls:
+    """Stands in for the attribute that a module's call reads first, and holds the same values.
+
+    The call looks ``_call_impl`` up only afterwards, so it already goes through whatever the capture has put there.
+    """
+
+    def __init__(self, first_work: FirstWork) -> None:
+        self._first_work = first_work
+
+    def __get__(self, module: Any, owner: Any = None) -> Any:
+        if module is None:
+            return None
+        if self._first_work.is_awaited and sys._getframe(1).f_code.co_name == "_wrapped_call_impl":
+            self._first_work.notice(module)
+            if not self._first_work.is_awaited:
+                return getattr(module, _READ_FIRST)
+        return module.__dict__.get(_READ_FIRST)
+
+    def __set__(self, module: Any, value: Any) -> None:
+        module.__dict__[_READ_FIRST] = value
+
+    def __delete__(self, module: Any) -> None:
+        module.__dict__.pop(_READ_FIRST, None)
