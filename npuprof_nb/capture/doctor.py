@@ -159,7 +159,7 @@ def _check_packages(packages: list[str]) -> Check:
         try:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
-            remedy = f"Install {name}. Loading profiles works without it."
+            remedy = f"Install {name}. Loading profiles works without it, and so does capturing MindSpore."
             return Check("packages", "failed", f"{name} is not installed", remedy)
     found = ", ".join(f"{name} {version}" for name, version in versions.items())
     for name in packages:

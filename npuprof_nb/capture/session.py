@@ -95,7 +95,7 @@ class Session:
             self._is_started = True
             self._change_phase(self._backend.profiler.start)
             # Only after the start, since the rivals include the profiler's own class.
-            self._rivals_refused.enter_context(other_profilers_refused(self._backend.rivals()))
+            self._rivals_refused.enter_context(self._rivals_kept_out())
         self.restart_clock()
 
     @property
@@ -215,8 +215,8 @@ class Session:
         Session.running = None
         self.hooks.close()
         self._backend.profiler.on_trace_ready = None
-        with output_to(self.log), suppress(RuntimeError):  # A child of another thread has no profiler to stop.
-            self._backend.profiler.stop()
+        with suppress(RuntimeError):  # A child of another thread has no profiler to stop.
+            self._stop_profiler()
 
     def _rivals_kept_out(self) -> AbstractContextManager[None]:
         """Return a context in which no other profiler can start beside this one."""

@@ -13,7 +13,7 @@ from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.support.progress import tell
 
 # The codes of the notes that say that a capture holds less than was asked for
-_SHORTFALLS = ("loop_ended_early", "capture_cut_short", "setting_not_followed")
+_SHORTFALLS = ("loop_ended_early", "capture_cut_short", "steps_missed", "setting_not_followed")
 
 
 @contextmanager

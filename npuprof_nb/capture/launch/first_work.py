@@ -1,7 +1,6 @@
 """Noticing a program's first work, without being seen by torch.compile.
 
-Every patch here is gone before the capture begins, and before torch.compile traces anything. None replaces a module's
-``__call__`` or ``_call_impl``, since torch.compile keeps hold of those, and compares them with what it saw on import.
+Every patch here is gone before the capture begins, and before torch.compile traces anything.
 """
 
 from __future__ import annotations
@@ -19,8 +18,6 @@ import torch
 
 from npuprof_nb.capture.backends import BACKENDS
 
-# What every call of a module reads first, whether it is compiled in place or not
-_READ_FIRST = "_compiled_call_impl"
 _DYNAMO = "torch._dynamo.eval_frame"
 # Its functions by which compiled code switches Dynamo on
 _SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
@@ -44,7 +41,7 @@ class FirstWork:
         self._needs_weights = needs_weights
         self._patches = ExitStack()
         self.is_awaited = True
-        self._patch(torch.nn.Module, _READ_FIRST, _ModuleCalls(self))
+        self._patch(torch.nn.Module, "__call__", _ModuleCalls(self, torch.nn.Module.__call__))
         self._before(torch.optim.Optimizer, "zero_grad", self.notice)
         self._before(torch.autograd, "_make_grads", self.notice)
         self._watches_compiled_code = False
@@ -145,25 +142,30 @@ def _is_importing_for_a_worker() -> bool:
 
 
 class _ModuleCalls:
-    """Stands in for the attribute that a module's call reads first, and holds the same values.
+    """Stands in for ``Module.__call__``, and notices a call as Python looks that up.
 
-    The call looks ``_call_impl`` up only afterwards, so it already goes through whatever the capture has put there.
+    The call itself then goes through whatever the capture has put there. Dynamo is given torch's own function, since
+    it keeps what it finds, on import and in a compiled module.
     """
 
-    def __init__(self, first_work: FirstWork) -> None:
+    def __init__(self, first_work: FirstWork, original: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, original)
+        self.__code__ = original.__code__  # A profiler of the program's own looks it up.
         self._first_work = first_work
+        self._original = original
 
     def __get__(self, module: Any, owner: Any = None) -> Any:
+        caller = sys._getframe(1)
+        is_dynamo = caller.f_globals.get("__name__", "").startswith("torch._dynamo")
+        if is_dynamo and caller.f_code.co_name != "__call__":
+            return self._original.__get__(module, owner)
         if module is None:
-            return None
-        if self._first_work.is_awaited and sys._getframe(1).f_code.co_name == "_wrapped_call_impl":
+            return self
+        if self._first_work.is_awaited:
             self._first_work.notice(module)
             if not self._first_work.is_awaited:
-                return getattr(module, _READ_FIRST)
-        return module.__dict__.get(_READ_FIRST)
+                return torch.nn.Module.__call__.__get__(module, owner)
+        return self._original.__get__(module, owner)
 
-    def __set__(self, module: Any, value: Any) -> None:
-        module.__dict__[_READ_FIRST] = value
-
-    def __delete__(self, module: Any) -> None:
-        module.__dict__.pop(_READ_FIRST, None)
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return self._original(*arguments, **options)

@@ -26,7 +26,7 @@ _NEVER_BEGAN = (
     "Nothing was recorded. The capture starts when the main thread of a chosen rank first calls an nn.Module, "
     "compiled code or backward. On a machine with a device, a module counts once the program uses that device, or with "
     "--backend cpu. The program's Python must keep PYTHONPATH, and not be run with -E, -I or -S. "
-    "For other programs, use --tool msprof or --tool nsys."
+    "For MindSpore, use npuprof_nb.record in the script, and for other programs --tool msprof or --tool nsys."
 )
 
 

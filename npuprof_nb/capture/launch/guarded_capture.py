@@ -54,6 +54,8 @@ class GuardedCapture:
         _drop_the_parents_session()
         if _has_own_profiler():
             raise CaptureError(_OWN_PROFILER)
+        import npuprof_nb.capture.torch_patches  # noqa: F401  First, so that the profiler does not record it.
+
         session = self._session = _HandedOverSession(self._options, self._step, self._give_way)
         atexit.register(lambda: self._finish(getattr(sys, "last_type", None)))
         self._report.folder = session.folder.name
@@ -133,13 +135,8 @@ class _HandedOverSession(Session):
 
     @property
     def is_done(self) -> bool:
-        """Whether the schedule's last window has closed."""
-        return self._is_complete
-
-    @property
-    def steps_run(self) -> int:
-        """The steps that have ended, recorded or not."""
-        return self._stepper.steps_run
+        """Whether the schedule's last window has closed for good, or the profiler has failed."""
+        return self._is_complete and (self._has_failed or not self.steps_are_provisional)
 
     @property
     def is_inherited(self) -> bool:
@@ -150,6 +147,10 @@ class _HandedOverSession(Session):
         """End the current step, within the guard."""
         end_step = super().step
         self._guard(lambda: end_step(*arguments, **options))
+
+    def start_over(self) -> None:
+        """Begin the steps again, within the guard."""
+        self._guard(super().start_over)
 
     @contextmanager
     def _rivals_kept_out(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from npuprof_nb.capture.backends import BACKENDS
 from npuprof_nb.capture.flags import add_capture_flags
 from npuprof_nb.capture.folders import fresh_folder
 from npuprof_nb.capture.launch.environment import TUNING, users_variables, with_the_kit
@@ -99,6 +100,8 @@ class Launch:
         options = options_from(defaults, planned or {}, flags)
         if options.step == "manual":
             raise OptionError("An unmodified program has no prof.step(), so --step manual would never step.")
+        if options.backend != "auto" and BACKENDS[options.backend].framework != "torch":
+            raise OptionError("This captures only torch. In a MindSpore script, use npuprof_nb.record or its callback.")
         if tool:
             _refuse_what_cannot_be_followed(tool, options)
             notes += tool.notes(options)

@@ -105,6 +105,9 @@ class Stepper:
             notes.append(_note_without_schedule(steps_recorded))
         elif self.steps_run < self.schedule.steps_needed:
             notes.append(_note_on_early_end(self.schedule, self.steps_run, steps_recorded))
+        elif 0 < self.tallies[-1].steps < self.schedule.active:
+            text = f"The loop ended after {self.tallies[-1].steps} of its last window's {self.schedule.active} steps."
+            notes.append(Note("loop_ended_early", text))
         return notes
 
 

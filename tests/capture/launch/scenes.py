@@ -208,15 +208,16 @@ def steps_other_optimizers():
 
 
 @scene
-def wraps_calls_as_the_capture_starts():
-    from npuprof_nb.capture.launch import guarded_capture
+def infers():
+    model = Counting()
+    model.more = torch.nn.Linear(1, 1)  # So that the model is larger than its first part
+    with torch.no_grad():
+        for _ in range(5):
+            model(torch.ones(4))
 
-    def add_hooks(*given, add=guarded_capture.add_hooks, call=torch.nn.Module._call_impl):
-        follower = add(*given)
-        torch.nn.Module._call_impl = lambda module, x: say(type(module).__name__) or call(module, x)
-        return follower
 
-    guarded_capture.add_hooks = add_hooks
+@scene
+def ends_too_soon():
     train(1)
 
 

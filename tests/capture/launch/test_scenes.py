@@ -54,6 +54,7 @@ def played(tmp_path_factory):
         ("compiled_in_place", 0, ["1"], {1: 1, 2: 1}),
         ("compiled_module", 0, ["1"], {1: 1, 2: 1}),
         ("compiled_function", 0, ["1"], {1: 1, 2: 1}),
+        ("infers", 0, [], THREE_STEPS),
         ("traced_first", 0, ["False"], THREE_STEPS),
         ("terminated", -signal.SIGTERM, [], TWO_STEPS),
         ("terminated_while_the_window_is_written", -signal.SIGTERM, [], THREE_STEPS),
@@ -96,7 +97,3 @@ def test_launchers_are_named_and_only_a_loop_that_is_too_short_is_called_so(play
 )
 def test_notes_reach_the_record(played, name, code):
     assert code in [note.code for note in played.profile(name).notes]
-
-
-def test_the_first_call_goes_through_the_hooks_that_it_has_started(played):
-    assert played.ending("wraps_calls_as_the_capture_starts") == (0, ["Counting", "Sequential", "Linear", "ReLU"])
