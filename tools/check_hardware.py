@@ -5,6 +5,7 @@ The file holds versions, verdicts and errors, without host names, user names, fo
 
 import argparse
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -50,6 +51,8 @@ TIMEOUT_S = 600
 QUOTED_ERROR_LINES = 25
 # In which a check's process hands its result back.
 RESULT_FILE = "result.json"
+# tests/npu_standin sets this, where it runs torch_npu without a card.
+STANDIN_VARIABLE = "NPU_STANDIN"
 
 
 def with_record(model: str, backend: str, level: str, repeat: int = 1, step: str = "manual", **options: Any) -> Profile:
@@ -225,9 +228,14 @@ def main() -> int:
             status = 1
 
     redact = Redactor([], [json.dumps(results)])
-    content = {"kit": npuprof_nb.__version__} | redacted(results, redact)
+    is_standin = STANDIN_VARIABLE in os.environ
+    setting = {"kit": npuprof_nb.__version__, "standin": is_standin, "device": device, "backend": backend}
+    content = setting | redacted(results, redact)
     Path("npuprof_check.json").write_text(json.dumps(content, indent=2))
-    print("Wrote npuprof_check.json. Please read it, and attach it to an issue.")
+    if is_standin:
+        print("Wrote npuprof_check.json. This was the stand-in: no card ran anything, and all kernels are invented.")
+    else:
+        print("Wrote npuprof_check.json. Please read it, and attach it to an issue.")
     return status
 
 

@@ -1,7 +1,8 @@
 """Runs the real torch-npu wheels on a machine with no NPU and no CANN.
 
 Real: argument checks, the schedule, host operators, step ids, the parser and the files that it writes.
-Invented: every device timing. Arithmetic on "npu" tensors is wrong, so test models stay on the CPU.
+Invented: every kernel and its timing, and that the host's operators and allocations reach the card (see msprof/).
+Arithmetic on "npu" tensors is wrong, so test models stay on the CPU.
 The wheels are unpacked under build/, never installed: without these libraries they break ``import torch``.
 """
 
@@ -80,21 +81,31 @@ def _build_libraries(package, cann):
     subprocess.run(["gcc", "-shared", "-fPIC", "-w", "-o", library, written, generated], check=True)
 
 
-def _write_msprof(cann):
-    tool = cann / "tools/profiler/bin/msprof"
-    marker = cann / "tools/profiler/profiler_tool/analysis/msprof/msprof.py"
-    for file in (marker, tool):
-        file.parent.mkdir(parents=True, exist_ok=True)
-    marker.touch()
+def _write_tool(tool, module):
+    """Write a command that runs the ``main`` of a module in msprof/. Without site-packages it starts at once."""
+    tool.parent.mkdir(parents=True, exist_ok=True)
+    script = f"import sys\nsys.path.append({str(HERE)!r})\nfrom msprof.{module} import main\nmain()\n"
     draft = tool.with_name("draft")
-    draft.write_text(f"#!{sys.executable}\n" + (HERE / "msprof.py").read_text())
+    draft.write_text(f"#!{sys.executable} -IS\n{script}")
     draft.chmod(0o755)
     draft.replace(tool)
+
+
+def _write_msprof(cann):
+    tool = cann / "tools/profiler/bin/msprof"
+    _write_tool(tool, "command")
+    _write_tool(cann / "tools/complete_host_files", "host_files")
+    marker = cann / "tools/profiler/profiler_tool/analysis/msprof/msprof.py"
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.touch()
     return tool
 
 
-def environment(version=CURRENT):
-    """The variables under which ``import torch_npu`` gives that release. Needs pip, gcc and nm."""
+def environment(version=CURRENT, *, quick_parser=True):
+    """The variables under which ``import torch_npu`` gives that release. Needs pip, gcc and nm.
+
+    With `quick_parser`, the kit's parser process does not import torch, and so takes seconds less.
+    """
     cann = ROOT / "cann"
     ROOT.mkdir(parents=True, exist_ok=True)
     with FileLock(ROOT / "lock"):  # Tests run in several processes.
@@ -102,6 +113,7 @@ def environment(version=CURRENT):
         _unpacked(version)
         msprof = _write_msprof(cann)
     variables = {
+        "NPU_STANDIN": version,  # By this, tools/check_hardware.py knows that nothing ran on a card.
         "ASCEND_HOME_PATH": cann,
         "ASCEND_OPP_PATH": cann / "opp",
         "PATH": f"{msprof.parent}{os.pathsep}{os.environ['PATH']}",
@@ -110,4 +122,6 @@ def environment(version=CURRENT):
         variables |= {"LD_LIBRARY_PATH": cann / "lib64", "PYTHONPATH": _unpacked(version)}
     else:
         variables |= {"OLD_WHEEL": _unpacked(version), "PYTHONPATH": HERE / "old_wheel"}
+    if quick_parser:
+        variables["PYTHONPATH"] = f"{HERE / 'quick_parser'}{os.pathsep}{variables['PYTHONPATH']}"
     return {name: str(value) for name, value in variables.items()}
