@@ -19,9 +19,17 @@ from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events, left_out
 from npuprof_nb.readers.decode.database import Database, Lookup
 from npuprof_nb.readers.decode.files import check_depth
-from npuprof_nb.readers.formats.ascend import analysis_db, communication, db_host, db_kernels, db_left_out, db_samples
+from npuprof_nb.readers.formats.ascend import (
+    analysis_db,
+    communication,
+    db_host,
+    db_kernels,
+    db_left_out,
+    db_samples,
+    step_ids,
+)
 from npuprof_nb.readers.formats.ascend.csv_tables import finish_kernels
-from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name, read_info
+from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name, read_info, scheduled_steps
 from npuprof_nb.readers.source import Source
 
 # For each thing that `recorded` can tell, the table that shows it.
@@ -155,13 +163,29 @@ class AscendDb(Source):
         if rows is None:
             return None
         if name == "step_trace":
+            if self._has_lost_steps:
+                return None  # The kernels give it.
             if self._only_device is None:
                 return rows
             return rows.fillna({"device": self._only_device})
         kernels = None
         if exact and name == "collectives":
             kernels = self.table("kernels", missing_ok=True)
-        return communication.finish(name, rows, self.info(), kernels, self.note)
+        table = communication.finish(name, rows, self.info(), kernels, self.note)
+        if name == "collectives" and self._has_lost_steps and len(self._tasks):
+            return step_ids.with_steps_of_kernels(table, self.table("kernels"))
+        return table
+
+    @cached_property
+    def _has_lost_steps(self) -> bool:
+        """Whether the host has marks of steps that torch_npu has left out of its tables. If so, a note says it."""
+        listed = self._database.read("STEP_TIME", "id")["id"]
+        if not step_ids.may_lack_steps(listed, scheduled_steps(self._folder, self.note)):
+            return False
+        if step_ids.unlisted(derive_step_marks(self._steps), listed).empty:
+            return False
+        self.note(step_ids.RENUMBERED)
+        return True
 
     @cached_property
     def _strings(self) -> Lookup:

@@ -9,6 +9,7 @@ from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.impossible_times import possible_events
 from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
+from npuprof_nb.readers.formats.ascend import step_ids
 from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes
 from npuprof_nb.readers.formats.ascend.trace_view import marked_ranges
 
@@ -38,17 +39,19 @@ def operator_connections(database: Database) -> pd.DataFrame:
 
 
 def read_steps(database: Database, strings: Lookup, note: AddNote) -> pd.DataFrame:
-    """Read the step events alone, which cost far less than all events."""
-    if database.has("STEP_TIME"):
-        rows = database.read("STEP_TIME", f"id {_WHEN_AND_WHERE}")
-        names = "ProfilerStep#" + rows["id"].astype(TEXT)
-    else:
-        wanted = "name IN (SELECT id FROM STRING_IDS WHERE value GLOB 'ProfilerStep#[0-9]*')"
-        rows = database.read("PYTORCH_API", f"name {_WHEN_AND_WHERE}", where=wanted)
-        names = strings(rows["name"])
-    is_numbered = names.str.fullmatch(r"ProfilerStep#\d{1,18}").fillna(False)
-    steps = possible_events(_raw_events(rows, name=names, kind="step")[is_numbered], note)
-    return steps.sort_values("start_ns").drop_duplicates("name")
+    """Read the step events alone, which cost far less than all events.
+
+    STEP_TIME lacks those that begin inside another range, so they are also looked for among the operators.
+    """
+    listed = database.read("STEP_TIME", f"id {_WHEN_AND_WHERE}")
+    wanted = "name IN (SELECT id FROM STRING_IDS WHERE value GLOB 'ProfilerStep#[0-9]*')"
+    marked = database.read("PYTORCH_API", f"name {_WHEN_AND_WHERE}", where=wanted)
+    listed["name"] = "ProfilerStep#" + listed.pop("id").astype(TEXT)
+    marked["name"] = strings(marked["name"])
+    rows = pd.concat([listed, marked[~marked["name"].isin(listed["name"].dropna())]], ignore_index=True)
+    is_numbered = rows["name"].str.fullmatch(r"ProfilerStep#\d{1,18}").fillna(False)
+    steps = possible_events(_raw_events(rows, name=rows["name"], kind="step")[is_numbered], note)
+    return step_ids.ended_by_the_next(steps.sort_values("start_ns").drop_duplicates("name"))
 
 
 def kernel_steps(database: Database, connections: pd.Series, links: pd.DataFrame, steps: pd.DataFrame) -> pd.Series:
@@ -58,21 +61,12 @@ def kernel_steps(database: Database, connections: pd.Series, links: pd.DataFrame
     one of a graph, that has no operator and whose neighbours share no step.
     """
     launched_ns = _of_launching_operator(connections, links, "startNs")
-    step = _steps_of_launches(steps, launched_ns)
+    step = step_ids.of_launches(steps, launched_ns)
     if steps.empty or not (step.isna() & launched_ns.isna()).any():
         return step
     calls = database.read("CANN_API", "connectionId startNs").dropna().sort_values("startNs")
     called_ns = calls.drop_duplicates("connectionId").set_index("connectionId")["startNs"].reindex(connections)
-    return step.fillna(_steps_of_launches(steps, launched_ns.fillna(called_ns.set_axis(connections.index))))
-
-
-def _steps_of_launches(steps: pd.DataFrame, launched_ns: pd.Series) -> pd.Series:
-    """Return the step under way at each launch. A kernel with no known launch takes the one its neighbours share."""
-    step = host_events.step_at(steps, launched_ns)
-    step_before = step.ffill()
-    neighbours_agree = (step_before == step.bfill()).fillna(False)
-    shared_step = step_before.where(neighbours_agree)
-    return step.fillna(shared_step.where(launched_ns.isna()))
+    return step.fillna(step_ids.of_launches(steps, launched_ns.fillna(called_ns.set_axis(connections.index))))
 
 
 def launchers(connections: pd.Series, events: pd.DataFrame, links: pd.DataFrame) -> pd.Series:

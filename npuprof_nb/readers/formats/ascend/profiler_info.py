@@ -39,6 +39,12 @@ def read_info(
     )
 
 
+def scheduled_steps(folder: Path | None, note: AddNote) -> int | None:
+    """Return the number of steps that the schedule had in a window, or None if the folder does not say."""
+    content = _optional_json(folder, "profiler_info*.json", note)
+    return _value_at(content, "config", "common_config", "schedule", "active", of_type=int)
+
+
 def pipeline_of(metadata: dict[str, Any]) -> tuple[list[int] | None, int | None]:
     """Return the ranks of this rank's pipeline group, and the number of stages.
 

@@ -19,7 +19,7 @@ from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
 from npuprof_nb.readers.cache import TraceTables
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, parse_all, read_trace
-from npuprof_nb.readers.formats.ascend import trace_tasks
+from npuprof_nb.readers.formats.ascend import step_ids, trace_tasks
 from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes, plain_stack
 from npuprof_nb.readers.formats.ascend.trace_flows import device_flows
 
@@ -53,10 +53,14 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) ->
     clock = Clock.of_trace(trace)
     raw, process = _host_spans(trace, process_names, process_labels, ranges)
     events = host_events.checked_events(raw.assign(process=process), note, clock)
+    _link_the_engines_ranges(events)
     host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
     devices = _devices(process_labels)
     range_names = events.loc[events["kind"].isin(["range", "module"]), "name"]
     tasks, not_kept = trace_tasks.read(trace, clock, process_names, devices, range_names)
+    steps = step_ids.ended_by_the_next(
+        events.loc[events["kind"] == "step", ["kind", "name", "start_ns", "duration_us"]]
+    )
     tables = {
         "events": events,
         "tasks": tasks,
@@ -65,8 +69,8 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) ->
         "overlap": _overlap(trace.spans, process_names, devices),
         "clock_samples": _clock(trace.phase("C"), devices),
         "flows": device_flows(trace, events, process),
-        "step_marks": derive_step_marks(events),
-        "steps": events[events["kind"] == "step"][["kind", "name", "start_ns", "duration_us"]],
+        "step_marks": derive_step_marks(steps),
+        "steps": steps,
     }
     recorded = [what for what, kind in _TELLING_KINDS.items() if (events["kind"] == kind).any()]
     with_rows = {name: table for name, table in tables.items() if table is not None and len(table)}
@@ -100,6 +104,15 @@ def marked_ranges(rows: pd.DataFrame) -> pd.DataFrame:
         kind=is_module.map({True: "module", False: "range"}).astype(TEXT),
     )
     return ranges.dropna(subset="start_ns").fillna({"process": 0, "thread": 0})
+
+
+def _link_the_engines_ranges(events: pd.DataFrame) -> None:
+    """Give the autograd engine's ranges the `forward` of their operators, in place.
+
+    torch_npu records no sequence number for them, and writes no flows where backward runs on the forward thread.
+    """
+    linked = events[["forward", "id"]].dropna()
+    host_events.set_forward(events, linked["forward"], linked["id"])
 
 
 def _by_process(trace: Trace, name: str, column: str, convert: Callable[[Any], str | None]) -> pd.Series:
