@@ -10,8 +10,11 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb import CaptureError, OptionError
+from tests.builders import read_csv
 
+# It steps from within a range, as torch_npu does for a job that was started with PROF_CONFIG_PATH.
 JOB = """
+import gc; gc.set_threshold(50_000)
 import os, sys, time, torch
 from torch_npu.profiler import dynamic_profile
 dynamic_profile.init(sys.argv[1])
@@ -20,7 +23,8 @@ deadline = time.time() + 240
 while time.time() < deadline and not os.path.exists(sys.argv[1] + "/stop"):
     torch.ones(4, 4) @ torch.ones(4, 4)
     time.sleep(0.02)
-    dynamic_profile.step()
+    with torch.profiler.record_function("Optimizer.step#SGD.step"):
+        dynamic_profile.step()
 """
 
 
@@ -40,11 +44,14 @@ def test_two_captures_from_a_running_job_and_one_that_it_does_not_finish(standin
 
             profile = attached.capture(level="L1", steps=3, timeout=60)
             first, *others = profile.step_trace["step"]
-            assert (others, len(profile.steps), profile.info.profiler_level) == ([first + 1, first + 2], 3, "Level1")
+            assert (others, profile.info.steps, profile.info.profiler_level) == ([first + 1, first + 2], 3, "Level1")
+            assert {row["Step Id"] for row in read_csv(next(tmp_path.rglob("kernel_details.csv")))} == {str(first)}
+            assert profile.steps["computing_us"].tolist() == [10, 10, 10]  # One product, of 10 us, in each step
+            assert profile.steps["step_us"].min() > 20_000  # Its sleep
             assert json.loads((tmp_path / "profiler_config.json").read_text()) == config
 
             profile = attached.capture(steps=2, timeout=60)
-            assert profile.to_dict()["split"]["computing_us"] == 600 * len(profile.kernels) / 2
+            assert profile.to_dict()["split"]["computing_us"] == 60  # Twelve kernels without the host
 
             def stop_once_recording(seconds, sleep=time.sleep):
                 if len(list(tmp_path.glob("captures/*/*_ascend_pt"))) == 3:

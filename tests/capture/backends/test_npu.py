@@ -1,4 +1,8 @@
-"""Captures by the real torch-npu wheels over stand-in CANN libraries, in a real kernel. Device times are invented."""
+"""Captures by the real torch-npu wheels over stand-in CANN libraries, in a real kernel.
+
+Device kernels are invented, and each takes 10 us. A capture of the device alone has twelve. One `work()` launches two
+products, three sums (that of all elements calls another), and two additions to the gradients.
+"""
 
 import json
 import os
@@ -53,6 +57,12 @@ def configuration(folder):
     )
 
 
+def kernels_of_linear(profile):
+    """Its backward pass includes the sum for the bias, which lies beside the backward operator and not within."""
+    modules = profile.modules()
+    return dict(cells(modules[modules["path"].str.endswith("Linear")], "phase", "kernels"))
+
+
 def test_a_three_step_level0_capture_divides_by_three(kernel, tmp_path):
     reply, profile = capture(kernel, tmp_path, "--skip-first 1 --active 3", loop(6))
     assert configuration(tmp_path) == (["NPU"], [], "Level0", "ACL_AICORE_NONE")
@@ -60,8 +70,8 @@ def test_a_three_step_level0_capture_divides_by_three(kernel, tmp_path):
     assert "Step Id" not in rows[0]
     assert not list(tmp_path.rglob("op_statistic.csv"))
     summary = profile.to_dict()
-    assert summary["split"]["computing_us"] == summary["hotspots"][0]["total_us"] == 600 * len(rows) / 3
-    assert profile.op_statistic[["type", "count"]].to_numpy().tolist() == [["MatMulV2", len(rows)]]
+    assert summary["split"]["computing_us"] == summary["hotspots"][0]["total_us"] == 40
+    assert profile.op_statistic[["type", "count"]].to_numpy().tolist() == [["MatMulV2", 12]]
     info = profile.info
     assert (info.backend, info.device, info.steps, info.level, info.profiler_level) == (
         "npu",
@@ -79,9 +89,9 @@ def test_a_three_step_level0_capture_divides_by_three(kernel, tmp_path):
 def test_level1_with_two_windows_gives_one_profile(kernel, tmp_path):
     reply, profile = capture(kernel, tmp_path, "--level L1 --wait 1 --active 2 --repeat 2 --quiet", loop(9))
     assert configuration(tmp_path) == (["CPU", "NPU"], ["record_shapes"], "Level1", "ACL_AICORE_PIPE_UTILIZATION")
-    assert (profile.step_trace["step"].tolist(), len(profile.steps)) == ([2, 3, 6, 7], 4)
-    assert len(profile.kernels) == sum(len(read_csv(file)) for file in tmp_path.rglob("kernel_details.csv"))
-    assert profile.op_statistic["count"].tolist() == [len(profile.kernels)]
+    assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([2, 3, 6, 7], 4)
+    assert len(profile.kernels) == 28
+    assert sorted(cells(profile.op_statistic, "type", "count")) == [["Add", 8], ["MatMulV2", 8], ["ReduceSum", 12]]
     assert (reply.stdout, reply.stderr, reply.displays) == ("", "", [])
 
 
@@ -95,6 +105,7 @@ def test_optimizer_steps_give_three_ids_and_modules_come_back(kernel, tmp_path, 
     rows = read_csv(next(tmp_path.rglob("kernel_details.csv")))
     assert {row["Step Id"] for row in rows} - {""} == {"1", "2", "3"}
     assert cells(profile.events.query("kind == 'module'"), "module", "attribute") == [["Linear", "0"]] * 3
+    assert kernels_of_linear(profile) == {"forward": 3, "backward": 6}
     calls = (tmp_path_factory.getbasetemp() / "cann.log").read_text()
     assert (
         calls.count("domain=Module stream=0 Linear (0)")
@@ -103,12 +114,17 @@ def test_optimizer_steps_give_three_ids_and_modules_come_back(kernel, tmp_path, 
     )
 
 
-def test_every_experimental_option_reaches_torch_npu(kernel, tmp_path):
+def test_every_experimental_option_reaches_torch_npu_and_the_database_loads(kernel, tmp_path):
     flags = "--profiler-level Level2 --metrics Memory --l2-cache --record-op-args --gc-detect-threshold 2 --op-attr"
-    kernel.run(
-        f"%%npu_profile --dir {tmp_path} {flags} --export both --no-data-simplification --with-flops "
-        "--with-modules\nwork()"
-    )
+    flags += " --export both --no-data-simplification --with-flops --with-modules --modules --active 2"
+    _, profile = capture(kernel, tmp_path, flags, loop(3))
+    from_database = npuprof_nb.load(next(tmp_path.rglob("ascend_pytorch_profiler.db")))
+    assert (from_database.info.format, from_database.info.steps) == ("ascend-db", 2)
+    columns = ("name", "step", "start_ns", "duration_us")
+    assert cells(from_database.kernels, *columns) == cells(profile.kernels, *columns)
+    assert kernels_of_linear(from_database) == kernels_of_linear(profile) == {"forward": 2, "backward": 4}
+    ranges = read_csv(next(tmp_path.rglob("msprof_tx_*.csv")))
+    assert [row["message"].split()[0] for row in ranges if row["domain"] == "Module"] == ["Linear"] * 2
     config = json.loads(next(tmp_path.rglob("profiler_info.json")).read_text())["config"]
     expected = {
         "_profiler_level": "Level2",
@@ -128,13 +144,14 @@ def test_every_experimental_option_reaches_torch_npu(kernel, tmp_path):
 
 def test_npu_run_does_not_pass_on_the_notebooks_task_queue_setting(kernel):
     assert kernel.value("os.environ['TASK_QUEUE_ENABLE']") == "0"
-    assert kernel.run("%npu_run -- printenv TASK_QUEUE_ENABLE").stdout == "2\n"
+    assert kernel.run("%npu_run -- sh -c 'printenv TASK_QUEUE_ENABLE || echo unset'").stdout == "unset\n"
 
 
 def test_level2_that_ends_in_the_window(kernel, tmp_path):
     _, profile = capture(kernel, tmp_path, "--level L2 --modules --active 5", loop(3) + "work()")
     assert configuration(tmp_path)[1:3] == (["record_shapes", "with_stack", "profile_memory"], "Level1")
-    assert (profile.step_trace["step"].tolist(), len(profile.steps)) == ([1, 2], 2)
+    assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([1, 2], 2)
+    assert 64 * 64 * 4 in profile.operator_memory["size_bytes"].tolist()  # The weight's gradient
     assert any("2 of 5 active steps" in note for note in profile.notes)
 
 
@@ -163,7 +180,7 @@ def test_a_failed_parse_quotes_the_log_and_can_be_retried_without_loss(kernel, m
     (folder / OUTPUT / "mine.txt").write_text("earlier")
     msprof("")
     assert kernel.value(f"[str(path) for path in npuprof_nb.parse({str(tmp_path)!r})]") == [str(folder)]
-    assert len(npuprof_nb.load(tmp_path).kernels) >= 4
+    assert len(npuprof_nb.load(tmp_path).kernels) == 12
     assert (folder / f"{OUTPUT}.earlier1" / "mine.txt").read_text() == "earlier"
     assert kernel.value(f"npuprof_nb.parse({str(tmp_path)!r})") == []
 
@@ -200,10 +217,11 @@ def test_an_interrupted_parse_ends_the_parser_and_spoils_nothing(kernel, standin
     assert not list(tmp_path.rglob(".parsing-*"))
 
     command = [sys.executable, "-m", "npuprof_nb", "parse", tmp_path / "cut"]
-    assert subprocess.check_output(command, env=os.environ | standin(), text=True).startswith("Parsed")
-    assert len(npuprof_nb.load(tmp_path / "cut").kernels) >= 4
+    variables = os.environ | standin(quick_parser=False)  # Here alone the parser imports all that it does for users.
+    assert subprocess.check_output(command, env=variables, text=True).startswith("Parsed")
+    assert len(npuprof_nb.load(tmp_path / "cut").kernels) == 12
     msprof("")
-    assert len(capture(kernel, tmp_path / "again", "", "work()")[1].kernels) >= 4
+    assert len(capture(kernel, tmp_path / "again", "", "work()")[1].kernels) == 12
 
 
 def test_an_error_that_torch_npu_swallows_is_raised(kernel, tmp_path):
@@ -227,44 +245,77 @@ def test_a_missing_msprof_is_refused_before_the_cell(kernel):
     assert ("msprof is not on PATH" in reply.message, reply.stdout) == (True, "")
 
 
-def test_the_npu_is_chosen_although_transfer_to_npu_fakes_cuda(standin, tmp_path):
-    with started(tmp_path, standin()) as kernel:
-        kernel.ok("from torch_npu.contrib import transfer_to_npu")
-        assert kernel.value("torch.cuda.is_available()")
-        assert capture(kernel, tmp_path / "runs", "", "work()")[1].info.format == "ascend-text"
-        for backend in ("cuda", "cpu"):
-            assert "transfer_to_npu" in kernel.run(f"%%npu_profile --backend {backend}\nwork()").message
-
-
-def test_a_profiler_that_the_environment_turns_off_is_refused(standin, tmp_path):
-    with started(tmp_path, standin() | {"PROFILING_MODE": "dynamic"}) as kernel:
-        reply = kernel.run("%%npu_profile\nprint('ran')")
+def test_a_profiler_that_the_environment_turns_off_is_refused(kernel):
+    forget = "vars(check_msprof_env).clear()"  # torch_npu looks at the environment only once.
+    kernel.ok("from torch_npu.profiler.analysis.prof_common_func._utils import check_msprof_env")
+    kernel.ok(f"os.environ['PROFILING_MODE'] = 'dynamic'; {forget}")
+    reply = kernel.run("%%npu_profile\nprint('ran')")
+    kernel.ok(f"del os.environ['PROFILING_MODE']; {forget}")
     assert ("PROFILING_MODE" in reply.message, reply.stdout) == (True, "")
 
 
-def test_a_torch_npu_that_cannot_be_imported_is_no_reason_to_fall_back(standin, tmp_path):
-    with started(tmp_path, {"PYTHONPATH": standin()["PYTHONPATH"], "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}) as kernel:
-        assert "set_env.sh" in kernel.run("%%npu_profile\nwork()").message
+def test_the_npu_is_chosen_although_transfer_to_npu_fakes_cuda(kernel, tmp_path):
+    """That cannot be undone, so this is the last test in its kernel."""
+    kernel.ok("from torch_npu.contrib import transfer_to_npu")
+    assert kernel.value("torch.cuda.is_available()")
+    assert capture(kernel, tmp_path, "", "work()")[1].info.format == "ascend-text"
+    for backend in ("cuda", "cpu"):
+        assert "transfer_to_npu" in kernel.run(f"%%npu_profile --backend {backend}\nwork()").message
+
+
+@pytest.fixture(scope="module")
+def kernel_with(tmp_path_factory):
+    """A function that gives a kernel the variables for another torch_npu. None of these loads native code."""
+
+    def change_wheel(variables):
+        running.ok(f"""
+            os.environ.update({variables!r})
+            sys.path[:] = os.environ["PYTHONPATH"].split(os.pathsep) + plain_path
+            for name in [name for name in sys.modules if name.startswith("torch_npu")]:
+                del sys.modules[name]
+        """)
+        return running
+
+    with started(tmp_path_factory.mktemp("other_wheels")) as running:
+        running.ok("import sys; plain_path = sys.path.copy()")
+        yield change_wheel
+
+
+def test_a_torch_npu_that_cannot_be_imported_is_no_reason_to_fall_back(standin, kernel_with):
+    kernel = kernel_with({"PYTHONPATH": standin()["PYTHONPATH"]})
+    assert "set_env.sh" in kernel.run("%%npu_profile\nwork()").message
 
 
 @pytest.mark.parametrize("version", ["2.1.0.post10", "2.7.1"])
-def test_older_generations(standin, tmp_path, version):
+def test_older_generations(standin, kernel_with, tmp_path, version):
     (tmp_path / "real").mkdir()
     (tmp_path / "link").symlink_to("real")
-    with started(tmp_path, standin(version)) as kernel:
-        _, profile = capture(kernel, tmp_path / "link", "--active 3", loop(4))
-        assert (profile.info.steps, profile.info.versions["torch_npu"]) == (3, version)
-        assert profile.to_dict()["split"]["computing_us"] == 600 * len(profile.kernels) / 3
-        assert not any("reported" in note for note in profile.notes)
+    kernel = kernel_with(standin(version))
+    _, profile = capture(kernel, tmp_path / "link", "--active 3", loop(4))
+    assert (profile.info.steps, profile.info.versions["torch_npu"]) == (3, version)
+    assert profile.to_dict()["split"]["computing_us"] == 40
+    assert not any("reported" in note for note in profile.notes)
 
-        _, profile = capture(kernel, tmp_path / "l2", "--level L2 --modules", "work()")
-        assert configuration(tmp_path / "l2")[2:] == ("Level1", "ACL_AICORE_PIPE_UTILIZATION")
-        assert profile.kernels["input_shapes"].iloc[0] == "4,64;64,64"
-        assert list(tmp_path.glob("l2/*/*/FRAMEWORK"))
+    _, profile = capture(kernel, tmp_path / "l2", "--level L2 --modules", "work()")
+    assert configuration(tmp_path / "l2")[2:] == ("Level1", "ACL_AICORE_PIPE_UTILIZATION")
+    assert profile.kernels["input_shapes"].iloc[0] == "4,64;64,64"
+    assert list(tmp_path.glob("l2/*/*/FRAMEWORK"))
 
-        if version == "2.1.0.post10":
-            assert "only one export" in kernel.run("%%npu_profile --export both\nwork()").message
-            assert "no counter group" in kernel.run("%%npu_profile --level L1 --metrics MemoryAccess\nwork()").message
+    if version == "2.1.0.post10":
+        assert "only one export" in kernel.run("%%npu_profile --export both\nwork()").message
+        assert "no counter group" in kernel.run("%%npu_profile --level L1 --metrics MemoryAccess\nwork()").message
 
-        reply = kernel.run("%%npu_profile --dir 'run@(1)'\nprint('ran')")
-        assert ("refuses the folder" in reply.message, reply.stdout) == (True, "")
+    reply = kernel.run("%%npu_profile --dir 'run@(1)'\nprint('ran')")
+    assert ("refuses the folder" in reply.message, reply.stdout) == (True, "")
+
+
+@pytest.mark.parametrize(("task_time", "core"), [("l0", None), ("l1", "AI_CORE")])
+def test_the_stand_in_msprof_wraps_a_program_and_hides_its_status(standin, tmp_path, task_time, core):
+    def msprof(*words):
+        command = ["msprof", f"--output={tmp_path}", *words]
+        return subprocess.run(command, env=os.environ | standin(), capture_output=True, text=True)
+
+    assert "--task-time=L1" in msprof("--task-time=L1", "true").stderr
+    done = msprof(f"--task-time={task_time}", "sh", "-c", "echo ran; exit 3")
+    assert (done.returncode, done.stdout.split()[0]) == (0, "ran")
+    assert cells(npuprof_nb.load(tmp_path).kernels, "core") == [[core]] * 12

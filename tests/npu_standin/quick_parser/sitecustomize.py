@@ -29,12 +29,17 @@ class _Mocks:
         module.__getattr__ = _mock
 
 
-def _mock(name):
-    from unittest.mock import MagicMock
+class _Mock(type):
+    """A class that has every attribute. unittest.mock would take as long to import as the parser."""
 
-    if name.startswith("__"):
+    def __getattr__(cls, name):
+        return _mock(name)
+
+
+def _mock(name):
+    if name.startswith("_") and name.endswith("_"):
         raise AttributeError(name)
-    return MagicMock(name=name)
+    return _Mock(name, (), {"__init__": lambda *_, **__: None})
 
 
 def _skip_the_packages():
