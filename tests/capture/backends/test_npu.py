@@ -51,7 +51,7 @@ def configuration(folder):
     common, experimental = config["common_config"], config["experimental_config"]
     return (
         sorted(name.split(".")[1] for name in common["activities"]),
-        [name for name in ("record_shapes", "with_stack", "profile_memory") if common[name]],
+        [name for name in ("record_shapes", "with_stack", "profile_memory", "with_modules") if common[name]],
         experimental["_profiler_level"],
         experimental["_aic_metrics"],
     )
@@ -100,7 +100,7 @@ def test_optimizer_steps_give_three_ids_and_modules_come_back(kernel, tmp_path, 
     body = (
         "for _ in range(4):\n    work()\n    with torch.profiler.record_function('update'):\n        optimizer.step()"
     )
-    _, profile = capture(kernel, tmp_path, "--modules --active 3", body)
+    _, profile = capture(kernel, tmp_path, "--modules --active 3 --quiet", body)
     assert configuration(tmp_path)[:3] == (["CPU", "NPU"], [], "Level0")
     rows = read_csv(next(tmp_path.rglob("kernel_details.csv")))
     assert {row["Step Id"] for row in rows} - {""} == {"1", "2", "3"}
@@ -116,7 +116,7 @@ def test_optimizer_steps_give_three_ids_and_modules_come_back(kernel, tmp_path, 
 
 def test_every_experimental_option_reaches_torch_npu_and_the_database_loads(kernel, tmp_path):
     flags = "--profiler-level Level2 --metrics Memory --l2-cache --record-op-args --gc-detect-threshold 2 --op-attr"
-    flags += " --export both --no-data-simplification --with-flops --with-modules --modules --active 2"
+    flags += " --export both --no-data-simplification --with-flops --modules --active 2 --quiet"
     _, profile = capture(kernel, tmp_path, flags, loop(3))
     from_database = npuprof_nb.load(next(tmp_path.rglob("ascend_pytorch_profiler.db")))
     assert (from_database.info.format, from_database.info.steps) == ("ascend-db", 2)
@@ -135,7 +135,6 @@ def test_every_experimental_option_reaches_torch_npu_and_the_database_loads(kern
         "_op_attr": True,
         "_data_simplification": False,
         "with_flops": True,
-        "with_modules": True,
     }
     found = config["experimental_config"] | config["common_config"]
     assert {name: found[name] for name in expected} == expected
@@ -148,8 +147,8 @@ def test_npu_run_does_not_pass_on_the_notebooks_task_queue_setting(kernel):
 
 
 def test_level2_that_ends_in_the_window(kernel, tmp_path):
-    _, profile = capture(kernel, tmp_path, "--level L2 --modules --active 5", loop(3) + "work()")
-    assert configuration(tmp_path)[1:3] == (["record_shapes", "with_stack", "profile_memory"], "Level1")
+    _, profile = capture(kernel, tmp_path, "--level L2 --modules --with-modules --active 5 --quiet", loop(3) + "work()")
+    assert configuration(tmp_path)[1:3] == (["record_shapes", "with_stack", "profile_memory", "with_modules"], "Level1")
     assert (profile.step_trace["step"].tolist(), profile.info.steps) == ([1, 2], 2)
     assert 64 * 64 * 4 in profile.operator_memory["size_bytes"].tolist()  # The weight's gradient
     assert any("2 of 5 active steps" in note for note in profile.notes)
@@ -221,7 +220,7 @@ def test_an_interrupted_parse_ends_the_parser_and_spoils_nothing(kernel, standin
     assert subprocess.check_output(command, env=variables, text=True).startswith("Parsed")
     assert len(npuprof_nb.load(tmp_path / "cut").kernels) == 12
     msprof("")
-    assert len(capture(kernel, tmp_path / "again", "", "work()")[1].kernels) == 12
+    assert len(capture(kernel, tmp_path / "again", "--quiet", "work()")[1].kernels) == 12
 
 
 def test_an_error_that_torch_npu_swallows_is_raised(kernel, tmp_path):
@@ -258,7 +257,7 @@ def test_the_npu_is_chosen_although_transfer_to_npu_fakes_cuda(kernel, tmp_path)
     """That cannot be undone, so this is the last test in its kernel."""
     kernel.ok("from torch_npu.contrib import transfer_to_npu")
     assert kernel.value("torch.cuda.is_available()")
-    assert capture(kernel, tmp_path, "", "work()")[1].info.format == "ascend-text"
+    assert capture(kernel, tmp_path, "--quiet", "work()")[1].info.format == "ascend-text"
     for backend in ("cuda", "cpu"):
         assert "transfer_to_npu" in kernel.run(f"%%npu_profile --backend {backend}\nwork()").message
 
@@ -291,12 +290,12 @@ def test_older_generations(standin, kernel_with, tmp_path, version):
     (tmp_path / "real").mkdir()
     (tmp_path / "link").symlink_to("real")
     kernel = kernel_with(standin(version))
-    _, profile = capture(kernel, tmp_path / "link", "--active 3", loop(4))
+    _, profile = capture(kernel, tmp_path / "link", "--active 3 --quiet", loop(4))
     assert (profile.info.steps, profile.info.versions["torch_npu"]) == (3, version)
     assert profile.to_dict()["split"]["computing_us"] == 40
     assert not any("reported" in note for note in profile.notes)
 
-    _, profile = capture(kernel, tmp_path / "l2", "--level L2 --modules", "work()")
+    _, profile = capture(kernel, tmp_path / "l2", "--level L2 --modules --quiet", "work()")
     assert configuration(tmp_path / "l2")[2:] == ("Level1", "ACL_AICORE_PIPE_UTILIZATION")
     assert profile.kernels["input_shapes"].iloc[0] == "4,64;64,64"
     assert list(tmp_path.glob("l2/*/*/FRAMEWORK"))
