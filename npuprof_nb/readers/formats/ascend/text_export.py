@@ -36,6 +36,7 @@ from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 from npuprof_nb.readers.formats.ascend.csv_tables import LeftOut, finish_kernels, read_coded, read_table
 from npuprof_nb.readers.formats.ascend.file_names import Files
 from npuprof_nb.readers.formats.ascend.profiler_info import read_info, scheduled_steps
+from npuprof_nb.readers.formats.ascend.text_steps import MarkedSteps
 from npuprof_nb.readers.source import Source
 
 # A summary does not wait for an uncached trace above this size.
@@ -76,7 +77,7 @@ class AscendText(Source):
         if name == "step_trace":
             return self._step_trace()
         if name == "kernels" and name in self._files:
-            return self._with_the_marked_steps(self._csv(name, self.note))
+            return self._marked_steps.renumbered(self._csv(name, self.note))
         if name in LAYOUTS and name in self._files:
             return self._csv(name, self.note)
         if name in communication_json.FILES:
@@ -101,7 +102,7 @@ class AscendText(Source):
         if part == SOME_COLUMNS and len(files) == 1 and self._watched[name].size >= SMALL_CSV_BYTES:
             with self._watched[name].unchanged():
                 columns = read_coded(name, files[0], self.note, self._encoding, part.columns)
-            if self._unlisted_marks(columns) is None:
+            if self._marked_steps.unlisted(columns) is None:
                 return columns
         if part == CLOCK_ONLY and self._trace:
             return self._trace.table("clock_samples")
@@ -202,8 +203,10 @@ class AscendText(Source):
         if exact and name == "collectives" and "kernels" in self._files:
             kernels = self._if_sound("kernels")
         table = communication.finish(name, rows, self.info(), kernels, self.note)
-        if name == "collectives" and self._has_lost_steps(table) and (kernels := self._if_sound("kernels")) is not None:
-            return step_ids.with_steps_of_kernels(table, kernels)
+        if name == "collectives" and self._marked_steps.has_lost_steps(table):
+            kernels = self._if_sound("kernels")
+            if kernels is not None:
+                return step_ids.with_steps_of_kernels(table, kernels)
         return table
 
     def _step_trace(self) -> pd.DataFrame | None:
@@ -212,59 +215,15 @@ class AscendText(Source):
             rows = self._csv("step_trace", self.note)
         else:
             rows = self._analysed("step_trace", exact=True)
-        if self._has_lost_steps(rows):
+        if self._marked_steps.has_lost_steps(rows):
             return None
         return rows
 
-    def _unlisted_marks(self, rows: pd.DataFrame | None) -> pd.DataFrame | None:
-        """Return the marks of the steps that a table with step ids lacks, or None if none is known.
-
-        A large trace is read for this only where the schedule says that steps are missing.
-        """
-        if self._trace is None or rows is None or "step" not in rows:
-            return None
-        if not step_ids.may_lack_steps(rows["step"], self._scheduled_steps):
-            return None
-        if self._scheduled_steps is None and self._watched["trace"].size > QUICK_TRACE_BYTES:
-            return None
-        marks = self._if_sound("step_marks")
-        if marks is None:
-            return None
-        marks = step_ids.unlisted(marks, rows["step"])
-        if marks.empty:
-            return None
-        return marks
-
-    def _has_lost_steps(self, rows: pd.DataFrame | None) -> bool:
-        """Return whether a table lacks steps that began inside another range. If so, a note says it."""
-        marks = self._unlisted_marks(rows)
-        if marks is None or not step_ids.any_begins_in_a_range(marks, self.table("events")):
-            return False
-        self.note(step_ids.RENUMBERED)
-        return True
-
-    def _with_the_marked_steps(self, kernels: pd.DataFrame) -> pd.DataFrame:
-        """Return the kernels, with the steps that launched them where their own ids leave out such a step.
-
-        Where steps were lost and no launches are known, the kernels get no ids, and their times must tell.
-        """
-        marks = self._unlisted_marks(kernels)
-        if marks is None:
-            return kernels
-        launchers = self._launchers(kernels)
-        if launchers is None or launchers.isna().all():
-            if self._has_lost_steps(kernels):
-                return kernels.drop(columns="step")
-            return kernels
-        events = self.table("events")
-        step = step_ids.of_launches(events, events["start_ns"].reindex(launchers).set_axis(kernels.index))
-        if self._has_lost_steps(kernels):
-            running_in = host_events.step_at(events, kernels["start_ns"])
-            return kernels.assign(step=step.fillna(running_in.where(launchers.isna())))
-        if not marks["step"].isin(step.dropna().unique()).any():
-            return kernels
-        self.note(step_ids.RENUMBERED)
-        return kernels.assign(step=step.fillna(kernels["step"]))
+    @property
+    def _marked_steps(self) -> MarkedSteps:
+        """The check of step ids against the trace. A large one is read for it only if the schedule had more steps."""
+        is_small = self._trace is not None and self._watched["trace"].size <= QUICK_TRACE_BYTES
+        return MarkedSteps(self, self._scheduled_steps, is_small, self._launchers)
 
     def _events(self) -> pd.DataFrame | None:
         """Return the trace's events or, without a trace, the MSTX ranges alone."""
