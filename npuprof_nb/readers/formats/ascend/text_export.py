@@ -24,11 +24,19 @@ from npuprof_nb.readers.decode.rounded_times import IMPRECISE_STEP_NS
 from npuprof_nb.readers.decode.sheet import read_headers
 from npuprof_nb.readers.decode.watched import ChangedError, WatchedFiles
 from npuprof_nb.readers.decode.workbook import is_workbook
-from npuprof_nb.readers.formats.ascend import analysis_db, communication, communication_json, trace_flows, trace_view
+from npuprof_nb.readers.formats.ascend import (
+    analysis_db,
+    communication,
+    communication_json,
+    step_ids,
+    trace_flows,
+    trace_view,
+)
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 from npuprof_nb.readers.formats.ascend.csv_tables import LeftOut, finish_kernels, read_coded, read_table
 from npuprof_nb.readers.formats.ascend.file_names import Files
-from npuprof_nb.readers.formats.ascend.profiler_info import read_info
+from npuprof_nb.readers.formats.ascend.profiler_info import read_info, scheduled_steps
+from npuprof_nb.readers.formats.ascend.text_steps import MarkedSteps
 from npuprof_nb.readers.source import Source
 
 # A summary does not wait for an uncached trace above this size.
@@ -49,6 +57,7 @@ class AscendText(Source):
         self._encoding = encoding
         self._watched = {role: WatchedFiles(paths) for role, paths in files.items()}
         self._info = read_info(path, format, folder, self.note)
+        self._scheduled_steps = scheduled_steps(folder, self.note)
         self._left_out: dict[str, list[LeftOut]] = {}  # By the role of the files that were read
         self._trace: CachedTrace | None = None
         self._trace_of_counters: CachedTrace | None = None
@@ -65,9 +74,13 @@ class AscendText(Source):
 
     def read(self, name: str) -> pd.DataFrame | None:
         """Read a table from its own file or, failing that, from the files that can stand in. Else return None."""
+        if name == "step_trace":
+            return self._step_trace()
+        if name == "kernels" and name in self._files:
+            return self._marked_steps.renumbered(self._csv(name, self.note))
         if name in LAYOUTS and name in self._files:
             return self._csv(name, self.note)
-        if name in ("step_trace", *communication_json.FILES):
+        if name in communication_json.FILES:
             return self._analysed(name, exact=True)
         if name == "kernels":
             return self._kernels_without_their_file()
@@ -88,7 +101,9 @@ class AscendText(Source):
         files = self._files.get(name, [])
         if part == SOME_COLUMNS and len(files) == 1 and self._watched[name].size >= SMALL_CSV_BYTES:
             with self._watched[name].unchanged():
-                return read_coded(name, files[0], self.note, self._encoding, part.columns)
+                columns = read_coded(name, files[0], self.note, self._encoding, part.columns)
+            if self._marked_steps.unlisted(columns) is None:
+                return columns
         if part == CLOCK_ONLY and self._trace:
             return self._trace.table("clock_samples")
         if part == ROUGH_STARTS:
@@ -187,7 +202,28 @@ class AscendText(Source):
         kernels = None
         if exact and name == "collectives" and "kernels" in self._files:
             kernels = self._if_sound("kernels")
-        return communication.finish(name, rows, self.info(), kernels, self.note)
+        table = communication.finish(name, rows, self.info(), kernels, self.note)
+        if name == "collectives" and self._marked_steps.has_lost_steps(table):
+            kernels = self._if_sound("kernels")
+            if kernels is not None:
+                return step_ids.with_steps_of_kernels(table, kernels)
+        return table
+
+    def _step_trace(self) -> pd.DataFrame | None:
+        """Return the vendor's step times, or None if there are none or they lack steps. The kernels then give them."""
+        if "step_trace" in self._files:
+            rows = self._csv("step_trace", self.note)
+        else:
+            rows = self._analysed("step_trace", exact=True)
+        if self._marked_steps.has_lost_steps(rows):
+            return None
+        return rows
+
+    @property
+    def _marked_steps(self) -> MarkedSteps:
+        """The check of step ids against the trace. A large one is read for it only if the schedule had more steps."""
+        is_small = self._trace is not None and self._watched["trace"].size <= QUICK_TRACE_BYTES
+        return MarkedSteps(self, self._scheduled_steps, is_small, self._launchers)
 
     def _events(self) -> pd.DataFrame | None:
         """Return the trace's events or, without a trace, the MSTX ranges alone."""
