@@ -5,7 +5,7 @@ READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 MINDSPORE := build/mindspore
 
-.PHONY: demo test lint pytest installs wheelhouse lab setup notebooks samples bench mindspore
+.PHONY: demo test lint pytest installs wheelhouse lab setup notebooks samples bench mindspore standin
 
 demo: $(READY)
 	$(RUN) tools/run_notebooks.py --print --to build/demo notebooks/01_quickstart.ipynb
@@ -33,6 +33,10 @@ lint: $(FRAMEWORKS)
 # The tests against the real MindSpore. It takes 3 GB, so they are not part of `make test`.
 mindspore: $(MINDSPORE)/.ready
 	OMP_NUM_THREADS=1 $(MINDSPORE)/bin/python -m pytest tests/real_mindspore
+
+# All of the hardware checks, without a card. It takes minutes, so it is not part of `make test`.
+standin: $(FRAMEWORKS)
+	$(RUN) -m tests.npu_standin $(RUN) tools/check_hardware.py --device cpu --backend npu
 
 lab: $(FRAMEWORKS)
 	$(RUN) -m jupyterlab notebooks

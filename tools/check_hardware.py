@@ -105,7 +105,7 @@ def with_attach(model: str, _backend: str) -> Profile:
         try:
             while job.poll() is None and not Path("started").exists():
                 time.sleep(0.2)
-            return npuprof_nb.attach("job").capture("L1", steps=STEPS, timeout=120)
+            return npuprof_nb.attach(Path("job")).capture("L1", steps=STEPS, timeout=120)
         finally:
             Path("stop").touch()
 

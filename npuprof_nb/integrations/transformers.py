@@ -70,7 +70,7 @@ class ProfilerCallback(TrainingCapture, TrainerCallback):
         _guard_training_for(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__ = state
         _guard_training_for(self)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:

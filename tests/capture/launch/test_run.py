@@ -80,7 +80,7 @@ def test_on_the_npu_the_launcher_parses(run, standin, monkeypatch):
     launcher += "multiprocessing.get_context('fork').Process(target=__import__, args=['train']).start()"
     assert run("--level L1 --active 3", sys.executable, "-c", launcher) == 0
     profile = npuprof_nb.load("runs")
-    assert (profile.info.format, profile.steps["step"].tolist()) == ("ascend-text", [1, 2, 3])
+    assert (profile.info.format, profile.info.steps, profile.steps["step"].tolist()) == ("ascend-text", 3, [1, 2, 3])
     assert not any("TASK_QUEUE_ENABLE" in note for note in profile.notes)
 
 

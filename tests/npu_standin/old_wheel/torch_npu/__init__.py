@@ -92,6 +92,7 @@ torch.npu = _module(
     _lazy_init=_returning(),
     synchronize=_returning(),
     is_available=_returning(True),
+    is_initialized=_returning(False),
     current_stream=Stream,
     Event=Event,
 )
