@@ -13,6 +13,7 @@ import torch
 
 from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import MODULE_PREFIX, Backend
+from npuprof_nb.capture.module_tree import modules_below
 from npuprof_nb.capture.torch_patches import in_compiled_code, is_traced, patched
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import shown
@@ -90,7 +91,7 @@ class ModuleRanges:
 
     def _label_tree(self, root: Any) -> None:
         """Label a module, and those below it by their paths from it. Earlier labels stay."""
-        for path, module in root.named_modules():
+        for path, module in modules_below(root):
             if id(module) in self._labels_by_id:
                 continue
             label = type(module).__name__
@@ -102,7 +103,7 @@ class ModuleRanges:
 
 
 def _count_modules(model: Any) -> int:
-    return len(list(model.modules()))
+    return len(modules_below(model))
 
 
 def mark_modules(*models: object) -> AbstractContextManager[None]:

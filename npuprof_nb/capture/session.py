@@ -207,7 +207,7 @@ class Session:
         self._drop_stepless_window(failed=error is not None)
         if not self._records:
             shutil.rmtree(self.folder, ignore_errors=True)
-            raise CaptureError(" ".join([self._stepper.shortfall(), *self.notes]))
+            raise CaptureError(" ".join([self._stepper.shortfall(self._options.step), *self.notes]))
         self._store_final_notes(error)
 
     def abandon(self) -> None:

@@ -32,6 +32,9 @@ Wrap = Callable[[Any], Any]
 is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 # The functions by which compiled code switches Dynamo on and off. In some releases the second calls the first.
 _SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
+# The functions in which Dynamo traces: for torch.compile, and in newer releases for exports.
+_COMPILERS = ("_compile", "_fullgraph_capture_frame")
+_DYNAMO_FOLDER = torch._dynamo.__path__[0]
 
 
 def never_compiled(function: Function) -> Function:
@@ -40,26 +43,25 @@ def never_compiled(function: Function) -> Function:
     return function
 
 
-class _ModuleCall:
-    """A wrapper of ``Module.__call__`` that shows the original's code as its own.
+class _WrappedMethod:
+    """A method of Module whose wrapper only calls go through. Whoever inspects the class finds torch's own.
 
-    The profilers' Python tracers look that code up once, and take each of its frames for a module's call.
+    Dynamo's guards and the profilers' Python tracers look its code up there.
     """
 
     def __init__(self, wrapper: Callable[..., Any], original: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, original)
-        self.__code__ = original.__code__
         self._wrapper = wrapper
+        self._original = original
 
     @never_compiled
-    def __get__(self, module: object, _: type | None = None) -> Any:
-        if module is None:
-            return self
-        return MethodType(self._wrapper, module)
-
-    @never_compiled
-    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        return self._wrapper(*arguments, **options)
+    def __get__(self, instance: object, _: type | None = None) -> Any:
+        caller = sys._getframe(1).f_code
+        if instance is None:
+            # While it traces, torch.fx puts a wrapper of its own in this place, and afterwards whatever it found.
+            return self if caller.co_name == "patch_method" else self._original
+        if caller.co_filename.startswith(_DYNAMO_FOLDER) and caller.co_name != "__call__":  # It is about to trace this.
+            return MethodType(self._original, instance)
+        return MethodType(self._wrapper, instance)
 
 
 @dataclass
@@ -76,8 +78,8 @@ class _Slot:
         function = self.original
         for wrap in self.wraps:
             function = never_compiled(functools.wraps(function)(wrap(function)))
-        if self.wraps and self.name == "__call__":
-            function = _ModuleCall(function, self.original)
+        if self.wraps and self.owner is torch.nn.Module:
+            function = _WrappedMethod(function, self.original)
         setattr(self.owner, self.name, function)
 
 
@@ -90,10 +92,12 @@ _compiling_threads: list[int] = []
 def patched(owner: Any, name: str, wrap: Wrap) -> Iterator[None]:
     """Wrap a function of torch's until the block ends. Several such blocks may end in any order.
 
-    Compiled code can call the wrapper too, so it must ask `in_compiled_code` before it calls anything of the kit's.
+    Compiled code can call the wrapper too, so it must ask `in_compiled_code` before it touches anything of the kit's.
     """
     if not _slots:
-        _compiler_patch.enter_context(replaced(convert_frame, "_compile", _without_patches(convert_frame._compile)))
+        for compiler in _COMPILERS:
+            if compile_frame := getattr(convert_frame, compiler, None):
+                _compiler_patch.enter_context(replaced(convert_frame, compiler, _without_patches(compile_frame)))
     slot = _slots.setdefault((owner, name), _Slot(owner, name, getattr(owner, name)))
     slot.wraps.append(wrap)
     slot.apply()
@@ -128,14 +132,6 @@ def _without_patches(compile_frame: Callable[..., Any]) -> Callable[..., Any]:
     return compile_unpatched
 
 
-@never_compiled
-def in_compiled_code() -> bool:
-    """Return whether Dynamo would compile a function that the caller called now."""
-    callback = set_eval_frame(None)
-    set_eval_frame(callback)
-    return callback is not None
-
-
 @torch._dynamo.assume_constant_result
 @never_compiled
 def is_being_compiled() -> bool:
@@ -143,6 +139,16 @@ def is_being_compiled() -> bool:
     return threading.get_ident() in _compiling_threads
 
 
+@torch._dynamo.assume_constant_result
+@never_compiled
+def in_compiled_code() -> bool:
+    """Return whether Dynamo is tracing the caller, or would compile a function that it called now."""
+    callback = set_eval_frame(None)
+    set_eval_frame(callback)
+    return callback is not None or is_being_compiled()
+
+
+@never_compiled
 def is_traced() -> bool:
     """Return whether modules are being called only to build a graph: by torch.export, torch.jit.trace or torch.fx."""
     return is_compiling() or torch._C._is_tracing() or _symbolic_trace._is_fx_tracing_flag
@@ -163,7 +169,7 @@ def watching_backward(began: Callable[[], None], ended: Callable[[], None]) -> I
     def wrap(run_backward: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*arguments: Any, **options: Any) -> Any:
             __tracebackhide__ = True
-            if threading.get_ident() != thread:
+            if threading.get_ident() != thread or is_traced():
                 return run_backward(*arguments, **options)
             began()
             result = run_backward(*arguments, **options)
@@ -199,8 +205,7 @@ def watching_compiled_calls(began: Callable[[object], None], ended: Callable[[],
                 caller = caller.f_back
             # Code that Dynamo leaves alone switches it on as well, but only to put back what was there before.
             if open_call is None and callback is not None and callback is not caller.f_locals.get("prior"):
-                function = caller.f_locals.get("fn")
-                began(getattr(function, "__self__", function))
+                began(_callee_of(caller))
                 open_call = caller
             elif caller is open_call and callback is None:
                 open_call = None
@@ -215,3 +220,13 @@ def watching_compiled_calls(began: Callable[[object], None], ended: Callable[[],
             if hasattr(eval_frame, name):
                 patches.enter_context(patched(eval_frame, name, wrap))
         yield
+
+
+def _callee_of(compiled_call: FrameType) -> object:
+    """Return the module or the function that a frame of torch.compile's is about to call."""
+    function = compiled_call.f_locals.get("fn", compiled_call.f_code)
+    if not isinstance(function, MethodType):
+        return function
+    if isinstance(function.__self__, torch.nn.Module):
+        return function.__self__
+    return function.__func__

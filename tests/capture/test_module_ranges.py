@@ -31,14 +31,14 @@ def test_ranges_close_on_exceptions_and_nothing_stays_behind(record, kind):
         def forward(self, module):
             raise kind
 
-    call = torch.nn.Module._call_impl
+    call = vars(torch.nn.Module)["_call_impl"]
     with record(modules=True) as prof:
         with pytest.raises(kind):
             Failing()(module=None)
         torch.nn.ReLU()(X)
     events = prof.result.events
     assert cells(events.query("kind == 'module'"), "module", "parent") == [["Failing", 0], ["ReLU", 0]]
-    assert torch.nn.Module._call_impl is call
+    assert vars(torch.nn.Module)["_call_impl"] is call
 
 
 def test_mark_modules_serves_a_profiler_of_the_users(tmp_path):

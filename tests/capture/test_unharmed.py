@@ -30,12 +30,17 @@ CAPTURES = [
 ]
 
 
+class Layer(nn.Linear):
+    def __call__(self, x):
+        return super().__call__(x)
+
+
 class Net(nn.Module):
-    """It has randomness, running statistics and a hook, each of which a careless wrapper could disturb."""
+    """It has what a careless wrapper could disturb: randomness, running statistics, a hook and a call of its own."""
 
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.3))
+        self.layers = nn.Sequential(Layer(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.3))
         self.layers[0].register_forward_hook(lambda module, inputs, output: output * 2)
 
     def forward(self, x):
@@ -115,7 +120,7 @@ def run(loop, optimizer, compiled, capture, warm):
 def patchable():
     dynamo, module = torch._dynamo, nn.modules.module
     return (
-        (nn.Module._call_impl, nn.Module.__call__, record_function.__enter__, record_function.__exit__),
+        (dict(vars(nn.Module)), dict(vars(record_function))),
         (dynamo.eval_frame._maybe_set_eval_frame, dynamo.convert_frame._compile, torch.autograd._engine_run_backward),
         (len(module._global_forward_pre_hooks), len(_global_optimizer_post_hooks)),
     )
@@ -169,6 +174,7 @@ def test_traced_and_scripted_graphs_hold_nothing_of_the_kits(record):
             [node.kind() for node in torch.jit.trace(model, x).inlined_graph.nodes()],
             torch.fx.experimental.proxy_tensor.make_fx(model)(x).code,
             torch.fx.symbolic_trace(model).code,
+            torch.export.export(model, (x,), strict=True).graph_module.code,
             [node.kind() for node in torch.jit.script(ranged).graph.nodes()],
         )
 

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from npuprof_nb.capture.backends import BACKENDS
+from npuprof_nb.capture.module_tree import modules_below
 
 _DYNAMO = "torch._dynamo.eval_frame"
 # Its functions by which compiled code switches Dynamo on
@@ -120,7 +121,7 @@ class FirstWork:
     def _counts(self, module: Any) -> bool:
         if self._devices and not any(device.is_initialized() for device in self._devices):
             return False
-        return not self._needs_weights or next(module.parameters(), None) is not None
+        return not self._needs_weights or any(part._parameters for _, part in modules_below(module))
 
     @functools.cached_property
     def _devices(self) -> list[Any]:
@@ -164,7 +165,7 @@ class _ModuleCalls:
         if self._first_work.is_awaited:
             self._first_work.notice(module)
             if not self._first_work.is_awaited:
-                return torch.nn.Module.__call__.__get__(module, owner)
+                return vars(torch.nn.Module)["__call__"].__get__(module, owner)
         return self._original.__get__(module, owner)
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:

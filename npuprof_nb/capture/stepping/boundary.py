@@ -131,7 +131,7 @@ class Boundary:
     def _calling_modules(self, call: Callable[..., Any]) -> Callable[..., Any]:
         def watched(module: Any, /, *arguments: Any, **options: Any) -> Any:
             __tracebackhide__ = True
-            if self._due and not in_compiled_code():
+            if not in_compiled_code() and self._due:
                 self.end_before_new_work()
             return call(module, *arguments, **options)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from npuprof_nb.model.notes import Note
 
-# Another optimizer or module may run this many times for each step, before a note points it out.
-MOST_IGNORED_PER_STEP = 4
+# Another optimizer may run this many times for each step, before a note points it out.
+_MOST_IGNORED_PER_STEP = 4
 
 
 class FollowedOptimizer:
@@ -18,8 +18,7 @@ class FollowedOptimizer:
     def __init__(self) -> None:
         self._followed: Callable[[], object] = lambda: None
         self._steps_followed = 0
-        self._steps_ignored: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._most_steps_ignored = 0
+        self._steps_ignored: Counter[int] = Counter()  # By id
 
     def counts(self, optimizer: object) -> bool:
         """Tally the step that an optimizer has just made, and return whether it is the followed one."""
@@ -28,18 +27,18 @@ class FollowedOptimizer:
         if self._followed() is optimizer:
             self._steps_followed += 1
             return True
-        self._steps_ignored[optimizer] = self._steps_ignored.get(optimizer, 0) + 1
-        self._most_steps_ignored = max(self._most_steps_ignored, self._steps_ignored[optimizer])
+        self._steps_ignored[id(optimizer)] += 1
         return False
 
     def notes(self) -> list[Note]:
         """Return a note if another optimizer stepped far more often than the one that was followed."""
-        if self._most_steps_ignored <= MOST_IGNORED_PER_STEP * self._steps_followed:
+        most_ignored = max(self._steps_ignored.values(), default=0)
+        if most_ignored <= _MOST_IGNORED_PER_STEP * self._steps_followed:
             return []
         return [
             Note(
                 "other_optimizers",
                 f"Steps followed the first optimizer, which stepped {self._steps_followed} time(s), while another "
-                f"stepped {self._most_steps_ignored} times. If those are the steps you mean, call prof.step().",
+                f"stepped {most_ignored} times. If those are the steps you mean, call prof.step().",
             )
         ]

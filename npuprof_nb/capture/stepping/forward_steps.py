@@ -7,18 +7,31 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._dynamo import OptimizedModule
+from torch.ao.nn.quantized import Linear as QuantizedLinear
 
+from npuprof_nb.capture.module_tree import modules_below
 from npuprof_nb.capture.stepping.boundary import Boundary
-from npuprof_nb.capture.stepping.followed_optimizer import MOST_IGNORED_PER_STEP
 from npuprof_nb.capture.torch_patches import in_backward, in_compiled_code, is_traced, patched, watching_compiled_calls
 from npuprof_nb.model.notes import Note
 
 # The last step is whole if what follows its call takes at most this many times as long as in any step before it.
 _LONGEST_TAIL_RATIO = 2
 _TRIFLING_TAIL_S = 0.002
+
+
+@dataclass
+class _Callee:
+    """A module or a compiled function that the loop has called. `reference` is a weak one."""
+
+    reference: Callable[[], object]
+    name: str
+    weights: int
+    calls: int = 0
 
 
 class ForwardSteps:
@@ -33,12 +46,10 @@ class ForwardSteps:
         self._boundary = boundary
         self._end_step = end_step
         self._thread = threading.get_ident()
-        self._followed: Callable[[], object] = lambda: None
-        self._followed_name = ""
-        self._followed_size = -1
+        # By id, since a module need not be hashable.
+        self._callees: dict[int, _Callee] = {}
+        self._model = _Callee(lambda: None, name="", weights=-1)
         self._is_new_model = False
-        self._calls_followed = 0
-        self._calls_ignored: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._is_in_call = False
         self._is_in_compiled_call = False
         self._call_counts = False
@@ -73,20 +84,20 @@ class ForwardSteps:
         if tail_s <= max(_LONGEST_TAIL_RATIO * self._longest_tail_s, _TRIFLING_TAIL_S):
             self._request_step()
 
-    def notes(self) -> list[Note]:
-        """Return a note that says what a step is, and names a module that was called far more often."""
-        text = f"A step is one call of {self._followed_name}, the largest outermost module."
-        busiest = max(self._calls_ignored, key=self._calls_ignored.__getitem__, default=None)
-        if busiest is not None and self._calls_ignored[busiest] > MOST_IGNORED_PER_STEP * self._calls_followed:
-            text += (
-                f" It ran {self._calls_followed} time(s), and {_name(busiest)} {self._calls_ignored[busiest]} times."
-            )
+    def notes(self, *, has_steps: bool) -> list[Note]:
+        """Return a note that says what a step is, if there are any, or if another module was called more often."""
+        text = f"A step is one call of {self._model.name}, the largest outermost module."
+        busiest = max(self._callees.values(), key=lambda callee: callee.calls, default=self._model)
+        if busiest.calls > self._model.calls:
+            text += f" It ran {self._model.calls} time(s), and another, {busiest.name}, {busiest.calls} times."
+        elif not has_steps:
+            return []
         return [Note("forward_steps", f"{text} For other steps, call prof.step().")]
 
     def _calling_modules(self, call: Callable[..., Any]) -> Callable[..., Any]:
         def watched(module: Any, /, *arguments: Any, **options: Any) -> Any:
             __tracebackhide__ = True
-            if self._is_in_call or in_compiled_code() or not self._begin_call(module):
+            if in_compiled_code() or self._is_in_call or not self._begin_call(module):
                 return call(module, *arguments, **options)
             try:
                 result = call(module, *arguments, **options)
@@ -122,7 +133,6 @@ class ForwardSteps:
     def _end_call(self) -> None:
         if not self._call_counts:
             return
-        self._calls_followed += 1
         if self._call_has_gradients:
             self._returned_at = time.perf_counter()
         else:
@@ -134,37 +144,43 @@ class ForwardSteps:
         self._returned_at = None
         self._boundary.request(lambda: self._end_step(is_new_model))
 
-    def _follows(self, callee: object) -> bool:
+    def _follows(self, called: object) -> bool:
         """Return whether this is the model. A larger one takes its place, and so does a like one once it is gone."""
-        if self._followed() is callee:
-            return True
-        if callee not in self._calls_ignored or self._followed() is None:
-            size = _count_weights(callee)
-            if size > self._followed_size:
-                self._is_new_model = True
-                self._calls_followed = 0
-                self._returned_at = None
-                self._longest_tail_s = 0.0
-                self._boundary.cancel()
-            if size > self._followed_size or (size == self._followed_size and self._followed() is None):
-                self._followed = weakref.ref(callee)
-                self._followed_name = _name(callee)
-                self._followed_size = size
-                return True
-        self._calls_ignored[callee] = self._calls_ignored.get(callee, 0) + 1
-        return False
+        while isinstance(called, OptimizedModule):
+            called = called._orig_mod
+        callee = self._callees.get(id(called))
+        if callee is None or callee.reference() is not called:
+            callee = _Callee(weakref.ref(called), _name(called), _count_weights(called))
+            self._callees[id(called)] = callee
+        if callee.weights > self._model.weights:
+            self._model = callee
+            self._is_new_model = True
+            self._returned_at = None
+            self._longest_tail_s = 0.0
+            self._boundary.cancel()
+        elif callee.weights == self._model.weights and self._model.reference() is None:
+            callee.calls += self._model.calls
+            self._model = callee
+        callee.calls += 1
+        return callee is self._model
 
 
-def _count_weights(callee: object) -> int:
-    """Return the number of a module's weights, or 0 for a function."""
-    if not isinstance(callee, torch.nn.Module):
+def _count_weights(called: object) -> int:
+    """Return the number of a module's weights, quantized ones included, or 0 for a function."""
+    if not isinstance(called, torch.nn.Module):
         return 0
+    modules = [module for _, module in modules_below(called)]
+    tensors = [tensor for module in modules for tensor in (*module._parameters.values(), *module._buffers.values())]
     with torch._C.DisableTorchFunctionSubclass():  # A lazy module's weights would refuse the question.
-        return sum(weight.numel() for weight in torch.nn.Module.parameters(callee))
+        count = sum(tensor.numel() for tensor in tensors if isinstance(tensor, torch.Tensor))
+    quantized = (module for module in modules if isinstance(module, QuantizedLinear))
+    return count + sum(module.in_features * module.out_features for module in quantized)
 
 
-def _name(callee: object) -> str:
-    """Return the name of a module's class, also of a compiled one, or of a function."""
-    if isinstance(callee, torch.nn.Module):
-        return type(callee._modules.get("_orig_mod", callee)).__name__
-    return getattr(callee, "__name__", "a compiled function")
+def _name(called: object) -> str:
+    """Return the name of a module's class, or of a function."""
+    if isinstance(called, torch.jit.ScriptModule):
+        return getattr(called, "original_name", "a scripted module")
+    if isinstance(called, torch.nn.Module):
+        return type(called).__name__
+    return getattr(called, "__name__", "a compiled function")

@@ -59,8 +59,8 @@ class OptimizerSteps:
         return self._has_unwrapped_call or self._open_engine_calls > 0
 
     def _after_optimizer(self, optimizer: object) -> None:
-        """Count an optimizer's step, unless it is part of an engine's."""
-        if self.is_in_update():
+        """Count an optimizer's step, unless it is part of an engine's, or of that of its own subclass."""
+        if self.is_in_update() or _is_step_of_a_base_class(optimizer):
             return
         # DeepSpeed may have been imported after the capture began.
         wrapped_just_now = not self._engines_wrapped and self._wrap_engines()
@@ -97,6 +97,19 @@ class OptimizerSteps:
             return result
 
         return counted
+
+
+def _is_step_of_a_base_class(optimizer: object) -> bool:
+    """Return whether this step was called by the same optimizer's, as ``super().step()``. torch hooks both."""
+    hooked = [kind for kind in type(optimizer).__mro__ if hasattr(vars(kind).get("step"), "hooked")]
+    if len(hooked) < 2:
+        return False
+    steps_under_way = 0
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == "torch.optim.optimizer":
+            steps_under_way += frame.f_locals.get("self") is optimizer
+    return steps_under_way > 1
 
 
 def _in_engine_step() -> bool:

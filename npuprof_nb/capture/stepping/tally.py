@@ -7,6 +7,14 @@ from dataclasses import dataclass
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.schedule import Position, Schedule, position
 
+_HOW_A_STEP_ENDS = {
+    "auto": "A step ends with prof.step(), an optimizer's step, or a call of the model that no backward pass follows. "
+    "To count every call, use --step forward.",
+    "manual": "Here a step ends only with prof.step(), and none was called.",
+    "optimizer": "Here a step ends only with an optimizer's step, and none was seen.",
+    "forward": "Here a step ends only with a call of the model on this thread, and none was seen.",
+}
+
 
 @dataclass
 class Tally:
@@ -80,16 +88,13 @@ class Stepper:
         if self.is_active and not has_tally:
             self.tallies.append(Tally(window, first_step=self.steps_run))
 
-    def shortfall(self) -> str:
-        """Return the message that says why a scheduled capture has no step, and what to do."""
+    def shortfall(self, step: str) -> str:
+        """Return why a scheduled capture has no step, and what to do. `step` is the option of that name."""
         assert self.schedule
         if self.steps_run:
             remedy = "Run more steps, or lower --skip-first, --wait or --warmup."
         else:
-            remedy = (
-                "A step ends with prof.step(), an optimizer's step, or in inference a call of the model. "
-                "Otherwise use --step forward or --loop, or give no schedule to record everything."
-            )
+            remedy = f"{_HOW_A_STEP_ENDS[step]} For inference there is --loop, and no schedule records everything."
         return (
             f"Nothing was recorded: the loop ran {_steps_in_words(self.steps_run)}, "
             f"and the schedule needs {self.schedule.steps_needed} ({_schedule_in_words(self.schedule)}). {remedy}"

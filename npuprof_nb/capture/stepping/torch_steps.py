@@ -70,9 +70,9 @@ class TorchSteps(StepFollower):
 
     def notes(self) -> list[Note]:
         """Return notes on what a step is, where the user may have meant something else."""
-        if self._model_steps:
-            return super().notes() + self._forward.notes()
-        return super().notes()
+        if self._step == "manual" or self._has_optimizer_stepped:
+            return super().notes()
+        return super().notes() + self._forward.notes(has_steps=self._model_steps > 0)
 
     def _stop_following(self) -> None:
         self._optimizer_hooks.close()

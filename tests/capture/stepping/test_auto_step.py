@@ -41,13 +41,14 @@ def test_each_iteration_is_one_step(record, case):
     model = Counting()
     optimizers = [sgd(model), sgd(model)] if case == "several" else [sgd(model)]
     if case == "derived":
-        optimizers = [TraceTables(model.parameters(), lr=0.1)]
+        optimizers = [TraceTables(model.parameters(), lr=0.1)]  # torch has hooked SGD's step too by now.
     after = torch.optim.lr_scheduler.StepLR(optimizers[0], 1).step if case == "scheduler" else lambda: None
     around = (lambda: record_function("update")) if case == "in a range" else nullcontext
     with record(schedule=THREE) as prof, record_function("loop") if "loop" in case else nullcontext():
         train(model, *optimizers, around=around, after=after)
     assert sines(prof.result) == EXPECTED
     assert nested_steps(prof.result) == []
+    assert "steps_missed" not in codes(prof.result)
 
 
 def test_work_after_the_loop_is_not_recorded(record):

@@ -55,6 +55,31 @@ def test_a_compiled_model_has_its_steps(record, how):
     assert nested_steps(prof.result) == []
 
 
+class Unhashable(torch.nn.Linear):
+    def __eq__(self, other):
+        return self is other
+
+
+@pytest.mark.filterwarnings("ignore")  # torch deprecates two of these.
+@pytest.mark.parametrize("kind", ["traced", "unhashable", "quantized", "eager, then compiled"])
+def test_any_kind_of_model_is_followed(record, kind):
+    model, norm = torch.nn.Sequential(torch.nn.Linear(4, 4)), torch.nn.LayerNorm(4)
+    first = later = model
+    if kind == "traced":
+        first = later = torch.jit.trace(model, X)
+    elif kind == "unhashable":
+        first = later = Unhashable(4, 4)
+    elif kind == "quantized":
+        first = later = torch.ao.quantization.quantize_dynamic(model)
+    else:
+        later = torch.compile(model, backend="eager")
+    with record(modules=True) as prof, torch.no_grad():
+        for call in (first, later, later):
+            call(norm(norm(X)))
+    assert per_step(prof.result, "aten::layer_norm") == {0: 2, 1: 2, 2: 2}
+    assert any("It ran 3 time(s), and another, LayerNorm, 6 times" in note for note in prof.result.notes)
+
+
 def evaluate_then_train(model):
     """Calls 1 to 5 evaluate, and 6 to 9 train."""
     with torch.no_grad():
