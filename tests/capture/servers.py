@@ -3,18 +3,23 @@
 import gzip
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 from tests.builders import launched
 
 
-def trace(kernel_us=100, rank=None, world_size=1, *, packed=True):
-    """The bytes of a trace with one kernel of this length, or with none."""
+def trace(kernel_us=100, rank=None, world_size=1, *, packed=True, at=None, pid=None):
+    """The bytes of a trace with one kernel of this length, or with none. It was recorded `at` that time, by `pid`."""
     header = {"schemaVersion": 1, "deviceProperties": [{"id": 0, "name": "Card"}]}
     if rank is not None:
         header["distributedInfo"] = {"backend": "nccl", "rank": rank, "world_size": world_size}
     events = launched("gemm", 1000, 1010, kernel_us, 1) if kernel_us else []
+    if at is not None:
+        header["baseTimeNanoseconds"] = int(at * 1e9)
+    if pid is not None:
+        events.insert(0, {"ph": "M", "name": "process_name", "ts": 0, "pid": pid, "args": {"name": "python"}})
     text = json.dumps(header | {"traceEvents": events}).encode()
     return gzip.compress(text) if packed else text
 
@@ -64,6 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(text.encode())
 
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(self.server.mock.now())
+
     def log_message(self, *arguments):
         pass
 
@@ -78,6 +86,9 @@ class Plain:
         self._http.handle_error = lambda *_: None  # A client that has given up
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         threading.Thread(target=self._http.serve_forever, args=(0.005,), daemon=True).start()
+
+    def now(self):
+        return time.time()
 
     def start(self):
         return None

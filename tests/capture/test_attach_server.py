@@ -1,6 +1,8 @@
 """`attach` with an address, against mock servers."""
 
+import asyncio
 import base64
+import inspect
 import os
 import pickle
 import shutil
@@ -12,10 +14,11 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb import CaptureError, OptionError
-from npuprof_nb.capture.attach import server_files, server_ranks
+from npuprof_nb.capture.attach import server_files, server_origins, server_ranks
 from tests import runs
 from tests.capture.servers import Clock, Plain, Sglang, Vllm, trace, write
 
+NOON = 1_800_000_000.5
 BOTH = ["/start_profile", "/stop_profile"]
 # In place of torch_npu's parser. It copies a table out of the raw data, and fails where there is none.
 PARSER = """
@@ -173,6 +176,82 @@ def test_an_earlier_capture_that_holds_up_the_start_is_not_taken(serve, folder):
     assert (kernel_us(profile), "server_steps_not_followed" in runs.codes(profile)) == (100, True)
 
 
+@pytest.fixture
+def timed(serve, folder, clock, monkeypatch):
+    """A mock on the test's clock, with a lead. At each stop it writes the next of `plans`, after that one's delay."""
+    monkeypatch.setattr(server_origins, "time", lambda: NOON + clock.now)
+
+    def stop():
+        for delay, name, content in mock.plans.pop(0)(mock.now()):
+            clock.after(delay, write, folder / name, content)
+
+    mock = serve(stop=stop, lead=0, now=lambda: NOON + clock.now + mock.lead)
+    return mock
+
+
+def of_servers(profile):
+    return kernel_us(profile), sorted(code for code in runs.codes(profile) if code.startswith("server"))
+
+
+@pytest.mark.parametrize(
+    ("named", "dated", "lead", "remembers", "delay"),
+    [
+        (True, True, 0, False, 40),
+        (True, True, -500, False, 40),
+        (True, False, 500, True, 40),
+        (False, True, 0, True, 40),
+        (True, False, 0, False, 8),
+        (False, False, 0, True, 8),
+    ],
+)
+def test_the_late_file_of_a_capture_that_timed_out_is_not_taken(named, dated, lead, remembers, delay, timed, folder):
+    def plan(kernel_us, delay):
+        def files(now):
+            name = f"rank0.{int(now * 1e9) if named else delay:019}.pt.trace.json.gz"
+            return [(delay, name, trace(kernel_us, 0, at=now - 1 if dated else None))]
+
+        return files
+
+    timed.lead, timed.plans = lead, [plan(7, 5), plan(3, delay)]
+    server = npuprof_nb.attach(timed.url, dir=folder)
+    with pytest.raises(CaptureError, match="dir= must be"):
+        server.capture(seconds=2, timeout=4)
+    if not remembers:  # As in another process
+        server_origins._ABANDONED.clear()
+    assert of_servers(server.capture(seconds=2, timeout=60)) == (3, ["server_files_left_out"])
+
+
+def test_only_an_earlier_file_is_an_error_and_a_copy_of_one_at_most_a_note(timed, folder):
+    timed.plans = [
+        lambda now: [(1, "copy.json.gz", trace(5, at=now - 90_000))],
+        lambda now: [(1, f"{now}-TP-0.trace.json.gz", trace(6, at=now - 60))],
+        lambda now: [(1, f"{now - 60}-TP-0.trace.json.gz", trace(7, at=now - 60))],
+    ]
+    server = npuprof_nb.attach(timed.url, dir=folder)
+    assert of_servers(server.capture()) == (5, [])
+    assert of_servers(server.capture()) == (6, ["server_files_doubtful"])
+    with pytest.raises(CaptureError, match="only files whose times are before"):
+        server.capture(timeout=5)
+
+
+def test_two_outputs_of_one_worker_are_never_two_ranks(capture_of):
+    files = [(at, f"rank0.{at}.pt.trace.json.gz", trace(at, 0, pid=9)) for at in (1, 2)]
+    assert of_servers(capture_of(*files)) == (2, ["server_files_left_out"])
+
+
+def test_a_rank_in_a_name_implies_those_below_it(capture_of):
+    both = capture_of((1, "a-TP-1.trace.json.gz", trace(1)), (8, "a-TP-0.trace.json.gz", trace(2)))
+    assert kernel_us(both) == {0: 2, 1: 1}
+    assert of_servers(capture_of((1, "b-TP-1.trace.json.gz", trace()))) == (100, ["server_ranks_missing"])
+
+
+def test_requests_that_would_only_be_sent_later_are_refused_after_the_stop(serve, folder):
+    mock, coroutine = serve(), asyncio.sleep(0)
+    with pytest.raises(OptionError, match="returned a coroutine"):
+        npuprof_nb.attach(mock.url, dir=folder).capture(during=lambda: coroutine)
+    assert (mock.paths, inspect.getcoroutinestate(coroutine)) == (BOTH, "CORO_CLOSED")
+
+
 @pytest.mark.parametrize(
     ("names", "stated", "expected", "codes"),
     [
@@ -187,8 +266,8 @@ def test_an_earlier_capture_that_holds_up_the_start_is_not_taken(serve, folder):
 def test_each_file_gets_its_rank_or_is_left_out(names, stated, expected, codes, folder):
     outputs, notes = server_files.NewOutputs(folder), []
     files = [folder / f"{name}.trace.json.gz" for name in names]
-    for file, rank in zip(files, stated, strict=True):
-        write(file, trace(rank=rank))
+    for pid, (file, rank) in enumerate(zip(files, stated, strict=True)):
+        write(file, trace(rank=rank, pid=pid))
     places = server_ranks.located(server_ranks.of_one_stage(outputs.found(), notes.append), notes.append)
     found = {place.path: place.rank for place in places}
     assert ([found.get(file) for file in files], [note.code for note in notes]) == (expected, codes)

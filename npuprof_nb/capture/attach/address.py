@@ -10,6 +10,7 @@ import http.client
 import json
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -40,10 +41,14 @@ class NoReplyError(CaptureError):
 
 
 class Reply(NamedTuple):
-    """A server's answer. `summary` has its status and the start of its text, and is safe to show."""
+    """A server's answer. `summary` has its status and the start of its text, and is safe to show.
+
+    `date` is the time on the server's clock in seconds since 1970, if it sent that.
+    """
 
     status: int
     summary: str
+    date: float | None
 
     @property
     def is_ok(self) -> bool:
@@ -100,7 +105,7 @@ class Address:
         summary = f"{self} answered {route} with status {response.status}"
         if text.strip():
             summary += f": {self._quoted(text)}"
-        return Reply(response.status, f"{summary}.")
+        return Reply(response.status, f"{summary}.", _seconds_of(response.getheader("Date", "")))
 
     def _quoted(self, text: str) -> str:
         """Return the start of a server's text on one line, with control characters escaped and credentials hidden."""
@@ -110,6 +115,13 @@ class Address:
         if len(line) > _QUOTED_CHARACTERS:
             line = f"{line[:_QUOTED_CHARACTERS]}..."
         return repr(line)
+
+
+def _seconds_of(date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(date):
+            return mktime_tz(parts)
+    return None
 
 
 def _checked_parts(url: str) -> SplitResult:

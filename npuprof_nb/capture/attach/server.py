@@ -136,7 +136,7 @@ class RunningServer:
         Raises
         ------
         OptionError
-            If an argument has a bad value, or no folder was given.
+            If an argument has a bad value, no folder was given, or `during` returns an awaitable or a generator.
         CaptureError
             If the server cannot be reached, refuses, ran no kernel or has not written its files in time, or if raw
             data cannot be parsed.
@@ -164,32 +164,37 @@ class RunningServer:
             )
 
         outputs = NewOutputs(folder)
-        ended_unasked = self._record(window, outputs, timeout)
-        paths = outputs.wait_for_all(ranks, timeout)
+        try:
+            ended_unasked = self._record(window, outputs, timeout)
+            paths = outputs.wait_for_all(ranks, timeout)
+        except BaseException:
+            if outputs.may_come:
+                outputs.start.abandon()
+            raise
+        outputs.start.settle()
         notes = _notes_on(window, stopped_itself=not ended_unasked.isdisjoint(paths))
-        return load_outputs(folder, paths, name, notes)
+        return load_outputs(folder, paths, name, notes + outputs.notes(paths))
 
     def _record(self, window: _Window, outputs: NewOutputs, timeout: float) -> set[Path]:
         """Start the server's profiler and stop it after the window. Return the outputs that had ended before that."""
         body = _start_body(window, self._server_dir or str(outputs.folder))
-        may_be_recording = True  # A start without a reply may still take effect.
         try:
             try:
                 reply = self._address.post(_START, timeout, body)
             except UnreachableError:
-                may_be_recording = False
+                outputs.may_come = False
                 raise
             if not reply.is_ok:
-                may_be_recording = False  # A stop might end somebody else's capture.
+                outputs.may_come = False  # A stop might end somebody else's capture.
                 raise _refusal(reply)
-            outputs.mark_the_start()
+            outputs.mark_the_start(reply.date)
             if window.during is None:
                 outputs.wait_for_a_stop(window.seconds)
             else:
-                window.during()
+                _send_requests(window.during)
             ended = outputs.ended()
         except BaseException:
-            if may_be_recording:
+            if outputs.may_come:
                 self._stop_early(outputs.folder, min(timeout, _PARTING_S))
             raise
 
@@ -222,6 +227,19 @@ class RunningServer:
             tell(f"The server was told to stop recording. What it has recorded goes to {folder}.")
         else:
             tell(str(_not_stopped(reply.summary, folder)))
+
+
+def _send_requests(during: Callable[[], object]) -> None:
+    """Call `during`, and raise if it has only returned something that would send the requests later."""
+    result = during()
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+    elif not (inspect.isawaitable(result) or inspect.isasyncgen(result)):
+        return
+    raise OptionError(
+        f"during returned a {type(result).__name__}, which nothing awaits or iterates, so its requests were not "
+        "recorded. Give a function that returns only once they are answered, as with a client that is not async."
+    )
 
 
 def _refuse(options: dict[str, Any]) -> None:

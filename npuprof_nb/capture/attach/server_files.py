@@ -12,26 +12,27 @@ from time import monotonic, sleep
 
 import msgspec
 
+from npuprof_nb.capture.attach.server_origins import Origin, Start
+from npuprof_nb.capture.attach.server_ranks import ranks_implied
 from npuprof_nb.capture.parsing import is_parsed
 from npuprof_nb.errors import CaptureError, ReadError
+from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import head, reading, visible_entries
 from npuprof_nb.readers.decode.json_text import GZIP_MAGIC, text_start
 from npuprof_nb.readers.decode.trace_dialect import dialect_of
 from npuprof_nb.support.progress import progress_bar
 
 _POLL_S = 0.2
-# The files are taken to be all there once nothing has changed for so long, or for the longer time where the traces
-# speak of more ranks. Those may be on other hosts, and then never come.
+# The files are taken to be all there once nothing has changed for so long, or for the longer time where more may
+# come: ranks of which the traces speak, which may be on other hosts, or the true file in place of a doubtful one.
 _SETTLE_S = 2
-_SETTLE_WITH_RANKS_MISSING_S = 10
+_LONGER_SETTLE_S = 10
 _DEPTH = 2
 _CHUNK_BYTES = 1 << 20
 _MOST_NAMED = 4
 _ASCEND_SUFFIX = "_ascend_pt"
 # The traces of no rank: vLLM's of its front end, and SGLang's of all ranks together.
 _OF_NO_RANK = re.compile(r"\.async_llm\.|^merged-")
-# The time in a name, by which alone the outputs of one worker differ.
-_TIMESTAMP = re.compile(r"\d{10,}(\.\d+)?")
 _WORLD_SIZE = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"world_size"\s*:\s*(\d+)')
 
 
@@ -42,21 +43,41 @@ class NewOutputs:
         self.folder = folder
         self._earlier = set(_candidates(folder, _DEPTH))
         self._before_the_reply: set[Path] = set()
+        self.may_come = True  # Even a start without a reply may take effect.
+        self.start = Start(folder, self._earlier)
 
-    def mark_the_start(self) -> None:
-        """Call this when the server has answered the start.
+    def mark_the_start(self, date: float | None) -> None:
+        """Call this when the server has answered the start, with the date of its reply.
 
         It may have kept that waiting while it wrote an earlier capture. So what has ended by now yields to anything
         that the same worker writes later.
         """
+        self.start.answered(date)
         self._before_the_reply = self.ended()
 
     def found(self) -> list[Path]:
-        """Return those that are there now, finished or not."""
-        new = [path for path in _candidates(self.folder, _DEPTH) if path not in self._earlier]
-        outputs = [path for path in new if _is_output(path)]
-        wrote_later = {_worker_of(path) for path in outputs if path not in self._before_the_reply}
-        return [path for path in outputs if path not in self._before_the_reply or _worker_of(path) not in wrote_later]
+        """Return those of this capture that are there now, finished or not."""
+        origins = self._origins()
+        return [
+            path
+            for path, origin in origins.items()
+            if not origin.is_earlier and not any(map(origin.yields_to, origins.values()))
+        ]
+
+    def notes(self, taken: list[Path]) -> list[Note]:
+        """Return notes on the new outputs that were not taken, and on those taken that may be of an earlier capture."""
+        origins = self._origins()
+        notes = []
+        if left_out := [path for path in origins if path not in taken]:
+            text = f"Left out, as of an earlier recording than this: {_names(left_out)}."
+            notes.append(Note("server_files_left_out", text))
+        if doubtful := [path for path in taken if path in origins and origins[path].is_doubtful]:
+            text = (
+                f"This may be an earlier capture, whose files came late: {_names(doubtful)}. Their times are before "
+                "this one's start, or cannot tell it from one that ended without its files. Capture again to be sure."
+            )
+            notes.append(Note("server_files_doubtful", text))
+        return notes
 
     def ended(self) -> set[Path]:
         """Return those whose rank has stopped recording. An Ascend folder is there from the start, and a trace not."""
@@ -66,7 +87,7 @@ class NewOutputs:
         """Wait until the server has stopped recording by itself, or for `seconds`."""
         deadline = monotonic() + seconds
         with progress_bar("Recording", bar_format="{desc} [{elapsed}]", miniters=0) as bar:
-            while (left := deadline - monotonic()) > 0 and self.ended() <= self._before_the_reply:
+            while (left := deadline - monotonic()) > 0 and self.ended() <= self._before_the_reply | self._unsure():
                 sleep(min(_POLL_S, left))
                 bar.update(0)
 
@@ -97,8 +118,20 @@ class NewOutputs:
                 if unfinished or len(paths) < (ranks or 1):
                     if is_late:
                         raise self._timeout_error(paths, unfinished, ranks, timeout)
-                elif is_late or ranks or quiet_s >= _SETTLE_WITH_RANKS_MISSING_S or len(paths) >= _world_size(paths[0]):
+                elif is_late or quiet_s >= _LONGER_SETTLE_S or self._are_all(paths, ranks):
                     return paths
+
+    def _are_all(self, paths: list[Path], ranks: int | None) -> bool:
+        """Return whether nothing suggests that another output will come."""
+        expected = ranks or max(_world_size(paths[0]), ranks_implied(paths))
+        return len(paths) >= expected and self._unsure().isdisjoint(paths)
+
+    def _origins(self) -> dict[Path, Origin]:
+        new = [path for path in _candidates(self.folder, _DEPTH) if path not in self._earlier]
+        return self.start.origins([path for path in new if _is_output(path)], self._before_the_reply)
+
+    def _unsure(self) -> set[Path]:
+        return {path for path, origin in self._origins().items() if origin.may_be_replaced}
 
     def _sizes(self) -> dict[Path, list[int]]:
         return {path: _file_sizes(path) for path in self.found()}
@@ -106,6 +139,12 @@ class NewOutputs:
     def _timeout_error(
         self, paths: list[Path], unfinished: list[Path], ranks: int | None, timeout: float
     ) -> CaptureError:
+        if not paths and (earlier := list(self._origins())):
+            return CaptureError(
+                f"After {timeout:g} s the server had written only files whose times are before this capture's start: "
+                f"{_names(earlier)}. It may still be writing: raise timeout=, or see its log. If its hosts' clocks "
+                f"differ, those may be the right files. They stay in {self.folder}, for npuprof_nb.load."
+            )
         if not paths:
             state = "has no new trace of a rank" if self.folder.is_dir() else "does not exist"
             return CaptureError(
@@ -151,10 +190,6 @@ def _is_output(path: Path) -> bool:
     with suppress(ReadError):
         return dialect_of(path) is not None
     return False
-
-
-def _worker_of(output: Path) -> str:
-    return _TIMESTAMP.sub("", output.name)
 
 
 def _file_sizes(path: Path) -> list[int]:

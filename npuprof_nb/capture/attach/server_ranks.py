@@ -57,6 +57,11 @@ def located(outputs: list[Path], note: AddNote) -> list[RankLocation]:
     return sorted(ranked, key=lambda place: place.rank or 0)
 
 
+def ranks_implied(outputs: list[Path]) -> int:
+    """Return how many ranks there are at least, by the outputs' names. Each kind of rank counts from 0."""
+    return 1 + max((number for output in outputs for number in _coordinates(output).values()), default=0)
+
+
 def _place_of(output: Path) -> RankLocation:
     """Return how to open an output, and the rank that it states. One that cannot be read says so when it is opened."""
     try:

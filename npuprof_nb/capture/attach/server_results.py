@@ -18,7 +18,7 @@ from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.cluster import Cluster
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.reduction import JobLocation, read_job
-from npuprof_nb.capture.attach.server_ranks import located, of_one_stage
+from npuprof_nb.capture.attach.server_ranks import located, of_one_stage, ranks_implied
 from npuprof_nb.capture.parsing import is_parsed, parse_captures, require_msprof
 from npuprof_nb.capture.results import remember
 from npuprof_nb.errors import CaptureError, ReadError
@@ -71,21 +71,26 @@ def load_outputs(folder: Path, outputs: list[Path], name: str | None, notes: lis
         replace(place, open=partial(Labelled, place.open, name, place.rank)) for place in located(outputs, notes.append)
     ]
     if len(places) == 1:
-        return remember(_profile_of(places[0].open(), notes))
+        return remember(_profile_of(places[0].open(), ranks_implied(outputs), notes))
     if all(_is_idle(place.open) for place in places):
         raise _idle_error(folder)
+    if (least := ranks_implied(outputs)) > len(places):
+        text = f"These are {len(places)} of at least {least} ranks, by their names. ranks= waits for more."
+        notes.append(Note("server_ranks_missing", text))
     location = JobLocation(folder, places, notes)
     return Cluster(read_job(location, None, None), location.by_rank())
 
 
-def _profile_of(source: Source, notes: list[Note]) -> Profile:
+def _profile_of(source: Source, least_ranks: int, notes: list[Note]) -> Profile:
     info = source.info()
     if _is_idle(lambda: source):
         raise _idle_error(info.path)
     for note in notes:
         source.note(note)
-    if info.world_size and info.world_size > 1:
-        text = f"This is one of {info.world_size} ranks, and no other's file was found. ranks= waits for more."
+    ranks = max(info.world_size or 1, least_ranks, (info.rank or 0) + 1)
+    if ranks > 1:
+        count = str(ranks) if ranks == info.world_size else f"at least {ranks}"
+        text = f"This is one of {count} ranks, and no other's file was found. ranks= waits for more."
         source.note(Note("server_ranks_missing", text))
     return Profile(Categorised(source))
 
