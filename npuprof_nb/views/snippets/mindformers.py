@@ -31,6 +31,7 @@ def _graph_keys(request: Request) -> Snippet:
 def _pynative_keys(request: Request) -> Snippet:
     """Return the section that the PyNative trainer reads into its ProfilerConfig."""
     (steps,) = request.windows()
+    request.note_missing_step_ids(steps)
     keys = {
         "enable_profiling": True,
         "start_step": steps.start + 1,

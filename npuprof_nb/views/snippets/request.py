@@ -157,6 +157,10 @@ class Request:
         """Note what torch_npu does with this folder, and with this window where the host is not recorded."""
         if not is_plain_path(self.folder):
             self.notes.append("Older torch_npu refuses the characters in this folder's name. Choose a plainer --dir.")
+        self.note_missing_step_ids(steps)
+
+    def note_missing_step_ids(self, steps: range) -> None:
+        """Note a window of several steps without the host, from whose marks torch_npu and MindSpore take step ids."""
         if len(steps) > 1 and not self.preset.host and "host" in self.framework.keys:
             self.notes.append(
                 "Without the host's activity, kernels have no step ids, so figures may total the "

@@ -32,6 +32,8 @@ def _version_2(request: Request) -> Snippet:
     """Return npu_device's global options, which record the whole run."""
     schedule = request.options.schedule
     if schedule is not None:
+        if schedule.repeat == 0:
+            raise OptionError("npu_device records the whole run, so --repeat 0 cannot apply. Give no schedule.")
         request.notes.append(
             "npu_device records the whole run, so the schedule is left out. "
             f"End the run after {schedule.steps_needed} steps, and narrow the profile with select(steps=...)."
