@@ -22,6 +22,8 @@ _DISPATCH_CAUSES = ("late launch", "unknown", "back-to-back overhead")
 # The longest gaps are "a few pauses": this many a step, where all gaps are over so many times as many.
 _FEW_PAUSES = 3
 _GAPS_PER_PAUSE = 5
+# No launch of one operator takes the interpreter so long.
+_LONGEST_DISPATCH_US = 2000
 _RECORD_THE_HOST = " The host's trace, from --level L1, shows the causes."
 
 
@@ -31,6 +33,23 @@ def dispatch_us(analyses: Analyses) -> float:
         return time_per_step(analyses, _dispatch_gaps(analyses))
     except MissingDataError:
         return analyses.split.free_us
+
+
+def short_gaps_us(analyses: Analyses) -> float:
+    """Return the part of `dispatch_us` that is in many short gaps, and not in pauses such as a sleep."""
+    gaps = _dispatch_gaps(analyses)
+    if (pauses := _few_pauses(analyses, gaps)) is not None:
+        gaps = gaps.drop(pauses.index)
+    return time_per_step(analyses, gaps[gaps["duration_us"] <= _LONGEST_DISPATCH_US])
+
+
+def _few_pauses(analyses: Analyses, gaps: pd.DataFrame) -> pd.DataFrame | None:
+    """Return the few gaps that hold most of the time, or None if it is spread over many."""
+    longest = gaps.nlargest(_FEW_PAUSES * analyses.divisor, "duration_us")
+    hold_most_time = longest["duration_us"].sum() > gaps["duration_us"].sum() / 2
+    if hold_most_time and len(gaps) > _GAPS_PER_PAUSE * len(longest):
+        return longest
+    return None
 
 
 def _dispatch_gaps(analyses: Analyses) -> pd.DataFrame:
@@ -101,10 +120,7 @@ def _measure_dispatch_gaps(analyses: Analyses) -> _DispatchGaps:
     if len(late) and analyses.backend.has_device:
         late_launch_us = time_per_step(analyses, late)
 
-    longest = gaps.nlargest(_FEW_PAUSES * analyses.divisor, "duration_us")
-    hold_most_time = longest["duration_us"].sum() > gaps["duration_us"].sum() / 2
-    are_few = len(gaps) > _GAPS_PER_PAUSE * len(longest)
-    if hold_most_time and are_few:
+    if (longest := _few_pauses(analyses, gaps)) is not None:
         return _DispatchGaps(late_launch_us, _FewPauses(longest["duration_us"].max()), blame(longest))
 
     lengths = gaps["duration_us"].sort_values()

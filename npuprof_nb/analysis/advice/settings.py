@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from npuprof_nb.analysis.advice.frameworks import fitting
-from npuprof_nb.analysis.advice.idle import HOST_BOUND, dispatch_us
+from npuprof_nb.analysis.advice.idle import HOST_BOUND, dispatch_us, short_gaps_us
 from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
@@ -85,8 +85,8 @@ def host_settings(analyses: Analyses) -> Finding | None:
 
 @rule("a capture by the kit, on a Python that tells how it was built", everywhere)
 def python_build(analyses: Analyses) -> Finding | None:
-    """Report that the Python which recorded the profile lacks LTO or PGO, where the host sets the pace."""
-    if not _host_sets_the_pace(analyses):
+    """Report that the Python which recorded the profile lacks LTO or PGO, where its launches set the pace."""
+    if not _host_sets_the_pace(analyses) or short_gaps_us(analyses) < _HOST_SETS_THE_PACE * analyses.split.step_us:
         return None
     build = PythonBuild.from_text(analyses.info.versions.get("python", ""))
     if not build.lacking:

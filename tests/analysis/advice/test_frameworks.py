@@ -58,3 +58,10 @@ def test_the_task_queue_and_graphs_are_said_to_exclude_each_other_and_an_unknown
     assert "TASK_QUEUE_ENABLE=2 and NPUGraph exclude each other" in action["host_settings"]
     assert "python_build" in findings.attrs["not_checked"]
     assert busy(versions={"python": "3.11.7 (no LTO, no PGO)"}).profile().advise().empty
+
+
+@pytest.mark.parametrize("short_gaps", [1, 40])
+def test_the_interpreter_is_not_blamed_for_a_pause(short_gaps):
+    scene = busy(versions={"python": "3.11.7 (no LTO, no PGO)"}).run("Add " * short_gaps, 5, gap=20)
+    rules = set(actions(scene.run("Add", 5, gap=100_000)).index)
+    assert ("idle_device" in rules, "python_build" in rules) == (True, False)
