@@ -14,7 +14,7 @@ from npuprof_nb.analysis.device.efficiency import Peak, efficiency
 from npuprof_nb.analysis.host import attribution
 from npuprof_nb.analysis.host.modules import module_times
 from npuprof_nb.analysis.memory import allocations
-from npuprof_nb.analysis.steps.coverage import NO_KERNELS
+from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.gaps import HostTrace, idle_gaps
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, HostTimes, Launches
 from npuprof_nb.analysis.steps.whole import Split, Steps
@@ -24,6 +24,7 @@ from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.recordable import require_recordable
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import require_start_times
 
@@ -169,7 +170,7 @@ class Analyses:
     def split(self) -> Split:
         """The mean step's computing, exposed communication and free time."""
         if self.steps.split is None:
-            raise MissingDataError(f"This profile has no step with any time in it. {NO_KERNELS}")
+            raise MissingDataError(f"This profile has no step with any time in it. {no_kernels(self.stated)}")
         return self.steps.split
 
     @cached_property
@@ -216,6 +217,7 @@ class Analyses:
 
     def module_events(self) -> pd.DataFrame:
         """Return all host events, or raise MissingDataError if none of them is a module's range."""
+        require_recordable(self.stated, "modules")
         with suppress(MissingDataError):
             events = self.table("events")
             if (events["kind"] == "module").any():
@@ -238,6 +240,8 @@ class Analyses:
             return self.kernels
         if column == "module":
             self.module_events()  # It raises an error that says how to record modules.
+        else:
+            require_recordable(self.stated, "call stacks")
         return self.kernels.assign(**{column: self.launched[column]})
 
     @cached_property
@@ -278,6 +282,7 @@ class Analyses:
 
         The table is worked out once for each peak.
         """
+        require_recordable(self.stated, "shapes or counters")
         if peak not in self._efficiency:
             self._efficiency[peak] = efficiency(self.kernels, self.shapes_launched, peak)
         return self._efficiency[peak].copy()

@@ -54,7 +54,7 @@ def summarize(results: Results) -> Summary:
         kernel_counts = count_kernels(kernels)
         notes = [*coverage.kernel_notes(info, kernels, analyses.basis), *notes]
     elif "kernels" not in damage:
-        notes.append(coverage.NO_KERNELS if info.level else coverage.NO_KERNEL_TABLE)
+        notes.append(coverage.no_kernels(info) if info.level else coverage.NO_KERNEL_TABLE)
     absences = summary_wording.absences(coverage.not_recorded(info, kernels, results.source.recorded()), info)
 
     # The source's notes are asked for last, since each table that was read above can add to them.

@@ -7,11 +7,19 @@ import pandas as pd
 from npuprof_nb.analysis.advice import Advice
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit import audit
-from npuprof_nb.analysis.device.hotspots import KernelFilter, hotspots, hotspots_from_statistic, kernel_columns
+from npuprof_nb.analysis.device.hotspots import (
+    GROUPINGS,
+    KernelFilter,
+    hotspots,
+    hotspots_from_statistic,
+    kernel_columns,
+)
 from npuprof_nb.analysis.steps.summary import divide_totals
+from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.parts import SOME_COLUMNS
+from npuprof_nb.model.recordable import require_recordable
 from npuprof_nb.readers.catalog import Catalog
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.stages import stage
@@ -67,6 +75,7 @@ class Results:
 
     def hotspots(self, by: str, top: int | None, only: KernelFilter) -> pd.DataFrame:
         """Return the hotspots of the whole capture: from the kernels, or else from the vendor's statistics."""
+        self._require_grouping(by)
         at_hand = self.catalog.without_waiting
         if columns := kernel_columns(by, only):
             kernels = at_hand.table("kernels", SOME_COLUMNS.of(columns), missing_ok=True)
@@ -79,8 +88,14 @@ class Results:
                 return hotspots_from_statistic(statistic, by, top)
         return hotspots(self.analyses().attributed(by), by, top, only)
 
+    def _require_grouping(self, by: str) -> None:
+        by = choose("by", by, GROUPINGS)
+        if by in ("shape", "core"):
+            require_recordable(self.source.info(), f"{by}s")
+
     def hotspots_per_step(self, by: str, top: int | None = None) -> pd.DataFrame:
         """Return the hotspots of the mean step: from the kernels, or else from the vendor's statistics."""
+        self._require_grouping(by)
         analyses = self.analyses(quick=True)
         if analyses.usable("kernels") is None:
             ranked = hotspots_from_statistic(self.catalog.table("op_statistic"), by, top)

@@ -180,7 +180,8 @@ def _parse_one(capture: Path, tick: Callable[[], object]) -> None:
                 log += _lines_of(file)
             raise CaptureError(
                 f"Parsing {capture} gave no kernels. Either no kernel was recorded, "
-                "because the model is not on the NPU or runs in a subprocess (use %npu_run), or the parser failed. "
+                "because the model is not on the NPU or runs in a subprocess (for torch, use %npu_run), "
+                "or the parser failed. "
                 f"The raw data is kept, and `npuprof parse` tries again. {quote_log(log)}"
             )
         with deferred_interrupt():  # An interrupt between the renames would leave the capture without output.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import Literal, overload
 
 import pandas as pd
 
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.parts import Part
+from npuprof_nb.model.recordable import require_recordable_table
 from npuprof_nb.model.tables import TABLES
 
 
@@ -38,7 +39,9 @@ class TableHolder(ABC):
             raise ValueError(f"The registry does not list {part.name!r} as a part of {name}.")
         found = self._look_up(name, part)
         if found is None and not missing_ok:
-            raise MissingDataError(f"{self._location()} holds no {entry.holds}. {entry.remedy}")
+            info = self._stated()
+            require_recordable_table(info, name, entry.holds)
+            raise MissingDataError(f"{info.path} holds no {entry.holds}. {entry.remedy}")
         return found
 
     @abstractmethod
@@ -46,5 +49,5 @@ class TableHolder(ABC):
         """Return at least this part of the table, or None if it was not recorded."""
 
     @abstractmethod
-    def _location(self) -> Path:
-        """Return the path that an error should name."""
+    def _stated(self) -> Info:
+        """Return what was captured, for the wording of an error."""

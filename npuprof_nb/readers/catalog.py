@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import pandas as pd
 
@@ -89,8 +88,8 @@ class Catalog(TableHolder):
         except NpuprofError:
             return None
 
-    def _location(self) -> Path:
-        return self.source.info().path
+    def _stated(self) -> Info:
+        return self.source.info()
 
 
 class _WithoutWaiting(TableHolder):
@@ -107,5 +106,5 @@ class _WithoutWaiting(TableHolder):
             return source.table(name, part, missing_ok=True)
         return self._catalog.table(name, part, missing_ok=True)
 
-    def _location(self) -> Path:
-        return self._catalog.info.path
+    def _stated(self) -> Info:
+        return self._catalog.info

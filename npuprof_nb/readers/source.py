@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from pathlib import Path
 
 import pandas as pd
 
@@ -75,5 +74,5 @@ class Source(TableHolder):
         self._tables[name] = frame
         return frame
 
-    def _location(self) -> Path:
-        return self.info().path
+    def _stated(self) -> Info:
+        return self.info()

@@ -26,6 +26,7 @@ from npuprof_nb.analysis.advice.rule import Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.model.recordable import bare_profiler
 
 # Findings with the same time at stake are listed in this order.
 RULES: list[Rule] = [
@@ -81,13 +82,20 @@ class Advice:
             self._results[rule.name] = self._run(rule)
         return self._results[rule.name]
 
+    def _needs_of(self, rule: Rule) -> str:
+        """Return what would record a rule's data. With a bare profiler, a higher level adds only memory."""
+        profiler = bare_profiler(self._analyses.stated)
+        if profiler and rule.needs.startswith(("--level L1", "--level L2")) and rule not in memory.RULES:
+            return f"another profiler, since {profiler} cannot record it"
+        return rule.needs
+
     def _run(self, rule: Rule) -> Finding | None:
         """Check a rule, or note that it lacks its data."""
         try:
             step_us = self._analyses.split.step_us
             finding = rule.check(self._analyses)
         except NpuprofError as error:
-            self._unchecked[rule.name] = rule.needs
+            self._unchecked[rule.name] = self._needs_of(rule)
             if isinstance(error, ReadError):
                 self._damage.append(Note("file_damaged", str(error)))
             return None

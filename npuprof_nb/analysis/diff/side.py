@@ -13,7 +13,7 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.tree import Tree, build_tree
-from npuprof_nb.analysis.steps.coverage import NO_KERNELS
+from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
@@ -150,7 +150,7 @@ def _for_a_comparison(audit: Audit, analyses: Analyses) -> Audit:
         note = Note("no_timeline", "It has no usable timeline, so only the time in compute kernels is compared.")
         problem = damage("there is no timeline", note)
     else:
-        problem = damage("no kernel was recorded", NO_KERNELS, spoils_the_split=True)
+        problem = damage("no kernel was recorded", no_kernels(analyses.stated), spoils_the_split=True)
     return Audit(audit.outcomes | {"timeline": problem})
 
 

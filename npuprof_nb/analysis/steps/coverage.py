@@ -12,6 +12,7 @@ from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, ran_in_a_graph
+from npuprof_nb.model.recordable import bare_profiler
 
 NO_KERNELS = Note(
     "no_kernels",
@@ -19,12 +20,24 @@ NO_KERNELS = Note(
     "`!python train.py`, is not recorded: use %npu_run for that. "
     "On the CPU, neither is work in another thread.",
 )
+_NO_KERNELS_OF_MINDSPORE = Note(
+    "no_kernels",
+    "No kernel was recorded. Check that MindSpore ran on the profiled device. Work in a subprocess, such as "
+    "`!python train.py`, is not recorded: use npuprof_nb.record in that script.",
+)
 NO_KERNEL_TABLE = Note(
     "no_kernel_files",
     "No kernels are among the files: no kernel_details.csv, and no trace with device activity. Other tables may load.",
 )
 _COUNTER_COLUMNS = r"^(ai[cv]_|aicore_time)|_ratio$"
 _MOST_LISTED = 6
+
+
+def no_kernels(info: Info) -> Note:
+    """Return the note on a capture without kernels, with a remedy that serves its framework."""
+    if "mindspore" in info.versions:
+        return _NO_KERNELS_OF_MINDSPORE
+    return NO_KERNELS
 
 
 def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -> dict[str, list[str]]:
@@ -38,7 +51,7 @@ def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -
         absent["L2"].append("call stacks")
     if "memory" not in recorded:
         absent["L2"].append("memory")
-    if "mindspore" in info.versions and not traits_of(info.backend).has_device:  # No level records the others there.
+    if bare_profiler(info):  # No level records the others there.
         absent = {"L2": [thing for thing in absent["L2"] if thing == "memory"]}
     return {level: things for level, things in absent.items() if things}
 

@@ -3,12 +3,13 @@
 import csv
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import npuprof_nb
-from npuprof_nb import ReadError
+from npuprof_nb import MissingDataError, ReadError
 from npuprof_nb.capture.parsing import raw_captures
 from npuprof_nb.readers.record import Record, write_record
 
@@ -56,6 +57,19 @@ def test_the_text_and_the_trace_give_mindspores_own_totals(tmp_path, name):
     assert totals(npuprof_nb.load(shutil.copy(capture / TRACE, tmp_path / "renamed.json"))) == totals(profile)
     assert npuprof_nb.load(capture / TRACE).info.path == npuprof_nb.load(capture / CALLS).info.path == capture
     assert raw_captures(capture) == []
+
+
+def test_no_remedy_names_an_option_that_would_not_help(tmp_path):
+    profile = npuprof_nb.load(SAMPLES / "eager_ascend_ms")
+    profile.save(tmp_path / "kept.npuprof")
+    groupings = [partial(profile.hotspots, by=by) for by in ("source", "module", "shape", "core")]
+    saved = npuprof_nb.load(tmp_path / "kept.npuprof")
+    for ask in (profile.peak_memory, saved.peak_memory, profile.modules, profile.efficiency, *groupings):
+        with pytest.raises(MissingDataError, match=r"^MindSpore on the CPU cannot record [^-]*$"):
+            ask()
+    assert "cannot record" in profile.advise().attrs["not_checked"]["garbage_collection"]
+    with pytest.raises(MissingDataError, match=r"use npuprof_nb\.record in that script"):
+        npuprof_nb.load(written(tmp_path, "")).split  # noqa: B018
 
 
 def test_memory_leaves_out_the_samples_of_earlier_windows(tmp_path):

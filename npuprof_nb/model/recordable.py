@@ -1,0 +1,29 @@
+"""What no option would have recorded, so that no remedy names one in vain."""
+
+from __future__ import annotations
+
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.backends import traits_of
+from npuprof_nb.model.info import Info
+
+# What such a profiler can give, if the program did any work and memory was asked for.
+_TABLES_OF_BARE_PROFILERS = ("kernels", "events", "launches", "step_marks", "memory", "op_statistic")
+
+
+def bare_profiler(info: Info) -> str | None:
+    """Return the profiler's name if it records only operators' times and the memory pool at any level, or None."""
+    if "mindspore" in info.versions and not traits_of(info.backend).has_device:
+        return "MindSpore on the CPU"
+    return None
+
+
+def require_recordable(info: Info, what: str) -> None:
+    """Raise MissingDataError if the profiler is a bare one. `what` is something that only others record."""
+    if profiler := bare_profiler(info):
+        raise MissingDataError(f"{profiler} cannot record {what}, at any level.")
+
+
+def require_recordable_table(info: Info, name: str, holds: str) -> None:
+    """Raise MissingDataError if the profiler never gives this table."""
+    if name not in _TABLES_OF_BARE_PROFILERS:
+        require_recordable(info, holds)
