@@ -12,6 +12,7 @@ from mindspore import nn, ops, profiler
 
 import npuprof_nb
 from npuprof_nb import CaptureError, OptionError, Schedule, record
+from npuprof_nb.capture.backends.mindspore_profiler import compiler_module
 from tests import kernel
 from tests.real_mindspore.programs import MATMULS_PER_BATCH, Training, calls_per_step, codes, network
 
@@ -150,6 +151,42 @@ def test_inference_has_a_step_for_each_call_with_what_follows_it(step, compiled)
         for _ in range(3):
             softmax(softmax(call(x)))
     assert calls_per_step(prof.result) == calls_per_step(prof.result, "Softmax") == {0: 2, 1: 2, 2: 2}
+
+
+def test_inference_is_counted_after_a_gradient_has_failed():
+    training = Training()
+
+    def fail(x):
+        raise ZeroDivisionError(training.net(x).shape)
+
+    with pytest.raises(ZeroDivisionError):
+        ms.grad(fail)(training.x)
+    training.net.set_grad()
+    executor = compiler_module()._pynative_executor
+    executor.set_grad_flag(True)  # As an operator's error can leave it
+    try:
+        with record(schedule=THREE) as prof:
+            for _ in range(4):
+                training.net(training.x)
+    finally:
+        executor.set_grad_flag(False)
+    assert calls_per_step(prof.result) == {1: 2, 2: 2, 3: 2}
+
+
+def test_inference_in_a_graph_is_counted_in_training_mode(graph_mode):
+    net, x = network().set_train(), ops.ones((4, 64))
+    with record(schedule=THREE) as prof:
+        for _ in range(4):
+            net(x)
+    assert calls_per_step(prof.result) == {1: 2, 2: 2, 3: 2}
+
+
+def test_gradients_without_an_optimizer_are_named_as_the_cause_of_no_steps():
+    training = Training()
+    with record() as prof:
+        for _ in range(3):
+            training.gradients_of(training.x, training.y)
+    assert (prof.result.info.steps, "gradients_without_optimizer" in codes(prof.result)) == (None, True)
 
 
 def test_inference_before_training_is_part_of_the_first_step():

@@ -16,9 +16,16 @@ from npuprof_nb.capture.backends.mindspore_profiler import compiler_module
 from npuprof_nb.capture.shield import replaced
 from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.capture.stepping.mindspore_graphs import OPTIMIZERS, optimizer_called_by
+from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:
     from npuprof_nb.capture.session import Session
+
+_GRADIENTS_WITHOUT_OPTIMIZER = Note(
+    "gradients_without_optimizer",
+    "A gradient was taken, so the model's calls stopped counting as steps, but no optimizer was seen to step. "
+    "Call prof.step() after each iteration, or use --step forward.",
+)
 
 
 class MindSporeSteps(StepFollower):
@@ -29,7 +36,7 @@ class MindSporeSteps(StepFollower):
     step
         ``optimizer`` follows the first optimizer that is called, from Python or within a compiled graph. ``forward``
         ends a step as an outermost Cell with parameters, or a compiled function, is called for a second time in it.
-        ``auto`` follows optimizers, and such Cells until there is a sign of training.
+        ``auto`` follows optimizers, and such Cells until a gradient is taken.
     """
 
     def __init__(self, session: Session, step: str) -> None:
@@ -43,13 +50,19 @@ class MindSporeSteps(StepFollower):
         # For each compiled Cell or function, a weak reference to the optimizer in its graph, or None.
         self._graphs: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._optimizer_calls = 0
+        self._saw_gradient = False
 
     def __enter__(self) -> MindSporeSteps:
         if self._step == "manual":
             return self
-        watched = [(nn.Cell, self._call_cell), (compiler_module()._JitExecutor, self._call_compiled)]
-        for owner, watch in watched:
-            self._hooks.enter_context(replaced(owner, "__call__", self._watching(owner.__call__, watch)))
+        compiler = compiler_module()
+        watched = [(nn.Cell, "__call__", self._call_cell), (compiler._JitExecutor, "__call__", self._call_compiled)]
+        if self._step == "auto":
+            # Only calls tell of a gradient. grad_flag, requires_grad and training stay set after an error or training.
+            executor = compiler._PyNativeExecutor
+            watched += [(executor, "new_graph", self._begin_graph), (executor, "grad", self._take_gradient)]
+        for owner, name, watch in watched:
+            self._hooks.enter_context(replaced(owner, name, self._watching(getattr(owner, name), watch)))
         self._is_entered = True
         return self
 
@@ -63,6 +76,13 @@ class MindSporeSteps(StepFollower):
         self._end_step_of_models()
         super().flush()
 
+    def notes(self) -> list[Note]:
+        """Return the notes of any follower, and one if a gradient ended the counting and no other steps came."""
+        notes = super().notes()
+        if self._saw_gradient and self._step == "auto" and not self._optimizer_calls:
+            notes.append(_GRADIENTS_WITHOUT_OPTIMIZER)
+        return notes
+
     def _stop_following(self) -> None:
         self.__exit__()
 
@@ -73,7 +93,7 @@ class MindSporeSteps(StepFollower):
             self._end_model_step()
 
     def _watching(self, original: Callable[..., Any], watch: Callable[..., Any]) -> Callable[..., Any]:
-        """Return a wrapper of a ``__call__`` that hands the calls on this thread to `watch`."""
+        """Return a wrapper of a method that hands the calls on this thread to `watch`."""
 
         @functools.wraps(original)
         def watched(callee: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -91,14 +111,23 @@ class MindSporeSteps(StepFollower):
         if self._open_calls:
             return call()
         optimizer = None
-        takes_gradients = cell.requires_grad or compiler_module()._pynative_executor.grad_flag()
         if mindspore.get_context("mode") == mindspore.GRAPH_MODE:
             optimizer = self._optimizer_in(cell, arguments)
-            takes_gradients = cell.training  # It is all that a graph shows of them.
-        if self._step == "auto" and takes_gradients:
-            self._stop_following_models()
         is_model = self._follows_models and next(cell.get_parameters(), None) is not None
         return self._run(cell, call, optimizer=optimizer, is_model=is_model)
+
+    def _begin_graph(self, executor: Any, arguments: tuple[Any, ...], call: Callable[[], Any]) -> Any:
+        """Watch a forward pass being recorded. A function's is for a gradient, while a Cell's may be out of habit."""
+        __tracebackhide__ = True
+        if isinstance(arguments[0], nn.Cell):
+            return call()
+        return self._take_gradient(executor, arguments, call)
+
+    def _take_gradient(self, executor: Any, arguments: tuple[Any, ...], call: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        self._saw_gradient = True
+        self._stop_following_models()
+        return call()
 
     def _call_compiled(self, executor: Any, arguments: tuple[Any, ...], call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
