@@ -17,10 +17,11 @@ __all__ = ["ProfilerCallback"]
 
 
 class ProfilerCallback(TrainingCapture, Callback):
-    """Profile ``Model.train`` or ``Model.fit``, with each training batch as a step.
+    """Profile ``Model.train``, ``Model.fit`` or ``Model.eval``, with each batch as a step.
 
-    It records only training, and waits for the device before each recorded step ends. If training fails, the profiler
-    stops and `result` has what was recorded. If the capture fails, training still returns, and `result` raises.
+    In ``fit``, only training batches are steps. It waits for the device before each recorded step ends.
+    If the run fails, the profiler stops and `result` has what was recorded. If the capture fails, the run still
+    returns, and `result` raises.
     In graph mode with ``dataset_sink_mode=True`` on Ascend, a step is ``sink_size`` batches, and a note says so.
 
     Parameters
@@ -69,6 +70,7 @@ class ProfilerCallback(TrainingCapture, Callback):
             )
         self._options = replace(self._options, backend="mindspore")
         self._open_runs = 0
+        self._is_training = False
 
     def __enter__(self) -> ProfilerCallback:
         """Count a run. ``Model.fit`` enters again for each evaluation within the training."""
@@ -78,6 +80,7 @@ class ProfilerCallback(TrainingCapture, Callback):
     def on_train_begin(self, run_context: Any) -> None:
         """Start the capture. MindSpore calls this and the other hooks."""
         run = run_context.original_args()
+        self._is_training = True
         batches = run.epoch_num * run.batch_num
         self._begin(run.network, batches // _batches_per_step(run))
 
@@ -93,13 +96,23 @@ class ProfilerCallback(TrainingCapture, Callback):
         self._step()
 
     def on_eval_begin(self, run_context: Any) -> None:
-        """Note an evaluation that falls within a recorded step."""
-        self._evaluating()
+        """Start the capture, or during training note an evaluation that falls within a recorded step."""
+        if self._is_training:
+            self._evaluating()
+            return
+        run = run_context.original_args()
+        self._begin(run.network, run.batch_num)
+
+    def on_eval_step_end(self, run_context: Any) -> None:
+        """End a step, unless the evaluation is part of training."""
+        if not self._is_training:
+            self._step()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """End the capture, and read its result. MindSpore leaves this context however training ends."""
         self._open_runs -= 1
         if self._open_runs == 0:
+            self._is_training = False
             self._end(error)
 
 

@@ -44,6 +44,15 @@ def test_record_finds_the_same_steps_without_the_callback(request, in_a_graph):
     assert calls_per_step(prof.result) == dict.fromkeys([1, 2, 3], MATMULS_PER_BATCH)
 
 
+@pytest.mark.parametrize("in_a_graph", [False, True])
+def test_each_batch_of_an_evaluation_by_itself_is_a_step(request, in_a_graph):
+    if in_a_graph:
+        request.getfixturevalue("graph_mode")
+    callback, evaluated = ProfilerCallback(schedule=Schedule(active=3)), model()
+    assert evaluated.eval(batches(5), callbacks=[callback]) == evaluated.eval(batches(5))
+    assert calls_per_step(callback.result) == {1: 2, 2: 2, 3: 2}
+
+
 def test_an_evaluation_does_not_end_the_capture():
     callback = ProfilerCallback(schedule=Schedule(active=3))
     model().fit(2, batches(2), batches(1), callbacks=[callback])
