@@ -10,6 +10,7 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb import MissingDataError, ReadError
+from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.capture.parsing import raw_captures
 from npuprof_nb.readers.record import Record, write_record
 
@@ -68,8 +69,7 @@ def test_no_remedy_names_an_option_that_would_not_help(tmp_path):
         with pytest.raises(MissingDataError, match=r"^MindSpore on the CPU cannot record [^-]*$"):
             ask()
     assert "cannot record" in profile.advise().attrs["not_checked"]["garbage_collection"]
-    with pytest.raises(MissingDataError, match=r"use npuprof_nb\.record in that script"):
-        npuprof_nb.load(written(tmp_path, "")).split  # noqa: B018
+    assert "%npu_run" not in no_kernels(profile.info)
 
 
 def test_memory_leaves_out_the_samples_of_earlier_windows(tmp_path):
