@@ -2,18 +2,20 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
 import sys
 import time
-from urllib.parse import urlsplit
 
 import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 TIMEOUT_MS = 90_000
+# Playwright matches a pattern itself, so that Lab's hundreds of own requests need not pass through Python.
+LEAVES_LOOPBACK = re.compile(r"^(?!file:|http://127\.0\.0\.1:\d+/)")
 expect.set_options(timeout=TIMEOUT_MS)
 
 SETTINGS = {
@@ -34,17 +36,13 @@ def browser():
 def page(browser):
     faults = []
 
-    def guard(route):
-        address = urlsplit(route.request.url)
-        if address.scheme == "file" or address.hostname == "127.0.0.1":
-            route.continue_()
-        else:
-            faults.append(f"request to {route.request.url}")
-            route.abort()
+    def refuse(route):
+        faults.append(f"request to {route.request.url}")
+        route.abort()
 
     context = browser.new_context(viewport={"width": 1280, "height": 1500})
     context.set_default_timeout(TIMEOUT_MS)
-    context.route("**/*", guard)
+    context.route(LEAVES_LOOPBACK, refuse)
     opened = context.new_page()
     opened.on(
         "console", lambda message: message.type == "error" and faults.append(f"{message.text} {message.location}")

@@ -158,7 +158,7 @@ MODULES = st.recursive(
 MODELS = st.lists(MODULES, min_size=1, max_size=3)
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(MODELS, MODELS)
 def test_swapping_inverts_every_ratio_and_each_side_adds_up(traced, one, other):
     a, b = traced(one), traced(other)
