@@ -62,32 +62,34 @@ def run_streaming(
         stderr = subprocess.STDOUT
     elif output.isatty():
         stdout = output
-    try:
-        process = subprocess.Popen(command, env=variables, stdout=stdout, stderr=stderr, bufsize=0)
-    except OSError as error:
-        raise CaptureError(f"{command[0]} cannot be started: {error}.") from error
-    running = _Running(process, output, wrapped_program)
-    try:
-        with _sigterm_handled(running.request_termination, enabled=not in_notebook):
-            running.wait()
-    except KeyboardInterrupt:
-        with suppress(KeyboardInterrupt):
+    sigterms: list[int] = []
+    # From before the start, so that a SIGTERM never leaves the program running alone.
+    with _sigterm_handled(sigterms.append, enabled=not in_notebook):
+        try:
+            process = subprocess.Popen(command, env=variables, stdout=stdout, stderr=stderr, bufsize=0)
+        except OSError as error:
+            raise CaptureError(f"{command[0]} cannot be started: {error}.") from error
+        running = _Running(process, output, wrapped_program)
+        try:
+            running.wait(sigterms)
+        except KeyboardInterrupt:
+            with suppress(KeyboardInterrupt):
+                running.end()
+            return Ending(shell_status(process.wait()), was_interrupted=True)
+        except BaseException:
+            running.mute()  # The output itself may be what failed.
             running.end()
-        return Ending(shell_status(process.wait()), was_interrupted=True)
-    except BaseException:
-        running.mute()  # The output itself may be what failed.
-        running.end()
-        raise
+            raise
     return Ending(shell_status(process.wait()))
 
 
 @contextmanager
-def _sigterm_handled(handler: Callable[[], None], *, enabled: bool) -> Iterator[None]:
+def _sigterm_handled(handler: Callable[[int], None], *, enabled: bool) -> Iterator[None]:
     """Call `handler` on SIGTERM until the block ends. Only the main thread can ask for that."""
     if not enabled or threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous_handler = signal.signal(signal.SIGTERM, lambda *_: handler())
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: handler(number))
     try:
         yield
     finally:
@@ -106,28 +108,24 @@ class _Running:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # A chunk may end within a character.
         self._chunks: queue.Queue[bytes] = queue.Queue(_MOST_WAITING_CHUNKS)
         self._has_more_output = process.stdout is not None
-        self._termination_is_due = False
         self._family: set[int] = set()
         if process.stdout:
             threading.Thread(target=self._read, args=(process.stdout,), daemon=True).start()
-
-    def request_termination(self) -> None:
-        """Have `wait` pass SIGTERM on to the program."""
-        self._termination_is_due = True
 
     def mute(self) -> None:
         """Discard further output."""
         self._output = None
 
-    def wait(self) -> None:
+    def wait(self, sigterms: list[int]) -> None:
         """Wait until the command has ended, and so has every process that shares its pipe.
 
-        After SIGTERM the program takes as long as it likes. What it leaves running then gets the signal too.
+        A signal that appears in `sigterms` is passed on. The program then takes as long as it likes, and what it leaves
+        running gets the signal too.
         """
         was_terminated = False
         while not self._ends_within(_TICK_S):
-            if self._termination_is_due:
-                self._termination_is_due = False
+            if sigterms:
+                sigterms.clear()
                 was_terminated = True
                 self._send(signal.SIGTERM)
             elif was_terminated and self._process.poll() is not None:
