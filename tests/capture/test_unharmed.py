@@ -129,24 +129,40 @@ def patchable():
 def cases():
     """Every loop eagerly, and every way to compile both warm and cold, with the other factors in turn.
 
-    With NPUPROF_WHOLE_MATRIX set, every loop is tried with every way to compile and every capture.
+    With NPUPROF_WHOLE_MATRIX set, every loop is tried with every way to compile and every capture. Nothing is compiled
+    cold at L2, since the call stacks of a compilation take gigabytes.
     """
     if os.environ.get("NPUPROF_WHOLE_MATRIX"):
-        chosen = itertools.product(LOOPS, COMPILED, (0, 2), CAPTURES)
-    else:
-        compiled = [
-            ("plain", "the model", 2),
-            ("checkpoint and autocast", "the model", 0),
-            ("inference", "in place", 2),
-            ("in backward", "in place", 0),
-            ("plain", "the optimizer", 0),
-            ("two optimizers", "the optimizer", 2),
-            ("accumulation", "the step", 0),
-            ("inference", "the step", 2),
+        chosen = [
+            *itertools.product(LOOPS, COMPILED, [0], CAPTURES[:2]),
+            *itertools.product(LOOPS, COMPILED, [2], CAPTURES),
         ]
+        # torch cannot compile a checkpoint around running statistics, with or without a capture.
+        chosen = [case for case in chosen if case[:2] != ("checkpoint and autocast", "the step")]
+    else:
         eager = [(loop, "nothing", 0) for loop in LOOPS for _ in range(2)]
-        chosen = [(*case, capture) for case, capture in zip(eager + compiled, itertools.cycle(CAPTURES))]
-    return [(*case, optimizer) for case, optimizer in zip(chosen, itertools.cycle(OPTIMIZERS))]
+        warm = [
+            ("plain", "the model"),
+            ("inference", "the step"),
+            ("inference", "in place"),
+            ("closure", "the optimizer"),
+        ]
+        cold = [
+            ("plain", "the optimizer"),
+            ("checkpoint and autocast", "the model"),
+            ("accumulation", "the step"),
+            ("in backward", "in place"),
+        ]
+        chosen = [
+            *in_turn(eager, CAPTURES),
+            *in_turn([(*case, 2) for case in warm], CAPTURES[::-1]),
+            *in_turn([(*case, 0) for case in cold], CAPTURES[:2]),
+        ]
+    return in_turn(chosen, OPTIMIZERS)
+
+
+def in_turn(cases, values):
+    return [(*case, value) for case, value in zip(cases, itertools.cycle(values))]
 
 
 @pytest.mark.parametrize(("loop", "compiled", "warm", "options", "optimizer"), cases())
