@@ -11,6 +11,8 @@ from typing import Any
 
 from npuprof_nb.errors import CaptureError
 
+# The functions by which compiled code switches Dynamo on and off. In some releases the second calls the first.
+DYNAMO_SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
 _ABSENT = object()
 
 

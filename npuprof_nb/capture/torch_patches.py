@@ -22,7 +22,7 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._dynamo import convert_frame, eval_frame
 from torch.fx import _symbolic_trace
 
-from npuprof_nb.capture.shield import replaced
+from npuprof_nb.capture.shield import DYNAMO_SWITCHES, replaced
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Given the function to call, returns the one to stand in its place.
@@ -30,8 +30,6 @@ Wrap = Callable[[Any], Any]
 
 # Whether torch.compile or torch.export is tracing the caller. Older releases cannot tell, and there it is False.
 is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
-# The functions by which compiled code switches Dynamo on and off. In some releases the second calls the first.
-_SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
 # The functions in which Dynamo traces: for torch.compile, and in newer releases for exports.
 _COMPILERS = ("_compile", "_fullgraph_capture_frame")
 _DYNAMO_FOLDER = torch._dynamo.__path__[0]
@@ -201,7 +199,7 @@ def watching_compiled_calls(began: Callable[[object], None], ended: Callable[[],
                 return switch(callback)
             previous = switch(None)  # So that nothing below is compiled
             caller: Any = sys._getframe(1)
-            while caller.f_code is watched.__code__ or caller.f_code.co_name in _SWITCHES:
+            while caller.f_code is watched.__code__ or caller.f_code.co_name in DYNAMO_SWITCHES:
                 caller = caller.f_back
             # Code that Dynamo leaves alone switches it on as well, but only to put back what was there before.
             if open_call is None and callback is not None and callback is not caller.f_locals.get("prior"):
@@ -216,7 +214,7 @@ def watching_compiled_calls(began: Callable[[object], None], ended: Callable[[],
         return watched
 
     with ExitStack() as patches:
-        for name in _SWITCHES:
+        for name in DYNAMO_SWITCHES:
             if hasattr(eval_frame, name):
                 patches.enter_context(patched(eval_frame, name, wrap))
         yield

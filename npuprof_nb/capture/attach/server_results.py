@@ -12,8 +12,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
 from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.cluster import Cluster
 from npuprof_nb.api.profile import Profile
@@ -23,43 +21,16 @@ from npuprof_nb.capture.parsing import is_parsed, parse_captures, require_msprof
 from npuprof_nb.capture.results import remember
 from npuprof_nb.errors import CaptureError, ReadError
 from npuprof_nb.model.folders import is_raw_capture
-from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import AddNote, Note
-from npuprof_nb.model.parts import Part
+from npuprof_nb.readers.labelled import Labelled
 from npuprof_nb.readers.source import Source
 
 _SEND_REQUESTS = "Send requests while it records, with during=, or give those of others more time, with seconds=."
 
 
-class Labelled(Source):
-    """A server's output, with the capture's name and the rank that it was found to have."""
-
-    def __init__(self, open_output: Callable[[], Source], name: str | None, rank: int | None) -> None:
-        super().__init__()
-        self._inner = open_output()
-        self._name = name
-        self._rank = rank
-
-    def info(self) -> Info:
-        return replace(self._inner.info(), name=self._name, rank=self._rank)
-
-    def read(self, name: str) -> pd.DataFrame | None:
-        return self._inner.table(name, missing_ok=True)
-
-    def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
-        return self._inner.table(name, part, missing_ok=True)
-
-    def recorded(self) -> set[str]:
-        return self._inner.recorded()
-
-    def host_step_us(self) -> float | None:
-        return self._inner.host_step_us()
-
-    def is_slow(self, name: str) -> bool:
-        return self._inner.is_slow(name)
-
-    def notes(self) -> list[Note]:
-        return [*self._notes, *self._inner.notes()]
+def _open_as(open_output: Callable[[], Source], name: str | None, rank: int | None) -> Source:
+    """Open a server's output, with the capture's name and the rank that it was found to have."""
+    return Labelled(open_output(), name=name, rank=rank)
 
 
 def load_outputs(folder: Path, outputs: list[Path], name: str | None, notes: list[Note]) -> Profile | Cluster:
@@ -68,7 +39,7 @@ def load_outputs(folder: Path, outputs: list[Path], name: str | None, notes: lis
     outputs = of_one_stage(outputs, notes.append)
     _parse_raw(outputs, notes.append)
     places = [
-        replace(place, open=partial(Labelled, place.open, name, place.rank)) for place in located(outputs, notes.append)
+        replace(place, open=partial(_open_as, place.open, name, place.rank)) for place in located(outputs, notes.append)
     ]
     if len(places) == 1:
         return remember(_profile_of(places[0].open(), ranks_implied(outputs), notes))

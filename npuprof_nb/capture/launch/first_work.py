@@ -18,10 +18,9 @@ import torch
 
 from npuprof_nb.capture.backends import BACKENDS
 from npuprof_nb.capture.module_tree import modules_below
+from npuprof_nb.capture.shield import DYNAMO_SWITCHES
 
 _DYNAMO = "torch._dynamo.eval_frame"
-# Its functions by which compiled code switches Dynamo on
-_SWITCHES = ("set_eval_frame", "_maybe_set_eval_frame")
 
 
 class FirstWork:
@@ -96,7 +95,7 @@ class FirstWork:
             return
         self._watches_compiled_code = True
         dynamo = importlib.import_module(_DYNAMO)
-        for name in _SWITCHES:
+        for name in DYNAMO_SWITCHES:
             if hasattr(dynamo, name):
                 self._patch(dynamo, name, self._noticing_switch(dynamo, name))
 
