@@ -14,7 +14,6 @@ from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.model.columns import as_text, coded, distinct_rows
 from npuprof_nb.model.derived.communication import derive_collectives
 from npuprof_nb.model.families import CARRIER, COMMUNICATION
-from npuprof_nb.model.info import Info
 from npuprof_nb.model.kinds import is_collective, is_of_the_library, with_lone_carriers_as_collectives
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import SOME_COLUMNS, Part
@@ -23,7 +22,7 @@ from npuprof_nb.model.vocabulary import CATEGORIES
 from npuprof_nb.readers.build.kernel_names import classify
 from npuprof_nb.readers.discovery.archive import Archive
 from npuprof_nb.readers.formats.saved import SavedProfile
-from npuprof_nb.readers.source import Source
+from npuprof_nb.readers.source import Source, WrappingSource
 
 # The column that marks the kernels whose category is the user's, so that a saved file keeps those and renews the rest.
 IS_GIVEN = "category_is_given"
@@ -73,31 +72,14 @@ def _compiled(key: object) -> re.Pattern[str]:
         ) from None
 
 
-class Categorised(Source):
+class Categorised(WrappingSource):
     """Another source, with its kernels' kinds and categories settled. Only what depends on them differs."""
 
     def __init__(self, inner: Source, given: Sequence[GivenCategory] = ()) -> None:
-        super().__init__()
-        self._inner = inner
+        super().__init__(inner)
         self._given = given
         # A saved file has the categories of the release that wrote it, and an archive may hold such a file.
         self._may_be_stale = isinstance(inner, SavedProfile | Archive)
-
-    def info(self) -> Info:
-        """Return the other source's Info."""
-        return self._inner.info()
-
-    def recorded(self) -> set[str]:
-        """Return what the other source recorded."""
-        return self._inner.recorded()
-
-    def host_step_us(self) -> float | None:
-        """Return the other source's mean step on the host."""
-        return self._inner.host_step_us()
-
-    def is_slow(self, name: str) -> bool:
-        """Return whether the other source is slow to read a table."""
-        return self._inner.is_slow(name)
 
     def notes(self) -> list[Note]:
         """Return the other source's notes, and those on the user's categories."""

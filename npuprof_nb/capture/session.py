@@ -136,6 +136,11 @@ class Session:
         schedule = self._options.schedule
         return schedule is not None and schedule.repeat > 0 and self._stepper.steps_run >= schedule.steps_needed
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the schedule's last window has closed for good, or the profiler has failed."""
+        return self._has_failed or (self._is_complete and not self.steps_are_provisional)
+
     def step(self, *, synchronize: bool = False) -> None:
         """End the current step. With `synchronize`, a recorded step first waits for the device."""
         if not self.is_running or not self._is_started or self._is_complete:
@@ -155,8 +160,8 @@ class Session:
                 self._keep_closed_windows()
         if self._is_complete:  # The rest of the program runs untouched.
             self._rivals_refused.close()
-            if self._has_failed or not self.steps_are_provisional:
-                self.hooks.close()
+        if self.is_done:
+            self.hooks.close()
         self.restart_clock()
 
     def take_back_steps(self) -> None:

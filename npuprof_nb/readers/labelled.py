@@ -11,15 +11,14 @@ import pandas as pd
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import Part
-from npuprof_nb.readers.source import Source
+from npuprof_nb.readers.source import Source, WrappingSource
 
 
-class Labelled(Source):
+class Labelled(WrappingSource):
     """Another source, with further notes and with some `fields` of its Info replaced."""
 
     def __init__(self, inner: Source, notes: Sequence[Note] = (), **fields: Any) -> None:
-        super().__init__()
-        self._inner = inner
+        super().__init__(inner)
         self._fields = fields
         for note in notes:
             self.note(note)
@@ -32,15 +31,6 @@ class Labelled(Source):
 
     def read_part(self, name: str, part: Part) -> pd.DataFrame | None:
         return self._inner.table(name, part, missing_ok=True)
-
-    def recorded(self) -> set[str]:
-        return self._inner.recorded()
-
-    def host_step_us(self) -> float | None:
-        return self._inner.host_step_us()
-
-    def is_slow(self, name: str) -> bool:
-        return self._inner.is_slow(name)
 
     def notes(self) -> list[Note]:
         return distinct([*self._notes, *self._inner.notes()])

@@ -13,7 +13,7 @@ import msgspec
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.notes import Note, restored
-from npuprof_nb.readers.decode.files import read_json
+from npuprof_nb.readers.decode.files import read_versioned_json
 
 RECORD_FILE = "npuprof_record.json"
 RUN_FILE = "npuprof_run.json"
@@ -113,10 +113,7 @@ def _write(path: Path, record: Record | RunRecord) -> None:
 def _read(path: Path, kind: type[_Stored]) -> _Stored | None:
     if not path.is_file():
         return None
-    content = read_json(path)
-    version = content.get("format_version")
-    if isinstance(version, int) and version > VERSION:
-        raise ReadError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade npuprof_nb.")
+    content = read_versioned_json(path, VERSION)
     try:
         return msgspec.convert(content, kind)
     except msgspec.ValidationError as error:

@@ -76,3 +76,27 @@ class Source(TableHolder):
 
     def _stated(self) -> Info:
         return self.info()
+
+
+class WrappingSource(Source):
+    """A source that changes some of another one, and says of the capture whatever that one says."""
+
+    def __init__(self, inner: Source) -> None:
+        super().__init__()
+        self._inner = inner
+
+    def info(self) -> Info:
+        """Return the other source's Info."""
+        return self._inner.info()
+
+    def recorded(self) -> set[str]:
+        """Return what the other source recorded."""
+        return self._inner.recorded()
+
+    def host_step_us(self) -> float | None:
+        """Return the other source's mean step on the host."""
+        return self._inner.host_step_us()
+
+    def is_slow(self, name: str) -> bool:
+        """Return whether the other source is slow to read a table."""
+        return self._inner.is_slow(name)

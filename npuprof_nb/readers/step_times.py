@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.readers.decode.files import read_json
+from npuprof_nb.readers.decode.files import read_versioned_json
 
 STEP_TIMES_FILE = "npuprof_steps.json"
 VERSION = 1
@@ -33,10 +33,7 @@ def write_step_times(folder: Path, steps: list[StepTime]) -> None:
 
 def read_step_times(path: Path) -> list[StepTime]:
     """Return the steps in a file. One that is damaged or too new raises ReadError."""
-    content = read_json(path)
-    version = content.get("format_version")
-    if isinstance(version, int) and version > VERSION:
-        raise ReadError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade npuprof_nb.")
+    content = read_versioned_json(path, VERSION)
     try:
         return msgspec.convert(content.get("steps"), list[StepTime])
     except msgspec.ValidationError as error:

@@ -15,7 +15,7 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.kinds import vendor_counts_as_computing
 from npuprof_nb.readers.formats import saved
 from npuprof_nb.readers.formats.ascend import text_export
-from npuprof_nb.readers.source import Source
+from npuprof_nb.readers.source import Source, WrappingSource
 from tests.analysis.scenes import Scene, Tables
 from tests.builders import EPOCH_US, LEVEL0_HEADER, cells, kineto_file, launched, write_csv
 
@@ -175,4 +175,5 @@ def test_an_unknown_category_is_refused_with_the_users_own_among_the_choices(cus
 
 def test_the_wrapper_answers_for_all_that_a_source_offers():
     offered = {name for name, member in vars(Source).items() if inspect.isfunction(member) and name[0] != "_"}
-    assert offered - set(vars(Categorised)) == {"note", "retract"}
+    answered = {*vars(Categorised), *vars(WrappingSource)}
+    assert offered - answered == {"note", "retract"}

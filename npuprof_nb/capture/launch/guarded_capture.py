@@ -134,11 +134,6 @@ class _HandedOverSession(Session):
         super().__init__(options)
 
     @property
-    def is_done(self) -> bool:
-        """Whether the schedule's last window has closed for good, or the profiler has failed."""
-        return self._is_complete and (self._has_failed or not self.steps_are_provisional)
-
-    @property
     def is_inherited(self) -> bool:
         """Whether it was running in the process from which this one was forked."""
         return Session.running is self and not self.is_running

@@ -84,6 +84,15 @@ def read_json(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str
     return content
 
 
+def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON file that the kit has stored, and raise ReadError if its format is later than `newest`."""
+    content = read_json(path)
+    version = content.get("format_version")
+    if isinstance(version, int) and version > newest:
+        raise ReadError(f"{path} has format version {version}, and this release reads {newest}. Upgrade npuprof_nb.")
+    return content
+
+
 def check_depth(path: Path, content: Any) -> None:
     """Raise a ReadError if what a JSON file holds is nested far more deeply than in any profile."""
     level = [content]
