@@ -25,8 +25,11 @@ if TYPE_CHECKING:
 def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> StepFollower:
     """Mark modules and end steps, as the options ask, until the session ends. Return what ends the steps."""
     if options.modules:
-        session.hooks.enter_context(session.backend.module_marks(models, enabled=lambda: session.is_recording))
-    return session.hooks.enter_context(session.backend.step_follower(session, options.step))
+        from npuprof_nb.capture.module_ranges import ModuleRanges
+
+        ranges = ModuleRanges(session.backend, models, enabled=lambda: session.is_recording)
+        session.hooks.enter_context(ranges.installed())
+    return session.hooks.enter_context(session.step_follower(session, options.step))
 
 
 class Recorder:

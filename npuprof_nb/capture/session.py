@@ -52,6 +52,8 @@ class Session:
         What the profiler printed as it started, stopped, and opened and closed windows.
     notes
         Notes to store with the last window.
+    step_follower
+        The class that ends steps in the backend's framework.
     steps_are_provisional
         Whether the steps so far may yet be taken back. The hooks then stay after the schedule's last window.
     """
@@ -63,6 +65,7 @@ class Session:
             raise CaptureError("A capture is already running, and captures cannot be nested. Remove the inner one.")
         backend = resolve_backend(options.backend)
         options.check_backend(backend.traits)
+        self.step_follower = backend.step_follower()  # Before the start, or step 0 would hold its imports.
         self._options = options
         self._id = uuid.uuid4().hex
         self._pid = os.getpid()

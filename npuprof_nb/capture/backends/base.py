@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,7 +14,6 @@ from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:  # The options list the backends, so they are imported after them.
-    from npuprof_nb.capture.session import Session
     from npuprof_nb.model.options import CaptureOptions
 
 MODULE_PREFIX = "nn.Module: "
@@ -79,18 +77,11 @@ class Backend(ABC):
         return lambda label: None, lambda opened: None
 
     @classmethod
-    def module_marks(cls, models: Iterable[object], enabled: Callable[[], bool]) -> AbstractContextManager[None]:
-        """Return a context in which each module's call is marked while `enabled`, with its path from `models`."""
-        from npuprof_nb.capture.module_ranges import ModuleRanges
-
-        return ModuleRanges(cls, models, enabled).installed()
-
-    @classmethod
-    def step_follower(cls, session: Session, step: str) -> StepFollower:
-        """Return what ends the session's steps, as the option `step` says."""
+    def step_follower(cls) -> type[StepFollower]:
+        """Import and return the class that ends steps in this framework. That can take seconds."""
         from npuprof_nb.capture.stepping.torch_steps import TorchSteps
 
-        return TorchSteps(session, step)
+        return TorchSteps
 
     @abstractmethod
     def create_profiler(self) -> Any:

@@ -17,7 +17,6 @@ from npuprof_nb.errors import CaptureError, OptionError
 from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:
-    from npuprof_nb.capture.session import Session
     from npuprof_nb.capture.stepping.follower import StepFollower
     from npuprof_nb.model.options import CaptureOptions
 
@@ -59,11 +58,11 @@ class MindSporeBackend(Backend):
         raise CaptureError(f"MindSpore's device target is {target}, and the kit records only Ascend and CPU.")
 
     @classmethod
-    def step_follower(cls, session: Session, step: str) -> StepFollower:
+    def step_follower(cls) -> type[StepFollower]:
         """Return what ends a step after an optimizer's call, or with each call of the outermost Cell."""
         from npuprof_nb.capture.stepping.mindspore_steps import MindSporeSteps
 
-        return MindSporeSteps(session, step)
+        return MindSporeSteps
 
     def synchronize(self) -> None:
         """Wait for the operators that are queued."""

@@ -54,8 +54,6 @@ class GuardedCapture:
         _drop_the_parents_session()
         if _has_own_profiler():
             raise CaptureError(_OWN_PROFILER)
-        import npuprof_nb.capture.torch_patches  # noqa: F401  First, so that the profiler does not record it.
-
         session = self._session = _HandedOverSession(self._options, self._step, self._give_way)
         atexit.register(lambda: self._finish(getattr(sys, "last_type", None)))
         self._report.folder = session.folder.name
