@@ -55,9 +55,9 @@ class ModuleRanges:
             yield
             return
         # The largest comes first, so that a part of a model gets its path within the whole.
-        self._models.sort(key=_count_modules)
+        self._models.sort(key=_count_modules, reverse=True)
         while self._models:
-            self._label_tree(self._models.pop())
+            self._label_tree(self._models.pop(0))
         ModuleRanges._is_installed = True
         try:
             with patched(torch.nn.Module, "_call_impl", self._marking):

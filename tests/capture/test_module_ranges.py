@@ -76,3 +76,11 @@ def test_a_dropped_module_is_not_kept_alive_and_its_label_not_inherited(record):
             del module
             assert reference() is None
     assert [name for name, _ in modules(prof.result)] == ["ReLU", "Tanh"] * 2
+
+
+def test_of_two_models_of_one_size_the_first_names_a_part_that_they_share(record):
+    shared = torch.nn.ReLU()
+    models = [torch.nn.ModuleDict({name: shared}) for name in "ab"]
+    with npuprof_nb.mark_modules(*models), record() as prof:
+        shared(X)
+    assert modules(prof.result) == [["ReLU", "a"]]

@@ -15,7 +15,10 @@ def allocator_figures(devices: Any, figure: str = _ALLOCATIONS) -> dict[int, int
     """
     if not devices.is_initialized():
         return {}
-    figures = {card: devices.memory_stats(card).get(figure, 0) for card in range(devices.device_count())}
+    try:
+        figures = {card: devices.memory_stats(card).get(figure, 0) for card in range(devices.device_count())}
+    except RuntimeError:  # An allocator that the program has plugged in keeps none.
+        return {}
     return {card: value for card, value in figures.items() if value}
 
 

@@ -60,10 +60,10 @@ class CudaBackend(CpuBackend):
         return [torch.profiler.ProfilerActivity.CUDA]
 
     def synchronize(self) -> None:
-        """Wait for the work that is queued on each GPU that this process has used, and open no other."""
+        """Wait for the work that is queued on each GPU that this process has used, or else on the current one."""
         import torch
 
-        for card in allocator_figures(torch.cuda):
+        for card in allocator_figures(torch.cuda) or [None]:
             torch.cuda.synchronize(card)
 
     def device(self) -> str | None:

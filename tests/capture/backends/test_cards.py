@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import pytest
 import torch
 
 from npuprof_nb.capture.backends.cuda import CudaBackend
@@ -61,3 +63,11 @@ def test_only_the_gpus_in_use_are_awaited(monkeypatch):
     backend = CudaBackend.__new__(CudaBackend)
     backend.synchronize()
     assert (awaited, backend.device()) == ([1, 2], "GPU 1")
+
+
+@pytest.mark.parametrize("stats", [Mock(return_value={}), Mock(side_effect=RuntimeError)], ids=["zeros", "plugged in"])
+def test_the_current_gpu_is_awaited_where_the_allocator_keeps_no_figures(monkeypatch, stats):
+    cuda = Mock(device_count=lambda: 2, memory_stats=stats)
+    monkeypatch.setattr(torch, "cuda", cuda)
+    CudaBackend.__new__(CudaBackend).synchronize()
+    cuda.synchronize.assert_called_once_with(None)
