@@ -14,8 +14,8 @@ from npuprof_nb.analysis.device.hotspot_detail import hotspot_detail
 from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter, categories_of
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.steps.summary import Summary
-from npuprof_nb.api.reporting import has_several_steps, summarize
 from npuprof_nb.api.results import Results
+from npuprof_nb.api.summarizing import has_several_steps, summarize
 from npuprof_nb.model.vocabulary import CATEGORIES
 from npuprof_nb.views import summary_wording, wording
 from npuprof_nb.views.pages import frames

@@ -14,9 +14,11 @@ from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.device.hotspots import KernelFilter
 from npuprof_nb.analysis.memory.allocations import at_peak
-from npuprof_nb.api.reporting import all_notes, summarize, write_report
+from npuprof_nb.api.reporting import write_report
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.selection import Selection
+from npuprof_nb.api.serving_methods import ServingMethods
+from npuprof_nb.api.summarizing import all_notes, summarize
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import shown, switch, text_or_none, whole_number, whole_numbers
 from npuprof_nb.model.info import Info
@@ -37,7 +39,7 @@ _GAP_COLUMNS = ["start_ns", "duration_us", "cause", "operator", "source", "step"
 _HELP_WIDTH = 100
 
 
-class Profile:
+class Profile(ServingMethods):
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
     It displays as a summary, whose times are per step. Its tables, such as `kernels` and `steps`, total the whole

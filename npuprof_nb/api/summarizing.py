@@ -1,0 +1,91 @@
+"""Gathers the figures of a profile's summary."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from npuprof_nb.analysis.audit.files import unreadable_tables
+from npuprof_nb.analysis.steps import coverage
+from npuprof_nb.analysis.steps.summary import Summary, count_kernels
+from npuprof_nb.analysis.steps.whole import Steps
+from npuprof_nb.api.results import Results
+from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.support.stages import stage
+from npuprof_nb.views import summary_wording
+
+_SUMMARY_HOTSPOTS = 8
+_SUMMARY_FINDINGS = 3
+
+
+@stage("Summing up")
+def summarize(results: Results) -> Summary:
+    """Gather the figures of a profile's summary, without waiting for a large trace."""
+    analyses = results.analyses(quick=True)
+    info = analyses.info
+    kernels = analyses.usable("kernels")
+    steps, notes = _steps_and_notes(results, kernels)
+    hotspots = None
+    if kernels is not None or analyses.from_vendor("op_statistic") is not None:
+        hotspots = results.hotspots_per_step("type", _SUMMARY_HOTSPOTS)
+    audit = results.audit(quick=True)
+    damage = unreadable_tables(analyses)
+    if damage and steps is None and hotspots is None:
+        raise ReadError(str(next(iter(damage.values()))))
+
+    split = each_step = findings = host_step_us = kernel_counts = None
+    if steps is not None:
+        split, each_step = steps.split, steps.each()
+        findings = results.advice(quick=True).findings(_SUMMARY_FINDINGS)
+    if not info.cut_off:
+        host_step_us = analyses.host_step_us
+    if kernels is not None:
+        kernel_counts = count_kernels(kernels)
+        notes = [*coverage.kernel_notes(info, kernels, analyses.basis), *notes]
+    elif "kernels" not in damage:
+        notes.append(coverage.no_kernels(info) if info.level else coverage.NO_KERNEL_TABLE)
+    absences = summary_wording.absences(coverage.not_recorded(info, kernels, results.source.recorded()), info)
+
+    # The source's notes are asked for last, since each table that was read above can add to them.
+    notes = [*results.source.notes(), *damage.values(), *audit.notes, *coverage.backend_notes(info), *notes, *absences]
+    return Summary(
+        info=info,
+        averaged=analyses.basis.count,
+        devices=analyses.basis.devices,
+        kernel_counts=kernel_counts,
+        split=split,
+        steps=each_step,
+        host_step_us=host_step_us,
+        hotspots=hotspots,
+        findings=findings,
+        audit=audit,
+        notes=distinct(notes),
+    )
+
+
+def has_several_steps(summary: Summary) -> bool:
+    """Return whether there are steps to compare, so that a plot of them is worth showing."""
+    return summary.steps is not None and len(summary.steps) > 1
+
+
+def all_notes(results: Results, summary: Summary) -> list[Note]:
+    """Return the summary's notes, and then those on the rules that lacked their data."""
+    notes = list(summary.notes)
+    if summary.split is not None:
+        advice = results.advice(quick=True)
+        notes += advice.damage()
+        notes += summary_wording.unchecked(advice.unchecked())
+    return distinct(notes)
+
+
+def _steps_and_notes(results: Results, kernels: pd.DataFrame | None) -> tuple[Steps | None, list[Note]]:
+    """Return the whole steps where they can be had, and the notes on them or on their absence."""
+    try:
+        steps = results.analyses(quick=True).steps
+    except MissingDataError as error:
+        if kernels is None:
+            return None, []
+        return None, [Note("no_timeline", str(error))]
+    except ReadError:  # The audit names the file.
+        return None, []
+    return steps, list(coverage.step_notes(results.catalog.info, steps))
