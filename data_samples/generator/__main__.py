@@ -5,11 +5,13 @@ from pathlib import Path
 
 from . import ascend_export, gpu
 from .job import Job
+from .serving import Server
 from .timeline import Timeline
 from .transformer import Model, train_step
 
 FIRST_STEP = 6
 STEPS = 3
+HOT_EXPERTS = {3: [2]}  # In layer 3, on rank 2
 
 
 def trained(timeline: Timeline, model: type[Model] = Model) -> Timeline:
@@ -29,6 +31,8 @@ def write_samples(root: Path) -> None:
     gpu.export(on_gpu, root / "transformer-gpu" / "simulated")
     job = Job(tp=4, pp=2, dp=2, slow_cards={13: 1.3}, slow_links={(2, 3): 0.25}, stage_loads={1: 1.2})
     job.write(root / "job")
+    Server(hot_experts=HOT_EXPERTS).write(root / "moe-serving")
+    Server(hot_experts=HOT_EXPERTS, fused=False, seed=1).write(root / "moe-serving-unfused", ranks=[0])
 
 
 if len(sys.argv) > 1:

@@ -17,7 +17,7 @@ RESERVED_MB = 6144.0
 _RESERVED_OUTSIDE_PYTORCH_MB = 612.5
 _APP_SAMPLED_EVERY_NS = 20_000_000
 _STAGE_ROUNDED_TO_NS = 250
-_NO_MODEL = 2**32 - 1
+NO_MODEL = 2**32 - 1
 _CORE_TIMES = {"aic": "aicore_time(us)", "aiv": "aiv_time(us)"}
 _PIPES = {"aic": ("mac", "scalar", "mte1", "mte2", "fixpipe"), "aiv": ("vec", "scalar", "mte2", "mte3")}
 _LEVEL0 = [
@@ -37,7 +37,7 @@ def us(ns: int) -> str:
     return f"{ns // 1000}.{ns % 1000:03d}"
 
 
-def _instant(ns: int) -> str:
+def timestamp(ns: int) -> str:
     """Return a time as torch_npu writes its timestamps, with a tab after it."""
     return f"{us(ns)}\t"
 
@@ -97,7 +97,7 @@ def _core_counters(ratios: dict[str, float], blocks: int, duration_us: float) ->
     return columns
 
 
-def _tensor_columns(side: str, tensors: tuple[Tensor, ...]) -> dict[str, object]:
+def tensor_columns(side: str, tensors: tuple[Tensor, ...]) -> dict[str, object]:
     """Return the three columns on a kernel's ``Input`` or ``Output`` tensors."""
     columns: dict[str, object] = {
         f"{side} Shapes": f'"{dims(tensors, ";")}"',
@@ -114,21 +114,21 @@ def _task_cells(task: Task, name: str, wait_ns: int) -> dict[str, object]:
     return {
         "Step Id": task.step,
         "Device_id": 0,
-        "Model ID": _NO_MODEL,
+        "Model ID": NO_MODEL,
         "Task ID": "N/A",
         "Stream ID": "N/A",
         "Name": name,
         "Type": "hcom_allReduce_",
         "OP State": "N/A",
         "Accelerator Core": "COMMUNICATION",
-        "Start Time(us)": _instant(task.start),
+        "Start Time(us)": timestamp(task.start),
         "Duration(us)": us(task.duration),
         "Wait Time(us)": us(wait_ns),
         "Block Dim": 0,
         "Mix Block Dim": "N/A",
         "HF32 Eligible": "N/A",
-        **_tensor_columns("Input", ()),
-        **_tensor_columns("Output", ()),
+        **tensor_columns("Input", ()),
+        **tensor_columns("Output", ()),
         "Context ID": "N/A",
         **_counters(task),
     }
@@ -146,8 +146,8 @@ def _kernel_cells(kernel: Kernel, task_id: int) -> dict[str, object]:
         "Block Dim": kernel.blocks,
         "Mix Block Dim": mix_blocks,
         "HF32 Eligible": "NO",
-        **_tensor_columns("Input", kernel.inputs),
-        **_tensor_columns("Output", (kernel.output,)),
+        **tensor_columns("Input", kernel.inputs),
+        **tensor_columns("Output", (kernel.output,)),
     }
 
 
@@ -283,10 +283,10 @@ def memory_record(timeline: Timeline) -> Rows:
     releases = [block.released for block in timeline.blocks if block.released]
     instants = sorted(allocations + releases)
     for instant in range(instants[0], instants[-1], _APP_SAMPLED_EVERY_NS):
-        yield ["APP", _instant(instant), "", RESERVED_MB + _RESERVED_OUTSIDE_PYTORCH_MB, "", "", "NPU:0"]
+        yield ["APP", timestamp(instant), "", RESERVED_MB + _RESERVED_OUTSIDE_PYTORCH_MB, "", "", "NPU:0"]
     for instant in instants:
         for component in ("PTA", "PTA+GE"):
-            yield [component, _instant(instant), *_totals_mb(timeline, instant), STREAM, "NPU:0"]
+            yield [component, timestamp(instant), *_totals_mb(timeline, instant), STREAM, "NPU:0"]
 
 
 def operator_memory(timeline: Timeline) -> Rows:
@@ -301,6 +301,6 @@ def operator_memory(timeline: Timeline) -> Rows:
     for block in timeline.blocks:
         assert block.released
         life = block.released - block.allocated
-        times = map(_instant, (block.allocated, block.released, block.released, life, life))
+        times = map(timestamp, (block.allocated, block.released, block.released, life, life))
         totals = _totals_mb(timeline, block.allocated) + _totals_mb(timeline, block.released)
         yield [block.operator, block.size / 1024, *times, *totals, STREAM, "NPU:0"]

@@ -28,7 +28,7 @@ from npuprof_nb.readers.discovery.archive import Archive, Unpacked
 from npuprof_nb.readers.discovery.ranks import RankLocation
 from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.redaction import Redactor
-from npuprof_nb.readers.samples import job_path
+from npuprof_nb.readers.samples import DEFAULT_JOB, job_path
 from npuprof_nb.support.output import Target, write_html
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages import cluster as view
@@ -490,12 +490,23 @@ def load_cluster(
     return Cluster(read_job(location, pool, stages), location.by_rank(), location.unpacked)
 
 
-def sample_cluster() -> Cluster:
-    """Return a bundled job of 16 ranks with simulated figures: a slow card, a slow link and unequal stages.
+def sample_cluster(name: str = DEFAULT_JOB) -> Cluster:
+    """Open a bundled job of several ranks. Its figures are simulated, not measured.
+
+    Parameters
+    ----------
+    name : str, default "job"
+        ``job`` trains on 16 ranks, with a slow card, a slow link and unequal stages. ``moe-serving`` serves a mixture
+        of experts on 4 ranks, of which one has hot experts in one layer.
 
     Returns
     -------
     Cluster
+
+    Raises
+    ------
+    OptionError
+        If there is no such job.
 
     Examples
     --------
@@ -504,7 +515,7 @@ def sample_cluster() -> Cluster:
     >>> c.advise()["rule"].tolist()
     ['slow_card', 'slow_link', 'unequal_stages']
     """
-    return load_cluster(job_path())
+    return load_cluster(job_path(name))
 
 
 def _redacted(job: Job) -> Job:

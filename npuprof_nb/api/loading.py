@@ -96,6 +96,8 @@ def sample(name: str = DEFAULT_SAMPLE) -> Profile:
     name : str, default "transformer"
         ``transformer`` is three steps of a two-layer transformer on an NPU, at L2. ``transformer-l0`` is the same at
         L0, without types, shapes or step ids. ``transformer-gpu`` is its port to a GPU, as a torch.profiler trace.
+        ``moe-serving`` is rank 0 of a server of a mixture of experts, with kernels and no marks.
+        ``moe-serving-unfused`` is the same under an older engine, with three kernels in place of a fused one.
 
     Returns
     -------

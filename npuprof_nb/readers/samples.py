@@ -5,6 +5,16 @@ from pathlib import Path
 from npuprof_nb.model.arguments import choose
 
 DEFAULT_SAMPLE = "transformer"
+DEFAULT_JOB = "job"
+# By name, the folder of each single profile. That of a job's rank lies within the job's.
+_PROFILES = {
+    "transformer": "transformer",
+    "transformer-gpu": "transformer-gpu",
+    "transformer-l0": "transformer-l0",
+    "moe-serving": "moe-serving/rank0_ascend_pt",
+    "moe-serving-unfused": "moe-serving-unfused",
+}
+_JOBS = (DEFAULT_JOB, "moe-serving")
 
 
 def _root() -> Path:
@@ -16,12 +26,11 @@ def _root() -> Path:
     return here.with_name("sample_profiles")
 
 
-def job_path() -> Path:
-    """Return the folder of the sample job, which has many ranks."""
-    return _root() / "job"
+def job_path(name: str = DEFAULT_JOB) -> Path:
+    """Return the folder of the sample job of this name, or raise an OptionError that lists the names."""
+    return _root() / choose("name", name, _JOBS)
 
 
 def sample_path(name: str) -> Path:
     """Return the folder of the sample of this name, or raise an OptionError that lists the names."""
-    names = sorted(folder.name for folder in _root().iterdir() if folder.is_dir() and folder != job_path())
-    return _root() / choose("name", name, names)
+    return _root() / _PROFILES[choose("name", name, list(_PROFILES))]

@@ -15,13 +15,13 @@ def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def test_the_generator_reproduces_the_samples_within_2_mb(tmp_path):
+def test_the_generator_reproduces_the_samples_within_3_mb(tmp_path):
     subprocess.run([sys.executable, "-m", "data_samples.generator", tmp_path], cwd=REPOSITORY, check=True)
     assert contents(tmp_path) == contents(PROFILES)
-    assert sum(map(len, contents(tmp_path).values())) < 2_000_000
+    assert sum(map(len, contents(tmp_path).values())) < 3_000_000
 
 
-@pytest.mark.parametrize("name", ["transformer", "transformer-l0"])
+@pytest.mark.parametrize("name", ["transformer", "transformer-l0", "moe-serving", "moe-serving-unfused"])
 def test_samples_are_marked_as_simulated(name):
     profile = npuprof_nb.sample(name)
     assert repr(profile).startswith("Simulated data")
