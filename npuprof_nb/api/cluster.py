@@ -176,6 +176,50 @@ class Cluster:
         """
         return self._analysis.stragglers.copy()
 
+    def experts(self, phase: str | None = None) -> pd.DataFrame:
+        """Return how evenly the ranks share the work of each layer's experts.
+
+        Each run of a layer is set against the same run on the other ranks of its pipeline stage.
+
+        Parameters
+        ----------
+        phase : str, optional
+            The steps to average: ``prefill``, ``decode``, ``mixed`` or ``train``. The default is the phase with the
+            most time. A step is ``mixed`` also if its ranks are in different phases.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each layer with experts, with times in microseconds per step. ``attrs["phase"]`` is the phase.
+
+            layer, pipeline_stage
+                The layer's number within its stage, from 0, and the stage if that is known.
+            dispatch_us, expert_us, combine_us, wait_us
+                The mean rank's times, as in `Profile.experts`. Waiting is what exceeds the least time of any rank.
+            imbalance_us
+                How much longer than the mean the experts of each step's busiest rank take.
+            busiest_rank, busiest_share
+                The rank whose experts take longest in all, and the share of the steps in which they do.
+            dispatch_transfer_us, dispatch_wait_us, combine_transfer_us, combine_wait_us
+                The two parts of each exchange.
+
+        Raises
+        ------
+        MissingDataError
+            If no rank runs experts, or the job is a pipeline whose stages are unknown.
+        OptionError
+            If no step is of this phase.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> c = npuprof_nb.sample_cluster("moe-serving")
+        >>> c.experts().nlargest(1, "imbalance_us")[["layer", "busiest_rank", "busiest_share"]]
+           layer  busiest_rank  busiest_share
+        2      3             2            1.0
+        """
+        return self._analysis.experts(phase)
+
     def advise(self) -> pd.DataFrame:
         """Return the findings on the job as a whole, the one with most time at stake first.
 
@@ -183,14 +227,14 @@ class Cluster:
         -------
         pandas.DataFrame
             rule
-                ``slow_card``, ``slow_host``, ``slow_link``, ``late_rank``, ``unequal_stages``, ``uneven_steps`` (each
-                step has another slowest rank) or ``stall`` (one rank loses half a step once).
+                ``slow_card``, ``slow_host``, ``slow_link``, ``late_rank``, ``expert_imbalance``, ``unequal_stages``,
+                ``uneven_steps`` (each step has another slowest rank) or ``stall`` (one rank loses half a step once).
             at_stake_us
                 The most that mending it can save, in microseconds per step.
             finding, action
                 What was seen, and what to do about it.
             where
-                The ranks or the stage, if it has a place.
+                The ranks, the layers or the stage, if it has a place.
 
         Examples
         --------
@@ -317,8 +361,8 @@ class Cluster:
         -------
         dict
             ``verdict``; ``confidence``, which is ``sure``, ``doubtful`` or ``none``; ``info``; ``loaded``, the number
-            of ranks that loaded; ``ranks``, ``stragglers``, ``slow_links`` and ``findings``, each a list of rows; and
-            ``notes``.
+            of ranks that loaded; ``ranks``, ``stragglers``, ``slow_links`` and ``findings``, each a list of rows;
+            ``phase``, that of the steps, or None; ``experts``, its rows or None; and ``notes``.
 
         Examples
         --------

@@ -6,16 +6,22 @@ from dataclasses import replace
 
 import pandas as pd
 
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.cluster.alignment import meeting_times
 from npuprof_nb.analysis.cluster.job import COUNTED, RankSteps, RankTables
+from npuprof_nb.analysis.serving.expert_kernels import suggests_experts
+from npuprof_nb.analysis.serving.experts import visits_of_whole_steps
 from npuprof_nb.analysis.steps.coverage import step_notes
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.audit import Outcome, doubt, noted_damage
+from npuprof_nb.model.columns import map_distinct
 from npuprof_nb.model.notes import DAMAGE, Note, distinct
-from npuprof_nb.model.parts import ROUGH_STARTS
+from npuprof_nb.model.parts import ROUGH_STARTS, SOME_COLUMNS
 from npuprof_nb.model.tables import conform
+from npuprof_nb.model.vocabulary import family_of
 from npuprof_nb.readers.catalog import Catalog
 from npuprof_nb.readers.discovery.ranks import RankLocation
 from npuprof_nb.readers.formats.ascend.profiler_info import pipeline_of
@@ -26,20 +32,37 @@ from npuprof_nb.support.stages import stage
 _NOT_OF_THE_JOB = ("types_inferred", "group_ranks", "host_times_unseen")
 
 
-def reduce_rank(place: RankLocation, thorough: bool) -> RankTables:
+def hides_experts(place: RankLocation) -> bool | None:
+    """Tell whether a rank runs experts that its small files would not show. It is None if it cannot be read."""
+    try:
+        catalog = Results(Categorised(place.open())).catalog
+        if not _has_vendor_steps(catalog):
+            return False
+        statistic = catalog.source.table("op_statistic", missing_ok=True)
+        if statistic is not None and len(statistic):
+            categories = map_distinct(statistic["type"], lambda name: family_of(name).category)
+            return suggests_experts(statistic.assign(category=categories))
+        kernels = catalog.without_waiting.table("kernels", SOME_COLUMNS.of(["type", "category"]), missing_ok=True)
+    except NpuprofError:
+        return None
+    return kernels is not None and suggests_experts(kernels)
+
+
+def reduce_rank(place: RankLocation, thorough: bool, phase: str | None = None) -> RankTables:
     """Return one rank's small tables, or its status and a note if it cannot be read.
 
-    If `thorough`, or without the vendor's table of step times, its steps and its audit are those of its Profile.
-    Otherwise no more than the small files is read.
+    If `thorough`, or without the vendor's table of step times, its steps and its audit are those of its Profile,
+    and its experts are measured. Otherwise no more than the small files is read. Its figures are of `phase`, if it has
+    such steps.
     """
     try:
         with stage("Reading rank %s", place.rank or 0):
-            return _reduce(place, thorough)
+            return _reduce(place, thorough, phase)
     except NpuprofError as error:
         return RankTables(place.path, place.status, [Note("rank_unreadable", str(error))])
 
 
-def _reduce(place: RankLocation, thorough: bool) -> RankTables:
+def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> RankTables:
     results = Results(Categorised(place.open()))
     tables, notes = _small_tables(results.catalog)
     info = results.catalog.info
@@ -50,7 +73,16 @@ def _reduce(place: RankLocation, thorough: bool) -> RankTables:
         problem = Note("no_step_times", f"{place.path} holds neither step times nor collectives.")
         return RankTables(place.path, "missing", [problem, *notes])
 
-    steps, problems = _steps_and_problems(results, tables, thorough)
+    experts = meetings = None
+    if "step_trace" in tables and (thorough or not _has_vendor_steps(results.catalog)):
+        analyses = results.analyses(quick=True)
+        if phase in analyses.steps.phases:
+            analyses = analyses.in_phase(phase)
+        steps, problems = analyses.steps, results.audit(quick=True).problems
+        experts, meetings = _experts(analyses), meeting_times(analyses)
+    else:
+        steps = _steps_of_small_tables(tables, info.steps)
+        problems = _evident_problems(steps, results.source.notes())
     for name in tables.keys() - {"step_trace"}:
         tables[name] = _placed_in(steps, tables[name])
     notes += [*(each.detail for each in problems if isinstance(each.detail, Note)), *results.source.notes()]
@@ -68,6 +100,8 @@ def _reduce(place: RankLocation, thorough: bool) -> RankTables:
         pipeline=pipeline,
         stages=stages,
         stage=place.stage,
+        experts=experts,
+        meetings=meetings,
     )
 
 
@@ -88,20 +122,27 @@ def _small_tables(catalog: Catalog) -> tuple[dict[str, pd.DataFrame], list[Note]
     return {name: table for name, table in tables.items() if table is not None and len(table)}, notes
 
 
-def _steps_and_problems(
-    results: Results, tables: dict[str, pd.DataFrame], thorough: bool
-) -> tuple[Steps, list[Outcome]]:
-    """Return a rank's whole steps, and the failures and doubts of as much of its audit as was run."""
-    count = results.catalog.info.steps
-    if "step_trace" not in tables:
-        ids = pd.concat([table[["step"]] for table in tables.values()]).drop_duplicates()
-        steps = Steps.untimed(conform("kernels", ids.assign(kind="communication")), count)
-        return steps, _evident_problems(steps, results.source.notes())
-    from_vendor = results.source.table("step_trace", missing_ok=True)
-    if thorough or from_vendor is None or from_vendor.empty:
-        return results.analyses(quick=True).steps, results.audit(quick=True).problems
-    steps = Steps.of_step_trace(from_vendor, count)
-    return steps, _evident_problems(steps, results.source.notes())
+def _has_vendor_steps(catalog: Catalog) -> bool:
+    step_trace = catalog.source.table("step_trace", missing_ok=True)
+    return step_trace is not None and not step_trace.empty
+
+
+def _steps_of_small_tables(tables: dict[str, pd.DataFrame], count: int | None) -> Steps:
+    """Return the vendor's steps, or without those the ids that the collectives and links have."""
+    if "step_trace" in tables:
+        return Steps.of_step_trace(tables["step_trace"], count)
+    ids = pd.concat([table[["step"]] for table in tables.values()]).drop_duplicates()
+    return Steps.untimed(conform("kernels", ids.assign(kind="communication")), count)
+
+
+def _experts(analyses: Analyses) -> pd.DataFrame | None:
+    """Return the runs of a rank's experts, or None. Its layers are sought only if its kernels suggest experts."""
+    try:
+        if suggests_experts(analyses.kernels):
+            return visits_of_whole_steps(analyses)
+    except NpuprofError:
+        return None
+    return None
 
 
 def _evident_problems(steps: Steps, notes: list[Note]) -> list[Outcome]:

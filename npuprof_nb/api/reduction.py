@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from npuprof_nb.analysis.cluster.combining import combine
+from npuprof_nb.analysis.cluster.combining import combine, is_of_another_phase, main_phase
 from npuprof_nb.analysis.cluster.job import Job, RankTables
-from npuprof_nb.api.rank_reduction import reduce_rank
+from npuprof_nb.api.rank_reduction import hides_experts, reduce_rank
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import as_path, shown
 from npuprof_nb.model.notes import Note
@@ -28,8 +28,12 @@ from npuprof_nb.support.workers import cores, processes
 # So few ranks are read in threads, since processes are slow to start.
 _FEW_RANKS = 16
 _THREADS = 2
-# A job of up to so many ranks has each one's kernels read and audited. A larger one goes by the small files.
+# A job of up to so many ranks has each one's kernels read and audited. A larger one goes by the small files,
+# unless it runs experts. To tell that, up to so many ranks are tried for one that can be read.
 _SMALL_JOB = 16
+_PROBED_RANKS = 3
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -101,12 +105,36 @@ def _named_after_archive(rank: RankTables, unpacked: Unpacked) -> RankTables:
 
 @stage("Reading all ranks")
 def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[RankTables]:
-    """Reduce each rank in the executor. An error or an interrupt cancels those that have not begun."""
+    """Reduce each rank in the executor. One whose figures are of another phase than most ranks' is reduced again."""
+    thorough = len(places) <= _SMALL_JOB or _runs_experts(places, executor)
+    reduced = _map(partial(reduce_rank, thorough=thorough), places, executor)
+    phase = main_phase(reduced)
+    if unlike := [number for number, rank in enumerate(reduced) if is_of_another_phase(rank, phase)]:
+        again = _map(partial(reduce_rank, thorough=thorough, phase=phase), [places[n] for n in unlike], executor)
+        for number, rank in zip(unlike, again, strict=True):
+            reduced[number] = rank
+    return reduced
+
+
+def _runs_experts(places: Sequence[RankLocation], executor: Executor) -> bool:
+    """Tell by one rank whether a job has experts. It is from the middle, since a first stage can be dense."""
+    for place in places[len(places) // 2 :][:_PROBED_RANKS]:
+        future = _submit(executor, hides_experts, place)
+        with suppress(Exception):  # Reducing that rank will tell what is wrong with it or with its worker.
+            if (answer := future.result()) is not None:
+                return answer
+    return False
+
+
+def _map(
+    reduce: Callable[[RankLocation], RankTables], places: Sequence[RankLocation], executor: Executor
+) -> list[RankTables]:
+    """Return what each rank is reduced to. An error or an interrupt cancels those that have not begun."""
     futures: list[Future[RankTables]] = []
     try:
         for place in places:
             logger.info("Rank %s is at %r", place.rank or 0, str(place.path))  # Worker processes log nothing.
-            futures.append(_submit(executor, place, thorough=len(places) <= _SMALL_JOB))
+            futures.append(_submit(executor, reduce, place))
         with progress_bar("Reading ranks", total=len(places), unit="rank") as bar:
             for _ in as_completed(futures):
                 bar.update()
@@ -117,9 +145,9 @@ def _reduce_ranks(places: Sequence[RankLocation], executor: Executor) -> list[Ra
     return [_result_or_failure(place, future) for place, future in zip(places, futures, strict=True)]
 
 
-def _submit(executor: Executor, place: RankLocation, *, thorough: bool) -> Future[RankTables]:
+def _submit(executor: Executor, work: Callable[[RankLocation], _Result], place: RankLocation) -> Future[_Result]:
     try:
-        return executor.submit(partial(reduce_rank, thorough=thorough), place)
+        return executor.submit(work, place)
     except RuntimeError as error:
         raise OptionError(f"The executor takes no work ({error}). Start a new one.") from error
 

@@ -13,6 +13,7 @@ import pandas as pd
 from npuprof_nb.analysis.advice import (
     communication,
     conversions,
+    experts,
     fusion,
     idle,
     indexing,
@@ -35,6 +36,7 @@ RULES: list[Rule] = [
     *inputs.RULES,
     *settings.RULES,
     *communication.RULES,
+    *experts.RULES,
     *conversions.RULES,
     *kernels.RULES,
     *indexing.RULES,

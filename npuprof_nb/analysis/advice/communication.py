@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from npuprof_nb.analysis.advice.experts import ExposedExchanges, measure_exchanges
 from npuprof_nb.analysis.advice.measures import Cost, cost_of, count_per_step, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.analysis.cluster.links import usual_rates
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -77,60 +78,87 @@ _Breakdown = _PipelineWaits | _VendorSplit | _LinkTimes | _WaitsNotRecorded
 
 @dataclass(frozen=True)
 class _ExposedCommunication:
-    """Communication that no computing hides. The last two fields are None where their tables are missing."""
+    """Communication that no computing hides, but for the exchanges around experts if `is_beside_experts`.
+
+    The last two fields are None where their tables are missing.
+    """
 
     time_us: float
     share_of_step: float
-    worst_collective: str | None
-    breakdown: _Breakdown | None
+    is_beside_experts: bool
+    worst_collective: str | None = None
+    breakdown: _Breakdown | None = None
 
 
 def _measure_exposed_communication(analyses: Analyses) -> _ExposedCommunication | None:
     time_us = analyses.split.exposed_communication_us
-    share = analyses.split.share("exposed_communication_us")
-    if share < _NOTABLE_SHARE_OF_STEP:
+    if time_us < _NOTABLE_SHARE_OF_STEP * analyses.split.step_us:
+        return None
+    exchanges = _exchanges_of_experts(analyses)
+    if exchanges is not None:
+        time_us -= exchanges.time_us
+    exposed = _ExposedCommunication(time_us, time_us / analyses.split.step_us, is_beside_experts=exchanges is not None)
+    if exposed.share_of_step < _NOTABLE_SHARE_OF_STEP:
         return None
     try:
-        collectives = analyses.collectives
+        collectives = _own_collectives(analyses)
     except MissingDataError:
-        return _ExposedCommunication(time_us, share, worst_collective=None, breakdown=None)
+        return exposed
     if time_per_step(analyses, collectives) < time_us / 2:  # Those that are listed do not explain it.
-        return _ExposedCommunication(time_us, share, worst_collective=None, breakdown=None)
+        return exposed
     held_us = collectives["exposed_us"].fillna(collectives["duration_us"])
-    worst_collective = None
-    if len(collectives):
-        full_name = str(collectives["name"][held_us.idxmax()])
-        worst_collective = full_name.partition("(")[0]
-    return _ExposedCommunication(time_us, share, worst_collective, _measure_breakdown(analyses, held_us))
+    full_name = str(collectives["name"][held_us.idxmax()])
+    breakdown = _measure_breakdown(analyses, collectives, held_us)
+    return replace(exposed, worst_collective=full_name.partition("(")[0], breakdown=breakdown)
 
 
-def _measure_breakdown(analyses: Analyses, held_us: pd.Series) -> _Breakdown | None:
-    """Return the best account of the collectives' time. `held_us` is how long each one holds computing up."""
+def _exchanges_of_experts(analyses: Analyses) -> ExposedExchanges | None:
+    """Measure the dispatches and combines, which have rules of their own. Without kernels, none are known."""
+    try:
+        return measure_exchanges(analyses)
+    except NpuprofError:
+        return None
+
+
+def _own_collectives(analyses: Analyses) -> pd.DataFrame:
+    """Return the collectives, but for the exchanges around experts."""
     collectives = analyses.collectives
+    exchanges = _exchanges_of_experts(analyses)
+    if exchanges is None:
+        return collectives
+    kernels = analyses.kernels.loc[exchanges.rows]
+    # HCCL gives each call a name of its own. Where other kernels share a name, the collectives have exact starts.
+    shared_names = analyses.kernels["name"].drop(exchanges.rows).drop_duplicates()
+    is_at_the_time = collectives["start_ns"].isin(kernels["start_ns"]) | ~collectives["name"].isin(shared_names)
+    return collectives[~(collectives["name"].isin(kernels["name"]) & is_at_the_time)]
+
+
+def _measure_breakdown(analyses: Analyses, collectives: pd.DataFrame, held_us: pd.Series) -> _Breakdown | None:
+    """Return the best account of the collectives' time. `held_us` is how long each one holds computing up."""
     if held_us[is_point_to_point(collectives)].sum() > held_us.sum() / 2:
         return _PipelineWaits()
-    if vendor_split := _measure_vendor_split(analyses):
+    if vendor_split := _measure_vendor_split(analyses, collectives):
         return vendor_split
     if collectives["wait_us"].notna().any():
-        return _measure_link_times(analyses)
+        return _measure_link_times(analyses, collectives)
     return _WaitsNotRecorded()
 
 
-def _measure_vendor_split(analyses: Analyses) -> _VendorSplit | None:
+def _measure_vendor_split(analyses: Analyses, collectives: pd.DataFrame) -> _VendorSplit | None:
     """Return the vendor's split, where it covers nearly all of the time."""
-    with_split = analyses.collectives.dropna(subset="transit_us")
+    with_split = collectives.dropna(subset="transit_us")
     split = _VendorSplit(
         transit_us=time_per_step(analyses, with_split, "transit_us"),
         wait_us=time_per_step(analyses, with_split, "wait_us"),
         idle_us=time_per_step(analyses, with_split, "idle_us"),
     )
     covered_us = split.idle_us + split.wait_us + split.transit_us
-    if covered_us > _NEARLY_ALL * time_per_step(analyses, analyses.collectives):
+    if covered_us > _NEARLY_ALL * time_per_step(analyses, collectives):
         return split
     return None
 
 
-def _measure_link_times(analyses: Analyses) -> _LinkTimes | None:
+def _measure_link_times(analyses: Analyses, collectives: pd.DataFrame) -> _LinkTimes | None:
     """Return the time of the transfers and the rest, or None if the links were not recorded.
 
     The vendor's wait time is not used here, since it files much of the waiting as idle. A collective's links of one
@@ -141,12 +169,14 @@ def _measure_link_times(analyses: Analyses) -> _LinkTimes | None:
     except MissingDataError:
         return None
     between_ranks = links[(links["source_rank"] != links["target_rank"]).fillna(False)]
+    types_set_aside = set(analyses.collectives["type"].dropna()) - set(collectives["type"].dropna())
+    between_ranks = between_ranks[~between_ranks["type"].isin(types_set_aside)]
     if between_ranks.empty:
         return None
     keys = ["step", "group", "type", "transport"]
     by_link = between_ranks.groupby([*keys, "source_rank", "target_rank"], dropna=False)["transit_us"].sum()
     busiest = by_link.reset_index().groupby(keys, dropna=False)["transit_us"].max().reset_index()
-    total_us = time_per_step(analyses, analyses.collectives)
+    total_us = time_per_step(analyses, collectives)
     transfer_us = min(time_per_step(analyses, busiest, "transit_us"), total_us)
     return _LinkTimes(transfer_us, total_us - transfer_us)
 
@@ -171,9 +201,11 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
     exposed = _measure_exposed_communication(analyses)
     if exposed is None:
         return None
+    subject = "Communication"
+    if exposed.is_beside_experts:
+        subject += " other than the experts' exchanges"
     finding = (
-        f"Communication holds up computing for {duration(exposed.time_us)} {span(analyses)} "
-        f"({exposed.share_of_step:.0%})."
+        f"{subject} holds up computing for {duration(exposed.time_us)} {span(analyses)} ({exposed.share_of_step:.0%})."
     )
     action = "Overlap it with computing, and profile all ranks to see whether one arrives late."
     breakdown = exposed.breakdown
@@ -199,8 +231,8 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
 
 def _measure_small_collectives(analyses: Analyses) -> Cost | None:
     """Measure the small collectives' exposed time, less their waits for other ranks. `where` is their usual type."""
-    collectives = analyses.collectives
-    require(collectives.empty or collectives["size_bytes"].notna().any())
+    require(analyses.collectives.empty or analyses.collectives["size_bytes"].notna().any())
+    collectives = _own_collectives(analyses)
     small = collectives[collectives["size_bytes"].between(1, _SMALL_BYTES).fillna(False)]
     if len(small) < max(_MANY_SMALL * analyses.divisor, _NOTABLE_SHARE_OF_COLLECTIVES * len(collectives)):
         return None

@@ -121,7 +121,8 @@ class Blame:
         all_steps = self._peers.step_excess
         steps = all_steps[all_steps["rank"] == rank].dropna(subset=["step", "own_us"])
         if len(steps) > 1:
-            worst_step = steps.loc[steps["own_us"].idxmax()]
+            worst_step = steps.loc[steps["own_us"].idxmax()].copy()
+            worst_step["step"] = self._job.own_step(rank, worst_step["step"])
             if worst_step["own_us"] > _OUTSTANDING_FACTOR * delay_us:
                 return _LostTime(cause, delay_us, parts, worst_step)
         if cause == "idle" and self._job.info.steps == 1:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.job import COUNTED, STEP_COLUMNS, Job, RankSteps, RankTables
+from npuprof_nb.analysis.cluster.alignment import step_shifts
+from npuprof_nb.analysis.cluster.job import COUNTED, STEP_COLUMNS, Job, RankSteps, RankTables, with_job_steps
 from npuprof_nb.analysis.cluster.links import ENDS, with_global_ranks
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import OptionError, ReadError
@@ -53,28 +54,48 @@ def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], st
     size = _job_size(infos, links, highest_rank=max(by_rank))
     spoilt = [rank for rank in infos if any(each.status == "failed" for each in by_rank[rank].problems)]
     uncounted = _without_step_marks({rank: info for rank, info in infos.items() if rank not in spoilt})
-    set_aside = {*spoilt, *uncounted}
+    phase = main_phase(by_rank.values())
+    of_other_phase = [rank for rank in infos if is_of_another_phase(by_rank[rank], phase)]
+    set_aside = {*spoilt, *uncounted, *of_other_phase}
     steps = {rank: each.steps for rank, each in by_rank.items() if each.steps and rank not in set_aside}
     comparable = {rank: infos[rank] for rank in steps}
+    ranks = _ranks_table(by_rank, comparable, steps, step_trace, size.count, stages)
+    meetings = {rank: times for rank in steps if (times := by_rank[rank].meetings) is not None}
+    shifts = step_shifts(meetings, ranks.set_index("rank")["pipeline_stage"])
     all_notes = [
         *notes,
         *_notes_on_size(size, by_rank),
         *_notes_on_failures(by_rank),
         *_notes_on_ranks_set_aside(spoilt, uncounted),
+        *_notes_on_steps(of_other_phase, phase, shifts),
         *_notes_on_differences(infos),
         *_ranks_own_notes(by_rank, already_told=notes),
     ]
     return Job(
         info=_job_info(path, comparable or infos, size),
-        ranks=_ranks_table(by_rank, comparable, steps, step_trace, size.count, stages),
+        ranks=ranks,
         step_trace=step_trace,
         collectives=collectives,
         links=links,
         notes=all_notes,
-        steps=_stacked_steps(steps),
+        steps=with_job_steps(_stacked_steps(steps), shifts),
         divisors=pd.Series({rank: each.divisor for rank, each in steps.items()}, dtype="float64"),
         doubts=_doubts(by_rank, uncounted),
+        phase=phase,
+        experts=with_job_steps(_stacked_experts({rank: by_rank[rank] for rank in steps}), shifts),
+        step_shifts=shifts,
     )
+
+
+def main_phase(ranks: Iterable[RankTables]) -> str | None:
+    """Return the phase that most ranks' figures are of, or None if no rank's phase is known."""
+    phases = Counter(rank.steps.phase for rank in ranks if rank.steps and rank.steps.phase)
+    return max(phases, key=phases.__getitem__, default=None)
+
+
+def is_of_another_phase(rank: RankTables, phase: str | None) -> bool:
+    """Tell whether a rank's figures are known to be of another phase than this."""
+    return rank.steps is not None and rank.steps.phase not in (phase, None)
 
 
 def _without_step_marks(infos: Mapping[int, Info]) -> list[int]:
@@ -109,6 +130,13 @@ def _stacked(name: str, by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
 def _stacked_steps(steps: Mapping[int, RankSteps]) -> pd.DataFrame:
     tables = {rank: each.rows for rank, each in steps.items() if len(each.rows)}
     return _with_ranks("steps", tables)[["rank", *STEP_COLUMNS]]
+
+
+def _stacked_experts(by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
+    tables = [each.experts.assign(rank=rank) for rank, each in by_rank.items() if each.experts is not None]
+    if not tables:
+        return pd.DataFrame({"rank": [], "step": []}, dtype=INTEGER)
+    return pd.concat(tables, ignore_index=True).astype({"rank": INTEGER})
 
 
 def _with_ranks(name: str, tables: Mapping[int, pd.DataFrame]) -> pd.DataFrame:
@@ -225,6 +253,18 @@ def _notes_on_ranks_set_aside(spoilt: list[int], uncounted: list[int]) -> Iterat
             "Call prof.step() on every rank."
         )
         yield Note("ranks_set_aside", text)
+
+
+def _notes_on_steps(of_other_phase: list[int], phase: str | None, shifts: pd.Series) -> Iterator[Note]:
+    if of_other_phase:
+        text = f"Not compared, for lack of the {phase} steps that the others have: {ranks_in_words(of_other_phase)}."
+        yield Note("ranks_set_aside", text)
+    if unmatched := shifts.index[shifts.isna()].tolist():
+        text = (
+            f"Neither their lengths nor the clocks tell which steps of {ranks_in_words(unmatched)} are those of the "
+            "other ranks. A delay that moves between the ranks can be missed. Capture all ranks over the same steps."
+        )
+        yield Note("steps_unmatched", text)
 
 
 def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from npuprof_nb.analysis.advice.experts import how_to_balance, layers_in_words
 from npuprof_nb.analysis.advice.rule import Finding, findings_table
+from npuprof_nb.analysis.cluster.experts import Imbalance
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, SEVERAL_STEPS
+from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, SEVERAL_STEPS
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.model.units import duration, ranks_in_words
 
@@ -22,6 +24,8 @@ _UNEVEN_SHARE = 2 * CLEAR_SHARE
 _UNEVEN_FACTOR = 1.5
 # A rank stalls if it loses this share of the step at once.
 _STALL_SHARE = 0.5
+
+EXPERT_IMBALANCE = "expert_imbalance"
 
 # A finding, after the name of its rule.
 _Named = tuple[str, Finding]
@@ -54,8 +58,13 @@ CAUSES = {
 
 
 def findings(analysis: StragglerAnalysis) -> pd.DataFrame:
-    """Return the table of findings on the stragglers, the stages and the steps."""
-    found = [*_on_stragglers(analysis.stragglers), *_on_stages(analysis.job), *_on_steps(analysis)]
+    """Return the table of findings on the stragglers, the experts, the stages and the steps."""
+    found = [
+        *_on_stragglers(analysis.stragglers),
+        *_on_experts(analysis.imbalance, analysis.job),
+        *_on_stages(analysis.job),
+        *_on_steps(analysis),
+    ]
     return findings_table([(rule, *astuple(finding)) for rule, finding in found])
 
 
@@ -77,6 +86,47 @@ def _on_stragglers(stragglers: pd.DataFrame) -> Iterator[_Named]:
             text += f" The worst is rank {worst.rank}."
         where = ranks_in_words(rows["rank"])
         yield cause.rule, Finding(worst.delay_us, f"{text} {worst.evidence}", cause.action, where)
+
+
+def _on_experts(imbalance: Imbalance | None, job: Job) -> Iterator[_Named]:
+    """Yield a finding if uneven experts cost the step enough. Only time in which the ranks wait can be won."""
+    if imbalance is None:
+        return
+    at_stake_us = min(imbalance.time_us, job.compared["exposed_communication_us"].max())
+    if not at_stake_us >= RECURRING_SHARE * job.step_us:
+        return
+    text = (
+        f"The experts' load is uneven. {who_is_busiest(imbalance)}. The busiest rank's experts take "
+        f"{duration(imbalance.busiest_us)} there, against a mean of {duration(imbalance.mean_us)}, "
+        "and the others wait for it."
+    )
+    action = how_to_balance(job.phase)
+    if imbalance.moves:
+        action += " A fixed placement cannot follow a load that moves: larger batches even it out."
+    where = _layers_of(imbalance)
+    if not imbalance.moves:
+        where = f"{ranks_in_words(imbalance.ranks if imbalance.rank is None else [imbalance.rank])}, {where}"
+    yield EXPERT_IMBALANCE, Finding(at_stake_us, text, action, where)
+
+
+def who_is_busiest(imbalance: Imbalance) -> str:
+    """Return ``Rank 2 is the busiest in layer 3``, or the like where no one rank is."""
+    layers = _layers_of(imbalance)
+    if imbalance.moves:
+        return f"The busiest rank changes from step to step in {layers}"
+    if len(imbalance.ranks) == 1:
+        return f"Rank {imbalance.ranks[0]} is the busiest in {layers}"
+    who = f"{ranks_in_words(imbalance.ranks).capitalize()} are the busiest in {layers}"
+    if imbalance.rank is None:
+        return who
+    return f"{who}, most of all rank {imbalance.rank}"
+
+
+def _layers_of(imbalance: Imbalance) -> str:
+    text = layers_in_words(imbalance.layers) if imbalance.layers else "the layers with experts"
+    if imbalance.stage is None:
+        return text
+    return f"{text} of stage {imbalance.stage}"
 
 
 def _on_stages(job: Job) -> Iterator[_Named]:
@@ -119,7 +169,8 @@ def _on_steps(analysis: StragglerAnalysis) -> Iterator[_Named]:
     if slowest["rank"].nunique() > 1 and slowest["own_us"].median() >= least_us:
         yield "uneven_steps", _uneven_steps(slowest)
     elif worst["own_us"] >= _STALL_SHARE * step_us and worst["rank"] not in stragglers["rank"].tolist():
-        yield "stall", _stall(int(worst["rank"]), int(worst["step"]), worst["own_us"], steps=len(slowest))
+        rank = int(worst["rank"])
+        yield "stall", _stall(rank, analysis.job.own_step(rank, worst["step"]), worst["own_us"], steps=len(slowest))
 
 
 def _uneven_steps(slowest: pd.DataFrame) -> Finding:

@@ -16,6 +16,7 @@ from npuprof_nb.model.notes import Note
 # The column that tells whether a collective or a link lies within its rank's whole steps.
 COUNTED = "counted"
 STEP_COLUMNS = ["step", "computing_us", "free_us"]
+UNKNOWN_STAGE = -1
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class RankSteps:
     rows: pd.DataFrame
     split: Split | None
     divisor: int
+    phase: str | None
 
     @classmethod
     def of(cls, steps: Steps) -> RankSteps:
@@ -37,7 +39,7 @@ class RankSteps:
             rows = rows.head(0)
         elif not steps.has_ids:
             rows = rows.head(1).assign(**asdict(steps.split))[STEP_COLUMNS]
-        return cls(rows, steps.split, steps.divisor)
+        return cls(rows, steps.split, steps.divisor, steps.phase)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class RankTables:
     """One rank's step_trace, collectives and links. Unless `status` is ``ok``, its first note says what is wrong.
 
     `problems` are the failures and doubts of its audit. `pipeline` lists the ranks of its pipeline group in order, and
-    `stages` counts the job's stages. `stage` is its own, where that is stated.
+    `stages` counts the job's stages. `stage` is its own, where that is stated. `experts` has the runs of its experts
+    in the whole steps of all phases, and `meetings` its `alignment.meeting_times`.
     """
 
     path: Path
@@ -58,6 +61,8 @@ class RankTables:
     pipeline: list[int] | None = None
     stages: int | None = None
     stage: int | None = None
+    experts: pd.DataFrame | None = None
+    meetings: pd.Series | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,11 @@ class Job:
 
     `ranks` has a row for every rank of the job. `info` is that of the lowest rank that loaded, with the job's path.
     `steps` has the whole steps of the ranks that can be compared, and `divisors` the `Steps.divisor` of just those.
-    `doubts` holds the ranks that have each reason for doubt.
+    `doubts` holds the ranks that have each reason for doubt. `phase` is that of `steps`, and `experts` has the runs of
+    those ranks' experts in the whole steps of all phases.
+
+    `steps`, `experts` and the rows of `in_steps` have the job's step ids: a rank's own plus its `step_shifts`. Those
+    have an entry for each rank whose steps are inferred, which is NA if they match none of its peers'.
     """
 
     info: Info
@@ -78,6 +87,9 @@ class Job:
     steps: pd.DataFrame
     divisors: pd.Series
     doubts: dict[str, list[int]]
+    phase: str | None
+    experts: pd.DataFrame
+    step_shifts: pd.Series
 
     @cached_property
     def loaded(self) -> pd.DataFrame:
@@ -88,6 +100,20 @@ class Job:
     def compared(self) -> pd.DataFrame:
         """The rows of `loaded` that can be compared with each other."""
         return self.loaded[self.loaded.index.isin(self.divisors.index)]
+
+    @cached_property
+    def stages(self) -> pd.Series:
+        """The pipeline stage of each rank that can be compared, or `UNKNOWN_STAGE`."""
+        return self.compared["pipeline_stage"].fillna(UNKNOWN_STAGE)
+
+    @property
+    def unmatched_ranks(self) -> list[int]:
+        """The ranks whose steps cannot be matched with those of their peers."""
+        return self.step_shifts.index[self.step_shifts.isna()].tolist()
+
+    def own_step(self, rank: int, step: int) -> int:
+        """Return the id that a step of the job has in a rank's own Profile."""
+        return int(step - self.step_shifts.dropna().get(rank, 0))
 
     @property
     def is_whole(self) -> bool:
@@ -106,7 +132,7 @@ class Job:
 
     def in_steps(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return the collectives or links within the whole steps of the ranks that can be compared."""
-        return rows[rows[COUNTED] & rows["rank"].isin(self.divisors.index)]
+        return with_job_steps(rows[rows[COUNTED] & rows["rank"].isin(self.divisors.index)], self.step_shifts)
 
     def divisor(self, rows: pd.DataFrame) -> pd.Series:
         """Return for each row of `in_steps` the number that turns its rank's totals into figures per step."""
@@ -120,3 +146,10 @@ class Job:
         """Return the same medians for each pipeline stage, and the list of its loaded `ranks`."""
         stages = self.loaded.dropna(subset="computing_us").reset_index().groupby("pipeline_stage")
         return stages[[*PARTS, "step_us"]].median().assign(ranks=stages["rank"].agg(list))
+
+
+def with_job_steps(rows: pd.DataFrame, step_shifts: pd.Series) -> pd.DataFrame:
+    """Return rows that have a rank and its own step, with the job's id of that step where it is known."""
+    if not step_shifts.any():
+        return rows
+    return rows.assign(step=rows["step"] + rows["rank"].map(step_shifts).fillna(0).astype("int64"))

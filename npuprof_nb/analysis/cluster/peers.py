@@ -7,7 +7,8 @@ from functools import cached_property
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.arrivals import arrivals
-from npuprof_nb.analysis.cluster.job import Job
+from npuprof_nb.analysis.cluster.experts import ExpertLoads
+from npuprof_nb.analysis.cluster.job import UNKNOWN_STAGE, Job
 from npuprof_nb.analysis.cluster.quantiles import group_quantile
 
 # Shares of the step. Healthy ranks differ by 2 to 4% in a single step, so less counts only if it recurs in every step.
@@ -22,7 +23,6 @@ _MANY_PEERS = 16
 _DEVIATIONS_PER_MAD = 1.48
 _LOWER_QUARTILE = 0.25
 _MEDIAN = 0.5
-_UNKNOWN_STAGE = -1
 _OWN_TIMES = ["computing_us", "free_us", "own_us"]
 
 
@@ -35,12 +35,13 @@ class PeerComparison:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.collectives = job.in_steps(job.collectives)
-        self._stage = job.compared["pipeline_stage"].fillna(_UNKNOWN_STAGE)
+        self._stage = job.stages
+        self.experts = ExpertLoads(job)
 
     @property
     def knows_stages(self) -> bool:
         """Whether any loaded rank's pipeline stage is known."""
-        return bool((self._stage != _UNKNOWN_STAGE).any())
+        return bool((self._stage != UNKNOWN_STAGE).any())
 
     @cached_property
     def arrivals(self) -> pd.DataFrame:
@@ -115,8 +116,14 @@ class PeerComparison:
         return between_steps.fillna(between_peers)
 
     def _times_of_each_step(self) -> pd.DataFrame:
-        """Return rank, step, and the computing, free and own time of that step, as a mean over devices."""
-        times = self.job.steps.groupby(["rank", "step"], dropna=False).mean().reset_index()
+        """Return rank, step, and the computing, free and own time of that step, as a mean over devices.
+
+        The computing is as if the experts' load were even, since a rank is not to blame for the tokens that it is sent.
+        """
+        times = self.job.steps.groupby(["rank", "step"], dropna=False).mean()
+        if len(self.job.experts):
+            times["computing_us"] -= self.experts.surplus_us.reindex(times.index).fillna(0)
+        times = times.reset_index()
         return times.assign(own_us=times["computing_us"] + times["free_us"])
 
     def _of_peers(self, by_rank: pd.Series, share: float) -> pd.Series:

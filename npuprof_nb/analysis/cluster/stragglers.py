@@ -10,6 +10,7 @@ import pandas as pd
 from npuprof_nb.analysis.cluster import links
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.analysis.cluster.blame import Blame
+from npuprof_nb.analysis.cluster.experts import Imbalance
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, PeerComparison
 from npuprof_nb.errors import MissingDataError
@@ -22,6 +23,7 @@ from npuprof_nb.model.units import duration, ranks_in_words
 # A job looks like a pipeline if sends and receives take over this share of the time in collectives.
 _PIPELINE_SHARE = 0.1
 _GIVE_STAGES = "Give their number as stages= (--stages), or 1 for no pipeline"
+_UNKNOWN_STAGES = f"the ranks send and receive as in a pipeline, but do not say their stages. {_GIVE_STAGES}"
 _COLUMNS = {"rank": INTEGER, "cause": TEXT, "delay_us": "float64", "evidence": TEXT}
 
 
@@ -73,6 +75,31 @@ class StragglerAnalysis:
         table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
         return table.sort_values("delay_us", ascending=False, kind="stable", ignore_index=True)
 
+    def experts(self, phase: str | None = None) -> pd.DataFrame:
+        """Return the experts' times and imbalance by stage and layer, or raise MissingDataError."""
+        if len(self.job.experts) and self._has_unknown_stages:
+            raise MissingDataError(f"Which ranks share a layer is unknown: {_UNKNOWN_STAGES}.")
+        return self.peers.experts.table(phase)
+
+    @cached_property
+    def experts_if_known(self) -> pd.DataFrame | None:
+        """The same for the job's phase, or None."""
+        try:
+            return self.experts()
+        except MissingDataError:
+            return None
+
+    @property
+    def imbalance(self) -> Imbalance | None:
+        """The layers whose experts are unevenly loaded, if any are known."""
+        if self.experts_if_known is None:
+            return None
+        return self.peers.experts.imbalance
+
+    @cached_property
+    def _has_unknown_stages(self) -> bool:
+        return not self.peers.knows_stages and _looks_like_a_pipeline(self.peers.collectives)
+
     @cached_property
     def obstacle(self) -> str | None:
         """Why arrivals cannot be judged, or None if they can."""
@@ -87,8 +114,8 @@ class StragglerAnalysis:
         if not self.peers.knows_stages:
             if collectives.empty:
                 return f"without kernels or communication files, pipeline stages cannot be ruled out. {_GIVE_STAGES}"
-            if _looks_like_a_pipeline(collectives):
-                return f"the ranks send and receive as in a pipeline, but do not say their stages. {_GIVE_STAGES}"
+            if self._has_unknown_stages:
+                return _UNKNOWN_STAGES
         if self.peers.excess["late_us"].isna().all():
             return "no two loaded ranks of one stage share a collective in the same step"
         return None

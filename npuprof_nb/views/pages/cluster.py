@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.findings import CAUSES, who_holds_up
+from npuprof_nb.analysis.cluster.findings import CAUSES, EXPERT_IMBALANCE, who_holds_up, who_is_busiest
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.analysis.steps.whole import PARTS
@@ -21,6 +21,8 @@ from npuprof_nb.views.pages.page import Bar, Findings, Grid, Heading, Lines, Pag
 _RANK_ROWS = 8
 _STAGE_ROWS = 32
 _REPORT_ROWS = 64
+_EXPERT_ROWS = 5
+_EXPERT_COLUMNS = ["dispatch_us", "expert_us", "combine_us", "wait_us", "imbalance_us", "busiest_rank"]
 # A report lists every rank of a job of up to this size.
 _SMALL_JOB = 16
 _EVIDENCE_WIDTH = 400
@@ -42,7 +44,12 @@ def page(analysis: StragglerAnalysis, findings: pd.DataFrame) -> Page:
     verdict = _verdict(analysis, findings)
     incomplete = [note for note in analysis.notes if note.code == "job_incomplete"]
     other_notes = [note for note in analysis.notes if note.code not in ("job_incomplete", verdict.quoted_code)]
-    parts = [*_split(job, analysis.stragglers), Findings(wording.findings(findings)), Lines(other_notes, bullets=True)]
+    parts = [
+        *_split(job, analysis.stragglers),
+        Findings(wording.findings(findings)),
+        *_experts(analysis.experts_if_known, _EXPERT_ROWS),
+        Lines(other_notes, bullets=True),
+    ]
     return Page(verdict.text, _facts(job), parts, [*wording.caveats(job.info), *incomplete])
 
 
@@ -56,6 +63,8 @@ def report(analysis: StragglerAnalysis, findings: pd.DataFrame, ranks_plot: list
         parts += frames.top_rows(job.ranks.drop(columns=["steps", "path"]), _REPORT_ROWS)
     if len(analysis.stragglers):
         parts += [Heading("Stragglers"), *frames.top_rows(analysis.stragglers, _REPORT_ROWS, width=_EVIDENCE_WIDTH)]
+    if experts := _experts(analysis.experts_if_known, _REPORT_ROWS):
+        parts += [Heading("Experts"), *experts]
     if heatmaps:
         parts += [Heading("Links"), *heatmaps]
     if len(analysis.slow_links):
@@ -78,6 +87,8 @@ def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame) -> dict[str, An
         "ranks": frames.records(job.ranks),
         "stragglers": frames.records(analysis.stragglers),
         "slow_links": frames.records(analysis.slow_links),
+        "phase": job.phase,
+        "experts": frames.records(analysis.experts_if_known),
         "findings": frames.records(findings),
         "notes": [str(note) for note in analysis.notes],
     }
@@ -114,7 +125,10 @@ def _verdict_on_the_figures(analysis: StragglerAnalysis, findings: pd.DataFrame)
 
 
 def _headline_of(finding: pd.Series, analysis: StragglerAnalysis) -> str:
-    """Return a finding on stragglers in one sentence with its delay, and any other finding as it is."""
+    """Return a finding on stragglers or experts in brief with its delay, and any other finding as it is."""
+    if finding["rule"] == EXPERT_IMBALANCE and analysis.imbalance is not None:
+        delay = _delay(finding["at_stake_us"], analysis.job)
+        return f"Uneven experts hold the job up by {delay}. {who_is_busiest(analysis.imbalance)}."
     for name, cause in CAUSES.items():
         if cause.rule == finding["rule"]:
             blamed = analysis.stragglers[analysis.stragglers["cause"] == name]
@@ -159,8 +173,27 @@ def _split(job: Job, stragglers: pd.DataFrame) -> list[Part]:
         cells = [f"{times[part] / unit_us:,.1f}" for part in (*PARTS, "step_us")]
         bars = [Bar(times[part] / longest_us, wording.COLOURS[part]) for part in PARTS if times[part] > 0]
         rows.append(Row(label, cells, bars))
-    title = f"Split in {unit} ({wording.basis(job.info)})"
+    title = f"Split in {unit} ({_basis(job)})"
     return [Grid(title, ["computing", "exposed comm.", "free", "total"], rows)]
+
+
+def _basis(job: Job) -> str:
+    """Return what the times cover, with the phase of a server's steps."""
+    if job.phase in (None, "train"):
+        return wording.basis(job.info)
+    return f"{job.phase}, {wording.basis(job.info)}"
+
+
+def _experts(table: pd.DataFrame | None, limit: int) -> list[Part]:
+    """Return the grid of the layers with experts, the most uneven first, or nothing without any."""
+    if table is None:
+        return []
+    table = table.sort_values("imbalance_us", ascending=False, kind="stable")
+    labels = ("Layer " + table["layer"].astype("string")).fillna("No known layer")
+    if table["pipeline_stage"].nunique() > 1:
+        labels += (", stage " + table["pipeline_stage"].astype("string")).fillna("")
+    shown = pd.concat([labels, table[_EXPERT_COLUMNS]], axis=1)
+    return frames.top_rows(shown, limit, title="Experts")
 
 
 def _splits_to_show(job: Job, stragglers: pd.DataFrame) -> dict[str, Mapping[str, Any]]:

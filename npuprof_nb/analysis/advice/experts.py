@@ -1,0 +1,121 @@
+"""The exchanges around a mixture's experts: waiting for other ranks, and moving the tokens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.rule import Finding, family, on_devices
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.device.communication import exposed_us
+from npuprof_nb.analysis.serving.expert_kernels import COMBINE, EXCHANGES
+from npuprof_nb.analysis.serving.experts import timed_kernels
+from npuprof_nb.model.units import duration, ranks_in_words
+
+RULES, rule = family()
+
+# Waiting is reported from this share of the step, and transfers from this one.
+_NOTABLE_WAIT_SHARE = 0.05
+_NOTABLE_TRANSFER_SHARE = 0.15
+# A layer stands out if it waits this many times as long as the median layer.
+_OUTSTANDING_FACTOR = 2
+
+_BALANCE_IN_SERVING = (
+    "Balance the experts' load with EPLB, and give the hottest ones redundant copies: --enable-eplb in vLLM and "
+    "SGLang, or dynamic_eplb in vllm-ascend's additional config."
+)
+_BALANCE_IN_TRAINING = (
+    "Balance the experts' load: raise the router's balancing loss or bias, set a capacity factor, "
+    "or spread the hot experts over the ranks, as EPLB does."
+)
+
+
+def how_to_balance(phase: str | None) -> str:
+    """Return the remedy for uneven experts in steps of this phase."""
+    if phase == "train":
+        return _BALANCE_IN_TRAINING
+    return _BALANCE_IN_SERVING
+
+
+def layers_in_words(layers: list[int]) -> str:
+    """Return ``layer 3`` or ``layers 1-5, 9``."""
+    return ranks_in_words(layers).replace("rank", "layer")
+
+
+@dataclass(frozen=True)
+class ExposedExchanges:
+    """The time per step in dispatches and combines that no computing hides.
+
+    `rows` labels those kernels in the whole capture. `combine_wait_us` is a part of `wait_us`, and that of `time_us`.
+    `layers` wait far longer than the others.
+    """
+
+    rows: pd.Index
+    time_us: float
+    wait_us: float
+    combine_wait_us: float
+    layers: list[int]
+
+
+def measure_exchanges(analyses: Analyses) -> ExposedExchanges | None:
+    """Measure the exchanges around experts, or return None if there are none."""
+    if not analyses.split.exposed_communication_us:
+        return None
+    timed = timed_kernels(analyses)
+    exchanges = timed[timed["part"].isin(EXCHANGES)]
+    if exchanges.empty:
+        return None
+    rows = analyses.in_steps(exchanges)
+    held_us = exposed_us(analyses.kernels, analyses.kernels.loc[rows.index]) / analyses.divisor
+    waited_us = ((rows["duration_us"] - rows["transfer_us"]) / analyses.divisor).clip(upper=held_us)
+    by_layer = waited_us.groupby(rows["layer"]).sum()
+    return ExposedExchanges(
+        rows=exchanges.index,
+        time_us=min(float(held_us.sum()), analyses.split.exposed_communication_us),
+        wait_us=min(float(waited_us.sum()), analyses.split.exposed_communication_us),
+        combine_wait_us=float(waited_us[rows["part"] == COMBINE].sum()),
+        layers=by_layer.index[by_layer > _OUTSTANDING_FACTOR * by_layer.quantile(interpolation="lower")].tolist(),
+    )
+
+
+@rule("--level L0", on_devices)
+def expert_waiting(analyses: Analyses) -> Finding | None:
+    """Report dispatches and combines that take far longer than their least time."""
+    exchanges = measure_exchanges(analyses)
+    step_us = analyses.split.step_us
+    if exchanges is None or exchanges.wait_us < _NOTABLE_WAIT_SHARE * step_us:
+        return None
+    finding = (
+        f"The experts' dispatch and combine wait for other ranks for {duration(exchanges.wait_us)} {span(analyses)} "
+        f"({exchanges.wait_us / step_us:.0%}), of the {duration(exchanges.time_us)} that they take."
+    )
+    action = how_to_balance(analyses.steps.phase)
+    if exchanges.combine_wait_us >= exchanges.wait_us / 2:
+        finding += " Most of it is in combine, which waits for the rank whose experts have the most work."
+    else:
+        finding += " Most of it is in dispatch, which waits for the last rank to reach the layer."
+        action = f"Even out the ranks' batches, and look for a late host. {action}"
+    where = layers_in_words(exchanges.layers) if exchanges.layers else "dispatch and combine"
+    return Finding(exchanges.wait_us, finding, f"{action} load_cluster on all ranks names the one waited for.", where)
+
+
+@rule("--level L0", on_devices)
+def expert_transfer(analyses: Analyses) -> Finding | None:
+    """Report dispatches and combines that hold the step up even at their least time."""
+    exchanges = measure_exchanges(analyses)
+    if exchanges is None:
+        return None
+    transfer_us = exchanges.time_us - exchanges.wait_us
+    share = transfer_us / analyses.split.step_us
+    if share < _NOTABLE_TRANSFER_SHARE:
+        return None
+    return Finding(
+        transfer_us,
+        f"Even at their least time, the experts' dispatch and combine take {duration(transfer_us)} {span(analyses)} "
+        f"({share:.0%}). That is moving the tokens, or waiting for a rank that is always late.",
+        "See with load_cluster whether the ranks' load is balanced. If it is, keep each group of experts within "
+        "the fastest links, as on one node.",
+        "dispatch and combine",
+    )
