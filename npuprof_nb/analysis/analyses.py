@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal, Protocol
@@ -13,7 +14,11 @@ from npuprof_nb.analysis.device.communication import exposed_us
 from npuprof_nb.analysis.device.efficiency import Peak, efficiency
 from npuprof_nb.analysis.host import attribution
 from npuprof_nb.analysis.host.modules import module_times
+from npuprof_nb.analysis.layers.replays import NO_REPLAY
+from npuprof_nb.analysis.layers.structure import Structure
+from npuprof_nb.analysis.layers.table import Layers, layers_of
 from npuprof_nb.analysis.memory import allocations
+from npuprof_nb.analysis.serving.steps import described_steps
 from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.gaps import HostTrace, idle_gaps
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, HostTimes, Launches
@@ -27,6 +32,9 @@ from npuprof_nb.model.notes import Note
 from npuprof_nb.model.recordable import require_recordable
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import require_start_times
+
+# What is remembered of the steps in the means, and not of the whole capture.
+_OF_ONE_PHASE = ("basis", "step_kernels", "step_gaps")
 
 
 class Files(Protocol):
@@ -57,6 +65,7 @@ class Analyses:
         self._tables = tables
         self._steps_in_host_time = 1
         self._efficiency: dict[Peak, pd.DataFrame] = {}
+        self._of_phase: dict[str, Analyses] = {}
 
     def with_step_count(self, steps: int) -> Analyses:
         """Return the analyses of the same profile, whose files do not say that it ran this many steps."""
@@ -112,7 +121,43 @@ class Analyses:
                 return Steps.of_step_trace(step_trace, self.stated.steps, self._stated_step_us())
         if self.table("kernels", missing_ok=True) is None:
             self.table("step_trace")  # It raises the error that fits: the table is damaged, or was not recorded.
-        return Steps.of_kernels(self.work, self.host_times, self.stated.steps)
+        return described_steps(self.structure, self.host_times, self.stated)
+
+    @cached_property
+    def structure(self) -> Structure:
+        """What the order of the kernels shows."""
+        return Structure(self.kernels, self.work, self.launches, self.backend)
+
+    @cached_property
+    def replayed(self) -> pd.Series:
+        """For each kernel, whether it ran in the replay of a graph."""
+        return pd.Series(self.structure.replay != NO_REPLAY, index=self.kernels.index)
+
+    @property
+    def layers(self) -> Layers:
+        """The model's layers in each step. It raises MissingDataError, with the reason, where none repeat."""
+        if isinstance(self._layers_or_refusal, str):
+            raise MissingDataError(self._layers_or_refusal)
+        return self._layers_or_refusal
+
+    @cached_property
+    def _layers_or_refusal(self) -> Layers | str:
+        try:
+            return layers_of(self.structure, self.steps)
+        except MissingDataError as refusal:
+            return str(refusal)
+
+    def in_phase(self, phase: str) -> Analyses:
+        """Return the analyses whose figures per step are of one of `Steps.phases`. They share what has been made."""
+        if phase == self.steps.phase:
+            return self
+        if phase not in self._of_phase:
+            other = copy(self)
+            for name in _OF_ONE_PHASE:
+                vars(other).pop(name, None)
+            other.steps = replace(self.steps, chosen_phase=phase)
+            self._of_phase[phase] = other
+        return self._of_phase[phase]
 
     def _kernels_are_exact(self) -> bool:
         """Return whether there are kernels, and all have the start times with which they were recorded."""
@@ -143,7 +188,9 @@ class Analyses:
     @property
     def host_step_us(self) -> float | None:
         """The mean time that the host takes over a step, or over the whole capture where it has no steps."""
-        if self.stated.level and (recorded_us := self._stated_step_us()):
+        if self.basis.are_inferred:
+            return None
+        if self.stated.level and not self.basis.serves and (recorded_us := self._stated_step_us()):
             return recorded_us
         marks = self.host_times.marks
         if marks is not None and self.basis.has_ids:
@@ -311,6 +358,8 @@ class Analyses:
 
     def step_starts(self) -> pd.Series:
         """Return when each step began, by its id: on the host, or else on the device."""
+        if self.basis.are_inferred:
+            return self.basis.rows.groupby("step")["start_ns"].min()
         marks = self.usable("step_marks")
         if marks is not None:
             starts = marks[marks["step"].isin(self.basis.rows["step"].dropna())].groupby("step")["start_ns"].min()

@@ -100,7 +100,7 @@ def _calls_in_steps(analyses: Analyses, calls: pd.DataFrame) -> pd.DataFrame:
     are left out of the means, if no fewer steps are in those.
     """
     steps = analyses.steps
-    if analyses.host_times.marks is None or not steps.has_ids:
+    if analyses.host_times.marks is None or not steps.has_ids or steps.are_inferred:
         return calls.assign(is_averaged=True)
     step = analyses.host_times.step_at(calls["start_ns"])
     ids, averaged = steps.rows["step"].drop_duplicates(), steps.averaged["step"].unique()

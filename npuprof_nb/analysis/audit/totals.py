@@ -37,7 +37,7 @@ def step_totals(analyses: Analyses) -> Outcome:
     if theirs is None or not analyses.backend.runs_on_cann:
         return skipped("The files have no step times of the vendor's.")
     kernels = _as_the_vendor_counts(analyses.kernels)
-    by_step = theirs["step"].notna().any() and kernels["step"].notna().any()
+    by_step = theirs["step"].notna().any() and kernels["step"].notna().any() and not analyses.steps.are_inferred
     step = analyses.steps.step_of(kernels) if by_step else pd.NA
     ours = derive_step_trace(kernels.assign(step=step))
     if ours.empty:

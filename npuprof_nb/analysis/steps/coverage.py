@@ -95,7 +95,7 @@ def kernel_notes(info: Info, kernels: pd.DataFrame, steps: Steps) -> list[Note]:
 
 def outside_steps(kernels: pd.DataFrame, steps: Steps) -> pd.Series:
     """Return the durations of the kernels that the figures per step do not cover. Copies do not count."""
-    return kernels.loc[~steps.covers(kernels) & (kernels["kind"] != "copy"), "duration_us"]
+    return kernels.loc[~steps.in_any_phase.covers(kernels) & (kernels["kind"] != "copy"), "duration_us"]
 
 
 def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame, steps: Steps) -> Note | None:
@@ -112,7 +112,7 @@ def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame, steps: Ste
 
 def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
     """Yield which steps and devices the means leave out, and what of the others cannot be seen."""
-    left_out = steps.rows.drop(steps.averaged.index)
+    left_out = steps.rows.drop(steps.in_any_phase.averaged.index)
     for flaw, rows in left_out.groupby("flaw", sort=False):
         if flaw == UNUSED_DEVICE:
             yield Note("device_unused", f"Left out of the means, as next to idle: {_listed('device', rows)}.")

@@ -12,6 +12,8 @@ LACKS_KERNELS = "lacks kernels that the other steps have"
 LOST_KERNELS = "launched kernels that were not recorded"
 START_UNSEEN = "begins at an unknown time before its first kernel"
 END_UNSEEN = "ends at an unknown time after its last kernel"
+WARMS_UP = "warms up"
+RECORDS_A_GRAPH = "records a graph"
 UNUSED_DEVICE = "is of a device that does next to nothing"
 
 # A run's first or last step lacks kernels below this share of the others', in both their number and their time.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,9 @@ from npuprof_nb.model.timelines import end_ns
 # The parts that add up to a step.
 PARTS = ("computing_us", "exposed_communication_us", "free_us")
 _BOUNDS = {"computing_us": "computing", "exposed_communication_us": "communication", "free_us": "idle"}
+SERVING_PHASES = ("prefill", "mixed", "decode")
+# The source of steps that nobody marked. The ids in other tables are not theirs.
+INFERRED = "inferred"
 _NO_ROW = -1
 # What a row holds beside the public columns.
 _PRIVATE_COLUMNS = ["window", "flaw", "start_is_seen"]
@@ -58,11 +61,13 @@ class Steps:
     """A profile's steps.
 
     `rows` is the table ``steps``, with each row's window, its flaw, and whether its start was seen. Unless
-    `are_counted`, the number of steps is unknown, and the rows together are one whole.
+    `are_counted`, the number of steps is unknown, and the rows together are one whole. Where the steps are of several
+    `phases`, the means are of one: the `chosen_phase`, or else that with the most time.
     """
 
     rows: pd.DataFrame
     are_counted: bool
+    chosen_phase: str | None = None
 
     @classmethod
     def of_kernels(cls, work: pd.DataFrame, host: HostTimes, count: int | None) -> Steps:
@@ -78,9 +83,13 @@ class Steps:
             if count is None and host.marks is not None:
                 count = tiling.count_marked_steps(host.marks)
             rows = measured(tiling.evenly(work, host, count), work)
+        return cls.of_rows(rows, are_counted=has_ids or count is not None)
+
+    @classmethod
+    def of_rows(cls, rows: pd.DataFrame, *, are_counted: bool) -> Steps:
+        """Take the steps from rows of `tiling` that have been measured."""
         ids = rows[["device", "step"]].astype(INTEGER)
-        rows[["device", "step"]] = ids.mask(ids == UNKNOWN)
-        return cls(_finished(rows), are_counted=has_ids or count is not None)
+        return cls(_finished(rows.assign(**ids.mask(ids == UNKNOWN))), are_counted)
 
     @classmethod
     def of_step_trace(cls, step_trace: pd.DataFrame, count: int | None, host_step_us: float | None = None) -> Steps:
@@ -104,12 +113,48 @@ class Steps:
         """The public columns of the rows."""
         return self.rows[list(TABLES["steps"].columns)]
 
+    def with_columns(self, **columns: object) -> Steps:
+        """Return the same steps with other values in some columns."""
+        return replace(self, rows=conform("steps", self.rows.assign(**columns)))
+
     @cached_property
-    def averaged(self) -> pd.DataFrame:
-        """The rows of which the means are taken: the complete ones, or for want of any, all on a used device."""
+    def _whole(self) -> pd.DataFrame:
+        """The complete rows, or for want of any, all on a used device."""
         if self.rows["complete"].any():
             return self.rows[self.rows["complete"]]
         return self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
+
+    @cached_property
+    def phases(self) -> list[str]:
+        """The known phases of the whole steps, that with the most time first."""
+        return self._whole.groupby("phase")["step_us"].sum().sort_values(ascending=False).index.tolist()
+
+    @property
+    def phase(self) -> str | None:
+        """The phase of the steps in the means, or None if that is unknown."""
+        return self.chosen_phase or next(iter(self.phases), None)
+
+    @cached_property
+    def serves(self) -> bool:
+        """Whether any whole step is one of prefill or decode."""
+        return any(phase in SERVING_PHASES for phase in self.phases)
+
+    @cached_property
+    def averaged(self) -> pd.DataFrame:
+        """The rows of which the means are taken: the whole steps, and in serving only those of one `phase`."""
+        if self.serves:
+            return self._whole[self._whole["phase"].isin([self.phase])]
+        return self._whole
+
+    @cached_property
+    def in_any_phase(self) -> Steps:
+        """The same steps, with all whole ones in the means."""
+        return self.with_columns(phase=pd.NA) if self.serves else self
+
+    @cached_property
+    def are_inferred(self) -> bool:
+        """Whether nobody marked the steps, so that only its time tells the step of a kernel."""
+        return bool(self.rows["source"].isin([INFERRED]).any())
 
     @cached_property
     def has_ids(self) -> bool:
@@ -134,7 +179,7 @@ class Steps:
         if self.count is None:
             return None
         unseen = self.rows[self.rows["flaw"].isin([flaws.START_UNSEEN, flaws.END_UNSEEN])]
-        return self.count + round(len(unseen) / self.devices)
+        return max(round(len(self._whole) / self.devices), 1) + round(len(unseen) / self.devices)
 
     @property
     def divisor(self) -> int:
@@ -164,12 +209,12 @@ class Steps:
         """Return the steps of one device, which count however little it does."""
         rows = self.rows[self.rows["device"].isin([device])]
         flaw = rows["flaw"].mask(rows["flaw"].isin([flaws.UNUSED_DEVICE]))
-        return Steps(rows.assign(flaw=flaw, complete=flaw.isna()), self.are_counted)
+        return replace(self, rows=rows.assign(flaw=flaw, complete=flaw.isna()))
 
     def each(self) -> pd.DataFrame:
-        """Return the split of each step that has an id, as a mean over devices, and whether it is complete."""
+        """Return the split of each step that has an id, as a mean over devices, whether it is complete, and its phase."""
         used = self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
-        how = dict.fromkeys(["step_us", *PARTS], "mean") | {"complete": "all"}
+        how = dict.fromkeys(["step_us", *PARTS], "mean") | {"complete": "all", "phase": "first"}
         return used.groupby("step").agg(how).reset_index()
 
     @cached_property
@@ -179,7 +224,7 @@ class Steps:
 
     def step_of(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.Series:
         """Return the step of each row of another table: its own id, or else that of the step in which it begins."""
-        if "step" in table:
+        if "step" in table and not self.are_inferred:
             step = table["step"]
         else:
             step = pd.Series(index=table.index, dtype=INTEGER)

@@ -1,0 +1,72 @@
+"""What the order of a profile's kernels shows, before its steps are known."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.layers.anchors import Anchors, find_anchors
+from npuprof_nb.analysis.layers.cuts import cut_layers
+from npuprof_nb.analysis.layers.passes import begins_a_pass
+from npuprof_nb.analysis.layers.replays import NO_REPLAY, replay_numbers
+from npuprof_nb.analysis.layers.sequence import Flags, Sequence, describe, run_starts, sequence_of
+from npuprof_nb.analysis.steps.host import Launches
+from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.columns import Integers, distinct_rows
+
+
+class Structure:
+    """The sequence of a profile's kernels and its anchors, each worked out once. `work` is `work_of` the kernels."""
+
+    def __init__(
+        self, kernels: pd.DataFrame, work: pd.DataFrame, launches: Launches | None, backend: BackendTraits
+    ) -> None:
+        self.kernels = kernels
+        self.work = work
+        self.launches = launches
+        self.backend = backend
+
+    @cached_property
+    def described(self) -> pd.DataFrame:
+        """All of the work, with the columns that `describe` adds."""
+        return describe(self.kernels, self.work, self.backend)
+
+    @cached_property
+    def sequence(self) -> Sequence:
+        """The model's own kernels, in order."""
+        return sequence_of(self.described)
+
+    @cached_property
+    def anchors(self) -> Anchors:
+        """One stretch of the sequence for each call of a layer that has attention."""
+        return find_anchors(self.sequence)
+
+    @cached_property
+    def exact(self) -> Integers:
+        """For each kernel of the sequence, a number that it shares with those of its symbol and its shapes."""
+        shapes = pd.factorize(self.kernels["input_shapes"])[0][self.sequence.rows]
+        return distinct_rows([pd.Series(self.sequence.symbol), pd.Series(shapes)])[0]
+
+    @cached_property
+    def replay(self) -> Integers:
+        """For each row of the kernels, the number of the graph replay that ran it, or NO_REPLAY."""
+        return replay_numbers(self.kernels, self.work, self.launches)
+
+    @cached_property
+    def replay_starts(self) -> Integers:
+        """The positions in the sequence at which a replay begins."""
+        replay = self.replay[self.sequence.rows]
+        replayed = np.flatnonzero(replay != NO_REPLAY)
+        return replayed[run_starts(np.maximum.accumulate(replay[replayed]))]
+
+    def passes(self, known_starts: Integers) -> tuple[Flags, pd.DataFrame]:
+        """Return which anchors begin a pass, and the layers of `cut_layers`. None runs across one of `known_starts`."""
+        is_first = begins_a_pass(self.sequence, self.anchors, known_starts, self.replay_starts)
+        return is_first, cut_layers(self.sequence, self.anchors, is_first, known_starts)
+
+    def shapes_at(self, positions: Integers) -> pd.Series:
+        """Return the input shapes of the kernels at these positions of the sequence. They are NA at NOWHERE."""
+        rows = np.where(positions >= 0, self.sequence.rows[positions], -1)
+        return pd.Series(self.kernels["input_shapes"].array.take(rows, allow_fill=True))

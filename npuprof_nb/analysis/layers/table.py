@@ -1,0 +1,132 @@
+"""The table of layers, whose rows tile the steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.layers.finding import find_layers
+from npuprof_nb.analysis.layers.roles import NO_ROLE, ROLES, roles_beside, roles_in
+from npuprof_nb.analysis.layers.structure import Structure
+from npuprof_nb.analysis.steps.whole import Steps
+from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.columns import INTEGER, Integers, as_text, coded, typed_columns, with_columns
+from npuprof_nb.model.timelines import end_ns
+
+_COLUMNS = typed_columns(
+    "device step layer kind start_ns duration_us computing_us communication_us free_us kernels direction phase",
+    integers="layer kernels",
+) | {"complete": "bool"}
+
+
+@dataclass(frozen=True)
+class Layers:
+    """A profile's layers.
+
+    Attributes
+    ----------
+    rows
+        A row for each layer, and for what lies before, between and after the passes, in order of device and time.
+    kernels
+        The kernels of the steps in order, by their labels: the position of each one's `row`, its `role`, its `symbol`,
+        and its `owner`, which on the CPU is the operator that it is a part of.
+    explained
+        The share of those kernels' time that is within layers.
+    """
+
+    rows: pd.DataFrame
+    kernels: pd.DataFrame
+    explained: float
+
+
+def layers_of(structure: Structure, steps: Steps) -> Layers:
+    """Find and measure the layers within the steps, or raise MissingDataError with the reason."""
+    if structure.work.empty or steps.rows["start_ns"].hasnans:
+        raise MissingDataError("Layers are found from the order of the kernels, which needs their exact start times.")
+    spans = spans_of(steps)
+    span_of_kernel = span_of_kernels(structure, steps, spans)
+    part = span_of_kernel[structure.sequence.rows]
+    layers = find_layers(structure, part)
+    rows = _tiled(structure, layers, spans)
+    kernels = _placed(structure, layers, rows, span_of_kernel)
+
+    rows = measured(rows, structure.work).rename(
+        columns={"step_us": "duration_us", "exposed_communication_us": "communication_us"}
+    )
+    rows["kernels"] = np.bincount(kernels["row"], minlength=len(rows))
+    is_kept = (rows["layer"].notna() | (rows["kernels"] > 0) | (rows["duration_us"] > 0)).to_numpy()
+    kernel_us = structure.kernels["duration_us"].to_numpy()[kernels.index]
+    explained = kernel_us[rows["layer"].notna().to_numpy()[kernels["row"]]].sum() / kernel_us.sum()
+    kernels["row"] = (np.cumsum(is_kept) - 1)[kernels["row"]]
+    rows["device"] = rows["device"].astype(INTEGER).mask(rows["device"] == UNKNOWN)
+    return Layers(with_columns(rows.loc[is_kept, list(_COLUMNS)], _COLUMNS), kernels, float(explained))
+
+
+def spans_of(steps: Steps) -> pd.DataFrame:
+    """Return the device, window, step, phase, complete, start and end of each step, or of each timeline without ids."""
+    rows = steps.rows.fillna({"device": UNKNOWN, "window": 0}).astype({"device": "int64", "window": "int64"})
+    rows = rows.assign(start=rows["start_ns"].to_numpy("int64"), end=end_ns(rows, "step_us"))
+    if steps.has_ids:
+        return rows[[*TIMELINE, "step", "phase", "complete", "start", "end"]].reset_index(drop=True)
+    how = {"step": "first", "phase": "first", "complete": "any", "start": "min", "end": "max"}
+    return rows.groupby(TIMELINE).agg(how).reset_index()
+
+
+def span_of_kernels(structure: Structure, steps: Steps, spans: pd.DataFrame) -> Integers:
+    """Return for each row of the kernels the position of its step among `spans`, or -1. Copies have none."""
+    work = structure.work
+    keys = TIMELINE
+    if steps.has_ids:
+        keys = [*TIMELINE, "step"]
+        step = steps.step_of(structure.kernels[["device", "window", "step", "start_ns"]])
+        work = work.assign(step=step.to_numpy("int64", na_value=UNKNOWN)[work.index])
+    # Kernels of one step follow each other, so only the first of each run is looked up.
+    values = work[keys].to_numpy()
+    begins_a_run = np.append(True, (values[1:] != values[:-1]).any(axis=1))
+    positions = spans[keys].astype("int64").drop_duplicates().reset_index(names="position")
+    found = work.loc[begins_a_run, keys].merge(positions, how="left")["position"].fillna(-1).to_numpy("int64")
+    span = np.full(len(structure.kernels), -1)
+    span[work.index] = found[np.cumsum(begins_a_run) - 1]
+    return span
+
+
+def _tiled(structure: Structure, layers: pd.DataFrame, spans: pd.DataFrame) -> pd.DataFrame:
+    """Return the layers and what lies around them, each with its step's columns, its start and its end."""
+    sequence = structure.sequence
+    ends_a_pass = (layers["end"] != layers["begin"].shift(-1)) | (layers["part"] != layers["part"].shift(-1))
+    after = layers.loc[ends_a_pass, ["part", "end"]]
+    pieces = [
+        pd.DataFrame({"part": spans.index, "position": -1, "at": spans["start"]}),
+        pd.DataFrame({"part": after["part"], "position": after["end"], "at": sequence.end[after["end"] - 1]}),
+        layers[["part", "layer", "kind", "direction"]].assign(
+            position=layers["begin"], at=sequence.start[layers["begin"]]
+        ),
+    ]
+    rows = pd.concat(pieces).sort_values(["part", "position"], kind="stable", ignore_index=True)
+    rows = rows.join(spans, on="part")
+    start = rows["at"].clip(rows["start"], rows["end"]).groupby(rows["part"]).cummax()
+    ends_its_step = rows["part"] != rows["part"].shift(-1)
+    return rows.assign(start=start, end=start.shift(-1, fill_value=0).mask(ends_its_step, rows["end"]))
+
+
+def _placed(structure: Structure, layers: pd.DataFrame, rows: pd.DataFrame, span_of_kernel: Integers) -> pd.DataFrame:
+    """Return the kernels of the steps with their rows and roles. One outside the sequence goes by the one before it."""
+    sequence = structure.sequence
+    described = structure.described
+    position_of_label = np.full(len(structure.kernels), -1)
+    position_of_label[sequence.rows] = np.arange(len(sequence))
+    position = position_of_label[described["owner"]]
+    is_beside = position < 0
+    position = np.where(is_beside, np.maximum.accumulate(position), position)
+
+    span = span_of_kernel[described.index]
+    width = len(sequence) + 2
+    row = np.searchsorted(rows["part"] * width + rows["position"], span * width + position, side="right") - 1
+    role = roles_in(sequence, layers)[position]
+    role[is_beside] = roles_beside(described["cues"].to_numpy()[is_beside], role[is_beside])
+    role[rows["layer"].isna().to_numpy()[row]] = NO_ROLE
+    names = as_text(pd.Series(coded(ROLES, role), index=described.index))
+    return described[["symbol", "owner"]].assign(row=row, role=names)[span >= 0]

@@ -1,0 +1,1 @@
+"""Steps that nobody marked, their phases, and what serving adds to them."""

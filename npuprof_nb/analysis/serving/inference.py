@@ -1,0 +1,140 @@
+"""Finds the steps of a profile that has no step marks: from an engine's ranges, or else from its kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.layers.structure import Structure
+from npuprof_nb.analysis.serving.inference_by_passes import passes_of, steps_of_passes
+from npuprof_nb.analysis.serving.inference_by_repetition import steps_by_repetition, steps_by_replays
+from npuprof_nb.analysis.steps import flaws, tiling
+from npuprof_nb.analysis.steps.host import HostTimes
+from npuprof_nb.analysis.steps.whole import INFERRED, Steps
+from npuprof_nb.analysis.steps.work import UNKNOWN, measured
+from npuprof_nb.model import intervals
+from npuprof_nb.model.timelines import end_ns
+
+# A device without steps does not keep the others from having theirs, if it has under this share of the kernels.
+_STRAY_SHARE = 0.01
+# A wait before the first step's layers is no part of it from this share of the step, and this length.
+_LONG_WAIT_SHARE = 0.25
+_LONG_WAIT_NS = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Numbering:
+    """The work with the steps that were found for it, the ids of those that are cut off, and the host's marks of them."""
+
+    work: pd.DataFrame
+    partial: list[int]
+    marks: pd.DataFrame | None = None
+
+
+def infer_steps(structure: Structure, host: HostTimes, annotations: pd.DataFrame | None) -> Steps | None:
+    """Return the steps, numbered from 0, or None where nothing shows them. The kernels' own step ids do not count."""
+    if structure.work.empty:
+        return None
+    numbering = _by_annotations(structure, host, annotations) or _by_kernels(structure)
+    if numbering is None:
+        return None
+    host = HostTimes(numbering.marks, host.events, host.launches)
+    rows = _without_the_first_wait(tiling.by_step_ids(numbering.work, host), structure)
+    rows = measured(rows, numbering.work).assign(source=INFERRED)
+    rows["flaw"] = flaws.flaws(rows, host).mask(rows["step"].isin(numbering.partial), flaws.LACKS_KERNELS)
+    return Steps.of_rows(rows, are_counted=True)
+
+
+def _by_annotations(structure: Structure, host: HostTimes, annotations: pd.DataFrame | None) -> _Numbering | None:
+    """Number the kernels by the range of the engine in which, or after which, they were launched."""
+    if annotations is None:
+        return None
+    marks = annotations.copy()
+    if host.launches is not None:
+        # The sampler follows the range. What follows the last one is its own, unless that is another pass.
+        began = host.launches.began_ns
+        last_end = int(end_ns(marks)[-1])
+        attention_began = began[structure.sequence.rows[structure.anchors.begin]]
+        if (began > last_end).any() and not (attention_began > last_end).any():
+            marks.loc[marks.index[-1], "duration_us"] += (int(began.max()) + 1 - last_end) / 1000
+    work = tiling.with_marked_steps(structure.work.assign(step=UNKNOWN), replace(host, marks=marks))
+    if (work["step"] == UNKNOWN).all():
+        return None
+    return _Numbering(tiling.with_unlinked_streams(work), [], marks)
+
+
+def _by_kernels(structure: Structure) -> _Numbering | None:
+    """Number the kernels by the steps that their order shows. All devices must show the same number of them."""
+    sequence = structure.sequence
+    passes = dict(iter(passes_of(structure).groupby("timeline")))
+    described = structure.described
+    starts, timelines = described["start"].to_numpy(), described["timeline"].to_numpy()
+    step = np.full(len(structure.kernels), UNKNOWN)
+    counts: dict[int, int] = {}
+    partial: list[int] = []
+    edges = np.append(sequence.timeline_starts, len(sequence)).tolist()
+    for begin, end in zip(edges[:-1], edges[1:], strict=True):
+        timeline = int(sequence.timeline[begin])
+        steps = _steps_of_timeline(structure, passes.get(timeline), begin, end)
+        if steps is None:
+            if end - begin >= _STRAY_SHARE * len(sequence):
+                return None
+            continue
+        own = slice(*timelines.searchsorted([timeline, timeline + 1]))
+        device = int(described["device"].iloc[own.start])
+        first_id = counts.get(device, 0)
+        counts[device] = first_id + len(steps)
+        partial += (first_id + np.flatnonzero(steps["is_partial"])).tolist()
+        bounds = np.append(steps["begin"], steps["end"].iloc[-1])
+        instants = sequence.start[bounds.clip(max=end - 1)]
+        instants[bounds == begin], instants[bounds == end] = starts[own].min(), np.iinfo("int64").max
+        number = instants.searchsorted(starts[own], side="right") - 1
+        step[described.index[own]] = np.where((number >= 0) & (number < len(steps)), first_id + number, UNKNOWN)
+    if len(set(counts.values())) != 1:
+        return None
+    return _Numbering(structure.work.assign(step=step[structure.work.index]), partial)
+
+
+def _steps_of_timeline(structure: Structure, passes: pd.DataFrame | None, begin: int, end: int) -> pd.DataFrame | None:
+    sequence = structure.sequence
+    if passes is not None and passes["layers"].max() > 1:
+        return steps_of_passes(sequence, passes)
+    steps = steps_by_repetition(sequence, structure.exact, begin, end)
+    if steps is None:
+        steps = steps_by_replays(sequence, structure.replay[sequence.rows], structure.replay_starts, begin, end)
+    if steps is None and passes is not None and len(passes) > 1:
+        steps = steps_of_passes(sequence, passes)
+    return steps
+
+
+def _without_the_first_wait(rows: pd.DataFrame, structure: Structure) -> pd.DataFrame:
+    """Begin each run after a long wait before its first layer, in which the device was busy with an earlier step.
+
+    An engine launches a step while the last one runs, and the profiler does not record what was launched before it.
+    """
+    sequence, work = structure.sequence, structure.work
+    attention = work.loc[sequence.rows[structure.anchors.begin]]
+    for label, row in rows.drop_duplicates(["device", "run"]).iterrows():
+        is_own = (attention["device"] == row["device"]) & attention["start"].between(row["start"], row["end"])
+        if not is_own.any():
+            continue
+        early = work.iloc[
+            work["start"].searchsorted(row["start"]) : work["start"].searchsorted(
+                attention["start"][is_own].min(), "right"
+            )
+        ]
+        early = early[early["device"] == row["device"]]
+        wait_ns, _ = intervals.gaps(np.append(row["start"], early["start"]), np.append(row["start"], early["end"]))
+        longest = wait_ns.argmax(keepdims=True)
+        resumes = early["start"].to_numpy()[longest]
+        if wait_ns.max() < max(_LONG_WAIT_SHARE * (row["end"] - row["start"]), _LONG_WAIT_NS):
+            continue
+        launches = structure.launches
+        if launches is None or (
+            structure.backend.has_device
+            and launches.was_queued(launches.event_of_kernel[early.index[longest]], resumes - wait_ns[longest], resumes)
+        ):
+            rows.loc[label, ["start", "start_is_seen"]] = int(resumes[0]), False
+    return rows

@@ -1,0 +1,46 @@
+"""The latency and throughput of each phase of serving."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from npuprof_nb.analysis.steps import flaws
+from npuprof_nb.analysis.steps.whole import PARTS, SERVING_PHASES, Steps
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.columns import typed_columns, with_columns
+
+_COLUMNS = typed_columns(
+    f"phase steps batch tokens median_us p99_us tokens_per_s step_us {' '.join(PARTS)}",
+    integers="steps",
+    reals="batch tokens tokens_per_s",
+)
+
+
+def serving_table(steps: Steps) -> pd.DataFrame:
+    """Return a row for each phase of the complete steps, or raise MissingDataError if none serves."""
+    rows = steps.rows[steps.rows["complete"] & steps.rows["phase"].isin(SERVING_PHASES)]
+    if rows.empty:
+        raise MissingDataError(f"This profile has no whole step of prefill or decode. {_why_not(steps)}")
+    numbers = rows[["batch", "tokens", "step_us", *PARTS]].astype("float64")
+    each = numbers.groupby([rows["phase"], rows["step"]]).mean()  # Over the devices
+    by_phase = each.groupby("phase")
+    counted = each.dropna(subset="tokens").groupby("phase").sum()
+    table = by_phase.mean().assign(
+        steps=by_phase.size(),
+        median_us=by_phase["step_us"].median(),
+        p99_us=by_phase["step_us"].quantile(0.99),
+        tokens_per_s=1e6 * counted["tokens"] / counted["step_us"],
+    )
+    table = table.reindex([phase for phase in SERVING_PHASES if phase in table.index])
+    return with_columns(table.reset_index()[list(_COLUMNS)], _COLUMNS)
+
+
+def _why_not(steps: Steps) -> str:
+    rows = steps.rows
+    if rows["flaw"].isin([flaws.RECORDS_A_GRAPH, flaws.WARMS_UP]).any():
+        return "It holds the engine's warm-up or graph capture. Profile it again once it serves requests."
+    if rows["phase"].isin(SERVING_PHASES).any():
+        return "The capture cut its steps off. Record for longer."
+    if rows["phase"].isin(["train"]).any():
+        return "Its steps train. See steps."
+    return "A phase shows in vLLM's or SGLang's ranges, or in the shapes of attention: capture with --level L1."
