@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import pandas as pd
 
+from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit.files import unreadable_tables
+from npuprof_nb.analysis.layers.typical import LayerCount, count_layers
+from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps import coverage
 from npuprof_nb.analysis.steps.summary import Summary, count_kernels
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.results import Results
-from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.errors import MissingDataError, NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import summary_wording
@@ -37,6 +40,10 @@ def summarize(results: Results) -> Summary:
     if steps is not None:
         split, each_step = steps.split, steps.each()
         findings = results.advice(quick=True).findings(_SUMMARY_FINDINGS)
+    serving, phase_splits = None, {}
+    if steps is not None and split is not None and steps.serves:
+        serving = serving_table(steps) if steps.rows["complete"].any() else None
+        phase_splits = {phase: analyses.in_phase(phase).split for phase in steps.phases}
     if not info.cut_off:
         host_step_us = analyses.host_step_us
     if kernels is not None:
@@ -44,7 +51,9 @@ def summarize(results: Results) -> Summary:
         notes = [*coverage.kernel_notes(info, kernels, analyses.basis), *notes]
     elif "kernels" not in damage:
         notes.append(coverage.no_kernels(info) if info.level else coverage.NO_KERNEL_TABLE)
-    absences = summary_wording.absences(coverage.not_recorded(info, kernels, results.source.recorded()), info)
+    absences = summary_wording.absences(
+        coverage.not_recorded(analyses.stated, kernels, results.source.recorded()), info
+    )
 
     # The source's notes are asked for last, since each table that was read above can add to them.
     notes = [*results.source.notes(), *damage.values(), *audit.notes, *coverage.backend_notes(info), *notes, *absences]
@@ -54,6 +63,9 @@ def summarize(results: Results) -> Summary:
         devices=analyses.basis.devices,
         kernel_counts=kernel_counts,
         split=split,
+        phase_splits=phase_splits,
+        serving=serving,
+        layers=_layer_count(analyses),
         steps=each_step,
         host_step_us=host_step_us,
         hotspots=hotspots,
@@ -61,6 +73,13 @@ def summarize(results: Results) -> Summary:
         audit=audit,
         notes=distinct(notes),
     )
+
+
+def _layer_count(analyses: Analyses) -> LayerCount | None:
+    try:
+        return count_layers(analyses)
+    except NpuprofError:
+        return None
 
 
 def has_several_steps(summary: Summary) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from npuprof_nb.analysis.layers.typical import LayerCount
 from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
@@ -56,7 +58,7 @@ _ON_HOST = _Terms(
 
 
 def verdict(summary: Summary) -> str:
-    """Return a sentence on what bounds the step, and another if that is doubtful."""
+    """Return a sentence on what bounds the step, or each phase's step, and another if that is doubtful."""
     split = summary.split
     terms = _terms(summary.info)
     if split is None:
@@ -68,17 +70,30 @@ def verdict(summary: Summary) -> str:
     if summary.confidence == "none":
         return f"What bounds the {whole} is unknown, since {wording.reasons(summary.audit, 'failed')}."
 
-    subject, activity = terms.bounds[split.bound]
-    share = _whole_percent(split.share(split.largest))
-    text = f"{subject} bounds the {whole}: {activity} for {share} of its {duration(split.step_us)}."
+    splits = {f"{phase} step": of_phase for phase, of_phase in summary.phase_splits.items()} or {whole: split}
+    text = " ".join(_what_bounds(name, of_name, terms) for name, of_name in splits.items())
     if summary.confidence == "doubtful":
         text += f" That is doubtful, since {wording.reasons(summary.audit, 'doubt')}."
     return text
 
 
+def phase_verdict(summary: Summary, phase: str) -> str:
+    """Return the sentence of the verdict that is on one phase."""
+    return _what_bounds(f"{phase} step", summary.phase_splits[phase], _terms(summary.info))
+
+
+def _what_bounds(whole: str, split: Split, terms: _Terms) -> str:
+    subject, activity = terms.bounds[split.bound]
+    share = _whole_percent(split.share(split.largest))
+    return f"{subject} bounds the {whole}: {activity} for {share} of its {duration(split.step_us)}."
+
+
 def basis(summary: Summary) -> str:
     """Return what the summary's times cover, as in ``per step, mean of 3``."""
-    return wording.basis(replace(summary.info, steps=summary.averaged), summary.devices)
+    text = wording.basis(replace(summary.info, steps=summary.averaged), summary.devices)
+    if summary.phase is None:
+        return text
+    return f"{summary.phase}, {text}"
 
 
 def facts(summary: Summary) -> list[str]:
@@ -104,9 +119,20 @@ def remarks(summary: Summary) -> list[str]:
     lines = []
     if split.overlapped_us >= _LEAST_OVERLAP_US:
         lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
+    if summary.layers is not None:
+        lines.append(_on_layers(summary.layers))
+    if others := list(summary.phase_splits)[1:]:
+        lines.append(f"select(phase={others[0]!r}) gives the hotspots and findings of {others[0]} steps.")
     if summary.confidence == "none":
         lines.append("These figures are of the files as they are, and may be far from the run's.")
     return lines
+
+
+def _on_layers(count: LayerCount) -> str:
+    layers = wording.counted(count.layers, "layer")
+    if len(count.kinds) > 1:
+        layers += f" ({', '.join(f'{number} x {kind}' for kind, number in count.kinds.items())})"
+    return f"The kernels show {layers}, with {_whole_percent(count.explained)} of the computing. See typical_layer()."
 
 
 def absences(not_recorded: dict[str, list[str]], info: Info) -> list[Note]:

@@ -15,6 +15,8 @@ OUTSIDE_LAYERS = Cue.EMBEDDING | Cue.SAMPLER | Cue.LOSS
 # Between two layers' attention lie at least an output and an input projection, and with an MLP two matmuls more.
 _PROJECTIONS = 2
 _MATMULS_OF_A_LAYER = 4
+# An unknown kernel is taken for attention only if it precedes this share of the MLPs.
+_LEAST_MIXER_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,9 @@ def _written_out_attention(sequence: Sequence) -> tuple[Integers, Integers, Inte
         (projection != NOWHERE)
         & (output != NOWHERE)
         & (sequence.count(foreign, scores, weighted + 1) == 0)
-        & (sequence.count(Cue.ACTIVATION, projection, scores) == 0)
-        & (sequence.count(Cue.ACTIVATION, weighted, output) == 0)
+        & (sequence.count(Cue.SOFTMAX, scores, weighted) == 1)
+        & (sequence.count(Cue.ACTIVATION | Cue.CONVOLUTION, projection, scores) == 0)
+        & (sequence.count(Cue.ACTIVATION | Cue.CONVOLUTION, weighted, output) == 0)
     )
     return softmax[fits], scores[fits], weighted[fits]
 
@@ -93,22 +96,36 @@ def _written_out_attention(sequence: Sequence) -> tuple[Integers, Integers, Inte
 def _short_convolutions(sequence: Sequence) -> Integers:
     """Return the positions of the convolutions over tokens that lie between projections, and not at a model's input."""
     places = sequence.places(Cue.SHORT_CONVOLUTION)
-    heavy = Cue.MATMUL | Cue.CONVOLUTION | Cue.ATTENTION
-    before = sequence.last(heavy | Cue.NORM | OUTSIDE_LAYERS, np.zeros_like(places), places)
-    after = sequence.first(heavy, places + 1, np.full_like(places, len(sequence)))
-    is_between = sequence.has(Cue.MATMUL, before) & ~sequence.has(Cue.CONVOLUTION, after)
+    if len(places):  # A convolution's gradient does not say how many axes it has.
+        places = np.union1d(places, np.intersect1d(sequence.places(Cue.CONVOLUTION), sequence.places(Cue.BACKWARD)))
+    telling = Cue.MATMUL | Cue.CONVOLUTION | Cue.NORM | OUTSIDE_LAYERS
+    before = sequence.last(telling, np.zeros_like(places), places)
+    after = sequence.first(telling, places + 1, np.full_like(places, len(sequence)))
+    is_backward = sequence.has(Cue.BACKWARD, places)
+    upstream, downstream = np.where(is_backward, after, before), np.where(is_backward, before, after)
+    is_between = sequence.has(Cue.MATMUL, upstream) & ~sequence.has(Cue.CONVOLUTION, downstream)
     return places[is_between & (before != NOWHERE) & (after != NOWHERE)]
+
+
+def mlps(sequence: Sequence, mixers: Integers) -> tuple[Integers, Integers]:
+    """Return the stretches from a norm to the next that have matmuls and an activation, but none of the `mixers`."""
+    norms = sequence.places(Cue.NORM)
+    begin, end = norms[:-1], norms[1:]
+    is_mlp = sequence.count(Cue.ACTIVATION | Cue.EXPERTS, begin, end) > 0
+    is_mlp &= sequence.count(Cue.MATMUL, begin, end) >= _PROJECTIONS
+    is_mlp &= mixers.searchsorted(begin) == mixers.searchsorted(end)
+    return begin[is_mlp], end[is_mlp]
 
 
 def _unknown_mixers(sequence: Sequence, known: Integers) -> Integers:
     """Return the positions of the kernels of unknown name that stand where attention would: between two MLPs."""
-    norms = sequence.places(Cue.NORM)
-    if not len(sequence.places(Cue.UNKNOWN)) or not len(norms):
+    if not len(sequence.places(Cue.UNKNOWN)):
         return known[:0]
-    is_mlp = sequence.count(Cue.ACTIVATION | Cue.EXPERTS, norms[:-1], norms[1:]) > 0
-    is_mlp &= sequence.count(Cue.MATMUL, norms[:-1], norms[1:]) >= _PROJECTIONS
-    begin, end = norms[1:][is_mlp][:-1], norms[:-1][is_mlp][1:]
-    is_open = (known.searchsorted(begin) == known.searchsorted(end)) & (sequence.count(OUTSIDE_LAYERS, begin, end) == 0)
+    mlp_begin, mlp_end = mlps(sequence, known)
+    begin, end = mlp_end[:-1], mlp_begin[1:]
+    is_open = (known.searchsorted(begin) == known.searchsorted(end)) & (
+        sequence.count(OUTSIDE_LAYERS | Cue.CONVOLUTION, begin, end) == 0
+    )
     is_open &= sequence.count(Cue.MATMUL, begin, end) >= _PROJECTIONS
     begin, end = begin[is_open], end[is_open]
     begin, end = sequence.first(Cue.MATMUL, begin, end), sequence.last(Cue.MATMUL, begin, end)
@@ -117,7 +134,7 @@ def _unknown_mixers(sequence: Sequence, known: Integers) -> Integers:
     longest = place_of_largest(unknown_ns, begin[has_unknown], end[has_unknown])
     symbols, found = np.unique(sequence.symbol[longest], return_counts=True)
     # A helper that also runs elsewhere in the layer is no mixer. Each pass has one before its first MLP.
-    is_mixer = np.bincount(sequence.symbol)[symbols] <= 2 * found
+    is_mixer = (np.bincount(sequence.symbol)[symbols] <= 2 * found) & (found >= _LEAST_MIXER_SHARE * len(mlp_begin))
     return np.flatnonzero(np.isin(sequence.symbol, symbols[is_mixer]))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.layers.anchors import mlps
 from npuprof_nb.analysis.layers.kinds import name_kinds, sorts_of
 from npuprof_nb.analysis.layers.sequence import Sequence, run_starts
 from npuprof_nb.analysis.layers.structure import Structure
@@ -15,6 +16,8 @@ from npuprof_nb.model.cues import Cue
 
 # Layers are refused unless this share of them have a like one.
 _RECURRING_SHARE = 0.6
+# They are also refused if this share of them holds several MLPs, and so may be several layers.
+_MERGED_SHARE = 0.25
 # Without attention to go by, they must also hold this share of the matmuls' and convolutions' time.
 _HEAVY_SHARE = 0.6
 _REFUSAL = "This profile has no repeated layers: {reason}. Use modules() or hotspots() instead."
@@ -34,15 +37,38 @@ def find_layers(structure: Structure, part: Integers) -> pd.DataFrame:
         layers = _as_exact_repeats(structure, known_starts, part)
     begin, end = layers["begin"].to_numpy(), layers["end"].to_numpy()
     layers = layers.assign(
-        part=part[begin], is_routed=sequence.is_routed(begin, end), sort=sorts_of(sequence, begin, end)
+        part=part[begin], is_routed=_is_routed(sequence, layers), sort=sorts_of(sequence, begin, end)
     )
     layers["base"] = layers["base"].mask(layers["is_routed"], "moe")
-    layers["signature"] = distinct_rows(layers[column] for column in ("direction", "base", "mixer", "sort"))[0]
-    recurring = int(layers["signature"].duplicated(keep=False).sum())
+    signature = ["direction", "base", "mixer", "sort"]
+    recurring = int(layers.duplicated(signature, keep=False).sum())
     if recurring < _RECURRING_SHARE * len(layers):
         reason = f"only {recurring:,} of the {len(layers):,} stretches around its attention kernels are like another"
         raise MissingDataError(_REFUSAL.format(reason=reason))
+    layers["sort"] = _with_the_ends_like_their_neighbours(layers)
+    layers["signature"] = distinct_rows(layers[column] for column in signature)[0]
     return layers.assign(kind=name_kinds(layers)).reset_index(drop=True)
+
+
+def _with_the_ends_like_their_neighbours(layers: pd.DataFrame) -> pd.Series:
+    """Return each layer's sort. A pass's first or last layer can do more than the others, and still be of their kind."""
+    sort = layers["sort"]
+    is_alone = ~layers.duplicated(["run", "sort"], keep=False)
+    alike = layers.groupby(["run", "base", "mixer"])["sort"]
+    for is_end, neighbour in (
+        (~layers["run"].duplicated(), alike.shift(-1)),
+        (~layers["run"].duplicated(keep="last"), alike.shift(1)),
+    ):
+        sort = sort.mask(is_alone & is_end & neighbour.notna() & (alike.transform("size") > 2), neighbour)
+    return sort.astype("int64")
+
+
+def _is_routed(sequence: Sequence, layers: pd.DataFrame) -> np.ndarray:
+    """Tell which layers have experts."""
+    begin, end = layers["begin"].to_numpy(), layers["end"].to_numpy()
+    backward = sequence.mirrored.is_routed(len(sequence) - layers["anchor_begin"].to_numpy(), len(sequence) - begin)
+    forward = sequence.is_routed(layers["anchor_end"].to_numpy(), end)
+    return forward | np.where(layers["is_backward"], backward | sequence.is_routed(begin, end), False)
 
 
 def _around_anchors(structure: Structure, known_starts: Integers) -> pd.DataFrame:
@@ -57,6 +83,14 @@ def _around_anchors(structure: Structure, known_starts: Integers) -> pd.DataFram
         is_backward=anchors.is_backward[anchor],
         base="dense",
     )
+    forward = layers[~layers["is_backward"]]
+    mlp_begin, _ = mlps(structure.sequence, anchors.begin)
+    several = mlp_begin.searchsorted(forward["end"] - 1) - mlp_begin.searchsorted(forward["anchor_end"]) > 1
+    if several.sum() > _MERGED_SHARE * len(forward):
+        raise MissingDataError(
+            "The layers of this profile cannot be told apart: several MLPs lie between its attention kernels, so some "
+            "layers mix their tokens in a way that the kit does not know. Use modules() or hotspots() instead."
+        )
     return _numbered(structure.sequence, layers)[layers["is_whole"]]
 
 

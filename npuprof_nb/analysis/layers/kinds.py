@@ -10,6 +10,7 @@ from npuprof_nb.model.columns import Integers, distinct_rows
 
 # Two layers are alike if they share this much of their pairs of successive kernels. A loop adds no new pairs.
 _ALIKE_SHARE = 0.5
+_CONTAINED_SHARE = 0.85
 # No model has more sorts of layer. Any beyond are unlike all others.
 _MOST_SORTS = 32
 
@@ -22,7 +23,7 @@ def sorts_of(sequence: Sequence, begin: Integers, end: Integers) -> Integers:
     for number in np.argsort(-np.bincount(spelling), kind="stable"):
         symbols = sequence.symbol[begin[first_rows[number]] : end[first_rows[number]]].tolist()
         pairs = set(zip(symbols, [*symbols[1:], *symbols[:1]], strict=True))
-        likeness = [len(pairs & pattern) / len(pairs | pattern) for pattern in patterns]
+        likeness = [_likeness(pairs, pattern) for pattern in patterns]
         if max(likeness, default=0) >= _ALIKE_SHARE:
             sort_of_spelling[number] = np.argmax(likeness)
         elif len(patterns) < _MOST_SORTS:
@@ -31,8 +32,16 @@ def sorts_of(sequence: Sequence, begin: Integers, end: Integers) -> Integers:
     return sort_of_spelling[spelling]
 
 
+def _likeness(pairs: set[tuple[int, int]], pattern: set[tuple[int, int]]) -> float:
+    """Return the share of their pairs that two layers have in common. One that only adds to the other is like it."""
+    common = len(pairs & pattern)
+    if common >= _CONTAINED_SHARE * min(len(pairs), len(pattern)):
+        return _ALIKE_SHARE + common / len(pairs | pattern)
+    return common / len(pairs | pattern)
+
+
 def spelt(symbols: Integers, begin: Integers, end: Integers) -> Integers:
-    """Return a hash of each stretch, none of which is empty. It is the same for those with the same symbols in order."""
+    """Return a hash of the symbols of each stretch, in their order. No stretch may be empty."""
     positions, stretch = spread(begin, end)
     mixed = pd.util.hash_array(symbols[positions] + ((positions - begin[stretch]) << 32))
     return np.add.reduceat(mixed, run_starts(stretch)).view("int64")

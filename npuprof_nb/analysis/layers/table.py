@@ -34,7 +34,7 @@ class Layers:
         The kernels of the steps in order, by their labels: the position of each one's `row`, its `role`, its `symbol`,
         and its `owner`, which on the CPU is the operator that it is a part of.
     explained
-        The share of those kernels' time that is within layers.
+        The share of the compute kernels' time that is within layers.
     """
 
     rows: pd.DataFrame
@@ -58,7 +58,9 @@ def layers_of(structure: Structure, steps: Steps) -> Layers:
     )
     rows["kernels"] = np.bincount(kernels["row"], minlength=len(rows))
     is_kept = (rows["layer"].notna() | (rows["kernels"] > 0) | (rows["duration_us"] > 0)).to_numpy()
-    kernel_us = structure.kernels["duration_us"].to_numpy()[kernels.index]
+    kernel_us = (
+        structure.kernels["duration_us"].where(structure.kernels["kind"] == "compute", 0).to_numpy()[kernels.index]
+    )
     explained = kernel_us[rows["layer"].notna().to_numpy()[kernels["row"]]].sum() / kernel_us.sum()
     kernels["row"] = (np.cumsum(is_kept) - 1)[kernels["row"]]
     rows["device"] = rows["device"].astype(INTEGER).mask(rows["device"] == UNKNOWN)

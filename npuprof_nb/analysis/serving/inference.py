@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from npuprof_nb.analysis.steps.host import HostTimes
 from npuprof_nb.analysis.steps.whole import INFERRED, Steps
 from npuprof_nb.analysis.steps.work import UNKNOWN, measured
 from npuprof_nb.model import intervals
+from npuprof_nb.model.cues import Cue
 from npuprof_nb.model.timelines import end_ns
 
 # A device without steps does not keep the others from having theirs, if it has under this share of the kernels.
@@ -26,7 +28,7 @@ _LONG_WAIT_NS = 1_000_000
 
 @dataclass(frozen=True)
 class _Numbering:
-    """The work with the steps that were found for it, the ids of those that are cut off, and the host's marks of them."""
+    """The work with the ids of its steps, the ids of those that are cut off, and the host's marks of them."""
 
     work: pd.DataFrame
     partial: list[int]
@@ -75,7 +77,7 @@ def _by_kernels(structure: Structure) -> _Numbering | None:
     counts: dict[int, int] = {}
     partial: list[int] = []
     edges = np.append(sequence.timeline_starts, len(sequence)).tolist()
-    for begin, end in zip(edges[:-1], edges[1:], strict=True):
+    for begin, end in pairwise(edges):
         timeline = int(sequence.timeline[begin])
         steps = _steps_of_timeline(structure, passes.get(timeline), begin, end)
         if steps is None:
@@ -102,6 +104,8 @@ def _steps_of_timeline(structure: Structure, passes: pd.DataFrame | None, begin:
     if passes is not None and passes["layers"].max() > 1:
         return steps_of_passes(sequence, passes)
     steps = steps_by_repetition(sequence, structure.exact, begin, end)
+    if steps is None:  # Shapes can vary from step to step.
+        steps = steps_by_repetition(sequence, sequence.symbol, begin, end)
     if steps is None:
         steps = steps_by_replays(sequence, structure.replay[sequence.rows], structure.replay_starts, begin, end)
     if steps is None and passes is not None and len(passes) > 1:
@@ -110,31 +114,33 @@ def _steps_of_timeline(structure: Structure, passes: pd.DataFrame | None, begin:
 
 
 def _without_the_first_wait(rows: pd.DataFrame, structure: Structure) -> pd.DataFrame:
-    """Begin each run after a long wait before its first layer, in which the device was busy with an earlier step.
+    """Begin each run after a long wait before its model starts, in which the device was busy with an earlier step.
 
     An engine launches a step while the last one runs, and the profiler does not record what was launched before it.
     """
-    sequence, work = structure.sequence, structure.work
-    attention = work.loc[sequence.rows[structure.anchors.begin]]
+    if not structure.backend.has_device:
+        return rows
+    described = structure.described
     for label, row in rows.drop_duplicates(["device", "run"]).iterrows():
-        is_own = (attention["device"] == row["device"]) & attention["start"].between(row["start"], row["end"])
-        if not is_own.any():
-            continue
-        early = work.iloc[
-            work["start"].searchsorted(row["start"]) : work["start"].searchsorted(
-                attention["start"][is_own].min(), "right"
-            )
+        own = described.loc[
+            (described["device"] == row["device"]) & described["start"].between(row["start"], row["end"])
         ]
-        early = early[early["device"] == row["device"]]
-        wait_ns, _ = intervals.gaps(np.append(row["start"], early["start"]), np.append(row["start"], early["end"]))
-        longest = wait_ns.argmax(keepdims=True)
-        resumes = early["start"].to_numpy()[longest]
-        if wait_ns.max() < max(_LONG_WAIT_SHARE * (row["end"] - row["start"]), _LONG_WAIT_NS):
+        is_the_models = (own["cues"].to_numpy() & (Cue.EMBEDDING | Cue.MATMUL | Cue.CONVOLUTION)) != 0
+        if not is_the_models.any():
             continue
-        launches = structure.launches
-        if launches is None or (
-            structure.backend.has_device
-            and launches.was_queued(launches.event_of_kernel[early.index[longest]], resumes - wait_ns[longest], resumes)
-        ):
-            rows.loc[label, ["start", "start_is_seen"]] = int(resumes[0]), False
+        early = own.iloc[: is_the_models.argmax() + 1]
+        wait_ns, _ = intervals.gaps(np.append(row["start"], early["start"]), np.append(row["start"], early["end"]))
+        is_long = wait_ns.max() >= max(_LONG_WAIT_SHARE * (row["end"] - row["start"]), _LONG_WAIT_NS)
+        resuming = early.iloc[[wait_ns.argmax()]]
+        if is_long and _may_have_been_queued(structure, resuming, wait_ns.max()):
+            rows.loc[label, ["start", "start_is_seen"]] = int(resuming["start"].iloc[0]), False
     return rows
+
+
+def _may_have_been_queued(structure: Structure, kernel: pd.DataFrame, wait_ns: int) -> bool:
+    """Tell whether a kernel was queued during the wait before it, or nothing shows that it was not."""
+    if structure.launches is None:
+        return True
+    start = kernel["start"].to_numpy()
+    launcher = structure.launches.event_of_kernel[kernel.index]
+    return bool(structure.launches.was_queued(launcher, start - wait_ns, start)[0])

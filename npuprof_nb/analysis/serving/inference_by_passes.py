@@ -20,7 +20,7 @@ _ABOUT_AS_LONG = 0.5
 
 
 def passes_of(structure: Structure) -> pd.DataFrame:
-    """Return a row for each pass, with its timeline, begin and end, and the `floor` and `ceiling` of the room around it.
+    """Return a row for each pass: its timeline, begin and end, and the `floor` and `ceiling` of the room around it.
 
     It also has its number of `layers`, its `attentions`, and whether it `is_backward`, `has_start` and `has_end`.
     """

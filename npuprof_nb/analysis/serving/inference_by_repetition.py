@@ -20,6 +20,11 @@ _COUNTS_TRIED = 6
 # This share of the steps must be the same, and all steps must hold this share of the kernels.
 _SAME_SHARE = 0.6
 _COVERED_SHARE = 0.6
+# This share of the steps, and of their kernels, must have about the usual length.
+_REGULAR_SHARE = 0.75
+_LENGTH_WITHIN = 0.25
+# Without a sign of a whole model, it takes this many repeats to make a loop.
+_LEAST_PLAIN_STEPS = 3
 # A pause marks the start of a step if it is this many times as long as any other.
 _PAUSE_FACTOR = 1.5
 _MOST_STEPS_COMPARED = 200
@@ -81,6 +86,9 @@ def _cuts_into_equal_pieces(symbols: Integers, marks: Integers) -> bool:
     period = int(np.median(lengths))
     if period < _LEAST_KERNELS or lengths.sum() + period < _COVERED_SHARE * len(symbols):
         return False
+    is_regular = np.abs(lengths - period) <= _LENGTH_WITHIN * period
+    if min(is_regular.mean(), lengths[is_regular].sum() / lengths.sum()) < _REGULAR_SHARE:
+        return False
     if len(marks) > 3:
         pieces = pd.Series(spelt(symbols, marks[:-1], marks[1:]))
         return bool(pieces.value_counts().iloc[0] >= _SAME_SHARE * len(pieces))
@@ -102,7 +110,7 @@ def _is_a_whole_model(sequence: Sequence, one: Integers, pause_ns: np.ndarray) -
 
 
 def _offset_of_the_start(sequence: Sequence, one: Integers, pause_ns: np.ndarray, from_the_capture: int) -> int:
-    """Return where within one repeat a step begins: between its update and its first heavy work, if it has an update."""
+    """Return where within one repeat a step begins. In training that is between its update and its first heavy work."""
     period = len(one)
     offsets = np.arange(period)
     updates = offsets[sequence.has(Cue.OPTIMIZER, one)]
@@ -128,7 +136,7 @@ def _has_only_steps(
     if sequence.has(_OF_A_WHOLE_MODEL, one).any():
         return True
     heavy = begin + np.flatnonzero(sequence.has(_HEAVY | _OF_A_WHOLE_MODEL, slice(begin, end)))
-    return bool(np.isin(exact[heavy], exact[one]).all()) and bool((~steps["is_partial"]).any())
+    return bool(np.isin(exact[heavy], exact[one]).all()) and (~steps["is_partial"]).sum() >= _LEAST_PLAIN_STEPS
 
 
 def steps_by_replays(

@@ -84,7 +84,8 @@ def _by_kernels(structure: Structure, part: Integers) -> pd.DataFrame:
     edges = np.append(known_starts, len(sequence))
     ceiling = np.minimum(edges[edges.searchsorted(begin, side="right")], np.append(begin[1:], len(sequence)))
 
-    passes = _measured(structure, begin, end, ceiling)
+    attentions = sequence.last(Cue.ATTENTION | Cue.SOFTMAX, anchors.begin, anchors.end)
+    passes = _measured(structure, np.maximum.reduceat(attentions, firsts), begin, end, ceiling)
     passes = passes.assign(
         part=part[begin], layers=lasts - firsts + 1, attentions=np.add.reduceat(anchors.parts, firsts)
     )
@@ -100,10 +101,14 @@ def _by_kernels(structure: Structure, part: Integers) -> pd.DataFrame:
     return _summed_up(passes, passes["part"])
 
 
-def _measured(structure: Structure, begin: Integers, end: Integers, ceiling: Integers) -> pd.DataFrame:
-    """Return what each pass's kernels tell: its tokens, its batch, and the signs of its phase."""
+def _measured(
+    structure: Structure, attention: Integers, begin: Integers, end: Integers, ceiling: Integers
+) -> pd.DataFrame:
+    """Return what each pass's kernels tell: its tokens, its batch, and the signs of its phase.
+
+    `attention` is the position of its last kernel of attention, or NOWHERE.
+    """
     sequence = structure.sequence
-    attention = sequence.last(Cue.ATTENTION | Cue.SOFTMAX, begin, end)
     around = [sequence.last(Cue.MATMUL, begin, attention, skip) for skip in (0, 1)]
     around += [sequence.first(Cue.MATMUL, end, ceiling, skip) for skip in (0, 1)]
     head = sequence.last(Cue.MATMUL, end, ceiling)
@@ -131,9 +136,9 @@ def _read_shapes(
     rows = [math.prod(shape[:-1]) for shape in map(_first_matrix, matmuls) if shape]
     sampled = _first_matrix(sampler) or _first_matrix(head)
     requests = sampled[0] if sampled else None
+    agreed_rows = rows[0] if len(rows) > 1 and len(set(rows)) == 1 else None
     if not query:
-        agree = len(rows) > 1 and len(set(rows)) == 1
-        return (rows[0] if agree else None), requests, False
+        return agreed_rows, requests, False
     # Attention takes its queries packed, or by request with the heads before or after them. The matmuls tell which.
     lengths = query[1:-1][::-1]
     if len(query) < 4 and (query[0] in rows or not any(query[0] * length in rows for length in lengths)):
@@ -141,8 +146,8 @@ def _read_shapes(
     fitting = [length for length in lengths if query[0] * length in rows] or [
         length for length in lengths if length == 1
     ]
-    if not fitting:
-        return None, requests, False
+    if not fitting:  # Heads that share their keys can be folded into the queries.
+        return agreed_rows, query[0], agreed_rows == query[0]
     if query[0] == 1 and requests and len(sampled) == 2 and requests < fitting[0]:  # Packed, under an axis of one
         return fitting[0], requests, False
     return query[0] * fitting[0], query[0], fitting[0] == 1

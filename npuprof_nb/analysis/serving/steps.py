@@ -48,10 +48,11 @@ def _better(inferred: Steps, marked: Callable[[], Steps], marked_count: int, sta
         if serves and count > 1 and marked_count in (1, count):
             return inferred
         return marked()
-    if serves or count > 1 or not inferred.rows["complete"].any():
+    if serves or count > 1:
         return inferred
     whole = marked()
-    if stated.level:  # The kit itself saw a single call, and reports it whole.
+    # Where the kit itself saw a single call, it reports that whole.
+    if stated.level or not inferred.rows["complete"].any():
         return whole
     # A single step keeps the host's time around its kernels.
     rows = whole.with_columns(step=0, source=INFERRED, phase=inferred.rows["phase"].iloc[0]).rows

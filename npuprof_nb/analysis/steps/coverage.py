@@ -120,6 +120,10 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
             yield Note("incomplete_steps", f"Left out of the means, as it {flaw}: {_listed('step', rows)}.")
     if not steps.has_ids:
         return
+    if steps.are_inferred:
+        yield Note(
+            "steps_inferred", "The steps have no marks of the profiler's. They were inferred, and numbered from 0."
+        )
     busy_us = (steps.averaged["step_us"] - steps.averaged["free_us"]).groupby(steps.averaged["step"]).sum()
     if empty := int((busy_us == 0).sum()):
         yield Note(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.layers.typical import LayerCount
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.families import CARRIER
@@ -17,7 +18,8 @@ from npuprof_nb.model.notes import Note
 class Summary:
     """Everything that a summary shows. `kernel_counts` total the capture, and the times are per step.
 
-    `averaged` is the number of steps in the means, which can be less than `info` counts.
+    `averaged` is the number of steps in the means, which can be less than `info` counts. In serving they are those of
+    the first of `phase_splits`, which has the mean step of each phase, and `serving` has its latency and throughput.
     """
 
     info: Info
@@ -25,12 +27,20 @@ class Summary:
     devices: int
     kernel_counts: dict[str, int] | None
     split: Split | None
+    phase_splits: dict[str, Split]
+    serving: pd.DataFrame | None
+    layers: LayerCount | None
     steps: pd.DataFrame | None
     host_step_us: float | None
     hotspots: pd.DataFrame | None
     findings: pd.DataFrame | None
     audit: Audit
     notes: list[Note]
+
+    @property
+    def phase(self) -> str | None:
+        """In serving, the phase that the split, the hotspots and the general findings are of."""
+        return next(iter(self.phase_splits), None)
 
     @property
     def confidence(self) -> str:

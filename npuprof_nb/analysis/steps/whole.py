@@ -212,7 +212,7 @@ class Steps:
         return replace(self, rows=rows.assign(flaw=flaw, complete=flaw.isna()))
 
     def each(self) -> pd.DataFrame:
-        """Return the split of each step that has an id, as a mean over devices, whether it is complete, and its phase."""
+        """Return each step that has an id: its split as a mean over devices, whether it is complete, and its phase."""
         used = self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
         how = dict.fromkeys(["step_us", *PARTS], "mean") | {"complete": "all", "phase": "first"}
         return used.groupby("step").agg(how).reset_index()

@@ -40,6 +40,9 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "per": wording.step_or_capture(summary.info),
         "kernels": summary.kernel_counts,
         "split": _split_as_data(summary.split),
+        "phase": summary.phase,
+        "serving": _serving_as_data(summary),
+        "layers": summary.layers and asdict(summary.layers),
         "host_step_us": summary.host_step_us,
         "steps": records(summary.steps),
         "hotspots": records(summary.hotspots),
@@ -64,7 +67,36 @@ def split_parts(summary: Summary) -> list[Part]:
         rows.append(Row(wording.part_label(part, summary.info), cells, bars))
     rows.append(Row("Total", [wording.microseconds(split.step_us), ""]))
     title = f"Split ({summary_wording.basis(summary)})"
-    return [Grid(title, ["us", "share"], rows), Lines(summary_wording.remarks(summary))]
+    return [*_serving_parts(summary), Grid(title, ["us", "share"], rows), Lines(summary_wording.remarks(summary))]
+
+
+def _serving_parts(summary: Summary) -> list[Part]:
+    """Return the table of each phase's latency and throughput, where the profile is of serving."""
+    if summary.serving is None:
+        return []
+    rows = []
+    for phase in summary.serving.to_dict("records"):
+        counts = [_count(phase[column]) for column in ("steps", "batch", "tokens")]
+        latencies = [wording.microseconds(phase[column]) for column in ("median_us", "p99_us")]
+        rows.append(Row(phase["phase"].capitalize(), [*counts, *latencies, _count(round(phase["tokens_per_s"], 0))]))
+    return [Grid("Serving", ["steps", "batch", "tokens", "median us", "p99 us", "tokens/s"], rows)]
+
+
+def _count(mean: float) -> str:
+    if math.isnan(mean):
+        return "unknown"
+    return f"{mean:,.1f}".removesuffix(".0")
+
+
+def _serving_as_data(summary: Summary) -> list[dict[str, Any]] | None:
+    """Return the rows of `serving`, each with its own bound and verdict unless the profile can have none."""
+    phases = records(summary.serving)
+    for row in phases or []:
+        row["bound"] = row["verdict"] = None
+        if summary.bound is not None:
+            row["bound"] = summary.phase_splits[row["phase"]].bound
+            row["verdict"] = summary_wording.phase_verdict(summary, row["phase"])
+    return phases
 
 
 def _finding_parts(summary: Summary) -> list[Part]:
@@ -92,8 +124,7 @@ def _hotspot_parts(summary: Summary) -> list[Part]:
     labels = wording.short_names(summary.hotspots["type"], NAME_WIDTH)
     rows = []
     for label, hotspot in zip(labels, summary.hotspots.to_dict("records"), strict=True):
-        calls = f"{hotspot['count']:,.1f}".removesuffix(".0")
-        cells = [calls, wording.microseconds(hotspot["total_us"]), wording.percent(hotspot["share"])]
+        cells = [_count(hotspot["count"]), wording.microseconds(hotspot["total_us"]), wording.percent(hotspot["share"])]
         bars = []
         if hotspot["share"] > 0:
             bars.append(Bar(hotspot["share"]))
@@ -109,6 +140,8 @@ def _step_parts(summary: Summary) -> list[Part]:
     for step in summary.steps.head(_STEP_ROWS).to_dict("records"):
         cells = [wording.microseconds(step[column]) for column in (*PARTS, "step_us")]
         label = f"Step {step['step']}"
+        if step["phase"] in summary.phase_splits:
+            label += f", {step['phase']}"
         if not step["complete"]:
             label += " (not whole)"
         rows.append(Row(label, cells))
