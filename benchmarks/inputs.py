@@ -20,6 +20,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from data_samples.generator.job import Job
+from data_samples.generator.moe_model import decode, prefill
+from data_samples.generator.serving import Server
 from data_samples.generator.timeline import EPOCH_NS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,6 +30,7 @@ REAL = Path(os.environ.get("NPUPROF_REAL_PROFILES", ROOT.parent / "shared" / "pr
 _TILER = REAL.parent / "tools" / "scale_profile.py"
 HAS_REAL = _TILER.is_file()
 OUTPUT = "rank0_ascend_pt/ASCEND_PROFILER_OUTPUT"
+SERVING_LAYERS = 48
 
 _SECOND_NS = 10**9
 # More than any id in the real databases, so that two copies share none.
@@ -90,6 +93,17 @@ def text(steps: int, *, trace: bool, ranks: int = 1, suffix: str = "") -> Input:
         return _repeat_sample(folder, steps * 4 // 9, trace=False)
 
     return _made_once(name + suffix, make)
+
+
+def serving(steps: int) -> Input:
+    """Return one rank of a simulated server of `SERVING_LAYERS` layers, without marks. Each tenth step is a prefill."""
+
+    def make(folder: Path) -> Input:
+        planned = [prefill(4, 512) if step % 10 == 0 else decode(12) for step in range(steps)]
+        Server(ranks=2, layers=SERVING_LAYERS, steps=planned).write(folder, ranks=[0])
+        return Input(str(folder), steps, _compute_us(folder / OUTPUT / "kernel_details.csv"))
+
+    return _made_once(f"serving-{steps}", make)
 
 
 def ascend_db(copies: int) -> Input:

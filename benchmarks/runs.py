@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from benchmarks.inputs import FOLDER, OUTPUT, Input
+from benchmarks.inputs import FOLDER, OUTPUT, SERVING_LAYERS, Input
 from benchmarks.measure import Cost, measure_command, measure_expression
 
 # Does a job once, in the empty folder that it is given.
@@ -53,6 +53,17 @@ def kernels(profile: Input) -> Run:
 def modules(profile: Input) -> Run:
     """Return a run of ``load().modules()``."""
     return _profile_member(profile, "modules()", "found['self_us'].sum()")
+
+
+def only_kernels(profile: Input) -> Run:
+    """Return a run of ``load().kernels``, for a profile in which not only collectives communicate."""
+    return _expression(_IMPORT_KIT, f"load({profile.path!r}).kernels", _READ_IT_ALL)
+
+
+def layers(profile: Input) -> Run:
+    """Return a run of ``load().layers()``, which reads the kernels and infers the steps on its way."""
+    check = f"found.groupby('step')['layer'].count().tolist() == [{SERVING_LAYERS}] * {profile.steps}"
+    return _expression(_IMPORT_KIT, f"load({profile.path!r}).layers()", check)
 
 
 def with_warm_cache(cold: Run) -> Run:

@@ -21,6 +21,7 @@ _STEPS_FOR_1M_KERNELS = 5300
 _STEPS_FOR_1M_EVENTS = 100
 _STEPS_FOR_1M_ITEMS = 320
 _STEPS_OF_A_JOB = 50
+_STEPS_OF_A_SERVER = 1390
 _ZOOMS = 26
 
 
@@ -28,7 +29,7 @@ _ZOOMS = 26
 class Row:
     """One line of the output: the kit's run, and the run that it is set against, if any.
 
-    With `shows_growth`, the other run is the kit's own on a smaller input.
+    With `shows_growth`, the other run is the kit's own, on a smaller input or a smaller job.
     """
 
     name: str
@@ -53,6 +54,12 @@ def trace() -> Iterator[Row]:
     profile = inputs.text(_STEPS_FOR_1M_EVENTS, trace=True)
     yield Row("modules(), 1M events, cold", runs.modules(profile), runs.json_load(profile))
     yield Row("modules(), warm cache", runs.with_warm_cache(runs.modules(profile)), runs.json_load(profile))
+
+
+def serving() -> Iterator[Row]:
+    """Yield the row for the steps and layers of a million unmarked kernels, against reading them."""
+    profile = inputs.serving(_STEPS_OF_A_SERVER)
+    yield Row("layers(), 1M, against kernels", runs.layers(profile), runs.only_kernels(profile), shows_growth=True)
 
 
 def commands() -> Iterator[Row]:
@@ -99,7 +106,7 @@ def scale() -> Iterator[Row]:
         yield _growth("hotspots(), Nsight, 250 copies", runs.hotspots, inputs.nsight(250), inputs.nsight(25))
 
 
-GROUPS = {group.__name__: group for group in (tables, trace, commands, notebook, scale)}
+GROUPS = {group.__name__: group for group in (tables, trace, serving, commands, notebook, scale)}
 
 
 def _growth(name: str, job: Callable[[Input], Run], large: Input, small: Input) -> Row:

@@ -141,9 +141,8 @@ def queued_kernels(analyses: Analyses) -> Outcome:
         return _ON_THE_HOST
     if analyses.launches is None:
         return _WITHOUT_LAUNCHES
-    gaps = analyses.step_gaps
-    longest_us = gaps.loc[gaps["cause"] == "device wait", "duration_us"].max()
-    share = longest_us / analyses.steps.averaged["step_us"].sum()
+    of_each_phase = [analyses.in_phase(phase) for phase in analyses.steps.phases if analyses.steps.serves]
+    share, longest_us = max(map(_longest_queued_wait, of_each_phase or [analyses]))
     if not (share > _LONG_WAIT_SHARE and longest_us > _LONG_WAIT_US):
         return ok("No single wait of a queued kernel takes much of the time.")
     text = (
@@ -152,3 +151,10 @@ def queued_kernels(analyses: Analyses) -> Outcome:
         "Synchronise before the profiler starts."
     )
     return doubt("the device may have run work that was not recorded", Note("unrecorded_work", text))
+
+
+def _longest_queued_wait(analyses: Analyses) -> tuple[float, float]:
+    """Return the longest wait of a queued kernel as a share of all the averaged steps' time, and its length."""
+    gaps = analyses.step_gaps
+    longest_us = gaps["duration_us"].where(gaps["cause"] == "device wait", 0).to_numpy().max(initial=0)
+    return longest_us / max(analyses.steps.averaged["step_us"].sum(), 1), longest_us

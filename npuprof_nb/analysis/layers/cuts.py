@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.layers.anchors import OUTSIDE_LAYERS, Anchors
-from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else, place_of_largest
+from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.cues import Cue
 
@@ -86,7 +86,7 @@ def _cut(sequence: Sequence, spans: pd.DataFrame, *, is_mirrored: bool) -> pd.Da
     if spans.empty:
         return spans.assign(is_whole=True)
     anchors = _Pass(
-        *(spans[column].to_numpy() for column in ("floor", "begin", "end", "ceiling", "symbol")),
+        **{column: spans[column].to_numpy() for column in ("floor", "begin", "end", "ceiling", "symbol")},
         is_first=~spans["run"].duplicated().to_numpy(),
         is_last=~spans["run"].duplicated(keep="last").to_numpy(),
     )
@@ -119,12 +119,7 @@ def _joints(sequence: Sequence, begin: Integers, end: Integers) -> tuple[Integer
     norm = sequence.first(Cue.NORM, mlp_end + 1, last_matmul)
     projection = np.where(norm == NOWHERE, NOWHERE, sequence.first(Cue.MATMUL, norm, end))
     # Where no norm shows, it is written out, and is the longest run without a matmul.
-    matmuls = sequence.places(Cue.MATMUL)
-    unknown = np.flatnonzero(projection == NOWHERE)
-    lengths = np.diff(matmuls, prepend=0)
-    longest = place_of_largest(lengths, matmuls.searchsorted(mlp_end[unknown] + 1), matmuls.searchsorted(end[unknown]))
-    projection[unknown] = np.append(matmuls, NOWHERE)[longest]
-    projection = or_else(projection, end)
+    projection = or_else(or_else(projection, sequence.after_longest_run(mlp_end + 1, end)), end)
     return np.maximum(mlp_end, sequence.last(Cue.MATMUL, begin, projection)), projection
 
 

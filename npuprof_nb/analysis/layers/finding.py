@@ -51,7 +51,7 @@ def find_layers(structure: Structure, part: Integers) -> pd.DataFrame:
 
 
 def _with_the_ends_like_their_neighbours(layers: pd.DataFrame) -> pd.Series:
-    """Return each layer's sort. A pass's first or last layer can do more than the others, and still be of their kind."""
+    """Return each layer's sort. A pass's first or last layer can do more than the others, and be of their kind."""
     sort = layers["sort"]
     is_alone = ~layers.duplicated(["run", "sort"], keep=False)
     alike = layers.groupby(["run", "base", "mixer"])["sort"]

@@ -52,6 +52,12 @@ def _assign(roles: Integers, sequence: Sequence, bounds: Integers, is_routed: np
     norm = sequence.first(Cue.NORM, output + 1, or_else(sequence.last(_HEAVY, output, end), output))
     has_gap = (norm != NOWHERE) & (sequence.count(Cue.ACTIVATION | Cue.EXPERTS, output, norm) == 0)
     attention_end = np.where(has_gap, sequence.last(_HEAVY, output, norm), output) + 1
+    # Where no norm shows at all, each is written out, and is the longest run without a matmul.
+    is_written_out = sequence.count(Cue.NORM, begin, end) == 0
+    after_the_norm = sequence.after_longest_run(output + 1, sequence.first(Cue.ACTIVATION | Cue.EXPERTS, output, end))
+    before_the_norm = sequence.last(_HEAVY, output, after_the_norm)
+    is_written_out &= (after_the_norm != NOWHERE) & (after_the_norm - before_the_norm > _BEFORE_THE_ROOT)
+    attention_end = np.where(is_written_out, before_the_norm + 1, attention_end)
     attention_end = np.where(has_attention, attention_end, begin)
     of_an_mlp = _HEAVY | Cue.ACTIVATION | Cue.EXPERTS
     mlp_begin = or_else(sequence.first(of_an_mlp, attention_end, end), end)
@@ -69,6 +75,7 @@ def _assign(roles: Integers, sequence: Sequence, bounds: Integers, is_routed: np
     if len(sequence.places(Cue.RSQRT)):
         near_a_root = sequence.count(Cue.RSQRT, at - _AFTER_THE_ROOT, at + _BEFORE_THE_ROOT + 1) > 0
     is_norm = sequence.has(Cue.NORM, at) | (near_a_root & ~sequence.has(of_an_mlp | _MIXING | Cue.ADD, at))
+    is_norm |= is_written_out[layer] & ~in_attention & (at < mlp_begin[layer])
     conditions = [sequence.has(Cue.COMMUNICATION, at), is_norm & ~is_heavy, in_mlp, is_projection, in_attention]
     mlp = np.where(is_routed, EXPERTS, MLP)[layer]
     roles[at] = np.select(conditions, [COMMUNICATION, NORM, mlp, PROJECTION, ATTENTION], OTHER)

@@ -87,6 +87,12 @@ class Sequence:
         chooses_experts = (choice != NOWHERE) & (self.count(Cue.ACTIVATION, choice, end) > 0)
         return chooses_experts | (self.count(Cue.EXPERTS, begin, end) > 0)
 
+    def after_longest_run(self, begin: Integers, end: Integers) -> Integers:
+        """Return the position of each stretch's matmul that follows the longest run without one, or NOWHERE."""
+        matmuls = self.places(Cue.MATMUL)
+        longest = place_of_largest(np.diff(matmuls, prepend=0), matmuls.searchsorted(begin), matmuls.searchsorted(end))
+        return np.append(matmuls, NOWHERE)[longest]
+
     def agreeing(self, these: Integers, those: Integers, most: Integers, direction: int) -> Integers:
         """Return for how many kernels, up to `most`, the symbols agree from two positions on (1) or back (-1)."""
         length = np.zeros(len(these), "int64")
@@ -112,8 +118,9 @@ class Sequence:
     @cached_property
     def mirrored(self) -> Sequence:
         """The same kernels from the last to the first, in which a backward pass looks like a forward one."""
-        arrays = (self.rows, self.timeline, self.start, self.end, self.symbol, self.cues)
-        return Sequence(*(array[::-1] for array in arrays))
+        return Sequence(
+            self.rows[::-1], self.timeline[::-1], self.start[::-1], self.end[::-1], self.symbol[::-1], self.cues[::-1]
+        )
 
 
 def run_starts(values: npt.NDArray[np.generic]) -> Integers:

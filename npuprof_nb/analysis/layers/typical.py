@@ -48,6 +48,12 @@ def count_layers(analyses: Analyses) -> LayerCount:
     )
 
 
+def kinds_of_layer(analyses: Analyses) -> list[str]:
+    """Return the kinds of layer in the steps of the means: forward before backward, and then by their time."""
+    totals = averaged_layers(analyses).groupby(["direction", "kind"])["duration_us"].sum().reset_index()
+    return totals.sort_values(["direction", "duration_us"], ascending=False)["kind"].tolist()
+
+
 def typical_layer(analyses: Analyses, kind: str | None = None) -> pd.DataFrame:
     """Return the kernels that most layers of a kind run, in order, with their median times.
 
@@ -55,8 +61,7 @@ def typical_layer(analyses: Analyses, kind: str | None = None) -> pd.DataFrame:
     that kind a step runs.
     """
     rows = averaged_layers(analyses)
-    totals = rows.groupby(["direction", "kind"])["duration_us"].sum().reset_index()
-    kinds = totals.sort_values(["direction", "duration_us"], ascending=False)["kind"].tolist()
+    kinds = kinds_of_layer(analyses)
     kind = kinds[0] if kind is None else _checked_kind(analyses, kind, kinds)
     rows = rows[rows["kind"] == kind]
     per_step = rows.groupby(["device", "step"], dropna=False).size().median()

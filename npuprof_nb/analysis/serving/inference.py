@@ -43,7 +43,7 @@ def infer_steps(structure: Structure, host: HostTimes, annotations: pd.DataFrame
     if numbering is None:
         return None
     host = HostTimes(numbering.marks, host.events, host.launches)
-    rows = _without_the_first_wait(tiling.by_step_ids(numbering.work, host), structure)
+    rows = _with_the_first_wait_apart(tiling.by_step_ids(numbering.work, host), structure)
     rows = measured(rows, numbering.work).assign(source=INFERRED)
     rows["flaw"] = flaws.flaws(rows, host).mask(rows["step"].isin(numbering.partial), flaws.LACKS_KERNELS)
     return Steps.of_rows(rows, are_counted=True)
@@ -113,34 +113,30 @@ def _steps_of_timeline(structure: Structure, passes: pd.DataFrame | None, begin:
     return steps
 
 
-def _without_the_first_wait(rows: pd.DataFrame, structure: Structure) -> pd.DataFrame:
-    """Begin each run after a long wait before its model starts, in which the device was busy with an earlier step.
+def _with_the_first_wait_apart(rows: pd.DataFrame, structure: Structure) -> pd.DataFrame:
+    """Set apart a long wait before each run's model starts, in which the device was busy with an earlier step.
 
     An engine launches a step while the last one runs, and the profiler does not record what was launched before it.
+    Where the host shows that the next kernel was queued, the wait is the row's `unrecorded_us`. Without the host, the
+    step begins after it.
     """
+    rows = rows.assign(unrecorded_us=0.0)
     if not structure.backend.has_device:
         return rows
-    described = structure.described
+    described, launches = structure.described, structure.launches
     for label, row in rows.drop_duplicates(["device", "run"]).iterrows():
-        own = described.loc[
-            (described["device"] == row["device"]) & described["start"].between(row["start"], row["end"])
-        ]
+        own = described[(described["device"] == row["device"]) & described["start"].between(row["start"], row["end"])]
         is_the_models = (own["cues"].to_numpy() & (Cue.EMBEDDING | Cue.MATMUL | Cue.CONVOLUTION)) != 0
         if not is_the_models.any():
             continue
         early = own.iloc[: is_the_models.argmax() + 1]
-        wait_ns, _ = intervals.gaps(np.append(row["start"], early["start"]), np.append(row["start"], early["end"]))
-        is_long = wait_ns.max() >= max(_LONG_WAIT_SHARE * (row["end"] - row["start"]), _LONG_WAIT_NS)
-        resuming = early.iloc[[wait_ns.argmax()]]
-        if is_long and _may_have_been_queued(structure, resuming, wait_ns.max()):
-            rows.loc[label, ["start", "start_is_seen"]] = int(resuming["start"].iloc[0]), False
+        waits_ns, _ = intervals.gaps(np.append(row["start"], early["start"]), np.append(row["start"], early["end"]))
+        wait_ns, resuming = waits_ns.max(), early.iloc[[waits_ns.argmax()]]
+        if wait_ns < max(_LONG_WAIT_SHARE * (row["end"] - row["start"]), _LONG_WAIT_NS):
+            continue
+        resumes = resuming["start"].to_numpy()
+        if launches is None:
+            rows.loc[label, ["start", "start_is_seen"]] = int(resumes[0]), False
+        elif launches.was_queued(launches.event_of_kernel[resuming.index], resumes - wait_ns, resumes)[0]:
+            rows.loc[label, "unrecorded_us"] = wait_ns / 1000
     return rows
-
-
-def _may_have_been_queued(structure: Structure, kernel: pd.DataFrame, wait_ns: int) -> bool:
-    """Tell whether a kernel was queued during the wait before it, or nothing shows that it was not."""
-    if structure.launches is None:
-        return True
-    start = kernel["start"].to_numpy()
-    launcher = structure.launches.event_of_kernel[kernel.index]
-    return bool(structure.launches.was_queued(launcher, start - wait_ns, start)[0])

@@ -60,7 +60,7 @@ def steps_of_passes(sequence: Sequence, passes: pd.DataFrame) -> pd.DataFrame:
     steps = grouped[["floor", "begin", "has_start", "is_backward"]].first()
     steps = steps.join(grouped[["end", "ceiling", "has_end"]].last()).join(grouped["layers"].sum())
     steps["is_closed"] = grouped["is_closed"].any()
-    starts = _starts(sequence, steps, samples=is_closed.any() and not passes["is_backward"].any())
+    starts = _starts(sequence, steps, samples=bool(is_closed.any()) and not passes["is_backward"].any())
     return pd.DataFrame({"begin": starts[:-1], "end": starts[1:], "is_partial": _is_partial(sequence, steps)})
 
 

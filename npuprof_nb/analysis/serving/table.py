@@ -22,6 +22,7 @@ def serving_table(steps: Steps) -> pd.DataFrame:
     if rows.empty:
         raise MissingDataError(f"This profile has no whole step of prefill or decode. {_why_not(steps)}")
     numbers = rows[["batch", "tokens", "step_us", *PARTS]].astype("float64")
+    numbers[["step_us", "free_us"]] = numbers[["step_us", "free_us"]].sub(steps.unrecorded_us[rows.index], axis=0)
     each = numbers.groupby([rows["phase"], rows["step"]]).mean()  # Over the devices
     by_phase = each.groupby("phase")
     counted = each.dropna(subset="tokens").groupby("phase").sum()

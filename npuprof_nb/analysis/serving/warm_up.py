@@ -37,9 +37,18 @@ def with_warm_up_apart(steps: Steps, host: HostTimes) -> Steps:
             records |= recorded_ns.searchsorted(start) < recorded_ns.searchsorted(end)
         if records.any() and not records[-1]:  # An engine runs each batch eagerly before it records it.
             warms_up = warms_up | (end <= end[records].max())
-    if not (records | warms_up).any():
+    # A step that waited for an earlier one counts only for want of others of its phase.
+    waits = (steps.unrecorded_us > 0) & rows["phase"].isin(
+        rows.loc[rows["complete"] & (steps.unrecorded_us == 0), "phase"]
+    )
+    if not (records | warms_up | waits).any():
         return steps
-    flaw = rows["flaw"].mask(warms_up, flaws.WARMS_UP).mask(records, flaws.RECORDS_A_GRAPH)
+    flaw = (
+        rows["flaw"]
+        .mask(waits, flaws.WAITS_FOR_EARLIER_WORK)
+        .mask(warms_up, flaws.WARMS_UP)
+        .mask(records, flaws.RECORDS_A_GRAPH)
+    )
     return steps.with_columns(flaw=flaw, complete=flaw.isna(), phase=rows["phase"].mask(records | warms_up))
 
 

@@ -13,6 +13,7 @@ from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, ran_in_a_graph
 from npuprof_nb.model.recordable import bare_profiler
+from npuprof_nb.model.units import duration
 
 NO_KERNELS = Note(
     "no_kernels",
@@ -123,6 +124,12 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
     if steps.are_inferred:
         yield Note(
             "steps_inferred", "The steps have no marks of the profiler's. They were inferred, and numbered from 0."
+        )
+    if steps.serves and (unrecorded_us := steps.unrecorded_us[steps.rows["complete"]].max()) > 0:
+        yield Note(
+            "latency_without_wait",
+            f"The latency and throughput of serving leave out {duration(unrecorded_us)} in which the first step was "
+            "queued behind work from before the capture.",
         )
     busy_us = (steps.averaged["step_us"] - steps.averaged["free_us"]).groupby(steps.averaged["step"]).sum()
     if empty := int((busy_us == 0).sum()):

@@ -24,7 +24,7 @@ SERVING_PHASES = ("prefill", "mixed", "decode")
 INFERRED = "inferred"
 _NO_ROW = -1
 # What a row holds beside the public columns.
-_PRIVATE_COLUMNS = ["window", "flaw", "start_is_seen"]
+_PRIVATE_COLUMNS = ["window", "flaw", "start_is_seen", "unrecorded_us"]
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Split:
 class Steps:
     """A profile's steps.
 
-    `rows` is the table ``steps``, with each row's window, its flaw, and whether its start was seen. Unless
-    `are_counted`, the number of steps is unknown, and the rows together are one whole. Where the steps are of several
+    `rows` is the table ``steps``, with each row's window, its flaw, whether its start was seen, and the part of its
+    free time in which the device likely ran unrecorded work. Unless `are_counted`, the number of steps is unknown, and the rows together are one whole. Where the steps are of several
     `phases`, the means are of one: the `chosen_phase`, or else that with the most time.
     """
 
@@ -112,6 +112,11 @@ class Steps:
     def table(self) -> pd.DataFrame:
         """The public columns of the rows."""
         return self.rows[list(TABLES["steps"].columns)]
+
+    @property
+    def unrecorded_us(self) -> pd.Series:
+        """For each row, the free time in which the device likely ran work from before the capture."""
+        return self.rows.reindex(columns=["unrecorded_us"])["unrecorded_us"].astype("float64").fillna(0)
 
     def with_columns(self, **columns: object) -> Steps:
         """Return the same steps with other values in some columns."""
