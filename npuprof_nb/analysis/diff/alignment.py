@@ -93,8 +93,13 @@ def aligned(ours: Kernels, theirs: Kernels) -> list[Match]:
     """Return matches that hold each kernel of both layers once, in the order of the profile's layer."""
     layers, blocks = _paired_blocks(Match(ours, theirs))
     matches = [match for piece in _cut(layers, blocks) for match in _divided(piece)]
-    matches = _with_absorbed_neighbours(_with_moved_work_paired(matches))
-    first = next((number for number, match in enumerate(matches) if ours and ours[0] in match.ours), 0)
+    matches = _with_absorbed_neighbours(_with_neighbours_paired(_with_moved_work_paired(matches)))
+    return _from_the_first(matches, lambda match: any(kernel is ours[0] for kernel in match.ours))
+
+
+def _from_the_first(matches: list[Match], fits: Callable[[Match], bool]) -> list[Match]:
+    """Turn the ring of matches so that it begins with the first that fits, if any does."""
+    first = next((number for number, match in enumerate(matches) if fits(match)), 0)
     return [*matches[first:], *matches[:first]]
 
 
@@ -334,7 +339,7 @@ def _joined(matches: Iterable[Match]) -> Match:
 
 
 def _with_moved_work_paired(matches: list[Match]) -> list[Match]:
-    """Join what is unmatched on both sides and is the same work: blocks or communication of one role, or neighbours.
+    """Join the unmatched blocks of one role, and the unmatched communication, where both sides have some.
 
     A second stream puts its communication anywhere, and a shared expert runs before or after the others.
     """
@@ -345,6 +350,12 @@ def _with_moved_work_paired(matches: list[Match]) -> list[Match]:
     for work, alike in by_work.items():
         if isinstance(work, str) and not _joined(alike).is_one_sided:
             matches = [_joined(alike) if match is alike[0] else match for match in matches if match not in alike[1:]]
+    return matches
+
+
+def _with_neighbours_paired(matches: list[Match]) -> list[Match]:
+    """Join each run of one-sided matches in which both sides have kernels. Communication stays apart."""
+    matches = _from_the_first(matches, lambda match: not match.is_one_sided)
     joined = []
     for is_unmatched, run in groupby(matches, lambda match: match.is_one_sided and match.role != COMMUNICATION):
         neighbours = list(run)
