@@ -5,38 +5,35 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.diff import gate, overall
-from npuprof_nb.analysis.diff.attributed import most_different
+from npuprof_nb.analysis.diff import overall
 from npuprof_nb.analysis.diff.comparison import DiffAnalysis
 from npuprof_nb.analysis.diff.side import Side
 from npuprof_nb.analysis.diff.vendor_sheet import empty_sheet, vendor_sheet
+from npuprof_nb.api.diff_check import check
+from npuprof_nb.api.diff_plotting import DiffPlots
 from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.results import Results
-from npuprof_nb.errors import MissingDataError, OptionError, ReadError, RegressionError
+from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import number_within, shown, switch, whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.support.output import Target, target_path, write_html
 from npuprof_nb.support.progress import tell
 from npuprof_nb.views.pages import diff as view
-from npuprof_nb.views.pages.diff_wording import verdict
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Diff:
     """A profile against its baseline. Get it from `diff`.
 
     It displays as a verdict, a waterfall and the modules that explain it. Every figure is per step, a ratio is the
-    profile over the baseline, and rows come in the order of the time that they explain.
+    profile over the baseline, and rows come in the order of the time that they explain. Prefill and decode are
+    compared apart: the verdict covers each phase that both sides have, and the tables are of the first that it names.
 
     In its tables, a column ``x`` is the profile's and ``baseline_x`` the baseline's. The absent side of an unmatched
     row is NA, and counts as 0 in a difference. A table raises `MissingDataError` where a side lacks its data.
@@ -176,13 +173,52 @@ class Diff:
         return overall.memory(self._comparison.sides)
 
     @property
+    def serving(self) -> pd.DataFrame:
+        """The latency and the throughput of each phase, as `Profile.serving` gives them for each side.
+
+        Columns
+        -------
+        phase
+            ``prefill``, ``mixed`` or ``decode``.
+        steps, baseline_steps, batch, baseline_batch, tokens, baseline_tokens
+            The whole steps of that phase, and their mean requests and tokens.
+        median_us, baseline_median_us, p99_us, baseline_p99_us
+            The latency of a step.
+        tokens_per_s, baseline_tokens_per_s
+            The throughput while such steps run.
+        ratio, delta_us
+            Of the median. Both are NA for a phase that only one side has.
+        """
+        return self._comparison.serving.copy()
+
+    @property
+    def layers(self) -> pd.DataFrame:
+        """The profile's typical layer against the baseline's of that kind, aligned by role, in the layer's order.
+
+        A row sets kernels against those that do the same work, such as a fused one against three. Each side's times
+        sum to its `Profile.typical_layer`. Other kinds of layer are in `to_dict`, the report and the workbook.
+
+        Columns
+        -------
+        role
+            The role that takes most of the row's time.
+        kernels, baseline_kernels, count, baseline_count
+            The kernels in order, and their number.
+        time_us, baseline_time_us, ratio, delta_us
+            The sum of their median times in one layer, compared as in `overall`.
+        phase, kind, baseline_kind, layers, baseline_layers
+            The same in every row: the phase of serving, the layers' kind, and how many of them a step runs.
+        """
+        return self._comparison.layers[0].copy()
+
+    @property
     def notes(self) -> list[Note]:
         """Signs that the two are not the same work, and what could not be compared. Each is a string with a `code`."""
         return self._comparison.summary.all_notes
 
     @property
     def plot(self) -> DiffPlots:
-        """The plots: `DiffPlots.waterfall` and `DiffPlots.modules`."""
+        """The plots: `DiffPlots.waterfall`, `DiffPlots.modules` and `DiffPlots.layers`."""
         return DiffPlots(self._comparison)
 
     def check(self, max_slowdown: float = 0.05) -> None:
@@ -190,7 +226,7 @@ class Diff:
 
         A larger slowdown that is within noise passes, with a message. A stall counts in full, and is no noise. Nor can
         one in the baseline hide that the other steps have become slower. A side fails if it is damaged, is cut
-        off or has no timeline.
+        off or has no timeline. Each phase of serving that both sides have is checked, and they must have one.
 
         Parameters
         ----------
@@ -214,32 +250,7 @@ class Diff:
         limit = number_within("max_slowdown", max_slowdown, 0, float("inf"))
         if limit >= 1:
             tell(f"max_slowdown={limit:g} allows a step {100 * limit:g}% longer. For 5%, give 0.05.")
-        self._refuse_unfit_sides()
-        slowdown = gate.slowdown(self._comparison.sides, self._comparison.overall.iloc[0], limit)
-        if max(slowdown.mean, slowdown.usual) <= limit:
-            return
-        summary = self._comparison.summary
-        if slowdown.mean > limit and slowdown.is_proven:
-            reason = verdict(replace(summary, within_noise=False))
-            if summary.within_noise:
-                reason += " A stall or a wide spread does not pass for noise here."
-        elif slowdown.usual > limit:
-            reason = f"Stalls aside, the slowest device's step takes {slowdown.usual:.1%} longer than in the baseline."
-        else:
-            tell(f"{verdict(summary)} That is over the limit, but not proven. Record more steps to tell.")
-            return
-        raise RegressionError(" ".join([reason, f"The limit is {100 * limit:g}%.", *summary.warnings]))
-
-    def _refuse_unfit_sides(self) -> None:
-        """Raise RegressionError if a side is damaged, or the two do not seem to cover as many steps."""
-        for side in self._comparison.sides:
-            if damage := [problem.detail for problem in side.audit.problems if problem.is_damage]:
-                raise RegressionError(f"The {side.role} is damaged, so the check cannot pass. {' '.join(damage)}")
-        if excess := gate.excess_of_baseline(self._comparison.sides):
-            raise RegressionError(
-                f"The baseline has no step marks, and runs its main kernels {excess:,.1f} times as often, so the check "
-                "cannot pass. Say how many steps it ran with baseline_steps= (--baseline-steps)."
-            )
+        check(self._comparison, limit)
 
     def to_excel(self, path: Target) -> Path:
         """Write a workbook: a sheet in msprof-analyze's 19 columns, then each table, then the notes.
@@ -274,7 +285,7 @@ class Diff:
         return write_workbook(target, self._sheets())
 
     def report(self, path: Target, redact: bool = False) -> Path:
-        """Write the verdict, a plot and the tables as one HTML file that stands alone.
+        """Write the verdict, plots and the tables as one HTML file that stands alone.
 
         Parameters
         ----------
@@ -306,7 +317,8 @@ class Diff:
             sources = redacted(*(results.source for results in self._compared))
             return Diff([Results(source) for source in sources], self._compare).report(path)
         summary = self._comparison.summary
-        page = view.report(summary, self._module_operators(), pictures(self.plot.modules), self._tables())
+        plots = pictures(self.plot.modules, self.plot.layers)
+        page = view.report(summary, self._module_operators(), plots, self._tables())
         return write_html(path, page.as_document("Comparison of two profiles"))
 
     def to_dict(self) -> dict[str, Any]:
@@ -315,9 +327,11 @@ class Diff:
         Returns
         -------
         dict
-            ``verdict``; ``confidence``, the lower of the two sides'; ``ratio``, ``delta_us``, ``noise_us`` and
-            ``within_noise`` of the whole; ``info`` and ``baseline_info``; ``overall``, ``modules``, ``operators``,
-            ``communication`` and ``memory``, each a list of rows, or None where a side lacks the data; and ``notes``.
+            ``verdict``; ``confidence``, the lower of the two sides'; ``phase``, ``ratio``, ``delta_us``, ``noise_us``
+            and ``within_noise`` of the whole, and under ``phases`` the same for each phase of serving; ``info`` and
+            ``baseline_info``; ``overall``, ``modules``, ``operators``, ``communication``, ``memory``, ``serving``,
+            ``layers`` and ``other_layers`` (the other kinds and phases), each a list of rows, or None where a side
+            lacks the data; and ``notes``.
 
         Examples
         --------
@@ -346,6 +360,8 @@ class Diff:
         for name in view.TABLE_NAMES:
             with suppress(MissingDataError, ReadError):  # The notes name a damaged file.
                 tables[name] = getattr(self, name)
+        if others := self._comparison.summary.other_layers:
+            tables["other_layers"] = pd.concat(others, ignore_index=True)
         return tables
 
     def _sheets(self) -> dict[str, pd.DataFrame]:
@@ -354,85 +370,6 @@ class Diff:
         tables = self._tables()
         first_sheet = vendor_sheet(self._comparison) if "operators" in tables else empty_sheet()
         return {"comparison": first_sheet, **tables, "notes": notes}
-
-
-class DiffPlots:
-    """The plots of a comparison. Get them from `Diff.plot`.
-
-    Each draws on `ax` or a new figure, and returns the matplotlib Axes.
-
-    Examples
-    --------
-    >>> import matplotlib.pyplot as plt
-    >>> import npuprof_nb
-    >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
-    >>> figure, (upper, lower) = plt.subplots(2, figsize=(8, 8), layout="constrained")
-    >>> d.plot.waterfall(ax=upper) is upper
-    True
-    >>> d.plot.modules(top=5, ax=lower) is lower
-    True
-    """
-
-    def __init__(self, comparison: DiffAnalysis) -> None:
-        self._comparison = comparison
-
-    def waterfall(self, *, ax: Axes | None = None) -> Axes:
-        """Draw the changes that lead from the baseline's step to the profile's.
-
-        Computing is split by module, or by category of kernels where a side recorded no modules.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. The default is a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> import npuprof_nb
-        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
-        >>> ax = d.plot.waterfall()
-        >>> [label.get_text() for label in ax.get_yticklabels()]
-        ['Baseline', 'Transformer/Linear (backward)', 'Transformer/Linear', ..., 'This profile']
-        """
-        from npuprof_nb.views.plots import diff_plots
-
-        return diff_plots.waterfall(self._comparison.summary, ax)
-
-    def modules(self, top: int = 10, *, ax: Axes | None = None) -> Axes:
-        """Draw both sides' self time in the modules that differ most.
-
-        Parameters
-        ----------
-        top : int, default 10
-            How many rows of `Diff.modules` to draw, at least 1. Rows without self time are passed over.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. The default is a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Raises
-        ------
-        MissingDataError
-            If a side recorded no modules.
-
-        Examples
-        --------
-        >>> import npuprof_nb
-        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
-        >>> ax = d.plot.modules(top=3)
-        >>> [label.get_text() for label in ax.get_yticklabels()]
-        ['Transformer/Linear (backward)', 'Transformer/Linear', '(outside modules)']
-        """
-        from npuprof_nb.views.plots import diff_plots
-
-        table = most_different(self._comparison.modules, whole_number("top", top, 1))
-        return diff_plots.modules(table, self._comparison.summary, ax)
 
 
 def diff(
@@ -458,7 +395,7 @@ def diff(
         as ``{"AscendMLP": "FeedForward"}``. Two whole paths match at any depth. None in place of a counterpart marks
         a wrapper to look through.
     steps, baseline_steps : int, optional
-        How many steps a side ran, where it has no step marks. By default such a side counts as one step.
+        How many steps a side ran, where it has no step marks. By default they are inferred, or else it counts as one.
     encoding : str, optional
         That of the CSV files at both paths, such as ``gb18030``. Where they differ, `load` each side with its own.
 

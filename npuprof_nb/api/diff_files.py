@@ -158,7 +158,7 @@ def _write_files(compared: Diff, rank: int, flags: _Flags) -> list[Path]:
 
 def _platform_names(compared: Diff) -> dict[str, str]:
     """Return what the name of each side's own workbook begins with, such as ``npu``. The two always differ."""
-    ours, theirs = (traits_of(side.info.backend).platform for side in compared._comparison.sides)
+    ours, theirs = (traits_of(side.info.backend).platform for side in compared._comparison.whole_sides)
     if theirs == ours:
         return {PROFILE: ours, BASELINE: f"baseline_{theirs}"}
     return {PROFILE: ours, BASELINE: theirs}

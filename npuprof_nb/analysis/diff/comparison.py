@@ -9,24 +9,60 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.diff import attributed, likeness, overall
+from npuprof_nb.analysis.diff import attributed, layers, likeness, overall, phases
 from npuprof_nb.analysis.diff.matching import Alias, Matcher
 from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.analysis.diff.summary import DiffSummary, waterfall
 from npuprof_nb.errors import MissingDataError, ReadError
-from npuprof_nb.model.notes import Note
+from npuprof_nb.model.notes import Note, distinct
 
 _NO_HOST_OPERATORS = "A side has no host operators, so kernel types stand in for them. --level L1 records them."
 _NOISE_UNKNOWN = "Noise is unknown: that needs several marked steps on each side."
 
 
 class DiffAnalysis:
-    """A profile against its baseline. `threshold` and `aliases` guide the `Matcher` of their modules."""
+    """A profile against its baseline. `threshold` and `aliases` guide the `Matcher` of their modules.
 
-    def __init__(self, sides: Sides, threshold: float, aliases: Mapping[str, str | None]) -> None:
-        self.sides = sides
+    Where the sides serve, its figures are of one `phase` that both have: that given, or else the profile's longest.
+    """
+
+    def __init__(
+        self, sides: Sides, threshold: float, aliases: Mapping[str, str | None], phase: str | None = None
+    ) -> None:
+        self.whole_sides = sides
+        self.phases = phases.Phases.of(sides)
+        self.phase = phase or next(iter(self.phases.shared), None)
+        self._is_main = phase is None
         self._threshold = threshold
         self._aliases = aliases
+
+    @cached_property
+    def sides(self) -> Sides:
+        """The two sides in the `phase`. It raises MissingDataError where they have no steps that can be compared."""
+        if self.phases.obstacle:
+            raise MissingDataError(next(self.phases.notes()))
+        if self.phase is None:
+            return self.whole_sides
+        ours, theirs = self.whole_sides
+        return ours.in_phase(self.phase), theirs.in_phase(self.phase)
+
+    @cached_property
+    def other_phases(self) -> list[DiffAnalysis]:
+        """The comparisons in the other phases that both sides have."""
+        if not self._is_main:
+            return []
+        others = self.phases.shared[1:]
+        return [DiffAnalysis(self.whole_sides, self._threshold, self._aliases, phase) for phase in others]
+
+    @cached_property
+    def serving(self) -> pd.DataFrame:
+        """Each phase's latency and throughput."""
+        return phases.serving(self.whole_sides)
+
+    @cached_property
+    def layers(self) -> list[pd.DataFrame]:
+        """The aligned typical layers of each kind, the main kind first."""
+        return layers.compared_layers(self.sides, self.phase)
 
     @cached_property
     def overall(self) -> pd.DataFrame:
@@ -59,7 +95,14 @@ class DiffAnalysis:
     @cached_property
     def summary(self) -> DiffSummary:
         """The figures, the warnings and the notes that sum the comparison up, as far as the data allows."""
-        warnings = list(likeness.of_captures(self.sides))
+        serving = None
+        with suppress(MissingDataError, ReadError):
+            serving = self.serving
+        if self.phases.obstacle:
+            return DiffSummary.without_figures(self.whole_sides, self.phases, serving)
+        warnings = [*self.phases.notes(), *likeness.of_captures(self.sides)]
+        if serving is not None:
+            warnings += phases.load_notes(serving)
         notes: list[Note] = []
         modules = operators = None
         try:
@@ -74,9 +117,18 @@ class DiffAnalysis:
         else:
             warnings += likeness.of_modules(modules)
             notes += [_unused_alias_note(alias) for alias in self._matcher.unused_aliases]
+        by_kind = []
+        try:
+            by_kind = self.layers
+            warnings += layers.unlike_layers(by_kind)
+        except (MissingDataError, ReadError) as error:
+            if modules is None and operators is not None:
+                notes.append(Note("layers_not_compared", f"No layers are compared. {error}"))
         whole = self.overall.iloc[0]
         if pd.isna(whole["noise_us"]):
             notes.append(Note("noise_unknown", _NOISE_UNKNOWN))
+        # Only now have the files been read.
+        of_sides = [note for each in (self, *self.other_phases) for note in likeness.of_sides(each.sides)]
         return DiffSummary(
             infos=(self.sides[0].info, self.sides[1].info),
             whole=whole,
@@ -85,9 +137,15 @@ class DiffAnalysis:
             waterfall=waterfall(self.overall, modules),
             modules=modules,
             operators=operators,
-            warnings=[*likeness.of_sides(self.sides), *warnings],  # Only now have the files been read.
+            warnings=distinct([*of_sides, *warnings]),
             notes=notes,
             audits={side.role: side.audit for side in self.sides},
+            phases=self.phases,
+            serving=serving,
+            phase=self.phase,
+            layers=by_kind,
+            modules_are_hidden=any(side.is_mostly_replayed for side in self.sides),
+            other_phases=[other.summary for other in self.other_phases],
         )
 
     @cached_property

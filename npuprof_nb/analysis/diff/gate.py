@@ -9,6 +9,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.overall import step_noise_us
+from npuprof_nb.analysis.diff.phases import LOAD_TOLERANCE
 from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.errors import NpuprofError
 
@@ -73,3 +74,15 @@ def excess_of_baseline(sides: Sides) -> float | None:
     if our_count and their_count >= _MORE_STEPS_FACTOR * our_count:
         return their_count / our_count
     return None
+
+
+def slowdown_per_token(sides: Sides) -> float:
+    """Return by what share a token takes longer, where the profile's steps have fewer tokens, and otherwise 0.
+
+    Such a step can be as short as the baseline's although the profile is slower.
+    """
+    ours, theirs = (side.analyses.basis.averaged[["tokens", "step_us"]].astype("float64").dropna() for side in sides)
+    if not ours["tokens"].mean() < (1 - LOAD_TOLERANCE) * theirs["tokens"].mean():
+        return 0.0
+    our_us, their_us = (steps["step_us"].sum() / max(steps["tokens"].sum(), 1) for steps in (ours, theirs))
+    return round(our_us / their_us - 1, _DECIMALS)

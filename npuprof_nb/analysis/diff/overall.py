@@ -118,6 +118,8 @@ def _peaks(side: Side) -> pd.Series:
 def _allocations_per_step(side: Side) -> pd.Series:
     """Return the bytes that each operator allocates in a step."""
     blocks = side.analyses.table("operator_memory").dropna(subset="allocated_ns")
+    if side.analyses.basis.serves or side.analyses.basis.are_inferred:
+        blocks = side.analyses.in_steps(blocks, "allocated_ns")
     # CANN numbers each call of its operators, and only its text export marks them as its own.
     names = blocks["name"].str.replace(r"^cann::|_\d+$", "", regex=True).fillna("(no operator)")
     return blocks["size_bytes"].astype("float64").groupby(names).sum() / side.divisor

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.audit.steps import steps_alike
 from npuprof_nb.analysis.diff import noise
-from npuprof_nb.analysis.diff.tree import Tree, build_tree
+from npuprof_nb.analysis.diff.tree import Tree, began_in_marked_steps, build_tree
 from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.audit import Audit, damage
+from npuprof_nb.model.audit import Audit, damage, doubt
 from npuprof_nb.model.columns import TEXT, map_distinct
 from npuprof_nb.model.notes import Note
 
@@ -30,16 +31,22 @@ class Side:
     """
 
     def __init__(self, role: str, analyses: Analyses, audit: Audit, recorded: set[str], steps: int | None) -> None:
-        marked = analyses.info.steps
-        if steps and marked and steps != marked:
-            raise OptionError(f"The {role} has {marked} marked step(s), not {steps}. Use select(steps=) to narrow it.")
-        if steps and not marked:
-            analyses = analyses.with_step_count(steps)
+        if steps:
+            analyses = _with_step_count(role, analyses, steps)
         self.role = role
         self.analyses = analyses
         self.audit = _for_a_comparison(audit, analyses)
         self.recorded = recorded
         self.info = analyses.info
+
+    def in_phase(self, phase: str) -> Side:
+        """Return the same side, with figures per step that are of this phase."""
+        analyses = self.analyses.in_phase(phase)
+        alike = steps_alike(analyses)
+        if alike.status == "doubt" and isinstance(alike.detail, Note):
+            detail = alike.detail.rewritten(lambda text: f"Of {phase}: {text}")
+            alike = doubt(f"{alike.reason} in {phase}", detail)
+        return Side(self.role, analyses, Audit(self.audit.outcomes | {"steps_alike": alike}), self.recorded, None)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -72,6 +79,14 @@ class Side:
     def has_several_steps(self) -> bool:
         """Whether the kernels belong to several marked steps, so that their spread is known."""
         return self.steps > 1 and bool(self.kernels["step"].notna().any())
+
+    @cached_property
+    def is_mostly_replayed(self) -> bool:
+        """Whether most of the kernels' time is in the replays of graphs, which hide their modules."""
+        if self.analyses.usable("kernels") is None:
+            return False
+        durations = self.kernels["duration_us"]
+        return bool(durations[self.analyses.replayed.loc[durations.index]].sum() > durations.sum() / 2)
 
     def per_step(self, rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         """Return the time_us per step by `keys`, and its variance between steps where that is known."""
@@ -128,7 +143,17 @@ class Side:
         with self.named_in_errors():
             events = self.analyses.module_events()
             kernel_modules = ancestry.positions(self.analyses.launched.loc[self.kernels.index, "module_event"])
-        return build_tree(events, kernel_modules, self.kernels["step"], self.divisor)
+        return build_tree(events, kernel_modules, self._began_in_steps(events), self.divisor)
+
+    def _began_in_steps(self, events: pd.DataFrame) -> np.ndarray:
+        """Tell which host events belong to the steps in the means: by the marks, or else by the next launch."""
+        launches = self.analyses.launches
+        if not self.analyses.basis.are_inferred or launches is None or not launches.began_ns.count():
+            return began_in_marked_steps(events, self.kernels["step"])
+        began_ns = launches.began_ns.dropna().sort_values(kind="stable")
+        is_covered = self.analyses.basis.covers(self.analyses.kernels).to_numpy()[began_ns.index]
+        following = np.searchsorted(began_ns.to_numpy("int64"), events["start_ns"].to_numpy("int64"))
+        return is_covered[np.minimum(following, len(is_covered) - 1)]
 
     @cached_property
     def phases(self) -> pd.Series:
@@ -139,6 +164,18 @@ class Side:
 
 # The profile, and then its baseline.
 Sides = tuple[Side, Side]
+
+
+def _with_step_count(role: str, analyses: Analyses, steps: int) -> Analyses:
+    """Return the analyses of a side that ran this many steps. That overrules inferred steps, unless they serve."""
+    known, basis = analyses.info.steps, analyses.basis
+    if steps == known or (basis.are_inferred and steps == basis.rows["step"].nunique()):
+        return analyses
+    if basis.serves:
+        raise OptionError(f"The {role} has {known} step(s) of serving, not {steps}. Use select(steps=) to narrow it.")
+    if known and not basis.are_inferred:
+        raise OptionError(f"The {role} has {known} marked step(s), not {steps}. Use select(steps=) to narrow it.")
+    return analyses.with_step_count(steps)
 
 
 def _for_a_comparison(audit: Audit, analyses: Analyses) -> Audit:

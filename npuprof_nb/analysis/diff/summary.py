@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.overall import CONCURRENT
+from npuprof_nb.analysis.diff.phases import Phases
+from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.model.audit import CONFIDENCES, Audit
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
@@ -28,7 +30,8 @@ _LARGE_FACTOR = 3
 class DiffSummary:
     """What a Diff shows. `whole` is the first row of `overall`, and the rows of `waterfall` sum to its difference.
 
-    `audits` has that of the ``profile`` and that of the ``baseline``.
+    `audits` has that of the ``profile`` and that of the ``baseline``. Where the sides serve, the figures are of one
+    `phase`, and `other_phases` sums up each further one that both have. `layers` has a table for each kind of layer.
     """
 
     infos: tuple[Info, Info]
@@ -41,12 +44,59 @@ class DiffSummary:
     warnings: list[Note]
     notes: list[Note]
     audits: dict[str, Audit]
+    phases: Phases
+    serving: pd.DataFrame | None
+    phase: str | None = None
+    layers: list[pd.DataFrame] = field(default_factory=list)
+    modules_are_hidden: bool = False
+    other_phases: list[DiffSummary] = field(default_factory=list)
+
+    @classmethod
+    def without_figures(cls, sides: Sides, phases: Phases, serving: pd.DataFrame | None) -> DiffSummary:
+        """Sum up two sides that have no steps that can be compared."""
+        return cls(
+            infos=(sides[0].info, sides[1].info),
+            whole=pd.Series(dtype="float64"),
+            within_noise=False,
+            overall=pd.DataFrame(),
+            waterfall=pd.DataFrame(columns=_WATERFALL_COLUMNS),
+            modules=None,
+            operators=None,
+            warnings=[],
+            notes=list(phases.notes()),
+            audits={side.role: side.audit for side in sides},
+            phases=phases,
+            serving=serving,
+        )
+
+    @property
+    def each_phase(self) -> list[DiffSummary]:
+        """This summary, and those of the other phases."""
+        return [self, *self.other_phases]
+
+    @property
+    def other_layers(self) -> list[pd.DataFrame]:
+        """The tables of `layers` but the first, and then those of the other phases."""
+        return [*self.layers[1:], *(table for each in self.other_phases for table in each.layers)]
+
+    @property
+    def layers_of_each_phase(self) -> list[pd.DataFrame]:
+        """The first table of `layers`, and the `other_layers`."""
+        return [*self.layers[:1], *self.other_layers]
+
+    def audit_of_each_phase(self, role: str) -> Audit:
+        """Return one audit with a side's outcomes in every phase."""
+        phases = [(each.phase, each.audits[role].outcomes) for each in self.each_phase]
+        return Audit({f"{check} {phase}": found for phase, outcomes in phases for check, found in outcomes.items()})
 
     @property
     def confidence(self) -> str:
-        """The lower of the two sides' confidence. It is at most doubtful where a step meets a whole capture."""
-        highest = "doubtful" if self.role_without_steps else "sure"
-        return min([highest, *(audit.confidence for audit in self.audits.values())], key=CONFIDENCES.index)
+        """The lowest of the sides' confidence in any phase. It is at most doubtful where unlike steps may meet."""
+        if self.phases.obstacle:
+            return "none"
+        highest = "doubtful" if self.role_without_steps or self.phases.role_without_phase else "sure"
+        of_sides = [self.audit_of_each_phase(role).confidence for role in self.audits]
+        return min([highest, *of_sides], key=CONFIDENCES.index)
 
     @property
     def role_without_steps(self) -> str | None:

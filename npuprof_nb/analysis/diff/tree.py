@@ -46,18 +46,18 @@ class Tree:
     node_of_kernel: np.ndarray
 
 
-def build_tree(events: pd.DataFrame, kernel_modules: np.ndarray, kernel_steps: pd.Series, divisor: int) -> Tree:
+def build_tree(events: pd.DataFrame, kernel_modules: np.ndarray, in_steps: np.ndarray, divisor: int) -> Tree:
     """Fold the module events into a tree.
 
-    For each kernel, `kernel_modules` holds the position of its module's event, or -1, and `kernel_steps` its step.
-    `divisor` turns a count of calls into one per step.
+    For each kernel, `kernel_modules` holds the position of its module's event, or -1. `in_steps` tells the events
+    whose calls count, and `divisor` turns that count into one per step.
     """
     is_module = (events["kind"] == "module").astype(bool)
     marks = events.loc[is_module, ["module", "attribute"]]
     labels = (marks["module"] + _SEPARATOR + marks["attribute"].fillna("")).reindex(events.index)
     node_of_event, chains = ancestry.chains(module_tree(events), is_module, labels)
     roots, parent = _linked_nodes(chains)
-    counted = is_module.to_numpy() & ~in_backward(events) & _began_in_steps(events, kernel_steps)
+    counted = is_module.to_numpy() & ~in_backward(events) & in_steps
     calls = np.bincount(node_of_event[counted], minlength=len(chains)) / divisor
     node_of_kernel = np.append(node_of_event, 0)[kernel_modules]  # Position -1 gives node 0.
     return Tree(roots, parent, calls, node_of_kernel)
@@ -96,7 +96,7 @@ def _slot_of(attribute: str) -> str | None:
     return None
 
 
-def _began_in_steps(events: pd.DataFrame, steps: pd.Series) -> np.ndarray:
+def began_in_marked_steps(events: pd.DataFrame, steps: pd.Series) -> np.ndarray:
     """Return for each event whether it began during one of these steps. Without step marks, all did."""
     names = [f"ProfilerStep#{step}" for step in steps.dropna().unique()]
     marks = events[(events["kind"] == "step").to_numpy(bool)]

@@ -12,7 +12,7 @@ from npuprof_nb.analysis.diff.attributed import most_different
 from npuprof_nb.analysis.diff.summary import SMALLEST_SHOWN_US, DiffSummary, either_path
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
-from npuprof_nb.views.pages import diff_wording, frames
+from npuprof_nb.views.pages import diff_layers, diff_wording, frames
 from npuprof_nb.views.pages.page import Bar, Grid, Heading, Lines, Page, Part, Row
 
 # Each table of a Diff, with the columns that a report shows of it.
@@ -23,7 +23,7 @@ _REPORT_COLUMNS = {
     "communication": "type count baseline_count total_us baseline_total_us exposed_us baseline_exposed_us ratio",
     "memory": "name scope size_bytes baseline_size_bytes ratio delta_bytes",
 }
-TABLE_NAMES = tuple(_REPORT_COLUMNS)
+TABLE_NAMES = (*_REPORT_COLUMNS, "serving", "layers")
 _OPERATOR_COLUMNS = ["name", "input_shapes", "total_us", "baseline_total_us", "ratio", "delta_us"]
 _DETAIL_COLUMNS = ["operator", "total_us", "baseline_total_us", "delta_us", "kernels", "baseline_kernels"]
 
@@ -37,19 +37,46 @@ _WATERFALL_LABEL_WIDTH = 46
 _MODULE_LABEL_WIDTH = 50
 _OTHER_NAME_WIDTH = 20
 _FULL_PATH_WIDTH = 400
+_KERNELS_WIDTH_IN_CELL = 36
+_KERNELS_WIDTH_IN_REPORT = 120
 
 
-def page(summary: DiffSummary, module_operators: pd.DataFrame | None, top: int = _TOP_IN_CELL) -> Page:
-    """Return the verdict, the waterfall, and the `top` modules that explain it, or without modules the operators."""
-    parts: list[Part] = [_waterfall(summary)]
-    if pd.notna(summary.whole["noise_us"]):
-        parts.append(_noise(summary.whole))
-    if summary.modules is not None and module_operators is not None:
-        parts.append(_modules(summary.modules, module_operators, top))
-    elif summary.operators is not None:
-        parts += frames.top_rows(summary.operators[_OPERATOR_COLUMNS], top, "Operators", width=30)[:1]
+def page(summary: DiffSummary, module_operators: pd.DataFrame | None) -> Page:
+    """Return the verdict, the waterfall, and what explains it: the modules, or without them layers and operators."""
+    parts = _explanation(summary, module_operators, _TOP_IN_CELL)
+    if summary.layers and (summary.modules is None or summary.modules_are_hidden):
+        parts.append(diff_layers.kinds(summary.layers_of_each_phase))
+        parts += diff_layers.aligned(summary.layers[0], _TOP_IN_CELL, _KERNELS_WIDTH_IN_CELL)
+    elif summary.layers:
+        parts.append(replace(diff_layers.kinds(summary.layers_of_each_phase), folded="Typical layers"))
     parts.append(Lines(summary.notes, bullets=True))
     return Page(diff_wording.verdict(summary), _facts(summary), parts, _caveats(summary))
+
+
+def _explanation(summary: DiffSummary, module_operators: pd.DataFrame | None, top: int) -> list[Part]:
+    """Return the phases of serving, a waterfall for each, and the `top` modules or else operators."""
+    parts: list[Part] = []
+    if summary.serving is not None:
+        parts.append(diff_layers.serving(summary.serving))
+    if summary.phases.obstacle:
+        return parts
+    for each in summary.each_phase:
+        parts.append(_waterfall(each))
+        if pd.notna(each.whole["noise_us"]):
+            parts.append(_noise(each.whole))
+    if summary.modules is not None and module_operators is not None:
+        parts.append(_modules(summary.modules, module_operators, top, _titled("Modules", summary)))
+    elif summary.operators is not None:
+        title = _titled("Operators", summary)
+        parts += frames.top_rows(summary.operators[_OPERATOR_COLUMNS], top, title, width=30)[:1]
+    return parts
+
+
+def _titled(title: str, summary: DiffSummary) -> str:
+    """Return a table's title, with the phase that its figures are of."""
+    if summary.phase:
+        return f"{title} in {summary.phase}"
+    return title
 
 
 def report(
@@ -59,38 +86,48 @@ def report(
     tables: Mapping[str, pd.DataFrame],
 ) -> Page:
     """Return a longer page, with pictures and those `tables` of the Diff that both sides have the data for."""
-    brief = page(summary, module_operators, top=_TOP_IN_REPORT)
-    *explanation, notes = brief.parts
+    explanation = _explanation(summary, module_operators, _TOP_IN_REPORT)
     parts = [Heading("What explains the difference"), *explanation, *pictures]
-    for name in TABLE_NAMES:
+    if by_kind := summary.layers_of_each_phase:
+        parts += [Heading("Layers"), diff_layers.kinds(by_kind)]
+        for table in by_kind:
+            parts += diff_layers.aligned(table, _REPORT_ROWS, _KERNELS_WIDTH_IN_REPORT)
+    for name in _REPORT_COLUMNS:
         if name in tables:
-            parts += _table_section(name, tables[name])
-    parts += [Heading("How they were captured"), _capture_details(summary), notes]
-    return replace(brief, parts=parts)
+            parts += [Heading(_titled(name.capitalize(), summary)), *_table_section(name, tables[name])]
+    parts += [Heading("How they were captured"), _capture_details(summary), Lines(summary.notes, bullets=True)]
+    return Page(diff_wording.verdict(summary), _facts(summary), parts, _caveats(summary))
 
 
 def notes_sheet(summary: DiffSummary) -> pd.DataFrame:
     """Return the verdict and all that qualifies it, as a workbook's last sheet."""
-    legend = 'On the first sheet "NPU" is the profile and "GPU" the baseline. Times are per step.'
+    step = " ".join(filter(None, [summary.phase, "step"]))
+    legend = f'On the first sheet "NPU" is the profile and "GPU" the baseline. Times are per {step}.'
+    if summary.layers:
+        legend += " Those of layers are of one layer."
     lines = [diff_wording.verdict(summary), *_facts(summary), *_caveats(summary), *summary.notes, legend]
     return pd.DataFrame({"note": lines})
 
 
 def as_data(summary: DiffSummary, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     """Return the verdict, its figures and the tables as data that JSON can hold."""
-    whole = (frames.records(summary.overall.head(1)) or [{}])[0]
     return {
         "confidence": summary.confidence,
         "verdict": diff_wording.verdict(summary),
-        "ratio": whole["ratio"],
-        "delta_us": whole["delta_us"],
-        "noise_us": whole["noise_us"],
-        "within_noise": summary.within_noise,
+        **_figures(summary),
+        "phases": [_figures(each) for each in summary.each_phase if each.phase],
         "info": wording.info_as_data(summary.infos[0]),
         "baseline_info": wording.info_as_data(summary.infos[1]),
-        **{name: frames.records(tables.get(name)) for name in TABLE_NAMES},
+        **{name: frames.records(tables.get(name)) for name in (*TABLE_NAMES, "other_layers")},
         "notes": [str(note) for note in summary.all_notes],
     }
+
+
+def _figures(summary: DiffSummary) -> dict[str, Any]:
+    """Return the phase, and the figures of its whole step."""
+    whole = (frames.records(summary.overall.head(1)) or [{}])[0]
+    figures = {name: whole.get(name) for name in ("ratio", "delta_us", "noise_us")}
+    return {"phase": summary.phase, **figures, "within_noise": summary.within_noise}
 
 
 def _facts(summary: DiffSummary) -> list[str]:
@@ -134,7 +171,7 @@ def _difference_cell(row: Mapping[str, Any]) -> str:
     return text
 
 
-def _modules(modules: pd.DataFrame, module_operators: pd.DataFrame, top: int) -> Grid:
+def _modules(modules: pd.DataFrame, module_operators: pd.DataFrame, top: int, title: str) -> Grid:
     """Return the modules that differ most, each of which unfolds into its operators."""
     shown = most_different(modules, top)
     by_place = module_operators.reset_index("operator")
@@ -142,7 +179,7 @@ def _modules(modules: pd.DataFrame, module_operators: pd.DataFrame, top: int) ->
     for place, module in zip(shown.index, shown.to_dict("records"), strict=True):
         operators = by_place.loc[by_place.index.isin([place]), _DETAIL_COLUMNS]
         rows.append(_module_row(module, operators))
-    return Grid("Modules, by self time (us)", ["profile", "baseline", "ratio", "difference", "match"], rows)
+    return Grid(f"{title}, by self time (us)", ["profile", "baseline", "ratio", "difference", "match"], rows)
 
 
 def _module_row(module: Mapping[str, Any], operators: pd.DataFrame) -> Row:
@@ -191,7 +228,7 @@ def _table_section(name: str, table: pd.DataFrame) -> list[Part]:
     if name == "modules":
         table = table.assign(path=either_path(table))
     shown = table[_REPORT_COLUMNS[name].split()]
-    return [Heading(name.capitalize()), *frames.top_rows(shown, _REPORT_ROWS, width=36)]
+    return frames.top_rows(shown, _REPORT_ROWS, width=36)
 
 
 def _capture_details(summary: DiffSummary) -> Grid:

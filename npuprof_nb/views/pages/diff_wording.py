@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
 from npuprof_nb.analysis.diff.overall import CONCURRENT
 from npuprof_nb.analysis.diff.summary import DiffSummary, cancelling_parts, largest_cause
 from npuprof_nb.model.units import duration
@@ -27,20 +29,25 @@ _CAUSE_WIDTH = 60
 
 
 def verdict(summary: DiffSummary) -> str:
-    """Say how the profile's time compares with the baseline's, why, and what doubt there is."""
+    """Say how the profile's time compares with the baseline's in each phase, why, and what doubt there is."""
+    if summary.phases.obstacle:
+        return f"There is no verdict, since {summary.phases.obstacle}."
     if summary.confidence == "none":
         return f"There is no verdict, since {_reasons(summary, 'failed')}."
+    comparison = " ".join(map(_comparison, summary.each_phase))
     if summary.confidence == "doubtful":
         doubts = [_reasons(summary, "doubt")]
         if summary.role_without_steps:
             doubts.append(f"the {summary.role_without_steps} has no step marks and counts as one step")
-        return f"{_comparison(summary)} That is doubtful, since {', and '.join(filter(None, doubts))}."
-    return _comparison(summary)
+        if summary.phases.role_without_phase:
+            doubts.append(f"the phase of the {summary.phases.role_without_phase}'s steps is unknown")
+        return f"{comparison} That is doubtful, since {', and '.join(filter(None, doubts))}."
+    return comparison
 
 
 def _reasons(summary: DiffSummary, status: str) -> str:
     """Return each side's reasons for its outcomes of this status, such as ``in the baseline the steps differ``."""
-    reasons = {role: wording.reasons(audit, status) for role, audit in summary.audits.items()}
+    reasons = {role: wording.reasons(summary.audit_of_each_phase(role), status) for role in summary.audits}
     ours, theirs = reasons.values()
     if ours and ours == theirs:
         return f"on both sides {ours}"
@@ -64,6 +71,8 @@ def _comparison(summary: DiffSummary) -> str:
 def _subject(summary: DiffSummary) -> str:
     if summary.whole["metric"] != "step":
         return "Computing"
+    if summary.phase:
+        return f"The {summary.phase} step"
     if summary.has_steps:
         return "The step"
     return "The capture"
@@ -106,6 +115,8 @@ def _cause(summary: DiffSummary) -> str:
 
 def basis(summary: DiffSummary) -> str:
     """Say what the times cover."""
+    if summary.phase:
+        return f"per {summary.phase} step"
     if summary.has_steps:
         return "per step"
     return "whole capture"
@@ -149,9 +160,29 @@ def module_label(path: str, phase: str, width: int) -> str:
     return wording.short_path(path, width - len(suffix)) + suffix
 
 
+def kind_label(row: Mapping[str, Any]) -> str:
+    """Return the name of a pair of typical layers, such as ``moe layer in decode``."""
+    kinds = dict.fromkeys(kind for kind in (row["kind"], row["baseline_kind"]) if pd.notna(kind))
+    label = f"{' vs '.join(kinds)} layer"
+    if pd.notna(row["phase"]):
+        return f"{label} in {row['phase']}"
+    return label
+
+
+def kernels_label(row: Mapping[str, Any], prefix: str, width: int) -> str:
+    """Return one side's kernels in a row of aligned layers, with their number where they do not all fit."""
+    names = row[f"{prefix}kernels"]
+    if pd.isna(names):
+        return "(none)"
+    count = row[f"{prefix}count"]
+    if len(names) > width and count > 1:
+        names = f"{count} kernels: {names}"
+    return wording.shorten(names, width)
+
+
 def is_noise(row: Mapping[str, Any]) -> bool:
     """Return whether a row's difference is within noise. Where the noise is unknown, it is not."""
-    return row["within_noise"] is True
+    return row.get("within_noise") is True
 
 
 def colour_of(row: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from npuprof_nb.analysis.diff.joining import PREFIXES, both_sides
 from npuprof_nb.analysis.diff.summary import DiffSummary, either_path
 from npuprof_nb.model.units import duration, time_unit
 from npuprof_nb.views import wording
@@ -20,7 +21,7 @@ _BASELINE_COLOUR = wording.COLOURS["free_us"]
 _LABEL_WIDTH = 40
 # How far the axis reaches, in lengths of the longest bar, so that the text at a bar's end fits.
 _WATERFALL_REACH = 1.18
-_MODULES_REACH = 1.45
+_PAIRS_REACH = 1.45
 
 
 def waterfall(summary: DiffSummary, ax: Axes | None) -> Axes:
@@ -52,33 +53,60 @@ def waterfall(summary: DiffSummary, ax: Axes | None) -> Axes:
 def modules(table: pd.DataFrame, summary: DiffSummary, ax: Axes | None) -> Axes:
     """Draw both sides' self time for each of these rows of the table of modules."""
     ax = canvas.prepare(ax, height=1.6 + 0.42 * max(len(table), 2))
-    times = table[["self_us", "baseline_self_us"]].fillna(0)
-    longest_us = times.to_numpy().max(initial=0)
-    unit, unit_us = time_unit(longest_us)
-
-    positions = np.arange(len(table))
-    ax.barh(positions - 0.2, times["self_us"] / unit_us, height=0.38, color=_PROFILE_COLOUR, label="this profile")
-    ax.barh(positions + 0.2, times["baseline_self_us"] / unit_us, height=0.38, color=_BASELINE_COLOUR, label="baseline")
-    for position, end_us, module in zip(positions, times.max(axis=1), table.to_dict("records"), strict=True):
-        bar_end = (end_us / unit_us, position)
-        ax.annotate(_change(module), bar_end, xytext=(4, 0), textcoords="offset points", va="center", fontsize="small")
-
-    ax.set_xlim(0, _MODULES_REACH * longest_us / unit_us or 1)
+    unit = _paired_bars(ax, table, "self_us")
     places = zip(either_path(table), table["phase"], strict=True)
     canvas.label_rows(ax, [diff_wording.module_label(path, phase, _LABEL_WIDTH) for path, phase in places])
     ax.set_xlabel(f"Self time in {unit} ({diff_wording.basis(summary)})")
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
     canvas.set_title(ax, "The modules that differ most", diff_wording.caveats(summary))
     return ax
 
 
-def _change(module: Mapping[str, Any]) -> str:
-    """Return the text beside a module's bars, such as ``+1.20 ms, 1.93x (noise)``."""
-    text = diff_wording.signed(module["delta_us"])
-    if np.isfinite(module["ratio"]):
-        text += f", {module['ratio']:.2f}x"
-    if module["match"] == "none":
+def layers(table: pd.DataFrame, left_out: int, summary: DiffSummary, ax: Axes | None) -> Axes:
+    """Draw both sides' time for these rows of two aligned layers, each bar beside the names of its kernels."""
+    ax = canvas.prepare(ax, height=1.6 + 0.42 * max(len(table), 2))
+    unit = _paired_bars(ax, table, "time_us")
+    rows = table.to_dict("records")
+    names = ["\n".join(diff_wording.kernels_label(row, prefix, _LABEL_WIDTH) for prefix in PREFIXES) for row in rows]
+    canvas.label_rows(ax, names)
+    ax.tick_params(axis="y", labelsize="small")
+    roles = ax.secondary_yaxis("right")
+    roles.set_yticks(range(len(rows)), [row["role"].replace(" ", "\n") for row in rows], fontsize="small")
+    roles.tick_params(length=0)
+    roles.spines["right"].set_visible(False)
+    label = f"Median time in {unit}"
+    if left_out:
+        label += f" (without {wording.counted(left_out, 'row')} with less difference)"
+    ax.set_xlabel(label)
+    canvas.set_title(ax, f"A typical {diff_wording.kind_label(rows[0])}", diff_wording.caveats(summary))
+    ax.legend(loc="lower left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
+    return ax
+
+
+def _paired_bars(ax: Axes, table: pd.DataFrame, column: str) -> str:
+    """Draw a bar for each side's time in each row, with the change beside them. Return the unit of the axis."""
+    times = table[both_sides(column)].fillna(0)
+    longest_us = times.to_numpy().max(initial=0)
+    unit, unit_us = time_unit(longest_us)
+    ours, theirs = (times[name] / unit_us for name in times)
+
+    positions = np.arange(len(table))
+    ax.barh(positions - 0.2, ours, height=0.38, color=_PROFILE_COLOUR, label="this profile")
+    ax.barh(positions + 0.2, theirs, height=0.38, color=_BASELINE_COLOUR, label="baseline")
+    for position, end_us, row in zip(positions, times.max(axis=1), table.to_dict("records"), strict=True):
+        bar_end = (end_us / unit_us, position)
+        ax.annotate(_change(row), bar_end, xytext=(4, 0), textcoords="offset points", va="center", fontsize="small")
+    ax.set_xlim(0, _PAIRS_REACH * longest_us / unit_us or 1)
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
+    return unit
+
+
+def _change(row: Mapping[str, Any]) -> str:
+    """Return the text beside a row's bars, such as ``+1.20 ms, 1.93x (noise)``."""
+    text = diff_wording.signed(row["delta_us"])
+    if np.isfinite(row["ratio"]):
+        text += f", {row['ratio']:.2f}x"
+    if row.get("match") == "none":
         return f"{text} (unmatched)"
-    if diff_wording.is_noise(module):
+    if diff_wording.is_noise(row):
         return f"{text} (noise)"
     return text
