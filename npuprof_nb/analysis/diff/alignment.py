@@ -26,6 +26,8 @@ _DISTINCT_CATEGORIES = ("kv cache",)
 _FUSION_WORDS = {"fused", "fusion"}
 # Likeness decides between pairings of as many blocks. It weighs this much, and a pair of blocks 1.
 _WEIGHT_OF_LIKENESS = 0.005
+# Two layers with one pattern of main kernels are paired by it if this share of those have the same role.
+_AGREEING_SHARE = 0.75
 # More blocks than this are no layer of a model, and too many to try each turn of the ring.
 _MOST_BLOCKS = 64
 
@@ -105,24 +107,51 @@ def _from_the_first(matches: list[Match], fits: Callable[[Match], bool]) -> list
 
 def _paired_blocks(layers: Match) -> tuple[Match, list[_Anchor]]:
     """Turn both rings so that they begin with corresponding blocks, and return them with all such blocks."""
-    layers = Match(*map(_from_a_change_of_role, layers))
-    ours, theirs = map(_blocks, layers)
-    if min(len(ours), len(theirs)) < 2:  # Roles tell nothing here, so only equal patterns are paired.
-        ours, theirs = map(_runs_of_main_kernels, layers)
-        if len(ours) != len(theirs):
-            return layers, []
-    if max(len(ours), len(theirs)) > _MOST_BLOCKS:
+    layers, anchors = _paired_by_pattern(layers) or _paired_by_role(layers)
+    if not anchors:
         return layers, []
-    pairs = _best_on_a_ring(_scores(layers, ours, theirs))
-    if not pairs:
-        return layers, []
-    anchors = [(ours[one], theirs[other]) for one, other in pairs]
     our_start, their_start = (block.start for block in anchors[0])
     turned = Match(_turned(layers.ours, our_start), _turned(layers.theirs, their_start))
     return turned, [
         (_shifted(one, our_start, len(layers.ours)), _shifted(other, their_start, len(layers.theirs)))
         for one, other in anchors
     ]
+
+
+def _paired_by_pattern(layers: Match) -> tuple[Match, list[_Anchor]] | None:
+    """Pair the runs of main kernels if both layers have the same pattern of them, and most agree in their roles.
+
+    That also holds where roles tell nothing, or a side has mistaken one.
+    """
+    layers = Match(*(_uncut(kernels, _runs_of_a_category) for kernels in layers))
+    ours, theirs = map(_runs_of_a_category, layers)
+    anchors = _best_pairs(layers, ours, theirs, lambda run: (run[0].category, len(run)))
+    if not anchors or not len(anchors) == len(ours) == len(theirs):
+        return None
+    pairs = [pair for one, other in anchors for pair in zip(layers.ours[one], layers.theirs[other], strict=True)]
+    if sum(one.role == other.role for one, other in pairs) < _AGREEING_SHARE * len(pairs):
+        return None
+    return layers, anchors
+
+
+def _paired_by_role(layers: Match) -> tuple[Match, list[_Anchor]]:
+    layers = Match(*(_uncut(kernels, _blocks) for kernels in layers))
+    ours, theirs = map(_blocks, layers)
+    return layers, _best_pairs(layers, ours, theirs, lambda block: block[0].role)
+
+
+def _best_pairs(
+    layers: Match, ours: list[slice], theirs: list[slice], sort_of: Callable[[Kernels], object]
+) -> list[_Anchor]:
+    """Pair as many blocks of one sort as the order of the rings allows. Their likeness decides between such ways."""
+    if max(len(ours), len(theirs)) > _MOST_BLOCKS:
+        return []
+    stretches = _with_what_follows(layers.ours, ours), _with_what_follows(layers.theirs, theirs)
+    scores = np.zeros((len(ours), len(theirs)))
+    for one, other in np.ndindex(*scores.shape):
+        if sort_of(layers.ours[ours[one]]) == sort_of(layers.theirs[theirs[other]]):
+            scores[one, other] = 1 + _WEIGHT_OF_LIKENESS * _likeness(Match(stretches[0][one], stretches[1][other]))
+    return [(ours[one], theirs[other]) for one, other in _best_on_a_ring(scores)]
 
 
 def _turned(kernels: Kernels, start: int) -> Kernels:
@@ -135,9 +164,9 @@ def _shifted(block: slice, new_start: int, length: int) -> slice:
     return slice(start, start + block.stop - block.start)
 
 
-def _from_a_change_of_role(kernels: Kernels) -> Kernels:
+def _uncut(kernels: Kernels, blocks_of: Callable[[Kernels], list[slice]]) -> Kernels:
     """Turn a ring so that its cut goes through no block."""
-    blocks = _blocks(kernels)
+    blocks = blocks_of(kernels)
     if len(blocks) > 1:
         return _turned(kernels, blocks[1].start)
     return kernels
@@ -160,15 +189,10 @@ def _runs_of_main_kernels(kernels: Kernels) -> list[slice]:
     return _runs(kernel.is_main for kernel in kernels)
 
 
-def _scores(layers: Match, ours: list[slice], theirs: list[slice]) -> np.ndarray:
-    """Return for each two blocks 0 if their roles differ, and otherwise 1 and a little for being alike."""
-    stretches = _with_what_follows(layers.ours, ours), _with_what_follows(layers.theirs, theirs)
-    scores = np.zeros((len(ours), len(theirs)))
-    for one, other in np.ndindex(*scores.shape):
-        pair = Match(stretches[0][one], stretches[1][other])
-        if pair.ours[0].role == pair.theirs[0].role:
-            scores[one, other] = 1 + _WEIGHT_OF_LIKENESS * _likeness(pair)
-    return scores
+def _runs_of_a_category(kernels: Kernels) -> list[slice]:
+    """Return each run of matmuls, of convolutions or of attention, in order."""
+    runs = [run for category in ON_THE_CUBE for run in _runs(kernel.category == category for kernel in kernels)]
+    return sorted(runs, key=lambda run: run.start)
 
 
 def _with_what_follows(kernels: Kernels, blocks: list[slice]) -> list[Kernels]:
@@ -280,12 +304,12 @@ def _at_distinct_categories(match: Match) -> list[_Anchor]:
 
 
 def _at_an_unchanged_end(match: Match) -> list[_Anchor]:
-    """Pair the first kernels or the last, if they have one name. One matmul can stand for several of its name."""
+    """Pair the first kernels or the last, if they are unchanged. One matmul can stand for several of its name."""
     if match.is_one_sided:
         return []
     for one, other in ((0, 0), (len(match.ours) - 1, len(match.theirs) - 1)):
         kernel = match.ours[one]
-        if kernel.name == match.theirs[other].name and not kernel.applies_weights:
+        if _is_unchanged(kernel, match.theirs[other]) and not kernel.applies_weights:
             return [(slice(one, one + 1), slice(other, other + 1))]
     return []
 
@@ -297,8 +321,14 @@ def _at_an_unchanged_kernel(match: Match) -> list[_Anchor]:
     for one, name in enumerate(ours[1:-1], 1):
         if our_counts[name] == their_counts[name] == 1 and name in theirs[1:-1]:
             other = theirs.index(name)
-            return [(slice(one, one + 1), slice(other, other + 1))]
+            if _is_unchanged(match.ours[one], match.theirs[other]):
+                return [(slice(one, one + 1), slice(other, other + 1))]
     return []
+
+
+def _is_unchanged(one: Kernel, other: Kernel) -> bool:
+    """Tell whether two kernels have one name and one role. A name such as ``elementwise_kernel`` alone says little."""
+    return (one.name, one.role) == (other.name, other.role)
 
 
 # The first that divides a match, and leaves no matmul without a counterpart, is used.

@@ -186,6 +186,8 @@ def largest_cause(summary: DiffSummary) -> Cause | None:
     of_computing = contributions[is_computing].sum()
 
     proven = contributions[~_is_noise(rows) & (contributions > 0) & (rows["name"] != "rest")]
+    if contributions[~is_computing & _is_noise(rows)].max() > max([of_computing, *proven]):
+        return None  # The largest change is not proven, and a smaller one is not the cause.
     if len(proven):
         lead = proven.idxmax()
         if is_computing[lead] or contributions[lead] >= of_computing:

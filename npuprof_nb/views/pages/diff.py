@@ -43,18 +43,23 @@ _KERNELS_WIDTH_IN_REPORT = 120
 
 def page(summary: DiffSummary, module_operators: pd.DataFrame | None) -> Page:
     """Return the verdict, the waterfall, and what explains it: the modules, or without them layers and operators."""
-    parts = _explanation(summary, module_operators, _TOP_IN_CELL)
-    if summary.layers and (summary.modules is None or summary.modules_are_hidden):
+    parts = _steps(summary)
+    by_modules_or_operators = _modules_or_operators(summary, module_operators, _TOP_IN_CELL)
+    if not summary.layers:
+        parts += by_modules_or_operators
+    elif summary.modules is None or summary.modules_are_hidden:
         parts.append(diff_layers.kinds(summary.layers_of_each_phase))
         parts += diff_layers.aligned(summary.layers[0], _TOP_IN_CELL, _KERNELS_WIDTH_IN_CELL)
-    elif summary.layers:
+        parts += by_modules_or_operators
+    else:
+        parts += by_modules_or_operators
         parts.append(replace(diff_layers.kinds(summary.layers_of_each_phase), folded="Typical layers"))
     parts.append(Lines(summary.notes, bullets=True))
     return Page(diff_wording.verdict(summary), _facts(summary), parts, _caveats(summary))
 
 
-def _explanation(summary: DiffSummary, module_operators: pd.DataFrame | None, top: int) -> list[Part]:
-    """Return the phases of serving, a waterfall for each, and the `top` modules or else operators."""
+def _steps(summary: DiffSummary) -> list[Part]:
+    """Return the phases of serving, and a waterfall for each that is compared."""
     parts: list[Part] = []
     if summary.serving is not None:
         parts.append(diff_layers.serving(summary.serving))
@@ -64,12 +69,15 @@ def _explanation(summary: DiffSummary, module_operators: pd.DataFrame | None, to
         parts.append(_waterfall(each))
         if pd.notna(each.whole["noise_us"]):
             parts.append(_noise(each.whole))
-    if summary.modules is not None and module_operators is not None:
-        parts.append(_modules(summary.modules, module_operators, top, _titled("Modules", summary)))
-    elif summary.operators is not None:
-        title = _titled("Operators", summary)
-        parts += frames.top_rows(summary.operators[_OPERATOR_COLUMNS], top, title, width=30)[:1]
     return parts
+
+
+def _modules_or_operators(summary: DiffSummary, module_operators: pd.DataFrame | None, top: int) -> list[Part]:
+    if summary.modules is not None and module_operators is not None:
+        return [_modules(summary.modules, module_operators, top, _titled("Modules", summary))]
+    if summary.operators is not None:
+        return frames.top_rows(summary.operators[_OPERATOR_COLUMNS], top, _titled("Operators", summary), width=30)[:1]
+    return []
 
 
 def _titled(title: str, summary: DiffSummary) -> str:
@@ -86,7 +94,7 @@ def report(
     tables: Mapping[str, pd.DataFrame],
 ) -> Page:
     """Return a longer page, with pictures and those `tables` of the Diff that both sides have the data for."""
-    explanation = _explanation(summary, module_operators, _TOP_IN_REPORT)
+    explanation = [*_steps(summary), *_modules_or_operators(summary, module_operators, _TOP_IN_REPORT)]
     parts = [Heading("What explains the difference"), *explanation, *pictures]
     if by_kind := summary.layers_of_each_phase:
         parts += [Heading("Layers"), diff_layers.kinds(by_kind)]

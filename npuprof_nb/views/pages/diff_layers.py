@@ -45,7 +45,7 @@ def aligned(table: pd.DataFrame, top: int, width: int) -> list[Part]:
         kernels = [diff_wording.kernels_label(row, prefix, width) for prefix in PREFIXES]
         in_full = (diff_wording.kernels_label(row, prefix, wording.TOOLTIP_WIDTH) for prefix in PREFIXES)
         rows.append(Row(row["role"], [*kernels, *_times(row)], full_label=" against ".join(in_full)))
-    title = f"{diff_wording.kind_label(table.iloc[0]).capitalize()} (us)"
+    title = f"One {diff_wording.kind_label(table.iloc[0])} (us)"
     footer = []
     if len(table) > top:
         footer.append(f"And {wording.counted(len(table) - top, 'row')} with less difference.")

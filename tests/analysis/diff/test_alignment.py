@@ -145,6 +145,12 @@ def test_an_npu_against_a_gpu_wherever_the_layer_is_cut(cut):
             ["Add Relu | AddRelu"],
             id="without roles",
         ),
+        pytest.param(
+            "m:MatMul m:MatMul m:Mul m:ReduceSum m:MatMul p:MatMul a:FlashAttention p:MatMul p:MatMul o:Add",
+            "m:MatMul m:MatMul n:RmsNormGrad p:MatMul p:MatMul a:FlashAttention p:MatMul p:MatMul o:Add",
+            ["Mul ReduceSum | RmsNormGrad"],
+            id="with a mistaken role",
+        ),
     ],
 )
 def test_what_was_fused_stands_against_what_it_replaced(ours, theirs, expected):
