@@ -14,6 +14,7 @@ from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.device.hotspots import KernelFilter
 from npuprof_nb.analysis.memory.allocations import at_peak
+from npuprof_nb.api.range_methods import RangeMethods
 from npuprof_nb.api.reporting import write_report
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.selection import Selection
@@ -39,7 +40,7 @@ _GAP_COLUMNS = ["start_ns", "duration_us", "cause", "operator", "source", "step"
 _HELP_WIDTH = 100
 
 
-class Profile(ServingMethods):
+class Profile(ServingMethods, RangeMethods):
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
     It displays as a summary, whose times are per step. Its tables, such as `kernels` and `steps`, total the whole

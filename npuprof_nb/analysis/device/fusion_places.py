@@ -1,0 +1,68 @@
+"""Where a repeated run of kernels is: in which module and line, or else at which place among the other kernels."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.device.repeats import Repeat
+from npuprof_nb.model.columns import Integers
+
+# The place is judged from at most so many of the runs. The seed keeps the choice the same each time.
+_MOST_RUNS = 2000
+_SEED = 0
+# A place stands for all runs if it holds this share of them.
+_NEARLY_ALL = 0.9
+
+
+def place_of(analyses: Analyses, line: pd.DataFrame, repeat: Repeat) -> str | None:
+    """Return the most common place of a repeat's runs in `kernels_in_line`, and say so if there are others."""
+    starts = repeat.starts
+    if len(starts) > _MOST_RUNS:
+        starts = np.random.default_rng(_SEED).choice(starts, _MOST_RUNS, replace=False)
+    places = _in_the_code(analyses, line.index.to_numpy()[starts[:, None] + np.arange(repeat.length)])
+    if places is None:
+        places = _among_the_kernels(line, starts, repeat.length)
+    shares = places.value_counts(normalize=True)
+    if not shares.index[0]:
+        return None
+    if shares.iloc[0] >= _NEARLY_ALL:
+        return shares.index[0]
+    return f"{shares.index[0]}, and elsewhere"
+
+
+def _in_the_code(analyses: Analyses, runs: Integers) -> pd.Series | None:
+    """Return the module and the line that launch most kernels of each run, or None if most runs have neither.
+
+    `runs` has a row for each run, with the labels of its kernels.
+    """
+    launched = analyses.launched_if_known
+    if launched is None:
+        return None
+    rows = launched[["module", "source", "phase"]].take(runs.ravel()).astype(object).fillna("")
+    rows["module"] = rows["module"].mask((rows["module"] != "") & (rows["phase"] == "backward"), _backward)
+    places = (rows["module"] + ", " + rows["source"]).str.strip(", ")
+    codes, distinct = pd.factorize(places)
+    module_codes = pd.factorize(rows["module"])[0].reshape(runs.shape)
+    shared_by = (module_codes[:, :, None] == module_codes[:, None, :]).sum(axis=2)
+    first_of_most = codes.reshape(runs.shape)[np.arange(len(runs)), shared_by.argmax(axis=1)]
+    of_runs = pd.Series(distinct[first_of_most])
+    if (of_runs == "").mean() > 1 / 2:
+        return None
+    return of_runs.replace("", "outside modules")
+
+
+def _backward(modules: pd.Series) -> pd.Series:
+    return modules + " (backward)"
+
+
+def _among_the_kernels(line: pd.DataFrame, starts: Integers, length: int) -> pd.Series:
+    """Return for each run the kernel that it follows on its stream, or else the one that it precedes."""
+    types = line["type"].array
+    stream = line[["device", "stream"]].to_numpy()
+    before, after = np.maximum(starts - 1, 0), np.minimum(starts + length, len(line) - 1)
+    has_before = (starts > 0) & (stream[before] == stream[starts]).all(axis=1)
+    has_after = (starts + length < len(line)) & (stream[after] == stream[starts]).all(axis=1)
+    places = ("after " + pd.Series(types[before]).astype(object)).where(has_before)
+    return places.fillna(("before " + pd.Series(types[after]).astype(object)).where(has_after, ""))
