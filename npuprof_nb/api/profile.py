@@ -14,6 +14,7 @@ from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.device.hotspots import KernelFilter
 from npuprof_nb.analysis.memory.allocations import at_peak
+from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.range_methods import RangeMethods
 from npuprof_nb.api.reporting import write_report
 from npuprof_nb.api.results import Results
@@ -21,7 +22,7 @@ from npuprof_nb.api.selection import Selection
 from npuprof_nb.api.serving_methods import ServingMethods
 from npuprof_nb.api.summarizing import all_notes, summarize
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
-from npuprof_nb.model.arguments import shown, switch, text_or_none, whole_number, whole_numbers
+from npuprof_nb.model.arguments import shown, switch, text_or_none
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import PUBLIC_TABLES, TABLES
@@ -379,11 +380,21 @@ class Profile(ServingMethods, RangeMethods):
         """
         return self._results.audit(quick=True).table()
 
-    def select(self, steps: int | Iterable[int] | None = None, device: int | None = None) -> Profile:
-        """Narrow the profile to some of its steps, or to one of its devices.
+    def select(
+        self,
+        steps: int | Iterable[int] | None = None,
+        device: int | None = None,
+        *,
+        phase: str | None = None,
+        range: str | None = None,
+        start_us: float | None = None,
+        end_us: float | None = None,
+    ) -> Profile:
+        """Narrow the profile to some of its steps, a device, a phase, a range or a time. What is given must all hold.
 
-        Rows with a step are kept by it. Events and memory are kept by the time of the step on the host, and allocations
-        if they are alive during it. Statistics are derived anew, and event ids are renumbered.
+        Steps keep their ids, phase, batch and tokens, and kernels the events that launched them. A step that is cut by
+        `range` or by time is not complete, and is left out of the means unless no step is whole. Statistics are derived
+        anew, and event ids are renumbered.
 
         Parameters
         ----------
@@ -391,6 +402,13 @@ class Profile(ServingMethods, RangeMethods):
             The ids of the steps to keep, as in the `step` column of `steps`. By default all are kept.
         device : int, optional
             The id of the device to keep. By default all are kept.
+        phase : {"prefill", "decode", "mixed", "train"}, optional
+            Keep the steps of this phase.
+        range : str, optional
+            The name of a range, as in `ranges`. Keep the kernels that were launched in it, and its free time.
+        start_us, end_us : float, optional
+            Keep the time between these two, and the kernels that start in it. They are microseconds since the first
+            event, as in ``plot.timeline``.
 
         Returns
         -------
@@ -400,21 +418,21 @@ class Profile(ServingMethods, RangeMethods):
         Raises
         ------
         OptionError
-            If `steps` is empty, or the profile has no such step or device.
+            If the profile has no such step, device, phase, range or time, or nothing meets them all.
         MissingDataError
-            If the profile has no ids of steps or devices. An NPU capture has no step ids at L0.
+            If the profile has no ids of steps or devices, no phases, or no ranges with links to their kernels.
 
         Examples
         --------
         >>> import npuprof_nb
-        >>> narrowed = npuprof_nb.sample().select(steps=[6, 7])
-        >>> narrowed.step_trace["step"].tolist()
+        >>> p = npuprof_nb.sample()
+        >>> p.select(steps=[6, 7]).step_trace["step"].tolist()
         [6, 7]
+        >>> p.select(start_us=8000, end_us=12000).steps[["step", "step_us", "complete"]]
+           step  step_us  complete
+        0     6   4000.0     False
         """
-        step_ids = _checked_step_ids(steps)
-        if device is not None:
-            device = whole_number("device", device, 0)
-        return Profile(Selection(self._results, step_ids, device))
+        return Profile(Selection(self._results, Choice.checked(steps, device, phase, range, start_us, end_us)))
 
     def sql(self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None) -> pd.DataFrame:
         """Run a DuckDB query over the profile's tables. It runs in memory, without access to files or the network.
@@ -657,16 +675,6 @@ class Profile(ServingMethods, RangeMethods):
             return self._results
         [source] = redacted(self._results.source)
         return Results(source)
-
-
-def _checked_step_ids(steps: int | Iterable[int] | None) -> list[int] | None:
-    """Return the distinct ids that `select` was given, in order, or None for all steps."""
-    if steps is None:
-        return None
-    ids = whole_numbers("steps", steps, 0)
-    if not ids:
-        raise OptionError("steps is empty. Give at least one step id, or None for all.")
-    return ids
 
 
 def _table_attribute(name: str) -> property:

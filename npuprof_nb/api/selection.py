@@ -1,53 +1,83 @@
-"""Some steps or one device of a profile, as a source of its own. The table registry says how each table narrows."""
+"""A part of a profile, as a source of its own. The table registry says how each table narrows."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.steps import narrowing
+from npuprof_nb.analysis.steps import cutting, narrowing
+from npuprof_nb.analysis.steps.narrowing import Flags
+from npuprof_nb.analysis.steps.whole import Steps
+from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import WITHOUT_HOST, Part
-from npuprof_nb.model.tables import TABLES
+from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.readers.source import Source
 
-_MOST_IDS_LISTED = 20
 # These come from the wider profile's analyses, since a step's own rows do not show where it begins and ends.
 _WORKED_OUT = ("steps", "gaps")
 
 
 class Selection(Source):
-    """Some steps or one device of a wider profile. Totals for the whole of it are left to be derived anew."""
+    """A part of a wider profile. Totals for the whole of it are left to be derived anew."""
 
-    def __init__(self, whole: Results, steps: list[int] | None, device: int | None) -> None:
+    def __init__(self, whole: Results, choice: Choice) -> None:
         super().__init__()
         self._whole = whole
-        self._steps = steps
-        self._device = None
-        self._narrowed: set[str] = set()  # Which of "steps" and "devices" are filtered
-        self._kept_rows: dict[str, pd.Series] = {}
+        self._choice = choice
+        self._kept_rows: dict[str, Flags] = {}
 
-        listing = whole.analyses(quick=True).basis.rows
-        if steps is not None:
-            _check_ids(listing["step"], steps, "step", "Capture with --level L1, and call prof.step().")
+        # Inferred steps can get other ids once a large trace is read, so those that were chosen from are kept.
+        basis = whole.analyses(quick=not choice.cuts_steps).basis
+        self._basis = Steps(basis.rows, basis.are_counted)
+        self._are_inferred = bool(basis.rows["source"].isin(["inferred"]).any())
+        self._chosen = choice.rows_of(basis.rows)
+        # A lone device is not filtered, since ROCm numbers it differently in its kernels and its memory events.
+        self._device = choice.device if basis.rows["device"].nunique() > 1 else None
+        self._cut = self._cut_steps() if choice.cuts_steps else None
+
+        self._narrowed: set[str] = set()  # Which of "steps" and "devices" are filtered
+        if choice.names_steps or choice.cuts_steps:
             self._narrowed.add("steps")
-        if device is not None:
-            _check_ids(listing["device"], [device], "device", "It is of one device only.")
-            # A lone device is not filtered, since ROCm numbers it differently in its kernels and its memory events.
-            if listing["device"].nunique() > 1:
-                self._device = device
-                self._narrowed.add("devices")
+        if self._device is not None:
+            self._narrowed.add("devices")
+
+    def _cut_steps(self) -> cutting.Cut:
+        analyses, choice = self._whole.analyses(), self._choice
+        part = cutting.everything(analyses) if choice.range is None else cutting.in_range(analyses, choice.range)
+        if choice.has_times:
+            part = cutting.in_time(analyses, part, choice.start_us, choice.end_us)
+        only = self._chosen if choice.names_steps else None
+        cut = cutting.cut(analyses, self._rows_on_the_device(self._basis), part, only=only)
+        if cut is None:
+            among = " in the chosen steps" if choice.names_steps else ""
+            raise OptionError(f"Nothing is left: {choice.part} has neither a kernel nor free time{among}.")
+        return cut
+
+    def _rows_on_the_device(self, steps: Steps) -> pd.DataFrame:
+        if self._device is None:
+            return steps.rows
+        return steps.on_device(self._device).rows
+
+    @property
+    def _steps(self) -> pd.DataFrame:
+        """The rows of the steps that are kept, whole or in part."""
+        if self._cut is None:
+            return self._chosen
+        return self._cut.steps
 
     def info(self) -> Info:
         """Return the wider profile's Info, with the number of steps that were selected."""
-        if self._steps is None:
+        if "steps" not in self._narrowed:
             return self._whole.info
-        return replace(self._whole.info, steps=len(self._steps))
+        return replace(self._whole.info, steps=self._steps["step"].nunique() or None)
 
     def recorded(self) -> set[str]:
         """Return what the wider profile recorded."""
@@ -55,20 +85,26 @@ class Selection(Source):
 
     def host_step_us(self) -> float | None:
         """Return the wider profile's mean step on the host, which holds only where all steps are kept."""
-        if self._steps is None:
-            return self._whole.source.host_step_us()
-        return None
+        if "steps" in self._narrowed:
+            return None
+        return self._whole.source.host_step_us()
 
     def is_slow(self, name: str) -> bool:
         """Return whether reading a table, or the host's events that narrowing it needs, means a wait."""
-        needs_step_times = self._steps is not None and TABLES[name].timed_by is not None
+        needs_step_times = "steps" in self._narrowed and TABLES[name].timed_by is not None
         if needs_step_times or name in _WORKED_OUT:
             return self._whole.source.is_slow("events")
         return self._whole.source.is_slow(name)
 
     def notes(self) -> list[Note]:
-        """Return the notes on the wider profile's files, and one if those contradict each other."""
+        """Return the notes on the wider profile's files, one if those contradict each other, and one on a cut."""
         notes = self._whole.source.notes()
+        if self._cut is not None and self._cut.is_cut.any():
+            text = (
+                f"This is only {self._choice.part} of a wider profile. Where a step is not complete, its figures are "
+                "those of its part in that."
+            )
+            notes = [Note("part_of_steps", text), *notes]
         for problem in self._whole.audit(quick=True).problems:
             if problem.is_damage and problem.detail not in notes:
                 text = f"In the profile that this was selected from: {problem.detail}"
@@ -96,6 +132,12 @@ class Selection(Source):
         table = self._whole.catalog.table(name, missing_ok=True)
         if table is None:
             return None
+        if "steps" in self._narrowed and "step" in table and name not in ("kernels", "collectives"):
+            return self._of_whole_steps(name, table)
+        if name == "events":
+            table = table.assign(parent=narrowing.kept_parents(table, self._kept(name)))
+        if "step" in table and (self._are_inferred or self._cut is not None):
+            table = self._with_step_ids(table)
         rows = table[self._kept(name)]
         renumbered = {
             column: narrowing.renumbered(rows[column], self._kept(other)) for column, other in entry.references.items()
@@ -107,14 +149,21 @@ class Selection(Source):
 
     def _worked_out(self, name: str, *, quick: bool) -> pd.DataFrame:
         """Return the selected rows of the wider profile's steps or gaps."""
+        if self._cut is not None:
+            return self._cut.steps if name == "steps" else self._cut.gaps
         analyses = self._whole.analyses(quick=quick)
-        if name == "gaps":
-            table = analyses.gaps
-        elif self._device is None:
-            table = analyses.steps.rows
-        else:
-            table = analyses.steps.on_device(self._device).rows
-        return table[narrowing.rows_of(table, self._steps, self._device)].reset_index(drop=True)
+        rows = self._rows_on_the_device(self._basis if self._are_inferred else analyses.steps)
+        if self._choice.names_steps:
+            rows = rows[narrowing.in_steps(rows, self._chosen)]
+        if name == "steps":
+            return rows.reset_index(drop=True)
+        if self._are_inferred:
+            return cutting.gaps_of_steps(analyses.gaps, rows)
+        gaps = analyses.gaps
+        keep = narrowing.on_device(gaps, self._device)
+        if self._choice.names_steps:
+            keep = keep & narrowing.in_steps(gaps, self._chosen)
+        return gaps[keep].reset_index(drop=True)
 
     def _refuse_unless_derivable(self, name: str) -> None:
         """Raise MissingDataError if the files have totals that can be neither narrowed nor derived anew."""
@@ -124,52 +173,106 @@ class Selection(Source):
         if self._whole.catalog.table(name, missing_ok=True) is not None:
             raise MissingDataError(f"The files give {name} only for the whole capture. Ask the Profile before select.")
 
-    def _kept(self, name: str) -> pd.Series:
+    def _of_whole_steps(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Return the selected rows of a table in which a row stands for all of a step."""
+        if name == "step_trace" and self._steps["step"].isna().all():
+            return self._steps.filter(TABLES[name].columns)
+        whole_steps = self._chosen if self._cut is None else self._cut.steps[~self._cut.is_cut]
+        if self._are_inferred and name == "step_trace":
+            table = conform(name, derive_step_trace(self._with_step_ids(self._whole.catalog.table("kernels"))))
+        elif self._are_inferred:  # The files' ids, if they have any, are not those of the steps.
+            whole_steps = whole_steps.iloc[:0]
+        if whole_steps.empty and len(table) and TABLES[name].is_public:
+            raise MissingDataError(f"{name} cannot be cut to this selection. Ask the Profile before select.")
+        return table[narrowing.in_steps(table, whole_steps) & narrowing.on_device(table, self._device)]
+
+    def _with_step_ids(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a table in which a row without an id has that of the step in which it ran."""
+        return table.assign(step=self._basis.step_of(table))
+
+    def _kept(self, name: str) -> Flags:
         """Return which rows of a table belong to the selection."""
         if name not in self._kept_rows:
             table = self._whole.catalog.table(name)
-            timed_by = TABLES[name].timed_by
-            if "step" in table:  # A row without an id belongs to the step in which it ran.
-                table = table.assign(step=self._whole.analyses(quick=True).basis.step_of(table))
-            keep = narrowing.rows_of(table, self._steps, self._device)
-            if self._steps is not None and timed_by is not None:
-                keep &= self._during_the_steps(name, table, *timed_by)
+            keep = narrowing.on_device(table, self._device)
+            if "steps" in self._narrowed:
+                keep = keep & self._in_the_steps(name, table)
             self._kept_rows[name] = keep
         return self._kept_rows[name]
 
-    def _during_the_steps(self, name: str, table: pd.DataFrame, start_column: str, end_column: str) -> pd.Series:
-        """Return which rows overlap the steps in time, such as the allocations alive in them."""
+    def _in_the_steps(self, name: str, table: pd.DataFrame) -> Flags:
+        """Return which rows of a table belong to the kept steps, or to the kept parts of them."""
+        if name == "kernels":
+            return self._tasks
+        if name == "events":
+            return self._events(table)
+        if (timed_by := TABLES[name].timed_by) is not None:
+            return self._during_the_selection(name, table, *timed_by)
+        if "step" not in table:
+            return np.ones(len(table), bool)
+        if self._cut is None:
+            return narrowing.in_steps(self._with_step_ids(table), self._chosen)
+        if table["start_ns"].hasnans:
+            raise MissingDataError(f"{name} cannot be cut without its times. Ask the Profile before select.")
+        return narrowing.with_their_kernels(table, self._whole.catalog.table("kernels"), self._tasks)
+
+    @cached_property
+    def _tasks(self) -> Flags:
+        """Which of the wider profile's kernels are kept, before those of other devices go."""
+        if self._cut is not None:
+            return self._cut.tasks
+        return narrowing.in_steps(self._with_step_ids(self._whole.catalog.table("kernels")), self._chosen)
+
+    def _events(self, events: pd.DataFrame) -> Flags:
+        """Return which events are kept: those of the selection's time on the host, and all that its kernels need."""
+        launches = self._whole.analyses().launches
+        if launches is None:
+            return self._during_the_selection("events", events, "start_ns", "duration_us")
+        began, ended = events["start_ns"], narrowing.end_ns(events)
+        is_own, is_foreign = narrowing.by_their_launches(launches, self._tasks)
+        keep = np.ones(len(events), bool)
+        if self._choice.names_steps and len(self._marks):
+            keep &= narrowing.touches(self._step_spans, began, ended)
+        elif self._choice.names_steps:
+            keep &= is_own | (narrowing.touches(self._step_spans, began, began) & ~is_foreign)
+        if self._cut is not None and (window := self._cut.part.window) is not None:
+            keep &= narrowing.touches(window, began, ended)
+        if self._cut is not None and (calls := self._cut.part.calls) is not None:
+            keep &= (narrowing.touches(calls, began, began) & ~is_foreign) | events.index.isin(calls.index)
+        return narrowing.with_their_causes(events, keep, launches.event_of_kernel[self._kept("kernels")])
+
+    def _during_the_selection(self, name: str, table: pd.DataFrame, start_column: str, end_column: str) -> Flags:
+        """Return which rows overlap the selection's time on the host, such as the allocations alive in it."""
         start = table[start_column]
         end = table[end_column]
         if end_column == "duration_us":
             end = narrowing.end_ns(table)
         if len(table) and start.isna().all() and end.isna().all():
             raise MissingDataError(f"{name} cannot be narrowed to steps without its times. Load the original file.")
-        return narrowing.touches(self._step_spans, start, end)
+        all_spans = [self._step_spans] if self._choice.names_steps else []
+        if self._cut is not None:
+            all_spans += [spans for spans in (self._cut.part.window, self._cut.part.calls) if spans is not None]
+        return np.logical_and.reduce([narrowing.touches(spans, start, end) for spans in all_spans])
+
+    @cached_property
+    def _marks(self) -> pd.DataFrame:
+        """The host's marks of the chosen steps."""
+        marks = self._whole.catalog.table("step_marks", missing_ok=True)
+        if marks is None or self._are_inferred:
+            return conform("step_marks")
+        return marks[marks["step"].isin(self._chosen["step"])]
 
     @cached_property
     def _step_spans(self) -> pd.DataFrame:
-        """When each of the selected steps began and ended."""
-        assert self._steps is not None
-        marks = self._whole.catalog.table("step_marks", missing_ok=True)
+        """When the host began and ended each of the chosen steps."""
+        if len(self._marks):
+            return narrowing.marked_spans(self._marks)
         kernels = self._whole.catalog.table("kernels", missing_ok=True)
-        spans = narrowing.step_spans(self._steps, marks, kernels)
+        kernels = conform("kernels") if kernels is None else self._with_step_ids(kernels)
+        spans = narrowing.unmarked_spans(self._basis.rows, kernels, self._whole.analyses().launches)
+        spans = spans[spans.index.isin(self._chosen["step"])]
         if spans.empty:
             raise MissingDataError(
                 "When these steps ran is unknown: that needs the trace, or kernels with exact start times."
             )
         return spans
-
-
-def _check_ids(column: pd.Series, asked: list[int], what: str, remedy: str) -> None:
-    """Refuse step or device ids that the profile does not have."""
-    present = sorted(column.dropna().unique().tolist())
-    if not present:
-        raise MissingDataError(f"This profile has no {what} ids. {remedy}")
-    absent = sorted(set(asked) - set(present))
-    if not absent:
-        return
-    listed = ", ".join(map(str, present))
-    if len(present) > _MOST_IDS_LISTED:
-        listed = f"{present[0]} to {present[-1]}"
-    raise OptionError(f"This profile has no {what} {absent[0]}. Its {what}s are {listed}.")

@@ -12,15 +12,15 @@ from npuprof_nb.model import ancestry, intervals
 THREAD = ["process", "thread"]
 
 
-def launches_by_thread(launches: Launches, work: pd.DataFrame, calls: pd.DataFrame, *, queues: bool) -> pd.DataFrame:
-    """Return the process, thread and time of each launch, and its `kernel` as a position in `work`, in order of time.
+def launches_by_thread(launches: Launches, calls: pd.DataFrame, *, queues: bool) -> pd.DataFrame:
+    """Return the process, thread and time of each launch, and the row of its `kernel`, in order of time.
 
     A launch that one thread makes for another is listed for both. `calls` are those of the user's ranges, and `queues`
     says whether the backend has a task queue.
     """
     events = launches.events
     threads = events[THREAD].fillna(0).astype("int64")
-    launcher = launches.event_of_kernel[work.index]
+    launcher = launches.event_of_kernel
     kernel = np.flatnonzero(launcher != NO_EVENT)
     event = launcher[kernel]
     own = threads.take(event).assign(time=events["start_ns"].to_numpy("int64")[event], kernel=kernel)

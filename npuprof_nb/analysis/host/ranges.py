@@ -16,6 +16,7 @@ from npuprof_nb.analysis.host.range_calls import NO_RANGES, range_calls
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, NO_EVENT, Launches, events_named
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers, typed_columns, with_columns
 from npuprof_nb.model.timelines import spans
 
@@ -27,7 +28,9 @@ _REPLAYS_A_GRAPH = r"GraphLaunch|^aclmdl(?:RI)?Execute|ModelExecute"
 _UNLINKED_SHARE = 0.05
 # Ranges that overlap each count the same kernels. So many pairs of a range and a kernel are handled at once.
 _PAIRS_AT_ONCE = 2_000_000
+# One wait of a queued kernel is in doubt from this length, and this share of the device's time.
 _LONG_WAIT_NS = 1_000_000
+_LONG_WAIT_SHARE = 0.25
 _NEVER = np.iinfo("int64").max
 
 
@@ -75,7 +78,7 @@ class Launched:
         if launches is None or launches.kernels["start_ns"].hasnans:
             return None
         calls = all_calls[all_calls["is_users"]]
-        by_thread = launches_by_thread(launches, analyses.work, calls, queues=analyses.backend.runs_on_cann)
+        by_thread = launches_by_thread(launches, calls, queues=analyses.backend.runs_on_cann)
         return cls(analyses, launches, by_thread.sort_values(THREAD, kind="stable", ignore_index=True))
 
     @property
@@ -83,11 +86,19 @@ class Launched:
         """Whether the host's times can be set against the device's."""
         return self.launches.clock_lead_us <= CLOCK_TOLERANCE_US
 
-    def kernels(self, calls: pd.DataFrame) -> pd.DataFrame:
-        """Return the device, start and end of each call's kernels, by their labels, with the `call` as a position."""
+    def tasks(self, calls: pd.DataFrame) -> tuple[Integers, Integers]:
+        """Return pairs of a call's position and the row of a kernel or a copy that it launched."""
         call, row = stretches.expanded(*self._rows_of(calls))
+        return call, self.by_thread["kernel"].to_numpy()[row]
+
+    def kernels(self, calls: pd.DataFrame) -> pd.DataFrame:
+        """Return the device, start and end of each call's kernels but for copies, with the `call` as a position."""
+        call, task = self.tasks(calls)
         work = self.analyses.work[["device", "start", "end"]]
-        return work.take(self.by_thread["kernel"].to_numpy()[row]).assign(call=call)
+        position = np.full(len(self.launches.kernels), -1)
+        position[work.index] = np.arange(len(work))
+        is_work = position[task] >= 0
+        return work.take(position[task[is_work]]).assign(call=call[is_work])
 
     def _rows_of(self, calls: pd.DataFrame) -> tuple[Integers, Integers]:
         """Return for each call the first row of `by_thread` that lies in it, and the row after the last."""
@@ -119,7 +130,8 @@ class Launched:
             return table
         turns = self.turns(calls, kernels)
         free_us = pd.Series(self._free_ns(turns)).groupby(turns["name"]).sum() / 1000
-        return table.assign(free_us=free_us.reindex(table.index, fill_value=0.0))
+        is_in_doubt = table.index.isin(stretches.clipped(turns, self._doubtful_waits)["name"])
+        return table.assign(free_us=free_us.reindex(table.index, fill_value=0.0).mask(is_in_doubt))
 
     def turns(self, calls: pd.DataFrame, kernels: pd.DataFrame) -> pd.DataFrame:
         """Return when it was each name's turn on each device: name, device, start and end, without overlaps.
@@ -143,9 +155,8 @@ class Launched:
     @cached_property
     def _usual_devices(self) -> pd.Series:
         """By process, the device for which it launched the most kernels."""
-        devices = self.by_thread[["process"]].assign(
-            device=self.analyses.work["device"].to_numpy()[self.by_thread["kernel"]]
-        )
+        device = self.launches.kernels["device"].to_numpy("int64", na_value=UNKNOWN)
+        devices = self.by_thread[["process"]].assign(device=device[self.by_thread["kernel"]])
         return devices.value_counts().reset_index().drop_duplicates("process").set_index("process")["device"]
 
     @property
@@ -168,23 +179,26 @@ class Launched:
         return ends
 
     def _unrecorded_work_end(self, work: pd.DataFrame) -> int:
-        """Return until when a device seems to have run work from before the capture, or 0.
-
-        That shows in a first kernel that was long queued, or in a long wait of the host before it.
-        """
-        if work.empty or self.analyses.is_selection:
-            return 0
-        first_ns = int(work["start"].iloc[0])
-        if first_ns - work["began"].iloc[0] > _LONG_WAIT_NS and self._first_was_queued(work):
-            return first_ns
-        events = self.launches.events[["name", "start_ns", "duration_us"]]
-        start, end = spans(events_named(events[events["start_ns"] < first_ns], "Synchronize"))
-        return int(end[(end - start > _LONG_WAIT_NS) & (end <= first_ns)].max(initial=0))
-
-    def _first_was_queued(self, work: pd.DataFrame) -> bool:
+        """Return when a device's first kernel starts if that was long queued behind unrecorded work, and else 0."""
         first = work.iloc[:1]
-        launcher = self.launches.event_of_kernel[first.index]
-        return bool(self.launches.was_queued(launcher, first["began"].to_numpy(), first["start"].to_numpy())[0])
+        began, start = first["began"].to_numpy(), first["start"].to_numpy()
+        was_queued = self.launches.was_queued(self.launches.event_of_kernel[first.index], began, start)
+        return int(start[was_queued & (start - began > _LONG_WAIT_NS)].max(initial=0))
+
+    @cached_property
+    def _doubtful_waits(self) -> pd.DataFrame:
+        """The device, start and end of each wait of a queued kernel in which unrecorded work may have run."""
+        waits = [pd.DataFrame(columns=["device", "start", "end"], dtype="int64")]
+        if self.analyses.backend.has_device:
+            for device, work in self.analyses.work.groupby("device"):
+                start, end = work["start"].to_numpy(), work["end"].to_numpy()
+                length_ns, _ = intervals.gaps(start, end)
+                least_ns = max(_LONG_WAIT_NS, _LONG_WAIT_SHARE * (end.max() - start[0]))
+                at = 1 + np.flatnonzero(length_ns > least_ns)
+                began = start[at] - length_ns[at - 1]
+                queued = self.launches.was_queued(self.launches.event_of_kernel[work.index[at]], began, start[at])
+                waits.append(pd.DataFrame({"device": device, "start": began, "end": start[at]})[queued])
+        return pd.concat(waits, ignore_index=True)
 
     def _free_ns(self, turns: pd.DataFrame) -> Integers:
         """Return for how long no kernel ran in each turn. A selection lacks some kernels, so its gaps tell that."""

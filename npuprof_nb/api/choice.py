@@ -1,0 +1,112 @@
+"""The arguments of `select`, checked in themselves and against a profile's steps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.arguments import choose, number_within, shown, text_or_none, whole_number, whole_numbers
+
+_PHASES = ("prefill", "decode", "mixed", "train")
+_MOST_IDS_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What `select` was given. Whatever is None narrows nothing."""
+
+    steps: list[int] | None = None
+    device: int | None = None
+    phase: str | None = None
+    range: str | None = None
+    start_us: float | None = None
+    end_us: float | None = None
+
+    @classmethod
+    def checked(
+        cls, steps: object, device: object, phase: object, range_name: object, start_us: object, end_us: object
+    ) -> Choice:
+        """Return the choice, or raise OptionError for a value that no profile could take."""
+        choice = cls(
+            steps=None if steps is None else whole_numbers("steps", steps, 0),
+            device=None if device is None else whole_number("device", device, 0),
+            phase=None if phase is None else choose("phase", phase, _PHASES),
+            range=text_or_none("range", range_name),
+            start_us=None if start_us is None else number_within("start_us", start_us, 0, math.inf),
+            end_us=None if end_us is None else number_within("end_us", end_us, 0, math.inf),
+        )
+        if choice.steps == []:
+            raise OptionError("steps is empty. Give at least one step id, or None for all.")
+        if choice.end_us is not None and choice.end_us <= (choice.start_us or 0):
+            raise OptionError("end_us must be later than start_us.")
+        return choice
+
+    @property
+    def names_steps(self) -> bool:
+        """Whether it keeps only some of the steps."""
+        return self.steps is not None or self.phase is not None
+
+    @property
+    def has_times(self) -> bool:
+        """Whether it keeps only a stretch of the timeline."""
+        return self.start_us is not None or self.end_us is not None
+
+    @property
+    def cuts_steps(self) -> bool:
+        """Whether it can keep a part of a step."""
+        return self.range is not None or self.has_times
+
+    @property
+    def part(self) -> str:
+        """The words for the range and the time that it keeps."""
+        words = []
+        if self.range is not None:
+            words.append(f"the range {shown(self.range)}")
+        if self.has_times:
+            end = "the end" if self.end_us is None else f"{self.end_us:,.1f} us"
+            words.append(f"the time from {self.start_us or 0:,.1f} us to {end}")
+        return " within ".join(words)
+
+    def rows_of(self, steps: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows of ``steps`` that have the chosen ids, phase and device, or refuse if there are none."""
+        rows = steps
+        if self.steps is not None:
+            _check_ids(steps["step"], self.steps, "step", "Capture with --level L1, and call prof.step().")
+            rows = rows[rows["step"].isin(self.steps)]
+        if self.phase is not None:
+            _check_phase(steps["phase"], self.phase)
+            rows = rows[rows["phase"].isin([self.phase])]
+        if self.device is not None:
+            _check_ids(steps["device"], [self.device], "device", "It is of one device only.")
+            rows = rows[rows["device"].isin([self.device])]
+        if rows.empty and len(steps):
+            raise OptionError("No step has the id, the phase and the device that were given. p.steps lists them.")
+        return rows
+
+
+def _check_ids(column: pd.Series, asked: list[int], what: str, remedy: str) -> None:
+    """Refuse step or device ids that the profile does not have."""
+    present = sorted(column.dropna().unique().tolist())
+    if not present:
+        raise MissingDataError(f"This profile has no {what} ids. {remedy}")
+    absent = sorted(set(asked) - set(present))
+    if not absent:
+        return
+    listed = ", ".join(map(str, present))
+    if len(present) > _MOST_IDS_LISTED:
+        listed = f"{present[0]} to {present[-1]}"
+    raise OptionError(f"This profile has no {what} {absent[0]}. Its {what}s are {listed}.")
+
+
+def _check_phase(column: pd.Series, asked: str) -> None:
+    present = sorted(column.dropna().unique().tolist())
+    if not present:
+        raise MissingDataError(
+            "The phase of this profile's steps is unknown. It takes an engine's marks, or the kernels' shapes, which "
+            "--level L1 records. Use select(steps=)."
+        )
+    if asked not in present:
+        raise OptionError(f"This profile has no {asked} step. Its phases are {', '.join(present)}.")
