@@ -135,9 +135,16 @@ def _paired_by_pattern(layers: Match) -> tuple[Match, list[_Anchor]] | None:
 
 
 def _paired_by_role(layers: Match) -> tuple[Match, list[_Anchor]]:
+    """Pair the blocks of one role. Where only one side has experts, they stand against the other's MLP."""
     layers = Match(*(_uncut(kernels, _blocks) for kernels in layers))
     ours, theirs = map(_blocks, layers)
-    return layers, _best_pairs(layers, ours, theirs, lambda block: block[0].role)
+    same_as = {} if all(map(has_experts, layers)) else {"experts": "mlp"}
+    return layers, _best_pairs(layers, ours, theirs, lambda block: same_as.get(block[0].role, block[0].role))
+
+
+def has_experts(kernels: Kernels) -> bool:
+    """Tell whether a layer is one of a mixture of experts."""
+    return any(kernel.role == "experts" for kernel in kernels)
 
 
 def _best_pairs(

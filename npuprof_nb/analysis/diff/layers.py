@@ -10,7 +10,7 @@ from itertools import product
 import pandas as pd
 
 from npuprof_nb.analysis.diff import noise
-from npuprof_nb.analysis.diff.alignment import Kernel, Kernels, Match, aligned
+from npuprof_nb.analysis.diff.alignment import Kernel, Kernels, Match, aligned, has_experts
 from npuprof_nb.analysis.diff.joining import both_sides, interleaved
 from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.layers.typical import averaged_layers, typical_layer
@@ -36,11 +36,6 @@ class Kind:
     layers: int
     numbers: frozenset[int]
     kernels: Kernels
-
-    @property
-    def has_experts(self) -> bool:
-        """Whether it is a layer of a mixture of experts."""
-        return any(kernel.role == "experts" for kernel in self.kernels)
 
 
 def compared_layers(sides: Sides, phase: str | None) -> list[pd.DataFrame]:
@@ -78,19 +73,26 @@ def _kind(typical: pd.DataFrame, rows: pd.DataFrame) -> Kind:
 
 
 def _partners(ours: list[Kind], theirs: list[Kind]) -> dict[str, Kind]:
-    """Return the baseline's counterpart of each of the profile's kinds that has one. Forward never meets backward."""
+    """Return the baseline's counterpart of each of the profile's kinds that has one.
+
+    Forward never meets backward. Layers with experts meet dense ones only where nothing else pairs.
+    """
     candidates = [(one, other) for one, other in product(ours, theirs) if one.direction == other.direction]
     partners: dict[str, Kind] = {}
-    for one, other in sorted(candidates, key=lambda pair: _kinship(*pair), reverse=True):
+    for one, other in sorted(candidates, key=lambda pair: (_are_akin(*pair), _overlap(*pair)), reverse=True):
         are_free = one.name not in partners and other not in partners.values()
-        if are_free and (one.has_experts == other.has_experts or not partners):
+        if are_free and (_are_akin(one, other) or not partners):
             partners[one.name] = other
     return partners
 
 
-def _kinship(one: Kind, other: Kind) -> tuple[bool, float]:
-    """Return whether both or neither have experts, and which share of their places in the model they have in common."""
-    return one.has_experts == other.has_experts, len(one.numbers & other.numbers) / len(one.numbers | other.numbers)
+def _are_akin(one: Kind, other: Kind) -> bool:
+    return has_experts(one.kernels) == has_experts(other.kernels)
+
+
+def _overlap(one: Kind, other: Kind) -> float:
+    """Return which share of their places in the model two kinds have in common."""
+    return len(one.numbers & other.numbers) / len(one.numbers | other.numbers)
 
 
 def _table(ours: Kind | None, theirs: Kind | None) -> pd.DataFrame:
@@ -122,16 +124,11 @@ def _columns_of_side(kind: Kind | None, groups: list[Kernels]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(_OF_A_SIDE)).astype(_OF_A_SIDE)
 
 
-def either_kind(table: pd.DataFrame) -> pd.Series:
-    """Return each row's kind in the profile, or in the baseline where only that has such layers."""
-    return table["kind"].fillna(table["baseline_kind"])
-
-
 def of_kind(tables: Sequence[pd.DataFrame], kind: str | None) -> pd.DataFrame:
     """Return the table of this kind of layer, or with None the first."""
-    kinds = [either_kind(table).iloc[0] for table in tables]
     if kind is None:
         return tables[0]
+    kinds = [table["kind"].fillna(table["baseline_kind"]).iloc[0] for table in tables]
     return tables[kinds.index(choose("kind", kind, list(dict.fromkeys(kinds))))]
 
 
@@ -149,22 +146,20 @@ def totals(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def unlike_layers(tables: Sequence[pd.DataFrame]) -> Iterator[Note]:
-    """Yield the warnings that the two models differ in their layers."""
+    """Yield a warning if the two models differ in how many layers of each kind they have."""
     kinds = totals(tables)
-    main = tables[0]
-    ours, theirs = (_in_words(kinds, prefix) for prefix in ("", "baseline_"))
-    counts = kinds[both_sides("layers")].fillna(0)
-    if (counts["layers"] != counts["baseline_layers"]).any() or _base(main["kind"]) != _base(main["baseline_kind"]):
+    if _counts(kinds, "") != _counts(kinds, "baseline_"):
         yield Note(
             "layers_differ",
-            f"The layers differ, so this may not be the same work: a step runs {ours}, against {theirs} in the "
-            "baseline.",
+            f"The layers differ, so this may not be the same work: a step runs {_in_words(kinds, '')}, "
+            f"against {_in_words(kinds, 'baseline_')} in the baseline.",
         )
 
 
-def _base(kinds: pd.Series) -> str:
-    """Return ``dense`` for a table of ``dense 2 backward``."""
-    return kinds.iloc[0].partition(" ")[0]
+def _counts(kinds: pd.DataFrame, prefix: str) -> dict[str, int]:
+    """Count one side's layers by kind, with ``dense 2`` as ``dense``: only its kernels may tell those apart."""
+    names = kinds[f"{prefix}kind"].str.replace(r" \d+", "", regex=True)
+    return kinds[f"{prefix}layers"].groupby(names).sum().to_dict()
 
 
 def _in_words(kinds: pd.DataFrame, prefix: str) -> str:

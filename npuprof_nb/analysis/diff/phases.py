@@ -85,7 +85,7 @@ class Phases:
         else:
             for role, phases in (("profile", self.ours), ("baseline", self.theirs)):
                 if alone := [phase for phase in phases if phase not in self.shared]:
-                    yield Note("phase_on_one_side", f"Only the {role} ran {_listed(alone)}, which is not compared.")
+                    yield Note("phase_on_one_side", f"Only the {role} ran {_listed(alone)}, which are not compared.")
 
 
 def _listed(phases: list[str]) -> str:
@@ -109,6 +109,11 @@ def serving(sides: Sides) -> pd.DataFrame:
     return table.rename_axis("phase").reset_index().astype({"phase": TEXT})
 
 
+def unequal_loads(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of `serving` in which the two sides' steps differ in their batch or their tokens."""
+    return table[_differs(table, "batch") | _differs(table, "tokens")]
+
+
 def _differs(table: pd.DataFrame, column: str) -> pd.Series:
     ours, theirs = both_sides(column)
     return (table[ours] - table[theirs]).abs() > LOAD_TOLERANCE * table[[ours, theirs]].max(axis=1)
@@ -116,7 +121,7 @@ def _differs(table: pd.DataFrame, column: str) -> pd.Series:
 
 def load_notes(table: pd.DataFrame) -> Iterator[Note]:
     """Yield a warning for each phase of `serving` in which the two sides did not do as much in a step."""
-    for row in table[_differs(table, "batch") | _differs(table, "tokens")].to_dict("records"):
+    for row in unequal_loads(table).to_dict("records"):
         known = [column for column in ("batch", "tokens") if pd.notna(row[column] + row[f"baseline_{column}"])]
         loads = ", ".join(f"{column} {_against(row, column)}" for column in known)
         text = f"The {row['phase']} steps are not the same work: {loads} in the baseline."

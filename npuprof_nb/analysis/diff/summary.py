@@ -8,7 +8,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.overall import CONCURRENT
-from npuprof_nb.analysis.diff.phases import Phases
+from npuprof_nb.analysis.diff.phases import Phases, unequal_loads
 from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.model.audit import CONFIDENCES, Audit
 from npuprof_nb.model.info import Info
@@ -94,9 +94,17 @@ class DiffSummary:
         """The lowest of the sides' confidence in any phase. It is at most doubtful where unlike steps may meet."""
         if self.phases.obstacle:
             return "none"
-        highest = "doubtful" if self.role_without_steps or self.phases.role_without_phase else "sure"
+        may_be_unlike = self.role_without_steps or self.phases.role_without_phase or self.phases_of_unequal_load
+        highest = "doubtful" if may_be_unlike else "sure"
         of_sides = [self.audit_of_each_phase(role).confidence for role in self.audits]
         return min([highest, *of_sides], key=CONFIDENCES.index)
+
+    @property
+    def phases_of_unequal_load(self) -> list[str]:
+        """The phases in which the sides' steps differ in their batch or their tokens."""
+        if self.serving is None:
+            return []
+        return unequal_loads(self.serving)["phase"].tolist()
 
     @property
     def role_without_steps(self) -> str | None:

@@ -102,7 +102,7 @@ def report(
             parts += diff_layers.aligned(table, _REPORT_ROWS, _KERNELS_WIDTH_IN_REPORT)
     for name in _REPORT_COLUMNS:
         if name in tables:
-            parts += [Heading(_titled(name.capitalize(), summary)), *_table_section(name, tables[name])]
+            parts += _table_section(name, tables[name], summary)
     parts += [Heading("How they were captured"), _capture_details(summary), Lines(summary.notes, bullets=True)]
     return Page(diff_wording.verdict(summary), _facts(summary), parts, _caveats(summary))
 
@@ -232,11 +232,14 @@ def _match_cell(module: Mapping[str, Any]) -> str:
     return module["match"]
 
 
-def _table_section(name: str, table: pd.DataFrame) -> list[Part]:
+def _table_section(name: str, table: pd.DataFrame, summary: DiffSummary) -> list[Part]:
     if name == "modules":
         table = table.assign(path=either_path(table))
     shown = table[_REPORT_COLUMNS[name].split()]
-    return frames.top_rows(shown, _REPORT_ROWS, width=36)
+    heading = name.capitalize()
+    if name != "memory":  # Its peaks are of the whole capture.
+        heading = _titled(heading, summary)
+    return [Heading(heading), *frames.top_rows(shown, _REPORT_ROWS, width=36)]
 
 
 def _capture_details(summary: DiffSummary) -> Grid:

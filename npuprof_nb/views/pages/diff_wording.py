@@ -41,6 +41,8 @@ def verdict(summary: DiffSummary) -> str:
             doubts.append(f"the {summary.role_without_steps} has no step marks and counts as one step")
         if summary.phases.role_without_phase:
             doubts.append(f"the phase of the {summary.phases.role_without_phase}'s steps is unknown")
+        if unequal := summary.phases_of_unequal_load:
+            doubts.append(f"the sides' batch or tokens differ in {' and '.join(unequal)}")
         return f"{comparison} That is doubtful, since {', and '.join(filter(None, doubts))}."
     return comparison
 

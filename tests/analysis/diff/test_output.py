@@ -147,6 +147,9 @@ def test_the_simulated_pair_shows_what_was_planted():
         d.modules["path"][:5].tolist()
         == ["Transformer/Linear"] * 2 + ["(outside modules)"] + ["Transformer/Block/RMSNorm"] * 2
     )
+    assert d.layers["count"].tolist() == [9, 1, 1, 1, 9, 1, 1, 1]
+    assert d.layers["baseline_count"].tolist() == [2, 1, 1, 1, 2, 1, 1, 1]
+    assert {(row["kind"], row["baseline_kind"]) for row in d.to_dict()["other_layers"]} == {("dense backward",) * 2}
 
 
 def test_ranks_pair_from_an_archive_too(two_ranks):

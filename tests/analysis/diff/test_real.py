@@ -73,3 +73,12 @@ def test_ranks_without_kernels_are_compared_by_their_steps(real, tmp_path, capsy
     assert main(["diff", job, job, "--output_path", str(tmp_path), "--html", "--max-slowdown", "1%"]) == 0
     assert len(list(tmp_path.glob("*.xlsx"))) == len(list(tmp_path.glob("*.html"))) == 4
     assert capsys.readouterr().out.count("takes as long as in the baseline") == 4
+
+
+def test_berts_attention_is_found_under_another_name(real):
+    layers = diff(real / "kineto/bert-mi300.json.gz", real / "kineto/bert-h100.json.gz").layers
+    assert layers["count"].tolist() == layers["baseline_count"].tolist()
+    assert layers["count"].sum() == 12
+    worst = layers.loc[layers["delta_us"].idxmax()]
+    assert worst[["role", "kernels", "baseline_kernels"]].tolist() == ["attention", "attn_fwd", "flash_fwd_kernel"]
+    assert worst["ratio"] == pytest.approx(113.656 / 37.408, rel=0.05)
