@@ -45,7 +45,7 @@ def served(tmp_path_factory):
     """A function from steps to the Profile of an SGLang trace, whose kernels follow each other without a gap."""
     folder, numbers = tmp_path_factory.mktemp("served"), count()
 
-    def serve(steps, layers=(layer(),) * 4):
+    def serve(steps, layers=(layer(),) * 4, module=None):
         kernels = [("embedding_kernel", 5), *(each for one in layers for each in one), *FUSED]
         kernels += [("gemm_head", 50), ("argmax_kernel", 5)]
         events, now = [], 1000
@@ -56,6 +56,8 @@ def served(tmp_path_factory):
                 events += launched(name, now - 1.4, now, us * factor, len(events))
                 now += us * factor
             events.append(span("user_annotation", mark, start - 1.6, now - start - 1))
+            if module:
+                events.append(span("user_annotation", f"nn.Module: {module}", start - 1.55, now - start - 2))
         return npuprof_nb.load(kineto_file(folder / f"{next(numbers)}.json", events))
 
     return serve
@@ -193,6 +195,12 @@ def test_a_side_without_layers_is_named(served, new):
         d.layers  # noqa: B018
     assert "layers_not_compared" in [note.code for note in d.notes]
     assert "Operators in decode" in repr(d)
+
+
+def test_a_module_is_counted_only_in_the_steps_of_the_phase(served):
+    profile = served([prefill(), prefill(), decode(), decode(), decode()], module="Model")
+    modules = diff(profile, profile).modules.set_index("path")
+    assert modules.loc["Model", ["calls", "self_us"]].tolist() == [1, 5 * DECODE_US]
 
 
 def test_the_page_and_the_plot_show_the_layers(fused):
