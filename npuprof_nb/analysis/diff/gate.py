@@ -44,13 +44,23 @@ def slowdown(sides: Sides, whole: pd.Series, limit: float) -> Slowdown:
     noise_us = np.nan_to_num(step_noise_us(sides, noise.AT_THE_GATE)["step_us"])
     noise_us = min(noise_us, _MOST_NOISE * whole["baseline_time_us"]) + noise.ROUNDING_US
     ours, theirs = (side.each_step["step_us"] for side in sides)
-    each_is_slower = ours.min() > (1 + limit) * theirs.max()
+    each_is_slower = ours.min() > (1 + limit) * theirs.max() or _each_load_is_slower(sides, limit)
 
     usual_us, usual_baseline_us = (_usual_step_us(side) for side in sides)
     usual = 0.0
     if usual_baseline_us > 0 and usual_us - usual_baseline_us > noise_us:
         usual = round(usual_us / usual_baseline_us - 1, _DECIMALS)
     return Slowdown(round(whole["ratio"] - 1, _DECIMALS), bool(whole["delta_us"] > noise_us or each_is_slower), usual)
+
+
+def _each_load_is_slower(sides: Sides, limit: float) -> bool:
+    """Tell whether the steps come in several sizes that both sides ran, and the profile is too slow at every one.
+
+    Prompts of unequal length spread the steps widely, and that is no noise.
+    """
+    ours, theirs = (side.analyses.basis.averaged.groupby("tokens")["step_us"].median() for side in sides)
+    ratios = (ours / theirs).dropna()
+    return len(ratios) > 1 and bool((ratios > 1 + limit).all())
 
 
 def _usual_step_us(side: Side) -> float:

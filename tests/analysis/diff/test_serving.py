@@ -32,10 +32,11 @@ def decode(batch=8, slower=1.0):
 
 
 def prefill(tokens=1000, slower=1.0):
-    return f"step[EXTEND bs=2 toks={tokens}]", 5 * slower
+    return f"step[EXTEND bs=2 toks={tokens}]", slower * tokens / 200
 
 
 # A step has an embedding of 5 us, 4 layers of 138, and 59 for the last norm, the head and the sampler.
+DENSE = [layer()] * 4
 DECODE_US = 5 + 4 * 138 + 59
 BOTH = [decode()] * 7 + [prefill()] + [decode()] * 7 + [prefill()]
 
@@ -45,7 +46,7 @@ def served(tmp_path_factory):
     """A function from steps to the Profile of an SGLang trace, whose kernels follow each other without a gap."""
     folder, numbers = tmp_path_factory.mktemp("served"), count()
 
-    def serve(steps, layers=(layer(),) * 4, module=None):
+    def serve(steps, layers=DENSE, module=None):
         kernels = [("embedding_kernel", 5), *(each for one in layers for each in one), *FUSED]
         kernels += [("gemm_head", 50), ("argmax_kernel", 5)]
         events, now = [], 1000
@@ -81,9 +82,9 @@ def fused(new, old):
 def test_a_fused_kernel_stands_against_those_that_it_replaced(fused):
     layers = fused.layers
     changed = layers[layers["delta_us"] != 0]
-    columns = "role kernels baseline_kernels count baseline_count time_us baseline_time_us ratio delta_us".split()
+    columns = "role kernels baseline_kernels count baseline_count time_us baseline_time_us ratio delta_us"
     row = ["norm", "fused_add_rms_norm_kernel", "add_kernel, rms_norm_kernel", 1, 2, 4, 8, 0.5, -4]
-    assert cells(changed, *columns) == [row, row]
+    assert cells(changed, *columns.split()) == [row, row]
     assert layers[["time_us", "baseline_time_us", "delta_us"]].sum().tolist() == [138, 146, -8]
     assert cells(layers, "phase", "kind", "baseline_kind", "layers", "baseline_layers")[0] == [
         *("decode", "dense", "dense", 4, 4)
@@ -122,6 +123,12 @@ def test_the_gate_finds_a_regression_in_the_other_phase(served, new):
     with pytest.raises(RegressionError, match=r"^The prefill step takes 20\.0% longer"):
         d.check(0.1)
     d.check(0.25)
+
+
+def test_prompts_of_unequal_length_are_no_noise(served):
+    ours, theirs = (served([prefill(tokens, slower) for tokens in (400, 1000, 1600, 2400)]) for slower in (1.15, 1))
+    with pytest.raises(RegressionError, match=r"15\.0% longer"):
+        diff(ours, theirs).check(0.05)
 
 
 def test_fewer_tokens_hide_no_regression(served, new, capsys):
