@@ -5,15 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.layers.sequence import spread
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
-
-
-def expanded(first: Integers, stop: Integers) -> tuple[Integers, Integers]:
-    """Return every number from each `first` up to its `stop`, after the position of the pair that it comes from."""
-    counts = np.maximum(stop - first, 0)
-    pair = np.repeat(np.arange(len(first)), counts)
-    return pair, np.arange(len(pair)) + (first - np.cumsum(counts) + counts)[pair]
 
 
 def merged(stretches: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -42,7 +36,7 @@ def clipped(stretches: pd.DataFrame, bounds: pd.DataFrame) -> pd.DataFrame:
         rows = stretches[stretches["device"] == device]
         start, end = rows["start"].to_numpy("int64"), rows["end"].to_numpy("int64")
         own_start, own_end = own["start"].to_numpy("int64"), own["end"].to_numpy("int64")
-        row, bound = expanded(np.searchsorted(own_end, start, side="right"), np.searchsorted(own_start, end))
+        bound, row = spread(np.searchsorted(own_end, start, side="right"), np.searchsorted(own_start, end))
         part = rows.iloc[row].assign(
             start=np.maximum(start[row], own_start[bound]),
             end=np.minimum(end[row], own_end[bound]),

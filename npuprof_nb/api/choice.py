@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import choose, number_within, shown, text_or_none, whole_number, whole_numbers
 
-_PHASES = ("prefill", "decode", "mixed", "train")
+_PHASES = (*SERVING_PHASES, "train")
 _MOST_IDS_LISTED = 20
 
 
@@ -67,7 +68,8 @@ class Choice:
             words.append(f"the range {shown(self.range)}")
         if self.has_times:
             end = "the end" if self.end_us is None else f"{self.end_us:,.1f} us"
-            words.append(f"the time from {self.start_us or 0:,.1f} us to {end}")
+            start = "the start" if self.start_us is None else f"{self.start_us:,.1f} us"
+            words.append(f"the time from {start} to {end}")
         return " within ".join(words)
 
     def rows_of(self, steps: pd.DataFrame) -> pd.DataFrame:

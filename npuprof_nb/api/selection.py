@@ -37,7 +37,6 @@ class Selection(Source):
         # Inferred steps can get other ids once a large trace is read, so those that were chosen from are kept.
         basis = whole.analyses(quick=not choice.cuts_steps).basis
         self._basis = Steps(basis.rows, basis.are_counted)
-        self._are_inferred = bool(basis.rows["source"].isin(["inferred"]).any())
         self._chosen = choice.rows_of(basis.rows)
         # A lone device is not filtered, since ROCm numbers it differently in its kernels and its memory events.
         self._device = choice.device if basis.rows["device"].nunique() > 1 else None
@@ -136,7 +135,7 @@ class Selection(Source):
             return self._of_whole_steps(name, table)
         if name == "events":
             table = table.assign(parent=narrowing.kept_parents(table, self._kept(name)))
-        if "step" in table and (self._are_inferred or self._cut is not None):
+        if "step" in table and (self._basis.are_inferred or self._cut is not None):
             table = self._with_step_ids(table)
         rows = table[self._kept(name)]
         renumbered = {
@@ -152,12 +151,12 @@ class Selection(Source):
         if self._cut is not None:
             return self._cut.steps if name == "steps" else self._cut.gaps
         analyses = self._whole.analyses(quick=quick)
-        rows = self._rows_on_the_device(self._basis if self._are_inferred else analyses.steps)
+        rows = self._rows_on_the_device(self._basis if self._basis.are_inferred else analyses.steps)
         if self._choice.names_steps:
             rows = rows[narrowing.in_steps(rows, self._chosen)]
         if name == "steps":
             return rows.reset_index(drop=True)
-        if self._are_inferred:
+        if self._basis.are_inferred:
             return cutting.gaps_of_steps(analyses.gaps, rows)
         gaps = analyses.gaps
         keep = narrowing.on_device(gaps, self._device)
@@ -178,9 +177,10 @@ class Selection(Source):
         if name == "step_trace" and self._steps["step"].isna().all():
             return self._steps.filter(TABLES[name].columns)
         whole_steps = self._chosen if self._cut is None else self._cut.steps[~self._cut.is_cut]
-        if self._are_inferred and name == "step_trace":
+        whole_steps = whole_steps[~whole_steps["flaw"].isin([cutting.CUT])]  # The wider profile can be cut too.
+        if self._basis.are_inferred and name == "step_trace":
             table = conform(name, derive_step_trace(self._with_step_ids(self._whole.catalog.table("kernels"))))
-        elif self._are_inferred:  # The files' ids, if they have any, are not those of the steps.
+        elif self._basis.are_inferred:  # The files' ids, if they have any, are not those of the steps.
             whole_steps = whole_steps.iloc[:0]
         if whole_steps.empty and len(table) and TABLES[name].is_public:
             raise MissingDataError(f"{name} cannot be cut to this selection. Ask the Profile before select.")
@@ -258,7 +258,7 @@ class Selection(Source):
     def _marks(self) -> pd.DataFrame:
         """The host's marks of the chosen steps."""
         marks = self._whole.catalog.table("step_marks", missing_ok=True)
-        if marks is None or self._are_inferred:
+        if marks is None or self._basis.are_inferred:
             return conform("step_marks")
         return marks[marks["step"].isin(self._chosen["step"])]
 

@@ -1,4 +1,4 @@
-"""Where a repeated run of kernels is: in which module and line, or else at which place among the other kernels."""
+"""Where a repeated run of kernels is: in which module and line, or else at which place in the layer."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.repeats import Repeat
+from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import Integers
 
 # The place is judged from at most so many of the runs. The seed keeps the choice the same each time.
@@ -21,9 +22,12 @@ def place_of(analyses: Analyses, line: pd.DataFrame, repeat: Repeat) -> str | No
     starts = repeat.starts
     if len(starts) > _MOST_RUNS:
         starts = np.random.default_rng(_SEED).choice(starts, _MOST_RUNS, replace=False)
-    places = _in_the_code(analyses, line.index.to_numpy()[starts[:, None] + np.arange(repeat.length)])
+    runs = line.index.to_numpy()[starts[:, None] + np.arange(repeat.length)]
+    places = _in_the_code(analyses, runs)
     if places is None:
-        places = _among_the_kernels(line, starts, repeat.length)
+        places = (_in_the_layers(analyses, runs[:, 0]) + _among_the_kernels(line, starts, repeat.length)).str.strip(
+            ", "
+        )
     shares = places.value_counts(normalize=True)
     if not shares.index[0]:
         return None
@@ -38,7 +42,7 @@ def _in_the_code(analyses: Analyses, runs: Integers) -> pd.Series | None:
     `runs` has a row for each run, with the labels of its kernels.
     """
     launched = analyses.launched_if_known
-    if launched is None:
+    if launched is None or analyses.replayed.to_numpy()[runs].mean() > 1 / 2:  # One line replays all of a graph.
         return None
     rows = launched[["module", "source", "phase"]].take(runs.ravel()).astype(object).fillna("")
     rows["module"] = rows["module"].mask((rows["module"] != "") & (rows["phase"] == "backward"), _backward)
@@ -57,12 +61,24 @@ def _backward(modules: pd.Series) -> pd.Series:
     return modules + " (backward)"
 
 
+def _in_the_layers(analyses: Analyses, kernels: Integers) -> pd.Series | str:
+    """Return for each kernel the words on its layer and its role there, to put before others. They can be empty."""
+    try:
+        layers = analyses.layers
+    except MissingDataError:
+        return ""
+    placed = layers.kernels.reindex(kernels).reset_index(drop=True)
+    kind = layers.rows["kind"].reindex(placed["row"]).reset_index(drop=True)
+    role = (placed["role"] + ", ").mask(placed["role"].isin(["other"])).fillna("")
+    return (kind + " layer, " + role).fillna("outside the layers, ").astype(object)
+
+
 def _among_the_kernels(line: pd.DataFrame, starts: Integers, length: int) -> pd.Series:
     """Return for each run the kernel that it follows on its stream, or else the one that it precedes."""
     types = line["type"].array
-    stream = line[["device", "stream"]].to_numpy()
+    stream = line["stream"].to_numpy()
     before, after = np.maximum(starts - 1, 0), np.minimum(starts + length, len(line) - 1)
-    has_before = (starts > 0) & (stream[before] == stream[starts]).all(axis=1)
-    has_after = (starts + length < len(line)) & (stream[after] == stream[starts]).all(axis=1)
+    has_before = (starts > 0) & (stream[before] == stream[starts])
+    has_after = (starts + length < len(line)) & (stream[after] == stream[starts])
     places = ("after " + pd.Series(types[before]).astype(object)).where(has_before)
     return places.fillna(("before " + pd.Series(types[after]).astype(object)).where(has_after, ""))

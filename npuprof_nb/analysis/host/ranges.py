@@ -13,6 +13,7 @@ from npuprof_nb.analysis import stretches
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.host.launching_threads import THREAD, launches_by_thread
 from npuprof_nb.analysis.host.range_calls import NO_RANGES, range_calls
+from npuprof_nb.analysis.layers.sequence import spread
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, NO_EVENT, Launches, events_named
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
@@ -88,7 +89,7 @@ class Launched:
 
     def tasks(self, calls: pd.DataFrame) -> tuple[Integers, Integers]:
         """Return pairs of a call's position and the row of a kernel or a copy that it launched."""
-        call, row = stretches.expanded(*self._rows_of(calls))
+        row, call = spread(*self._rows_of(calls))
         return call, self.by_thread["kernel"].to_numpy()[row]
 
     def kernels(self, calls: pd.DataFrame) -> pd.DataFrame:
@@ -180,6 +181,8 @@ class Launched:
 
     def _unrecorded_work_end(self, work: pd.DataFrame) -> int:
         """Return when a device's first kernel starts if that was long queued behind unrecorded work, and else 0."""
+        if self.analyses.is_selection:
+            return 0
         first = work.iloc[:1]
         began, start = first["began"].to_numpy(), first["start"].to_numpy()
         was_queued = self.launches.was_queued(self.launches.event_of_kernel[first.index], began, start)
@@ -189,15 +192,17 @@ class Launched:
     def _doubtful_waits(self) -> pd.DataFrame:
         """The device, start and end of each wait of a queued kernel in which unrecorded work may have run."""
         waits = [pd.DataFrame(columns=["device", "start", "end"], dtype="int64")]
-        if self.analyses.backend.has_device:
-            for device, work in self.analyses.work.groupby("device"):
-                start, end = work["start"].to_numpy(), work["end"].to_numpy()
-                length_ns, _ = intervals.gaps(start, end)
-                least_ns = max(_LONG_WAIT_NS, _LONG_WAIT_SHARE * (end.max() - start[0]))
-                at = 1 + np.flatnonzero(length_ns > least_ns)
-                began = start[at] - length_ns[at - 1]
-                queued = self.launches.was_queued(self.launches.event_of_kernel[work.index[at]], began, start[at])
-                waits.append(pd.DataFrame({"device": device, "start": began, "end": start[at]})[queued])
+        if not self.analyses.backend.has_device:
+            return waits[0]
+        for device, work in self.analyses.work.groupby("device"):
+            start, end = work["start"].to_numpy(), work["end"].to_numpy()
+            length_ns, _ = intervals.gaps(start, end)
+            least_ns = max(_LONG_WAIT_NS, _LONG_WAIT_SHARE * (end.max() - start[0]))
+            at = 1 + np.flatnonzero(length_ns > least_ns)
+            began = start[at] - length_ns[at - 1]
+            queued = self.launches.was_queued(self.launches.event_of_kernel[work.index[at]], began, start[at])
+            long = pd.DataFrame({"device": device, "start": began, "end": start[at]})[queued]
+            waits.append(long[self._free_ns(long) > least_ns])
         return pd.concat(waits, ignore_index=True)
 
     def _free_ns(self, turns: pd.DataFrame) -> Integers:

@@ -121,7 +121,7 @@ def in_time(analyses: Analyses, part: Part, start_us: float | None, end_us: floa
     origin_ns, last_ns = _extent(analyses)
     # A step can begin before the first event that was recorded, and end after the last.
     start, end = min([origin_ns, *part.turns["start"].nsmallest(1)]), max([last_ns, *part.turns["end"].nlargest(1)])
-    if start_us:
+    if start_us is not None:
         start = origin_ns + round(1000 * number_within("start_us", start_us, 0, (last_ns - origin_ns) / 1000))
     if end_us is not None and origin_ns + 1000 * end_us < end:
         end = origin_ns + round(1000 * end_us)
@@ -137,6 +137,7 @@ def cut(analyses: Analyses, steps: pd.DataFrame, part: Part, *, only: pd.DataFra
 
     Where the steps have no ids, or the part lies outside all of them, each device gets one row without an id.
     """
+    require_start_times(steps)
     kernels = analyses.kernels[["device"]].assign(step=analyses.steps.step_of(analyses.kernels))
     is_work = (analyses.kernels["kind"] != "copy").to_numpy(bool)
     turns = part.turns.reset_index(drop=True)
@@ -171,7 +172,10 @@ def cut(analyses: Analyses, steps: pd.DataFrame, part: Part, *, only: pd.DataFra
         has_its_time = rows["step_us"] >= _SHARE_OF_A_WHOLE_STEP * before["step_us"]
         is_whole = has_its_time.to_numpy() & ~_has_any(rows, kernels[~tasks & is_work])
     flaw = rows["flaw"].astype(TEXT).mask(rows["flaw"].isna() & ~is_whole, CUT)
-    rows = rows.assign(flaw=flaw, complete=rows["complete"] & is_whole)
+    start_is_seen = rows["start_is_seen"] | (rows["start_ns"] > before["start_ns"]).astype(bool)
+    rows = rows.assign(flaw=flaw, complete=rows["complete"] & is_whole, start_is_seen=start_is_seen)
+    if part.calls is not None:  # Its kernels go by their ids from now on, since their times no longer tell the step.
+        rows["source"] = "range"
     return Cut(part, conform("steps", rows), gaps.drop(columns="bound"), ~is_whole, tasks)
 
 
