@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.host.range_calls import with_queued_ranges_whole
 from npuprof_nb.analysis.steps import cutting, narrowing
 from npuprof_nb.analysis.steps.narrowing import Flags
 from npuprof_nb.analysis.steps.whole import Steps
@@ -239,7 +240,8 @@ class Selection(Source):
             keep &= narrowing.touches(window, began, ended)
         if self._cut is not None and (calls := self._cut.part.calls) is not None:
             keep &= (narrowing.touches(calls, began, began) & ~is_foreign) | events.index.isin(calls.index)
-        return narrowing.with_their_causes(events, keep, launches.event_of_kernel[self._kept("kernels")])
+        keep = narrowing.with_their_causes(events, keep, launches.event_of_kernel[self._kept("kernels")])
+        return with_queued_ranges_whole(self._whole.analyses(), keep)
 
     def _during_the_selection(self, name: str, table: pd.DataFrame, start_column: str, end_column: str) -> Flags:
         """Return which rows overlap the selection's time on the host, such as the allocations alive in it."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.analysis.advice.kernel_runs import _letter
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.model.columns import Integers, distinct_rows, recode
@@ -18,6 +19,12 @@ _SMALL_NS = 50_000
 _SMALL_SHARE = 0.1
 # Within this factor of that limit, a kernel goes by the median of its name and shapes, so that jitter cuts no run.
 _JITTER = 2
+# These operators of the CPU make a view or allocate. Where one also copies, it calls another operator for that.
+_TOUCHES_NO_DATA = re.compile(
+    r"aten::_?(?:t|transpose|permute|\w*view|view_as\w*|reshape\w*|expand\w*|as_strided|(?:un)?squeeze|(?:un)?flatten"
+    r"|slice|narrow|select|chunk|split\w*|unbind|alias|detach|to|to_copy|type_as|contiguous|\w*empty\w*|resolve_\w+"
+    r"|result_type|lift_fresh|item|local_scalar_dense|is_nonzero)_?"
+)
 _STREAM = ["device", "window", "stream"]
 
 
@@ -58,7 +65,7 @@ def _outermost_operators(line: pd.DataFrame) -> pd.DataFrame:
     reach = line.groupby(_STREAM)["end"].cummax().to_numpy()
     is_outermost = ~line.duplicated(_STREAM).to_numpy() | (line["end"].to_numpy() > np.roll(reach, 1))
     call = np.cumsum(is_outermost) - 1
-    does_work = np.array([bool(_letter(name, on_cpu=True)) for name in names], bool)[code]
+    does_work = np.array([not _TOUCHES_NO_DATA.fullmatch(name) for name in names], bool)[code]
     calls = line[is_outermost].assign(is_main=np.bincount(call, line["is_main"]) > 0)
     return calls[np.bincount(call, does_work) > 0]
 

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.steps.host import events_named
+from npuprof_nb.analysis.steps.host import NO_EVENT, events_named
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import Integers, recode
@@ -44,7 +44,8 @@ def range_calls(analyses: Analyses) -> pd.DataFrame:
     """Return a row for each call of a range, labelled by its event.
 
     The columns are name, process, thread, start and end, `is_users`, and `is_placed`. That is False where the times
-    are not those of the code that made the call, so that they do not tell what it launched.
+    are not those of the code that made the call, so that they do not tell what it launched. For a range that
+    went through the task queue, `opening` and `closing` are the events that queued its ends, and else NO_EVENT.
     """
     events = analyses.table("events", missing_ok=True)
     if events is None:
@@ -59,7 +60,7 @@ def range_calls(analyses: Analyses) -> pd.DataFrame:
 
     start, end = spans(rows)
     calls = rows[["process", "thread"]].fillna(0).astype("int64")
-    calls = calls.assign(name=rows["name"], start=start, end=end, is_placed=True)
+    calls = calls.assign(name=rows["name"], start=start, end=end, is_placed=True, opening=NO_EVENT, closing=NO_EVENT)
     calls["is_users"] = ~_matches(rows["name"], _OF_A_FRAMEWORK)
     if not analyses.backend.runs_on_cann:
         return calls
@@ -68,6 +69,17 @@ def range_calls(analyses: Analyses) -> pd.DataFrame:
     labels = events.loc[events["kind"] == "module", "name"].drop_duplicates().str.removeprefix(_MODULE_PREFIX)
     calls["is_users"] &= ~(is_mstx & rows["name"].isin(labels))
     return _moved_off_the_task_queue(calls, is_mstx, events)
+
+
+def with_queued_ranges_whole(analyses: Analyses, keep: npt.NDArray[np.bool_]) -> npt.NDArray[np.bool_]:
+    """Tell which events to keep, so that a queued range and its `closing` stay or go with its `opening`."""
+    if events_named(analyses.table("events")[["name"]], _QUEUES_A_START).empty:
+        return keep
+    calls = range_calls(analyses)
+    queued = calls[calls["opening"] != NO_EVENT]
+    keep = keep.copy()
+    keep[queued.index] = keep[queued["closing"]] = keep[queued["opening"]]
+    return keep
 
 
 def _matches(texts: pd.Series, pattern: re.Pattern[str]) -> npt.NDArray[np.bool_]:
@@ -123,6 +135,8 @@ def _moved_off_the_task_queue(calls: pd.DataFrame, is_mstx: pd.Series, events: p
     if opening is None or closing is None:
         calls.loc[queued.index, "is_placed"] = False
         return calls
+    calls.loc[queued.index, "opening"] = openings.index.to_numpy()[opening]
+    calls.loc[queued.index, "closing"] = closings.index.to_numpy()[closing]
     calls.loc[queued.index, "thread"] = openings["thread"].to_numpy("int64")[opening]
     calls.loc[queued.index, "start"] = spans(openings)[0][opening]
     calls.loc[queued.index, "end"] = spans(closings)[1][closing]

@@ -95,7 +95,7 @@ def test_on_the_cpu_the_calls_within_an_operator_and_views_do_not_count(tmp_path
         ("addmm", 2, 15),
         ("mean", 30, 10),
         ("sum", 32, 4),
-        ("view", 42, 1),
+        ("transpose", 42, 1),
         ("rsqrt", 45, 5),
     ]
     events = [span("cpu_op", f"aten::{name}", 60 * turn + at, us) for turn in range(5) for name, at, us in calls]

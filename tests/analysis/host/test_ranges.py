@@ -94,6 +94,7 @@ def test_an_mstx_range_on_a_stream_is_recorded_late_on_the_queues_thread():
         return made.host("first", 9999, 9, "range", thread=2)
 
     assert times(scene().profile())["first"][:3] == [1, 22, 10]
+    assert times(scene().profile().select(range="first"))["first"][:3] == [1, 22, 10]
     assert times(scene().host("second", 9999.5, 1, "range", thread=2).profile())["first"][2] is None
 
 
