@@ -73,7 +73,7 @@ def _phases(analyses: Analyses, step: Integers) -> tuple[Integers, npt.NDArray[n
     """
     rows = analyses.steps.rows
     numbers = pd.factorize(rows["phase"].where(rows["step"].notna()))[0] + 1
-    length_ns = np.bincount(numbers, 1000 * rows["step_us"].fillna(0), minlength=1)
+    length_ns = np.bincount(numbers, 1000 * rows["step_us"].fillna(0), minlength=1).astype("float64")
     length_ns[0] = length_ns.sum()
     number_of_step = pd.Series(numbers).groupby(rows["step"].array).max()
     position = pd.Index(number_of_step.index.to_numpy("int64")).get_indexer(step)

@@ -74,8 +74,8 @@ def test_a_wait_for_a_collective_and_a_stall_are_no_gaps_to_fuse():
 
 
 def test_a_lone_csv_gives_the_place_in_the_layer(tmp_path):
-    layer = "RmsNorm MatMulV2 Cast Mul FusedInferAttentionScore MatMulV2 AddRmsNorm MatMulV2 SwiGlu MatMulV2".split()
-    kernels = [("", f"aclnnOp_{name}_{name}", 11 * number, 10) for number, name in enumerate(layer * 8)]
+    layer = "RmsNorm MatMulV2 Cast Mul FusedInferAttentionScore MatMulV2 AddRmsNorm MatMulV2 SwiGlu MatMulV2"
+    kernels = [("", f"aclnnOp_{name}_{name}", 11 * number, 10) for number, name in enumerate(layer.split() * 8)]
     [row] = npuprof_nb.load(kernel_file(tmp_path / "kernel_details.csv", kernels)).fusion_candidates().itertuples()
     assert (row.kernels, row.count, row.total_us, row.gap_us) == ("Cast > Mul", 8, 160, 8)
     assert row.where.startswith("dense layer, attention")
