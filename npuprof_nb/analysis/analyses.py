@@ -19,12 +19,13 @@ from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.layers.table import Layers, layers_of
 from npuprof_nb.analysis.memory import allocations
 from npuprof_nb.analysis.serving.steps import described_steps
+from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.gaps import HostTrace, idle_gaps
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, HostTimes, Launches
 from npuprof_nb.analysis.steps.whole import Split, Steps
 from npuprof_nb.analysis.steps.work import work_of
-from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
@@ -69,6 +70,8 @@ class Analyses:
 
     def with_step_count(self, steps: int) -> Analyses:
         """Return the analyses of the same profile, whose files do not say that it ran this many steps."""
+        if self.is_selection and self.steps.rows["flaw"].isin([flaws.CUT]).any():
+            raise OptionError("A number of steps cannot be given for a selection by range or by time.")
         counted = Analyses(replace(self.stated, steps=steps), self._tables, self.files)
         counted._steps_in_host_time = steps
         return counted

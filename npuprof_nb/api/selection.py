@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.host.range_calls import with_queued_ranges_whole
-from npuprof_nb.analysis.steps import cutting, narrowing
+from npuprof_nb.analysis.steps import cutting, flaws, narrowing
 from npuprof_nb.analysis.steps.narrowing import Flags
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.choice import Choice
@@ -178,7 +178,7 @@ class Selection(Source):
         if name == "step_trace" and self._steps["step"].isna().all():
             return self._steps.filter(TABLES[name].columns)
         whole_steps = self._chosen if self._cut is None else self._cut.steps[~self._cut.is_cut]
-        whole_steps = whole_steps[~whole_steps["flaw"].isin([cutting.CUT])]  # The wider profile can be cut too.
+        whole_steps = whole_steps[~whole_steps["flaw"].isin([flaws.CUT])]  # The wider profile can be cut too.
         if self._basis.are_inferred and name == "step_trace":
             table = conform(name, derive_step_trace(self._with_step_ids(self._whole.catalog.table("kernels"))))
         elif self._basis.are_inferred:  # The files' ids, if they have any, are not those of the steps.

@@ -68,8 +68,16 @@ def test_the_time_between_a_ranges_calls_is_not_its_own(tmp_path):
     attend = trace.load(tmp_path).select(range="attend")
     assert cells(attend.steps, *SPLIT) == [[step, 160, 140, 0, 20, False] for step in range(2)]
     assert cells(attend.select(steps=1).hotspots(), "count", "total_us") == [[2, 140]]
+    with pytest.raises(MissingDataError, match="leaves out work between"):
+        attend.layers()
     # The first call ends at 180 us on the first axis, which this one shares.
     assert cells(attend.select(start_us=150, end_us=650).steps, *SPLIT) == [[0, 80, 70, 0, 10, False]]
+
+
+def test_the_part_of_a_step_that_lost_kernels_stays_out_of_the_means(tmp_path):
+    trace = training().range("ProfilerStep#3", 3000, 3300).range("forward", 3100, 3140)
+    forward = trace.launch(3110, (3150, 3160)).launch(3120).load(tmp_path).select(range="forward")
+    assert (len(forward.steps), forward.to_dict()["split"]["step_us"]) == (4, 300)
 
 
 def test_a_range_outside_the_steps_has_no_step(tmp_path):
@@ -77,6 +85,9 @@ def test_a_range_outside_the_steps_has_no_step(tmp_path):
     evaluate = trace.launch(3510, (3520, 3550)).launch(3810, (3820, 3850)).load(tmp_path).select(range="evaluate")
     assert cells(evaluate.steps, *SPLIT) == [[None, 200, 60, 0, 140, False]]
     assert (evaluate.info.steps, evaluate.gaps()["duration_us"].sum()) == (None, 140)
+    assert "only a part of the capture is selected" in evaluate.to_dict()["verdict"]
+    with pytest.raises(OptionError, match="cannot be given for a selection"):
+        npuprof_nb.diff(evaluate, evaluate, steps=2).to_dict()
 
 
 def test_a_time_cuts_the_steps_at_its_ends_out_of_the_means(trained):

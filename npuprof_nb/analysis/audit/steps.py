@@ -24,6 +24,10 @@ _UNSEEN_SHARE = 0.05
 def whole_steps(analyses: Analyses) -> Outcome:
     """Check that some step is whole, and that leaving out the others hides no stall."""
     steps = analyses.steps
+    if steps.averaged["flaw"].isin([flaws.CUT]).any():
+        whole = "the capture" if steps.count is None else "a step"
+        text = f"The figures are of the selected part of {whole}, and do not stand for all of it."
+        return doubt(f"only a part of {whole} is selected", Note("no_whole_step", text))
     if steps.count is None:
         return skipped("No step was marked, so the figures are of the whole capture.")
     rows = steps.rows

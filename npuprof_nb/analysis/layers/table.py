@@ -10,12 +10,15 @@ import pandas as pd
 from npuprof_nb.analysis.layers.finding import find_layers
 from npuprof_nb.analysis.layers.roles import NO_ROLE, ROLES, roles_beside, roles_in
 from npuprof_nb.analysis.layers.structure import Structure
+from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import INTEGER, Integers, as_text, coded, typed_columns, with_columns
 from npuprof_nb.model.timelines import end_ns
 
+# A step that spans more than this many times its own time has holes, which a selection by range has left.
+_MOST_SPAN_OVER_TIME = 1.01
 _COLUMNS = typed_columns(
     "device step layer kind start_ns duration_us computing_us communication_us free_us kernels direction phase",
     integers="layer kernels",
@@ -46,6 +49,10 @@ def layers_of(structure: Structure, steps: Steps) -> Layers:
     """Find and measure the layers within the steps, or raise MissingDataError with the reason."""
     if structure.work.empty or steps.rows["start_ns"].hasnans:
         raise MissingDataError("Layers are found from the order of the kernels, which needs their exact start times.")
+    if (span_us(steps.rows) > _MOST_SPAN_OVER_TIME * steps.rows["step_us"]).any():
+        raise MissingDataError(
+            "This selection leaves out work between its kernels, so its layers are not whole. Ask the wider profile."
+        )
     spans = spans_of(steps)
     span_of_kernel = span_of_kernels(structure, steps, spans)
     part = span_of_kernel[structure.sequence.rows]

@@ -13,6 +13,7 @@ from npuprof_nb.analysis.host.launching_threads import THREAD
 from npuprof_nb.analysis.host.range_calls import NO_RANGES, range_calls
 from npuprof_nb.analysis.host.ranges import Launched
 from npuprof_nb.analysis.steps import narrowing
+from npuprof_nb.analysis.steps.flaws import CUT
 from npuprof_nb.analysis.steps.gaps import HostTrace, idle_gaps
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US
 from npuprof_nb.analysis.steps.narrowing import Flags
@@ -23,8 +24,6 @@ from npuprof_nb.model.columns import INTEGER, TEXT
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns, require_start_times, spans
 
-# The flaw of a step that is cut, as the words that follow "it".
-CUT = "is only partly in the selection"
 _BUSY = ["computing_us", "exposed_communication_us"]
 # A range around a whole step misses a little of its time, since it is entered after the step begins.
 _SHARE_OF_A_WHOLE_STEP = 0.99

@@ -15,6 +15,7 @@ END_UNSEEN = "ends at an unknown time after its last kernel"
 WAITS_FOR_EARLIER_WORK = "waits for work from before the capture"
 WARMS_UP = "warms up"
 RECORDS_A_GRAPH = "records a graph"
+CUT = "is only partly in the selection"
 UNUSED_DEVICE = "is of a device that does next to nothing"
 
 # A run's first or last step lacks kernels below this share of the others', in both their number and their time.

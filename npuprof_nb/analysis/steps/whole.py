@@ -10,6 +10,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.steps import flaws, tiling
 from npuprof_nb.analysis.steps.host import HostTimes
+from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.vendor_steps import from_step_trace
 from npuprof_nb.analysis.steps.work import UNKNOWN, measured
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers
@@ -124,9 +125,11 @@ class Steps:
 
     @cached_property
     def _whole(self) -> pd.DataFrame:
-        """The complete rows, or for want of any, all on a used device."""
+        """The complete rows, or else the selected parts of complete ones, or else all on a used device."""
         if self.rows["complete"].any():
             return self.rows[self.rows["complete"]]
+        if (is_cut := self.rows["flaw"].isin([flaws.CUT])).any():
+            return self.rows[is_cut]
         return self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
 
     @cached_property
@@ -278,7 +281,8 @@ class Steps:
         for (device, window), steps in timed.groupby(["device", "window"], dropna=False):
             steps = steps.sort_values("start_ns", kind="stable")
             nearest = np.searchsorted(steps["start_ns"].to_numpy("int64"), times, side="right") - 1
-            fits = (nearest >= 0) & (times < end_ns(steps, "step_us")[nearest]) & (found == _NO_ROW)
+            end = end_ns(steps.assign(duration_us=span_us(steps)))
+            fits = (nearest >= 0) & (times < end[nearest]) & (found == _NO_ROW)
             for column, value in (("device", device), ("window", window)):
                 if column in table and pd.notna(value):
                     fits &= (table[column] == value).fillna(True).to_numpy(bool)

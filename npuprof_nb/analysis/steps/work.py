@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.model import intervals
 from npuprof_nb.model.timelines import INCLUSIVE, end_ns, require_start_times, spans
 
@@ -56,7 +57,8 @@ def measured(rows: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
 def split_anew(steps: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
     """Return rows of the table ``steps``, whose busy time is divided as these kernels of theirs divide it."""
     bounds = steps[TIMELINE].fillna({"device": UNKNOWN, "window": 0})
-    anew = measured(bounds.assign(start=steps["start_ns"], end=end_ns(steps, "step_us")), work)
+    end = end_ns(steps.assign(duration_us=span_us(steps)))
+    anew = measured(bounds.assign(start=steps["start_ns"], end=end), work)
     busy_us = steps["computing_us"] + steps["exposed_communication_us"]
     exposed_us = anew["exposed_communication_us"].clip(upper=busy_us)
     return steps.assign(
