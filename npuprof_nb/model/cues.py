@@ -24,6 +24,7 @@ class Cue(IntFlag):
     ADD = auto()
     EXPERTS = auto()  # Routing, the exchange of tokens, or the matmul of many experts
     CHOICE = auto()  # Picking the largest, as a router or a sampler does
+    ARGMAX = auto()
     SAMPLER = auto()
     EMBEDDING = auto()
     LOOKUP = auto()  # What may be a model's first work on its input
@@ -91,7 +92,7 @@ _SIGNS = [
     _Sign(Cue.EMBEDDING, words="embedding embeddings", unless="rotary rope mrope"),
     _Sign(Cue.LOOKUP, ("indexing",), "gather index indexselect", unless="put add"),
     _Sign(Cue.LOOKUP, ("convolution",)),
-    _Sign(Cue.LOOKUP, ("reduction",), "argmax"),
+    _Sign(Cue.ARGMAX, ("reduction",), "argmax"),
     _Sign(Cue.LOSS, words="loss crossentropy"),
     _Sign(Cue.BACKWARD, words="grad backward bwd backprop dgrad wgrad", unless="nograd gradmode requiresgrad"),
     _Sign(Cue.OPTIMIZER, ("optimizer",), unless="copy"),

@@ -55,7 +55,7 @@ def _signs_of_an_end(sequence: Sequence, anchors: Anchors, is_certain: Flags) ->
         {
             "norms": sequence.count(Cue.NORM, begin, end),
             "matmuls": np.where(varies, 0, sequence.count(Cue.MATMUL, steady, end)),
-            "lookups": np.where(varies, 0, sequence.count(Cue.LOOKUP, steady, end)),
+            "lookups": np.where(varies, 0, sequence.count(Cue.LOOKUP | Cue.ARGMAX, steady, end)),
             "handovers": sequence.count(Cue.HANDOVER, begin, end),
             "pause": longest_pause,
         }

@@ -7,7 +7,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.steps.host import Launches, events_named
 from npuprof_nb.analysis.steps.work import TIMELINE
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, distinct_rows
 
 NO_REPLAY = -1
 
@@ -26,12 +26,13 @@ def _by_task_ids(kernels: pd.DataFrame, work: pd.DataFrame) -> Integers:
     """Number CANN's replays. The ids of a graph's tasks start again in each, on each of its streams."""
     ids = kernels[["model_id", "task_id"]].dropna().astype("int64")
     tasks = work[[*TIMELINE, "stream"]].join(ids, how="inner")
-    on_stream = tasks.groupby([*TIMELINE, "model_id", "stream"])["task_id"]
+    graph = distinct_rows(tasks[column] for column in (*TIMELINE, "model_id"))[0]
+    stream = distinct_rows([pd.Series(graph), tasks["stream"]])[0]
+    on_stream = tasks["task_id"].groupby(stream)
+    change = on_stream.diff()
     # A kernel that runs on two kinds of core can have two rows with one id.
-    restarts = (on_stream.diff() < 0) | ((on_stream.diff() == 0) & (on_stream.transform("nunique") == 1))
-    graph = [tasks[column] for column in (*TIMELINE, "model_id")]
-    round_on_stream = restarts.groupby([*graph, tasks["stream"]]).cumsum()
+    restarts = (change < 0) | ((change == 0) & (on_stream.min() == on_stream.max()).to_numpy()[stream])
+    turn = restarts.groupby(stream).cumsum().groupby(graph).cummax()
     replay = np.full(len(kernels), NO_REPLAY)
-    tasks = tasks.assign(round=round_on_stream.groupby(graph).cummax())
-    replay[tasks.index] = tasks.groupby([*TIMELINE, "model_id", "round"], sort=False).ngroup()
+    replay[tasks.index] = distinct_rows([pd.Series(graph), turn])[0]
     return replay

@@ -22,6 +22,7 @@ NOWHERE = -1
 _BESIDE_SHARE = 0.3
 # Autograd's own rows only enclose the operators that do the work.
 _AUTOGRAD = r"^autograd::|Backward\d*$"
+_OF_AN_MLP = Cue.ACTIVATION | Cue.EXPERTS
 _CUES_OF_AUTOGRAD = Cue.BACKWARD | Cue.NORM | Cue.CHOICE
 
 
@@ -198,6 +199,11 @@ def sequence_of(described: pd.DataFrame) -> Sequence:
     cues = kept["cues"].to_numpy().copy()
     # The addition before a reciprocal root is the epsilon of a norm that is written out.
     cues[:-1][(cues[1:] & Cue.RSQRT) != 0] &= ~Cue.ADD.value
+    # An argmax picks an expert if an MLP comes next, and otherwise a token or a class.
+    argmax = np.flatnonzero(cues & Cue.ARGMAX)
+    telling = np.flatnonzero(cues & (_OF_AN_MLP | Cue.ATTENTION | Cue.SOFTMAX | Cue.CONVOLUTION | Cue.EMBEDDING))
+    next_cues = np.append(cues[telling], 0)[telling.searchsorted(argmax)]
+    cues[argmax[(next_cues & _OF_AN_MLP) == 0]] |= Cue.SAMPLER.value
     columns = (kept[column].to_numpy() for column in ("timeline", "start", "end", "symbol"))
     timeline, start, end, symbol = columns
     return Sequence(kept.index.to_numpy(), timeline, start, end, symbol, cues)

@@ -62,8 +62,8 @@ def warm_ups(events: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ranges(events: pd.DataFrame) -> pd.DataFrame:
-    # Not every format tells a range from an operator.
-    return events.loc[events["kind"].isin(["range", "operator"]), ["name", "start_ns", "duration_us"]]
+    # Not every format tells a range from an operator or a module.
+    return events.loc[events["kind"].isin(["range", "operator", "module"]), ["name", "start_ns", "duration_us"]]
 
 
 def _described(name: str) -> Description:

@@ -61,9 +61,9 @@ class Split:
 class Steps:
     """A profile's steps.
 
-    `rows` is the table ``steps``, with each row's window, its flaw, whether its start was seen, and the part of its
-    free time in which the device likely ran unrecorded work. Unless `are_counted`, the number of steps is unknown, and the rows together are one whole. Where the steps are of several
-    `phases`, the means are of one: the `chosen_phase`, or else that with the most time.
+    `rows` is the table ``steps``, with each row's window, its flaw, whether its start was seen, and its
+    `unrecorded_us`. Unless `are_counted`, the number of steps is unknown, and the rows together are one whole. Where
+    the steps are of several `phases`, the means are of one: the `chosen_phase`, or else that with the most time.
     """
 
     rows: pd.DataFrame
