@@ -6,11 +6,12 @@ import pandas as pd
 
 from npuprof_nb.analysis.layers.typical import typical_layer
 from npuprof_nb.analysis.serving.table import serving_table
+from npuprof_nb.api.expert_methods import ExpertMethods
 from npuprof_nb.api.results import Results
 from npuprof_nb.model.arguments import text_or_none
 
 
-class ServingMethods:
+class ServingMethods(ExpertMethods):
     """A part of `Profile`."""
 
     _results: Results

@@ -142,7 +142,7 @@ def test_experts_without_exchanges_have_unknown_waits(real):
 @pytest.mark.parametrize("folder", ["kineto/dlrm-8-ranks", "ascend/qwen3-pp2-dp2"])
 def test_other_models_all_to_alls_and_sends_are_no_experts(real, folder):
     with pytest.raises(npuprof_nb.MissingDataError, match="no mixture of experts"):
-        npuprof_nb.load(real / folder, rank=0).experts()
+        npuprof_nb.load(next(real.glob(f"{folder}*")), rank=0).experts()
 
 
 def test_a_fused_exchange_is_refused():

@@ -19,8 +19,9 @@ RULES, rule = family()
 # Waiting is reported from this share of the step, and transfers from this one.
 _NOTABLE_WAIT_SHARE = 0.05
 _NOTABLE_TRANSFER_SHARE = 0.15
-# A layer stands out if it waits this many times as long as the median layer.
+# A layer stands out if it waits this many times as long as the median layer, and this share of the longest wait.
 _OUTSTANDING_FACTOR = 2
+_SHARE_OF_LONGEST = 0.25
 
 _BALANCE_IN_SERVING = (
     "Balance the experts' load with EPLB, and give the hottest ones redundant copies: --enable-eplb in vLLM and "
@@ -67,16 +68,18 @@ def measure_exchanges(analyses: Analyses) -> ExposedExchanges | None:
     exchanges = timed[timed["part"].isin(EXCHANGES)]
     if exchanges.empty:
         return None
-    rows = analyses.in_steps(exchanges)
+    rows = exchanges[exchanges["is_averaged"]]
     held_us = exposed_us(analyses.kernels, analyses.kernels.loc[rows.index]) / analyses.divisor
     waited_us = ((rows["duration_us"] - rows["transfer_us"]) / analyses.divisor).clip(upper=held_us)
     by_layer = waited_us.groupby(rows["layer"]).sum()
+    usual_us = by_layer.quantile(interpolation="lower")
+    stands_out = (by_layer > _OUTSTANDING_FACTOR * usual_us) & (by_layer >= _SHARE_OF_LONGEST * by_layer.max())
     return ExposedExchanges(
         rows=exchanges.index,
         time_us=min(float(held_us.sum()), analyses.split.exposed_communication_us),
         wait_us=min(float(waited_us.sum()), analyses.split.exposed_communication_us),
         combine_wait_us=float(waited_us[rows["part"] == COMBINE].sum()),
-        layers=by_layer.index[by_layer > _OUTSTANDING_FACTOR * by_layer.quantile(interpolation="lower")].tolist(),
+        layers=by_layer.index[stands_out].tolist(),
     )
 
 
@@ -98,7 +101,7 @@ def expert_waiting(analyses: Analyses) -> Finding | None:
         finding += " Most of it is in dispatch, which waits for the last rank to reach the layer."
         action = f"Even out the ranks' batches, and look for a late host. {action}"
     where = layers_in_words(exchanges.layers) if exchanges.layers else "dispatch and combine"
-    return Finding(exchanges.wait_us, finding, f"{action} load_cluster on all ranks names the one waited for.", where)
+    return Finding(exchanges.wait_us, finding, f"{action} Load all ranks with load_cluster to name the busiest.", where)
 
 
 @rule("--level L0", on_devices)

@@ -29,7 +29,7 @@ _SAME_TIME_SHARE = 0.25
 def meeting_times(analyses: Analyses) -> pd.Series | None:
     """Return when each inferred step's last collective ends, by the step's id. It is None without such steps."""
     steps = analyses.steps
-    if not steps.rows["source"].isin(["inferred"]).any():
+    if not steps.are_inferred:
         return None
     collectives = analyses.work[~analyses.work["is_compute"]]
     step = steps.step_of(analyses.kernels.loc[collectives.index, ["device", "window", "step", "start_ns"]])

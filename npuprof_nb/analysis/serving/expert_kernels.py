@@ -10,11 +10,11 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.layers.sequence import describe
 from npuprof_nb.model.columns import distinct_rows
 from npuprof_nb.model.cues import Cue, cues_of
 from npuprof_nb.model.derived.communication import derive_collectives
 from npuprof_nb.model.families import FUSED_COMMUNICATION
+from npuprof_nb.model.vocabulary import collective_type
 
 Flags = npt.NDArray[np.bool_]
 
@@ -34,15 +34,14 @@ def suggests_experts(kernels: pd.DataFrame) -> bool:
     """Tell at little cost, by type and category alone, whether these kernels may route tokens to experts."""
     _, first_rows = distinct_rows([kernels["type"], kernels["category"]])
     distinct = kernels[["type", "category"]].iloc[first_rows].astype(object).fillna("")
-    found = Cue(0)
+    chooses = exchanges = False
     for kernel_type, category in distinct.itertuples(index=False):
-        found |= cues_of(kernel_type, kernel_type, category)
-    chooses_and_exchanges = Cue.CHOICE in found and Cue.COMMUNICATION in found and _has_top_k(distinct["type"])
-    return Cue.EXPERTS in found or chooses_and_exchanges
-
-
-def _has_top_k(types: pd.Series) -> bool:
-    return any("topk" in kernel_type.lower() for kernel_type in types)
+        cues = cues_of(kernel_type, kernel_type, category)
+        if Cue.EXPERTS in cues:
+            return True
+        chooses |= category == "indexing" and "topk" in kernel_type.lower()
+        exchanges |= Cue.COMMUNICATION in cues and collective_type(kernel_type) in (*_ALL_TO_ALL, _SEND_AND_RECEIVE)
+    return chooses and exchanges
 
 
 def fuses_exchanges(kernels: pd.DataFrame) -> bool:
@@ -63,6 +62,7 @@ def expert_kernels(analyses: Analyses, roles: pd.Series | None = None) -> pd.Dat
         is_matmul = _expert_matmuls(rows)
     else:
         is_matmul = _has(rows, Cue.MATMUL) & roles.reindex(rows.index).isin(["experts"]).to_numpy(bool)
+        is_matmul &= ~_precedes_the_choice(rows)
     is_fused = _has(rows, Cue.EXPERTS) & rows["is_fused"].to_numpy()
     is_matmul = is_matmul & ~_in_block_with(rows, is_fused)
     is_kept = _in_block_with(rows, is_matmul) | rows["exchange"].isin(EXCHANGES).to_numpy()
@@ -79,9 +79,9 @@ def expert_kernels(analyses: Analyses, roles: pd.Series | None = None) -> pd.Dat
 
 
 def _in_blocks(analyses: Analyses) -> pd.DataFrame:
-    """Return the kernels as `describe` does, with their `block`, the type of their `exchange`, and `is_fused`."""
+    """Return `Structure.described`, with each kernel's `block`, the type of its `exchange`, and `is_fused`."""
     kernels = analyses.kernels
-    rows = describe(kernels, analyses.work, analyses.backend)
+    rows = analyses.structure.described
     is_bound = _has(rows, Cue.NORM | Cue.ATTENTION) | (rows["timeline"].diff() != 0).to_numpy()
     types = derive_collectives(kernels)["type"].astype(object)
     is_fused = kernels["category"].isin([FUSED_COMMUNICATION])
@@ -98,6 +98,13 @@ def _in_block_with(rows: pd.DataFrame, chosen: Flags) -> Flags:
     """Tell which kernels share a block with a chosen one."""
     blocks = rows["block"].to_numpy()
     return np.isin(blocks, blocks[chosen])
+
+
+def _precedes_the_choice(rows: pd.DataFrame) -> Flags:
+    """Tell which kernels come before their block's choice of experts, as the router's own matmul does."""
+    chooses = _has(rows, Cue.CHOICE)
+    choices_so_far = pd.Series(chooses).groupby(rows["block"].to_numpy()).cumsum().to_numpy()
+    return (choices_so_far == 0) & _in_block_with(rows, chooses) & ~_in_block_with(rows, _has(rows, Cue.BACKWARD))
 
 
 def _expert_matmuls(rows: pd.DataFrame) -> Flags:

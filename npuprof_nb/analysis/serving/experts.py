@@ -36,7 +36,7 @@ _TIMED: WeakKeyDictionary[Analyses, pd.DataFrame] = WeakKeyDictionary()
 def experts(analyses: Analyses) -> pd.DataFrame:
     """Return the `COLUMNS` of each layer with experts, per step of the averaged phase. `attrs` has that phase."""
     rows = visits(analyses)
-    rows = analyses.in_steps(rows)
+    rows = rows[rows["is_averaged"]]
     if rows.empty:
         raise MissingDataError("No whole step of this phase runs experts. Capture more steps.")
     table = with_waits(rows.groupby("layer", dropna=False)[TIMES].sum(min_count=1) / analyses.divisor)
@@ -55,6 +55,7 @@ def with_waits(times: pd.DataFrame) -> pd.DataFrame:
 def visits(analyses: Analyses) -> pd.DataFrame:
     """Return a row for each device and `VISIT` of the capture, with its `TIMES` and all its computing, `block_us`.
 
+    `is_averaged` tells whether the figures per step cover it.
     It raises MissingDataError if there are no experts, or if their time cannot be told from that of their exchanges.
     """
     rows = timed_kernels(analyses)
@@ -71,7 +72,8 @@ def visits(analyses: Analyses) -> pd.DataFrame:
     times = {f"{part}_us": rows["duration_us"].where(rows["part"] == part) for part in (DISPATCH, EXPERT, COMBINE)}
     times |= {f"{side}_transfer_us": rows["transfer_us"].where(rows["part"] == side) for side in EXCHANGES}
     times["block_us"] = rows["duration_us"].where(rows["part"].isin([EXPERT, AROUND]))
-    return pd.DataFrame(times).groupby([*places, turn], dropna=False).sum(min_count=1).reset_index()
+    keys = [*places, turn, rows["is_averaged"]]
+    return pd.DataFrame(times).groupby(keys, dropna=False).sum(min_count=1).reset_index()
 
 
 def visits_of_whole_steps(analyses: Analyses) -> pd.DataFrame:
@@ -82,20 +84,19 @@ def visits_of_whole_steps(analyses: Analyses) -> pd.DataFrame:
     steps = analyses.steps
     rows = visits(analyses)
     if not steps.has_ids:
-        rows = analyses.in_steps(rows)
         rows[[*TIMES, "block_us"]] /= steps.count or 1
-    whole = steps.rows[steps.rows["complete"]] if steps.rows["complete"].any() else steps.averaged
+    whole = steps.rows.loc[steps.in_any_phase.averaged.index]
     rows = rows.merge(whole[["device", "step", "phase"]].drop_duplicates(["device", "step"]), on=["device", "step"])
-    return rows.drop(columns="device").groupby([*VISIT, "phase"], dropna=False).mean().reset_index()
+    return rows.drop(columns=["device", "is_averaged"]).groupby([*VISIT, "phase"], dropna=False).mean().reset_index()
 
 
 def timed_kernels(analyses: Analyses) -> pd.DataFrame:
-    """Return the `expert_kernels` with their device, step, layer and `transfer_us`. It is empty without experts.
+    """Return the `expert_kernels` with their device, step, layer, `transfer_us` and `is_averaged`.
 
-    The table is shared, and must not be changed.
+    Without experts it has no rows. The table is shared, and must not be changed.
     """
     if analyses not in _TIMED:
-        rows = pd.DataFrame(columns=["block", "part", "duration_us", "device", "step", "layer", "transfer_us"])
+        rows = pd.DataFrame(columns=["part"])
         if suggests_experts(analyses.kernels) and len(found := expert_kernels(analyses)):
             rows = _placed_and_timed(analyses, found)
         _TIMED[analyses] = rows
@@ -128,9 +129,12 @@ def _no_experts(analyses: Analyses) -> MissingDataError:
 def _placed_and_timed(analyses: Analyses, rows: pd.DataFrame) -> pd.DataFrame:
     kernels = analyses.kernels[["device", "window", "step", "start_ns", "type", "input_shapes"]].loc[rows.index]
     kernels = kernels.assign(step=analyses.steps.step_of(kernels))
-    rows = rows.assign(device=kernels["device"], step=kernels["step"], layer=_layers_of(analyses, rows.index))
+    layer = _layers_of(analyses, rows.index)
+    # A block can reach beyond the layer of its experts, but all of it is for their sake.
+    layer = layer.where(rows["part"] == EXPERT).groupby(rows["block"]).transform("first").fillna(layer)
+    rows = rows.assign(device=kernels["device"], step=kernels["step"], layer=layer)
     exchanges = rows[rows["part"].isin(EXCHANGES)].join(kernels[["type", "input_shapes"]])
-    return rows.assign(transfer_us=_least_us(analyses, exchanges))
+    return rows.assign(transfer_us=_least_us(analyses, exchanges), is_averaged=analyses.steps.covers(kernels))
 
 
 def _layers_of(analyses: Analyses, labels: pd.Index) -> pd.Series:

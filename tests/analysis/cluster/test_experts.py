@@ -109,7 +109,7 @@ def test_a_slow_card_is_told_from_hot_experts(tmp_path, settings, expected):
 
 def test_all_ranks_figures_are_of_one_phase(tmp_path):
     steps = [*[decode(8)] * 4, prefill(2, 512), *[decode(8)] * 2]
-    c = load(Server(steps=steps, ranks=3, layers=4, first_steps={2: 3}, scheduler_us=500).write(tmp_path))
+    c = load(Server(steps=steps, ranks=3, layers=4, first_steps={2: 3}, launch_us=200).write(tmp_path))
     by_phase = c[2].steps.groupby("phase")["step_us"].sum()
     assert by_phase["prefill"] > by_phase["decode"]
     assert c.ranks["computing_us"][2] == pytest.approx(c.ranks["computing_us"][0], rel=0.02)
