@@ -118,7 +118,7 @@ def expert_transfer(analyses: Analyses) -> Finding | None:
         transfer_us,
         f"Even at their least time, the experts' dispatch and combine take {duration(transfer_us)} {span(analyses)} "
         f"({share:.0%}). That is moving the tokens, or waiting for a rank that is always late.",
-        "See with load_cluster whether the ranks' load is balanced. If it is, keep each group of experts within "
-        "the fastest links, as on one node.",
+        "See with load_cluster whether the experts' load needs balancing (EPLB). If not, keep each group of experts "
+        "within the fastest links, as on one node.",
         "dispatch and combine",
     )

@@ -96,6 +96,10 @@ class StragglerAnalysis:
             return None
         return self.peers.experts.imbalance
 
+    @property
+    def _imbalance_us(self) -> float:
+        return self.imbalance.time_us if self.imbalance else 0.0
+
     @cached_property
     def _has_unknown_stages(self) -> bool:
         return not self.peers.knows_stages and _looks_like_a_pipeline(self.peers.collectives)
@@ -128,7 +132,8 @@ class StragglerAnalysis:
         doubts = []
         late_us = self.peers.excess["late_us"]
         has_one_step = (self.job.info.steps or 1) == 1
-        if self.stragglers.empty and has_one_step and late_us.max() > CLEAR_SHARE * self.peers.whole_us:
+        is_explained = len(self.stragglers) or self._imbalance_us > CLEAR_SHARE * self.peers.whole_us
+        if not is_explained and has_one_step and late_us.max() > CLEAR_SHARE * self.peers.whole_us:
             text = (
                 f"Rank {late_us.idxmax()} arrives {duration(late_us.max())} late, but one step cannot tell a slow "
                 "host from a late start of the capture. Record three or more."

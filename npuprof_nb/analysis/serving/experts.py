@@ -161,7 +161,7 @@ def _least_us(analyses: Analyses, exchanges: pd.DataFrame) -> pd.Series:
     shapes = exchanges["input_shapes"].where(in_step.transform("nunique") == 1)
     steps = analyses.steps.rows.dropna(subset="step").drop_duplicates("step").set_index("step")
     steps = steps[["phase", "tokens"]].reindex(exchanges["step"]).set_axis(exchanges.index)
-    has_unknown_size = shapes.isna() & steps["tokens"].isna() & steps["phase"].isin(["prefill", "mixed"])
+    has_unknown_size = shapes.isna() & steps["tokens"].isna() & ~steps["phase"].isin(["decode", "train"])
     sizes = [steps["phase"], steps["tokens"], shapes, exchanges["step"].where(has_unknown_size)]
     like = exchanges["duration_us"].groupby(distinct_rows([*slot, *sizes])[0])
     return like.transform("min").where(like.transform("size") > 1)

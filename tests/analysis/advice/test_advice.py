@@ -56,6 +56,14 @@ def steps(shapes=("8", "8", "8"), pause=None):
     return scene
 
 
+def experts(*combines_us):
+    scene = Scene()
+    for combine_us in combines_us:
+        scene.run("RmsNorm").run("MoeDistributeDispatchV2", 20).run("GroupedMatmul", 900)
+        scene.run("MoeDistributeCombineV2", combine_us)
+    return scene
+
+
 def optimizer(types):
     scene = busy()
     return scene.host("Optimizer.step#AdamW.step", scene.now - 10, 9000, "range").run(types, 20)
@@ -178,6 +186,8 @@ CASES = {
     ),
     "fused_optimizer": (lambda: optimizer("Mul Lerp " * 30), 1200, lambda: optimizer("ApplyAdamWV2 " * 60)),
     "matmul_all_reduce": (lambda: busy().run(PAIRS), 400, lambda: busy().run(PAIRS.replace("MatMulV3", "Mul"))),
+    "expert_waiting": (lambda: experts(20, 20, 420), 400, lambda: experts(20, 20, 30)),
+    "expert_transfer": (lambda: experts(300, 300, 300), 3 * 320, lambda: experts(20, 20, 20)),
     "memory_growth": (
         lambda: steps().add(memory=memory(GB, 2 * GB, 3 * GB)),
         None,

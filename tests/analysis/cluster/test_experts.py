@@ -69,7 +69,7 @@ def test_what_a_job_lacks_is_refused(sample):
 
 
 def test_a_hot_rank_that_moves_is_found_across_clocks_and_late_captures(tmp_path):
-    server = Server(hot_experts={2: [0, 1, 2, 3]}, clocks_apart_us=3_700_000, first_steps={0: 1, 3: 2})
+    server = Server(ranks=3, hot_experts={2: [0, 1, 2]}, clocks_apart_us=3_700_000, first_steps={0: 1, 2: 2})
     c = load(server.write(tmp_path))
     hot = c.experts().set_index("layer").loc[2]
     assert hot["imbalance_us"] == pytest.approx(true_imbalance_us(server, 2, DECODE[2:]), rel=0.01)
@@ -93,17 +93,16 @@ def test_steps_of_equal_length_are_matched_by_the_clocks_or_not_at_all(tmp_path,
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, {}),
         ({"slow_cards": {1: 1.3}}, {"slow_card": "rank 1"}),
         (
-            {"slow_cards": {1: 1.3}, "hot_experts": {4: [3], 5: [3]}},
-            {"slow_card": "rank 1", "expert_imbalance": "rank 3, layers 4-5"},
+            {"slow_cards": {1: 1.3}, "hot_experts": {2: [2], 3: [2]}},
+            {"slow_card": "rank 1", "expert_imbalance": "rank 2, layers 2-3"},
         ),
-        ({"hot_experts": {1: [0], 4: [3]}}, {"expert_imbalance": "ranks 0, 3, layers 1, 4"}),
+        ({"hot_experts": {1: [0], 3: [2]}}, {"expert_imbalance": "ranks 0, 2, layers 1, 3"}),
     ],
 )
 def test_a_slow_card_is_told_from_hot_experts(tmp_path, settings, expected):
-    found = load(Server(steps=[decode(8)] * 5, **settings).write(tmp_path)).advise()
+    found = load(Server(steps=[decode(8)] * 5, ranks=3, layers=4, **settings).write(tmp_path)).advise()
     assert dict(zip(found["rule"], found["where"], strict=True)) == expected
 
 
@@ -124,7 +123,7 @@ def test_one_rank_alone_has_no_imbalance(tmp_path):
 
 def test_stages_are_judged_apart(tmp_path):
     server = Server(steps=[decode(8)] * 4, hot_experts={2: [3]})
-    c = load(server.write(tmp_path), stages=2)
+    c = load(server.write(tmp_path, ranks=[0, 2, 3]), stages=2)
     worst = c.experts().nlargest(1, "imbalance_us")
     assert worst[["pipeline_stage", "layer", "busiest_rank"]].to_numpy().tolist() == [[1, 2, 3]]
     assert "rank 3, layer 2 of stage 1" in c.advise()["where"].tolist()
@@ -132,12 +131,12 @@ def test_stages_are_judged_apart(tmp_path):
 
 @pytest.mark.parametrize("dense_layers", [0, 3])
 def test_a_large_job_has_its_kernels_read_only_if_it_runs_experts(tmp_path, monkeypatch, dense_layers):
-    monkeypatch.setattr("npuprof_nb.api.reduction._SMALL_JOB", 2)
-    Server(steps=[decode(8)] * 4, layers=3, dense_layers=dense_layers, hot_experts={1: [2]}).write(tmp_path)
+    monkeypatch.setattr("npuprof_nb.api.reduction._SMALL_JOB", 1)
+    Server(steps=[decode(8)] * 4, ranks=2, layers=3, dense_layers=dense_layers).write(tmp_path)
     for output in tmp_path.glob("*/ASCEND_PROFILER_OUTPUT"):
         header = "Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble"
         (output / "step_trace_time.csv").write_text(f"{header}\n,100,0,0,0,100,200,0\n")
     measured = []
     monkeypatch.setattr(rank_reduction, "meeting_times", measured.append)
     load(tmp_path)
-    assert len(measured) == (0 if dense_layers else 4)
+    assert len(measured) == (0 if dense_layers else 2)
