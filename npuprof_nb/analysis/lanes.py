@@ -8,12 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.structure import FACTS, stretches
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.timelines import StreamGroup, spans, stream_groups
@@ -99,8 +101,9 @@ class _Search:
 class Lanes:
     """The timeline of a profile. Python's calls have lanes only if `python` is true.
 
-    An item is a number: the host's events come first, and then the kernels. Times are nanoseconds since the start of
-    the first item that is not a Python call, so that showing those moves nothing.
+    An item is a number: the host's events come first, then the kernels, and then the steps and layers. Times are
+    nanoseconds since the start of the first event or kernel that is not a Python call, so that showing those moves
+    nothing. A step that reaches beyond them all is cut to fit.
 
     Attributes
     ----------
@@ -125,27 +128,31 @@ class Lanes:
         self._events = events
         self._kernels = kernels
         self._first_kernel = len(events)
+        self._stretches = stretches(analyses)
+        self._first_stretch = len(events) + len(kernels)
         self._launcher = np.full(len(kernels), -1)
         if len(kernels):
             self._launcher[launches["kernel"].to_numpy("int64")] = launches["event"].to_numpy("int64")
         self._last_search: _Search | None = None
 
-        self.name_codes, names = pd.factorize(pd.concat([events["name"], kernels["name"]]).fillna(""))
-        self.kind_codes, kinds = pd.factorize(pd.concat([events["kind"], kernels["kind"]]))
+        tables = [table for table in (events, kernels, self._stretches) if len(table)]
+        self.name_codes, names = pd.factorize(pd.concat([table["name"] for table in tables]).fillna(""))
+        self.kind_codes, kinds = pd.factorize(pd.concat([table["kind"] for table in tables]))
         self.names = names.tolist()
         self.kinds = kinds.tolist()
 
         start, end = _spans_of_items(events, kernels)
         origin = self._origin(start)
-        self.start = start - origin
-        self.end = end - origin
+        stretch_start, stretch_end = (times.clip(origin, end.max()) for times in spans(self._stretches))
+        self.start = np.concatenate([start, stretch_start]) - origin
+        self.end = np.concatenate([end, stretch_end]) - origin
 
         on_host = [lane for group in self._host_groups(python=python) for lane in self._lanes_of(group)]
         on_device = [lane for group in self._device_groups() for lane in self._lanes_of(group)]
         self.lanes = _within_limit(on_host, on_device)
         self.hidden_lanes = len(on_host) + len(on_device) - len(self.lanes)
         self.length_ns = max([1, *(int(lane.end[-1]) for lane in self.lanes)])
-        self.lane_of = np.full(len(start), -1, "int16")
+        self.lane_of = np.full(len(self.start), -1, "int16")
         for number, lane in enumerate(self.lanes):
             self.lane_of[lane.items] = number
 
@@ -159,8 +166,8 @@ class Lanes:
         return [code for code, kind in enumerate(self.kinds) if kind in kinds]
 
     def _origin(self, start: Integers) -> int:
-        """Return the first start of an item. Python's calls count only if there is nothing else."""
-        is_python = np.isin(self.kind_codes, self._codes_of(["python"]))
+        """Return the first start of an event or a kernel. Python's calls count only if there is nothing else."""
+        is_python = np.isin(self.kind_codes[: len(start)], self._codes_of(["python"]))
         if is_python.all():
             return start.min()
         return start[~is_python].min()
@@ -180,8 +187,23 @@ class Lanes:
                     yield _Group(f"Thread {thread}", label, items)
 
     def _device_groups(self) -> Iterator[_Group]:
-        for kernels in stream_groups(self._kernels):
-            yield _Group(kernels.device_title, _stream_label(kernels), kernels.rows + self._first_kernel)
+        """Yield each device's steps and layers, and then its streams. On the CPU there are no streams."""
+        if not self._analyses.backend.has_device:
+            yield from self._stretch_groups("Model", np.ones(len(self._stretches), bool))
+        devices = self._stretches["device"].to_numpy("int64", na_value=-1)
+        for device, streams in groupby(stream_groups(self._kernels), lambda kernels: kernels.device):
+            for number, kernels in enumerate(streams):
+                if number == 0:
+                    yield from self._stretch_groups(kernels.device_title, devices == (-1 if device is None else device))
+                yield _Group(kernels.device_title, _stream_label(kernels), kernels.rows + self._first_kernel)
+
+    def _stretch_groups(self, section: str, is_chosen: npt.NDArray[np.bool_]) -> Iterator[_Group]:
+        """Yield the steps and the layers among the chosen stretches, as far as they last at all."""
+        lasts = (self.end > self.start)[self._first_stretch :]
+        for label in ("steps", "layers"):
+            rows = np.flatnonzero(is_chosen & lasts & (self._stretches["label"] == label).to_numpy(bool))
+            if len(rows):
+                yield _Group(section, label, rows + self._first_stretch)
 
     def _lanes_of(self, group: _Group) -> Iterator[Lane]:
         """Yield a group's items as lanes in which nothing overlaps, outermost first."""
@@ -250,6 +272,8 @@ class Lanes:
 
     def _kernels_linked_to(self, item: int) -> Integers:
         """Return rows of the kernels: the item's own if its launch is known, or those that an event launched."""
+        if item >= self._first_stretch:
+            return np.zeros(0, "int64")
         if item >= self._first_kernel:
             own = np.array([item - self._first_kernel])
             return own[self._launcher[own] >= 0]
@@ -264,8 +288,10 @@ class Lanes:
         """Return what is known of an item besides its name and times, by the words to show it under."""
         if item < self._first_kernel:
             facts = self._facts_of_event(item)
-        else:
+        elif item < self._first_stretch:
             facts = self._facts_of_kernel(item - self._first_kernel)
+        else:
+            facts = {name: self._stretches[name].iloc[item - self._first_stretch] for name in FACTS}
         return {name: value for name, value in facts.items() if pd.notna(value) and value != "other"}
 
     def _facts_of_event(self, event: int) -> dict[str, object]:
@@ -278,7 +304,8 @@ class Lanes:
 
     def _facts_of_kernel(self, kernel: int) -> dict[str, object]:
         row = self._kernels.iloc[kernel]
-        facts = {"type": row["type"], "step": row["step"], "core": row["core"], "input shapes": row["input_shapes"]}
+        step = self._analyses.basis.step_of(self._kernels.iloc[[kernel]]).iloc[0]
+        facts = {"type": row["type"], "step": step, "core": row["core"], "input shapes": row["input_shapes"]}
         if self._launcher[kernel] >= 0:
             launcher = self._analyses.event_descriptions.iloc[self._launcher[kernel]]
             facts["launched by"] = launcher["operator"]

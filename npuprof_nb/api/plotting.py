@@ -11,12 +11,14 @@ from matplotlib.axes import Axes
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.efficiency import peak_of, with_counters
 from npuprof_nb.analysis.lanes import Lanes
+from npuprof_nb.analysis.layers.means import mean_layers
+from npuprof_nb.analysis.layers.typical import typical_layer
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import number_within, switch, whole_number
 from npuprof_nb.model.info import Info
 from npuprof_nb.views import wording
-from npuprof_nb.views.plots import profile_plots, timeline_plot
+from npuprof_nb.views.plots import layer_plots, profile_plots, timeline_plot
 
 
 class Plots:
@@ -104,7 +106,7 @@ class Plots:
         """Plot the split of each step as a stacked bar.
 
         Without step ids there is one bar, for the mean step or the whole capture. A step that the means leave out
-        is labelled as not whole.
+        is labelled as not whole. Where the steps are a server's, a band above them shows the phase of each.
 
         Parameters
         ----------
@@ -135,7 +137,71 @@ class Plots:
         if table.empty:
             table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
             labels = [f"{wording.basis(info)} (no step ids)"]
-        return profile_plots.steps(table, labels, info, analyses.basis.devices, ax)
+        phases = _serving_phases(analyses, table["step"]) if analyses.steps.has_ids else []
+        return profile_plots.steps(table, labels, phases, info, analyses.basis.devices, ax)
+
+    def layers(self, *, ax: Axes | None = None) -> Axes:
+        """Plot the mean split of each layer as a stacked bar, in the order in which the layers run.
+
+        Where there are several kinds of layer, a band above them shows the kind of each. Of several phases, that with
+        the most time is drawn, and ``select(phase=...)`` gives another.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If the kernels show no repeated layers.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample("moe-serving").plot.layers()
+        >>> ax.get_title("left").splitlines()[0]
+        'Time by layer in decode steps'
+        """
+        analyses = self._results.analyses(quick=True)
+        return layer_plots.layers(mean_layers(analyses), analyses.steps.phase, analyses.info, ax)
+
+    def typical_layer(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Plot the kernels of `Profile.typical_layer` in order, each in the colour of its role.
+
+        Of a layer with over 40 kernels, the 40 longest are drawn.
+
+        Parameters
+        ----------
+        kind : str, optional
+            The kind of layer, as in `Profile.layers`. By default it is that with the most time.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If the kernels show no repeated layers.
+        OptionError
+            If no layer is of that `kind`.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> ax = npuprof_nb.sample("moe-serving").plot.typical_layer()
+        >>> [label.get_text() for label in ax.get_legend().get_texts()][:2]
+        ['attention', 'attention projection']
+        """
+        analyses = self._results.analyses(quick=True)
+        return layer_plots.typical_layer(typical_layer(analyses, kind), analyses.info, ax)
 
     def modules(self, top: int = 12, *, ax: Axes | None = None) -> Axes:
         """Plot the modules with the most compute time of their own in a step, forward and backward.
@@ -291,6 +357,14 @@ class Plots:
 def _averaged(analyses: Analyses) -> Info:
     """Return what was captured, with the number of steps that the means are of."""
     return replace(analyses.info, steps=analyses.basis.count)
+
+
+def _serving_phases(analyses: Analyses, step_ids: pd.Series) -> list[str | None]:
+    """Return the phase of each step, or None for one that is of no phase of serving."""
+    rows = analyses.steps.rows
+    served = rows[rows["phase"].notna() & ~rows["phase"].isin(["train"])]
+    phase_of_step = dict(zip(served["step"], served["phase"], strict=True))
+    return [phase_of_step.get(step) for step in step_ids]
 
 
 def _step_label(step: int, is_whole: bool) -> str:

@@ -19,11 +19,24 @@ from npuprof_nb.model.units import duration
 COLOURS = {"computing_us": "#2f7ed8", "exposed_communication_us": "#f08c1a", "free_us": "#9aa0a6"}
 
 PHASE_COLOURS = {"forward": "#2f7ed8", "backward": "#8fc1f2", "other": "#9aa0a6"}
+STEP_PHASE_COLOURS = {"prefill": "#f2a49f", "mixed": "#c9a7eb", "decode": "#93d6c9", "train": "#d9cfee"}
+ROLE_COLOURS = {
+    "attention": "#2f7ed8",
+    "attention projection": "#8fc1f2",
+    "mlp": "#2a9d8f",
+    "experts": "#9b72cf",
+    "norm": "#e3c567",
+    "communication": "#f08c1a",
+    "other": "#9aa0a6",
+}
+LAYER_KIND_COLOURS = ["#93d6c9", "#c9a7eb", "#f2a49f", "#e3c567", "#2a9d8f", "#9b72cf"]
 KIND_COLOURS = {
     "compute": "#2f7ed8",
     "communication": "#f08c1a",
     "copy": "#9b72cf",
     "step": "#d9cfee",
+    **STEP_PHASE_COLOURS,
+    "layer": "#d8c3a5",
     "module": "#2a9d8f",
     "range": "#e3c567",
     "operator": "#8fc1f2",
@@ -44,6 +57,7 @@ _PART_LABELS = {
 }
 _CPU_PART_LABELS = _PART_LABELS | {"computing_us": "In operators", "free_us": "Between operators"}
 _ELLIPSIS = "..."
+_NEEDLESS_PREFIXES = ("nn.Module: ", "autograd::engine::evaluate_function: ", "void ")
 
 # Text from a profile's files can be of any length, and a page must stay bounded. Widths are in characters.
 TOOLTIP_WIDTH = 400
@@ -96,6 +110,13 @@ def shorten(name: object, width: int) -> str:
     room = width - len(_ELLIPSIS)
     tail = room // 3
     return text[: room - tail] + _ELLIPSIS + text[-tail:]
+
+
+def bare_name(name: str) -> str:
+    """Return the name of an event or a kernel without the beginning that many others share."""
+    for prefix in _NEEDLESS_PREFIXES:
+        name = name.removeprefix(prefix)
+    return name
 
 
 def short_path(path: str, width: int) -> str:
@@ -160,6 +181,19 @@ def basis(info: Info, devices: int = 1) -> str:
     if devices > 1:
         text += f", mean of {devices} devices"
     return text
+
+
+def in_phase(phase: str | None) -> str:
+    """Return the end of a title that names a phase of serving, as in `` in decode steps``, or else nothing."""
+    if phase in (None, "train"):
+        return ""
+    return f" in {phase} steps"
+
+
+def typical_layer_title(table: pd.DataFrame) -> str:
+    """Return the title of a typical layer's table, which says of which layers it is typical."""
+    about = table.attrs
+    return f"A typical {about['kind']} layer, of {about['layers']:,}{in_phase(about['phase'])}"
 
 
 def capture_facts(info: Info) -> list[str]:

@@ -1,7 +1,7 @@
 """Findings, ranked by the time at stake.
 
-`rule` says what a rule is, and `measures`, `kernel_runs`, `frameworks` and `phrases` hold what rules share. Each other
-module holds one family of rules.
+`rule` says what a rule is, and `measures`, `kernel_runs`, `serving_gaps`, `frameworks`, `engines` and `phrases` hold what
+rules share. Each other module holds one family of rules.
 """
 
 from __future__ import annotations
@@ -13,16 +13,19 @@ import pandas as pd
 from npuprof_nb.analysis.advice import (
     communication,
     conversions,
+    decoding,
     fusion,
     idle,
     indexing,
     inputs,
     kernels,
     memory,
+    outliers,
+    scheduling,
     settings,
     stalls,
 )
-from npuprof_nb.analysis.advice.rule import Finding, Rule, findings_table
+from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
@@ -30,6 +33,8 @@ from npuprof_nb.model.recordable import bare_profiler
 
 # Findings with the same time at stake are listed in this order.
 RULES: list[Rule] = [
+    *decoding.RULES,
+    *scheduling.RULES,
     *idle.RULES,
     *stalls.RULES,
     *inputs.RULES,
@@ -37,12 +42,11 @@ RULES: list[Rule] = [
     *communication.RULES,
     *conversions.RULES,
     *kernels.RULES,
+    *outliers.RULES,
     *indexing.RULES,
     *fusion.RULES,
     *memory.RULES,
 ]
-# Less than this share of the step is not worth anyone's time.
-WORTHWHILE = 0.01
 
 
 class Advice:
@@ -92,16 +96,15 @@ class Advice:
     def _run(self, rule: Rule) -> Finding | None:
         """Check a rule, or note that it lacks its data."""
         try:
-            step_us = self._analyses.split.step_us
-            finding = rule.check(self._analyses)
+            for analyses in rule.scope(self._analyses):
+                step_us = analyses.split.step_us
+                if finding := rule.check(analyses):
+                    return _weighed(finding, step_us)
         except NpuprofError as error:
             self._unchecked[rule.name] = self._needs_of(rule)
             if isinstance(error, ReadError):
                 self._damage.append(Note("file_damaged", str(error)))
-            return None
-        if finding is None:
-            return None
-        return _weighed(finding, step_us)
+        return None
 
 
 def _weighed(finding: Finding, step_us: float) -> Finding | None:

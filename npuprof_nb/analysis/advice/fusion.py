@@ -9,6 +9,7 @@ from npuprof_nb.analysis.advice.kernel_runs import find_runs
 from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, place, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
+from npuprof_nb.analysis.advice.serving_gaps import decodes
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.units import duration
 
@@ -177,7 +178,7 @@ def flash_attention(analyses: Analyses) -> Finding | None:
         "Attention",
         pattern="B[madwc]*s+[wc]*B",
         fused=_Fused(
-            on_npu="npu_fusion_attention",
+            on_npu="npu_fused_infer_attention_score" if decodes(analyses) else "npu_fusion_attention",
             on_gpu=_ATTENTION,
             on_cpu=_ATTENTION,
             mindspore="flash_attention_score",

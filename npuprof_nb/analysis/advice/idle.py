@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.advice.decoding import decode_is_replayed, explained_gaps, server_pauses
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import blame, time_per_step
 from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
+from npuprof_nb.analysis.advice.serving_gaps import DISPATCH_CAUSES
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.units import duration
@@ -18,7 +21,6 @@ RULES, rule = family()
 
 # From this share of the step in dispatch, the host bounds it.
 HOST_BOUND = 0.1
-_DISPATCH_CAUSES = ("late launch", "unknown", "back-to-back overhead")
 # The longest gaps are "a few pauses": this many a step, where all gaps are over so many times as many.
 _FEW_PAUSES = 3
 _GAPS_PER_PAUSE = 5
@@ -28,9 +30,13 @@ _RECORD_THE_HOST = " The host's trace, from --level L1, shows the causes."
 
 
 def dispatch_us(analyses: Analyses) -> float:
-    """Return the free time that nothing more particular explains. Where the gaps are unknown, that is all of it."""
+    """Return the free time that no particular work explains. Where the gaps are unknown, that is all of it."""
+    return _time_in(analyses, _dispatch_gaps)
+
+
+def _time_in(analyses: Analyses, gaps: Callable[[Analyses], pd.DataFrame]) -> float:
     try:
-        return time_per_step(analyses, _dispatch_gaps(analyses))
+        return time_per_step(analyses, gaps(analyses))
     except MissingDataError:
         return analyses.split.free_us
 
@@ -53,8 +59,14 @@ def _few_pauses(analyses: Analyses, gaps: pd.DataFrame) -> pd.DataFrame | None:
 
 
 def _dispatch_gaps(analyses: Analyses) -> pd.DataFrame:
+    """Return the gaps without a particular cause, but for those in which a server has no work."""
     gaps = analyses.step_gaps
-    return gaps[gaps["cause"].isin(_DISPATCH_CAUSES)]
+    return gaps[gaps["cause"].isin(DISPATCH_CAUSES)].drop(server_pauses(analyses), errors="ignore")
+
+
+def _unexplained_gaps(analyses: Analyses) -> pd.DataFrame:
+    """Return the gaps without a particular cause, but for those that the findings on serving cover."""
+    return _dispatch_gaps(analyses).drop(explained_gaps(analyses), errors="ignore")
 
 
 @dataclass(frozen=True)
@@ -95,7 +107,7 @@ class _IdleTime:
 
 def _measure_idle_time(analyses: Analyses) -> _IdleTime | None:
     split = analyses.split
-    in_dispatch_us = dispatch_us(analyses)
+    in_dispatch_us = _time_in(analyses, _unexplained_gaps)
     if in_dispatch_us < HOST_BOUND * split.step_us:
         return None
     try:
@@ -114,7 +126,7 @@ def _measure_idle_time(analyses: Analyses) -> _IdleTime | None:
 
 
 def _measure_dispatch_gaps(analyses: Analyses) -> _DispatchGaps:
-    gaps = _dispatch_gaps(analyses)
+    gaps = _unexplained_gaps(analyses)
     late = gaps[gaps["cause"] == "late launch"]
     late_launch_us = None
     if len(late) and analyses.backend.has_device:
@@ -172,6 +184,8 @@ def idle_device(analyses: Analyses) -> Finding | None:
     action = f"Do more per call: use a larger batch or fused operators, or {_graph_remedy(analyses)}."
     where = None
     if idle.gaps is not None:
+        if decode_is_replayed(analyses):
+            action = "Decode already replays graphs, so do more per kernel: use a larger batch or fused operators."
         finding += f" {_word_gaps(idle.gaps)}"
         where = idle.gaps.where
         if isinstance(idle.gaps.spread, _FewPauses):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
+from npuprof_nb.analysis.advice.serving_gaps import decodes
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory import allocations
 from npuprof_nb.model.units import size
@@ -42,11 +43,13 @@ def memory_growth(analyses: Analyses) -> Finding | None:
     growth = _measure_growth(analyses)
     if growth is None:
         return None
+    action = "Look for tensors that are kept, such as losses or outputs in a list. Keep only .item(), or a host copy."
+    if decodes(analyses):
+        action = "A cache of keys and values grows so until its request ends. Beyond that, look for outputs that are kept."
     return Finding(
         None,
         f"Allocated memory grows in each of {growth.steps} steps, by {size(growth.bytes_per_step)} a step.",
-        "Look for tensors that are kept, such as losses or outputs in a list. Keep only .item(), or a host copy. "
-        "p.operator_memory lists the blocks that are never released.",
+        f"{action} p.operator_memory lists the blocks that are never released.",
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from npuprof_nb.analysis.advice.measures import Cost
+from npuprof_nb.analysis.advice.serving_gaps import DECODING
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.units import duration
 
@@ -13,9 +14,12 @@ def number(count: float) -> str:
 
 
 def span(analyses: Analyses) -> str:
-    """Word the time that figures cover: a step, or the whole capture where the number of steps is unknown."""
+    """Word the time that figures cover: a step, which may be of one phase, or the capture if its steps are unknown."""
     if analyses.info.steps is None:
         return "in the capture"
+    steps = analyses.basis
+    if len(steps.phases) > 1 or steps.phase in DECODING:
+        return f"a {steps.phase} step"
     return "a step"
 
 

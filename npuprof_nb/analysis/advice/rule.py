@@ -18,6 +18,10 @@ from npuprof_nb.model.columns import TEXT
 
 # Whether a rule suits a backend, judged by the traits that the backend declares.
 Suits = Callable[[BackendTraits], bool]
+# The analyses on which a rule is checked until it finds something, such as those of one phase. There may be none.
+Scope = Callable[[Analyses], list[Analyses]]
+# Less than this share of the step is not worth anyone's time.
+WORTHWHILE = 0.01
 
 
 def everywhere(backend: BackendTraits) -> bool:
@@ -33,6 +37,10 @@ def on_devices(backend: BackendTraits) -> bool:
 def on_cann(backend: BackendTraits) -> bool:
     """Accept the backends whose kernels are CANN's."""
     return backend.runs_on_cann
+
+
+def _as_summarised(analyses: Analyses) -> list[Analyses]:
+    return [analyses]
 
 
 @dataclass(frozen=True)
@@ -77,15 +85,18 @@ class Rule:
         What a capture needs in order to have that data, such as ``--level L1``.
     suits
         Tells whether the rule applies to a backend.
+    scope
+        Gives the analyses to check. A finding's time is per step of those.
     """
 
     name: str
     check: Check
     needs: str
     suits: Suits
+    scope: Scope
 
 
-def family() -> tuple[list[Rule], Callable[[str, Suits], Callable[[Check], Check]]]:
+def family(scope: Scope = _as_summarised) -> tuple[list[Rule], Callable[[str, Suits], Callable[[Check], Check]]]:
     """Return an empty list of rules, and the decorator that adds a function to it under the function's name."""
     rules: list[Rule] = []
 
@@ -94,7 +105,7 @@ def family() -> tuple[list[Rule], Callable[[str, Suits], Callable[[Check], Check
 
         def add(check: Check) -> Check:
             """Add the function to the family, and leave it as it is."""
-            rules.append(Rule(check.__name__, check, needs, suits))
+            rules.append(Rule(check.__name__, check, needs, suits, scope))
             return check
 
         return add

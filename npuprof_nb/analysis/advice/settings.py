@@ -8,6 +8,7 @@ from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.idle import HOST_BOUND, dispatch_us, short_gaps_us
 from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
+from npuprof_nb.analysis.advice.serving_gaps import decodes
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.python_build import REMEDY, PythonBuild
 from npuprof_nb.model.units import duration
@@ -64,13 +65,16 @@ def host_settings(analyses: Analyses) -> Finding | None:
     if not _host_sets_the_pace(analyses):
         return None
     anywhere = "tcmalloc or jemalloc through LD_PRELOAD, transparent huge pages"
+    in_pytorch = (
+        "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), as `npuprof run --tuning` "
+        f"sets them, {anywhere}, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each. "
+        "TASK_QUEUE_ENABLE=2 and NPUGraph exclude each other, so choose one."
+    )
+    if decodes(analyses):  # Decode belongs in a graph, which TASK_QUEUE_ENABLE=2 rules out.
+        in_pytorch = f"Try CPU_AFFINITY_CONF=1 (core binding), {anywhere}. Measure each."
     action = fitting(
         analyses,
-        pytorch=(
-            "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), as `npuprof run --tuning` "
-            f"sets them, {anywhere}, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each. "
-            "TASK_QUEUE_ENABLE=2 and NPUGraph exclude each other, so choose one."
-        ),
+        pytorch=in_pytorch,
         mindspore=f"Try {anywhere}, and core binding with mindspore.runtime.set_cpu_affinity(True). Measure each.",
         otherwise=f"Try {anywhere}, and binding the process to the cores next to its card. Measure each.",
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.advice.decoding import explained_gaps
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.inputs import faster_loading
 from npuprof_nb.analysis.advice.measures import Cost, count_per_step, gap_cost
@@ -86,7 +87,8 @@ def copies(analyses: Analyses) -> Finding | None:
 @rule("--level L1", on_devices)
 def synchronisation(analyses: Analyses) -> Finding | None:
     """Report the gaps that follow when the host waits for the device to empty its queue."""
-    cost = gap_cost(analyses, _gaps_with_cause(analyses, "synchronisation"))
+    gaps = _gaps_with_cause(analyses, "synchronisation")
+    cost = gap_cost(analyses, gaps.drop(explained_gaps(analyses), errors="ignore"))
     reading = fitting(analyses, pytorch=".item(), .cpu()", mindspore=".asnumpy(), .item()", otherwise="fetching")
     return Finding(
         cost.time_us,

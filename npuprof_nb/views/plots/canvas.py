@@ -1,29 +1,46 @@
-"""The axes, fonts and titles that all plots share."""
+"""The axes, bars, fonts and titles that all plots share."""
 
 from __future__ import annotations
 
 import base64
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import font_manager, rcParams, style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
+from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.units import duration, time_unit
 from npuprof_nb.support.stages import stage
+from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Part, Picture
 
 # More columns than this are drawn as one shape.
 MAX_BARS = 64
 _BAR_WIDTH = 0.75
+BAR_HEIGHT = 0.7
+# How far an axis reaches, as a multiple of the largest value on it.
+_ROOM_FOR_LABELS = 1.3
+_ROOM_ABOVE = 1.05
+_ROOM_FOR_BAND = 1.14
+# The band over columns takes this share of the axes' height.
+_BAND_HEIGHT = 0.06
+# Fewer columns than this are drawn no wider than so many would be.
+_LEAST_SLOTS = 5
+_LEAST_MARGIN = 0.6
 # How far the axes reach beyond the middle of the first and the last row.
 _ROW_MARGIN = 0.6
 _WIDTH_INCHES = 8
@@ -76,16 +93,70 @@ def label_rows(ax: Axes, names: list[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def columns(ax: Axes, bottom: np.ndarray, top: np.ndarray, colour: str, label: str) -> None:
-    """Draw one layer of stacked columns at 0, 1, 2 and so on."""
+def legend_beside(ax: Axes, handles: Sequence[Artist] | None = None) -> Legend:
+    """Put the legend to the right of the axes. By default it lists all that has a label."""
+    return ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+
+
+def labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: list[float], colours: list[str]) -> str:
+    """Draw horizontal bars, each labelled with its time and share. Return the unit of the axis."""
+    longest_us = max(times_us, default=0)
+    unit, unit_us = time_unit(longest_us)
+    bars = ax.barh(range(len(names)), [us / unit_us for us in times_us], height=BAR_HEIGHT, color=colours)
+    labels = [f"{duration(us)} ({wording.percent(share)})" for us, share in zip(times_us, shares, strict=True)]
+    ax.bar_label(bars, labels, padding=4, fontsize="small")
+    ax.set_xlim(0, _axis_end(longest_us, unit_us, _ROOM_FOR_LABELS))
+    label_rows(ax, names)
+    return unit
+
+
+def split_columns(
+    ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str | None], colours: Mapping[str, str]
+) -> str:
+    """Draw the split in each row as a stacked column at 0, 1, 2 and so on. Return the unit of the axis.
+
+    Unless `sorts` is empty, a band above the columns shows the sort of each in its colour.
+    """
+    longest_us = table[list(PARTS)].sum(axis=1).max()
+    unit, unit_us = time_unit(longest_us)
+    bottom = np.zeros(len(table))
+    stack: list[Artist] = []
+    for part in PARTS:
+        top = bottom + table[part].to_numpy("float64") / unit_us
+        stack.insert(0, _columns(ax, bottom, top, wording.COLOURS[part], wording.part_label(part, info)))
+        bottom = top
+    band = [_band(ax, np.array(sorts) == sort, colour, sort) for sort, colour in colours.items() if sort in sorts]
+
+    margin = max(_LEAST_MARGIN, (_LEAST_SLOTS - len(table)) / 2)
+    ax.set_xlim(-margin, len(table) - 1 + margin)
+    ax.set_ylim(0, _axis_end(longest_us, unit_us, _ROOM_FOR_BAND if band else _ROOM_ABOVE))
+    ax.grid(axis="y", alpha=0.3)
+    legend_beside(ax, [*band, *stack])
+    return unit
+
+
+def _axis_end(longest_us: float, unit_us: float, room: float) -> float:
+    """Return where an axis of time ends, which is at 1 if every time is 0."""
+    return (room * longest_us / unit_us) or 1
+
+
+def _band(ax: Axes, is_of_the_sort: np.ndarray, colour: str, label: str) -> Artist:
+    """Colour the top of the axes over each run of the chosen columns."""
+    edges = np.flatnonzero(np.diff(is_of_the_sort, prepend=False, append=False))
+    runs = [(first - 0.5, stop - first) for first, stop in edges.reshape(-1, 2).tolist()]
+    heights = (1 - _BAND_HEIGHT, _BAND_HEIGHT)
+    return ax.broken_barh(runs, heights, transform=ax.get_xaxis_transform(), color=colour, linewidth=0, label=label)
+
+
+def _columns(ax: Axes, bottom: np.ndarray, top: np.ndarray, colour: str, label: str) -> Any:
+    """Draw one layer of stacked columns at 0, 1, 2 and so on, and return it for the legend."""
     if len(top) <= MAX_BARS:
-        ax.bar(range(len(top)), top - bottom, _BAR_WIDTH, bottom, color=colour, label=label)
-        return
+        return ax.bar(range(len(top)), top - bottom, _BAR_WIDTH, bottom, color=colour, label=label)
     edges = np.arange(len(top) + 1) - 0.5
     # The last column's right edge needs its height once more.
     low = np.append(bottom, bottom[-1])
     high = np.append(top, top[-1])
-    ax.fill_between(edges, low, high, step="post", color=colour, label=label, linewidth=0)
+    return ax.fill_between(edges, low, high, step="post", color=colour, label=label, linewidth=0)
 
 
 def set_title(ax: Axes, title: str, caveats: list[str]) -> None:

@@ -17,10 +17,8 @@ from npuprof_nb.model.units import duration, size, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
 
-_BAR_HEIGHT = 0.7
 _ROW_INCHES = 0.3
 # How far an axis reaches, as a multiple of the largest value on it.
-_ROOM_FOR_LABELS = 1.3
 _ROOM_ABOVE = 1.05
 _ROOM_BESIDE = 1.04
 # The most characters of each kind of label.
@@ -29,9 +27,6 @@ _TYPES_WIDTH = 22
 _PATH_WIDTH = 40
 _LEGEND_WIDTH = 28
 
-# Fewer steps than this are drawn no wider than so many would be.
-_LEAST_STEP_SLOTS = 5
-_LEAST_STEP_MARGIN = 0.6
 _MOST_STEP_LABELS = 12
 _MOST_STEP_LINES = 30
 _MEMORY_COLOURS = {"reserved": wording.COLOURS["free_us"], "allocated": wording.COLOURS["computing_us"]}
@@ -49,7 +44,7 @@ _WIDE_AXIS_RATIO = 30
 def breakdown(split: Split, info: Info, devices: int, ax: Axes | None) -> Axes:
     """Draw a bar for each part of the split."""
     ax = canvas.prepare(ax, height=2.6)
-    unit = _labelled_bars(
+    unit = canvas.labelled_bars(
         ax,
         names=[wording.part_label(part, info) for part in PARTS],
         times_us=[getattr(split, part) for part in PARTS],
@@ -71,34 +66,22 @@ def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> 
         types = [wording.shorten(listed, _TYPES_WIDTH) for listed in table["types"]]
         names = [f"{name} ({listed})" for name, listed in zip(names, types, strict=True)]
     colours = [wording.COLOURS["computing_us"]] * len(table)
-    unit = _labelled_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
+    unit = canvas.labelled_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
     ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
     canvas.set_title(ax, f"Hotspots by {by}, with their share of compute time", wording.caveats(info))
     return ax
 
 
-def steps(table: pd.DataFrame, labels: list[str], info: Info, devices: int, ax: Axes | None) -> Axes:
-    """Draw the split as a stacked column for each row of `table`."""
+def steps(table: pd.DataFrame, labels: list[str], phases: list[str | None], info: Info, devices: int, ax: Axes | None) -> Axes:
+    """Draw the split as a stacked column for each row of `table`, under a band of their `phases` if any."""
     ax = canvas.prepare(ax, height=3.6)
     count = len(table)
-    longest_us = table["step_us"].max()
-    unit, unit_us = time_unit(longest_us)
-    bottom = np.zeros(count)
-    for part in PARTS:
-        top = bottom + table[part].to_numpy() / unit_us
-        canvas.columns(ax, bottom, top, wording.COLOURS[part], wording.part_label(part, info))
-        bottom = top
-
-    margin = max(_LEAST_STEP_MARGIN, (_LEAST_STEP_SLOTS - count) / 2)
-    ax.set_xlim(-margin, count - 1 + margin)
-    ax.set_ylim(0, _axis_end(longest_us, unit_us, _ROOM_ABOVE))
+    unit = canvas.split_columns(ax, table, info, phases, wording.STEP_PHASE_COLOURS)
     stride = math.ceil(count / _MOST_STEP_LABELS)
     ax.set_xticks(range(0, count, stride), labels[::stride])
     ax.set_xlabel("Step")
     quantity = "Time" if devices == 1 else "Mean time per device"
     ax.set_ylabel(f"{quantity} ({unit})")
-    ax.grid(axis="y", alpha=0.3)
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", reverse=True)
     canvas.set_title(ax, "The split of each step", wording.caveats(info))
     return ax
 
@@ -112,7 +95,7 @@ def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> A
     for phase, colour in wording.PHASE_COLOURS.items():
         if phase in table:
             lengths = table[phase].to_numpy() / unit_us
-            ax.barh(range(len(table)), lengths, left=left, height=_BAR_HEIGHT, color=colour, label=phase)
+            ax.barh(range(len(table)), lengths, left=left, height=canvas.BAR_HEIGHT, color=colour, label=phase)
             left = left + lengths
 
     paths = [wording.short_path(path, _PATH_WIDTH) for path in table.index]
@@ -167,7 +150,7 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
         _draw_roof(ax, peak.tflops, peak.gb_s)
     else:
         title += " (no roof: the peak is unknown)"
-    legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    legend = canvas.legend_beside(ax)
     for handle in legend.legend_handles:
         if isinstance(handle, PathCollection):
             handle.set_sizes(np.array([_LEGEND_DOT_AREA]))
@@ -178,23 +161,6 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
 def _rows_inches(table: pd.DataFrame) -> float:
     """Return the height that a bar for each row needs, and at least that of two."""
     return _ROW_INCHES * max(len(table), 2)
-
-
-def _axis_end(longest_us: float, unit_us: float, room: float) -> float:
-    """Return where an axis of time ends, which is at 1 if every time is 0."""
-    return (room * longest_us / unit_us) or 1
-
-
-def _labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: list[float], colours: list[str]) -> str:
-    """Draw horizontal bars, each labelled with its time and share. Return the unit of the axis."""
-    longest_us = max(times_us, default=0)
-    unit, unit_us = time_unit(longest_us)
-    bars = ax.barh(range(len(names)), [us / unit_us for us in times_us], height=_BAR_HEIGHT, color=colours)
-    labels = [f"{duration(us)} ({wording.percent(share)})" for us, share in zip(times_us, shares, strict=True)]
-    ax.bar_label(bars, labels, padding=4, fontsize="small")
-    ax.set_xlim(0, _axis_end(longest_us, unit_us, _ROOM_FOR_LABELS))
-    canvas.label_rows(ax, names)
-    return unit
 
 
 def _draw_dots(ax: Axes, table: pd.DataFrame) -> None:

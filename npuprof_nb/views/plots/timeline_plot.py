@@ -19,7 +19,6 @@ from npuprof_nb.model.units import time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
 
-_NEEDLESS_PREFIXES = ("nn.Module: ", "autograd::engine::evaluate_function: ", "void ")
 _MAX_STEPS = 60
 
 _LANE_INCHES = 0.17
@@ -57,13 +56,6 @@ class _Stretch:
     def x(self, time: float) -> float:
         """Return the place of a time on the x axis."""
         return time / self.unit_ns
-
-
-def label(name: str) -> str:
-    """Return an event's name without the beginning that many others share."""
-    for prefix in _NEEDLESS_PREFIXES:
-        name = name.removeprefix(prefix)
-    return name
 
 
 def caveats(lanes: Lanes, info: Info) -> list[str]:
@@ -135,7 +127,7 @@ def _draw_items(ax: Axes, lanes: Lanes, strips: list[Strip], stretch: _Stretch) 
             boxes.append(_box(stretch, row, start, end, leaves_a_gap=characters > 0))
             colours.append(wording.KIND_COLOURS[kind])
             if characters >= _LEAST_NAME_CHARACTERS and len(strips) <= _MOST_LANES_WITH_NAMES:
-                name = wording.shorten(label(lanes.names[lanes.name_codes[item]]), characters)
+                name = wording.shorten(wording.bare_name(lanes.names[lanes.name_codes[item]]), characters)
                 _write_name(ax, name, kind, stretch.x(start + _NAME_INDENT_PIXELS * stretch.pixel_ns), row)
     ax.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0))
 

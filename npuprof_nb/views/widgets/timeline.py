@@ -117,7 +117,7 @@ def _frame(lanes: Lanes, start: float, end: float, width: float, query: str) -> 
     if query:
         hits = lanes.matching(query)
         matches = int(hits.sum())
-    labels = [timeline_plot.label(lanes.names[code]) for code in name_codes.tolist()]
+    labels = [wording.bare_name(lanes.names[code]) for code in name_codes.tolist()]
     return {
         "start": start,
         "end": end,

@@ -1,0 +1,37 @@
+"""Which engine decodes, so that a remedy names only its settings."""
+
+from __future__ import annotations
+
+from npuprof_nb.analysis.advice.frameworks import fitting
+from npuprof_nb.analysis.analyses import Analyses
+
+# What shows each engine among the host's events: its mark of a step, or a frame of its code. The first that fits
+# decides, since SGLang also calls code of vLLM's, and both call that of Transformers.
+_SIGNS = {
+    "SGLang": r"^step\[[A-Z_]+ bs=|(?:^|/)sglang/srt/",
+    "vLLM": r"^execute_.*context_\d+.*generation_\d+|(?:^|/)vllm(?:_ascend)?/(?:v1|worker|engine)/",
+    "Transformers": r"(?:^|/)transformers/generation/",
+}
+
+
+def engine_of(analyses: Analyses) -> str | None:
+    """Return ``SGLang``, ``vLLM`` or ``Transformers``, or None where the profile does not tell."""
+    events = analyses.usable("events")
+    if events is None:
+        return None
+    names = events.loc[events["kind"].isin(["step", "range", "python"]), "name"].drop_duplicates()
+    for engine, sign in _SIGNS.items():
+        if names.str.contains(sign).any():
+            return engine
+    return None
+
+
+def remedies(analyses: Analyses, *, vllm: str, sglang: str, transformers: str | None = None) -> str:
+    """Return a sentence for the engine that ran, or else one for each. The arguments are the sentences' ends."""
+    sentences = {"vLLM": f"In vLLM, {vllm}.", "SGLang": f"In SGLang, {sglang}."}
+    if transformers is not None:
+        sentences["Transformers"] = fitting(analyses, pytorch=f"With Transformers' generate, {transformers}.", otherwise="")
+    engine = engine_of(analyses)
+    if engine is not None:
+        return sentences.get(engine, "")
+    return " ".join(sentences.values()).strip()

@@ -1,0 +1,207 @@
+"""A layer that is consistently slower than the others of its kind.
+
+Only the time in compute kernels is compared, since gaps are the host's doing and collectives wait for other ranks.
+Attention is compared apart from the rest, since layers of one kind can differ by design in how far they attend.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, everywhere, family
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.families import FUSED_COMMUNICATION
+from npuprof_nb.model.units import duration
+
+
+
+def _in_each_phase(analyses: Analyses) -> list[Analyses]:
+    """Return the analyses of each phase, that with the most time first."""
+    others = [phase for phase in analyses.basis.phases if phase != analyses.basis.phase]
+    return [analyses, *map(analyses.in_phase, others)]
+
+
+RULES, rule = family(scope=_in_each_phase)
+
+_FEWEST_LAYERS = 4
+# A layer stands out from this share of the usual layer's time, and from this many times the layers' usual deviation.
+_NOTABLE_SHARE = 0.2
+_NOTABLE_SHARE_ON_THE_HOST = 0.5
+_DEVIATIONS = 6
+# On the host, the first layer to run finds cold caches, and times are too noisy to judge from fewer passes.
+_COLD_FACTOR = 2
+_FEWEST_PASSES_ON_THE_HOST = 3
+# A layer may fail to stand out in this share of the passes.
+_SHARE_OF_EXCEPTIONS = 0.2
+# If more layers than this are slow, they are a sort of their own.
+_MOST_OUTLIERS = 3
+
+
+@dataclass(frozen=True)
+class _Outlier:
+    """The slowest layer of its kind, with the kernel that has most of its excess.
+
+    Attributes
+    ----------
+    excess_us, usual_us
+        How much longer its kernels take in a pass, and how long those of the usual layer take.
+    lost_us
+        The excess per step, which can hold several passes.
+    others
+        The other layers that stand out.
+    """
+
+    layer: int
+    kind: str
+    excess_us: float
+    usual_us: float
+    lost_us: float
+    kernel: str
+    role: str
+    others: list[int]
+
+
+def _compared_kernels(analyses: Analyses) -> pd.DataFrame:
+    """Return the compute kernels of the steps' layers, each with its layer, its kind and the number of its pass."""
+    layers = analyses.layers
+    rows = layers.rows.reset_index(drop=True)
+    rows = rows[rows["layer"].notna() & analyses.basis.covers(rows)]
+    keys = ["device", "step", "direction"]
+    repeat = rows.groupby([*keys, "layer"], dropna=False, observed=True).cumcount()
+    rows = rows[["layer", "kind"]].assign(
+        run=rows.assign(repeat=repeat).groupby([*keys, "repeat"], dropna=False, observed=True).ngroup(),
+        device=rows["device"].fillna(-1),
+        is_backward=rows["direction"].isin(["backward"]),
+    )
+    kernels = analyses.kernels
+    computes = (kernels["kind"] == "compute") & ~kernels["category"].isin([FUSED_COMMUNICATION])
+    timed = pd.DataFrame({"type": kernels["type"].fillna(kernels["name"]), "duration_us": kernels["duration_us"]})
+    placed = layers.kernels[["row", "role"]].join(timed[computes], how="inner")
+    placed = placed[placed["role"] != "communication"]
+    totals = placed.groupby(["row", "role", "type"], observed=True)["duration_us"].agg(duration_us="sum", count="size")
+    return totals.reset_index().join(rows, on="row", how="inner")
+
+
+def _without_what_the_ends_add(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return the kernels, less those that the first or the last layer has beyond the usual, such as one more norm."""
+    of_type = kernels.groupby(["role", "type"], observed=True)["count"]
+    is_usual = of_type.transform("size") > kernels["row"].nunique() / 2
+    usual_count = of_type.transform("median").where(is_usual, 0)
+    is_at_an_end = kernels["layer"].isin([kernels["layer"].min(), kernels["layer"].max()])
+    return kernels[~(is_at_an_end & (kernels["count"] > usual_count))]
+
+
+def _by_pass_and_layer(kernels: pd.DataFrame) -> pd.DataFrame:
+    return kernels.groupby(["run", "layer"])["duration_us"].sum().unstack("layer")
+
+
+def _excess_us(times: pd.DataFrame, least_us: pd.Series) -> pd.Series:
+    """Return the excess of the layers that nearly always take `least_us` longer than their like in the same pass.
+
+    Beside those that stand out, the layers must agree. Where they fall into a faster and a slower sort, as with
+    alternating windows of attention, a layer is held against the slower.
+    """
+    beyond_median = times.sub(times.median(axis=1), axis=0)
+    typical_us = beyond_median.median()
+    nearly_always_us = beyond_median.quantile(_SHARE_OF_EXCEPTIONS, interpolation="lower")
+    # The slowest of the layers that are too many to be outliers.
+    slower_sort_us = max(typical_us.nlargest(min(_MOST_OUTLIERS + 1, len(typical_us) // 2 + 1)).min(), 0)
+    deviation_us = (typical_us - typical_us.median()).abs().where(lambda each: each < least_us.min()).median()
+    stands_out = nearly_always_us - slower_sort_us >= least_us.clip(lower=_DEVIATIONS * np.nan_to_num(deviation_us))
+    return (typical_us - slower_sort_us)[stands_out]
+
+
+def _recur(slow: pd.Index, layers: pd.Index) -> bool:
+    """Return whether these are every so-manieth of the layers, from the first to the last."""
+    places = layers.get_indexer(slow)
+    periods = np.unique(np.diff(places))
+    return len(periods) == 1 and places[0] < periods[0] and places[-1] + periods[0] >= len(layers)
+
+
+def _outliers_of_a_kind(analyses: Analyses, kernels: pd.DataFrame) -> Iterator[_Outlier]:
+    """Yield the layer of one kind and device whose attention stands out most, and that whose other kernels do."""
+    kernels = _without_what_the_ends_add(kernels)
+    whole = _by_pass_and_layer(kernels)
+    on_the_host = not analyses.backend.has_device
+    if whole.shape[1] < _FEWEST_LAYERS or (on_the_host and len(whole) < _FEWEST_PASSES_ON_THE_HOST):
+        return
+    usual_us = float(whole.median().median())
+    least_us = pd.Series((_NOTABLE_SHARE_ON_THE_HOST if on_the_host else _NOTABLE_SHARE) * usual_us, whole.columns)
+    if on_the_host:
+        least_us.iloc[-1 if kernels["is_backward"].any() else 0] *= _COLD_FACTOR
+
+    for is_attention, part in kernels.groupby(kernels["role"] == "attention"):
+        excess_us = _excess_us(_by_pass_and_layer(part).reindex_like(whole), least_us)
+        if excess_us.empty or _recur(excess_us.index, whole.columns) or (is_attention and len(excess_us) > 1):
+            continue
+        layer = excess_us.idxmax()
+        by_kernel_us = _excess_by_kernel_us(part, layer)
+        passes = whole[layer].count()
+        # In a single pass, one slow kernel may be a stall. Several are not.
+        if passes == 1 and by_kernel_us.sum() - by_kernel_us.max() < least_us[layer]:
+            continue
+        role, kernel = by_kernel_us.idxmax()
+        yield _Outlier(
+            layer=int(layer),
+            kind=kernels["kind"].iloc[0],
+            excess_us=excess_us[layer],
+            usual_us=usual_us,
+            lost_us=excess_us[layer] * passes * analyses.basis.devices / analyses.divisor,
+            kernel=kernel,
+            role=role,
+            others=[int(other) for other in excess_us.index if other != layer],
+        )
+
+
+def _excess_by_kernel_us(kernels: pd.DataFrame, layer: int) -> pd.Series:
+    """Return by role and type how much longer a layer's kernels take than those of the median layer."""
+    medians = kernels.groupby(["role", "type", "layer"], observed=True)["duration_us"].median()
+    by_layer = medians.unstack("layer", fill_value=0)
+    return by_layer[layer] - by_layer.median(axis=1)
+
+
+def _measure_outlier(analyses: Analyses) -> _Outlier | None:
+    try:
+        kernels = _compared_kernels(analyses)
+    except MissingDataError:  # A model without repeated layers has no outlier, and no other capture would change that.
+        return None
+    kinds = kernels.groupby(["device", "kind"], observed=True)
+    outliers = [outlier for _, of_a_kind in kinds for outlier in _outliers_of_a_kind(analyses, of_a_kind)]
+    return max(outliers, key=lambda outlier: outlier.lost_us, default=None)
+
+
+def _remedy(outlier: _Outlier) -> str:
+    if outlier.role == "experts":
+        return (
+            "This rank's experts get more tokens in that layer. Profile all ranks, and balance the experts' load "
+            "where experts() shows an imbalance."
+        )
+    opening = "Unless the model gives that layer more work, compare"
+    if outlier.role == "attention":
+        opening = "Unless that layer attends further by design, compare"
+    return f"{opening} the kernel's shapes and types with another layer's, and look for what runs beside it."
+
+
+@rule("--level L0", everywhere)
+def outlier_layer(analyses: Analyses) -> Finding | None:
+    """Report the layer that loses the most time against the others of its kind."""
+    outlier = _measure_outlier(analyses)
+    if outlier is None:
+        return None
+    finding = (
+        f"Layer {outlier.layer} computes for {duration(outlier.excess_us)} longer than the other {outlier.kind} layers, "
+        f"which take {duration(outlier.usual_us)}. That costs {duration(outlier.lost_us)} {span(analyses)}, "
+        f"most of it in {outlier.kernel} ({outlier.role})."
+    )
+    if outlier.others:
+        finding += f" Also slow: layer {' and '.join(map(str, outlier.others))}."
+    # One layer of many is a small part of the step however slow it is, and is still worth knowing of.
+    is_worthwhile = outlier.lost_us >= WORTHWHILE * analyses.split.step_us
+    at_stake_us = outlier.lost_us if is_worthwhile else None
+    return Finding(at_stake_us, finding, _remedy(outlier), f"layer {outlier.layer}, {outlier.kernel}")

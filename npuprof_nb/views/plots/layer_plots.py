@@ -1,0 +1,61 @@
+"""The plots of a model's layers. Each draws on `ax`, or on a new figure where that is None."""
+
+from __future__ import annotations
+
+import math
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from npuprof_nb.analysis.layers.means import LAYER_PARTS
+from npuprof_nb.analysis.steps.whole import PARTS
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.units import duration
+from npuprof_nb.views import wording
+from npuprof_nb.views.plots import canvas
+
+_MOST_KERNELS = 40
+_KERNEL_INCHES = 0.22
+_LEAST_KERNELS_OF_ROOM = 6
+_KERNEL_WIDTH = 40
+_MOST_LAYER_LABELS = 16
+
+
+def typical_layer(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
+    """Draw a bar for each kernel of a typical layer, in order and in the colour of its role."""
+    shown = table.nlargest(_MOST_KERNELS, "median_us").sort_values("position")
+    ax = canvas.prepare(ax, height=1.9 + _KERNEL_INCHES * max(len(shown), _LEAST_KERNELS_OF_ROOM))
+    names = [
+        f"{position}. {wording.shorten(wording.bare_name(name), _KERNEL_WIDTH)}"
+        for position, name in zip(shown["position"], shown["name"], strict=True)
+    ]
+    colours = [wording.ROLE_COLOURS[role] for role in shown["role"]]
+    unit = canvas.labelled_bars(ax, names, shown["median_us"].tolist(), shown["share"].tolist(), colours)
+    ax.tick_params(axis="y", labelsize="small")
+    ax.set_xlabel(f"Median time in {unit}, and share of the layer")
+    roles = [Patch(color=colour, label=role) for role, colour in wording.ROLE_COLOURS.items() if colour in colours]
+    canvas.legend_beside(ax, roles)
+
+    lines = wording.caveats(info)
+    if len(shown) < len(table):
+        lines.insert(0, f"Shown are the {len(shown)} longest of its {len(table):,} kernels.")
+    title = f"{wording.typical_layer_title(table)}: {duration(table['median_us'].sum())} in kernels"
+    canvas.set_title(ax, title, lines)
+    return ax
+
+
+def layers(table: pd.DataFrame, phase: str | None, info: Info, ax: Axes | None) -> Axes:
+    """Draw the split of each layer as a stacked column, under a band that shows its kind where there are several."""
+    ax = canvas.prepare(ax, height=3.6)
+    split = table.rename(columns=dict(zip(LAYER_PARTS, PARTS, strict=True)))
+    kinds = table["kind"].tolist()
+    colours = dict(zip(dict.fromkeys(kinds), wording.LAYER_KIND_COLOURS * len(kinds), strict=False))
+    unit = canvas.split_columns(ax, split, info, kinds if len(colours) > 1 else [], colours)
+
+    stride = math.ceil(len(table) / _MOST_LAYER_LABELS)
+    ax.set_xticks(range(0, len(table), stride), [str(layer) for layer in table["layer"][::stride]])
+    ax.set_xlabel("Layer, forward and then backward" if table["direction"].nunique() > 1 else "Layer")
+    ax.set_ylabel(f"Mean time of a pass ({unit})")
+    canvas.set_title(ax, f"Time by layer{wording.in_phase(phase)}", wording.caveats(info))
+    return ax
