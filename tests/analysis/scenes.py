@@ -72,10 +72,11 @@ class Scene:
         return self
 
     def profile(self):
+        return Profile(Tables(Info(**self.info), self.as_tables()))
+
+    def as_tables(self):
         events = build_events(pd.DataFrame(self.events))
         launches = events.dropna(subset="kernel")[["kernel", "id"]].rename(columns={"id": "event"})
         kernels = conform("kernels", pd.DataFrame(self.kernels))
         kernels = classify(kernels, copies=kernels["name"] == "Memcpy")
-        return Profile(
-            Tables(Info(**self.info), {"kernels": kernels, "events": events, "launches": launches} | self.tables)
-        )
+        return {"kernels": kernels, "events": events, "launches": launches} | self.tables

@@ -9,6 +9,7 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb.analysis.advice import RULES, frameworks
+from tests.analysis.advice.servers import GAPS_IN_A_PASS, Server
 from tests.analysis.scenes import Scene
 from tests.conftest import REPOSITORY
 
@@ -82,6 +83,32 @@ def slow_host(python):
 PAIRS = "MatMulV3 hcom_allReduce_ " * 4
 # For each rule: the scene that fires it, the time at stake there, and the quiet scene.
 CASES = {
+    "eager_decode": (
+        lambda: Server().decode(graph=None, gap=20),
+        20 * GAPS_IN_A_PASS,
+        lambda: Server().decode(graph=None, gap=2),
+    ),
+    "graph_fallback": (
+        lambda: Server().decode(3).decode(2, batch=40, graph=None, gap=20).decode(3),
+        20 * GAPS_IN_A_PASS * 2 / 8,
+        lambda: Server().decode(3).decode(2, batch=40, graph="piecewise", gap=20).decode(3),
+    ),
+    "scheduler_gaps": (lambda: Server().decode(before=700), 700, lambda: Server().decode(before=100)),
+    "prefill_stalls": (
+        lambda: Server().decode(8).prefill().decode(8, batch=10),
+        20_100 / 16,
+        lambda: Server().prefill(8).decode(8).prefill(8).decode(8),
+    ),
+    "idle_server": (
+        lambda: Server().decode(4).prefill(before=300_000).decode(4, batch=2),
+        None,
+        lambda: Server().decode(4).prefill(before=3000).decode(4, batch=2),
+    ),
+    "outlier_layer": (
+        lambda: Server().decode(slower={(5, "MatMulV3"): 140}),
+        140,
+        lambda: Server().decode(slower={(5, "MatMulV3"): 20}),
+    ),
     "idle_device": (lambda: busy().run("Add " * 10, 5, gap=300), 3000, lambda: busy().run("Add " * 10, 5, gap=30)),
     "host_settings": (lambda: busy().run("Add " * 10, 5, gap=900), None, lambda: busy().run("Add " * 10, 5, gap=300)),
     "python_build": (lambda: slow_host("3.11.7 (LTO, no PGO)"), None, lambda: slow_host("3.11.7 (LTO, PGO)")),
