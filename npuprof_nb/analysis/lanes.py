@@ -15,7 +15,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.structure import FACTS, stretches
+from npuprof_nb.analysis.model_lanes import FACTS, steps_and_layers
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.timelines import StreamGroup, spans, stream_groups
@@ -128,7 +128,7 @@ class Lanes:
         self._events = events
         self._kernels = kernels
         self._first_kernel = len(events)
-        self._stretches = stretches(analyses)
+        self._stretches = steps_and_layers(analyses)
         self._first_stretch = len(events) + len(kernels)
         self._launcher = np.full(len(kernels), -1)
         if len(kernels):

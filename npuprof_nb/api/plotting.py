@@ -13,6 +13,7 @@ from npuprof_nb.analysis.device.efficiency import peak_of, with_counters
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
+from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import number_within, switch, whole_number
@@ -134,10 +135,10 @@ class Plots:
         split = analyses.split
         table = analyses.steps.each()
         labels = [_step_label(step, is_whole) for step, is_whole in zip(table["step"], table["complete"], strict=True)]
+        phases = table["phase"].where(table["phase"].isin(SERVING_PHASES), "").tolist()
         if table.empty:
             table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
             labels = [f"{wording.basis(info)} (no step ids)"]
-        phases = _serving_phases(analyses, table["step"]) if analyses.steps.has_ids else []
         return profile_plots.steps(table, labels, phases, info, analyses.basis.devices, ax)
 
     def layers(self, *, ax: Axes | None = None) -> Axes:
@@ -178,7 +179,7 @@ class Plots:
         Parameters
         ----------
         kind : str, optional
-            The kind of layer, as in `Profile.layers`. By default it is that with the most time.
+            The kind of layer, as in `Profile.layers`. By default it is the forward one with the most time.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default a new figure is made.
 
@@ -357,14 +358,6 @@ class Plots:
 def _averaged(analyses: Analyses) -> Info:
     """Return what was captured, with the number of steps that the means are of."""
     return replace(analyses.info, steps=analyses.basis.count)
-
-
-def _serving_phases(analyses: Analyses, step_ids: pd.Series) -> list[str | None]:
-    """Return the phase of each step, or None for one that is of no phase of serving."""
-    rows = analyses.steps.rows
-    served = rows[rows["phase"].notna() & ~rows["phase"].isin(["train"])]
-    phase_of_step = dict(zip(served["step"], served["phase"], strict=True))
-    return [phase_of_step.get(step) for step in step_ids]
 
 
 def _step_label(step: int, is_whole: bool) -> str:

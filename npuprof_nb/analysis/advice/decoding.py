@@ -43,7 +43,7 @@ def _shows_replays(analyses: Analyses) -> bool:
     if analyses.replayed.any():
         return True
     if analyses.backend.runs_on_cann:
-        return "model_id" in analyses.kernels
+        return {"model_id", "task_id"} <= set(analyses.kernels)
     return analyses.launches is not None
 
 

@@ -23,8 +23,9 @@ from npuprof_nb.model.units import duration
 
 def _in_each_phase(analyses: Analyses) -> list[Analyses]:
     """Return the analyses of each phase, that with the most time first."""
-    others = [phase for phase in analyses.basis.phases if phase != analyses.basis.phase]
-    return [analyses, *map(analyses.in_phase, others)]
+    if analyses.basis.serves:
+        return [analyses.in_phase(phase) for phase in analyses.basis.phases]
+    return [analyses]
 
 
 RULES, rule = family(scope=_in_each_phase)

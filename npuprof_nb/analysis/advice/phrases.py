@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from npuprof_nb.analysis.advice.measures import Cost
-from npuprof_nb.analysis.advice.serving_gaps import DECODING
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.units import duration
 
@@ -17,9 +16,8 @@ def span(analyses: Analyses) -> str:
     """Word the time that figures cover: a step, which may be of one phase, or the capture if its steps are unknown."""
     if analyses.info.steps is None:
         return "in the capture"
-    steps = analyses.basis
-    if len(steps.phases) > 1 or steps.phase in DECODING:
-        return f"a {steps.phase} step"
+    if analyses.basis.serves:
+        return f"a {analyses.basis.phase} step"
     return "a step"
 
 

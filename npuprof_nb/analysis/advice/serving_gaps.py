@@ -13,15 +13,16 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.cues import Cue
 
 # The causes of gaps that no particular work of the host explains.
 DISPATCH_CAUSES = ("late launch", "unknown", "back-to-back overhead")
 # The phases in which running requests get a token.
 DECODING = ("decode", "mixed")
-_OF_THE_MODEL = ("matmul", "attention")
 # An engine reads the sampled tokens back after every pass, so that waiting for the device is part of its turnaround.
 _TURNAROUND_CAUSES = (*DISPATCH_CAUSES, "synchronisation")
 # A turnaround of this length is a pause. Before a prefill, so is one of many usual lengths, from the shortest pause on.
@@ -30,7 +31,8 @@ _SHORTEST_PAUSE_US = 10_000
 _USUAL_TURNAROUNDS_IN_A_PAUSE = 10
 _NO_PASS = -1
 
-_MEASURED: WeakKeyDictionary[Analyses, ServingGaps] = WeakKeyDictionary()
+# The analyses of all phases share their structure, and these.
+_MEASURED: WeakKeyDictionary[Structure, ServingGaps] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,9 @@ def gaps_of(gaps: pd.DataFrame, passes: pd.DataFrame) -> pd.DataFrame:
 
 def serving_gaps(analyses: Analyses) -> ServingGaps:
     """Return the passes and gaps of a profile that `decodes`. They are measured once."""
-    if analyses not in _MEASURED:
-        _MEASURED[analyses] = _measure(analyses)
-    return _MEASURED[analyses]
+    if analyses.structure not in _MEASURED:
+        _MEASURED[analyses.structure] = _measure(analyses)
+    return _MEASURED[analyses.structure]
 
 
 def _measure(analyses: Analyses) -> ServingGaps:
@@ -110,18 +112,16 @@ def _measure(analyses: Analyses) -> ServingGaps:
 
 def _kernels_of_steps(analyses: Analyses) -> pd.DataFrame:
     """Return the compute kernels that belong to a step, with what each is and whether it was replayed."""
-    work = analyses.work[analyses.work["is_compute"]]
-    kernels = analyses.kernels
-    described = pd.DataFrame(
-        {
-            "step": analyses.steps.step_of(kernels),
-            "is_of_the_model": kernels["category"].isin(_OF_THE_MODEL),
-            "is_attention": kernels["category"].isin(["attention"]),
-            "is_sampler": kernels["category"].isin(["sampling"]),
-            "replayed": analyses.replayed,
-        }
+    work = analyses.structure.described
+    cues = work["cues"].to_numpy()
+    kernels = work[["device", "start", "end"]].assign(
+        step=analyses.steps.step_of(analyses.kernels),
+        replayed=analyses.replayed,
+        is_of_the_model=(cues & (Cue.MATMUL | Cue.ATTENTION)) != 0,
+        is_attention=(cues & Cue.ATTENTION) != 0,
+        is_sampler=(cues & (Cue.SAMPLER | Cue.CHOICE)) != 0,
     )
-    return work[["device", "start", "end"]].join(described).dropna(subset="step")
+    return kernels[work["is_compute"]].dropna(subset="step")
 
 
 def _passes(analyses: Analyses, kernels: pd.DataFrame) -> pd.DataFrame:

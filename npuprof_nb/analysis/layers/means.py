@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.analysis.layers.typical import averaged_layers
 
 # The parts that add up to a layer's duration.
 LAYER_PARTS = ("computing_us", "communication_us", "free_us")
@@ -16,9 +16,7 @@ def mean_layers(analyses: Analyses) -> pd.DataFrame:
 
     The columns are layer, kind, direction, duration_us, the `LAYER_PARTS` and kernels.
     """
-    rows = analyses.in_steps(analyses.layers.rows).dropna(subset="layer")
-    if rows.empty:
-        raise MissingDataError("No whole step has repeated layers. Capture more steps.")
+    rows = averaged_layers(analyses)
     means = dict.fromkeys(["duration_us", *LAYER_PARTS, "kernels"], "mean")
     layers = rows.astype({"kernels": "float64"}).groupby(["layer", "kind", "direction"], observed=True).agg(means)
     layers = layers.reset_index()

@@ -111,11 +111,11 @@ def labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: lis
 
 
 def split_columns(
-    ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str | None], colours: Mapping[str, str]
+    ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str], colours: Mapping[str, str]
 ) -> str:
     """Draw the split in each row as a stacked column at 0, 1, 2 and so on. Return the unit of the axis.
 
-    Unless `sorts` is empty, a band above the columns shows the sort of each in its colour.
+    A band above the columns shows the sort of each, where `sorts` gives one that has a colour.
     """
     longest_us = table[list(PARTS)].sum(axis=1).max()
     unit, unit_us = time_unit(longest_us)

@@ -65,4 +65,6 @@ class Server(Scene):
     def as_tables(self):
         tables = super().as_tables()
         kernels = tables["kernels"].astype({"model_id": "Int64"})
+        step = (kernels["type"] == "GatherV2").cumsum()
+        kernels["task_id"] = kernels.groupby(step).cumcount()
         return (tables if self.has_host else self.tables) | {"kernels": kernels}

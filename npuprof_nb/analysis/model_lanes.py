@@ -15,7 +15,7 @@ _COLUMNS = ["device", "label", "kind", "name", "start_ns", "duration_us"]
 FACTS = ["step", "phase", "batch", "tokens", "kernels"]
 
 
-def stretches(analyses: Analyses) -> pd.DataFrame:
+def steps_and_layers(analyses: Analyses) -> pd.DataFrame:
     """Return a row for each step and each layer that has a place in time, with its lane's label, and the `FACTS`.
 
     A step's kind is its phase of serving, or else ``step``. One step of which nothing is known is left out.
