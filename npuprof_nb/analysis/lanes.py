@@ -15,7 +15,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.model_lanes import FACTS, steps_and_layers
+from npuprof_nb.analysis.model_lanes import FACTS, LABELS, steps_and_layers
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.timelines import StreamGroup, spans, stream_groups
@@ -45,6 +45,8 @@ class Lane:
         The thread or device, and what of it the lane shows.
     kind
         The most common kind among its items.
+    is_numbered
+        Whether its items are steps or layers, whose names end in their numbers.
     items, start, end
         Its items in order of time, numbered as in `Lanes`, and their times.
     busy
@@ -54,6 +56,7 @@ class Lane:
     section: str
     label: str
     kind: str
+    is_numbered: bool
     items: Integers
     start: Integers
     end: Integers
@@ -200,7 +203,7 @@ class Lanes:
     def _stretch_groups(self, section: str, is_chosen: npt.NDArray[np.bool_]) -> Iterator[_Group]:
         """Yield the steps and the layers among the chosen stretches, as far as they last at all."""
         lasts = (self.end > self.start)[self._first_stretch :]
-        for label in ("steps", "layers"):
+        for label in LABELS:
             rows = np.flatnonzero(is_chosen & lasts & (self._stretches["label"] == label).to_numpy(bool))
             if len(rows):
                 yield _Group(section, label, rows + self._first_stretch)
@@ -212,7 +215,9 @@ class Lanes:
         for items in intervals.split_by_layer(in_order, layer):
             start, end = self.start[items], self.end[items]
             most_common_kind = self.kinds[np.bincount(self.kind_codes[items]).argmax()]
-            yield Lane(group.section, group.label, most_common_kind, items, start, end, _totals_before(end - start))
+            is_numbered = bool(items[0] >= self._first_stretch)
+            busy = _totals_before(end - start)
+            yield Lane(group.section, group.label, most_common_kind, is_numbered, items, start, end, busy)
 
     def frame(self, start: float, end: float, width: int, query: str = "") -> list[Strip]:
         """Return a strip of each lane, for the time from `start` to `end` drawn `width` pixels wide."""

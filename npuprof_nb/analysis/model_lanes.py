@@ -11,14 +11,16 @@ from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model.columns import TEXT
 
 _COLUMNS = ["device", "label", "kind", "name", "start_ns", "duration_us"]
+# The labels of the lanes, from the top down.
+LABELS = ("steps", "layers")
 # The columns of what else is known of a stretch.
-FACTS = ["step", "phase", "batch", "tokens", "kernels"]
+FACTS = ["step", "phase", "batch", "tokens", "layer kind", "kernels"]
 
 
 def steps_and_layers(analyses: Analyses) -> pd.DataFrame:
     """Return a row for each step and each layer that has a place in time, with its lane's label, and the `FACTS`.
 
-    A step's kind is its phase of serving, or else ``step``. One step of which nothing is known is left out.
+    A step's kind is its phase of serving, or else ``step``. Each name ends in the stretch's number. One step of which nothing is known is left out.
     """
     found = []
     with suppress(NpuprofError):
@@ -36,13 +38,14 @@ def steps_and_layers(analyses: Analyses) -> pd.DataFrame:
 def _steps(steps: pd.DataFrame) -> pd.DataFrame:
     phase = steps["phase"].astype(TEXT)
     kind = phase.mask(phase.isin(["train"])).fillna("step")
-    name = "step " + steps["step"].astype(TEXT) + (": " + kind).where(kind != "step", "")
+    name = kind + " " + steps["step"].astype(TEXT)
     described = steps[["device", "start_ns", "step", "batch", "tokens"]]
     return described.assign(label="steps", kind=kind, name=name, duration_us=steps["step_us"])
 
 
 def _layers(rows: pd.DataFrame) -> pd.DataFrame:
     layers = rows.dropna(subset=["layer", "start_ns"])
-    name = "layer " + layers["layer"].astype(TEXT) + ": " + layers["kind"].astype(TEXT)
-    described = layers[["device", "start_ns", "duration_us", "step", "phase", "kernels"]]
+    name = "layer " + layers["layer"].astype(TEXT)
+    described = layers[["device", "start_ns", "duration_us", "step", "phase", "kind", "kernels"]]
+    described = described.rename(columns={"kind": "layer kind"})
     return described.assign(label="layers", kind="layer", name=name).astype({"kernels": "Int64"})

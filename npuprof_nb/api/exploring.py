@@ -5,17 +5,25 @@ Each tab's table comes from public calls, and is given with their source text.
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.device.fusion_candidates import fusion_candidates
 from npuprof_nb.analysis.device.hotspot_detail import hotspot_detail
 from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter, categories_of
+from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.lanes import Lanes
+from npuprof_nb.analysis.layers.typical import averaged_layers
+from npuprof_nb.analysis.serving.experts import experts
+from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import has_several_steps, summarize
+from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model.vocabulary import CATEGORIES
 from npuprof_nb.views import summary_wording, wording
 from npuprof_nb.views.pages import frames
@@ -54,9 +62,44 @@ def explorer(profile: Profile) -> Explorer:
         Tab("Communication", content.communication, groups=["type", "group", "name"]),
         Tab("Findings", content.advice, above=_findings_in_words, listed=False),
         Tab("Audit", content.audit, above=_checks_in_words, listed=False),
+        *_structure_tabs(profile._results, content),
     ]
     steps = _step_ids(profile._results)
     return Explorer(tabs, steps, summary_view.page(content.summary(step=None)))
+
+
+def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
+    """Yield the tabs on phases, layers, experts, ranges and runs of kernels, as far as the profile has those."""
+    analyses = results.analyses(quick=True)
+    phases = analyses.basis.phases if len(analyses.basis.phases) > 1 and analyses.basis.serves else []
+    if _has_rows(lambda analyses: serving_table(analyses.steps), analyses):
+        yield Tab("Serving", content.serving, searchable=False)
+    if _has_rows(lambda analyses: analyses.layers.rows, analyses):
+        yield Tab("Layers", content.layers, phases=phases, above=content.layers_plot, searchable=False)
+        kinds = _kinds_of_layer(analyses)
+        yield Tab(
+            "Typical layer", content.typical_layer, groups=kinds, phases=phases, above=content.typical_layer_plot, rows=25
+        )
+    if _has_rows(experts, analyses):
+        yield Tab("Experts", content.experts, phases=phases, searchable=False)
+    # A large trace is read only once the tab is opened, so it may turn out to have no ranges.
+    if results.source.is_slow("events") or _has_rows(ranges, analyses):
+        yield Tab("Ranges", content.ranges)
+    if _has_rows(fusion_candidates, analyses):
+        yield Tab("Fusion", content.fusion_candidates)
+
+
+def _kinds_of_layer(analyses: Analyses) -> list[str]:
+    """Return the kinds of layer, the forward one with the most time first."""
+    totals = averaged_layers(analyses).groupby(["direction", "kind"])["duration_us"].sum().reset_index()
+    return totals.sort_values(["direction", "duration_us"], ascending=False)["kind"].tolist()
+
+
+def _has_rows(table: Callable[[Analyses], pd.DataFrame], analyses: Analyses) -> bool:
+    try:
+        return not table(analyses).empty
+    except NpuprofError:
+        return False
 
 
 class _TabContent:
@@ -72,7 +115,7 @@ class _TabContent:
 
         That of all steps is kept. It is made anew only once a large trace has been read, which can change it.
         """
-        results = self._narrowed(step)._results
+        results = self._narrowed(step, None)._results
         if step is not None:
             return summarize(results)
         skips_trace = results.source.is_slow("events")
@@ -82,7 +125,7 @@ class _TabContent:
 
     def steps(self, choice: Choice) -> Answer:
         """Return the table of the overview."""
-        return Answer(self._narrowed(choice.step).steps, f"{_profile_code(choice.step)}.steps")
+        return Answer(self._chosen(choice).steps, f"{_profile_code(choice.step)}.steps")
 
     def overview(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
         """Return the verdict and the split, with a plot where there are several steps."""
@@ -90,7 +133,7 @@ class _TabContent:
         parts: list[Part] = [Lines([summary_wording.verdict(summary)], strong=True)]
         parts += [*summary_view.audit_parts(summary), *summary_view.split_parts(summary)]
         if has_several_steps(summary):
-            parts += canvas.pictures(self._narrowed(choice.step).plot.steps)
+            parts += canvas.pictures(self._chosen(choice).plot.steps)
         return parts
 
     def hotspots(self, choice: Choice) -> Answer:
@@ -99,7 +142,7 @@ class _TabContent:
 
     def hotspot_detail(self, choice: Choice, label: object) -> list[Part]:
         """Return the shapes, counters, modules and lines of one hotspot, or for each the reason why there are none."""
-        analyses = self._narrowed(choice.step)._results.analyses()
+        analyses = self._chosen(choice)._results.analyses()
         details = hotspot_detail(analyses, choice.group, label, KernelFilter(choice.category, choice.name))
         parts: list[Part] = []
         for name, detail in details.items():
@@ -121,7 +164,7 @@ class _TabContent:
 
     def memory_plot(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
         """Return the picture of memory over time."""
-        return canvas.pictures(self._narrowed(choice.step).plot.memory)
+        return canvas.pictures(self._chosen(choice).plot.memory)
 
     def communication(self, choice: Choice) -> Answer:
         """Return the collectives in the chosen grouping, whose label holds the typed name."""
@@ -135,24 +178,63 @@ class _TabContent:
         """Return the checks whose name holds the typed text."""
         return _containing(self._call(choice, "audit"), "check", choice.name)
 
-    def _select(self, step: int | None) -> Profile:
-        if step is None:
-            return self._profile
-        return self._profile.select(steps=step)
+    def serving(self, choice: Choice) -> Answer:
+        """Return the latency and the throughput of each phase."""
+        return self._call(choice, "serving")
+
+    def layers(self, choice: Choice) -> Answer:
+        """Return each layer of each step."""
+        return self._call(choice, "layers")
+
+    def layers_plot(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
+        """Return the picture of the time by layer."""
+        return canvas.pictures(self._chosen(choice).plot.layers)
+
+    def typical_layer(self, choice: Choice) -> Answer:
+        """Return the kernels of a typical layer of the chosen kind, whose name holds the typed one."""
+        return _containing(self._call(choice, "typical_layer", kind=choice.group), "name", choice.name)
+
+    def typical_layer_plot(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
+        """Return the picture of a typical layer of the chosen kind."""
+        return canvas.pictures(partial(self._chosen(choice).plot.typical_layer, choice.group))
+
+    def experts(self, choice: Choice) -> Answer:
+        """Return the time of each layer's experts and of their exchanges."""
+        return self._call(choice, "experts")
+
+    def ranges(self, choice: Choice) -> Answer:
+        """Return the user's ranges whose name holds the typed one."""
+        return _containing(self._call(choice, "ranges"), "name", choice.name)
+
+    def fusion_candidates(self, choice: Choice) -> Answer:
+        """Return the runs of small kernels that hold the typed name."""
+        return _containing(self._call(choice, "fusion_candidates"), "kernels", choice.name)
+
+    def _chosen(self, choice: Choice) -> Profile:
+        return self._narrowed(choice.step, choice.phase)
+
+    def _select(self, step: int | None, phase: str | None) -> Profile:
+        if step is not None:
+            return self._profile.select(steps=step)
+        if phase is not None:
+            return self._profile.select(phase=phase)
+        return self._profile
 
     def _call(self, choice: Choice, method: str, **arguments: object) -> Answer:
         """Call a method of the chosen step's Profile. Arguments that are empty or False are left to their defaults."""
         given = {name: value for name, value in arguments.items() if value}
-        table = getattr(self._narrowed(choice.step), method)(**given)
+        table = getattr(self._chosen(choice), method)(**given)
         keywords = ", ".join(f"{name}={value!r}" for name, value in given.items())
-        return Answer(table, f"{_profile_code(choice.step)}.{method}({keywords})")
+        return Answer(table, f"{_profile_code(choice.step, choice.phase)}.{method}({keywords})")
 
 
-def _profile_code(step: int | None) -> str:
-    """Return the source text for the Profile of a step, or of all steps."""
-    if step is None:
-        return "p"
-    return f"p.select(steps={step})"
+def _profile_code(step: int | None, phase: str | None = None) -> str:
+    """Return the source text for the Profile of a step, or else of a phase, or else of all steps."""
+    if step is not None:
+        return f"p.select(steps={step})"
+    if phase is not None:
+        return f"p.select(phase={phase!r})"
+    return "p"
 
 
 def _containing(answer: Answer, column: str, text: str) -> Answer:

@@ -41,6 +41,24 @@ _SECTIONS = [
         probe=lambda profile: profile.steps,
     ),
     _Section(
+        title="Serving",
+        text="Latency and throughput by phase. `p.select(phase=...)` gives all that follows for one phase.",
+        cells=["p.serving()"],
+        probe=Profile.serving,
+    ),
+    _Section(
+        title="Layers",
+        text="The time of each layer, and the kernels of a typical one.",
+        cells=["p.plot.layers()\nplt.show()", "p.plot.typical_layer()\nplt.show()", "p.typical_layer()"],
+        probe=Profile.typical_layer,
+    ),
+    _Section(
+        title="Experts",
+        text="Each layer's experts, with the transfer and the waiting in dispatch and combine.",
+        cells=["p.experts()"],
+        probe=Profile.experts,
+    ),
+    _Section(
         title="Hotspots",
         text="The plot is per step, and tables total the whole capture. `by=` groups in other ways.",
         cells=["p.plot.hotspots()\nplt.show()", 'p.hotspots(by="type", top=15)'],
@@ -51,6 +69,18 @@ _SECTIONS = [
         text="Compute time by `nn.Module`, forward and backward.",
         cells=["p.plot.modules()\nplt.show()", 'p.modules().nlargest(15, "self_us")'],
         probe=Profile.modules,
+    ),
+    _Section(
+        title="Ranges",
+        text="Time by your own ranges.",
+        cells=["p.ranges().head(15)"],
+        probe=Profile.ranges,
+    ),
+    _Section(
+        title="Fusion candidates",
+        text="Runs of small kernels that repeat.",
+        cells=["p.fusion_candidates().head(10)"],
+        probe=Profile.fusion_candidates,
     ),
     _Section(
         title="Idle time",

@@ -169,7 +169,7 @@ class Plots:
         'Time by layer in decode steps'
         """
         analyses = self._results.analyses(quick=True)
-        return layer_plots.layers(mean_layers(analyses), analyses.steps.phase, analyses.info, ax)
+        return layer_plots.layers(mean_layers(analyses), analyses.info, ax)
 
     def typical_layer(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Plot the kernels of `Profile.typical_layer` in order, each in the colour of its role.

@@ -10,7 +10,13 @@ import pandas as pd
 
 from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.device.efficiency import peak_of
+from npuprof_nb.analysis.device.fusion_candidates import fusion_candidates
+from npuprof_nb.analysis.host.ranges import ranges
+from npuprof_nb.analysis.layers.means import mean_layers
+from npuprof_nb.analysis.layers.typical import typical_layer
 from npuprof_nb.analysis.memory.allocations import at_peak
+from npuprof_nb.analysis.serving.experts import experts
+from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.gaps import by_cause
 from npuprof_nb.analysis.steps.summary import Summary, divide_totals
 from npuprof_nb.api.results import Results
@@ -47,6 +53,12 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         return divide_totals(totals, analyses.divisor)
 
     makers: dict[str, Callable[[], pd.DataFrame]] = {
+        "serving": lambda: serving_table(analyses.steps),
+        "layers": lambda: mean_layers(analyses),
+        "typical layer": lambda: typical_layer(analyses),
+        "experts": lambda: experts(analyses),
+        "ranges": lambda: ranges(analyses),
+        "fusion": lambda: fusion_candidates(analyses),
         "hotspots": lambda: results.hotspots_per_step("type"),
         "sources": lambda: results.hotspots_per_step("source"),
         "modules": lambda: for_one_step(analyses.modules(only_steps=True)),
@@ -75,4 +87,5 @@ def _report_pictures(results: Results, summary: Summary) -> list[Part]:
     drawn = []
     if has_several_steps(summary):
         drawn += pictures(plot.steps)
-    return drawn + pictures(plot.timeline, plot.hotspots, plot.modules, plot.roofline, plot.memory)
+    drawn += pictures(plot.timeline, plot.layers, plot.typical_layer)
+    return drawn + pictures(plot.hotspots, plot.modules, plot.roofline, plot.memory)

@@ -246,11 +246,11 @@ def scheduler_gaps(analyses: Analyses) -> Finding | None:
         in_vllm = "pass --async-scheduling"
         if analyses.backend.runs_on_cann:
             in_vllm += """ and --additional-config '{"enable_cpu_binding": true}'"""
-        action = "Let the host prepare a step while the one before runs. " + remedies(
+        action = "Hide the host's work behind the step before, or lighten it. " + remedies(
             analyses,
             vllm=in_vllm,
             sglang="drop --disable-overlap-schedule",
-            transformers="which cannot, use a larger batch, and lighter streamers and stopping criteria",
+            transformers="use a larger batch, and lighter streamers and stopping criteria",
         )
     return Finding(turnaround.time_us, finding, action.strip(), turnaround.where)
 

@@ -29,7 +29,8 @@ def engine_of(analyses: Analyses) -> str | None:
 def remedies(analyses: Analyses, *, vllm: str, sglang: str, transformers: str | None = None) -> str:
     """Return a sentence for the engine that ran, or else one for each. The arguments are the sentences' ends."""
     sentences = {"vLLM": f"In vLLM, {vllm}.", "SGLang": f"In SGLang, {sglang}."}
-    if transformers is not None:
+    is_paged = analyses.kernels["category"].isin(["kv cache"]).any()  # Only the servers have kernels for their cache.
+    if transformers is not None and not is_paged:
         sentences["Transformers"] = fitting(analyses, pytorch=f"With Transformers' generate, {transformers}.", otherwise="")
     engine = engine_of(analyses)
     if engine is not None:

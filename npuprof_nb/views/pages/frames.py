@@ -18,7 +18,7 @@ ABSENT = "-"
 # The most characters of a name, unless a table asks for another width.
 NAME_WIDTH = 44
 # What a header shows in place of each ending of a column's name. Sizes carry their unit in each cell.
-_HEADER_UNITS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "_ns": " (ns)", "tflops": "TFLOP/s"}
+_HEADER_UNITS = {"_us": " (us)", "_gb_s": " (GB/s)", "_bytes": "", "_ns": " (ns)", "_per_s": "/s", "tflops": "TFLOP/s"}
 
 
 def cell(column: str, value: Any, width: int = NAME_WIDTH) -> str:
@@ -108,6 +108,8 @@ def _number(column: str, value: float) -> str:
         if "delta" in column:
             return f"{value:+,.1f}"
         return f"{value:,.1f}"
+    if column.endswith("_per_s"):
+        return f"{value:,.0f}"
     if column.endswith(("rank", "step", "device")):
         return str(value)
     return f"{value:,.2f}".rstrip("0").removesuffix(".")

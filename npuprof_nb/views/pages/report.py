@@ -13,23 +13,32 @@ from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Heading, Lines, Page, Part
 from npuprof_nb.views.pages.summary import audit_parts, check_parts, split_parts
 
-_ROWS = 15
-_HIDDEN_COLUMNS = ["allocated_ns", "released_ns"]
+_HIDDEN_COLUMNS = ["allocated_ns", "released_ns", "direction", "dispatch_transfer_us", "combine_transfer_us"]
 
 
 @dataclass(frozen=True)
 class _Section:
-    """How one table is shown. `largest_first` is the column to sort by, where the table comes in another order."""
+    """How one table is shown. `largest_first` is the column to sort by, where the table comes in another order.
+
+    The title can hold the ``{basis}`` of the means, the table's ``{phase}``, and the ``{layer}`` that is typical.
+    """
 
     title: str
     name_width: int = 42
     largest_first: str | None = None
+    rows: int = 15
 
 
 _SECTIONS = {
+    "serving": _Section("Serving (per step of each phase)"),
+    "layers": _Section("Layers{phase}, slowest first (mean of a pass)", largest_first="duration_us", rows=8),
+    "typical layer": _Section("{layer}", rows=40),
+    "experts": _Section("Experts, most waiting first ({basis})", largest_first="wait_us"),
     "hotspots": _Section("Hotspots ({basis})"),
     "modules": _Section("Modules, by self time ({basis})", largest_first="self_us"),
     "sources": _Section("Lines of your code ({basis})", name_width=70),
+    "ranges": _Section("Your ranges (whole capture)"),
+    "fusion": _Section("Fusion candidates (whole capture)", name_width=90),
     "gaps": _Section("Why the device is idle ({basis})"),
     "efficiency": _Section("Efficiency (whole capture)"),
     "communication": _Section("Collectives ({basis})"),
@@ -65,7 +74,10 @@ def page(
 
 
 def _section_parts(section: _Section, table: pd.DataFrame, basis: str) -> list[Part]:
+    about = table.attrs
+    layer = wording.typical_layer_title(table) if "kind" in about else ""
+    title = section.title.format(basis=basis, phase=wording.in_phase(about.get("phase")), layer=layer)
     table = table.drop(columns=_HIDDEN_COLUMNS, errors="ignore")
     if section.largest_first:
         table = table.sort_values(section.largest_first, ascending=False, kind="stable")
-    return [Heading(section.title.format(basis=basis)), *frames.top_rows(table, _ROWS, width=section.name_width)]
+    return [Heading(title), *frames.top_rows(table, section.rows, width=section.name_width)]

@@ -18,7 +18,7 @@ from npuprof_nb.views.plots import canvas
 _MOST_KERNELS = 40
 _KERNEL_INCHES = 0.22
 _LEAST_KERNELS_OF_ROOM = 6
-_KERNEL_WIDTH = 40
+_KERNEL_WIDTH = 34
 _MOST_LAYER_LABELS = 16
 
 
@@ -33,19 +33,18 @@ def typical_layer(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     colours = [wording.ROLE_COLOURS[role] for role in shown["role"]]
     unit = canvas.labelled_bars(ax, names, shown["median_us"].tolist(), shown["share"].tolist(), colours)
     ax.tick_params(axis="y", labelsize="small")
-    ax.set_xlabel(f"Median time in {unit}, and share of the layer")
+    ax.set_xlabel(f"Median time in {unit}, of {duration(table['median_us'].sum())} in all")
     roles = [Patch(color=colour, label=role) for role, colour in wording.ROLE_COLOURS.items() if colour in colours]
     canvas.legend_beside(ax, roles)
 
     lines = wording.caveats(info)
     if len(shown) < len(table):
         lines.insert(0, f"Shown are the {len(shown)} longest of its {len(table):,} kernels.")
-    title = f"{wording.typical_layer_title(table)}: {duration(table['median_us'].sum())} in kernels"
-    canvas.set_title(ax, title, lines)
+    canvas.set_title(ax, wording.typical_layer_title(table), lines)
     return ax
 
 
-def layers(table: pd.DataFrame, phase: str | None, info: Info, ax: Axes | None) -> Axes:
+def layers(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     """Draw the split of each layer as a stacked column, under a band that shows its kind where there are several."""
     ax = canvas.prepare(ax, height=3.6)
     split = table.rename(columns=dict(zip(LAYER_PARTS, PARTS, strict=True)))
@@ -57,5 +56,5 @@ def layers(table: pd.DataFrame, phase: str | None, info: Info, ax: Axes | None) 
     ax.set_xticks(range(0, len(table), stride), [str(layer) for layer in table["layer"][::stride]])
     ax.set_xlabel("Layer, forward and then backward" if table["direction"].nunique() > 1 else "Layer")
     ax.set_ylabel(f"Mean time of a pass ({unit})")
-    canvas.set_title(ax, f"Time by layer{wording.in_phase(phase)}", wording.caveats(info))
+    canvas.set_title(ax, f"Time by layer{wording.in_phase(table.attrs['phase'])}", wording.caveats(info))
     return ax

@@ -31,6 +31,7 @@ _MOST_LANES_WITH_NAMES = 56
 _PIXELS = 1000
 _LEAST_BOX_PIXELS = 2
 _NAME_INDENT_PIXELS = 3
+_GAP_PIXELS_IF_NUMBERED = 2
 _CHARACTERS = 120  # As many small ones fit across the axes.
 _LEAST_NAME_CHARACTERS = 8
 # These kinds have dark boxes, on which names are white.
@@ -118,24 +119,33 @@ def _draw_items(ax: Axes, lanes: Lanes, strips: list[Strip], stretch: _Stretch) 
     """Draw a box for each item that is shown singly, with its name where that fits."""
     boxes = []
     colours = []
-    for row, strip in enumerate(strips):
+    for row, (lane, strip) in enumerate(zip(lanes.lanes, strips, strict=True)):
+        gap_pixels = _GAP_PIXELS_IF_NUMBERED if lane.is_numbered else 1
         for item in strip.items.tolist():
             start = max(lanes.start[item], stretch.start)
             end = min(lanes.end[item], stretch.end)
             characters = int(_CHARACTERS * (end - start) / (stretch.end - stretch.start))
             kind = lanes.kinds[lanes.kind_codes[item]]
-            boxes.append(_box(stretch, row, start, end, leaves_a_gap=characters > 0))
+            boxes.append(_box(stretch, row, start, end, gap_pixels if characters else 0))
             colours.append(wording.KIND_COLOURS[kind])
-            if characters >= _LEAST_NAME_CHARACTERS and len(strips) <= _MOST_LANES_WITH_NAMES:
-                name = wording.shorten(wording.bare_name(lanes.names[lanes.name_codes[item]]), characters)
+            name = _fitted(lanes.names[lanes.name_codes[item]], characters, is_numbered=lane.is_numbered)
+            if name and len(strips) <= _MOST_LANES_WITH_NAMES:
                 _write_name(ax, name, kind, stretch.x(start + _NAME_INDENT_PIXELS * stretch.pixel_ns), row)
     ax.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0))
 
 
-def _box(stretch: _Stretch, row: int, start: float, end: float, *, leaves_a_gap: bool) -> list[tuple[float, float]]:
+def _fitted(name: str, characters: int, *, is_numbered: bool) -> str:
+    """Return as much of a name as fits, which may be nothing. Of a step or a layer that is all, or its number."""
+    if is_numbered:
+        return next((text for text in (name, name.rpartition(" ")[2]) if len(text) <= characters), "")
+    if characters < _LEAST_NAME_CHARACTERS:
+        return ""
+    return wording.shorten(wording.bare_name(name), characters)
+
+
+def _box(stretch: _Stretch, row: int, start: float, end: float, gap_pixels: int) -> list[tuple[float, float]]:
     """Return the corners of an item's box, which is wide enough to see. A gap sets it apart from the next."""
-    if leaves_a_gap:
-        end = end - stretch.pixel_ns
+    end = end - gap_pixels * stretch.pixel_ns
     least_ns = _LEAST_BOX_PIXELS * stretch.pixel_ns
     left = stretch.x(min(start, stretch.end - least_ns))
     right = stretch.x(max(end, start + least_ns))

@@ -144,6 +144,7 @@ class Painter {
   strip(frame, strip, lane) {
     const y = this.tops[lane];
     const colours = this.scene.colours;
+    const [, , usualKind, isNumbered] = this.scene.lanes[lane];
     const faint = frame.query ? 0.2 : 1;
     strip.shares?.forEach((share, pixel, all) => {
       const length = (frame.end - frame.start) / all.length;
@@ -151,7 +152,7 @@ class Painter {
       let alpha = 0;
       if (strip.matched?.[pixel]) alpha = 1;
       else if (share) alpha = faint * (0.3 + (0.7 * share) / 255);
-      if (alpha && width > 0) this.fill(colours[this.scene.lanes[lane][2]], alpha, x, y, width, ROW - 1);
+      if (alpha && width > 0) this.fill(colours[usualKind], alpha, x, y, width, ROW - 1);
     });
     strip.start.forEach((start, item) => {
       const [x, width] = this.box(start, strip.end[item]);
@@ -161,7 +162,9 @@ class Painter {
       if (strip.shares) this.pen.clearRect(x, y, width, ROW - 1);
       this.fill(colours[kind], alpha, x, y, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
       const colour = this.nameColour(kind, alpha);
-      if (width > 30) this.name(frame.names[strip.name[item]], Math.max(x, GUTTER), y, width, colour, alpha);
+      const name = frame.names[strip.name[item]];
+      if (isNumbered) this.number(name, Math.max(x, GUTTER), y, width, colour, alpha);
+      else if (width > 30) this.name(name, Math.max(x, GUTTER), y, width, colour, alpha);
     });
   }
 
@@ -181,6 +184,12 @@ class Painter {
       text = shortened(text, characters);
     }
     this.write(text, x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
+  }
+
+  // Write the name of a step or a layer if that fits its box, or else the number that ends it.
+  number(name, x, y, width, colour, alpha) {
+    const text = [name, name.split(" ").at(-1)].find((each) => this.pen.measureText(each).width <= width - 5);
+    if (text) this.write(text, x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
   }
 
   steps(steps) {

@@ -18,8 +18,9 @@ from npuprof_nb.views.widgets.live import HIDE_STILL, Live
 class Explorer(Live):
     """A profile's tables in tabs, with widgets to filter, group and sort them. Get it from `Profile.explore`.
 
-    The tabs are overview, hotspots, modules, memory, communication and findings. Each computes when it is opened, and
-    one without data names the level that records it. Where widgets cannot run, the profile's summary shows instead.
+    The tabs are overview, hotspots, modules, memory, communication, findings and audit. Each computes when it is
+    opened, and one without data names the level that records it. Tabs for serving, layers, the typical layer, experts,
+    ranges and fusion candidates follow where the profile has those. Where widgets cannot run, its summary shows instead.
 
     Attributes
     ----------
@@ -76,8 +77,8 @@ class Explorer(Live):
     def controls(self) -> dict[str, Any]:
         """The widgets by name, to set from code.
 
-        ``tab`` (set its `selected_index`) and ``step`` serve all tabs. ``group``, ``category``, ``name``, ``sort``,
-        ``rows`` and ``inspect`` are those of the open tab. Set the `value` of all but ``tab``.
+        ``tab`` (set its `selected_index`) and ``step`` serve all tabs. ``phase``, ``group``, ``category``, ``name``,
+        ``sort``, ``rows`` and ``inspect`` are those of the open tab. Set the `value` of all but ``tab``.
         """
         return {"tab": self._tabs, "step": self._step, **self._open_pane().controls}
 

@@ -24,15 +24,15 @@ _BUSY = "Computing..."
 _NAME_WIDTH = 52
 _INSPECT_WIDTH = 60
 # They stay in the DataFrame, but would only widen the table.
-_UNSHOWN = ["allocated_ns", "released_ns", "stage_us", "bubble_us", "preparing_us", "communication_us"]
-_UNSHOWN_PREFIX = "communication_not"
+_UNSHOWN = ["allocated_ns", "released_ns", "direction", "dispatch_transfer_us", "combine_transfer_us"]
 
 
 @dataclass(frozen=True)
 class Choice:
-    """What the user has chosen. A `step` or `category` of None and an empty `name` filter nothing."""
+    """What the user has chosen. A `step`, `phase` or `category` of None and an empty `name` filter nothing."""
 
     step: int | None
+    phase: str | None
     group: str
     category: str | None
     name: str
@@ -54,8 +54,8 @@ class Tab:
     ----------
     answer
         Gives the table for a choice.
-    groups, categories
-        The groupings and the categories to choose from, if any.
+    groups, categories, phases
+        The groupings, the categories and the phases to choose from, if any. A chosen step overrules the phase.
     above
         Gives what precedes the table, or takes its place unless `listed`.
     detail
@@ -66,17 +66,21 @@ class Tab:
         Whether the table is shown, with the widgets to sort and limit it.
     sort
         The column by which it is sorted at first.
+    rows
+        How many rows are shown at first.
     """
 
     title: str
     answer: Callable[[Choice], Answer]
     groups: Sequence[str] = ()
     categories: Sequence[str] = ()
+    phases: Sequence[str] = ()
     above: Callable[[Choice, pd.DataFrame], list[Part]] | None = None
     detail: Callable[[Choice, object], list[Part]] | None = None
     searchable: bool = True
     listed: bool = True
     sort: str = _UNSORTED
+    rows: int = _ROW_LIMITS[0]
 
 
 def labelled(label: str, width_px: int) -> dict[str, Any]:
@@ -148,6 +152,7 @@ class Pane:
     def _choice(self) -> Choice:
         return Choice(
             step=_none_for_all(self._step_control.value),
+            phase=self.controls["phase"].value,
             group=self.controls["group"].value,
             category=_none_for_all(self.controls["category"].value),
             name=self.controls["name"].value.strip(),
@@ -171,7 +176,7 @@ class Pane:
             parts += _table_parts(answer.table)
         footer = []
         if self._tab.listed and len(whole.table):
-            footer.append(_row_count(len(answer.table), len(whole.table), choice.step))
+            footer.append(_row_count(len(answer.table), len(whole.table), choice))
         self._table.value = _html([*parts, Lines(footer), Code(answer.code)])
 
     def _show_above(self, choice: Choice, table: pd.DataFrame) -> None:
@@ -223,11 +228,12 @@ class Pane:
 def _controls(tab: Tab) -> dict[str, Any]:
     """Return every control by name, also those that this tab does not show."""
     return {
+        "phase": widgets.Dropdown(options=tab.phases or [None], **labelled("phase", 150)),
         "group": widgets.Dropdown(options=tab.groups or [""], **labelled("group", 150)),
         "category": widgets.Dropdown(options=[ALL, *tab.categories], **labelled("category", 190)),
         "name": widgets.Text(placeholder="contains; press Enter", continuous_update=False, **labelled("name", 195)),
         "sort": widgets.Dropdown(options=[tab.sort], **labelled("sort", 150)),
-        "rows": widgets.Dropdown(options=_ROW_LIMITS, **labelled("rows", 100)),
+        "rows": widgets.Dropdown(options=_ROW_LIMITS, value=tab.rows, **labelled("rows", 100)),
         "inspect": widgets.Dropdown(options=[("nothing", _NO_ROW)], **labelled("inspect", 420)),
     }
 
@@ -235,6 +241,8 @@ def _controls(tab: Tab) -> dict[str, Any]:
 def _in_the_bar(tab: Tab) -> list[str]:
     """Return the names of the controls that stand over this tab's table."""
     names = []
+    if tab.phases:
+        names.append("phase")
     if tab.groups:
         names.append("group")
     if tab.categories:
@@ -253,10 +261,10 @@ def _none_for_all(value: Any) -> Any:
 
 
 def _sorted(answer: Answer, column: str) -> Answer:
-    """Sort by a column: text and steps in rising order, and other numbers largest first."""
+    """Sort by a column: text, steps and places in rising order, and other numbers largest first."""
     if column == _UNSORTED:
         return answer
-    rising = column == "step" or not pd.api.types.is_numeric_dtype(answer.table[column])
+    rising = column in ("step", "layer", "position") or not pd.api.types.is_numeric_dtype(answer.table[column])
     return Answer(
         answer.table.sort_values(column, ascending=rising, kind="stable"),
         f"{answer.code}.sort_values({column!r}, ascending={rising}, kind='stable')",
@@ -270,7 +278,7 @@ def _limited(answer: Answer, rows: int) -> Answer:
 
 
 def _shown_columns(table: pd.DataFrame) -> list[str]:
-    return [name for name in table if name not in _UNSHOWN and not name.startswith(_UNSHOWN_PREFIX)]
+    return [name for name in table if name not in _UNSHOWN]
 
 
 def _table_parts(table: pd.DataFrame) -> list[Part]:
@@ -280,10 +288,12 @@ def _table_parts(table: pd.DataFrame) -> list[Part]:
     return frames.top_rows(table[columns], len(table), width=_NAME_WIDTH)
 
 
-def _row_count(shown: int, total: int, step: int | None) -> str:
+def _row_count(shown: int, total: int, choice: Choice) -> str:
     span = "the whole capture"
-    if step is not None:
-        span = f"step {step}"
+    if choice.step is not None:
+        span = f"step {choice.step}"
+    elif choice.phase is not None:
+        span = f"the {choice.phase} steps"
     return f"{shown:,} of {wording.counted(total, 'row')}, for {span}."
 
 

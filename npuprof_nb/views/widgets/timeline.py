@@ -67,7 +67,7 @@ class TimelineView(Live):
         self._info = info
         scene = {
             "length": lanes.length_ns,
-            "lanes": [[lane.section, lane.label, lane.kind] for lane in lanes.lanes],
+            "lanes": [[lane.section, lane.label, lane.kind, lane.is_numbered] for lane in lanes.lanes],
             "colours": _colours_in_use(lanes),
             "caveats": timeline_plot.caveats(lanes, info),
             "frame": _frame(lanes, 0, lanes.length_ns, _FIRST_PIXELS, query=""),
