@@ -58,7 +58,7 @@ def explorer(profile: Profile) -> Explorer:
         Tab("Overview", content.steps, above=content.overview, searchable=False),
         Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=categories, detail=content.hotspot_detail),
         Tab("Modules", content.modules, groups=["class", "instance"], sort="self_us"),
-        Tab("Memory", content.peak_memory, above=content.memory_plot),
+        Tab("Memory", content.peak_memory, above=content.memory_plot, unshown=["allocated_ns", "released_ns"]),
         Tab("Communication", content.communication, groups=["type", "group", "name"]),
         Tab("Findings", content.advice, above=_findings_in_words, listed=False),
         Tab("Audit", content.audit, above=_checks_in_words, listed=False),
@@ -75,10 +75,10 @@ def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
     if _has_rows(lambda analyses: serving_table(analyses.steps), analyses):
         yield Tab("Serving", content.serving, searchable=False)
     if _has_rows(lambda analyses: analyses.layers.rows, analyses):
-        yield Tab("Layers", content.layers, phases=phases, above=content.layers_plot, searchable=False)
+        yield Tab("Layers", content.layers, phases=phases, above=content.layers_plot, searchable=False, unshown=["start_ns", "direction"])
         kinds = _kinds_of_layer(analyses)
         yield Tab(
-            "Typical layer", content.typical_layer, groups=kinds, phases=phases, above=content.typical_layer_plot, rows=25
+            "Typical layer", content.typical_layer, groups=kinds, group_label="kind", phases=phases, above=content.typical_layer_plot, rows=25,
         )
     if _has_rows(experts, analyses):
         yield Tab("Experts", content.experts, phases=phases, searchable=False)

@@ -69,7 +69,7 @@ class Plots:
         ['36.0 ms (74.6%)', '3.39 ms (7.0%)', '8.87 ms (18.4%)']
         """
         analyses = self._results.analyses(quick=True)
-        return profile_plots.breakdown(analyses.split, _averaged(analyses), analyses.basis.devices, ax)
+        return profile_plots.breakdown(analyses.split, analyses.info, _basis(analyses), ax)
 
     def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
         """Plot the groups of compute kernels that take the most time in a step.
@@ -101,7 +101,7 @@ class Plots:
         """
         table = self._results.hotspots_per_step(by, top)
         analyses = self._results.analyses(quick=True)
-        return profile_plots.hotspots(table, _averaged(analyses), analyses.basis.devices, ax)
+        return profile_plots.hotspots(table, analyses.info, _basis(analyses), ax)
 
     def steps(self, *, ax: Axes | None = None) -> Axes:
         """Plot the split of each step as a stacked bar.
@@ -235,7 +235,7 @@ class Plots:
         per_step = by_phase.fillna(0) / analyses.divisor
         totals = per_step.sum(axis=1)
         largest = totals[totals > 0].nlargest(whole_number("top", top, 1))
-        return profile_plots.modules(per_step.loc[largest.index], _averaged(analyses), analyses.basis.devices, ax)
+        return profile_plots.modules(per_step.loc[largest.index], analyses.info, _basis(analyses), ax)
 
     def memory(self, *, ax: Axes | None = None) -> Axes:
         """Plot the framework's allocated and reserved memory over the whole capture.
@@ -358,6 +358,10 @@ class Plots:
 def _averaged(analyses: Analyses) -> Info:
     """Return what was captured, with the number of steps that the means are of."""
     return replace(analyses.info, steps=analyses.basis.count)
+
+
+def _basis(analyses: Analyses) -> str:
+    return wording.basis(_averaged(analyses), analyses.basis.devices, analyses.basis.phase)
 
 
 def _step_label(step: int, is_whole: bool) -> str:

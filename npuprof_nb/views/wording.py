@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
@@ -170,14 +171,15 @@ def step_or_capture(info: Info) -> str:
     return "step"
 
 
-def basis(info: Info, devices: int = 1) -> str:
-    """Return what the times cover, as in ``per step, mean of 3``."""
+def basis(info: Info, devices: int = 1, phase: str | None = None) -> str:
+    """Return what the times cover, as in ``per step, mean of 3``. A `phase` of serving is named."""
+    step = f"{phase} step" if phase in SERVING_PHASES else "step"
     if info.steps is None:
         text = "whole capture"
     elif info.steps > 1:
-        text = f"per step, mean of {info.steps}"
+        text = f"per {step}, mean of {info.steps}"
     else:
-        text = "per step"
+        text = f"per {step}"
     if devices > 1:
         text += f", mean of {devices} devices"
     return text
@@ -185,9 +187,9 @@ def basis(info: Info, devices: int = 1) -> str:
 
 def in_phase(phase: str | None) -> str:
     """Return the end of a title that names a phase of serving, as in `` in decode steps``, or else nothing."""
-    if phase in (None, "train"):
-        return ""
-    return f" in {phase} steps"
+    if phase in SERVING_PHASES:
+        return f" in {phase} steps"
+    return ""
 
 
 def typical_layer_title(table: pd.DataFrame) -> str:

@@ -218,6 +218,8 @@ def _measure_unfused_optimizer(analyses: Analyses) -> Cost | None:
 @rule("--level L1", everywhere)
 def fused_optimizer(analyses: Analyses) -> Finding | None:
     """Report an optimizer that runs many separate kernels."""
+    if analyses.basis.serves:
+        return None
     cost = _measure_unfused_optimizer(analyses)
     if cost is None:
         return None

@@ -128,8 +128,11 @@ def _recur(slow: pd.Index, layers: pd.Index) -> bool:
 def _outliers_of_a_kind(analyses: Analyses, kernels: pd.DataFrame) -> Iterator[_Outlier]:
     """Yield the layer of one kind and device whose attention stands out most, and that whose other kernels do."""
     kernels = _without_what_the_ends_add(kernels)
-    whole = _by_pass_and_layer(kernels)
     on_the_host = not analyses.backend.has_device
+    if on_the_host:  # Other processes only ever add time there, and can do so in step with the passes.
+        least = kernels.groupby(["layer", "role", "type"], observed=True)["duration_us"].transform("min")
+        kernels = kernels.assign(duration_us=least)
+    whole = _by_pass_and_layer(kernels)
     if whole.shape[1] < _FEWEST_LAYERS or (on_the_host and len(whole) < _FEWEST_PASSES_ON_THE_HOST):
         return
     usual_us = float(whole.median().median())

@@ -1,4 +1,7 @@
-"""The plots of one profile. Each draws on `ax`, or on a new figure where that is None."""
+"""The plots of one profile. Each draws on `ax`, or on a new figure where that is None.
+
+`basis` says in words what a plot's times cover.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +44,7 @@ _LEGEND_DOT_AREA = 40
 _WIDE_AXIS_RATIO = 30
 
 
-def breakdown(split: Split, info: Info, devices: int, ax: Axes | None) -> Axes:
+def breakdown(split: Split, info: Info, basis: str, ax: Axes | None) -> Axes:
     """Draw a bar for each part of the split."""
     ax = canvas.prepare(ax, height=2.6)
     unit = canvas.labelled_bars(
@@ -51,13 +54,13 @@ def breakdown(split: Split, info: Info, devices: int, ax: Axes | None) -> Axes:
         shares=[split.share(part) for part in PARTS],
         colours=[wording.COLOURS[part] for part in PARTS],
     )
-    ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
+    ax.set_xlabel(f"Time in {unit} ({basis})")
     title = f"Where the {duration(split.step_us)} of the {wording.step_or_capture(info)} go"
     canvas.set_title(ax, title, wording.caveats(info))
     return ax
 
 
-def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> Axes:
+def hotspots(table: pd.DataFrame, info: Info, basis: str, ax: Axes | None) -> Axes:
     """Draw a bar for each row of a table of hotspots."""
     by = table.columns[0]
     ax = canvas.prepare(ax, height=1.4 + _rows_inches(table))
@@ -67,7 +70,7 @@ def hotspots(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> 
         names = [f"{name} ({listed})" for name, listed in zip(names, types, strict=True)]
     colours = [wording.COLOURS["computing_us"]] * len(table)
     unit = canvas.labelled_bars(ax, names, table["total_us"].tolist(), table["share"].tolist(), colours)
-    ax.set_xlabel(f"Time in {unit} ({wording.basis(info, devices)})")
+    ax.set_xlabel(f"Time in {unit} ({basis})")
     canvas.set_title(ax, f"Hotspots by {by}, with their share of compute time", wording.caveats(info))
     return ax
 
@@ -86,7 +89,7 @@ def steps(table: pd.DataFrame, labels: list[str], phases: list[str], info: Info,
     return ax
 
 
-def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> Axes:
+def modules(table: pd.DataFrame, info: Info, basis: str, ax: Axes | None) -> Axes:
     """Draw stacked bars from a table of self time, with a row for each path and a column for each phase."""
     ax = canvas.prepare(ax, height=1.6 + _rows_inches(table))
     longest_us = table.sum(axis=1).max()
@@ -104,7 +107,7 @@ def modules(table: pd.DataFrame, info: Info, devices: int, ax: Axes | None) -> A
         ax.set_xlim(0, _ROOM_BESIDE * longest_us / unit_us)
     else:
         ax.set_xlim(0, 1)
-    ax.set_xlabel(f"Self time in {unit} ({wording.basis(info, devices)})")
+    ax.set_xlabel(f"Self time in {unit} ({basis})")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
     canvas.set_title(ax, "Compute time by module", wording.caveats(info))
     return ax

@@ -23,8 +23,6 @@ _BUSY = "Computing..."
 # The most characters of a name in the table, and in the list of rows to inspect.
 _NAME_WIDTH = 52
 _INSPECT_WIDTH = 60
-# They stay in the DataFrame, but would only widen the table.
-_UNSHOWN = ["allocated_ns", "released_ns", "direction", "dispatch_transfer_us", "combine_transfer_us"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,8 @@ class Tab:
         Gives the table for a choice.
     groups, categories, phases
         The groupings, the categories and the phases to choose from, if any. A chosen step overrules the phase.
+    group_label
+        What the groups are called.
     above
         Gives what precedes the table, or takes its place unless `listed`.
     detail
@@ -66,6 +66,8 @@ class Tab:
         Whether the table is shown, with the widgets to sort and limit it.
     sort
         The column by which it is sorted at first.
+    unshown
+        The columns that stay in the DataFrame, but would only widen the table.
     rows
         How many rows are shown at first.
     """
@@ -75,11 +77,13 @@ class Tab:
     groups: Sequence[str] = ()
     categories: Sequence[str] = ()
     phases: Sequence[str] = ()
+    group_label: str = "group"
     above: Callable[[Choice, pd.DataFrame], list[Part]] | None = None
     detail: Callable[[Choice, object], list[Part]] | None = None
     searchable: bool = True
     listed: bool = True
     sort: str = _UNSORTED
+    unshown: Sequence[str] = ()
     rows: int = _ROW_LIMITS[0]
 
 
@@ -160,7 +164,8 @@ class Pane:
 
     def _show(self, choice: Choice) -> None:
         whole = self._tab.answer(choice)
-        self._offer_to_sort(_shown_columns(whole.table))
+        columns = [name for name in whole.table if name not in self._tab.unshown]
+        self._offer_to_sort(columns)
         answer = _sorted(whole, self.controls["sort"].value)
         if self._tab.listed:
             answer = _limited(answer, self.controls["rows"].value)
@@ -173,7 +178,7 @@ class Pane:
 
         parts: list[Part] = []
         if self._tab.listed or answer.table.empty:
-            parts += _table_parts(answer.table)
+            parts += _table_parts(answer.table[columns])
         footer = []
         if self._tab.listed and len(whole.table):
             footer.append(_row_count(len(answer.table), len(whole.table), choice))
@@ -229,7 +234,7 @@ def _controls(tab: Tab) -> dict[str, Any]:
     """Return every control by name, also those that this tab does not show."""
     return {
         "phase": widgets.Dropdown(options=tab.phases or [None], **labelled("phase", 150)),
-        "group": widgets.Dropdown(options=tab.groups or [""], **labelled("group", 150)),
+        "group": widgets.Dropdown(options=tab.groups or [""], **labelled(tab.group_label, 170)),
         "category": widgets.Dropdown(options=[ALL, *tab.categories], **labelled("category", 190)),
         "name": widgets.Text(placeholder="contains; press Enter", continuous_update=False, **labelled("name", 195)),
         "sort": widgets.Dropdown(options=[tab.sort], **labelled("sort", 150)),
@@ -277,12 +282,8 @@ def _limited(answer: Answer, rows: int) -> Answer:
     return Answer(answer.table.head(rows), f"{answer.code}.head({rows})")
 
 
-def _shown_columns(table: pd.DataFrame) -> list[str]:
-    return [name for name in table if name not in _UNSHOWN]
-
-
 def _table_parts(table: pd.DataFrame) -> list[Part]:
-    columns = _shown_columns(table)
+    columns = list(table)
     if "device" in columns and table["device"].isna().all():
         columns.remove("device")
     return frames.top_rows(table[columns], len(table), width=_NAME_WIDTH)

@@ -23,9 +23,9 @@ ATTENTION = "FusedInferAttentionScore"
 class Server(Scene):
     """Each call adds steps. `slower` maps a layer and a type to the microseconds that its kernel takes longer."""
 
-    def __init__(self, *, host=False, layers=LAYERS, **info):
+    def __init__(self, *, layers=LAYERS, **info):
         super().__init__(**info)
-        self.step, self.has_host, self.layers = None, host, layers
+        self.step, self.layers = None, layers
 
     def decode(self, steps=6, batch=8, *, graph="full", gap=0, before=0, in_sampler=0, slower=None):
         """Steps whose kernels outside a graph each follow a `gap`. The `graph` is full, piecewise or None."""
@@ -63,8 +63,7 @@ class Server(Scene):
         return self.run("ArgMaxV2", 10, gap, input_shapes=f"{batch},32000", output_shapes=str(batch))
 
     def as_tables(self):
-        tables = super().as_tables()
-        kernels = tables["kernels"].astype({"model_id": "Int64"})
+        kernels = super().as_tables()["kernels"].astype({"model_id": "Int64"})
         step = kernels["type"].isin(["GatherV2"]).cumsum()
         kernels["task_id"] = kernels.groupby(step).cumcount()
-        return (tables if self.has_host else self.tables) | {"kernels": kernels}
+        return {"kernels": kernels} | self.tables

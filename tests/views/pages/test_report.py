@@ -58,3 +58,16 @@ def test_the_ending_chooses_what_is_written(sample_copy, tmp_path):
         assert (tmp_path / name).read_bytes().lstrip().startswith(start)
     assert main(["report", str(sample_copy), "-o", str(tmp_path / "r.pdf")]) == 2
     assert main(["report", str(sample_copy), "-o", str(tmp_path / "r.ipynb"), "--redact"]) == 2
+
+
+def test_a_servers_report_has_its_structure(tmp_path):
+    report = npuprof_nb.sample("moe-serving").report(tmp_path / "r.html")
+    found = headings(report)
+    assert found[3:7] == [
+        "Serving",
+        "Layers in decode steps, slowest first",
+        "A typical moe layer, of 5 in decode steps",
+        "Experts, most waiting first",
+    ]
+    assert ("Fusion candidates" in found, "Your ranges" in found) == (True, False)
+    assert 'alt="Time by layer in decode steps"' in report.read_text()

@@ -2,16 +2,17 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import npuprof_nb
-from tests.builders import cells, read_csv
+from tests.builders import cells, kernel_file, kineto_file, read_csv, span
 from tests.conftest import SAMPLE_OUTPUT
 
 TABS = ["Overview", "Hotspots", "Modules", "Memory", "Communication", "Findings", "Audit"]
+SERVING_TABS = ["Serving", "Layers", "Typical layer", "Experts", "Fusion"]
 NO_SUCH_NAME = "it's \"(\\"
 
 
 def opened(profile, tab, **settings):
     explorer = profile.explore()
-    explorer.controls["tab"].selected_index = TABS.index(tab)
+    explorer.controls["tab"].selected_index = explorer.controls["tab"].titles.index(tab)
     for name, value in settings.items():
         explorer.controls[name].value = value
     return explorer
@@ -84,3 +85,26 @@ def test_real_profiles_fill_the_tabs_that_they_recorded(real, name, rank, workin
         explorer.controls["tab"].selected_index = tab
         filled += "<code>p." in screen(explorer)
     assert filled == working
+
+
+def test_tabs_on_structure_are_there_only_with_their_data(tmp_path):
+    plain = npuprof_nb.load(kernel_file(tmp_path / "k.csv", [(1, "Add", 0, 5)]))
+    assert list(plain.explore().controls["tab"].titles) == TABS
+    assert list(npuprof_nb.sample("moe-serving").explore().controls["tab"].titles) == [*TABS, *SERVING_TABS]
+    events = [span("user_annotation", "<b>mine", 0, 9), span("cpu_op", "aten::mm", 1, 5)]
+    explorer = opened(npuprof_nb.load(kineto_file(tmp_path / "t.json", events)), "Ranges")
+    assert cells(explorer.table, "name", "host_us") == [["<b>mine", 9]]
+    assert "<b>mine" not in screen(explorer)
+
+
+def test_the_code_gives_the_tables_on_structure():
+    profile = npuprof_nb.sample("moe-serving")
+    explorer = profile.explore()
+    for tab in SERVING_TABS:
+        explorer.controls["tab"].selected_index = len(TABS) + SERVING_TABS.index(tab)
+        if tab == "Typical layer":
+            explorer.controls["phase"].value = "prefill"
+            explorer.controls["group"].value = "dense"
+            assert (explorer.code, len(explorer.table)) == ("p.select(phase='prefill').typical_layer(kind='dense')", 11)
+            assert "A typical dense layer, of 1 in prefill steps" in screen(explorer)
+        assert_frame_equal(eval(explorer.code, {"p": profile}), explorer.table)

@@ -2,6 +2,7 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb.analysis.lanes import Lanes
+from tests.analysis.advice.servers import Server
 from tests.builders import kernel_file, kineto_file, launched, span
 
 
@@ -77,3 +78,19 @@ def test_the_plot_shows_a_stretch(small):
 def test_without_kernels_or_events_it_says_so(real):
     with pytest.raises(npuprof_nb.MissingDataError, match="nothing to put on a timeline"):
         npuprof_nb.load(real / "ascend/qwen3-pp2-dp2", 1).timeline()
+
+
+def test_steps_and_layers_lie_above_the_streams():
+    profile = Server().prefill(8).decode(2, before=100).profile()
+    lanes = Lanes(profile._results.analyses(), python=False)
+    steps, layers, _ = lanes.lanes
+    assert [lane.label for lane in lanes.lanes] == ["steps", "layers", "kernels"]
+    assert (steps.end / 1000).tolist() == [20_100, 22_300, 24_500]
+    assert [lanes.names[code] for code in lanes.name_codes[steps.items]] == ["prefill 0", "decode 1", "decode 2"]
+    assert (len(layers.items), int(lanes.matching("layer 7").sum())) == (24, 3)
+    third_layer = lanes.at(1, 1000 * (20_220 + 2 * 250 + 100), 0)
+    assert lanes.end[third_layer] - lanes.start[third_layer] == 250_000
+    assert lanes.describe(third_layer) == {"step": 1, "phase": "decode", "layer kind": "dense", "kernels": 9}
+    assert lanes.describe(steps.items[0]) == {"step": 0, "batch": 8, "tokens": 512}
+    assert lanes.links(third_layer) == ([], 0)
+    assert {"prefill 0", "layer 2"} <= {text.get_text() for text in profile.plot.timeline().texts}
