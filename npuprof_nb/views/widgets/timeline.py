@@ -67,7 +67,7 @@ class TimelineView(Live):
         self._info = info
         scene = {
             "length": lanes.length_ns,
-            "lanes": [[lane.section, lane.label, lane.kind] for lane in lanes.lanes],
+            "lanes": [[lane.section, lane.label, lane.kind, lane.is_numbered] for lane in lanes.lanes],
             "colours": _colours_in_use(lanes),
             "caveats": timeline_plot.caveats(lanes, info),
             "frame": _frame(lanes, 0, lanes.length_ns, _FIRST_PIXELS, query=""),
@@ -117,7 +117,7 @@ def _frame(lanes: Lanes, start: float, end: float, width: float, query: str) -> 
     if query:
         hits = lanes.matching(query)
         matches = int(hits.sum())
-    labels = [timeline_plot.label(lanes.names[code]) for code in name_codes.tolist()]
+    labels = [wording.bare_name(lanes.names[code]) for code in name_codes.tolist()]
     return {
         "start": start,
         "end": end,
