@@ -45,5 +45,11 @@ class ExpertMethods:
         >>> import npuprof_nb
         >>> p = npuprof_nb.sample("moe-serving")
         >>> p.experts()[["layer", "dispatch_us", "expert_us", "combine_us", "wait_us"]].round()
+           layer  dispatch_us  expert_us  combine_us  wait_us
+        0      1         71.0      275.0        41.0     35.0
+        1      2         40.0      275.0        42.0      5.0
+        2      3         40.0      140.0       582.0    545.0
+        3      4         40.0      275.0        42.0      5.0
+        4      5         40.0      275.0        41.0      4.0
         """
         return experts(self._results.analyses(quick=True))
