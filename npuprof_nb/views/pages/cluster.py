@@ -173,15 +173,8 @@ def _split(job: Job, stragglers: pd.DataFrame) -> list[Part]:
         cells = [f"{times[part] / unit_us:,.1f}" for part in (*PARTS, "step_us")]
         bars = [Bar(times[part] / longest_us, wording.COLOURS[part]) for part in PARTS if times[part] > 0]
         rows.append(Row(label, cells, bars))
-    title = f"Split in {unit} ({_basis(job)})"
+    title = f"Split in {unit} ({wording.basis(job.info, phase=job.phase)})"
     return [Grid(title, ["computing", "exposed comm.", "free", "total"], rows)]
-
-
-def _basis(job: Job) -> str:
-    """Return what the times cover, with the phase of a server's steps."""
-    if job.phase in (None, "train"):
-        return wording.basis(job.info)
-    return f"{job.phase}, {wording.basis(job.info)}"
 
 
 def _experts(table: pd.DataFrame | None, limit: int) -> list[Part]:

@@ -50,11 +50,11 @@ def ranks(job: Job, stragglers: pd.DataFrame, ax: Axes | None) -> Axes:
     table = job.ranks.set_index("rank").reindex(range(count))
     longest_us = table["step_us"].max()
     unit, unit_us = time_unit(longest_us)
-    times = table[list(PARTS)].astype("float64").fillna(0) / unit_us
+    times_us = table[list(PARTS)].astype("float64").fillna(0)
 
-    _stack_columns(ax, times, job.info)
+    canvas.split_columns(ax, times_us, job.info, sorts=(), colours={})
     if count > _COLUMNS_VISIBLE_UP_TO:
-        _widen_columns(ax, times, stragglers["rank"].head(_MOST_WIDENED))
+        _widen_columns(ax, times_us / unit_us, stragglers["rank"].head(_MOST_WIDENED))
     _mark_stragglers(ax, stragglers["rank"].unique().tolist(), count, height=_MARKER_HEIGHT * longest_us / unit_us)
     last_ranks = _last_ranks_of_stages(table["pipeline_stage"])
     for rank in last_ranks:
@@ -69,16 +69,10 @@ def ranks(job: Job, stragglers: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.set(xlim=(-0.6, count - 0.4), ylim=(0, _AXIS_HEIGHT * longest_us / unit_us))
     ax.set(xlabel=label, ylabel=f"Time in {unit}")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", reverse=True)
-    canvas.set_title(ax, f"The split on each rank ({wording.basis(job.info)})", wording.caveats(job.info))
+    canvas.set_title(
+        ax, f"The split on each rank ({wording.basis(job.info, phase=job.phase)})", wording.caveats(job.info)
+    )
     return ax
-
-
-def _stack_columns(ax: Axes, times: pd.DataFrame, info: Info) -> None:
-    bottom = np.zeros(len(times))
-    for part in PARTS:
-        top = bottom + times[part].to_numpy()
-        canvas.columns(ax, bottom, top, wording.COLOURS[part], wording.part_label(part, info))
-        bottom = top
 
 
 def _widen_columns(ax: Axes, times: pd.DataFrame, chosen: pd.Series) -> None:

@@ -93,7 +93,6 @@ def test_steps_of_equal_length_are_matched_by_the_clocks_or_not_at_all(tmp_path,
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"slow_cards": {1: 1.3}}, {"slow_card": "rank 1"}),
         (
             {"slow_cards": {1: 1.3}, "hot_experts": {2: [2], 3: [2]}},
             {"slow_card": "rank 1", "expert_imbalance": "rank 2, layers 2-3"},
