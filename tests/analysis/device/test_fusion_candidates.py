@@ -74,8 +74,8 @@ def test_a_wait_for_a_collective_and_a_stall_are_no_gaps_to_fuse():
 
 
 def test_a_lone_csv_gives_the_place_in_the_layer(tmp_path):
-    layer = "RmsNorm MatMulV2 Cast Mul FusedInferAttentionScore MatMulV2 AddRmsNorm MatMulV2 SwiGlu MatMulV2".split()
-    kernels = [("", f"aclnnOp_{name}_{name}", 11 * number, 10) for number, name in enumerate(layer * 8)]
+    layer = "RmsNorm MatMulV2 Cast Mul FusedInferAttentionScore MatMulV2 AddRmsNorm MatMulV2 SwiGlu MatMulV2"
+    kernels = [("", f"aclnnOp_{name}_{name}", 11 * number, 10) for number, name in enumerate(layer.split() * 8)]
     [row] = npuprof_nb.load(kernel_file(tmp_path / "kernel_details.csv", kernels)).fusion_candidates().itertuples()
     assert (row.kernels, row.count, row.total_us, row.gap_us) == ("Cast > Mul", 8, 160, 8)
     assert row.where.startswith("dense layer, attention")
@@ -95,7 +95,7 @@ def test_on_the_cpu_the_calls_within_an_operator_and_views_do_not_count(tmp_path
         ("addmm", 2, 15),
         ("mean", 30, 10),
         ("sum", 32, 4),
-        ("view", 42, 1),
+        ("transpose", 42, 1),
         ("rsqrt", 45, 5),
     ]
     events = [span("cpu_op", f"aten::{name}", 60 * turn + at, us) for turn in range(5) for name, at, us in calls]
