@@ -117,7 +117,8 @@ def test_each_column_of_a_result_is_named(instances):
 @pytest.mark.parametrize("name", ["npuprof_nb", *CALLABLES])
 def test_the_example_runs_as_it_stands(name, instances, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if name.startswith("Cluster"):  # Each would take seconds to read the same 16 ranks.
+    # Each would take seconds to read the same 16 ranks.
+    if name.startswith("Cluster") and "sample_cluster()" in section(name, "Examples"):
         monkeypatch.setattr(npuprof_nb, "sample_cluster", lambda: instances["Cluster"])
     example = doctest.DocTestParser().get_doctest(section(name, "Examples"), {"__name__": "__main__"}, name, None, 0)
     assert any(line.want for line in example.examples), "no example shows a result"
