@@ -13,9 +13,11 @@ def number(count: float) -> str:
 
 
 def span(analyses: Analyses) -> str:
-    """Word the time that figures cover: a step, or the whole capture where the number of steps is unknown."""
+    """Word the time that figures cover: a step, which may be of one phase, or the capture if its steps are unknown."""
     if analyses.info.steps is None:
         return "in the capture"
+    if analyses.basis.serves:
+        return f"a {analyses.basis.phase} step"
     return "a step"
 
 

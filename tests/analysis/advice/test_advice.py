@@ -9,6 +9,7 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb.analysis.advice import RULES, frameworks
+from tests.analysis.advice.servers import GAPS_IN_A_PASS, Server
 from tests.analysis.scenes import Scene
 from tests.conftest import REPOSITORY
 
@@ -56,6 +57,14 @@ def steps(shapes=("8", "8", "8"), pause=None):
     return scene
 
 
+def experts(*combines_us):
+    scene = Scene()
+    for combine_us in combines_us:
+        scene.run("RmsNorm").run("MoeDistributeDispatchV2", 20).run("GroupedMatmul", 900)
+        scene.run("MoeDistributeCombineV2", combine_us)
+    return scene
+
+
 def optimizer(types):
     scene = busy()
     return scene.host("Optimizer.step#AdamW.step", scene.now - 10, 9000, "range").run(types, 20)
@@ -82,6 +91,32 @@ def slow_host(python):
 PAIRS = "MatMulV3 hcom_allReduce_ " * 4
 # For each rule: the scene that fires it, the time at stake there, and the quiet scene.
 CASES = {
+    "eager_decode": (
+        lambda: Server().decode(graph=None, gap=20),
+        20 * GAPS_IN_A_PASS,
+        lambda: Server().decode(graph=None, gap=2),
+    ),
+    "graph_fallback": (
+        lambda: Server().decode(3).decode(2, batch=40, graph=None, gap=20).decode(3),
+        20 * GAPS_IN_A_PASS * 2 / 8,
+        lambda: Server().decode(3).decode(2, batch=40, graph="piecewise", gap=20).decode(3),
+    ),
+    "scheduler_gaps": (lambda: Server().decode(before=700), 700, lambda: Server().decode(before=100)),
+    "prefill_stalls": (
+        lambda: Server().decode(8).prefill().decode(8, batch=10),
+        20_100 / 16,
+        lambda: Server().prefill(8).decode(8).prefill(8).decode(8),
+    ),
+    "idle_server": (
+        lambda: Server().decode(4).prefill(before=300_000).decode(4, batch=2),
+        None,
+        lambda: Server().decode(4).prefill(before=3000).decode(4, batch=2),
+    ),
+    "outlier_layer": (
+        lambda: Server().decode(slower={(5, "MatMulV3"): 140}),
+        140,
+        lambda: Server().decode(slower={(5, "MatMulV3"): 20}),
+    ),
     "idle_device": (lambda: busy().run("Add " * 10, 5, gap=300), 3000, lambda: busy().run("Add " * 10, 5, gap=30)),
     "host_settings": (lambda: busy().run("Add " * 10, 5, gap=900), None, lambda: busy().run("Add " * 10, 5, gap=300)),
     "python_build": (lambda: slow_host("3.11.7 (LTO, no PGO)"), None, lambda: slow_host("3.11.7 (LTO, PGO)")),
@@ -178,6 +213,8 @@ CASES = {
     ),
     "fused_optimizer": (lambda: optimizer("Mul Lerp " * 30), 1200, lambda: optimizer("ApplyAdamWV2 " * 60)),
     "matmul_all_reduce": (lambda: busy().run(PAIRS), 400, lambda: busy().run(PAIRS.replace("MatMulV3", "Mul"))),
+    "expert_waiting": (lambda: experts(20, 20, 420), 400, lambda: experts(20, 20, 30)),
+    "expert_transfer": (lambda: experts(300, 300, 300), 3 * 320, lambda: experts(20, 20, 20)),
     "memory_growth": (
         lambda: steps().add(memory=memory(GB, 2 * GB, 3 * GB)),
         None,
