@@ -648,8 +648,11 @@ class Profile(ServingMethods, RangeMethods):
             - per: what the times cover, a ``step``, or the ``capture`` where the number of steps is unknown.
             - kernels: how many ``compute``, ``communication`` and ``copy`` kernels the whole capture has.
             - split: step_us, its parts computing_us, exposed_communication_us and free_us, and overlapped_us.
+            - phase, serving: in serving, the phase that the bound and the split are of, and the rows of `serving`, each
+              with its own bound and verdict.
+            - layers: how many layers the kernels show, their kinds, and the share of compute time that they explain.
             - host_step_us: how long a step takes on the host.
-            - steps: the split of each step that has an id, and whether it is complete.
+            - steps: the split of each step that has an id, whether it is complete, and its phase.
             - hotspots, findings: the first rows of `hotspots`, here per step, and of `advise`.
             - audit: the rows of `audit`.
             - notes: the sentences of `notes`, but for those on rules that were not checked.

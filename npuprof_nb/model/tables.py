@@ -132,9 +132,10 @@ TABLES = {
             "A step starts at the later of the host's start of it and the end of the previous step's last kernel, and "
             "lasts until the next starts. computing_us, exposed_communication_us and free_us sum to step_us. "
             "overlapped_us is the communication that computing hides. complete is False for a step that is not whole, "
-            "and a note says why. source is what gave its bounds: the host's marks, the kit's record, or the kernels "
-            "alone. Rows without a step id are equal cuts of the time, or else the whole capture. phase, batch and "
-            "tokens are NA where the profile does not tell them."
+            "and a note says why. source is what gave its bounds: the host's marks, the kit's record, the kernels' own "
+            "ids, a selected range, or inferred for a step that nobody marked. Rows without a step id are equal cuts "
+            "of the time, or else the whole capture. phase is prefill, decode, mixed or train. It, the batch of "
+            "requests and the tokens are NA where the profile does not tell them. In serving, means are of one phase."
         ),
         holds="step times",
         remedy=_DEVICE_DATA,

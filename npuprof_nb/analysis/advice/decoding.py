@@ -241,7 +241,9 @@ def scheduler_gaps(analyses: Analyses) -> Finding | None:
     )
     if turnaround.in_sampler_us > _MOST * turnaround.time_us:
         finding += f" {duration(turnaround.in_sampler_us)} of that pass before the tokens are picked."
-        action = "Lighten the sampler: see whether penalties, logprobs, logits processors or a grammar work on the host."
+        action = (
+            "Lighten the sampler: see whether penalties, logprobs, logits processors or a grammar work on the host."
+        )
     else:
         in_vllm = "pass --async-scheduling"
         if analyses.backend.runs_on_cann:

@@ -20,7 +20,6 @@ from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.units import duration
 
 
-
 def _in_each_phase(analyses: Analyses) -> list[Analyses]:
     """Return the analyses of each phase, that with the most time first."""
     if analyses.basis.serves:

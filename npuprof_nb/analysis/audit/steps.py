@@ -8,11 +8,14 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.audit import Outcome, damage, doubt, ok, skipped
+from npuprof_nb.model.cues import Cue
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 
 # Steps differ if their distances from the median step add up to this share of their time.
 _UNLIKE_SHARE = 0.2
+# Where phases are unknown, a step this many times as long as the usual one may be a prefill.
+_UNLIKE_PHASES_FACTOR = 1.5
 # Devices differ if the shares of the step for which they compute are this far apart.
 _UNLIKE_DEVICES = 0.3
 # A device falls behind if its mean step is longer than another's by this share.
@@ -62,6 +65,11 @@ def _likely_unseen_us(rows: pd.DataFrame) -> float:
     return (usual_us - rows.loc[~rows["start_is_seen"], "free_us"]).clip(lower=0).sum() / len(rows)
 
 
+def _generates(analyses: Analyses) -> bool:
+    """Return whether the kernels keep a cache of keys and values, as those of a model that generates do."""
+    return analyses.steps.are_inferred and bool(len(analyses.structure.sequence.places(Cue.KV_CACHE)))
+
+
 def steps_alike(analyses: Analyses) -> Outcome:
     """Check that the averaged steps take about as long as each other, and that the devices are about as busy."""
     steps = analyses.steps
@@ -87,6 +95,12 @@ def steps_alike(analyses: Analyses) -> Outcome:
     distances = (each - each.median()).abs().sum()
     shortest, longest = (f"{duration(lengths[step])} (step {step})" for step in (lengths.idxmin(), lengths.idxmax()))
     text = f"The steps take from {shortest} to {longest}"
+    if steps.phase is None and _generates(analyses) and lengths.max() > _UNLIKE_PHASES_FACTOR * lengths.median():
+        text += (
+            ". The kernels do not tell prefill from decode, so the mean may mix them. Capture with --level L1, or "
+            "narrow the profile with select(steps=)."
+        )
+        return doubt("prefill and decode cannot be told apart", Note("phase_unknown", text))
     # Time that moves from one part to another shows in both of them.
     if max(distances["step_us"], distances[list(PARTS)].sum() / 2) <= _UNLIKE_SHARE * lengths.sum():
         return ok(f"{text}.")

@@ -144,13 +144,17 @@ def _leads(
         norm = or_else(sequence.last(Cue.NORM, earliest, projection), projection)
         earliest = np.maximum(earliest, sequence.last(Cue.ADD | Cue.COMMUNICATION | Cue.NORM, earliest, norm) + 1)
     firsts = np.flatnonzero(anchors.is_first)
-    first = firsts[np.cumsum(anchors.is_first) - 1]
+    patterns = firsts.copy()
+    if len(firsts) > 1 and not sequence.count(Cue.EMBEDDING | Cue.LOOKUP, anchors.floor[:1], projection[:1]).all():
+        patterns[0] = firsts[1]  # The capture may have begun within the first pass.
+    first = patterns[np.cumsum(anchors.is_first) - 1]
     room = np.minimum(projection - earliest, (projection - anchors.floor)[first]) * ~anchors.is_first
     leads = sequence.agreeing(projection - 1, projection[first] - 1, room, -1)
-    leads[firsts] = leads[firsts + 1]
+    leads[firsts] = np.minimum(leads[firsts + 1], (projection - anchors.floor)[firsts])
     # Where each layer ends with an addition and a norm in one kernel, the first has a plain norm besides.
     before, before_second = projection[firsts] - 1, projection[firsts + 1] - 1
     has_own_norm = sequence.has(Cue.NORM, before) & sequence.has(Cue.NORM, before_second)
+    has_own_norm &= sequence.symbol[before] != sequence.symbol[before_second]
     leads[firsts] += has_own_norm & (leads[firsts] == 0) & (before >= anchors.floor[firsts])
     return leads
 

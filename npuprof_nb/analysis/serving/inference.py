@@ -14,7 +14,7 @@ from npuprof_nb.analysis.serving.inference_by_repetition import steps_by_repetit
 from npuprof_nb.analysis.steps import flaws, tiling
 from npuprof_nb.analysis.steps.host import HostTimes
 from npuprof_nb.analysis.steps.whole import INFERRED, Steps
-from npuprof_nb.analysis.steps.work import UNKNOWN, measured
+from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.model import intervals
 from npuprof_nb.model.cues import Cue
 from npuprof_nb.model.timelines import end_ns
@@ -43,7 +43,10 @@ def infer_steps(structure: Structure, host: HostTimes, annotations: pd.DataFrame
     if numbering is None:
         return None
     host = HostTimes(numbering.marks, host.events, host.launches)
-    rows = _with_the_first_wait_apart(tiling.by_step_ids(numbering.work, host), structure)
+    rows = tiling.by_step_ids(numbering.work, host)
+    if numbering.marks is None:
+        rows = _from_the_end_of_earlier_work(rows, numbering.work)
+    rows = _with_the_first_wait_apart(rows, structure)
     rows = measured(rows, numbering.work).assign(source=INFERRED)
     rows["flaw"] = flaws.flaws(rows, host).mask(rows["step"].isin(numbering.partial), flaws.LACKS_KERNELS)
     return Steps.of_rows(rows, are_counted=True)
@@ -101,16 +104,26 @@ def _by_kernels(structure: Structure) -> _Numbering | None:
 
 def _steps_of_timeline(structure: Structure, passes: pd.DataFrame | None, begin: int, end: int) -> pd.DataFrame | None:
     sequence = structure.sequence
-    if passes is not None and passes["layers"].max() > 1:
-        return steps_of_passes(sequence, passes)
-    steps = steps_by_repetition(sequence, structure.exact, begin, end)
-    if steps is None:  # Shapes can vary from step to step.
-        steps = steps_by_repetition(sequence, sequence.symbol, begin, end)
+    if passes is not None:
+        samples = sequence.count(Cue.SAMPLER, passes["end"].to_numpy(), passes["ceiling"].to_numpy()) > 0
+        if passes["layers"].max() > 1 or samples.sum() > 1:
+            return steps_of_passes(sequence, passes)
+    # Shapes tell a model's layers apart, but they can also vary from step to step.
+    repeats = [steps_by_repetition(sequence, symbols, begin, end) for symbols in (structure.exact, sequence.symbol)]
+    steps = max((found for found in repeats if found is not None), key=len, default=None)
     if steps is None:
-        steps = steps_by_replays(sequence, structure.replay[sequence.rows], structure.replay_starts, begin, end)
-    if steps is None and passes is not None and len(passes) > 1:
-        steps = steps_of_passes(sequence, passes)
+        return steps_by_replays(sequence, structure.replay[sequence.rows], structure.replay_starts, begin, end)
     return steps
+
+
+def _from_the_end_of_earlier_work(rows: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
+    """Begin each timeline's first step where the kernels end that are left of the step before it, if any are."""
+    firsts = rows.drop_duplicates(TIMELINE)
+    earlier = work[work["step"] == UNKNOWN].merge(firsts[[*TIMELINE, "first"]].reset_index(names="row"))
+    ends = earlier[earlier["start"] < earlier["first"]].groupby("row")["end"].max()
+    rows.loc[ends.index, "start"] = np.minimum(ends, rows.loc[ends.index, "first"].astype("int64"))
+    rows.loc[ends.index, "start_is_seen"] = True
+    return rows
 
 
 def _with_the_first_wait_apart(rows: pd.DataFrame, structure: Structure) -> pd.DataFrame:
@@ -135,8 +148,8 @@ def _with_the_first_wait_apart(rows: pd.DataFrame, structure: Structure) -> pd.D
         if wait_ns < max(_LONG_WAIT_SHARE * (row["end"] - row["start"]), _LONG_WAIT_NS):
             continue
         resumes = resuming["start"].to_numpy()
-        if launches is None:
+        if launches is None and not row["start_is_seen"]:
             rows.loc[label, ["start", "start_is_seen"]] = int(resumes[0]), False
-        elif launches.was_queued(launches.event_of_kernel[resuming.index], resumes - wait_ns, resumes)[0]:
+        elif launches and launches.was_queued(launches.event_of_kernel[resuming.index], resumes - wait_ns, resumes)[0]:
             rows.loc[label, "unrecorded_us"] = wait_ns / 1000
     return rows

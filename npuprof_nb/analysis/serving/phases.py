@@ -24,6 +24,8 @@ _PADDING_FACTOR = 2
 _LEAST_PADDED_BATCH = 16
 # Where no kernel tells the requests, a step with this many times the tokens of most is a prefill.
 _PREFILL_FACTOR = 8
+# So is an eager step that computes for this many times as long as any graph.
+_LONGER_FACTOR = 3
 # The final norm follows the one before the last layer's MLP.
 _NORMS_BEFORE_THE_HEAD = 2
 
@@ -121,7 +123,9 @@ def _measured(
     read = [_read_shapes(*(cell[row] for cell in cells)) for row in first_rows]
     dtypes = {"tokens": INTEGER, "batch": INTEGER, "has_one_query": bool}
     passes = pd.DataFrame(read, columns=list(dtypes)).astype(dtypes).iloc[number].reset_index(drop=True)
+    computing_ns = np.append(0, np.cumsum((sequence.end - sequence.start) * ~sequence.has(Cue.COMMUNICATION)))
     return passes.assign(
+        computing_ns=computing_ns[end] - computing_ns[begin],
         is_replayed=(structure.replay[sequence.rows[attention]] != NO_REPLAY) & (attention != NOWHERE),
         names_decode=sequence.count(Cue.FOR_DECODE, begin, end) > 0,
         names_prefill=sequence.count(Cue.FOR_PREFILL, begin, end) > 0,
@@ -163,14 +167,18 @@ def _phases(passes: pd.DataFrame) -> pd.Series:
     tokens, batch = passes["tokens"].astype("float64"), passes["batch"].astype("float64")
     is_padding = ~(tokens > np.maximum(_PADDING_FACTOR * batch, _LEAST_PADDED_BATCH))
     usual = tokens.median() if tokens.notna().any() else np.nan
-    is_far_more = tokens >= _PREFILL_FACTOR * usual
+    # A batch of decode changes seldom, where the lengths of prompts all differ.
+    is_steady = (tokens.diff() == 0).sum() >= len(tokens) // 3
+    is_far_more = (tokens >= _PREFILL_FACTOR * usual) & is_steady
+    replayed_ns = passes["computing_ns"].where(passes["is_replayed"]).max()
+    outlasts_the_graphs = passes["computing_ns"] >= _LONGER_FACTOR * replayed_ns
     signs = [
         (passes["names_decode"] & passes["names_prefill"], "mixed"),
         (tokens == batch, "decode"),
         (passes["is_replayed"] & is_padding & ~is_far_more, "decode"),
         (tokens > batch, "prefill"),
         (passes["names_decode"], "decode"),
-        (passes["names_prefill"] | is_far_more, "prefill"),
+        (passes["names_prefill"] | is_far_more | outlasts_the_graphs, "prefill"),
         ((tokens <= _PADDING_FACTOR * usual) & is_far_more.any(), "decode"),
     ]
     phase = np.select([sign for sign, _ in signs], [phase for _, phase in signs], "")

@@ -121,6 +121,9 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
             yield Note("incomplete_steps", f"Left out of the means, as it {flaw}: {_listed('step', rows)}.")
     if not steps.has_ids:
         return
+    unknown = steps.rows[steps.rows["complete"] & steps.rows["phase"].isna()]
+    if steps.serves and len(unknown):
+        yield Note("phase_unknown", f"Left out of the means, as its phase is unknown: {_listed('step', unknown)}.")
     if steps.are_inferred:
         yield Note(
             "steps_inferred", "The steps have no marks of the profiler's. They were inferred, and numbered from 0."

@@ -110,9 +110,7 @@ def labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: lis
     return unit
 
 
-def split_columns(
-    ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str], colours: Mapping[str, str]
-) -> str:
+def split_columns(ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str], colours: Mapping[str, str]) -> str:
     """Draw the split in each row as a stacked column at 0, 1, 2 and so on. Return the unit of the axis.
 
     A band above the columns shows the sort of each, where `sorts` gives one that has a colour.

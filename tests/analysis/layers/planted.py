@@ -7,8 +7,8 @@ from tests.builders import EPOCH_US, write_csv
 
 ATTENTION = "MatMulV2 ApplyRotaryPosEmb ScatterPaKvCache FusedInferAttentionScore MatMulV2 AddRmsNorm"
 DENSE = f"{ATTENTION} MatMulV2 SwiGlu MatMulV2 AddRmsNorm"
-EXPERTS = "MatMulV2 MoeGatingTopK MoeDistributeDispatchV2 GroupedMatmul SwiGlu GroupedMatmul MoeDistributeCombineV2 AddRmsNorm"
-MOE = f"{ATTENTION} {EXPERTS}"
+EXPERTS = "MoeGatingTopK MoeDistributeDispatchV2 GroupedMatmul SwiGlu GroupedMatmul MoeDistributeCombineV2"
+MOE = f"{ATTENTION} MatMulV2 {EXPERTS} AddRmsNorm"
 LINEAR = "MatMulV2 CausalConv1d ChunkGatedDeltaRule MatMulV2 AddRmsNorm MatMulV2 SwiGlu MatMulV2 AddRmsNorm"
 FORWARD = "RmsNorm MatMulV3 FlashAttentionScore MatMulV3 Add RmsNorm MatMulV3 SwiGlu MatMulV3 Add"
 BACKWARD = (

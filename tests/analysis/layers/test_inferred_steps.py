@@ -56,6 +56,21 @@ def test_without_shapes_a_replay_is_decode_and_the_rest_unknown(tmp_path):
     assert cells(load(tmp_path, kernels).steps, "phase", "tokens") == [[None, None], *[["decode", None]] * 2]
 
 
+def test_steps_that_may_be_of_both_phases_are_doubted(tmp_path):
+    slow = [replace(kernel, duration=30) for kernel in serving_step(LAYERS, 0)]
+    summary = load(tmp_path, slow + served(*[()] * 3) * 5 + slow).to_dict()
+    assert summary["confidence"] == "doubtful"
+    assert "prefill and decode cannot be told apart" in summary["verdict"]
+
+
+def test_a_model_of_one_layer_has_its_steps_and_no_repeats(tmp_path):
+    sizes = [(4, 4), (4, 4), (1, 90)] * 3
+    profile = load(tmp_path, [kernel for size in sizes for kernel in serving_step([DENSE], 0, *size)])
+    assert profile.steps["tokens"].tolist() == [4, 4, 90] * 3
+    with pytest.raises(MissingDataError, match="no repeated layers"):
+        profile.layers()
+
+
 def test_a_padded_graph_is_no_prefill(tmp_path):
     kernels = replayed(serving_step(LAYERS, 0, 13, 16)) + replayed(serving_step(LAYERS, 1, 13, 16))
     assert cells(load(tmp_path, kernels).steps, "phase", "batch", "tokens") == [["decode", 13, 16]] * 2
