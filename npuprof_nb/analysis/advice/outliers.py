@@ -42,6 +42,8 @@ _FEWEST_PASSES_ON_THE_HOST = 3
 _SHARE_OF_EXCEPTIONS = 0.2
 # If more layers than this are slow, they are a sort of their own.
 _MOST_OUTLIERS = 3
+# Of a longer capture, so many steps are compared, from all over it.
+_MOST_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -69,22 +71,28 @@ class _Outlier:
 
 
 def _compared_kernels(analyses: Analyses) -> pd.DataFrame:
-    """Return the compute kernels of the steps' layers, each with its layer, its kind and the number of its pass."""
+    """Return the compute kernels of the steps' layers, totalled for each row of the layers, role and type.
+
+    Each has its device, step, layer and kind, and in `run` the number of its pass.
+    """
     layers = analyses.layers
     rows = layers.rows.reset_index(drop=True)
     rows = rows[rows["layer"].notna() & analyses.basis.covers(rows)]
+    steps = rows["step"].drop_duplicates()
+    if len(steps) > _MOST_STEPS:
+        rows = rows[rows["step"].isin(steps.sample(_MOST_STEPS, random_state=0))]
     keys = ["device", "step", "direction"]
     repeat = rows.groupby([*keys, "layer"], dropna=False, observed=True).cumcount()
-    rows = rows[["layer", "kind"]].assign(
+    rows = rows[["step", "layer", "kind"]].assign(
         run=rows.assign(repeat=repeat).groupby([*keys, "repeat"], dropna=False, observed=True).ngroup(),
         device=rows["device"].fillna(-1),
         is_backward=rows["direction"].isin(["backward"]),
     )
-    kernels = analyses.kernels
-    computes = (kernels["kind"] == "compute") & ~kernels["category"].isin([FUSED_COMMUNICATION])
-    timed = pd.DataFrame({"type": kernels["type"].fillna(kernels["name"]), "duration_us": kernels["duration_us"]})
-    placed = layers.kernels[["row", "role"]].join(timed[computes], how="inner")
-    placed = placed[placed["role"] != "communication"]
+    placed = layers.kernels.loc[layers.kernels["row"].isin(rows.index), ["row", "role"]]
+    kernels = analyses.kernels[["name", "type", "kind", "category", "duration_us"]].loc[placed.index]
+    waits = kernels["category"].isin([FUSED_COMMUNICATION]) | placed["role"].isin(["communication"])
+    placed = placed.assign(type=kernels["type"].fillna(kernels["name"]), duration_us=kernels["duration_us"])
+    placed = placed[kernels["kind"].isin(["compute"]) & ~waits]
     totals = placed.groupby(["row", "role", "type"], observed=True)["duration_us"].agg(duration_us="sum", count="size")
     return totals.reset_index().join(rows, on="row", how="inner")
 
@@ -119,10 +127,12 @@ def _excess_us(times: pd.DataFrame, least_us: pd.Series) -> pd.Series:
 
 
 def _recur(slow: pd.Index, layers: pd.Index) -> bool:
-    """Return whether these are every so-manieth of the layers, from the first to the last."""
+    """Return whether these are every second layer, or every third and so on, through the whole model."""
     places = layers.get_indexer(slow)
     periods = np.unique(np.diff(places))
-    return len(periods) == 1 and places[0] < periods[0] and places[-1] + periods[0] >= len(layers)
+    if len(periods) != 1 or periods[0] > len(layers) / 2:
+        return False
+    return places[0] < periods[0] and places[-1] + periods[0] >= len(layers)
 
 
 def _outliers_of_a_kind(analyses: Analyses, kernels: pd.DataFrame) -> Iterator[_Outlier]:
@@ -135,12 +145,13 @@ def _outliers_of_a_kind(analyses: Analyses, kernels: pd.DataFrame) -> Iterator[_
     whole = _by_pass_and_layer(kernels)
     if whole.shape[1] < _FEWEST_LAYERS or (on_the_host and len(whole) < _FEWEST_PASSES_ON_THE_HOST):
         return
+    steps = kernels["step"].nunique() or analyses.basis.count or 1
     usual_us = float(whole.median().median())
     least_us = pd.Series((_NOTABLE_SHARE_ON_THE_HOST if on_the_host else _NOTABLE_SHARE) * usual_us, whole.columns)
     if on_the_host:
         least_us.iloc[-1 if kernels["is_backward"].any() else 0] *= _COLD_FACTOR
 
-    for is_attention, part in kernels.groupby(kernels["role"] == "attention"):
+    for is_attention, part in kernels.groupby(kernels["role"].isin(["attention"])):
         excess_us = _excess_us(_by_pass_and_layer(part).reindex_like(whole), least_us)
         if excess_us.empty or _recur(excess_us.index, whole.columns) or (is_attention and len(excess_us) > 1):
             continue
@@ -156,7 +167,7 @@ def _outliers_of_a_kind(analyses: Analyses, kernels: pd.DataFrame) -> Iterator[_
             kind=kernels["kind"].iloc[0],
             excess_us=excess_us[layer],
             usual_us=usual_us,
-            lost_us=excess_us[layer] * passes * analyses.basis.devices / analyses.divisor,
+            lost_us=excess_us[layer] * passes / steps,
             kernel=kernel,
             role=role,
             others=[int(other) for other in excess_us.index if other != layer],

@@ -31,10 +31,10 @@ class _Section:
 
 _SECTIONS = {
     "serving": _Section("Serving (per step of each phase)"),
+    "hotspots": _Section("Hotspots ({basis})"),
     "layers": _Section("Layers{phase}, slowest first (mean of a pass)", largest_first="duration_us", rows=8),
     "typical layer": _Section("{layer}", rows=40),
     "experts": _Section("Experts, most waiting first ({basis})", largest_first="wait_us"),
-    "hotspots": _Section("Hotspots ({basis})"),
     "modules": _Section("Modules, by self time ({basis})", largest_first="self_us"),
     "sources": _Section("Lines of your code ({basis})", name_width=70),
     "ranges": _Section("Your ranges (whole capture)"),

@@ -145,7 +145,7 @@ def _band(ax: Axes, is_of_the_sort: np.ndarray, colour: str, label: str) -> Arti
     edges = np.flatnonzero(np.diff(is_of_the_sort, prepend=False, append=False))
     runs = [(first - 0.5, stop - first) for first, stop in edges.reshape(-1, 2).tolist()]
     heights = (1 - _BAND_HEIGHT, _BAND_HEIGHT)
-    return ax.broken_barh(runs, heights, transform=ax.get_xaxis_transform(), color=colour, linewidth=0, label=label)
+    return ax.broken_barh(runs, heights, transform=ax.get_xaxis_transform(), color=colour, linewidth=0, snap=False, label=label)
 
 
 def _columns(ax: Axes, bottom: np.ndarray, top: np.ndarray, colour: str, label: str) -> Any:

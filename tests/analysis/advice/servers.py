@@ -1,5 +1,7 @@
 """An engine's kernels as a lone kernel_details.csv has them, with round times. A pass of the model takes 2,100 us."""
 
+import pandas as pd
+
 from tests.analysis.scenes import Scene
 
 LAYERS = 8
@@ -63,7 +65,8 @@ class Server(Scene):
         return self.run("ArgMaxV2", 10, gap, input_shapes=f"{batch},32000", output_shapes=str(batch))
 
     def as_tables(self):
-        kernels = super().as_tables()["kernels"].astype({"model_id": "Int64"})
+        kernels = super().as_tables()["kernels"]
+        kernels["model_id"] = pd.array([row.get("model_id") for row in self.kernels], "Int64")
         step = kernels["type"].isin(["GatherV2"]).cumsum()
         kernels["task_id"] = kernels.groupby(step).cumcount()
         return {"kernels": kernels} | self.tables

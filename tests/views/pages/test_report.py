@@ -17,7 +17,7 @@ def test_the_verdict_comes_first_and_the_capture_last(tmp_path):
     profile = npuprof_nb.sample()
     found = headings(profile.report(tmp_path / "r.html"))
     assert found[:4] == [profile.to_dict()["verdict"], "Findings", "Plots", "Hotspots"]
-    assert (len(found), found[-2:]) == (12, ["What was checked", "How it was captured"])
+    assert (len(found), found[-2:]) == (15, ["What was checked", "How it was captured"])
 
 
 def test_many_long_names_stay_under_5_mb(tmp_path):
@@ -44,10 +44,10 @@ def test_the_command_writes_an_executed_notebook_and_keeps_edits(sample_copy, tm
     assert main(["report", str(folder), "-o", str(target), "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"file": str(target)}
     cells = [cell for cell in nbformat.read(target, 4).cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in cells] == list(range(1, 15))
+    assert [cell.execution_count for cell in cells] == list(range(1, 19))
     assert f"load({folder.name!r})" in cells[0].source
     assert "420 kernels" in cells[0].outputs[0].data["text/html"]
-    assert sum("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs) == 5
+    assert sum("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs) == 7
     assert main(["report", str(folder), "-o", str(target)]) == 1
     assert "may hold your edits" in capsys.readouterr().err
 
@@ -63,8 +63,9 @@ def test_the_ending_chooses_what_is_written(sample_copy, tmp_path):
 def test_a_servers_report_has_its_structure(tmp_path):
     report = npuprof_nb.sample("moe-serving").report(tmp_path / "r.html")
     found = headings(report)
-    assert found[3:7] == [
+    assert found[3:8] == [
         "Serving",
+        "Hotspots",
         "Layers in decode steps, slowest first",
         "A typical moe layer, of 5 in decode steps",
         "Experts, most waiting first",
