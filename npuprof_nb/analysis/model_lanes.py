@@ -20,7 +20,8 @@ FACTS = ["step", "phase", "batch", "tokens", "layer kind", "kernels"]
 def steps_and_layers(analyses: Analyses) -> pd.DataFrame:
     """Return a row for each step and each layer that has a place in time, with its lane's label, and the `FACTS`.
 
-    A step's kind is its phase of serving, or else ``step``. Each name ends in the stretch's number. One step of which nothing is known is left out.
+    A step's kind is its phase of serving, or else ``step``. Each name ends in the stretch's number. One step
+    of which nothing is known is left out.
     """
     found = []
     with suppress(NpuprofError):

@@ -75,10 +75,23 @@ def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
     if _has_rows(lambda analyses: serving_table(analyses.steps), analyses):
         yield Tab("Serving", content.serving, searchable=False)
     if _has_rows(lambda analyses: analyses.layers.rows, analyses):
-        yield Tab("Layers", content.layers, phases=phases, above=content.layers_plot, searchable=False, unshown=["start_ns", "direction"])
+        yield Tab(
+            "Layers",
+            content.layers,
+            phases=phases,
+            above=content.layers_plot,
+            searchable=False,
+            unshown=["start_ns", "direction"],
+        )
         kinds = _kinds_of_layer(analyses)
         yield Tab(
-            "Typical layer", content.typical_layer, groups=kinds, group_label="kind", phases=phases, above=content.typical_layer_plot, rows=25,
+            "Typical layer",
+            content.typical_layer,
+            groups=kinds,
+            group_label="kind",
+            phases=phases,
+            above=content.typical_layer_plot,
+            rows=25,
         )
     if _has_rows(experts, analyses):
         yield Tab("Experts", content.experts, phases=phases, searchable=False)

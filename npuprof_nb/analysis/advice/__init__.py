@@ -1,7 +1,7 @@
 """Findings, ranked by the time at stake.
 
-`rule` says what a rule is, and `measures`, `kernel_runs`, `serving_gaps`, `frameworks`, `engines` and `phrases` hold what
-rules share. Each other module holds one family of rules.
+`rule` says what a rule is, and `measures`, `kernel_runs`, `serving_gaps`, `frameworks`, `engines` and `phrases` hold
+what rules share. Each other module holds one family of rules.
 """
 
 from __future__ import annotations

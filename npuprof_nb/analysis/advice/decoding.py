@@ -31,6 +31,7 @@ _NOTABLE_SHARE_IN_SHORT_GAPS = 0.25
 # draft model alone does not count.
 _IN_A_GRAPH = 0.25
 _MOST = 0.5
+_WHOLE_GRAPH_IN_VLLM = """pass --compilation-config '{"cudagraph_mode": "FULL_DECODE_ONLY"}'"""
 _NO_GAPS = pd.Index([], dtype="int64")
 
 
@@ -95,12 +96,14 @@ def _measure_host_bound(analyses: Analyses) -> _HostBound | None:
 
 
 def _whole_graph_remedies(analyses: Analyses) -> str:
-    full = """pass --compilation-config '{"cudagraph_mode": "FULL_DECODE_ONLY"}'"""
     static = 'pass cache_implementation="static"'
     if analyses.backend.runs_on_cann:  # Transformers compiles by itself only on other devices.
         static += f" and {analyses.backend.graph_remedy}"
     return remedies(
-        analyses, vllm=f"drop --enforce-eager and {full}", sglang="drop --disable-cuda-graph", transformers=static
+        analyses,
+        vllm=f"drop --enforce-eager and {_WHOLE_GRAPH_IN_VLLM}",
+        sglang="drop --disable-cuda-graph",
+        transformers=static,
     )
 
 
@@ -115,7 +118,7 @@ def eager_decode(analyses: Analyses) -> Finding | None:
         finding = f"Decode is host-bound: its attention runs between piecewise graphs, and the device {waits}."
         action = "Capture attention too. " + remedies(
             analyses,
-            vllm="""pass --compilation-config '{"cudagraph_mode": "FULL_DECODE_ONLY"}'""",
+            vllm=_WHOLE_GRAPH_IN_VLLM,
             sglang="use an --attention-backend that supports graphs",
         )
     elif bound.shows_replays:
@@ -241,7 +244,9 @@ def scheduler_gaps(analyses: Analyses) -> Finding | None:
     )
     if turnaround.in_sampler_us > _MOST * turnaround.time_us:
         finding += f" {duration(turnaround.in_sampler_us)} of that pass before the tokens are picked."
-        action = "Lighten the sampler: see whether penalties, logprobs, logits processors or a grammar work on the host."
+        action = (
+            "Lighten the sampler: see whether penalties, logprobs, logits processors or a grammar work on the host."
+        )
     else:
         in_vllm = "pass --async-scheduling"
         if analyses.backend.runs_on_cann:

@@ -31,7 +31,9 @@ def remedies(analyses: Analyses, *, vllm: str, sglang: str, transformers: str | 
     sentences = {"vLLM": f"In vLLM, {vllm}.", "SGLang": f"In SGLang, {sglang}."}
     is_paged = analyses.kernels["category"].isin(["kv cache"]).any()  # Only the servers have kernels for their cache.
     if transformers is not None and not is_paged:
-        sentences["Transformers"] = fitting(analyses, pytorch=f"With Transformers' generate, {transformers}.", otherwise="")
+        sentences["Transformers"] = fitting(
+            analyses, pytorch=f"With Transformers' generate, {transformers}.", otherwise=""
+        )
     engine = engine_of(analyses)
     if engine is not None:
         return sentences.get(engine, "")

@@ -45,7 +45,9 @@ def memory_growth(analyses: Analyses) -> Finding | None:
         return None
     action = "Look for tensors that are kept, such as losses or outputs in a list. Keep only .item(), or a host copy."
     if decodes(analyses):
-        action = "A cache of keys and values grows so until its request ends. Beyond that, look for outputs that are kept."
+        action = (
+            "A cache of keys and values grows so until its request ends. Beyond that, look for outputs that are kept."
+        )
     return Finding(
         None,
         f"Allocated memory grows in each of {growth.steps} steps, by {size(growth.bytes_per_step)} a step.",

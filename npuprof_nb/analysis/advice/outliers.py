@@ -20,7 +20,6 @@ from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.units import duration
 
 
-
 def _in_each_phase(analyses: Analyses) -> list[Analyses]:
     """Return the analyses of each phase, that with the most time first."""
     if analyses.basis.serves:
@@ -121,7 +120,8 @@ def _excess_us(times: pd.DataFrame, least_us: pd.Series) -> pd.Series:
     nearly_always_us = beyond_median.quantile(_SHARE_OF_EXCEPTIONS, interpolation="lower")
     # The slowest of the layers that are too many to be outliers.
     slower_sort_us = max(typical_us.nlargest(min(_MOST_OUTLIERS + 1, len(typical_us) // 2 + 1)).min(), 0)
-    deviation_us = (typical_us - typical_us.median()).abs().where(lambda each: each < least_us.min()).median()
+    deviations_us = (typical_us - typical_us.median()).abs()
+    deviation_us = deviations_us[deviations_us < least_us.min()].median()  # A greater one is that of another sort.
     stands_out = nearly_always_us - slower_sort_us >= least_us.clip(lower=_DEVIATIONS * np.nan_to_num(deviation_us))
     return (typical_us - slower_sort_us)[stands_out]
 
@@ -210,8 +210,8 @@ def outlier_layer(analyses: Analyses) -> Finding | None:
     if outlier is None:
         return None
     finding = (
-        f"Layer {outlier.layer} computes for {duration(outlier.excess_us)} longer than the other {outlier.kind} layers, "
-        f"which take {duration(outlier.usual_us)}. That costs {duration(outlier.lost_us)} {span(analyses)}, "
+        f"Layer {outlier.layer} computes for {duration(outlier.excess_us)} longer than the other {outlier.kind} "
+        f"layers, which take {duration(outlier.usual_us)}. That costs {duration(outlier.lost_us)} {span(analyses)}, "
         f"most of it in {outlier.kernel} ({outlier.role})."
     )
     if outlier.others:

@@ -20,7 +20,7 @@ def _in_decode_or_mixed(analyses: Analyses) -> list[Analyses]:
 
 RULES, rule = family(scope=_in_decode_or_mixed)
 
-# A wait for a token is a stall from this many median decode steps. Stalls are reported from this share of decode's time.
+# A wait for a token is a stall from this many median decode steps. Stalls count from this share of decode's time.
 _STEPS_IN_A_STALL = 4
 _NOTABLE_SHARE = 0.1
 # Without a decode step to compare with, mixed steps are too long from this time and above this many tokens.
@@ -175,8 +175,9 @@ def idle_server(analyses: Analyses) -> Finding | None:
     steps = measured.passes["step"]
     return Finding(
         None,
-        f"The device pauses before {steps[pauses_us.index].nunique():,} step(s), for up to {duration(pauses_us.max())}, "
-        "as when a server waits for requests. The steps' free time includes that.",
+        f"The device pauses before {steps[pauses_us.index].nunique():,} step(s), "
+        f"for up to {duration(pauses_us.max())}, as when a server waits for requests. "
+        "The steps' free time includes that.",
         "Profile under a steady load. If requests were waiting, p.gaps() and p.timeline() show what the host did.",
         f"before step {steps[pauses_us.idxmax()]}",
     )

@@ -154,6 +154,6 @@ def _totals(gaps: pd.DataFrame, passes: pd.DataFrame) -> pd.Series:
 
 def _follows_pause(passes: pd.DataFrame, between: pd.DataFrame) -> pd.Series:
     """Tell which passes come after a wait that is too long for a scheduler. Also the first can."""
-    usual_us = passes.loc[passes["phase"].isin(DECODING), "turnaround_us"].median()
+    usual_us = passes.loc[passes["phase"].isin(DECODING), "turnaround_us"].dropna().median()
     before_prefill_us = np.clip(np.nan_to_num(_USUAL_TURNAROUNDS_IN_A_PAUSE * usual_us), _SHORTEST_PAUSE_US, _PAUSE_US)
     return _totals(between, passes) >= np.where(passes["phase"].isin(["prefill"]), before_prefill_us, _PAUSE_US)

@@ -110,9 +110,7 @@ def labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: lis
     return unit
 
 
-def split_columns(
-    ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str], colours: Mapping[str, str]
-) -> str:
+def split_columns(ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str], colours: Mapping[str, str]) -> str:
     """Draw the split in each row as a stacked column at 0, 1, 2 and so on. Return the unit of the axis.
 
     A band above the columns shows the sort of each, where `sorts` gives one that has a colour.
@@ -145,7 +143,9 @@ def _band(ax: Axes, is_of_the_sort: np.ndarray, colour: str, label: str) -> Arti
     edges = np.flatnonzero(np.diff(is_of_the_sort, prepend=False, append=False))
     runs = [(first - 0.5, stop - first) for first, stop in edges.reshape(-1, 2).tolist()]
     heights = (1 - _BAND_HEIGHT, _BAND_HEIGHT)
-    return ax.broken_barh(runs, heights, transform=ax.get_xaxis_transform(), color=colour, linewidth=0, snap=False, label=label)
+    return ax.broken_barh(
+        runs, heights, transform=ax.get_xaxis_transform(), color=colour, linewidth=0, snap=False, label=label
+    )
 
 
 def _columns(ax: Axes, bottom: np.ndarray, top: np.ndarray, colour: str, label: str) -> Any:

@@ -76,7 +76,7 @@ def hotspots(table: pd.DataFrame, info: Info, basis: str, ax: Axes | None) -> Ax
 
 
 def steps(table: pd.DataFrame, labels: list[str], phases: list[str], info: Info, devices: int, ax: Axes | None) -> Axes:
-    """Draw the split as a stacked column for each row of `table`, under a band of those `phases` that are a server's."""
+    """Draw the split as a stacked column for each row of `table`, under a band of its phase of serving."""
     ax = canvas.prepare(ax, height=3.6)
     count = len(table)
     unit = canvas.split_columns(ax, table, info, phases, wording.STEP_PHASE_COLOURS)

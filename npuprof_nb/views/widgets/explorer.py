@@ -20,7 +20,8 @@ class Explorer(Live):
 
     The tabs are overview, hotspots, modules, memory, communication, findings and audit. Each computes when it is
     opened, and one without data names the level that records it. Tabs for serving, layers, the typical layer, experts,
-    ranges and fusion candidates follow where the profile has those. Where widgets cannot run, its summary shows instead.
+    ranges and fusion candidates follow where the profile has those. Where widgets cannot run, its summary shows
+    instead.
 
     Attributes
     ----------

@@ -156,7 +156,7 @@ class Pane:
     def _choice(self) -> Choice:
         return Choice(
             step=_none_for_all(self._step_control.value),
-            phase=self.controls["phase"].value,
+            phase=_none_for_all(self.controls["phase"].value),
             group=self.controls["group"].value,
             category=_none_for_all(self.controls["category"].value),
             name=self.controls["name"].value.strip(),
@@ -233,7 +233,7 @@ class Pane:
 def _controls(tab: Tab) -> dict[str, Any]:
     """Return every control by name, also those that this tab does not show."""
     return {
-        "phase": widgets.Dropdown(options=tab.phases or [None], **labelled("phase", 150)),
+        "phase": widgets.Dropdown(options=tab.phases or [ALL], **labelled("phase", 150)),
         "group": widgets.Dropdown(options=tab.groups or [""], **labelled(tab.group_label, 170)),
         "category": widgets.Dropdown(options=[ALL, *tab.categories], **labelled("category", 190)),
         "name": widgets.Text(placeholder="contains; press Enter", continuous_update=False, **labelled("name", 195)),

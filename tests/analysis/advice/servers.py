@@ -65,7 +65,7 @@ class Server(Scene):
         return self.run("ArgMaxV2", 10, gap, input_shapes=f"{batch},32000", output_shapes=str(batch))
 
     def as_tables(self):
-        kernels = super().as_tables()["kernels"]
+        kernels = super().as_tables()["kernels"].copy()
         kernels["model_id"] = pd.array([row.get("model_id") for row in self.kernels], "Int64")
         step = kernels["type"].isin(["GatherV2"]).cumsum()
         kernels["task_id"] = kernels.groupby(step).cumcount()

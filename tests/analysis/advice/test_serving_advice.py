@@ -126,7 +126,9 @@ def test_reading_the_tokens_back_is_not_called_needless(tmp_path, turnaround_us,
 @pytest.mark.parametrize(("mixed_us", "at_stake_us"), [(2500, []), (21_000, [20_000 / 8])])
 def test_a_mixed_step_stalls_only_if_it_is_long(tmp_path, mixed_us, at_stake_us):
     decode = [("execute_context_0(0)_generation_4(4)", 1000)] * 4
-    found = findings_on_gaps(engine_trace(tmp_path, [*decode, ("execute_context_1(900)_generation_4(4)", mixed_us), *decode]))
+    found = findings_on_gaps(
+        engine_trace(tmp_path, [*decode, ("execute_context_1(900)_generation_4(4)", mixed_us), *decode])
+    )
     assert found["at_stake_us"].tolist() == pytest.approx([min(us, 1012) for us in at_stake_us], abs=2)
     assert all("--max-num-batched-tokens" in action and "SGLang" not in action for action in found["action"])
 
