@@ -18,7 +18,8 @@ from npuprof_nb.analysis.layers.replays import NO_REPLAY
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.layers.table import Layers, layers_of
 from npuprof_nb.analysis.memory import allocations
-from npuprof_nb.analysis.serving.steps import described_steps
+from npuprof_nb.analysis.serving.annotations import annotated_steps
+from npuprof_nb.analysis.serving.steps import described_steps, inferred_steps
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.gaps import HostTrace, idle_gaps
@@ -125,6 +126,16 @@ class Analyses:
         if self.table("kernels", missing_ok=True) is None:
             self.table("step_trace")  # It raises the error that fits: the table is damaged, or was not recorded.
         return described_steps(self.structure, self.host_times, self.stated)
+
+    @cached_property
+    def serving_steps(self) -> Steps:
+        """The `steps`, or where each of those is a whole request, the engine's own steps within them."""
+        if self.steps.phase is not None or self.steps.are_inferred or not self._kernels_are_exact():
+            return self.steps
+        inferred = inferred_steps(self.structure, self.host_times, annotated_steps(self.host_times.events))
+        if inferred is not None and inferred.serves:
+            return inferred
+        return self.steps
 
     @cached_property
     def structure(self) -> Structure:

@@ -17,7 +17,7 @@ from npuprof_nb.analysis.device.hotspot_detail import hotspot_detail
 from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter, categories_of
 from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.lanes import Lanes
-from npuprof_nb.analysis.layers.typical import averaged_layers
+from npuprof_nb.analysis.layers.typical import kinds_of_layer
 from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.summary import Summary
@@ -83,7 +83,7 @@ def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
             searchable=False,
             unshown=["start_ns", "direction"],
         )
-        kinds = _kinds_of_layer(analyses)
+        kinds = kinds_of_layer(analyses)
         yield Tab(
             "Typical layer",
             content.typical_layer,
@@ -100,12 +100,6 @@ def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
         yield Tab("Ranges", content.ranges)
     if _has_rows(fusion_candidates, analyses):
         yield Tab("Fusion", content.fusion_candidates)
-
-
-def _kinds_of_layer(analyses: Analyses) -> list[str]:
-    """Return the kinds of layer, the forward one with the most time first."""
-    totals = averaged_layers(analyses).groupby(["direction", "kind"])["duration_us"].sum().reset_index()
-    return totals.sort_values(["direction", "duration_us"], ascending=False)["kind"].tolist()
 
 
 def _has_rows(table: Callable[[Analyses], pd.DataFrame], analyses: Analyses) -> bool:

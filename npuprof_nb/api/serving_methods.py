@@ -48,7 +48,7 @@ class ServingMethods(ExpertMethods):
         0  prefill      2   512.0     7397.0       69222.0
         1   decode      9    15.0     4173.0        3627.0
         """
-        return serving_table(self._results.analyses(quick=True).steps)
+        return serving_table(self._results.analyses(quick=True).serving_steps)
 
     def layers(self) -> pd.DataFrame:
         """Find the model's repeated layers in each step, from the kernels alone.

@@ -57,6 +57,8 @@ def summarize(results: Results) -> Summary:
 
     # The source's notes are asked for last, since each table that was read above can add to them.
     notes = [*results.source.notes(), *damage.values(), *audit.notes, *coverage.backend_notes(info), *notes, *absences]
+    if analyses.basis.are_inferred:  # The capture could not know that.
+        notes = [note for note in notes if note.code != "no_step_marked"]
     return Summary(
         info=info,
         averaged=analyses.basis.count,

@@ -90,10 +90,7 @@ def _what_bounds(whole: str, split: Split, terms: _Terms) -> str:
 
 def basis(summary: Summary) -> str:
     """Return what the summary's times cover, as in ``per step, mean of 3``."""
-    text = wording.basis(replace(summary.info, steps=summary.averaged), summary.devices)
-    if summary.phase is None:
-        return text
-    return f"{summary.phase}, {text}"
+    return wording.basis(replace(summary.info, steps=summary.averaged), summary.devices, summary.phase)
 
 
 def facts(summary: Summary) -> list[str]:

@@ -40,6 +40,10 @@ _AGAINST_WAITING = (
     "Profile all ranks, and even out their work: look for a slow rank, "
     "or for unequal pipeline stages and too few micro-batches."
 )
+_IN_SERVING = (
+    "Profile all ranks to see whether one arrives late. If none does, spread the model over fewer cards and run more "
+    "replicas, or keep each tensor-parallel group within the fastest links."
+)
 _AGAINST_TRANSFERS = (
     "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: "
     "16-bit gradients, more accumulation."
@@ -226,6 +230,8 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
         action = _AGAINST_WAITING if breakdown.rest_us >= breakdown.transfer_us else _AGAINST_TRANSFERS
     elif isinstance(breakdown, _WaitsNotRecorded) and analyses.backend.runs_on_cann:
         action += " --level L1 tells transfer from waiting."
+    if analyses.basis.serves:
+        action = _IN_SERVING
     return Finding(exposed.time_us, finding, action, exposed.worst_collective)
 
 
@@ -244,6 +250,8 @@ def _measure_small_collectives(analyses: Analyses) -> Cost | None:
 @rule("--level L1", on_cann)
 def small_packets(analyses: Analyses) -> Finding | None:
     """Report many collectives that each move little data."""
+    if analyses.basis.serves:  # A step's collectives are as large as its tokens make them.
+        return None
     cost = _measure_small_collectives(analyses)
     if cost is None:
         return None

@@ -65,15 +65,16 @@ def _by_annotations(steps: Steps, host: HostTimes, annotations: pd.DataFrame) ->
 
 
 def _summed_up(passes: pd.DataFrame, step: pd.Series) -> pd.DataFrame:
-    """Return the description of each step from those of its passes."""
+    """Return the description of each step from those of its passes. One around a whole request has none."""
     by_step = passes.groupby(step)
-    return pd.DataFrame(
+    described = pd.DataFrame(
         {
-            "phase": by_step["phase"].first().mask(by_step["phase"].nunique() > 1, "mixed"),
+            "phase": by_step["phase"].first(),
             "batch": by_step["batch"].first().mask(by_step["batch"].nunique() > 1),
             "tokens": by_step["tokens"].sum().mask(by_step["tokens"].count() < by_step.size()),
         }
     )
+    return described[by_step["phase"].nunique() <= 1]
 
 
 def _by_kernels(structure: Structure, part: Integers) -> pd.DataFrame:

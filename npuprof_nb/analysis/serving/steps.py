@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import pandas as pd
 
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.serving.annotations import annotated_steps
@@ -19,35 +19,26 @@ def described_steps(structure: Structure, host: HostTimes, stated: Info) -> Step
     """Return the steps with their phases. They are inferred where the marks give none, or hide those of serving."""
     annotations = annotated_steps(host.events)
 
-    def described(steps: Steps) -> Steps:
-        return with_warm_up_apart(with_phases(steps, structure, host, annotations), host)
-
     def marked() -> Steps:
-        return Steps.of_kernels(structure.work, host, stated.steps)
+        return _described(Steps.of_kernels(structure.work, host, stated.steps), structure, host, annotations)
 
     ids = structure.work["step"]
-    marked_count = ids[ids != UNKNOWN].nunique() or stated.steps or 0
-    if host.marks is not None and not marked_count:
-        marked_count = len(host.marks)
-    has_ids = (ids != UNKNOWN).any() or host.marks is not None
-    if marked_count > 1 and has_ids:
-        return described(marked())
-    if marked_count and annotations is None and len(structure.anchors) < 2:
-        return described(marked())
-    inferred = infer_steps(structure, host, annotations)
+    id_count = ids[ids != UNKNOWN].nunique() or (0 if host.marks is None else len(host.marks))
+    # One mark of a profiler's can lie around a whole run. The kit's own marks are what its user asked for.
+    if id_count > 1 or (id_count and stated.level):
+        return marked()
+    known_count = id_count or stated.steps
+    if known_count and annotations is None and len(structure.anchors) < 2:
+        return marked()
+    inferred = inferred_steps(structure, host, annotations)
     if inferred is None:
-        return described(marked())
-    return _better(described(inferred), lambda: described(marked()), marked_count, stated)
+        return marked()
 
-
-def _better(inferred: Steps, marked: Callable[[], Steps], marked_count: int, stated: Info) -> Steps:
-    """Return the inferred steps if they say more than the marked ones, which number `marked_count`."""
     count = inferred.rows["step"].nunique()
     serves = inferred.rows["phase"].isin(SERVING_PHASES).any()
-    if marked_count:
-        if serves and count > 1 and marked_count in (1, count):
-            return inferred
-        return marked()
+    if known_count:
+        says_more = serves and count > 1 and (id_count == 1 or count == known_count)
+        return inferred if says_more else marked()
     if serves or count > 1:
         return inferred
     whole = marked()
@@ -55,5 +46,16 @@ def _better(inferred: Steps, marked: Callable[[], Steps], marked_count: int, sta
     if stated.level or not inferred.rows["complete"].any():
         return whole
     # A single step keeps the host's time around its kernels.
-    rows = whole.with_columns(step=0, source=INFERRED, phase=inferred.rows["phase"].iloc[0]).rows
-    return Steps(rows, are_counted=True)
+    return Steps(whole.with_columns(step=0, source=INFERRED, phase=inferred.phase).rows, are_counted=True)
+
+
+def inferred_steps(structure: Structure, host: HostTimes, annotations: pd.DataFrame | None) -> Steps | None:
+    """Return the steps that the engine's ranges or the kernels show, whatever was marked, with their phases."""
+    steps = infer_steps(structure, host, annotations)
+    if steps is None:
+        return None
+    return _described(steps, structure, host, annotations)
+
+
+def _described(steps: Steps, structure: Structure, host: HostTimes, annotations: pd.DataFrame | None) -> Steps:
+    return with_warm_up_apart(with_phases(steps, structure, host, annotations), host)

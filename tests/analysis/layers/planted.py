@@ -74,15 +74,17 @@ def starts(kernels):
     return found
 
 
-def load(folder, kernels, beside=(), step_id=None):
+def load(folder, kernels, beside=(), step_ids=()):
     """`beside` are pairs of a start and a kernel on another stream."""
-    header = ["Step Id", "Model ID", "Task ID", "Stream ID", "Name", "Type", "Accelerator Core", "Start Time(us)"]
+    header = ["Model ID", "Task ID", "Stream ID", "Name", "Type", "Accelerator Core", "Start Time(us)", "Duration(us)", "Input Shapes"]
     rows = [
-        [step_id, k.model, k.task, k.stream, k.type, k.type, "AI_CORE", f"{EPOCH_US + start}.125", k.duration, k.shapes]
+        [k.model, k.task, k.stream, k.type, k.type, "AI_CORE", f"{EPOCH_US + start}.125", k.duration, k.shapes]
         for start, k in sorted([*zip(starts(kernels), kernels, strict=True), *beside], key=lambda pair: pair[0])
     ]
-    rows = [[*header, "Duration(us)", "Input Shapes"], *rows]
-    return npuprof_nb.load(write_csv(folder / "kernel_details.csv", [row[step_id is None :] for row in rows]))
+    rows = [header, *rows]
+    if step_ids:
+        rows = [[step, *row] for step, row in zip(["Step Id", *step_ids], rows, strict=True)]
+    return npuprof_nb.load(write_csv(folder / "kernel_details.csv", rows))
 
 
 def found_places(profile, kernels):

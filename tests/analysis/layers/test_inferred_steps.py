@@ -91,9 +91,16 @@ def test_a_slow_first_step_is_warm_up(tmp_path):
 
 
 def test_one_mark_around_all_of_serving_gives_way(tmp_path):
-    profile = load(tmp_path, served((2, 300), (2, 2), (2, 2)), step_id=7)
+    profile = load(tmp_path, served((2, 300), (2, 2), (2, 2)), step_ids=[7] * 3 * 34)
     assert profile.steps["phase"].tolist() == ["prefill", "decode", "decode"]
     assert len(profile.select(steps=1).kernels) == 34
+
+
+def test_marks_around_whole_requests_stay_and_serving_looks_within_them(tmp_path):
+    request = served((1, 50), (1, 1), (1, 1))
+    profile = load(tmp_path, request * 2, step_ids=[4] * len(request) + [5] * len(request))
+    assert cells(profile.steps, "step", "phase") == [[4, None], [5, None]]
+    assert cells(profile.serving(), "phase", "steps") == [["prefill", 2], ["decode", 4]]
 
 
 def test_a_model_that_does_not_generate_has_no_phase(tmp_path):
