@@ -13,7 +13,7 @@ import npuprof_nb
         ("kineto/ddp-nccl.json.gz", 2679 + 21, None, "idle", []),
         ("kineto/qwen3-graph-decode.json.gz", 555, 9765.437, "idle", ["queued_kernels"]),
         ("kineto/serving/sglang-qwen3-prefill.json.gz", 527, 492_773.592, "idle", ["queued_kernels"]),
-        ("kineto/serving/sglang-qwen3-graph-capture.json.gz", 2, None, "idle", ["launches"]),
+        ("kineto/serving/sglang-qwen3-graph-capture.json.gz", 2, None, "idle", ["launches", "whole_steps"]),
         ("kineto/serving/vllm-piecewise.json.gz", 413, 156_008.506, "computing", []),
     ],
 )

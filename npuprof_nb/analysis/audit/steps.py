@@ -52,8 +52,8 @@ def whole_steps(analyses: Analyses) -> Outcome:
             f"has {duration(unseen_us)} more free time. Leave the first step out with select(steps=)."
         )
         return doubt("the first step's start was not recorded", Note("first_wait_unseen", text))
-    whole = steps.in_any_phase.count or steps.count
-    text = f"{whole:,} of {max(len(steps.each()), whole):,} step(s) are whole."
+    count = steps.in_any_phase.count or steps.count
+    text = f"{count:,} of {max(len(steps.each()), count):,} step(s) are whole."
     if not steps.averaged["start_is_seen"].all():
         text += " What the device did before its first kernel was not recorded."
     return ok(text)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.layers.anchors import OUTSIDE_LAYERS, Anchors
 from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else
+from npuprof_nb.analysis.steps.work import rows_by_number
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.cues import Cue
 
@@ -73,12 +74,20 @@ class _Pass:
 
     def peers(self, can_be_peer: Flags, *, earlier: bool) -> Integers:
         """Return for each anchor the nearest that `can_be_peer`, of its own symbol where there is one, or NOWHERE."""
-        number = pd.Series(np.arange(len(self.begin))).where(can_be_peer)
-        by_symbol = number.groupby(self.symbol)
-        choices = [by_symbol.bfill(), by_symbol.ffill(), number.bfill(), number.ffill()]
-        if earlier:
-            choices = [by_symbol.ffill(), by_symbol.bfill(), number.ffill(), number.bfill()]
-        return pd.concat(choices, axis=1).bfill(axis=1)[0].fillna(NOWHERE).to_numpy("int64")
+        found = _nearest(can_be_peer, earlier=earlier)
+        for alike in rows_by_number(pd.factorize(self.symbol)[0]):
+            if can_be_peer[alike].any():
+                found[alike] = alike[_nearest(can_be_peer[alike], earlier=earlier)]
+        return found
+
+
+def _nearest(flags: Flags, *, earlier: bool) -> Integers:
+    """Return for each position the nearest flagged one on the side that is asked for, else on the other, or NOWHERE."""
+    flagged = np.flatnonzero(flags)
+    if not len(flagged):
+        return np.full(len(flags), NOWHERE)
+    so_far = np.cumsum(flags)
+    return flagged[(so_far - 1 if earlier else so_far - flags).clip(0, len(flagged) - 1)]
 
 
 def _cut(sequence: Sequence, spans: pd.DataFrame, *, is_mirrored: bool) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.analysis.steps.work import TIMELINE
+from npuprof_nb.analysis.steps.work import rows_by_number, timeline_numbers
 from npuprof_nb.model import intervals
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.columns import Integers, distinct_rows
@@ -159,18 +159,21 @@ def describe(kernels: pd.DataFrame, work: pd.DataFrame, backend: BackendTraits) 
 
     The owner is its own label, or on the CPU that of the operator of which it is only a part.
     """
-    timeline = work.groupby(TIMELINE).ngroup().to_numpy()
-    order = np.argsort(timeline, kind="stable")
-    work = work.assign(timeline=timeline).iloc[order]
+    timeline = timeline_numbers(work)
+    work = work.assign(timeline=timeline)
+    if timeline.any():
+        work = work.iloc[np.argsort(timeline, kind="stable")]
     # Each collective has a name of its own, and a type that says all.
-    name = kernels["name"].mask(kernels["kind"] != "compute", kernels["type"].fillna(kernels["name"]))
-    numbers, first_rows = distinct_rows([name, kernels["type"], kernels["category"]])
-    distinct = kernels[["type", "category"]].iloc[first_rows].assign(name=name.iloc[first_rows]).fillna("")
+    has_telling_name = (kernels["kind"] == "compute") | kernels["type"].isna()
+    name = np.where(has_telling_name.to_numpy(bool), pd.factorize(kernels["name"])[0], -1)
+    numbers, first_rows = distinct_rows([pd.Series(name), kernels["type"]])
+    distinct = kernels[["name", "type", "category"]].iloc[first_rows].fillna("")
+    distinct["name"] = distinct["name"].where(has_telling_name.iloc[first_rows], distinct["type"])
     distinct["type"] = distinct["type"].mask(distinct["type"] == "", distinct["name"])
     cues = np.array([*map(cues_of, distinct["name"], distinct["type"], distinct["category"])], "int64")
     # Libraries pick a matmul's kernel by its shape, so that its name says less than its category.
     spelling = distinct["type" if backend.runs_on_cann else "name"].mask(cues == Cue.MATMUL, "matmul")
-    number = numbers[kernels.index.get_indexer(work.index)]
+    number = numbers[work.index]
     owner = work.index.to_numpy()
     if not backend.has_device:
         is_autograds = distinct["name"].str.contains(_AUTOGRAD).to_numpy(bool)
@@ -195,7 +198,8 @@ def _owners(work: pd.DataFrame, can_own: Flags) -> Integers:
 def sequence_of(described: pd.DataFrame) -> Sequence:
     """Return the sequence of the kernels that `describe` gave, without the parts of operators and the side streams."""
     is_whole = described["owner"].to_numpy() == described.index.to_numpy()
-    kept = described[is_whole & ~_is_beside(described)]
+    is_kept = is_whole & ~_is_beside(described)
+    kept = described if is_kept.all() else described[is_kept]
     cues = kept["cues"].to_numpy().copy()
     # The addition before a reciprocal root is the epsilon of a norm that is written out.
     cues[:-1][(cues[1:] & Cue.RSQRT) != 0] &= ~Cue.ADD.value
@@ -217,13 +221,14 @@ def _is_beside(described: pd.DataFrame) -> Flags:
     is_beside = np.zeros(len(described), bool)
     start, end, cues = (described[column].to_numpy() for column in ("start", "end", "cues"))
     streams_of_timeline: dict[int, list[Integers]] = {}
-    for (timeline, _), rows in described.groupby(["timeline", "stream"]).indices.items():
-        streams_of_timeline.setdefault(timeline, []).append(rows)
+    timeline, stream = described["timeline"].to_numpy(), pd.factorize(described["stream"])[0]
+    for rows in rows_by_number(timeline * (stream.max(initial=0) + 1) + stream):
+        streams_of_timeline.setdefault(timeline[rows[0]], []).append(rows)
     for streams in streams_of_timeline.values():
-        if len(streams) == 1:
-            continue
         largest = max(streams, key=len)
         mixing = [rows for rows in streams if (cues[rows] & (Cue.ATTENTION | Cue.SOFTMAX)).any()] or [largest]
+        if len(mixing) == len(streams):
+            continue
         main = np.sort(np.concatenate(mixing))
         cover = intervals.disjoint(start[main], end[main])
         for rows in streams:

@@ -52,7 +52,7 @@ class Structure:
     @cached_property
     def replay(self) -> Integers:
         """For each row of the kernels, the number of the graph replay that ran it, or NO_REPLAY."""
-        return replay_numbers(self.kernels, self.work, self.launches)
+        return replay_numbers(self.kernels, self.described, self.launches)
 
     @cached_property
     def replay_starts(self) -> Integers:
@@ -63,6 +63,21 @@ class Structure:
 
     def passes(self, known_starts: Integers) -> tuple[Flags, pd.DataFrame]:
         """Return which anchors begin a pass, and the layers of `cut_layers`. None runs across one of `known_starts`."""
+        is_first, layers = self._passes_of_timelines
+        part = known_starts.searchsorted(self.anchors.begin, side="right")
+        joins_parts = (np.diff(part) > 0) & ~is_first[1:]
+        first_part = known_starts.searchsorted(layers["begin"], side="right")
+        last_part = known_starts.searchsorted(layers["end"] - 1, side="right")
+        if joins_parts.any() or (first_part != last_part).any():
+            return self._passes_within(known_starts)
+        return is_first, layers
+
+    @cached_property
+    def _passes_of_timelines(self) -> tuple[Flags, pd.DataFrame]:
+        """The passes where no step is known. Steps usually begin between them, and then change nothing."""
+        return self._passes_within(self.sequence.timeline_starts)
+
+    def _passes_within(self, known_starts: Integers) -> tuple[Flags, pd.DataFrame]:
         is_first = begins_a_pass(self.sequence, self.anchors, known_starts, self.replay_starts)
         return is_first, cut_layers(self.sequence, self.anchors, is_first, known_starts)
 

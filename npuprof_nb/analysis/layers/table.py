@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.layers.finding import find_layers
 from npuprof_nb.analysis.layers.roles import NO_ROLE, ROLES, roles_beside, roles_in
+from npuprof_nb.analysis.layers.sequence import run_starts
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.whole import Steps
@@ -86,20 +88,29 @@ def spans_of(steps: Steps) -> pd.DataFrame:
 
 def span_of_kernels(structure: Structure, steps: Steps, spans: pd.DataFrame) -> Integers:
     """Return for each row of the kernels the position of its step among `spans`, or -1. Copies have none."""
-    work = structure.work
-    keys = TIMELINE
-    if steps.has_ids:
-        keys = [*TIMELINE, "step"]
-        step = steps.step_of(structure.kernels[["device", "window", "step", "start_ns"]])
-        work = work.assign(step=step.to_numpy("int64", na_value=UNKNOWN)[work.index])
-    # Kernels of one step follow each other, so only the first of each run is looked up.
-    values = work[keys].to_numpy()
-    begins_a_run = np.append(True, (values[1:] != values[:-1]).any(axis=1))
-    positions = spans[keys].astype("int64").drop_duplicates().reset_index(names="position")
-    found = work.loc[begins_a_run, keys].merge(positions, how="left")["position"].fillna(-1).to_numpy("int64")
+    work = structure.described
     span = np.full(len(structure.kernels), -1)
-    span[work.index] = found[np.cumsum(begins_a_run) - 1]
+    step = work["step"].to_numpy() if not steps.are_inferred else np.full(len(work), UNKNOWN)
+    edges = np.append(run_starts(work["timeline"].to_numpy()), len(work))
+    spans_of_timeline = spans.groupby(TIMELINE).indices
+    for begin, end in pairwise(edges):
+        own = spans.iloc[spans_of_timeline.get(tuple(work[column].iloc[begin] for column in TIMELINE), [])]
+        if own.empty:
+            continue
+        found = np.zeros(end - begin, "int64")
+        if steps.has_ids:
+            found = _by_id_or_time(own, step[begin:end], work["start"].to_numpy()[begin:end])
+        span[work.index[begin:end]] = np.append(own.index, -1)[found]
     return span
+
+
+def _by_id_or_time(spans: pd.DataFrame, step: Integers, start: Integers) -> Integers:
+    """Return the position of each kernel's step among one timeline's, or -1. One without an id goes by its start."""
+    found = spans["start"].to_numpy().searchsorted(start, side="right") - 1
+    found[start >= spans["end"].to_numpy()[found]] = -1
+    has_id = step != UNKNOWN
+    found[has_id] = pd.Index(spans["step"].astype("int64")).get_indexer(step[has_id])
+    return found
 
 
 def _tiled(structure: Structure, layers: pd.DataFrame, spans: pd.DataFrame) -> pd.DataFrame:

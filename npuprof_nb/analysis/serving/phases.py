@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.device.work import Shape, Tensors
-from npuprof_nb.analysis.layers.passes import begins_a_pass
 from npuprof_nb.analysis.layers.replays import NO_REPLAY
 from npuprof_nb.analysis.layers.sequence import NOWHERE, run_starts
 from npuprof_nb.analysis.layers.structure import Structure
@@ -81,7 +80,7 @@ def _by_kernels(structure: Structure, part: Integers) -> pd.DataFrame:
     """Return the description of each step by its position. `part` is that position for each kernel of the sequence."""
     sequence, anchors = structure.sequence, structure.anchors
     known_starts = np.union1d(run_starts(part), sequence.timeline_starts)
-    firsts = np.flatnonzero(begins_a_pass(sequence, anchors, known_starts, structure.replay_starts))
+    firsts = np.flatnonzero(structure.passes(known_starts)[0])
     lasts = np.append(firsts[1:], len(anchors)) - 1
     begin, end = anchors.begin[firsts], anchors.end[lasts]
     edges = np.append(known_starts, len(sequence))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.model import intervals
+from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.timelines import INCLUSIVE, end_ns, require_start_times, spans
 
 # It stands for a device, stream or step that was not recorded, so that plain integers can be used throughout.
@@ -33,16 +34,31 @@ def work_of(kernels: pd.DataFrame) -> pd.DataFrame:
     return work.sort_values("start", kind="stable")
 
 
+def timeline_numbers(work: pd.DataFrame) -> Integers:
+    """Return for each row a number for its device and window, which grows with those."""
+    device, window = (work[column].to_numpy("int64") for column in TIMELINE)
+    if not len(work) or (device.min() == device.max() and window.min() == window.max()):
+        return np.zeros(len(work), "int64")
+    return work.groupby(TIMELINE).ngroup().to_numpy()
+
+
+def rows_by_number(numbers: Integers) -> list[Integers]:
+    """Return the positions that have each number, in order. The numbers are small, and none is negative."""
+    if not len(numbers):
+        return []
+    return intervals.split_by_layer(np.arange(len(numbers)), numbers.astype(np.min_scalar_type(numbers.max())))
+
+
 def measured(rows: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
     """Add the split to rows that have a device, a window, a start and an end. All kernels in that time count."""
     start, end = rows["start"].to_numpy("int64"), rows["end"].to_numpy("int64")
     computing, communicating, busy = np.zeros((3, len(rows)), "int64")
     rows_of_timeline = rows.groupby(TIMELINE).indices
-    for timeline, kernels in work.groupby(TIMELINE):
-        at = rows_of_timeline.get(timeline, [])
-        is_compute = kernels["is_compute"].to_numpy()
+    for own in rows_by_number(timeline_numbers(work)):
+        at = rows_of_timeline.get(tuple(work[column].iloc[own[0]] for column in TIMELINE), [])
+        own_start, own_end, is_compute = (work[column].to_numpy()[own] for column in ("start", "end", "is_compute"))
         for covered, chosen in ((computing, is_compute), (communicating, ~is_compute), (busy, slice(None))):
-            union = intervals.disjoint(kernels["start"].to_numpy()[chosen], kernels["end"].to_numpy()[chosen])
+            union = intervals.disjoint(own_start[chosen], own_end[chosen])
             covered[at] = intervals.overlap(start[at], end[at], *union)
     return rows.assign(
         start_ns=start,

@@ -76,7 +76,8 @@ def starts(kernels):
 
 def load(folder, kernels, beside=(), step_ids=()):
     """`beside` are pairs of a start and a kernel on another stream."""
-    header = ["Model ID", "Task ID", "Stream ID", "Name", "Type", "Accelerator Core", "Start Time(us)", "Duration(us)", "Input Shapes"]
+    header = ["Model ID", "Task ID", "Stream ID", "Name", "Type", "Accelerator Core"]
+    header += ["Start Time(us)", "Duration(us)", "Input Shapes"]
     rows = [
         [k.model, k.task, k.stream, k.type, k.type, "AI_CORE", f"{EPOCH_US + start}.125", k.duration, k.shapes]
         for start, k in sorted([*zip(starts(kernels), kernels, strict=True), *beside], key=lambda pair: pair[0])

@@ -97,7 +97,7 @@ def test_one_mark_around_all_of_serving_gives_way(tmp_path):
 
 
 def test_marks_around_whole_requests_stay_and_serving_looks_within_them(tmp_path):
-    request = served((1, 50), (1, 1), (1, 1))
+    request = served((1, 50), (1, 1), (1, 1), pause=1)
     profile = load(tmp_path, request * 2, step_ids=[4] * len(request) + [5] * len(request))
     assert cells(profile.steps, "step", "phase") == [[4, None], [5, None]]
     assert cells(profile.serving(), "phase", "steps") == [["prefill", 2], ["decode", 4]]

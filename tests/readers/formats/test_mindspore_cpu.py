@@ -53,7 +53,7 @@ def test_the_text_and_the_trace_give_mindspores_own_totals(tmp_path, name):
     capture = SAMPLES / name
     profile = npuprof_nb.load(capture)
     assert totals(profile) == mindspores_totals(capture)
-    assert (profile.info.backend, profile.info.steps, "mindspore" in profile.info.versions) == ("cpu", None, True)
+    assert (profile.info.backend, profile.info.steps, "mindspore" in profile.info.versions) == ("cpu", 2, True)
     assert "--level L1" not in repr(profile)  # No level records more there.
     assert totals(npuprof_nb.load(shutil.copy(capture / TRACE, tmp_path / "renamed.json"))) == totals(profile)
     assert npuprof_nb.load(capture / TRACE).info.path == npuprof_nb.load(capture / CALLS).info.path == capture
