@@ -59,7 +59,9 @@ def trace() -> Iterator[Row]:
 def serving() -> Iterator[Row]:
     """Yield the row for the steps and layers of a million unmarked kernels, against reading them."""
     profile = inputs.serving(_STEPS_OF_A_SERVER)
-    yield Row("layers(), 1M, against kernels", runs.layers(profile), runs.only_kernels(profile), shows_growth=True)
+    yield Row(
+        "layers() against kernels, simulated", runs.layers(profile), runs.only_kernels(profile), shows_growth=True
+    )
 
 
 def commands() -> Iterator[Row]:

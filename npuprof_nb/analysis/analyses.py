@@ -16,7 +16,7 @@ from npuprof_nb.analysis.host import attribution
 from npuprof_nb.analysis.host.modules import module_times
 from npuprof_nb.analysis.layers.replays import NO_REPLAY
 from npuprof_nb.analysis.layers.structure import Structure
-from npuprof_nb.analysis.layers.table import Layers, layers_of
+from npuprof_nb.analysis.layers.table import Layers
 from npuprof_nb.analysis.memory import allocations
 from npuprof_nb.analysis.serving.annotations import annotated_steps
 from npuprof_nb.analysis.serving.steps import described_steps, inferred_steps
@@ -157,7 +157,7 @@ class Analyses:
     @cached_property
     def _layers_or_refusal(self) -> Layers | str:
         try:
-            return layers_of(self.structure, self.steps)
+            return Layers(self.structure, self.steps)
         except MissingDataError as refusal:
             return str(refusal)
 

@@ -63,8 +63,10 @@ def find_anchors(sequence: Sequence) -> Anchors:
 def _candidates(sequence: Sequence) -> Anchors:
     """Return each kernel that mixes tokens. A softmax does so together with the matmul on either side of it."""
     softmax, scores, weighted = _written_out_attention(sequence)
-    whole = np.union1d(sequence.places(Cue.ATTENTION), _short_convolutions(sequence))
-    whole = np.union1d(whole, _unknown_mixers(sequence, np.union1d(whole, softmax)))
+    is_whole = sequence.has(Cue.ATTENTION)
+    is_whole[_short_convolutions(sequence)] = True
+    is_whole[_unknown_mixers(sequence, np.sort(np.append(np.flatnonzero(is_whole), softmax), kind="stable"))] = True
+    whole = np.flatnonzero(is_whole)
     core = np.concatenate([whole, softmax])
     order = np.argsort(core)
     core = core[order]

@@ -67,6 +67,8 @@ class Sequence:
     def count(self, cue: Cue, begin: Integers, end: Integers) -> Integers:
         """Return how many kernels of each stretch have the cue."""
         places = self.places(cue)
+        if not len(places):
+            return np.zeros(len(begin), "int64")
         return np.maximum(places.searchsorted(end) - places.searchsorted(begin), 0)
 
     def first(self, cue: Cue, begin: Integers, end: Integers, skip: Integers | int = 0) -> Integers:
@@ -129,6 +131,11 @@ def run_starts(values: npt.NDArray[np.generic]) -> Integers:
     return np.flatnonzero(np.concatenate([np.ones(min(len(values), 1), bool), values[1:] != values[:-1]]))
 
 
+def interval_of_each(starts: Integers, values: Integers) -> Integers:
+    """Return for each value the position of the last start that is not above it, or -1. Both must be sorted."""
+    return np.repeat(np.arange(-1, len(starts)), np.diff(values.searchsorted(starts), prepend=0, append=len(values)))
+
+
 def or_else(positions: Integers, others: Integers) -> Integers:
     """Return the positions, with those of `others` in the place of NOWHERE."""
     return np.where(positions == NOWHERE, others, positions)
@@ -170,14 +177,14 @@ def describe(kernels: pd.DataFrame, work: pd.DataFrame, backend: BackendTraits) 
     distinct = kernels[["name", "type", "category"]].iloc[first_rows].fillna("")
     distinct["name"] = distinct["name"].where(has_telling_name.iloc[first_rows], distinct["type"])
     distinct["type"] = distinct["type"].mask(distinct["type"] == "", distinct["name"])
-    cues = np.array([*map(cues_of, distinct["name"], distinct["type"], distinct["category"])], "int64")
+    cues = np.array([*map(cues_of, distinct["name"], distinct["type"], distinct["category"])], "int32")
     # Libraries pick a matmul's kernel by its shape, so that its name says less than its category.
     spelling = distinct["type" if backend.runs_on_cann else "name"].mask(cues == Cue.MATMUL, "matmul")
     number = numbers[work.index]
     owner = work.index.to_numpy()
     if not backend.has_device:
         is_autograds = distinct["name"].str.contains(_AUTOGRAD).to_numpy(bool)
-        cues = np.where(is_autograds, cues & _CUES_OF_AUTOGRAD, cues)
+        cues = np.where(is_autograds, cues & _CUES_OF_AUTOGRAD.value, cues)
         does_one_thing = distinct["name"].str.startswith("aten::") & (distinct["category"] != "other")
         owner = _owners(work, does_one_thing.to_numpy(bool)[number])
     return work.assign(symbol=pd.factorize(spelling)[0][number], cues=cues[number], owner=owner)

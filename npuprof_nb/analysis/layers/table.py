@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.layers.finding import find_layers
 from npuprof_nb.analysis.layers.roles import NO_ROLE, ROLES, roles_beside, roles_in
-from npuprof_nb.analysis.layers.sequence import run_starts
+from npuprof_nb.analysis.layers.sequence import Flags, interval_of_each, run_starts
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.whole import Steps
@@ -27,53 +27,63 @@ _COLUMNS = typed_columns(
 ) | {"complete": "bool"}
 
 
-@dataclass(frozen=True)
 class Layers:
-    """A profile's layers.
+    """The layers within a profile's steps. It cannot be made, and raises MissingDataError, where none repeat.
 
     Attributes
     ----------
     rows
         A row for each layer, and for what lies before, between and after the passes, in order of device and time.
-    kernels
-        The kernels of the steps in order, by their labels: the position of each one's `row`, its `role`, its `symbol`,
-        and its `owner`, which on the CPU is the operator that it is a part of.
     explained
-        The share of the compute kernels' time that is within layers.
+        The share of the steps' compute time that is within layers.
     """
 
-    rows: pd.DataFrame
-    kernels: pd.DataFrame
-    explained: float
+    def __init__(self, structure: Structure, steps: Steps) -> None:
+        _require_whole_timelines(structure, steps)
+        spans = spans_of(steps)
+        span_of_kernel = span_of_kernels(structure, steps, spans)
+        self._structure = structure
+        self._found = find_layers(structure, span_of_kernel[structure.sequence.rows])
+        self._position, self._is_beside = _positions(structure)
+        tiles = _tiled(structure, self._found, spans)
+
+        span = span_of_kernel[structure.described.index]
+        self._is_in_a_step = span >= 0
+        width = len(structure.sequence) + 2
+        tile_keys = (tiles["part"] * width + tiles["position"]).to_numpy()
+        tile = tile_keys.searchsorted((span * width + self._position)[self._is_in_a_step], side="right") - 1
+        tiles = _measured(tiles, structure).assign(kernels=np.bincount(tile, minlength=len(tiles)))
+        is_kept = (tiles["layer"].notna() | (tiles["kernels"] > 0) | (tiles["duration_us"] > 0)).to_numpy()
+        self.rows = with_columns(tiles.loc[is_kept, list(_COLUMNS)], _COLUMNS)
+        self._row = (np.cumsum(is_kept) - 1)[tile]
+        self._is_in_a_layer = tiles["layer"].notna().to_numpy()[tile]
+
+        kernel_us = structure.kernels["duration_us"].to_numpy()[structure.described.index]
+        compute_us = (kernel_us * structure.described["is_compute"].to_numpy())[self._is_in_a_step]
+        self.explained = float(compute_us[self._is_in_a_layer].sum() / compute_us.sum())
+
+    @cached_property
+    def kernels(self) -> pd.DataFrame:
+        """The kernels of the steps in order, by their labels.
+
+        Each has the position of its `row`, its `role`, its `symbol`, and its `owner`, which on the CPU is the operator
+        that it is a part of.
+        """
+        described, is_beside = self._structure.described, self._is_beside
+        role = roles_in(self._structure.sequence, self._found)[self._position]
+        role[is_beside] = roles_beside(described["cues"].to_numpy()[is_beside], role[is_beside])
+        role = np.where(self._is_in_a_layer, role[self._is_in_a_step], NO_ROLE)
+        kernels = described.loc[self._is_in_a_step, ["symbol", "owner"]]
+        return kernels.assign(row=self._row, role=as_text(pd.Series(coded(ROLES, role), index=kernels.index)))
 
 
-def layers_of(structure: Structure, steps: Steps) -> Layers:
-    """Find and measure the layers within the steps, or raise MissingDataError with the reason."""
+def _require_whole_timelines(structure: Structure, steps: Steps) -> None:
     if structure.work.empty or steps.rows["start_ns"].hasnans:
         raise MissingDataError("Layers are found from the order of the kernels, which needs their exact start times.")
     if (span_us(steps.rows) > _MOST_SPAN_OVER_TIME * steps.rows["step_us"]).any():
         raise MissingDataError(
             "This selection leaves out work between its kernels, so its layers are not whole. Ask the wider profile."
         )
-    spans = spans_of(steps)
-    span_of_kernel = span_of_kernels(structure, steps, spans)
-    part = span_of_kernel[structure.sequence.rows]
-    layers = find_layers(structure, part)
-    rows = _tiled(structure, layers, spans)
-    kernels = _placed(structure, layers, rows, span_of_kernel)
-
-    rows = measured(rows, structure.work).rename(
-        columns={"step_us": "duration_us", "exposed_communication_us": "communication_us"}
-    )
-    rows["kernels"] = np.bincount(kernels["row"], minlength=len(rows))
-    is_kept = (rows["layer"].notna() | (rows["kernels"] > 0) | (rows["duration_us"] > 0)).to_numpy()
-    kernel_us = (
-        structure.kernels["duration_us"].where(structure.kernels["kind"] == "compute", 0).to_numpy()[kernels.index]
-    )
-    explained = kernel_us[rows["layer"].notna().to_numpy()[kernels["row"]]].sum() / kernel_us.sum()
-    kernels["row"] = (np.cumsum(is_kept) - 1)[kernels["row"]]
-    rows["device"] = rows["device"].astype(INTEGER).mask(rows["device"] == UNKNOWN)
-    return Layers(with_columns(rows.loc[is_kept, list(_COLUMNS)], _COLUMNS), kernels, float(explained))
 
 
 def spans_of(steps: Steps) -> pd.DataFrame:
@@ -106,10 +116,11 @@ def span_of_kernels(structure: Structure, steps: Steps, spans: pd.DataFrame) -> 
 
 def _by_id_or_time(spans: pd.DataFrame, step: Integers, start: Integers) -> Integers:
     """Return the position of each kernel's step among one timeline's, or -1. One without an id goes by its start."""
-    found = spans["start"].to_numpy().searchsorted(start, side="right") - 1
+    found = interval_of_each(np.maximum.accumulate(spans["start"].to_numpy()), start)
     found[start >= spans["end"].to_numpy()[found]] = -1
     has_id = step != UNKNOWN
-    found[has_id] = pd.Index(spans["step"].astype("int64")).get_indexer(step[has_id])
+    if has_id.any():
+        found[has_id] = pd.Index(spans["step"].astype("int64")).get_indexer(step[has_id])
     return found
 
 
@@ -132,21 +143,20 @@ def _tiled(structure: Structure, layers: pd.DataFrame, spans: pd.DataFrame) -> p
     return rows.assign(start=start, end=start.shift(-1, fill_value=0).mask(ends_its_step, rows["end"]))
 
 
-def _placed(structure: Structure, layers: pd.DataFrame, rows: pd.DataFrame, span_of_kernel: Integers) -> pd.DataFrame:
-    """Return the kernels of the steps with their rows and roles. One outside the sequence goes by the one before it."""
-    sequence = structure.sequence
-    described = structure.described
-    position_of_label = np.full(len(structure.kernels), -1)
-    position_of_label[sequence.rows] = np.arange(len(sequence))
-    position = position_of_label[described["owner"]]
-    is_beside = position < 0
-    position = np.where(is_beside, np.maximum.accumulate(position), position)
+def _measured(tiles: pd.DataFrame, structure: Structure) -> pd.DataFrame:
+    """Return the tiles with the public columns of their times and their device."""
+    tiles = measured(tiles, structure.work)
+    tiles = tiles.rename(columns={"step_us": "duration_us", "exposed_communication_us": "communication_us"})
+    return tiles.assign(device=tiles["device"].astype(INTEGER).mask(tiles["device"] == UNKNOWN))
 
-    span = span_of_kernel[described.index]
-    width = len(sequence) + 2
-    row = np.searchsorted(rows["part"] * width + rows["position"], span * width + position, side="right") - 1
-    role = roles_in(sequence, layers)[position]
-    role[is_beside] = roles_beside(described["cues"].to_numpy()[is_beside], role[is_beside])
-    role[rows["layer"].isna().to_numpy()[row]] = NO_ROLE
-    names = as_text(pd.Series(coded(ROLES, role), index=described.index))
-    return described[["symbol", "owner"]].assign(row=row, role=names)[span >= 0]
+
+def _positions(structure: Structure) -> tuple[Integers, Flags]:
+    """Return each described kernel's position in the sequence, and whether it is beside that.
+
+    A part of an operator has the position of its owner, and a kernel of a side stream that of the kernel before it.
+    """
+    position_of_label = np.full(len(structure.kernels), -1)
+    position_of_label[structure.sequence.rows] = np.arange(len(structure.sequence))
+    position = position_of_label[structure.described["owner"]]
+    is_beside = position < 0
+    return np.where(is_beside, np.maximum.accumulate(position), position), is_beside

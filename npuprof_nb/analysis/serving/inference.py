@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.layers.sequence import interval_of_each
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.serving.inference_by_passes import passes_of, steps_of_passes
 from npuprof_nb.analysis.serving.inference_by_repetition import steps_by_repetition, steps_by_replays
@@ -95,7 +96,7 @@ def _by_kernels(structure: Structure) -> _Numbering | None:
         bounds = np.append(steps["begin"], steps["end"].iloc[-1])
         instants = sequence.start[bounds.clip(max=end - 1)]
         instants[bounds == begin], instants[bounds == end] = starts[own].min(), np.iinfo("int64").max
-        number = instants.searchsorted(starts[own], side="right") - 1
+        number = interval_of_each(instants, starts[own])
         step[described.index[own]] = np.where((number >= 0) & (number < len(steps)), first_id + number, UNKNOWN)
     if len(set(counts.values())) != 1:
         return None

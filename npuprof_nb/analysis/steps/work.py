@@ -31,6 +31,8 @@ def work_of(kernels: pd.DataFrame) -> pd.DataFrame:
         end=end,
         is_compute=(rows["kind"] == "compute").to_numpy(bool),
     )
+    if work["start"].is_monotonic_increasing:
+        return work
     return work.sort_values("start", kind="stable")
 
 
