@@ -28,7 +28,7 @@ class ServingMethods(ExpertMethods):
             A row for each phase. A step's time includes the host's before it, such as the scheduler's.
 
             - phase: ``prefill``, ``mixed`` or ``decode``.
-            - steps: how many whole steps it has.
+            - steps: how many it has. The other figures leave out a first one whose start was not recorded.
             - batch, tokens: the requests and the tokens of its mean step, or NaN where the profile does not tell them.
             - median_us, p99_us: the median time of a step, and the 99th percentile.
             - tokens_per_s: its tokens over its time, on this rank.

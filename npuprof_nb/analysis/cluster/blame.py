@@ -114,6 +114,8 @@ class Blame:
         for part in sorted(_VERBS, key=excess.get, reverse=True):
             if excess[part] > _MENTIONED_SHARE * delay_us:
                 parts[part] = (own[part], own[part] - excess[part])
+        if "computing_us" in parts and len(self._job.experts):  # Its excess is as if the experts' load were even.
+            parts["computing_us"] = (own["computing_us"], self._peers.usual_computing_us[rank])
         cause = "computing"
         if excess["free_us"] > excess["computing_us"]:
             cause = "idle"

@@ -44,7 +44,7 @@ CAUSES = {
         "slow_card",
         "slower computing",
         "Diff it against a peer. The same shapes in longer kernels point to the card: check its clock and temperature. "
-        "Larger shapes or more calls point to uneven data.",
+        "Larger shapes or more calls point to uneven data, or in serving to unequal batches.",
     ),
     "idle": Cause(
         "slow_host",

@@ -126,6 +126,11 @@ class PeerComparison:
         times = times.reset_index()
         return times.assign(own_us=times["computing_us"] + times["free_us"])
 
+    @cached_property
+    def usual_computing_us(self) -> pd.Series:
+        """For each rank, the median computing of its stage, as it was measured."""
+        return self._of_peers(self.job.compared["computing_us"], _MEDIAN)
+
     def _of_peers(self, by_rank: pd.Series, share: float) -> pd.Series:
         """Return for each rank a quantile of the values in its stage."""
         return group_quantile(by_rank, self._stage, share)

@@ -198,7 +198,8 @@ def largest_cause(summary: DiffSummary) -> Cause | None:
         return None  # The largest change is not proven, and a smaller one is not the cause.
     if len(proven):
         lead = proven.idxmax()
-        if is_computing[lead] or contributions[lead] >= of_computing:
+        is_outweighed = contributions[is_computing & _is_noise(rows)].max() > contributions[lead]
+        if (is_computing[lead] and not is_outweighed) or contributions[lead] >= of_computing:
             return Cause(rows.loc[lead, "delta_us"], rows.loc[lead])
     if of_computing > max([0, *contributions[~is_computing]]):
         return Cause(rows.loc[is_computing, "delta_us"].sum())

@@ -154,6 +154,7 @@ def _is_one_attention(sequence: Sequence, anchors: Anchors) -> Flags:
     has_norm = sequence.count(Cue.NORM, *between) > 0
     has_experts = sequence.count(Cue.EXPERTS, *between) > 0
     is_apart = (matmuls >= _MATMULS_OF_A_LAYER) | ((matmuls >= _PROJECTIONS) & (has_norm | has_experts))
+    is_apart |= (anchors.is_backward[:-1] != anchors.is_backward[1:]) & (matmuls > 0)
     return ~is_apart & _may_join(sequence, anchors)
 
 

@@ -46,10 +46,11 @@ def cut_layers(sequence: Sequence, anchors: Anchors, is_first: Flags, known_star
     forward = _cut(sequence, spans[has_company & ~anchors.is_backward], is_mirrored=False)
     backward = spans[has_company & anchors.is_backward]
     if len(backward):
-        backward = _mirrored(
-            _cut(sequence.mirrored, _mirrored(backward, len(sequence)), is_mirrored=True), len(sequence)
-        )
-        forward = pd.concat([forward, backward]).sort_index()
+        # A backward pass ends before the next forward one begins.
+        next_begin = forward["begin"].reindex(spans.index + 1).set_axis(spans.index).fillna(spans["ceiling"])
+        backward = backward.assign(ceiling=np.clip(next_begin.astype("int64"), spans["end"], spans["ceiling"]))
+        mirrored = _cut(sequence.mirrored, _mirrored(backward, len(sequence)), is_mirrored=True)
+        forward = pd.concat([forward, _mirrored(mirrored, len(sequence))]).sort_index()
     layers = forward[["anchor", "run", "begin", "end", "is_whole"]].reset_index(drop=True)
     return layers.assign(end=np.minimum(layers["end"], layers["begin"].shift(-1, fill_value=len(sequence))))
 
@@ -100,7 +101,7 @@ def _cut(sequence: Sequence, spans: pd.DataFrame, *, is_mirrored: bool) -> pd.Da
         is_last=~spans["run"].duplicated(keep="last").to_numpy(),
     )
     mlp_end, projection = _joints(sequence, anchors.floor, anchors.begin)
-    first_projection = _first_projections(sequence, anchors, projection)
+    first_projection = _first_projections(sequence, anchors, projection, is_mirrored=is_mirrored)
     has_its_start = ~anchors.is_first | (first_projection != NOWHERE)
     projection = np.where(anchors.is_first, or_else(first_projection, anchors.floor), projection)
     begin = projection - _leads(sequence, anchors, mlp_end, projection, is_mirrored=is_mirrored)
@@ -132,11 +133,16 @@ def _joints(sequence: Sequence, begin: Integers, end: Integers) -> tuple[Integer
     return np.maximum(mlp_end, sequence.last(Cue.MATMUL, begin, projection)), projection
 
 
-def _first_projections(sequence: Sequence, anchors: _Pass, projection: Integers) -> Integers:
+def _first_projections(sequence: Sequence, anchors: _Pass, projection: Integers, *, is_mirrored: bool) -> Integers:
     """Return for each anchor the matmul as many matmuls before it as a later layer's first one is, or NOWHERE."""
     peer = anchors.peers(~anchors.is_first, earlier=False)
     matmuls = sequence.count(Cue.MATMUL, projection[peer], anchors.begin[peer])
-    counted = sequence.last(Cue.MATMUL, anchors.floor, anchors.begin, matmuls - 1)
+    floor = anchors.floor
+    if is_mirrored:  # The lowest layer needs no gradient of its input, and so can have half of the matmuls.
+        floor = np.maximum(floor, sequence.last(OUTSIDE_LAYERS | Cue.OPTIMIZER, floor, anchors.begin))
+        at_hand = sequence.count(Cue.MATMUL, floor, anchors.begin)
+        matmuls = np.where(2 * at_hand >= matmuls, np.minimum(matmuls, at_hand), matmuls)
+    counted = sequence.last(Cue.MATMUL, floor, anchors.begin, matmuls - 1)
     counted = np.where(matmuls == 0, anchors.begin, counted)
     # A layer that has no peer of its own kind begins after the norm before its last projection.
     norm = sequence.last(Cue.NORM, anchors.floor, sequence.last(Cue.MATMUL, anchors.floor, anchors.begin))

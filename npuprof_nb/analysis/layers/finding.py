@@ -7,7 +7,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.layers.anchors import mlps
 from npuprof_nb.analysis.layers.kinds import name_kinds, sorts_of
-from npuprof_nb.analysis.layers.sequence import Sequence, run_starts
+from npuprof_nb.analysis.layers.sequence import Flags, Sequence, run_starts
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.layers.tandem import tandem_layers
 from npuprof_nb.errors import MissingDataError
@@ -63,7 +63,7 @@ def _with_the_ends_like_their_neighbours(layers: pd.DataFrame) -> pd.Series:
     return sort.astype("int64")
 
 
-def _is_routed(sequence: Sequence, layers: pd.DataFrame) -> np.ndarray:
+def _is_routed(sequence: Sequence, layers: pd.DataFrame) -> Flags:
     """Tell which layers have experts."""
     begin, end = layers["begin"].to_numpy(), layers["end"].to_numpy()
     backward = sequence.mirrored.is_routed(len(sequence) - layers["anchor_begin"].to_numpy(), len(sequence) - begin)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.layers.sequence import NOWHERE, Sequence, or_else, spread
+from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else, spread
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.cues import Cue
 
@@ -33,16 +33,19 @@ def roles_in(sequence: Sequence, layers: pd.DataFrame) -> Integers:
     return roles
 
 
-def roles_beside(cues: Integers, concurrent_roles: Integers) -> Integers:
-    """Return the roles of kernels on side streams, given those of the kernels that the model runs meanwhile."""
-    is_mlp_work = ((cues & (Cue.MATMUL | Cue.ACTIVATION | Cue.EXPERTS)) != 0) & np.isin(
-        concurrent_roles, (MLP, EXPERTS)
-    )
-    conditions = [(cues & Cue.COMMUNICATION) != 0, (cues & Cue.NORM) != 0, is_mlp_work, (cues & Cue.EXPERTS) != 0]
-    return np.select(conditions, [COMMUNICATION, NORM, concurrent_roles, EXPERTS], OTHER)
+def roles_beside(cues: Integers, concurrent_roles: Integers, is_routed: Flags) -> Integers:
+    """Return the roles of kernels on side streams, given those of the kernels that the model runs meanwhile.
+
+    A shared expert runs beside the exchange of the others.
+    """
+    is_mlp_work = (cues & (Cue.MATMUL | Cue.ACTIVATION | Cue.EXPERTS)) != 0
+    is_an_experts = is_mlp_work & is_routed & ~np.isin(concurrent_roles, (ATTENTION, PROJECTION))
+    conditions = [(cues & Cue.COMMUNICATION) != 0, (cues & Cue.NORM) != 0, is_an_experts]
+    conditions.append(is_mlp_work & (concurrent_roles == MLP))
+    return np.select(conditions, [COMMUNICATION, NORM, EXPERTS, MLP], OTHER)
 
 
-def _assign(roles: Integers, sequence: Sequence, bounds: Integers, is_routed: np.ndarray) -> None:
+def _assign(roles: Integers, sequence: Sequence, bounds: Integers, is_routed: Flags) -> None:
     """Fill in the roles of layers in which attention comes before the MLP."""
     begin, anchor_begin, anchor_end, end = bounds
     has_attention = anchor_end > anchor_begin
@@ -81,7 +84,7 @@ def _assign(roles: Integers, sequence: Sequence, bounds: Integers, is_routed: np
     roles[at] = np.select(conditions, [COMMUNICATION, NORM, mlp, PROJECTION, ATTENTION], OTHER)
 
 
-def _is_in_an_mlp(sequence: Sequence, at: Integers) -> np.ndarray:
+def _is_in_an_mlp(sequence: Sequence, at: Integers) -> Flags:
     """Tell which kernels lie between two norms with an activation and no attention, as a recomputed MLP does."""
     first, last = np.zeros_like(at), np.full_like(at, len(sequence))
     begin, end = sequence.last(Cue.NORM, first, at) + 1, or_else(sequence.first(Cue.NORM, at, last), last)
@@ -89,7 +92,7 @@ def _is_in_an_mlp(sequence: Sequence, at: Integers) -> np.ndarray:
     return activates & (sequence.count(_MIXING | Cue.UNKNOWN, begin, end) == 0)
 
 
-def _is_beside_a_softmax(sequence: Sequence, at: Integers) -> np.ndarray:
+def _is_beside_a_softmax(sequence: Sequence, at: Integers) -> Flags:
     """Tell which matmuls are the last before a softmax or the first after it, and so a part of attention itself."""
     first, last = np.zeros_like(at), np.full_like(at, len(sequence))
     before, after = sequence.last(Cue.MATMUL, first, at), or_else(sequence.first(Cue.MATMUL, at + 1, last), last)

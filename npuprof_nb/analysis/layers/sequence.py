@@ -90,6 +90,12 @@ class Sequence:
         chooses_experts = (choice != NOWHERE) & (self.count(Cue.ACTIVATION, choice, end) > 0)
         return chooses_experts | (self.count(Cue.EXPERTS, begin, end) > 0)
 
+    def runs_both_ways(self, begin: Integers, end: Integers) -> Flags:
+        """Tell which stretches hold a forward and a backward pass, as a step of training does and no layer."""
+        telling = self.places(Cue.ACTIVATION | Cue.CONVOLUTION)
+        forward = telling[~self.has(Cue.BACKWARD, telling)]
+        return (forward.searchsorted(end) > forward.searchsorted(begin)) & (self.count(Cue.BACKWARD, begin, end) > 0)
+
     def after_longest_run(self, begin: Integers, end: Integers) -> Integers:
         """Return the position of each stretch's matmul that follows the longest run without one, or NOWHERE."""
         matmuls = self.places(Cue.MATMUL)

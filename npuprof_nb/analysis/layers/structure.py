@@ -15,6 +15,8 @@ from npuprof_nb.analysis.layers.sequence import Flags, Sequence, describe, run_s
 from npuprof_nb.analysis.steps.host import Launches
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.cues import Cue
+from npuprof_nb.model.timelines import covered_ns
 
 
 class Structure:
@@ -31,7 +33,13 @@ class Structure:
     @cached_property
     def described(self) -> pd.DataFrame:
         """All of the work, with the columns that `describe` adds."""
-        return describe(self.kernels, self.work, self.backend)
+        described = describe(self.kernels, self.work, self.backend)
+        if self.launches is None or (updates := self.launches.optimizer_steps).empty:
+            return described
+        # Plain SGD has no kernel of its own.
+        began = self.launches.began_ns.to_numpy("int64", na_value=0)[described.index]
+        is_update = covered_ns(updates, began, began + 1) > 0
+        return described.assign(cues=np.where(is_update, described["cues"] | Cue.OPTIMIZER.value, described["cues"]))
 
     @cached_property
     def sequence(self) -> Sequence:

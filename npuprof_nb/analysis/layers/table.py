@@ -71,7 +71,9 @@ class Layers:
         """
         described, is_beside = self._structure.described, self._is_beside
         role = roles_in(self._structure.sequence, self._found)[self._position]
-        role[is_beside] = roles_beside(described["cues"].to_numpy()[is_beside], role[is_beside])
+        layer = self._found["begin"].to_numpy().searchsorted(self._position[is_beside], side="right") - 1
+        is_routed = self._found["is_routed"].to_numpy()[layer]
+        role[is_beside] = roles_beside(described["cues"].to_numpy()[is_beside], role[is_beside], is_routed)
         role = np.where(self._is_in_a_layer, role[self._is_in_a_step], NO_ROLE)
         kernels = described.loc[self._is_in_a_step, ["symbol", "owner"]]
         return kernels.assign(row=self._row, role=as_text(pd.Series(coded(ROLES, role), index=kernels.index)))

@@ -59,6 +59,7 @@ def _runs(sequence: Sequence, exact: Integers, part: Integers, length: int, *, h
         sequence.count(_HEAVY, begin, begin + length) > 0
     )
     is_layers &= sequence.count(OUTSIDE_LAYERS | Cue.OPTIMIZER, begin, begin + length) == 0
+    is_layers &= ~sequence.runs_both_ways(begin, begin + length)
     needed = Cue.NORM | Cue.ACTIVATION if has_shapes else Cue.NORM
     is_layers &= sequence.count(needed, begin, begin + length) > 0
     return pd.DataFrame({"begin": begin[is_layers], "end": end[is_layers], "length": length})

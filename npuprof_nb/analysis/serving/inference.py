@@ -43,12 +43,16 @@ def infer_steps(structure: Structure, host: HostTimes, annotations: pd.DataFrame
     numbering = _by_annotations(structure, host, annotations) or _by_kernels(structure)
     if numbering is None:
         return None
-    host = HostTimes(numbering.marks, host.events, host.launches)
-    rows = tiling.by_step_ids(numbering.work, host)
-    if numbering.marks is None:
-        rows = _from_the_end_of_earlier_work(rows, numbering.work)
+    # An engine's range leaves out its scheduler, so it does not bound a step either.
+    rows = tiling.by_step_ids(numbering.work, HostTimes())
+    if numbering.marks is not None:
+        rows = _from_the_first_range(rows, numbering.marks)
+    rows = _from_the_end_of_earlier_work(rows, numbering.work)
     rows = _with_the_first_wait_apart(rows, structure)
-    rows = measured(rows, numbering.work).assign(source=INFERRED)
+    rows = measured(rows, numbering.work).assign(
+        source=INFERRED, wait_us=(rows["first"] - rows["start"]).astype("float64") / 1000
+    )
+    host = HostTimes(numbering.marks, host.events, host.launches)
     rows["flaw"] = flaws.flaws(rows, host).mask(rows["step"].isin(numbering.partial), flaws.LACKS_KERNELS)
     return Steps.of_rows(rows, are_counted=True)
 
@@ -115,6 +119,13 @@ def _steps_of_timeline(structure: Structure, passes: pd.DataFrame | None, begin:
     if steps is None:
         return steps_by_replays(sequence, structure.replay[sequence.rows], structure.replay_starts, begin, end)
     return steps
+
+
+def _from_the_first_range(rows: pd.DataFrame, marks: pd.DataFrame) -> pd.DataFrame:
+    """Begin each run with the range of its first step, if that range was still open at its first kernel."""
+    ranges = marks.set_index("step").reindex(rows["step"]).set_axis(rows.index)
+    begins_earlier = rows["start"].between(ranges["start_ns"], end_ns(ranges)) & ~rows.duplicated(["device", "run"])
+    return rows.assign(start=rows["start"].mask(begins_earlier.to_numpy(bool), ranges["start_ns"]).astype("int64"))
 
 
 def _from_the_end_of_earlier_work(rows: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:

@@ -97,13 +97,18 @@ def _cuts_into_equal_pieces(symbols: Integers, marks: Integers) -> bool:
     return len(agreeing) > period and bool((agreeing[period:] - agreeing[:-period]).max() == period)
 
 
+def _ends_a_model(sequence: Sequence, one: Integers) -> bool:
+    """Tell whether a repeat holds what lies only at a model's ends, or turns from forward to backward."""
+    return bool(sequence.has(_OF_A_WHOLE_MODEL, one).any() or sequence.runs_both_ways(one[:1], one[-1:] + 1)[0])
+
+
 def _is_a_whole_model(sequence: Sequence, one: Integers, pause_ns: np.ndarray) -> bool:
     """Tell whether a repeat is a step, and not one layer of a single step."""
     if not sequence.has(_HEAVY, one).any():
         return False
-    if sequence.has(_OF_A_WHOLE_MODEL, one).any():
+    if _ends_a_model(sequence, one):
         return True
-    if sequence.has(Cue.BACKWARD, one).any() or (sequence.has(Cue.CONVOLUTION, one).sum() > 2):
+    if sequence.has(Cue.CONVOLUTION, one).sum() > 2:
         return bool(sequence.has(Cue.MATMUL, one).any())
     second_longest, longest = np.sort(pause_ns)[-2:]
     return sequence.has(_HEAVY, one).sum() > 1 and bool(longest > _PAUSE_FACTOR * second_longest)
@@ -133,7 +138,7 @@ def _has_only_steps(
     sequence: Sequence, exact: Integers, one: Integers, steps: pd.DataFrame, begin: int, end: int
 ) -> bool:
     """Tell whether all heavy work is that of the steps. Other such work is a model's head, around its layers."""
-    if sequence.has(_OF_A_WHOLE_MODEL, one).any():
+    if _ends_a_model(sequence, one):
         return True
     heavy = begin + np.flatnonzero(sequence.has(_HEAVY | _OF_A_WHOLE_MODEL, slice(begin, end)))
     return bool(np.isin(exact[heavy], exact[one]).all()) and (~steps["is_partial"]).sum() >= _LEAST_PLAIN_STEPS

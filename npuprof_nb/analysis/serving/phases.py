@@ -99,7 +99,9 @@ def _by_kernels(structure: Structure, part: Integers) -> pd.DataFrame:
     passes["tokens"] = passes["tokens"].fillna(passes["batch"].where(passes["phase"].isin(["decode"])))
     # A draft model or an encoder is not what the step is for. Only passes like its main one count.
     main = passes.loc[passes.iloc[::-1].groupby("part")["layers"].idxmax(), ["part", "layers", "attentions"]]
-    passes = passes.merge(main)
+    # The model verifies several drafted tokens for each request, and the draft then samples one.
+    requests = passes.groupby("part")["batch"].transform("min")
+    passes = passes.assign(batch=passes["batch"].mask(passes["phase"].isin(["decode"]), requests)).merge(main)
     return _summed_up(passes, passes["part"])
 
 
@@ -112,6 +114,9 @@ def _measured(
     """
     sequence = structure.sequence
     around = [sequence.last(Cue.MATMUL, begin, attention, skip) for skip in (0, 1)]
+    # What follows the sampler or the next embedding is another pass's.
+    ends_it = sequence.first(Cue.SAMPLER | Cue.EMBEDDING, end, ceiling)
+    ceiling = np.where(ends_it == NOWHERE, ceiling, ends_it + 1)
     around += [sequence.first(Cue.MATMUL, end, ceiling, skip) for skip in (0, 1)]
     head = sequence.last(Cue.MATMUL, end, ceiling)
     head = np.where(sequence.count(Cue.NORM, end, head) >= _NORMS_BEFORE_THE_HEAD, head, NOWHERE)

@@ -26,8 +26,12 @@ def serving_table(steps: Steps) -> pd.DataFrame:
     each = numbers.groupby([rows["phase"], rows["step"]]).mean()  # Over the devices
     by_phase = each.groupby("phase")
     counted = each.dropna(subset="tokens").groupby("phase").sum()
+    # A first step whose time is not all its own has still run whole.
+    ran = steps.rows[
+        steps.rows["complete"] | steps.rows["flaw"].isin([flaws.START_UNSEEN, flaws.WAITS_FOR_EARLIER_WORK])
+    ]
     table = by_phase.mean().assign(
-        steps=by_phase.size(),
+        steps=ran.groupby("phase")["step"].nunique(),
         median_us=by_phase["step_us"].median(),
         p99_us=by_phase["step_us"].quantile(0.99),
         tokens_per_s=1e6 * counted["tokens"] / counted["step_us"],
@@ -40,6 +44,8 @@ def _why_not(steps: Steps) -> str:
     rows = steps.rows
     if rows["flaw"].isin([flaws.RECORDS_A_GRAPH, flaws.WARMS_UP]).any():
         return "It holds the engine's warm-up or graph capture. Profile it again once it serves requests."
+    if rows["flaw"].isin([flaws.CUT]).any():
+        return "The selection cuts its steps. Select by phase or by steps instead."
     if rows["phase"].isin(SERVING_PHASES).any():
         return "The capture cut its steps off. Record for longer."
     if rows["phase"].isin(["train"]).any():

@@ -1,4 +1,4 @@
-"""Sets apart the steps that warm up or record a graph, and so serve nobody."""
+"""Sets apart the steps that warm up or record a graph, and a first one whose time is not its own."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ import pandas as pd
 from npuprof_nb.analysis.serving.annotations import graph_captures, warm_ups
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.host import HostTimes
-from npuprof_nb.analysis.steps.whole import Steps
+from npuprof_nb.analysis.steps.whole import SERVING_PHASES, Steps
+from npuprof_nb.model.columns import TEXT
 from npuprof_nb.model.timelines import covered_ns, end_ns
 
 # The first step of a phase warms up if it takes this many times as long as at least so many others like it.
 _SLOWER_FACTOR = 3
 _LEAST_OTHERS = 3
 _MOSTLY = 0.5
+# The scheduler's time before the first step matters from this share of a step.
+_TELLING_SHARE = 0.02
 
 
 def with_warm_up_apart(steps: Steps, host: HostTimes) -> Steps:
@@ -37,19 +40,22 @@ def with_warm_up_apart(steps: Steps, host: HostTimes) -> Steps:
             records |= recorded_ns.searchsorted(start) < recorded_ns.searchsorted(end)
         if records.any() and not records[-1]:  # An engine runs each batch eagerly before it records it.
             warms_up = warms_up | (end <= end[records].max())
-    # A step that waited for an earlier one counts only for want of others of its phase.
-    waits = (steps.unrecorded_us > 0) & rows["phase"].isin(
-        rows.loc[rows["complete"] & (steps.unrecorded_us == 0), "phase"]
-    )
-    if not (records | warms_up | waits).any():
+    flaw = rows["flaw"].mask(warms_up, flaws.WARMS_UP).mask(records, flaws.RECORDS_A_GRAPH)
+    phase = rows["phase"].mask(records | warms_up)
+    if steps.are_inferred and phase.isin(SERVING_PHASES).any():
+        flaw = flaw.fillna(_flaws_of_first_steps(rows.assign(phase=phase, flaw=flaw), steps.unrecorded_us))
+    if flaw.equals(rows["flaw"]):
         return steps
-    flaw = (
-        rows["flaw"]
-        .mask(waits, flaws.WAITS_FOR_EARLIER_WORK)
-        .mask(warms_up, flaws.WARMS_UP)
-        .mask(records, flaws.RECORDS_A_GRAPH)
-    )
-    return steps.with_columns(flaw=flaw, complete=flaw.isna(), phase=rows["phase"].mask(records | warms_up))
+    return steps.with_columns(flaw=flaw, complete=flaw.isna(), phase=phase)
+
+
+def _flaws_of_first_steps(rows: pd.DataFrame, unrecorded_us: pd.Series) -> pd.Series:
+    """Return the flaw of each step whose time is too long or too short, unless no other step has its phase."""
+    sound = rows[rows["flaw"].isna() & rows["start_is_seen"] & (unrecorded_us == 0)]
+    usual = sound.groupby("phase")[["wait_us", "step_us"]].median().reindex(rows["phase"]).set_axis(rows.index)
+    lacks_its_wait = ~rows["start_is_seen"] & (usual["wait_us"] - rows["wait_us"] > _TELLING_SHARE * usual["step_us"])
+    flaw = pd.Series(index=rows.index, dtype=TEXT).mask(lacks_its_wait, flaws.START_UNSEEN)
+    return flaw.mask((unrecorded_us > 0) & usual["step_us"].notna(), flaws.WAITS_FOR_EARLIER_WORK)
 
 
 def _is_a_slow_first(rows: pd.DataFrame) -> np.ndarray:

@@ -85,6 +85,12 @@ class Launches:
         return events_named(self.events[["name", "start_ns", "duration_us"]], _DISPATCHING)
 
     @cached_property
+    def optimizer_steps(self) -> pd.DataFrame:
+        """The ranges in which an optimizer updates the weights."""
+        ranges = self.events.loc[self.events["kind"] == "range", ["name", "start_ns", "duration_us"]]
+        return events_named(ranges, r"^Optimizer\.step#")
+
+    @cached_property
     def calls(self) -> pd.DataFrame:
         """The start_ns of each call that launches a kernel, whether it `has_kernel`, and whether it is `in_graph`.
 

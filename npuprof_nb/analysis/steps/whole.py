@@ -25,7 +25,7 @@ SERVING_PHASES = ("prefill", "mixed", "decode")
 INFERRED = "inferred"
 _NO_ROW = -1
 # What a row holds beside the public columns.
-_PRIVATE_COLUMNS = ["window", "flaw", "start_is_seen", "unrecorded_us"]
+_PRIVATE_COLUMNS = ["window", "flaw", "start_is_seen", "wait_us", "unrecorded_us"]
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,10 @@ class Split:
 class Steps:
     """A profile's steps.
 
-    `rows` is the table ``steps``, with each row's window, its flaw, whether its start was seen, and its
-    `unrecorded_us`. Unless `are_counted`, the number of steps is unknown, and the rows together are one whole. Where
+    `rows` is the table ``steps``, with each row's window, its flaw, whether its start was seen, and if it is inferred,
+    its `wait_us` before its first kernel and its `unrecorded_us`.
+
+    Unless `are_counted`, the number of steps is unknown, and the rows together are one whole. Where
     the steps are of several `phases`, the means are of one: the `chosen_phase`, or else that with the most time.
     """
 
@@ -186,7 +188,7 @@ class Steps:
         """The number of steps that have all of their kernels, whether or not all of their time was seen."""
         if self.count is None:
             return None
-        unseen = self.rows[self.rows["flaw"].isin([flaws.START_UNSEEN, flaws.END_UNSEEN])]
+        unseen = self.rows[self.rows["flaw"].isin([flaws.START_UNSEEN, flaws.END_UNSEEN, flaws.WAITS_FOR_EARLIER_WORK])]
         return max(round(len(self._whole) / self.devices), 1) + round(len(unseen) / self.devices)
 
     @property

@@ -100,3 +100,34 @@ def test_training(tmp_path, name, recomputes):
     assert hidden.layers()["layer"].dropna().tolist() == [0, 1, 2, 3, 3, 2, 1, 0] * 2
     if not recomputes:  # Recomputation has the marks of the forward pass.
         check_forward_layers(marked, hidden)
+
+
+def convolution_blocks():
+    nn = torch.nn
+    blocks = [part for _ in range(3) for part in (nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU())]
+    return nn.Sequential(nn.Conv2d(3, 4, 1), *blocks), torch.randn(2, 3, 8, 8)
+
+
+def bare_encoder():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    return torch.nn.TransformerEncoder(layer, 3), torch.randn(2, 5, 16)
+
+
+@pytest.mark.parametrize("make", [convolution_blocks, bare_encoder])
+def test_training_with_neither_embedding_nor_named_loss_nor_optimizer_kernel(tmp_path, make):
+    model, batch = make()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def train():
+        for _ in range(3):
+            model(batch).pow(2).mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    marked = captured(tmp_path, model, train)
+    for profile in (marked, bare(marked, shapes=True)):
+        assert profile.steps["phase"].tolist() == ["train"] * 3
+        assert profile.layers()["layer"].dropna().tolist() == [0, 1, 2, 2, 1, 0] * 3
+    updates = marked.events[marked.events["name"].str.startswith("Optimizer.step")]
+    middles = updates["start_ns"].to_numpy("int64") + (500 * updates["duration_us"]).to_numpy("int64")
+    assert at(marked.steps.rename(columns={"step_us": "duration_us"}), "step", middles).tolist() == [0, 1, 2]

@@ -77,10 +77,20 @@ def test_a_padded_graph_is_no_prefill(tmp_path):
 
 
 def test_a_draft_models_passes_are_part_of_the_step(tmp_path):
-    step = serving_step([DENSE] * 8, 0, 4, 4) + serving_step([DENSE], 0, 4, 4, pause=1) * 2
-    profile = load(tmp_path, step * 3)
-    assert cells(profile.steps, "phase", "tokens") == [["decode", 4]] * 3
+    def drafted(sampled, tokens):
+        projection = run("MatMulV2", 0, shapes=f"{tokens},128;64,128")
+        draft = serving_step([DENSE], 0, 4, tokens, pause=1)
+        return serving_step([DENSE] * 8, 0, sampled, tokens) + [draft[0], *projection, *draft[1:]] * 2
+
+    profile = load(tmp_path, drafted(4, 700) + drafted(12, 12) * 2)
+    assert cells(profile.steps, "phase", "batch", "tokens") == [["prefill", 4, 700], *[["decode", 4, 12]] * 2]
     assert profile.layers()["layer"].count() == 24
+
+
+def test_a_first_step_without_its_schedulers_time_is_counted_but_not_timed(tmp_path):
+    profile = load(tmp_path, served(*[(4, 4)] * 60))
+    assert cells(profile.serving(), "steps", "step_us") == [[60, 300 + STEP_US]]
+    assert profile.to_dict()["split"]["step_us"] == 300 + STEP_US
 
 
 def test_a_slow_first_step_is_warm_up(tmp_path):
@@ -160,7 +170,8 @@ def annotated(folder, names):
 def test_an_engines_ranges_give_the_steps(tmp_path, name, description):
     steps = annotated(tmp_path, [name] * 3).steps
     assert cells(steps, "phase", "batch", "tokens", "computing_us") == [[*description, 210]] * 3
-    assert steps["step_us"].tolist()[:2] == [1000, 1000]
+    assert steps["step_us"].tolist() == [465, 1000, 1000]  # Each later one has the time before its range.
+    assert steps["complete"].tolist() == [False, True, True]
 
 
 def test_an_engines_empty_range_is_no_step(tmp_path):

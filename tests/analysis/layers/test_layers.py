@@ -74,6 +74,14 @@ def test_a_second_stream_moves_no_layer(tmp_path):
     assert profile.layers()["kernels"].sum() == len(kernels) + 40
 
 
+def test_a_shared_expert_on_another_stream_is_an_expert(tmp_path):
+    kernels = serving_step([MOE] * 3, 0)
+    timed = zip(planted.starts(kernels), kernels, strict=True)
+    shared = planted.Planted("BatchMatMulV2", duration=5, stream=9)
+    profile = load(tmp_path, kernels, [(start + 2, shared) for start, kernel in timed if "Dispatch" in kernel.type])
+    assert profile.typical_layer().query("name == 'BatchMatMulV2'")["role"].tolist() == ["experts"]
+
+
 def test_a_graph_in_pieces_on_many_streams_is_one_model(tmp_path):
     kernels = [kernel for step in range(2) for kernel in serving_step([DENSE] * 4, step)]
     pieces, piece = [], 10
