@@ -46,10 +46,10 @@ class ExpertMethods:
         >>> p = npuprof_nb.sample("moe-serving")
         >>> p.experts()[["layer", "dispatch_us", "expert_us", "combine_us", "wait_us"]].round()
            layer  dispatch_us  expert_us  combine_us  wait_us
-        0      1         71.0      275.0        41.0     35.0
-        1      2         40.0      275.0        42.0      5.0
+        0      1         75.0      274.0        42.0     39.0
+        1      2         40.0      274.0        42.0      5.0
         2      3         40.0      140.0       582.0    545.0
         3      4         40.0      275.0        42.0      5.0
-        4      5         40.0      275.0        41.0      4.0
+        4      5         40.0      276.0        41.0      4.0
         """
         return experts(self._results.analyses(quick=True))

@@ -46,7 +46,7 @@ class ServingMethods(ExpertMethods):
         >>> phases[["phase", "steps", "tokens", "median_us", "tokens_per_s"]].round()
              phase  steps  tokens  median_us  tokens_per_s
         0  prefill      2   512.0     7397.0       69222.0
-        1   decode      9    15.0     4173.0        3627.0
+        1   decode      9    15.0     4176.0        3610.0
         """
         return serving_table(self._results.analyses(quick=True).serving_steps)
 

@@ -6,7 +6,7 @@ import npuprof_nb
 from data_samples.generator.serving import Server
 from tests.analysis.scenes import Scene
 
-DECODE = [0, 1, 2, 4, 5, 6, 8, 9, 10]
+DECODE = [1, 2, 4, 5, 6, 8, 9, 10]  # The start of step 0 was not recorded.
 TIMES = ["dispatch_us", "expert_us", "combine_us", "wait_us"]
 NCCL = "ncclDevKernel_SendRecv"
 

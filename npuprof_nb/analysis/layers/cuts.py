@@ -139,7 +139,7 @@ def _first_projections(sequence: Sequence, anchors: _Pass, projection: Integers,
     matmuls = sequence.count(Cue.MATMUL, projection[peer], anchors.begin[peer])
     floor = anchors.floor
     if is_mirrored:  # The lowest layer needs no gradient of its input, and so can have half of the matmuls.
-        floor = np.maximum(floor, sequence.last(OUTSIDE_LAYERS | Cue.OPTIMIZER, floor, anchors.begin))
+        floor = np.maximum(floor, sequence.last(Cue.OPTIMIZER, floor, anchors.begin))
         at_hand = sequence.count(Cue.MATMUL, floor, anchors.begin)
         matmuls = np.where(2 * at_hand >= matmuls, np.minimum(matmuls, at_hand), matmuls)
     counted = sequence.last(Cue.MATMUL, floor, anchors.begin, matmuls - 1)

@@ -9,6 +9,7 @@ import npuprof_nb
 from data_samples.generator.moe_model import decode, prefill
 from data_samples.generator.serving import Server
 from npuprof_nb.api import rank_reduction
+from npuprof_nb.model.units import duration
 
 
 def load(folder, **options):
@@ -103,6 +104,15 @@ def test_steps_of_equal_length_are_matched_by_the_clocks_or_not_at_all(tmp_path,
 def test_a_slow_card_is_told_from_hot_experts(tmp_path, settings, expected):
     found = load(Server(steps=[decode(8)] * 5, ranks=3, layers=4, **settings).write(tmp_path)).advise()
     assert dict(zip(found["rule"], found["where"], strict=True)) == expected
+
+
+def test_a_slow_card_is_set_against_its_peers_as_they_were_measured(tmp_path):
+    server = Server(steps=[decode(8)] * 5, ranks=3, layers=4, slow_cards={1: 1.5}, hot_experts={2: [1]}, jitter=0)
+    computing_ns = [
+        each.duration_ns for each in server.run()[0] if each.step == 1 and "Distribute" not in each.kernel.type
+    ]
+    evidence = load(server.write(tmp_path)).stragglers()["evidence"][0]
+    assert f"against {duration(sum(computing_ns) / 1000)} on its peers" in evidence
 
 
 def test_all_ranks_figures_are_of_one_phase(tmp_path):

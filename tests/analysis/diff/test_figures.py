@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -145,6 +146,20 @@ def test_computing_counts_as_a_whole_against_free_time(tmp_path):
     ours = kernel_file(tmp_path / "a.csv", [(1, "MatMul_1", 0, 40), (1, "Add_1", 80, 40)])
     theirs = kernel_file(tmp_path / "b.csv", [(1, "MatMul_1", 0, 10), (1, "Add_1", 10, 15)])
     assert diff(ours, theirs).to_dict()["verdict"].endswith("The largest cause is computing, +55.0 us in all.")
+
+
+def test_a_small_proven_change_is_not_the_cause_beside_a_large_unproven_one(tmp_path):
+    def steps(name, matmuls, add):
+        ends = itertools.accumulate(matmul + add for matmul in matmuls)
+        kernels = [
+            kernel
+            for step, (matmul, end) in enumerate(zip(matmuls, ends, strict=True))
+            for kernel in ((step, "MatMul_1", end - matmul - add, matmul), (step, "Add_1", end - add, add))
+        ]
+        return kernel_file(tmp_path / name, kernels)
+
+    verdict = diff(steps("a.csv", [100, 100, 5100, 100, 100], 30), steps("b.csv", [100] * 5, 10)).to_dict()["verdict"]
+    assert "The largest cause is computing, +1.02 ms in all." in verdict
 
 
 def test_parts_that_cancel_are_named(tmp_path):
