@@ -125,9 +125,8 @@ def _unknown_mixers(sequence: Sequence, known: Integers) -> Integers:
         return known[:0]
     mlp_begin, mlp_end = mlps(sequence, known)
     begin, end = mlp_end[:-1], mlp_begin[1:]
-    is_open = (known.searchsorted(begin) == known.searchsorted(end)) & (
-        sequence.count(OUTSIDE_LAYERS | Cue.CONVOLUTION, begin, end) == 0
-    )
+    is_open = known.searchsorted(begin) == known.searchsorted(end)
+    is_open &= sequence.count(OUTSIDE_LAYERS | Cue.CONVOLUTION, begin, end) == 0
     is_open &= sequence.count(Cue.MATMUL, begin, end) >= _PROJECTIONS
     begin, end = begin[is_open], end[is_open]
     begin, end = sequence.first(Cue.MATMUL, begin, end), sequence.last(Cue.MATMUL, begin, end)
@@ -165,10 +164,7 @@ def _lacks_an_mlp(sequence: Sequence, anchors: Anchors) -> Flags:
     """
     between = anchors.end[:-1], anchors.begin[1:]
     is_routed = sequence.is_routed(*between)
-    norm = sequence.first(Cue.NORM, *between)
     is_dense = (sequence.count(Cue.ACTIVATION, *between) > 0) & ~is_routed
-    is_dense &= (norm == NOWHERE) | (sequence.count(Cue.ACTIVATION, norm, between[1]) > 0) | anchors.is_backward[1:]
-    is_dense |= (sequence.count(Cue.ACTIVATION, *between) > 0) & (sequence.count(Cue.NORM, *between) <= 1)
     has_mlp = is_dense | is_routed
     # Between layers of experts, a dense MLP can hide its activation in a matmul. It still has a norm of its own.
     has_one_norm = sequence.count(Cue.NORM, *between) <= 1

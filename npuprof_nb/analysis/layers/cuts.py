@@ -62,7 +62,7 @@ def _mirrored(spans: pd.DataFrame, length: int) -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class _Pass:
+class _Room:
     """The anchors of the passes in one direction: each one's stretch, the room around it, and its place in its pass."""
 
     floor: Integers
@@ -95,7 +95,7 @@ def _cut(sequence: Sequence, spans: pd.DataFrame, *, is_mirrored: bool) -> pd.Da
     """Return the spans of anchors with the begin and end of their layers, and whether each is whole."""
     if spans.empty:
         return spans.assign(is_whole=True)
-    anchors = _Pass(
+    anchors = _Room(
         **{column: spans[column].to_numpy() for column in ("floor", "begin", "end", "ceiling", "symbol")},
         is_first=~spans["run"].duplicated().to_numpy(),
         is_last=~spans["run"].duplicated(keep="last").to_numpy(),
@@ -133,7 +133,7 @@ def _joints(sequence: Sequence, begin: Integers, end: Integers) -> tuple[Integer
     return np.maximum(mlp_end, sequence.last(Cue.MATMUL, begin, projection)), projection
 
 
-def _first_projections(sequence: Sequence, anchors: _Pass, projection: Integers, *, is_mirrored: bool) -> Integers:
+def _first_projections(sequence: Sequence, anchors: _Room, projection: Integers, *, is_mirrored: bool) -> Integers:
     """Return for each anchor the matmul as many matmuls before it as a later layer's first one is, or NOWHERE."""
     peer = anchors.peers(~anchors.is_first, earlier=False)
     matmuls = sequence.count(Cue.MATMUL, projection[peer], anchors.begin[peer])
@@ -151,7 +151,7 @@ def _first_projections(sequence: Sequence, anchors: _Pass, projection: Integers,
 
 
 def _leads(
-    sequence: Sequence, anchors: _Pass, mlp_end: Integers, projection: Integers, *, is_mirrored: bool
+    sequence: Sequence, anchors: _Room, mlp_end: Integers, projection: Integers, *, is_mirrored: bool
 ) -> Integers:
     """Return how many kernels before its first projection belong to each layer."""
     earliest = mlp_end + 1
@@ -174,7 +174,7 @@ def _leads(
     return leads
 
 
-def _last_ends(sequence: Sequence, anchors: _Pass, mlp_end: Integers, end: Integers) -> Integers:
+def _last_ends(sequence: Sequence, anchors: _Room, mlp_end: Integers, end: Integers) -> Integers:
     """Return where each layer would end as the last of its pass, or NOWHERE if it is cut off.
 
     `mlp_end` and `end` are those of the layers that another follows, and these serve as patterns.

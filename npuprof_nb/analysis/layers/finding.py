@@ -113,16 +113,12 @@ def _as_exact_repeats(structure: Structure, known_starts: Integers, part: Intege
     layers = layers.assign(
         anchor_begin=begin, anchor_end=begin, mixer=end - begin, is_backward=is_backward, base="block"
     )
-    # Stages of different widths are one pass, as long as they run the same way in the same step.
-    goes_on = (np.diff(part[begin], prepend=-1) == 0) & (is_backward == np.roll(is_backward, 1))
-    is_new = ~pd.Series(structure.exact[begin]).groupby([part[begin], is_backward]).transform(_repeats_an_earlier_run)
-    goes_on &= is_new.to_numpy(bool) | layers["run"].duplicated().to_numpy()
+    # Stages of different widths are one pass. A stage that comes again in the same step begins another.
+    stages = pd.DataFrame({"part": part[begin], "is_backward": is_backward, "first_kernel": structure.exact[begin]})
+    comes_again = stages.duplicated().to_numpy() & ~layers["run"].duplicated().to_numpy()
+    goes_on = (np.diff(part[begin], prepend=-1) == 0) & (is_backward == np.roll(is_backward, 1)) & ~comes_again
     layers["mixer"] = layers.groupby("run")["mixer"].transform("max")
     return _numbered(sequence, layers.assign(run=np.cumsum(~goes_on)))
-
-
-def _repeats_an_earlier_run(first_kernels: pd.Series) -> pd.Series:
-    return first_kernels.duplicated()
 
 
 def _numbered(sequence: Sequence, layers: pd.DataFrame) -> pd.DataFrame:

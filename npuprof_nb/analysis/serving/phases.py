@@ -152,9 +152,9 @@ def _read_shapes(
     lengths = query[1:-1][::-1]
     if len(query) < 4 and (query[0] in rows or not any(query[0] * length in rows for length in lengths)):
         return query[0], requests, False
-    fitting = [length for length in lengths if query[0] * length in rows] or [
-        length for length in lengths if length == 1
-    ]
+    fitting = [length for length in lengths if query[0] * length in rows]
+    if not fitting and 1 in lengths:
+        fitting = [1]
     if not fitting:  # Heads that share their keys can be folded into the queries.
         return agreed_rows, query[0], agreed_rows == query[0]
     if query[0] == 1 and requests and len(sampled) == 2 and requests < fitting[0]:  # Packed, under an axis of one

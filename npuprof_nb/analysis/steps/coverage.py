@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from npuprof_nb.analysis.device.efficiency import impossible_counters
-from npuprof_nb.analysis.steps.flaws import UNUSED_DEVICE
+from npuprof_nb.analysis.steps.flaws import START_UNSEEN, UNUSED_DEVICE
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
 from npuprof_nb.model.info import Info
@@ -117,6 +117,9 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
     for flaw, rows in left_out.groupby("flaw", sort=False):
         if flaw == UNUSED_DEVICE:
             yield Note("device_unused", f"Left out of the means, as next to idle: {_listed('device', rows)}.")
+        elif flaw == START_UNSEEN and steps.are_inferred:  # It is so for nearly every server.
+            text = f"Left out of the means, as the time before its first kernel is unknown: {_listed('step', rows)}."
+            yield Note("first_step_untimed", text)
         else:
             yield Note("incomplete_steps", f"Left out of the means, as it {flaw}: {_listed('step', rows)}.")
     if not steps.has_ids:
