@@ -23,6 +23,8 @@ TESTS = (
     "tests/analysis/cluster/test_loading.py",
     "tests/analysis/device",
     "tests/analysis/diff/test_figures.py",
+    "tests/analysis/layers/test_inferred_steps.py",
+    "tests/analysis/layers/test_layers.py",
     "tests/analysis/steps/test_drawn_runs.py",
     "tests/analysis/test_causes.py",
     "tests/api/test_select_and_sql.py",
@@ -80,7 +82,7 @@ def install_and_use(python: Path, kit: str | Path, *others: str) -> None:
         run(python, "-m", "pip", "install", "--no-compile", kit, *others, cwd=elsewhere)
         run(python, "-c", USE, cwd=elsewhere)
         run(python.with_name("npuprof"), "report", "p.npuprof", cwd=elsewhere)
-        assert (elsewhere / "npuprof_report.html").read_text().count("<img") == 6
+        assert (elsewhere / "npuprof_report.html").read_text().count("<img") == 8
 
 
 def oldest_pins(wheel: Path) -> list[str]:
