@@ -32,11 +32,12 @@ def usage(memory: pd.DataFrame) -> pd.DataFrame:
     return records[devices == fullest_device].sort_values("time_ns", kind="stable", ignore_index=True)
 
 
-def _framework_component(memory: pd.DataFrame) -> str | None:
+def _framework_component(memory: pd.DataFrame) -> str:
+    """Return the component that holds all of the framework's memory, or one that no record has."""
     for component in _FRAMEWORK_COMPONENTS:
         if (memory["component"] == component).any():
             return component
-    return None
+    return _HOST
 
 
 def at_peak(used: pd.DataFrame, blocks: pd.DataFrame) -> pd.DataFrame:
