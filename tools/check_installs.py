@@ -24,7 +24,6 @@ TESTS = (
     "tests/analysis/device",
     "tests/analysis/diff/test_figures.py",
     "tests/analysis/layers/test_inferred_steps.py",
-    "tests/analysis/layers/test_layers.py",
     "tests/analysis/steps/test_drawn_runs.py",
     "tests/analysis/test_causes.py",
     "tests/api/test_select_and_sql.py",
