@@ -311,14 +311,14 @@ class Analyses:
         if self.is_selection and self._steps_in_host_time == 1:
             return self.table("gaps")
         on_cpu = not self.backend.has_device
-        return idle_gaps(self.kernels, self.work, self.steps.rows, self._host_trace(), on_cpu=on_cpu)
+        return idle_gaps(self.kernels, self.work, self.steps.rows, self.host_trace(), on_cpu=on_cpu)
 
     @cached_property
     def step_gaps(self) -> pd.DataFrame:
         """The gaps that per-step figures cover."""
         return self.in_steps(self.gaps)
 
-    def _host_trace(self) -> HostTrace | None:
+    def host_trace(self) -> HostTrace | None:
         """Return what the host did, unless its clock is too far from the device's to tell the cause of a gap."""
         if self.launches is None or self.launches.clock_lead_us > CLOCK_TOLERANCE_US:
             return None

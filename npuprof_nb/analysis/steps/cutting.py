@@ -14,8 +14,7 @@ from npuprof_nb.analysis.host.range_calls import NO_RANGES, range_calls
 from npuprof_nb.analysis.host.ranges import Launched
 from npuprof_nb.analysis.steps import narrowing
 from npuprof_nb.analysis.steps.flaws import CUT
-from npuprof_nb.analysis.steps.gaps import HostTrace, idle_gaps
-from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US
+from npuprof_nb.analysis.steps.gaps import idle_gaps
 from npuprof_nb.analysis.steps.narrowing import Flags
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError, OptionError
@@ -200,10 +199,7 @@ def _outside_the_steps(analyses: Analyses, turns: pd.DataFrame) -> tuple[pd.Data
         start_is_seen=True,
     )
     rows = conform("steps", rows)
-    host = None
-    if analyses.launches is not None and analyses.launches.clock_lead_us <= CLOCK_TOLERANCE_US:
-        host = HostTrace(analyses.launches, analyses.event_descriptions)
-    return rows, idle_gaps(analyses.kernels, work, rows, host, on_cpu=not analyses.backend.has_device)
+    return rows, idle_gaps(analyses.kernels, work, rows, analyses.host_trace(), on_cpu=not analyses.backend.has_device)
 
 
 def _has_any(steps: pd.DataFrame, kernels: pd.DataFrame) -> Flags:
