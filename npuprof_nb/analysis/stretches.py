@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.layers.sequence import spread
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.intervals import spread
 
 
 def merged(stretches: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -37,6 +37,13 @@ def overlap(start: Integers, end: Integers, cover_start: Integers, cover_end: In
     return covered_before(end) - covered_before(start)
 
 
+def spread(begin: Integers, end: Integers) -> tuple[Integers, Integers]:
+    """Return all positions within the stretches, and for each the number of its stretch."""
+    length = np.maximum(end - begin, 0)
+    stretch = np.repeat(np.arange(len(begin)), length)
+    return np.arange(len(stretch)) - (np.cumsum(length) - length - begin)[stretch], stretch
+
+
 def containers(process: Integers, thread: Integers, start: Integers, end: Integers) -> Integers:
     """Return for each interval the position of the innermost other one on its thread that contains it, or -1.
 

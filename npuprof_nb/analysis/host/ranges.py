@@ -13,12 +13,12 @@ from npuprof_nb.analysis import stretches
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.host.launching_threads import THREAD, launches_by_thread
 from npuprof_nb.analysis.host.range_calls import NO_RANGES, range_calls
-from npuprof_nb.analysis.layers.sequence import spread
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, NO_EVENT, Launches, events_named
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers, typed_columns, with_columns
+from npuprof_nb.model.intervals import spread
 from npuprof_nb.model.timelines import spans
 
 _COLUMNS = typed_columns("name calls host_us device_us free_us", integers="calls")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.layers.sequence import Sequence, run_starts, spread
+from npuprof_nb.analysis.layers.sequence import Sequence, run_starts
 from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.intervals import spread
 
 # Two layers are alike if they share this much of their pairs of successive kernels. A loop adds no new pairs.
 _ALIKE_SHARE = 0.5

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else, spread
+from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.cues import Cue
+from npuprof_nb.model.intervals import spread
 
 ROLES = ("attention", "attention projection", "mlp", "experts", "norm", "communication", "other")
 ATTENTION, PROJECTION, MLP, EXPERTS, NORM, COMMUNICATION, OTHER = range(len(ROLES))

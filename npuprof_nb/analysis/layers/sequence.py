@@ -14,6 +14,7 @@ from npuprof_nb.model import intervals
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.columns import Integers, distinct_rows
 from npuprof_nb.model.cues import Cue, cues_of
+from npuprof_nb.model.intervals import spread
 
 Flags = npt.NDArray[np.bool_]
 NOWHERE = -1
@@ -145,13 +146,6 @@ def interval_of_each(starts: Integers, values: Integers) -> Integers:
 def or_else(positions: Integers, others: Integers) -> Integers:
     """Return the positions, with those of `others` in the place of NOWHERE."""
     return np.where(positions == NOWHERE, others, positions)
-
-
-def spread(begin: Integers, end: Integers) -> tuple[Integers, Integers]:
-    """Return all positions within the stretches, and for each the number of its stretch."""
-    length = np.maximum(end - begin, 0)
-    stretch = np.repeat(np.arange(len(begin)), length)
-    return np.arange(len(stretch)) - (np.cumsum(length) - length - begin)[stretch], stretch
 
 
 def place_of_largest(values: Integers, begin: Integers, end: Integers, within: float = 1) -> Integers:

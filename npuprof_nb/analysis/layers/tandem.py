@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.layers.anchors import OUTSIDE_LAYERS
-from npuprof_nb.analysis.layers.sequence import Sequence, run_starts, spread
+from npuprof_nb.analysis.layers.sequence import Sequence, run_starts
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.cues import Cue
+from npuprof_nb.model.intervals import spread
 
 _LEAST_LAYERS = 3
 _HEAVY = Cue.MATMUL | Cue.CONVOLUTION

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.layers.sequence import spread
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.columns import distinct_rows, typed_columns, with_columns
 from npuprof_nb.model.families import CARRIER
+from npuprof_nb.model.intervals import spread
 
 _COLUMNS = typed_columns("position name category role median_us share", integers="position", reals="share")
 # Medians are taken over at most so many layers, drawn from all of the capture.
