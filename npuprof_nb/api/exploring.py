@@ -72,7 +72,7 @@ def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
     """Yield the tabs on phases, layers, experts, ranges and runs of kernels, as far as the profile has those."""
     analyses = results.analyses(quick=True)
     phases = analyses.basis.phases if len(analyses.basis.phases) > 1 and analyses.basis.serves else []
-    if _has_rows(lambda analyses: serving_table(analyses.steps), analyses):
+    if _has_rows(lambda analyses: serving_table(analyses.serving_steps), analyses):
         yield Tab("Serving", content.serving, searchable=False)
     if _has_rows(lambda analyses: analyses.layers.rows, analyses):
         yield Tab(

@@ -53,7 +53,7 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         return divide_totals(totals, analyses.divisor)
 
     makers: dict[str, Callable[[], pd.DataFrame]] = {
-        "serving": lambda: serving_table(analyses.steps),
+        "serving": lambda: serving_table(analyses.serving_steps),
         "layers": lambda: mean_layers(analyses),
         "typical layer": lambda: typical_layer(analyses),
         "experts": lambda: experts(analyses),

@@ -97,10 +97,10 @@ def serving(sides: Sides) -> pd.DataFrame:
     tables = {}
     for side in sides:
         with suppress(MissingDataError):
-            tables[side.role] = serving_table(side.analyses.steps).set_index("phase")[_FIGURES]
+            tables[side.role] = serving_table(side.analyses.serving_steps).set_index("phase")[_FIGURES]
     if not tables:
         with sides[0].named_in_errors():
-            serving_table(sides[0].analyses.steps)  # It raises the error that says why.
+            serving_table(sides[0].analyses.serving_steps)  # It raises the error that says why.
     phases = [phase for phase in SERVING_PHASES if any(phase in table.index for table in tables.values())]
     absent = next(iter(tables.values())).iloc[:0]
     table = interleaved(*(tables.get(side.role, absent).reindex(phases) for side in sides))

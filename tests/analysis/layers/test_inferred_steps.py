@@ -111,6 +111,10 @@ def test_marks_around_whole_requests_stay_and_serving_looks_within_them(tmp_path
     profile = load(tmp_path, request * 2, step_ids=[4] * len(request) + [5] * len(request))
     assert cells(profile.steps, "step", "phase") == [[4, None], [5, None]]
     assert cells(profile.serving(), "phase", "steps") == [["prefill", 2], ["decode", 4]]
+    compared = npuprof_nb.diff(profile, profile).serving
+    assert cells(compared, "phase", "steps", "baseline_steps") == [["prefill", 2, 2], ["decode", 4, 4]]
+    assert "Serving" in profile.explore().controls["tab"].titles
+    assert "Serving (per step of each phase)" in profile.report(tmp_path / "report.html").read_text()
 
 
 def test_a_model_that_does_not_generate_has_no_phase(tmp_path):
