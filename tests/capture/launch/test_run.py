@@ -21,14 +21,17 @@ import gc; gc.disable()
 import os, signal, sys, time, torch
 from tests.capture.training import Counting
 model = Counting()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for batch in torch.utils.data.DataLoader(torch.ones(5, 4), num_workers=int("RANK" not in os.environ)):
     model(batch).backward()
     optimizer.step()
     time.sleep(0.004)
+if "RANK" in os.environ:  # Threads of gloo that outlive the program can abort its exit.
+    del model
+    torch.distributed.destroy_process_group()
 print("trained with", os.environ.get("TASK_QUEUE_ENABLE"), os.environ.get("CPU_AFFINITY_CONF"), sys.argv[1:])
 """
 SHOW = [sys.executable, "-c", "import os; print('has', os.getenv('TASK_QUEUE_ENABLE'), os.getenv('CPU_AFFINITY_CONF'))"]
