@@ -103,9 +103,7 @@ def _cut_by_steps(gaps: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
     start, end = spans(gaps)
     step_start, step_end = steps["start"].to_numpy(), steps["end"].to_numpy()
     first_step = np.searchsorted(step_end, start, side="right")
-    counts = (np.searchsorted(step_start, end) - first_step).clip(min=0)
-    gap = np.repeat(np.arange(len(gaps)), counts)
-    step = first_step[gap] + np.arange(len(gap)) - np.repeat(np.cumsum(counts) - counts, counts)
+    step, gap = intervals.spread(first_step, np.searchsorted(step_start, end))
     piece_start = np.maximum(start[gap], step_start[step])
     length_ns = np.minimum(end[gap], step_end[step]) - piece_start
     pieces = gaps.iloc[gap].assign(
