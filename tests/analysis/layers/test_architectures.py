@@ -1,5 +1,8 @@
 """Small Hugging Face models on the CPU. Their modules' marks give the truth, and are then hidden."""
 
+import json
+from decimal import Decimal
+
 import numpy as np
 import pytest
 
@@ -45,6 +48,20 @@ def build(name):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(name, **SMALL, **ARCHITECTURES[name][0])
     return transformers.AutoModelForCausalLM.from_config(config), torch.randint(2, 50, (2, 6))
+
+
+def on_an_even_clock(path):
+    """The trace with its events' order and nesting, 1 us between any two instants, and so none of the host's stalls."""
+    trace = json.loads(path.read_text(), parse_float=Decimal)
+    spans = [event for event in trace["traceEvents"] if event["ph"] == "X"]
+    instants = {event["ts"] for event in trace["traceEvents"]} | {span["ts"] + span["dur"] for span in spans}
+    tick = {instant: number for number, instant in enumerate(sorted(instants))}
+    for span in spans:
+        span["dur"] = tick[span["ts"] + span["dur"]] - tick[span["ts"]]
+    for event in trace["traceEvents"]:
+        event["ts"] = tick[event["ts"]]
+    path.write_text(json.dumps(trace, default=float))
+    return npuprof_nb.load(path)
 
 
 def captured(folder, model, work):
@@ -124,7 +141,8 @@ def test_training_with_neither_embedding_nor_named_loss_nor_optimizer_kernel(tmp
             optimizer.step()
             optimizer.zero_grad()
 
-    marked = captured(tmp_path, model, train)
+    captured(tmp_path, model, train)
+    marked = on_an_even_clock(tmp_path / "trace.json")
     for profile in (marked, bare(marked, shapes=True)):
         assert profile.steps["phase"].tolist() == ["train"] * 3
         assert profile.layers()["layer"].dropna().tolist() == [0, 1, 2, 2, 1, 0] * 3
