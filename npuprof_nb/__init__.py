@@ -33,6 +33,7 @@ from npuprof_nb.model.schedule import Schedule
 if TYPE_CHECKING:
     from npuprof_nb.api.cluster import Cluster, load_cluster, sample_cluster
     from npuprof_nb.api.diff import Diff, diff
+    from npuprof_nb.api.estimate import Estimate
     from npuprof_nb.api.loading import load, read_kernel_details, read_op_statistic, read_step_trace, sample
     from npuprof_nb.api.profile import Profile
     from npuprof_nb.capture.attach import attach
@@ -46,6 +47,7 @@ __all__ = [
     "CaptureError",
     "Cluster",
     "Diff",
+    "Estimate",
     "MissingDataError",
     "NpuprofError",
     "OptionError",
@@ -77,6 +79,7 @@ _MODULES = {
     "sample_cluster": "api.cluster",
     "Diff": "api.diff",
     "diff": "api.diff",
+    "Estimate": "api.estimate",
     "Profile": "api.profile",
     "last": "capture.recorder",
     "mark_modules": "capture.module_ranges",

@@ -243,17 +243,26 @@ def info_as_data(info: Info) -> dict[str, Any]:
 
 
 def findings(table: pd.DataFrame | None) -> list[dict[str, str]]:
-    """Return the rows of a table of findings for a page, each with its time at stake in words under ``stake``."""
+    """Return the rows of a table of findings for a page, each with its gain or its bound in words under ``stake``."""
     if table is None:
         return []
     rows = table.fillna({"where": ""}).to_dict("records")
     for row in rows:
         for column in ("finding", "action", "where"):
             row[column] = shorten(row[column], _FINDING_WIDTH)
-        row["stake"] = ""
-        if row["at_stake_us"] > 0:
-            row["stake"] = f"Up to {duration(row['at_stake_us'])}."
+        row["stake"] = _stake(row["gain_us"], row["at_stake_us"])
     return rows
+
+
+def _stake(gain_us: float, at_stake_us: float) -> str:
+    """Word a finding's expected gain, or its bound where it has none. Either is NaN where it is unknown."""
+    if gain_us > 0:
+        return f"Gains about {duration(gain_us)}."
+    if gain_us <= 0:
+        return "Gains nothing while other work bounds the step."
+    if at_stake_us > 0:
+        return f"Up to {duration(at_stake_us)}."
+    return ""
 
 
 def _device_name(info: Info) -> str:

@@ -6,7 +6,7 @@ what rules share. Each other module holds one family of rules.
 
 from __future__ import annotations
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import pandas as pd
 
@@ -63,14 +63,14 @@ class Advice:
 
     def findings(self, top: int | None = None) -> pd.DataFrame:
         """Return the findings with the most time at stake first: all of them, or the first `top`."""
-        rows: list[tuple[object, ...]] = []
+        rows: list[tuple[str, Finding]] = []
         for rule in self._rules:
             has_enough = top is not None and len(rows) >= top
             # Memory findings rank last, and their tables are the largest to read.
             if has_enough and rule in memory.RULES:
                 break
             if finding := self._result_of(rule):
-                rows.append((rule.name, *astuple(finding)))
+                rows.append((rule.name, finding))
         return findings_table(rows).iloc[:top]
 
     def unchecked(self) -> dict[str, str]:

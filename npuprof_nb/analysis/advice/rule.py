@@ -6,7 +6,7 @@ and then words that record as a Finding. A rule that measures a single figure ne
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -55,19 +55,23 @@ class Finding:
         What is wrong, and what to do about it.
     where
         The module, line, operator or link to look at, if one is known.
+    gain_us
+        The gain per step that a replay of the remedy predicts, or None where there can be no estimate.
     """
 
     at_stake_us: float | None
     finding: str
     action: str
     where: str | None = None
+    gain_us: float | None = None
 
 
-def findings_table(rows: Sequence[tuple[object, ...]]) -> pd.DataFrame:
-    """Return a table of findings, the largest first. Each row holds a rule's name and then a Finding's fields."""
-    dtypes = {"rule": TEXT, "at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT}
-    table = pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
-    return table.sort_values("at_stake_us", ascending=False, kind="stable", ignore_index=True)
+def findings_table(found: Iterable[tuple[str, Finding]]) -> pd.DataFrame:
+    """Return a table of findings, each given after its rule's name. It is ranked by gain, and else by the bound."""
+    dtypes = {"at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT, "gain_us": "float64"}
+    rows = [(rule, *(getattr(finding, column) for column in dtypes)) for rule, finding in found]
+    table = pd.DataFrame(rows, columns=["rule", *dtypes]).astype({"rule": TEXT, **dtypes})
+    return table.sort_values(["gain_us", "at_stake_us"], ascending=False, kind="stable", ignore_index=True)
 
 
 Check = Callable[[Analyses], Finding | None]

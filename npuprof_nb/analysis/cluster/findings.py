@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import astuple
 from typing import NamedTuple
 
 import pandas as pd
@@ -65,7 +64,7 @@ def findings(analysis: StragglerAnalysis) -> pd.DataFrame:
         *_on_stages(analysis.job),
         *_on_steps(analysis),
     ]
-    return findings_table([(rule, *astuple(finding)) for rule, finding in found])
+    return findings_table(found)
 
 
 def who_holds_up(stragglers: pd.DataFrame) -> str:

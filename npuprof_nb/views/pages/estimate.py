@@ -1,0 +1,58 @@
+"""An estimate as a page and as plain data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from npuprof_nb.analysis.replay.prediction import Prediction
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.units import duration
+from npuprof_nb.views import wording
+from npuprof_nb.views.pages.page import Bar, Grid, Lines, Page, Part, Row
+
+# A change of less than this share of the step is none.
+_NEGLIGIBLE = 0.0005
+_CHANGE_WIDTH = 300
+
+
+def verdict(prediction: Prediction, info: Info) -> str:
+    """Return what the change would do to the step, as a sentence."""
+    subject = f"With {wording.shorten(prediction.change, _CHANGE_WIDTH)}, the {wording.step_or_capture(info)} would"
+    share = prediction.gain_us / prediction.baseline_us
+    if abs(share) < _NEGLIGIBLE:
+        return f"{subject} stay at {duration(prediction.baseline_us)}."
+    direction = "less" if share > 0 else "more"
+    return (
+        f"{subject} take {duration(prediction.step_us)} in place of {duration(prediction.baseline_us)}: "
+        f"{duration(abs(prediction.gain_us))} {direction} ({abs(share):.1%})."
+    )
+
+
+def page(prediction: Prediction, info: Info, details: Sequence[Part] = ()) -> Page:
+    """Lay out the verdict, the two step times, any `details`, and the notes."""
+    longest_us = max(prediction.baseline_us, prediction.step_us)
+    colour = wording.CHANGE_COLOURS["faster" if prediction.gain_us >= 0 else "slower"]
+    measured_bar = Bar(prediction.baseline_us / longest_us, wording.COLOURS["free_us"])
+    rows = [
+        Row("Recorded", [f"{prediction.baseline_us:,.1f}"], [measured_bar]),
+        Row("Predicted", [f"{prediction.step_us:,.1f}"], [Bar(prediction.step_us / longest_us, colour)]),
+    ]
+    facts = ["a prediction", f"the unchanged replay is off by {wording.percent(prediction.replay_error)}"]
+    if math.isfinite(prediction.speedup):
+        facts.insert(1, f"speedup {prediction.speedup:,.2f}")
+    times = Grid(wording.step_or_capture(info).capitalize(), ["us"], rows)
+    parts = [times, *details, Lines(prediction.notes, bullets=True)]
+    return Page(verdict(prediction, info), facts, parts, wording.caveats(info))
+
+
+def as_data(prediction: Prediction, info: Info) -> dict[str, Any]:
+    """Return the estimate as values that JSON can hold, with None for whatever is unknown or infinite."""
+    names = ("baseline_us", "step_us", "gain_us", "speedup", "replay_error")
+    figures = {name: getattr(prediction, name) for name in names}
+    return {
+        "verdict": verdict(prediction, info),
+        **{name: float(value) if math.isfinite(value) else None for name, value in figures.items()},
+        "notes": [str(note) for note in prediction.notes],
+    }
