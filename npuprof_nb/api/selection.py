@@ -194,7 +194,9 @@ class Selection(Source):
     def _kept(self, name: str) -> Flags:
         """Return which rows of a table belong to the selection."""
         if name not in self._kept_rows:
-            table = self._whole.catalog.table(name)
+            table = self._whole.catalog.table(name, missing_ok=True)
+            if table is None:
+                return np.zeros(0, bool)
             keep = narrowing.on_device(table, self._device)
             if "steps" in self._narrowed:
                 keep = keep & self._in_the_steps(name, table)
@@ -207,6 +209,8 @@ class Selection(Source):
             return self._tasks
         if name == "events":
             return self._events(table)
+        if name == "syncs":
+            return self._syncs(table)
         if (timed_by := TABLES[name].timed_by) is not None:
             return self._during_the_selection(name, table, *timed_by)
         if "step" not in table:
@@ -242,6 +246,14 @@ class Selection(Source):
             keep &= (narrowing.touches(calls, began, began) & ~is_foreign) | events.index.isin(calls.index)
         keep = narrowing.with_their_causes(events, keep, launches.event_of_kernel[self._kept("kernels")])
         return with_queued_ranges_whole(self._whole.analyses(), keep)
+
+    def _syncs(self, syncs: pd.DataFrame) -> Flags:
+        """Return which waits are kept. Each goes with the kernel that it holds, else with its call, else by its time."""
+        holds_a_kernel, has_a_call = (syncs[column].notna().to_numpy(bool) for column in ("held_kernel", "event"))
+        keep = narrowing.refers_to_kept(syncs["event"], self._kept("events"))
+        if not (holds_a_kernel | has_a_call).all():
+            keep = np.where(has_a_call, keep, self._during_the_selection("syncs", syncs, "start_ns", "duration_us"))
+        return np.where(holds_a_kernel, narrowing.refers_to_kept(syncs["held_kernel"], self._kept("kernels")), keep)
 
     def _during_the_selection(self, name: str, table: pd.DataFrame, start_column: str, end_column: str) -> Flags:
         """Return which rows overlap the selection's time on the host, such as the allocations alive in it."""

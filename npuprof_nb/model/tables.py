@@ -17,6 +17,7 @@ from npuprof_nb.model.derived.operators import derive_operators
 from npuprof_nb.model.derived.statistics import derive_api_statistic, derive_op_statistic
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.derived.step_trace import derive_step_trace
+from npuprof_nb.model.derived.syncs import derive_syncs
 from npuprof_nb.model.parts import CLOCK_ONLY, ROUGH_STARTS, SOME_COLUMNS, WITHOUT_HOST, Part
 
 
@@ -28,6 +29,9 @@ class Derivation:
     ----------
     derive
         Takes the table `basis`, and then each of `helped_by` or None. It returns None if they do not give the table.
+    or_else
+        One of `helped_by` that is enough where the profile lacks `basis`. With it, `derive` gets an empty table in
+        place of any that is absent.
     replaces_empty
         Derive it also where the files have it without a row.
     is_general
@@ -37,6 +41,7 @@ class Derivation:
     derive: Callable[..., pd.DataFrame | None]
     basis: str
     helped_by: tuple[str, ...] = ()
+    or_else: str | None = None
     replaces_empty: bool = False
     is_general: bool = True
 
@@ -190,6 +195,29 @@ TABLES = {
         references={"kernel": "kernels", "event": "events"},
         is_link=True,
     ),
+    "syncs": Table(
+        description="Each wait of a stream or of the host: what waited, for what, and when.",
+        legend=(
+            "waiter is host or stream, and awaited is stream, device, event or copy. The times are those of the "
+            "device's task where there is one, and else of the host's call, whose id is in event. stream is the one "
+            "that waited. awaited_kernel is the row in kernels whose end was waited for, even if it had ended already, "
+            "and held_kernel the first that could not start before then. source is recorded where the profiler tells "
+            "what was awaited, and inferred where that is judged from the order and the times of the calls."
+        ),
+        holds="waits of the host or of streams",
+        remedy=_HOST_DATA,
+        columns=typed_columns(
+            "waiter name awaited start_ns duration_us device stream awaited_stream event awaited_kernel held_kernel "
+            "source",
+            integers="stream awaited_stream event awaited_kernel held_kernel",
+        ),
+        derivation=Derivation(
+            derive_syncs, "events", helped_by=("kernels", "launches", "wait_calls", "wait_tasks"), or_else="wait_tasks"
+        ),
+        timed_by=("start_ns", "duration_us"),
+        references={"event": "events", "awaited_kernel": "kernels", "held_kernel": "kernels"},
+        vocabulary=("waiter", "awaited", "source"),
+    ),
     "operators": Table(
         description="Each call of a host operator, with its host and device time.",
         legend=(
@@ -308,6 +336,39 @@ TABLES = {
         columns=typed_columns("reason effect count total_us"),
         totals_over=("steps", "devices"),
         vocabulary=("reason", "effect"),
+        is_public=False,
+    ),
+    "wait_calls": Table(
+        description="What CUPTI recorded of the calls that wait, or that make a stream wait.",
+        legend=(
+            "event is the call, and stream the one that it makes wait. record is the call that recorded the awaited "
+            "CUDA event on awaited_stream."
+        ),
+        holds="streams of the calls that wait",
+        remedy="Nsight records them, and torch.profiler with enable_cuda_sync_events.",
+        columns=typed_columns(
+            "event device stream awaited_stream record", integers="event stream awaited_stream record"
+        ),
+        totals_over=("steps", "devices"),
+        references={"event": "events", "record": "events"},
+        is_public=False,
+    ),
+    "wait_tasks": Table(
+        description="The tasks in which a stream of an Ascend device waited for an event.",
+        legend=(
+            "event is the call that asked for it. The awaited and the held kernel are told by their starts, and the "
+            "first also by its stream. pairing says whether the event's record was found by time or by order."
+        ),
+        holds="waits on the device",
+        remedy="An Ascend capture has them in trace_view.json or its database.",
+        columns=typed_columns(
+            "name start_ns duration_us device stream awaited_stream event awaited_start_ns awaited_kernel_stream "
+            "held_start_ns pairing",
+            integers="stream awaited_stream event awaited_kernel_stream",
+        ),
+        totals_over=("steps", "devices"),
+        references={"event": "events"},
+        vocabulary=("name", "pairing"),
         is_public=False,
     ),
     "gaps": Table(

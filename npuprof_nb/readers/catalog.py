@@ -73,11 +73,14 @@ class Catalog(TableHolder):
 
     def _derive(self, name: str, derivation: Derivation) -> pd.DataFrame | None:
         basis = self.table(derivation.basis, missing_ok=True)
-        if basis is None:
+        if basis is None and (derivation.or_else is None or self._if_usable(derivation.or_else) is None):
             return None
-        helpers = [self._if_usable(other) for other in derivation.helped_by]
+        names = [derivation.basis, *derivation.helped_by]
+        tables = [basis, *map(self._if_usable, derivation.helped_by)]
+        if derivation.or_else is not None:
+            tables = [conform(other) if table is None else table for other, table in zip(names, tables, strict=True)]
         with stage("Deriving %s from %s", name, derivation.basis):
-            derived = derivation.derive(basis, *helpers)
+            derived = derivation.derive(*tables)
         if derived is None:
             return None
         return conform(name, derived)

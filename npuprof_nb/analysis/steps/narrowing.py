@@ -136,6 +136,11 @@ def with_their_kernels(collectives: pd.DataFrame, kernels: pd.DataFrame, kept_ke
     return is_kept.to_numpy()[nearest]
 
 
+def refers_to_kept(ids: pd.Series, keep: Flags) -> Flags:
+    """Tell which of these row numbers are those of rows in `keep`. NA is not."""
+    return np.append(keep, False)[ancestry.positions(ids)]
+
+
 def renumbered(ids: pd.Series, keep: Flags) -> pd.Series:
     """Return these row numbers as they are once only the rows in `keep` remain, and NA for the others."""
     new_numbers = pd.Series(keep.cumsum() - 1, dtype=INTEGER).where(keep)
