@@ -248,7 +248,7 @@ class Selection(Source):
         return with_queued_ranges_whole(self._whole.analyses(), keep)
 
     def _syncs(self, syncs: pd.DataFrame) -> Flags:
-        """Return which waits are kept. Each goes with the kernel that it holds, else with its call, else by its time."""
+        """Return which waits are kept. Each goes with the kernel that it holds, else with its call or its time."""
         holds_a_kernel, has_a_call = (syncs[column].notna().to_numpy(bool) for column in ("held_kernel", "event"))
         keep = narrowing.refers_to_kept(syncs["event"], self._kept("events"))
         if not (holds_a_kernel | has_a_call).all():

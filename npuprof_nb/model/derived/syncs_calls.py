@@ -25,6 +25,7 @@ STREAM_WAIT = "stream wait"
 RECORD = "record"
 READ = "read"  # An operator that waits only if its tensor is on the device
 _QUEUED_WAIT = "queued wait"
+_ARITHMETIC = "arithmetic"
 _BEGINS_A_GRAPH = "begins a graph"
 _ENDS_A_GRAPH = "ends a graph"
 _OTHER_CALL = "other call"
@@ -45,7 +46,11 @@ _ROLES_OF_CALLS = {
     rf"{_GPU}StreamEndCapture|aclmdlRICaptureEnd": _ENDS_A_GRAPH,
     rf"({_GPU}[A-Z]|aclrt)": _OTHER_CALL,
 }
-_ROLES_OF_OPERATORS = {"aten::_local_scalar_dense$": READ, "wait_event$": _QUEUED_WAIT}
+_ROLES_OF_OPERATORS = {
+    "aten::_local_scalar_dense$": READ,
+    "wait_event$": _QUEUED_WAIT,
+    "aten::(add|r?sub|mul|div|pow)_?$": _ARITHMETIC,
+}
 _WAITS = (DEVICE_SYNC, STREAM_SYNC, EVENT_SYNC, BLOCKING_COPY, DIRECT_COPY, ASYNC_COPY, FREE, STREAM_WAIT)
 _COLUMNS = ["name", "process", "thread", "start_ns", "duration_us"]
 _NO_ROLE = ""
@@ -76,7 +81,8 @@ class NamedCalls:
             outer = np.unique(self.outermost(self.rows(*_WAITS)))
             calls = self._described(self._innermost(outer), outer)
         else:
-            calls = self._described(self.rows(READ), self.rows(READ))
+            reads = self._reads()
+            calls = self._described(reads, reads)
         calls = self._with_queued_waits(calls)
         is_in_a_graph = self._are_in_a_graph(calls["start_ns"].to_numpy("int64"))
         return calls[~(is_in_a_graph & (calls["role"] == STREAM_WAIT))].reset_index(drop=True)
@@ -89,6 +95,12 @@ class NamedCalls:
         while (has_outer_layer := may_wait[parent[ids]] & may_wait[ids]).any():
             ids = np.where(has_outer_layer, parent[ids], ids)
         return ids
+
+    def _reads(self) -> Integers:
+        """Return the operators that read a number, less those by which arithmetic reads a constant on the host."""
+        reads = self.rows(READ)
+        parent = np.append(ancestry.positions(self._events["parent"]), -1)
+        return reads[~np.isin(parent[parent[reads]], self.rows(_ARITHMETIC))]  # aten::item lies between the two.
 
     def _innermost(self, outer: Integers) -> Integers:
         """Return the innermost layer of each of these sorted calls. Of several, it is the longest."""

@@ -22,6 +22,7 @@ THREAD = ["process", "thread"]
 ROUNDING_NS = 1_000
 # Profilers line the device's clock up with the host's to within this.
 _MOST_CLOCK_ERROR_NS = 100_000
+_MOST_DRIFT = 50e-6  # As a share of the time that passes
 _UNNAMED_COMMUNICATION = -2  # The stream of collectives that name none
 
 
@@ -83,13 +84,15 @@ class Work:
     def clock_error_ns(self) -> int:
         """How long after the host saw a kernel's end that end can seem to be.
 
-        The device's clock is ahead by no more than the shortest time from a launch to its kernel's start.
+        The device's clock is ahead by no more than the shortest time from a launch to its kernel's start, and then
+        drifts.
         """
         launched = self.rows[self.rows["launcher"] != NONE]
         if launched.empty:
             return ROUNDING_NS
         shortest_ns = (launched["start_ns"] - launched["launched_ns"]).min()
-        return int(np.clip(abs(shortest_ns), ROUNDING_NS, _MOST_CLOCK_ERROR_NS))
+        drift_ns = _MOST_DRIFT * (launched["end_ns"].max() - launched["start_ns"].min())
+        return int(np.clip(abs(shortest_ns) + drift_ns, ROUNDING_NS, _MOST_CLOCK_ERROR_NS))
 
     def queues(self, keys: list[str], passed_on: pd.DataFrame | None = None) -> Iterator[Queue]:
         """Yield the queue of each STREAM or DEVICE.

@@ -17,6 +17,7 @@ from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.build import host_events, left_out
 from npuprof_nb.readers.build.gpu_kernels import link_kernels
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
+from npuprof_nb.readers.build.wait_calls import wait_calls
 from npuprof_nb.readers.decode.database import Database, Lookup, is_database, microseconds_between
 from npuprof_nb.readers.decode.files import head
 from npuprof_nb.readers.decode.trace_table import nested_shapes
@@ -28,7 +29,9 @@ _GRAPH = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 _MEMCPY = "CUPTI_ACTIVITY_KIND_MEMCPY"
 _MEMSET = "CUPTI_ACTIVITY_KIND_MEMSET"
 _TASK_TABLES = (_KERNEL, _GRAPH, _MEMCPY, _MEMSET)
-_CONTROL_TABLES = ("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "CUPTI_ACTIVITY_KIND_CUDA_EVENT")
+_WAITS = "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
+_RECORDS = "CUPTI_ACTIVITY_KIND_CUDA_EVENT"
+_CONTROL_TABLES = (_WAITS, _RECORDS)
 # Beside StringIds, an export has at least one table whose name begins so.
 _OWN_TABLES = ("CUPTI_ACTIVITY_", "NVTX_EVENTS", "TARGET_INFO_", "ANALYSIS_DETAILS", "OSRT_API")
 _CALLS_BY_LEVEL = {"runtime": "CUPTI_ACTIVITY_KIND_RUNTIME", "driver": "CUPTI_ACTIVITY_KIND_DRIVER"}
@@ -104,6 +107,8 @@ class Nsight(Source):
             if name == "kernels":
                 return kernels
             return host_events.launch_table(launchers)
+        if name == "wait_calls":
+            return self._wait_calls()
         if name == "left_out":
             return left_out.as_table(self._faulty | self._never_read())
         return None
@@ -165,6 +170,24 @@ class Nsight(Source):
         faulty = left_out.totals((faults, tasks["duration_us"]))
         left_out.note_damage(left_out.as_table(faulty), self.note)
         return tasks[faults.isna()], faulty
+
+    def _wait_calls(self) -> pd.DataFrame | None:
+        """Return the waits, each with the latest record of its CUDA event before it."""
+        waits, records = (self._rows_on_events(table) for table in _CONTROL_TABLES)
+        records = records[["eventId"]].assign(
+            order=records["order"], record_correlation=records["correlation"], record_stream=records["stream"]
+        )
+        return wait_calls(pd.merge_asof(waits, records, on="order", by="eventId"), self._events)
+
+    def _rows_on_events(self, table: str) -> pd.DataFrame:
+        """Read the waits for CUDA events or their records, in the `order` of their calls."""
+        where = self._in_process if self._database.has(table, "globalPid") else _ALL_ROWS
+        rows = self._database.read(table, "correlationId deviceId streamId eventId", where=where)
+        rows = rows.rename(columns={"correlationId": "correlation", "deviceId": "device", "streamId": "stream"})
+        rows = rows.dropna(subset="correlation").sort_values("correlation", ignore_index=True)
+        return rows.assign(
+            order=rows["correlation"].astype("int64"), eventId=rows["eventId"].fillna(-1).astype("int64")
+        )
 
     def _never_read(self) -> dict[str, tuple[int, float]]:
         """Return the count and the time of the device's rows that are not read, by the reason."""

@@ -27,6 +27,7 @@ from npuprof_nb.readers.formats.ascend import (
     db_left_out,
     db_samples,
     step_ids,
+    wait_tasks,
 )
 from npuprof_nb.readers.formats.ascend.csv_tables import finish_kernels
 from npuprof_nb.readers.formats.ascend.profiler_info import rank_in_name, read_info, scheduled_steps
@@ -94,6 +95,8 @@ class AscendDb(Source):
             return derive_step_marks(self._steps)
         if name == "left_out":
             return self._left_out()
+        if name == "wait_tasks":
+            return self._wait_tasks()
         if name == "launches" and len(self._tasks):
             launchers = db_host.launchers(self._tasks["launchId"], self._events, self._operator_connections)
             return host_events.launch_table(launchers)
@@ -154,6 +157,16 @@ class AscendDb(Source):
         reasons = db_left_out.reasons(self._database, self._strings, rows.others, rows.tasks)
         faults = (rows.faulty["reason"], rows.faulty["duration_us"])
         return left_out.as_table(left_out.totals(faults, (reasons, rows.others["duration_us"])))
+
+    def _wait_tasks(self) -> pd.DataFrame | None:
+        names = {"deviceId": "device", "streamId": "stream", "connectionId": "connection"}
+        rows = self._device_rows
+        others, tasks = (table.rename(columns=names) for table in (rows.others, rows.tasks))
+        others["type"] = self._strings(others["taskType"])
+        if self._only_device is not None:
+            others["device"] = others["device"].fillna(self._only_device)
+        is_collective = tasks["taskType"].isin(["COMMUNICATION"]) & tasks["stream"].isna()
+        return wait_tasks.read(others, tasks[~is_collective], tasks[is_collective], self._events)
 
     def _from_analysis(self, name: str, *, exact: bool) -> pd.DataFrame | None:
         """Read a table of analysis.db. With `exact`, collectives take their start times from the kernels."""

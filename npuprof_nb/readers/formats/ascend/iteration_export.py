@@ -51,6 +51,8 @@ class MsprofIterations(Source):
             return events
         if name == "launches":
             return self._launches()
+        if name == "wait_tasks":
+            return self._wait_tasks()
         if name == "step_marks":
             return self._step_marks()
         if name == "left_out":
@@ -142,6 +144,19 @@ class MsprofIterations(Source):
             if events is not None:
                 first_event += len(events)
         return _joined(launches)
+
+    def _wait_tasks(self) -> pd.DataFrame | None:
+        _, event_ids = self._events
+        tables = []
+        first_event = 0
+        for number, events in enumerate(self._of_each("events")):
+            own = self._labelled("wait_tasks", number)
+            if own is not None:
+                row = (own["event"] + first_event).to_numpy("int64", na_value=-1)
+                tables.append(own.assign(event=pd.array(event_ids, INTEGER).take(row, allow_fill=True)))
+            if events is not None:
+                first_event += len(events)
+        return _joined(tables)
 
     def _step_marks(self) -> pd.DataFrame | None:
         """Return each iteration from its first start on any device to its last end, if every export marks its own."""

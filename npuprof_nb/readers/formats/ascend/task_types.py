@@ -42,8 +42,13 @@ def sorts(types: pd.Series) -> pd.Series:
     return map_distinct(types, _sort)
 
 
+def plain_spelling(task_type: str) -> str:
+    """Return a type as in ``EVENT_WAIT``, however the file spells it."""
+    return task_type.upper().replace(" ", "_").removesuffix("_SQE")
+
+
 def _sort(task_type: str) -> str | None:
-    spelling = task_type.upper().replace(" ", "_").removesuffix("_SQE")
+    spelling = plain_spelling(task_type)
     for sort, pattern in _SORTS.items():
         if re.fullmatch(pattern, spelling):
             return sort

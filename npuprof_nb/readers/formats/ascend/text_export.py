@@ -43,7 +43,7 @@ from npuprof_nb.readers.source import Source
 QUICK_TRACE_BYTES = 50_000_000
 # Below this size a file is read whole and kept, which also checks all of its cells.
 SMALL_CSV_BYTES = 20_000_000
-_ONLY_IN_THE_TRACE = ("events", "step_marks", "launches", "counters")
+_ONLY_IN_THE_TRACE = ("events", "step_marks", "launches", "counters", "wait_tasks", "syncs")
 # A frame of a call stack, as in ``model.py(12): forward``.
 _STACK_FRAME = re.compile(r"\(\d+\): ")
 
@@ -90,8 +90,8 @@ class AscendText(Source):
             return self._events()
         if name == "counters" and self._trace_of_counters:
             return self._trace_of_counters.table("counters")
-        if name == "step_marks":
-            return self._from_trace("step_marks")
+        if name in ("step_marks", "wait_tasks"):
+            return self._from_trace(name)
         if name == "left_out":
             return self._tasks_left_out()
         return None

@@ -10,7 +10,7 @@ from npuprof_nb.model.columns import INTEGER, TEXT, as_text, map_distinct
 from npuprof_nb.readers.build import left_out
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column
-from npuprof_nb.readers.formats.ascend import task_types
+from npuprof_nb.readers.formats.ascend import task_types, wait_tasks
 from npuprof_nb.readers.formats.ascend.task_types import beside, overlaps
 
 HARDWARE = ("Ascend Hardware", "Task Scheduler")  # The names of its process, now and in the oldest traces
@@ -21,13 +21,15 @@ _GRAPH_NODE = re.compile(r".*/(\w+)-op\d+(?:_\d+)*")
 
 
 def read(
-    trace: Trace, clock: Clock, process_names: pd.Series, devices: pd.Series, range_names: pd.Series
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Return the rows that kernel_details.csv would have, and the table ``left_out``.
+    trace: Trace, clock: Clock, process_names: pd.Series, devices: pd.Series, events: pd.DataFrame
+) -> dict[str, pd.DataFrame | None]:
+    """Return the ``tasks`` that kernel_details.csv would have, and the tables ``left_out`` and ``wait_tasks``.
 
-    Only collectives have a `core`, since the trace's task type does not tell cube from vector cores. `range_names` are
-    those of the host's ranges, which the device's tracks can show again.
+    Only collectives have a `core`, since the trace's task type does not tell cube from vector cores. The host's
+    `events` have a `connection`.
     """
+    # The device's tracks can show the host's ranges again.
+    range_names = events.loc[events["kind"].isin(["range", "module"]), "name"]
     on_hardware = _spans_of(trace, process_names, HARDWARE, devices)
     in_communication = _spans_of(trace, process_names, _COMMUNICATION, devices)
     communication_reasons, collectives = _judge_communication(trace, in_communication, clock)
@@ -45,14 +47,25 @@ def read(
     totals = left_out.totals(
         (hardware_reasons, on_hardware["duration_us"]), (communication_reasons, in_communication["duration_us"])
     )
-    return tasks.sort_index().sort_values("start_ns", kind="stable"), left_out.as_table(totals)
+    others = on_hardware[hardware_reasons.notna()]
+    # Where the type is not told, a task that is no kernel has it as its name.
+    task_type = decode_column(others["Task Type"], str)
+    is_untold = task_types.sorts(task_type).isin([task_types.UNTOLD])
+    others = others.assign(type=task_type.mask(is_untold, others["name"]))
+    return {
+        "tasks": tasks.sort_index().sort_values("start_ns", kind="stable"),
+        "left_out": left_out.as_table(totals),
+        "wait_tasks": wait_tasks.read(others, kernels, collectives, events),
+    }
 
 
 def _spans_of(trace: Trace, process_names: pd.Series, wanted: tuple[str, ...], devices: pd.Series) -> pd.DataFrame:
     spans = trace.spans
     is_wanted = spans["process"].isin(process_names.index[process_names.isin(wanted)])
-    spans = spans.loc[is_wanted, ["name", "cat", "process", "thread", "start_ns", "duration_us", "Task Type"]]
-    return spans.assign(name=as_text(spans["name"]), device=spans["process"].map(devices).astype(INTEGER))
+    columns = ["name", "cat", "process", "thread", "start_ns", "duration_us", "Task Type", "connection"]
+    spans = spans.loc[is_wanted, columns]
+    device = spans["process"].map(devices).astype(INTEGER)
+    return spans.assign(name=as_text(spans["name"]), device=device, stream=spans["thread"])
 
 
 def _type_of_node(name: str) -> str | None:

@@ -25,7 +25,8 @@ from npuprof_nb.readers.formats.ascend.trace_flows import device_flows
 
 # The column for each argument that is read. Most keep their names.
 _KEPT_NAMES = ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain", "MHz")
-_ARGUMENTS = {name: name for name in _KEPT_NAMES} | {"name": "given_name", "labels": "process_labels"}
+_RENAMED = {"name": "given_name", "labels": "process_labels", "connection_id": "connection"}
+_ARGUMENTS = {name: name for name in _KEPT_NAMES} | _RENAMED
 # The kind of event for each category of span on the host.
 _HOST_KINDS = {
     "cpu_op": "operator",
@@ -43,11 +44,12 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) ->
     """Read a trace into those of its tables that have rows.
 
     They are ``events``, the ``steps`` among those and their ``step_marks``, ``clock_samples``, the ``flows`` that lead
-    to kernels, and what can stand in for CSV files: the ``tasks`` and those ``left_out``, a graph's ``iterations``, and
-    the spans of the vendor's ``overlap`` analysis. `ranges` are the MSTX ranges of a CSV file, which replace the
-    trace's own.
+    to kernels, the ``wait_tasks``, and what can stand in for CSV files: the ``tasks`` and those ``left_out``, a graph's
+    ``iterations``, and the spans of the vendor's ``overlap`` analysis. `ranges` are the MSTX ranges of a CSV file,
+    which replace the trace's own.
     """
     trace = read_trace(paths, _ARGUMENTS, note, named=CLOCK)
+    trace.events["connection"] = integer_column(trace.events["connection"])
     process_names = _by_process(trace, "process_name", column="given_name", convert=str)
     process_labels = _by_process(trace, "process_labels", column="process_labels", convert=str)
     clock = Clock.of_trace(trace)
@@ -56,15 +58,14 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) ->
     _link_the_engines_ranges(events)
     host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
     devices = _devices(process_labels)
-    range_names = events.loc[events["kind"].isin(["range", "module"]), "name"]
-    tasks, not_kept = trace_tasks.read(trace, clock, process_names, devices, range_names)
+    on_the_device = trace_tasks.read(trace, clock, process_names, devices, events)
+    del events["connection"]
     steps = step_ids.ended_by_the_next(
         events.loc[events["kind"] == "step", ["kind", "name", "start_ns", "duration_us"]]
     )
     tables = {
         "events": events,
-        "tasks": tasks,
-        "left_out": not_kept,
+        **on_the_device,
         "iterations": _iterations(trace.spans, clock),
         "overlap": _overlap(trace.spans, process_names, devices),
         "clock_samples": _clock(trace.phase("C"), devices),
@@ -178,6 +179,7 @@ def _raw_events(spans: pd.DataFrame, process_names: pd.Series) -> pd.DataFrame:
         call_stack=decode_column(spans["Call stack"], lambda stack: plain_stack(str(stack)), "category"),
         sequence=integer_column(spans["Sequence number"]),
         forward_thread=integer_column(spans["Fwd thread id"]),
+        connection=spans["connection"],
     )
 
 

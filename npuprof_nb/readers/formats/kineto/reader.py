@@ -22,7 +22,7 @@ from npuprof_nb.readers.decode.json_text import text_start
 from npuprof_nb.readers.decode.trace_dialect import KINETO, dialect_of
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, nested_shapes, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
-from npuprof_nb.readers.formats.kineto import device_tasks, memory
+from npuprof_nb.readers.formats.kineto import device_tasks, memory, waits
 from npuprof_nb.readers.formats.kineto.header import info_fields
 from npuprof_nb.readers.record import read_record
 from npuprof_nb.readers.source import Source
@@ -42,6 +42,7 @@ _ARGUMENTS = [
     *device_tasks.ARGUMENTS,
     *("Input Dims", "Input dims", "Input type", "Sequence number", "Fwd thread id"),
     *memory.ARGUMENTS,
+    *waits.ARGUMENTS.values(),
 ]
 _RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)')
 
@@ -81,7 +82,7 @@ def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
     else:
         kernels, launchers = operators_as_kernels(events)
 
-    tables: dict[str, pd.DataFrame | None] = {"left_out": not_kept}
+    tables: dict[str, pd.DataFrame | None] = {"left_out": not_kept, "wait_calls": waits.read(trace, events)}
     if len(kernels):
         tables["kernels"] = kernels
         tables["launches"] = host_events.launch_table(launchers)
