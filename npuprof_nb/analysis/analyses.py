@@ -11,7 +11,9 @@ from typing import Literal, Protocol
 import pandas as pd
 
 from npuprof_nb.analysis.device.communication import exposed_us
-from npuprof_nb.analysis.device.efficiency import Peak, efficiency
+from npuprof_nb.analysis.device.efficiency import efficiency
+from npuprof_nb.analysis.device.implied_work import implied_work
+from npuprof_nb.analysis.device.peak import Peak, peak_of, with_chip, with_counters, with_measured
 from npuprof_nb.analysis.host import attribution
 from npuprof_nb.analysis.host.modules import module_times
 from npuprof_nb.analysis.layers.replays import NO_REPLAY
@@ -29,6 +31,7 @@ from npuprof_nb.analysis.steps.work import work_of
 from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
+from npuprof_nb.model.chips import stated_tflops
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.recordable import require_recordable
@@ -67,6 +70,7 @@ class Analyses:
         self._tables = tables
         self._steps_in_host_time = 1
         self._efficiency: dict[Peak, pd.DataFrame] = {}
+        self._peaks: dict[Peak, Peak] = {}
         self._of_phase: dict[str, Analyses] = {}
 
     def with_step_count(self, steps: int) -> Analyses:
@@ -345,8 +349,28 @@ class Analyses:
         """
         require_recordable(self.stated, "shapes or counters")
         if peak not in self._efficiency:
-            self._efficiency[peak] = efficiency(self.kernels, self.shapes_launched, peak)
+            self._efficiency[peak] = efficiency(self.kernels, self.implied_work, self.peak(peak))
         return self._efficiency[peak].copy()
+
+    def peak(self, named: Peak | None = None) -> Peak:
+        """Return the peak rates of `peak_of`, with all that the profile tells of its chip besides the name."""
+        named = named or peak_of(self.stated.device, None, None)
+        if named not in self._peaks:
+            peak = with_measured(named, stated_tflops(self.stated.metadata))
+            if (kernels := self.usable("kernels")) is not None:
+                peak = with_counters(peak, kernels)
+            if peak.chip.gb_s_by_memory:
+                with suppress(NpuprofError):
+                    reserved_bytes = self.memory["reserved_bytes"].astype("float64").max()
+                    peak = with_chip(peak, peak.chip.with_memory(reserved_bytes))
+            self._peaks[named] = peak
+        return self._peaks[named]
+
+    @cached_property
+    def implied_work(self) -> pd.DataFrame:
+        """For each compute kernel, the work that its shapes imply. `implied_work` lists the columns."""
+        has_shapes = self.kernels["input_shapes"].notna().any()
+        return implied_work(self.kernels, self.shapes_launched if has_shapes else None)
 
     @property
     def shapes_launched(self) -> pd.DataFrame | None:

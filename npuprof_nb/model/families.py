@@ -12,7 +12,7 @@ COMMUNICATION = "communication"
 CARRIER = "carrier"
 FUSED_COMMUNICATION = "fused communication"
 
-Formula = Literal["matmul", "convolution", "attention", "pointwise", "traffic"]
+Formula = Literal["matmul", "grouped matmul", "convolution", "attention", "cached attention", "pointwise", "traffic"]
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,7 @@ FAMILIES = [
         "advancestep",
     ),
     KernelFamily("attention", "^flashattentionscore", work="attention"),
+    KernelFamily("attention", "^fusedinferattentionscore ^promptflashattention", work="cached attention"),
     KernelFamily(
         "attention",
         "attention attn fmha mha sdpa mla flashmla flashfwd flashbwd pagedkv pagedkvcache raggedkvcache "
@@ -145,6 +146,7 @@ FAMILIES = [
     ),
     KernelFamily("routing", "finalizematmulscatter"),
     # The shapes of these give a capacity: a padded buffer, and the weights of every expert or adapter.
+    KernelFamily("matmul", _whole_names("groupedmatmul"), work="grouped matmul"),
     KernelFamily(
         "matmul",
         "grouped|group|sparse|transpose|moe+matmul|gemm gmm ^ffn fusedmoe$ fusedmoekernel fmoe moewna16 "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.device.efficiency import impossible_rates
+from npuprof_nb.analysis.device.efficiency import rates_beyond
 from npuprof_nb.model.audit import Outcome, doubt, ok, skipped
 from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.notes import Note
@@ -47,7 +47,7 @@ def rates(analyses: Analyses) -> Outcome:
         return skipped("The work ran on the host.")
     if analyses.kernels["input_shapes"].isna().all():
         return skipped("The kernels' shapes were not recorded.")
-    too_fast = impossible_rates(analyses.kernels, analyses.shapes_launched, analyses.stated.device)
+    too_fast = rates_beyond(analyses.kernels, analyses.implied_work, analyses.peak())
     if too_fast.empty:
         return ok("No kernel's shapes imply a rate beyond the chip's.")
     worst = too_fast.iloc[0]

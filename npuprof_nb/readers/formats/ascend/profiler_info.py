@@ -1,4 +1,7 @@
-"""profiler_info.json and profiler_metadata.json, which torch_npu or MindSpore writes beside every capture."""
+"""profiler_info.json and profiler_metadata.json, which torch_npu or MindSpore writes beside every capture.
+
+The raw data's info.json adds the chip's cores and clock.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.chips import DEVICE_INFO
 from npuprof_nb.model.folders import MINDSPORE_SUFFIX
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import AddNote, Note
@@ -27,7 +31,7 @@ def read_info(
 ) -> Info:
     """Read what the capture's folder says of itself. `metadata` is what a database holds in place of a file."""
     content = _optional_json(folder, "profiler_info*.json", note)
-    metadata = (metadata or {}) | _optional_json(folder, "profiler_metadata.json", note)
+    metadata = (metadata or {}) | _optional_json(folder, "profiler_metadata.json", note) | _device_info(folder)
     level = _value_at(content, "config", "experimental_config", "_profiler_level", of_type=str)
     return Info(
         path=path,
@@ -39,6 +43,21 @@ def read_info(
         profiler_level=level or _value_at(content, "profiler_parameters", "profiler_level", of_type=str),
         metadata=metadata,
     )
+
+
+def _device_info(folder: Path | None) -> dict[str, Any]:
+    """Return the entry of the metadata with the chip's cube cores and their MHz, or nothing if no file has them."""
+    if folder is None:
+        return {}
+    files = [*folder.glob("device_*/info.json*"), *folder.glob("PROF_*/device_*/info.json*")]
+    file = min((file for file in files if re.fullmatch(r"info\.json(\.\d+)?", file.name)), default=None)
+    if file is None:
+        return {}
+    try:
+        devices = _value_at(read_json(file), "DeviceInfo", of_type=list) or [{}]
+        return {DEVICE_INFO: {key: int(float(devices[0][key])) for key in ("ai_core_num", "aic_frequency")}}
+    except (ReadError, KeyError, TypeError, ValueError, OverflowError):  # The peak is then told in another way.
+        return {}
 
 
 def scheduled_steps(folder: Path | None, note: AddNote) -> int | None:
