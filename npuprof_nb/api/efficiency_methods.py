@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import pandas as pd
 
-from npuprof_nb.analysis.device.efficiency import peak_of
+from npuprof_nb.analysis.device.peak import check_positive, peak_of
+from npuprof_nb.analysis.device.utilization import has_shapes, utilization
+from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.api.results import Results
+from npuprof_nb.api.summarizing import summarize
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.recordable import bare_profiler
+from npuprof_nb.views import utilization_wording
 
 
 class EfficiencyMethods:
@@ -27,7 +33,8 @@ class EfficiencyMethods:
         Returns
         -------
         DataFrame
-            A row for each type and shape, with the most time first.
+            A row for each type and shape, with the most time lost first. Those for which that is unknown follow, with
+            the most time first.
 
             - type, input_shapes: what its kernels have in common.
             - count, total_us: their number and their time in the whole capture.
@@ -37,6 +44,8 @@ class EfficiencyMethods:
               where the shapes do not tell the work, and where they would be above the chip's.
             - peak_share: the share of the peak TFLOP/s for matmuls, convolutions and attention, and of the peak
               bandwidth for the rest. It is NA where the peak is unknown, and where it would be above 1.
+            - lost_us: the part of total_us that is above the roofline, the least time for the arithmetic and the
+              traffic at the peak rates. It is NA where the work or the peak for it is unknown.
 
         Raises
         ------
@@ -55,3 +64,66 @@ class EfficiencyMethods:
         1  MatMulV3  4096,32003;32003,2048  memory  122.35        0.41
         """
         return self._results.analyses().efficiency(peak_of(self._results.info.device, peak_tflops, peak_gb_s))
+
+    def utilization(self, peak_tflops: float | None = None, flops_per_step: float | None = None) -> pd.Series:
+        """Measure the share of the chip's peak that a whole step reaches, as MFU and HFU.
+
+        The figures are of the mean whole step on one device, over its wall time. In serving they are of the phase with
+        the most time, and ``select(phase=)`` gives another's. Without steps they are of the whole capture.
+
+        Parameters
+        ----------
+        peak_tflops : float, optional
+            One device's peak rate in TFLOP/s. By default it is the chip's 16-bit peak, from its counters or its name,
+            and twice that for 8-bit work.
+        flops_per_step : float, optional
+            The model's floating-point operations in one step on one device, without recomputation. By default they
+            are those of the matmuls, convolutions and attention that ran, by their shapes.
+
+        Returns
+        -------
+        Series
+            Whatever is unknown is NA. ``attrs["notes"]`` says why, and what is assumed.
+
+            - flops_per_step, tflops: the model's work, counted once, and its rate over the step.
+            - peak_tflops: the peak that the shares are of.
+            - mfu: tflops over peak_tflops. It is NA where it would be above 1.
+            - hfu: the same with what is recomputed, by checkpointing and in fused attention's backward pass.
+            - coverage: the share of the time in matmuls, convolutions and attention whose work the kernels tell. Below
+              1, what is counted from them is a floor, and below 0.9 it is NA.
+
+        Raises
+        ------
+        MissingDataError
+            If the profile has no shapes and `flops_per_step` is not given, or if it is given for a profile that has no
+            steps.
+        OptionError
+            If an argument is no number above 0.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> npuprof_nb.sample().utilization()[["tflops", "peak_tflops", "mfu", "coverage"]].round(2).to_dict()
+        XXX
+        >>> used = npuprof_nb.sample("transformer-l0").utilization(peak_tflops=300, flops_per_step=4.3e12)
+        >>> f"{used['mfu']:.0%}"
+        YYY
+        """
+        check_positive("peak_tflops", peak_tflops)
+        analyses = self._results.analyses(quick=True)
+        if has_shapes(analyses):  # The host's trace then tells what is recomputed.
+            analyses = self._results.analyses()
+        elif flops_per_step is None:
+            remedy = "Give flops_per_step"
+            if bare_profiler(analyses.stated) is None:
+                remedy += ", or capture with --level L1, which records them"
+            raise MissingDataError(f"This profile has no shapes, which tell the kernels' work. {remedy}.")
+        used = utilization(analyses, peak_tflops, flops_per_step)
+        doubts = [str(note) for note in self._results.audit(quick=True).notes]
+        figures = used.as_series()
+        figures.attrs["notes"] = [*doubts, *utilization_wording.caveats(used), *utilization_wording.assumptions(used)]
+        return figures
+
+    def _summary(self, peak_tflops: float | None, flops_per_step: float | None) -> Summary:
+        """Return the summary, with the utilization that these arguments give."""
+        return summarize(self._results, peak_tflops, flops_per_step)

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.device.efficiency import peak_of, with_counters
+from npuprof_nb.analysis.device.peak import peak_of
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
@@ -274,6 +274,8 @@ class Plots:
     ) -> Axes:
         """Plot achieved TFLOP/s against FLOP per byte, with a dot for each kernel type and shape.
 
+        Kernels whose work is unknown have no dot, so the title says what share of the compute time it shows.
+
         Parameters
         ----------
         peak_tflops : float, optional
@@ -300,11 +302,13 @@ class Plots:
         'peak, 320 TFLOP/s'
         """
         analyses = self._results.analyses()
-        peak = with_counters(peak_of(analyses.info.device, peak_tflops, peak_gb_s), analyses.kernels)
-        table = analyses.efficiency(peak).query("tflops > 0 and bandwidth_gb_s > 0")
-        if table.empty:
+        peak = peak_of(analyses.info.device, peak_tflops, peak_gb_s)
+        table = analyses.efficiency(peak)
+        shown = table.query("tflops > 0 and bandwidth_gb_s > 0").sort_values("total_us", ascending=False, kind="stable")
+        if shown.empty:
             raise MissingDataError("No kernel's arithmetic can be told from its shapes. Capture with --level L1.")
-        return profile_plots.roofline(table, peak, analyses.info, ax)
+        share = shown["total_us"].sum() / table["total_us"].sum()
+        return profile_plots.roofline(shown, share, analyses.peak(peak), analyses.info, ax)
 
     def timeline(
         self,

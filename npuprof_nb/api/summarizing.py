@@ -6,6 +6,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit.files import unreadable_tables
+from npuprof_nb.analysis.device.utilization import has_shapes, utilization
 from npuprof_nb.analysis.layers.typical import LayerCount, count_layers
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps import coverage
@@ -22,8 +23,11 @@ _SUMMARY_FINDINGS = 3
 
 
 @stage("Summing up")
-def summarize(results: Results) -> Summary:
-    """Gather the figures of a profile's summary, without waiting for a large trace."""
+def summarize(results: Results, peak_tflops: float | None = None, flops_per_step: float | None = None) -> Summary:
+    """Gather the figures of a profile's summary, without waiting for a large trace.
+
+    `peak_tflops` and `flops_per_step` are as in `Profile.utilization`.
+    """
     analyses = results.analyses(quick=True)
     info = analyses.info
     kernels = analyses.usable("kernels")
@@ -40,6 +44,9 @@ def summarize(results: Results) -> Summary:
     if steps is not None:
         split, each_step = steps.split, steps.each()
         findings = results.advice(quick=True).findings(_SUMMARY_FINDINGS)
+    used = None
+    if peak_tflops is not None or flops_per_step is not None or (split is not None and has_shapes(analyses)):
+        used = utilization(analyses, peak_tflops, flops_per_step)
     serving, phase_splits = None, {}
     if steps is not None and split is not None and steps.serves:
         serving = serving_table(steps) if steps.rows["complete"].any() else None
@@ -74,6 +81,7 @@ def summarize(results: Results) -> Summary:
         findings=findings,
         audit=audit,
         notes=distinct(notes),
+        utilization=None if audit.confidence == "none" else used,
     )
 
 

@@ -13,13 +13,20 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
     """Add ``summary`` to the subcommands, and return its parser."""
     parser = subcommands.add_parser("summary", help="say what bounds the step, and list the hotspots")
     add_profile_arguments(parser)
+    parser.add_argument("--peak-tflops", type=float, metavar="TFLOPS", help="one device's peak TFLOP/s, for the MFU")
+    parser.add_argument(
+        "--flops-per-step", type=float, metavar="FLOPS", help="the model's work in a step on one device, for the MFU"
+    )
     return parser
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Print the summary of one profile."""
+    from npuprof_nb.views.pages import summary as summary_view  # It imports pandas, which --help does without.
+
     profile = npuprof_nb.load(arguments.path, arguments.rank, encoding=arguments.encoding)
+    summary = profile._summary(arguments.peak_tflops, arguments.flops_per_step)
     if arguments.json:
-        print_json(profile.to_dict())
+        print_json(summary_view.as_data(summary))
     else:
-        print(profile)
+        print(summary_view.page(summary).as_text())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from npuprof_nb.analysis.device.utilization import Utilization
 from npuprof_nb.analysis.layers.typical import LayerCount
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.analysis.steps.whole import Split
@@ -11,7 +12,7 @@ from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
-from npuprof_nb.views import wording
+from npuprof_nb.views import utilization_wording, wording
 
 # Times are exact to the nanosecond, so less than half of one is a rounding error.
 _LEAST_OVERLAP_US = 0.0005
@@ -116,6 +117,7 @@ def remarks(summary: Summary) -> list[str]:
     lines = []
     if split.overlapped_us >= _LEAST_OVERLAP_US:
         lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
+    lines += _on_utilization(summary.utilization)
     if summary.layers is not None:
         lines.append(_on_layers(summary.layers))
     if others := list(summary.phase_splits)[1:]:
@@ -123,6 +125,17 @@ def remarks(summary: Summary) -> list[str]:
     if summary.confidence == "none":
         lines.append("These figures are of the files as they are, and may be far from the run's.")
     return lines
+
+
+def _on_utilization(used: Utilization | None) -> list[str]:
+    """Return the MFU and the HFU where they are known. Why they are not is said only to a user who asked for them."""
+    if used is None:
+        return []
+    if used.is_known:
+        return [utilization_wording.headline(used), *utilization_wording.caveats(used)]
+    if used.flops_are_given or used.peak_is_given:
+        return utilization_wording.caveats(used)
+    return []
 
 
 def _on_layers(count: LayerCount) -> str:

@@ -24,6 +24,7 @@ _PIPES = {
 _RATIO = re.compile(rf"(?:ai[cv]_)?({'|'.join(_PIPES)})_ratio")
 # Below this share of a kernel's time, even its busiest pipe does not bound it.
 _BUSY = 0.5
+_LEAST_CUBE_RATIO = 0.05
 # Above these limits a counter is impossible. A core's time may reach a multiple of the kernel's, and some slack.
 _HIGHEST_RATIO = 1.1
 _HIGHEST_PERCENT = 110
@@ -98,6 +99,12 @@ def most_flops(kernels: pd.DataFrame) -> pd.Series:
             busy_cycles = kernels[columns].astype("float64").prod(axis=1, skipna=False)
             return (busy_cycles * FLOPS_PER_CUBE_CYCLE).where((busy_cycles > 0) & ~impossible_counters(kernels))
     return pd.Series(np.nan, index=kernels.index)
+
+
+def uses_cube(kernels: pd.DataFrame) -> pd.Series:
+    """Tell for each kernel whether its counters show that the cube did a fair part of its work."""
+    ratios = kernels.filter(["aic_mac_ratio", "mac_ratio"]).select_dtypes("float64")
+    return (ratios >= _LEAST_CUBE_RATIO).any(axis=1)
 
 
 def peak_by_utilization(kernels: pd.DataFrame) -> float | None:

@@ -77,6 +77,8 @@ def _figures(kernel: Any, unpadded: dict[Shape, int]) -> tuple[float | None, ...
     if kernel.type.startswith("Conv2DBackpropInput"):  # Its first input only holds a shape.
         width = Tensors(inputs.shapes[1:], inputs.dtypes[1:], inputs.formats[1:]).first_width()
     on_cube = kernel.category in ON_THE_CUBE or family_of(kernel.type).category in ON_THE_CUBE
+    if kernel.operator and done.flops is not None:  # A library may give its kernel any name.
+        on_cube = family_of(kernel.operator).category in ON_THE_CUBE
     more = done.arithmetic
     amounts = (done.flops, done.bytes, done.written_bytes)
     return (*amounts, width, on_cube, more.is_a_bound, more.least_flops, more.repeated_share, more.padding_share)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.device.utilization import Utilization
 from npuprof_nb.analysis.layers.typical import LayerCount
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.audit import Audit
@@ -36,6 +37,7 @@ class Summary:
     findings: pd.DataFrame | None
     audit: Audit
     notes: list[Note]
+    utilization: Utilization | None = None
 
     @property
     def phase(self) -> str | None:

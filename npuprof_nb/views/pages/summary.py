@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.analysis.device.utilization import Utilization
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.views import summary_wording, wording
@@ -40,6 +41,7 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "per": wording.step_or_capture(summary.info),
         "kernels": summary.kernel_counts,
         "split": _split_as_data(summary.split),
+        "utilization": _utilization_as_data(summary.utilization),
         "phase": summary.phase,
         "serving": _serving_as_data(summary),
         "layers": summary.layers and asdict(summary.layers),
@@ -156,6 +158,13 @@ def _split_as_data(split: Split | None) -> dict[str, float | None] | None:
         return None
     times = {"step_us": split.step_us} | asdict(split)
     return {name: _rounded_or_none(us) for name, us in times.items()}
+
+
+def _utilization_as_data(used: Utilization | None) -> dict[str, float | None] | None:
+    """Return the figures of `Profile.utilization`, or None where the work is unknown."""
+    if used is None or (math.isnan(used.flops_per_step) and not used.is_known):
+        return None
+    return {name: None if math.isnan(figure) else figure for name, figure in used.as_series().to_dict().items()}
 
 
 def _rounded_or_none(us: float) -> float | None:

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.ticker import NullLocator
 
-from npuprof_nb.analysis.device.efficiency import Peak
+from npuprof_nb.analysis.device.peak import Peak
 from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration, size, time_unit
@@ -137,8 +137,11 @@ def memory(used: pd.DataFrame, step_starts: pd.Series, info: Info, ax: Axes | No
     return ax
 
 
-def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Axes:
-    """Draw a dot for each type and shape, whose area shows its time, under the chip's roof."""
+def roofline(table: pd.DataFrame, share: float, peak: Peak, info: Info, ax: Axes | None) -> Axes:
+    """Draw a dot for each type and shape, whose area shows its time, under the chip's roof.
+
+    `share` is the part of all compute time that the dots stand for.
+    """
     ax = canvas.prepare(ax, height=4.4)
     _draw_dots(ax, table)
     ax.set(xscale="log", yscale="log", xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")
@@ -153,6 +156,7 @@ def roofline(table: pd.DataFrame, peak: Peak, info: Info, ax: Axes | None) -> Ax
         _draw_roof(ax, peak.tflops, peak.gb_s)
     else:
         title += " (no roof: the peak is unknown)"
+    title += f"\nIt shows {wording.percent(share)} of the compute time"
     legend = canvas.legend_beside(ax)
     for handle in legend.legend_handles:
         if isinstance(handle, PathCollection):

@@ -1,0 +1,89 @@
+"""The sentences on MFU and HFU: the figures, what they assume, and why one is unknown."""
+
+from __future__ import annotations
+
+import math
+
+from npuprof_nb.analysis.device.utilization import LEAST_COVERAGE, Utilization
+from npuprof_nb.views import wording
+
+_NAME_WIDTH = 40
+# From this coverage on, the rest changes no figure as it is shown.
+_WHOLE_COVERAGE = 0.995
+_MOST_OF_THE_WORK = 0.5
+_LEAST_SHOWN_SHARE = 0.0005
+
+
+def headline(used: Utilization) -> str:
+    """Return a sentence with the MFU and the HFU, of which at least one is known."""
+    floor = ""
+    if not used.flops_are_given and used.coverage < _WHOLE_COVERAGE:
+        floor = "at least "
+    peak = f"{_rate(used.peak_tflops)} TFLOP/s"
+    if math.isnan(used.mfu):
+        return f"HFU is {floor}{_share(used.hfu)} of {peak}."
+    text = f"MFU is {floor}{_share(used.mfu)}: {_rate(used.tflops)} of {peak}."
+    if not math.isnan(used.hfu) and _share(used.hfu) != _share(used.mfu):
+        text += f" With what is recomputed, HFU is {floor}{_share(used.hfu)}."
+    return text
+
+
+def caveats(used: Utilization) -> list[str]:
+    """Return why a figure is unknown, or is less than it seems."""
+    work = used.work
+    lines = []
+    if not used.flops_are_given:
+        lines += _on_the_work(used)
+    if math.isnan(used.peak_tflops):
+        lines.append("The chip's peak is unknown. Give peak_tflops.")
+    elif used.tflops > used.peak_tflops:
+        lines.append(
+            f"{_rate(used.tflops)} TFLOP/s is above the peak, so there is no MFU. "
+            "flops_per_step and peak_tflops are those of one device."
+        )
+    elif used.is_known and not used.peak_is_given and work.wide_share > _MOST_OF_THE_WORK:
+        lines.append("The peak is for 16 bits, and most of the work has wider elements.")
+    return lines
+
+
+def assumptions(used: Utilization) -> list[str]:
+    """Return what the figures take for granted."""
+    lines = []
+    if not used.work.is_traced and not math.isnan(used.work.recomputed_flops):
+        lines.append("Neither a host's trace nor the counts of kernels show checkpointing, so none is assumed.")
+    if used.flops_are_given and not math.isnan(used.mfu) and math.isnan(used.hfu):
+        lines.append("HFU needs the work of the kernels, and this profile does not tell enough of it.")
+    return lines
+
+
+def _on_the_work(used: Utilization) -> list[str]:
+    work = used.work
+    if math.isnan(work.coverage):
+        return ["No matmul, convolution or attention with shapes ran in the steps. Give flops_per_step."]
+    lines = []
+    if work.coverage < _WHOLE_COVERAGE:
+        unknown = wording.shorten(work.largest_unknown, _NAME_WIDTH)
+        lines.append(
+            f"The work of {1 - work.coverage:.0%} of the time in matmuls, convolutions and attention is unknown, "
+            f"most of all in {unknown}."
+        )
+    if work.coverage < LEAST_COVERAGE:
+        lines.append("That is too much for an MFU. Give flops_per_step.")
+    elif math.isnan(work.recomputed_flops) and not math.isnan(work.flops):
+        lines.append(
+            "Forward kernels outnumber their gradients, as with checkpointing, so MFU needs flops_per_step, "
+            "or the host's trace, which utilization() reads if there is one."
+        )
+    return lines
+
+
+def _share(share: float) -> str:
+    if share < _LEAST_SHOWN_SHARE:
+        return f"{share:.3%}"
+    return wording.percent(share)
+
+
+def _rate(tflops: float) -> str:
+    if tflops < 1:
+        return f"{tflops:.2g}"
+    return f"{tflops:,.1f}".removesuffix(".0")
