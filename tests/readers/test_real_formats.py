@@ -41,7 +41,7 @@ EVERY = [
 ]
 WITHOUT_KERNELS = [("ascend/qwen3-pp2-dp2", 1), ("ascend/qwen3-pp2-dp2", 3)]
 WITHOUT_STEPS = ("ascend/msprof", "kineto/alexnet", "kineto/qwen3", "nsys/")
-HOST = "events launches operators"
+HOST = "events launches syncs operators"
 MEMORY = "memory operator_memory"
 # By the start of a path, the tables that its files hold beyond the kernels, their statistic and the step times.
 RECORDED = {
@@ -51,14 +51,14 @@ RECORDED = {
     "ascend/alexnet-db-level1": f"{HOST} {MEMORY} component_memory collectives counters api_statistic links",
     "ascend/qwen3": f"{MEMORY} component_memory collectives api_statistic links",
     "ascend/mlp-cann9": f"{HOST} api_statistic counters",
-    "ascend/msprof-matmul": "events launches api_statistic counters",
+    "ascend/msprof-matmul": "events launches syncs api_statistic counters",
     "ascend/msprof-metric-groups": "",
     "kineto/bert": f"{HOST} {MEMORY} api_statistic",
     "kineto/qwen1.5": f"{HOST} {MEMORY} api_statistic",
     "kineto/resnet": f"{HOST} api_statistic collectives",
     "kineto/": f"{HOST} api_statistic",
     "nsys/fsdp": f"{HOST} api_statistic collectives",
-    "nsys/cuda-graph": "events launches api_statistic",
+    "nsys/cuda-graph": "events launches syncs api_statistic",
 }
 
 

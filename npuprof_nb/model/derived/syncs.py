@@ -55,7 +55,7 @@ def derive_syncs(
     if len(wait_tasks):
         of_streams, passed_on = _waits_on_the_device(wait_tasks, work), None
     else:
-        of_streams = _waits_of_streams(calls[is_stream_wait], work)
+        of_streams = _waits_of_streams(calls[is_stream_wait], named, work)
         passed_on = _passed_on(of_streams)
     host_calls = host_calls.assign(own_copy=_own_copies(host_calls, named, work))
     of_the_host = _waits_of_the_host(_that_may_block(host_calls, work, kernels), work, passed_on)
@@ -93,13 +93,9 @@ def _with_what_was_recorded(
     return calls.assign(marked_ns=marked_ns, is_recorded=is_recorded)
 
 
-def _waits_of_streams(calls: pd.DataFrame, work: Work) -> pd.DataFrame:
+def _waits_of_streams(calls: pd.DataFrame, named: NamedCalls, work: Work) -> pd.DataFrame:
     """Return the waits of streams, from the calls that asked for them."""
-    has_stream = (calls["stream"] != NONE).to_numpy(bool)
-    if has_stream.any():  # Kineto leaves out the record of a wait only where its stream runs no kernel.
-        held = np.where(has_stream, work.next_launch(calls, STREAM), NONE)
-    else:
-        held = work.next_launch(calls, THREAD)
+    held = _held_kernels(calls, named, work)
     is_recorded = calls["is_recorded"].to_numpy(bool)
     streams = list(work.queues(STREAM))
     awaited = np.full(len(calls), NONE)
@@ -114,6 +110,18 @@ def _waits_of_streams(calls: pd.DataFrame, work: Work) -> pd.DataFrame:
         waits = waits.assign(awaited_kernel=found)
         streams = list(work.queues(STREAM, _passed_on(waits)))
     return waits
+
+
+def _held_kernels(calls: pd.DataFrame, named: NamedCalls, work: Work) -> Integers:
+    """Return the next kernel on the stream that each call makes wait or, if no stream is known, its thread's next."""
+    has_stream = (calls["stream"] != NONE).to_numpy(bool)
+    if has_stream.any():  # Kineto leaves out the record of a wait only where its stream runs no kernel.
+        return np.where(has_stream, work.next_launch(calls, STREAM), NONE)
+    previous, following = work.previous_launch(calls, THREAD), work.next_launch(calls, THREAD)
+    is_between_windows = (previous != NONE) & (work.of(previous, "window") != work.of(following, "window"))
+    # NCCL's own waits concern streams of its own, and say nothing of what the thread launches next.
+    is_of_nccl = named.are_inside_a_collective(calls["outer"].to_numpy())
+    return np.where(is_between_windows | is_of_nccl, NONE, following)
 
 
 def _passed_on(waits: pd.DataFrame) -> pd.DataFrame:

@@ -26,6 +26,7 @@ RECORD = "record"
 READ = "read"  # An operator that waits only if its tensor is on the device
 _QUEUED_WAIT = "queued wait"
 _ARITHMETIC = "arithmetic"
+_COLLECTIVE = "collective"
 _BEGINS_A_GRAPH = "begins a graph"
 _ENDS_A_GRAPH = "ends a graph"
 _OTHER_CALL = "other call"
@@ -51,6 +52,12 @@ _ROLES_OF_OPERATORS = {
     "wait_event$": _QUEUED_WAIT,
     "aten::(add|r?sub|mul|div|pow)_?$": _ARITHMETIC,
 }
+_ROLES_OF_RANGES = {"[nr]ccl:": _COLLECTIVE}
+_ROLES_BY_KIND = {
+    ("runtime",): _ROLES_OF_CALLS,
+    ("operator",): _ROLES_OF_OPERATORS,
+    ("operator", "range"): _ROLES_OF_RANGES,
+}
 _WAITS = (DEVICE_SYNC, STREAM_SYNC, EVENT_SYNC, BLOCKING_COPY, DIRECT_COPY, ASYNC_COPY, FREE, STREAM_WAIT)
 _COLUMNS = ["name", "process", "thread", "start_ns", "duration_us"]
 _NO_ROLE = ""
@@ -63,8 +70,10 @@ class NamedCalls:
         self._events = events
         self._rows_by_role: dict[str, Integers] = {}
         name_codes, names = pd.factorize(events["name"])
-        for kind, roles in (("runtime", _ROLES_OF_CALLS), ("operator", _ROLES_OF_OPERATORS)):
-            rows = np.flatnonzero(events["kind"].isin([kind]).to_numpy(bool) & (name_codes >= 0))
+        kind_codes, all_kinds = pd.factorize(events["kind"])
+        for kinds, roles in _ROLES_BY_KIND.items():
+            is_of_the_kind = np.append(all_kinds.isin(kinds), False)[kind_codes]
+            rows = np.flatnonzero(is_of_the_kind & (name_codes >= 0))
             self._rows_by_role |= _rows_by_role(rows, name_codes[rows], names, roles)
 
     def rows(self, *roles: str) -> Integers:
@@ -95,6 +104,12 @@ class NamedCalls:
         while (has_outer_layer := may_wait[parent[ids]] & may_wait[ids]).any():
             ids = np.where(has_outer_layer, parent[ids], ids)
         return ids
+
+    def are_inside_a_collective(self, ids: Integers) -> npt.NDArray[np.bool_]:
+        """Tell which events lie in the range that PyTorch opens around its call of NCCL."""
+        is_collective = np.zeros(len(self._events), bool)
+        is_collective[self.rows(_COLLECTIVE)] = True
+        return ancestry.nearest(self._events, pd.Series(is_collective))[ids] >= 0
 
     def _reads(self) -> Integers:
         """Return the operators that read a number, less those by which arithmetic reads a constant on the host."""

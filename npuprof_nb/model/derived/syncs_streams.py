@@ -60,8 +60,8 @@ class Queue:
 class Work:
     """The kernels that have times, with the thread that launched each and when.
 
-    `rows` has kernel, device, stream, process, thread, launcher, launched_ns, start_ns and end_ns, with NONE for what
-    is unknown. `host_waits` are the calls in which the host waited, in order of their start.
+    `rows` has kernel, device, stream, window, process, thread, launcher, launched_ns, start_ns and end_ns, with NONE
+    for what is unknown. `host_waits` are the calls in which the host waited, in order of their start.
     """
 
     def __init__(
@@ -138,13 +138,14 @@ class Work:
 
 def _timed(kernels: pd.DataFrame) -> pd.DataFrame:
     """Return the row, the stream and the times of each kernel that has times."""
-    timed = kernels[[*STREAM, "kind", "start_ns", "duration_us"]].dropna(subset=["start_ns", "duration_us"])
+    timed = kernels[[*STREAM, "window", "kind", "start_ns", "duration_us"]].dropna(subset=["start_ns", "duration_us"])
     stream = timed["stream"].to_numpy("int64", na_value=NONE)
     is_unnamed_communication = (stream == NONE) & timed["kind"].isin(["communication"]).to_numpy(bool)
     columns = {
         "kernel": timed.index.to_numpy("int64"),
         "device": timed["device"].to_numpy("int64", na_value=NONE),
         "stream": np.where(is_unnamed_communication, _UNNAMED_COMMUNICATION, stream),
+        "window": timed["window"].to_numpy("int64", na_value=NONE),
         "start_ns": timed["start_ns"].to_numpy("int64"),
         "end_ns": end_ns(timed),
     }

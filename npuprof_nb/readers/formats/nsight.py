@@ -36,6 +36,7 @@ _CONTROL_TABLES = (_WAITS, _RECORDS)
 _OWN_TABLES = ("CUPTI_ACTIVITY_", "NVTX_EVENTS", "TARGET_INFO_", "ANALYSIS_DETAILS", "OSRT_API")
 _CALLS_BY_LEVEL = {"runtime": "CUPTI_ACTIVITY_KIND_RUNTIME", "driver": "CUPTI_ACTIVITY_KIND_DRIVER"}
 _ALL_ROWS = "1"  # As an SQL condition
+_NO_ROWS = "0"
 _COPY_KINDS = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 9: "Memcpy HtoH", 10: "Memcpy PtoP"}
 _THREADS = 1 << 24  # A global thread id is its global process id plus the thread's own.
 # The types of NVTX event that are ranges
@@ -173,21 +174,31 @@ class Nsight(Source):
 
     def _wait_calls(self) -> pd.DataFrame | None:
         """Return the waits, each with the latest record of its CUDA event before it."""
-        waits, records = (self._rows_on_events(table) for table in _CONTROL_TABLES)
-        records = records[["eventId"]].assign(
-            order=records["order"], record_correlation=records["correlation"], record_stream=records["stream"]
+        waits, records = (self._calls_on_events(table) for table in _CONTROL_TABLES)
+        if waits.empty:
+            return None
+        records = records[["order", "eventId"]].assign(
+            record_correlation=records["correlation"], record_stream=records["stream"]
         )
-        return wait_calls(pd.merge_asof(waits, records, on="order", by="eventId"), self._events)
+        waits = pd.merge_asof(waits, records, on="order", by="eventId")
+        # Some exports give every wait the device 0, so the kernels of its context tell.
+        contexts = self._database.read(_KERNEL, "contextId deviceId", where=self._by_context(_KERNEL)).dropna()
+        device = waits["contextId"].map(contexts.set_index("contextId")["deviceId"]).astype(INTEGER)
+        return wait_calls(waits.assign(device=device.fillna(waits["deviceId"])), self._events)
 
-    def _rows_on_events(self, table: str) -> pd.DataFrame:
-        """Read the waits for CUDA events or their records, in the `order` of their calls."""
+    def _by_context(self, table: str) -> str:
+        """Return the SQL condition that gives one of the process's rows for each context."""
+        if self._database.has(table, "contextId"):
+            return f"{self._in_process} GROUP BY contextId"
+        return _NO_ROWS
+
+    def _calls_on_events(self, table: str) -> pd.DataFrame:
+        """Read the waits or the records of CUDA events, in the `order` of their calls."""
         where = self._in_process if self._database.has(table, "globalPid") else _ALL_ROWS
-        rows = self._database.read(table, "correlationId deviceId streamId eventId", where=where)
-        rows = rows.rename(columns={"correlationId": "correlation", "deviceId": "device", "streamId": "stream"})
-        rows = rows.dropna(subset="correlation").sort_values("correlation", ignore_index=True)
-        return rows.assign(
-            order=rows["correlation"].astype("int64"), eventId=rows["eventId"].fillna(-1).astype("int64")
-        )
+        rows = self._database.read(table, "correlationId contextId deviceId streamId eventId", where=where)
+        rows = rows.rename(columns={"correlationId": "correlation", "streamId": "stream"})
+        rows = rows.dropna(subset=["correlation", "eventId"]).sort_values("correlation", ignore_index=True)
+        return rows.assign(order=rows["correlation"]).astype({"order": "int64", "eventId": "int64"})
 
     def _never_read(self) -> dict[str, tuple[int, float]]:
         """Return the count and the time of the device's rows that are not read, by the reason."""
