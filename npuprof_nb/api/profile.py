@@ -16,6 +16,7 @@ from npuprof_nb.analysis.memory.allocations import at_peak
 from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.efficiency_methods import EfficiencyMethods
 from npuprof_nb.api.range_methods import RangeMethods
+from npuprof_nb.api.replay_methods import ReplayMethods
 from npuprof_nb.api.reporting import write_report
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.selection import Selection
@@ -41,7 +42,7 @@ _GAP_COLUMNS = ["start_ns", "duration_us", "cause", "operator", "source", "step"
 _HELP_WIDTH = 100
 
 
-class Profile(ServingMethods, RangeMethods, EfficiencyMethods):
+class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
     It displays as a summary, whose times are per step. Its tables, such as `kernels` and `steps`, total the whole

@@ -1,0 +1,106 @@
+"""What an estimate had to assume, as notes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.replay.edges import LONGEST_LATENCY_NS, Reason
+from npuprof_nb.analysis.replay.keys import COMMUNICATION, SYNCHRONISATION, Work
+from npuprof_nb.analysis.replay.replaying import Replay, Replayed
+from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.notes import Note
+
+# A replay that misses the unchanged step by more than this share is in doubt.
+TRUSTED_ERROR = 0.02
+# A part of the critical path matters from this share of it.
+_NOTABLE_SHARE = 0.05
+# A host that works for this share of the step bounds it.
+_BUSY_SHARE = 0.9
+_WORKERS_BATCH = r"_MultiProcessingDataLoaderIter\.__next__"
+
+
+def assumptions(analyses: Analyses, replay: Replay, work: Mapping[str, Work], after: Replayed) -> Iterator[Note]:
+    """Yield the notes on a replay in which this `work` was changed."""
+    for key, meant in work.items():
+        if meant.is_nothing:
+            yield Note("no_such_work", f"The profile shows no {shown(key)}, so that changes nothing.")
+    if analyses.basis.serves:
+        yield Note("one_phase", f"The figures are of {analyses.basis.phase} steps. select(phase=) gives another's.")
+    if replay.error > TRUSTED_ERROR:
+        text = (
+            f"The dependencies explain the recorded step only to within {replay.error:.1%}, so trust this less. "
+            "p.critical_path() shows the rest as device wait."
+        )
+        yield Note("replay_inexact", text)
+    if replay.graph.host is None:
+        yield _streams_alone(replay)
+    else:
+        yield from _on_the_host(analyses, replay, work, after)
+    if replay.graph.streams.communicates.any():
+        yield _other_ranks(is_changed=COMMUNICATION in work)
+
+
+def _streams_alone(replay: Replay) -> Note:
+    assumed = "Each gap keeps its length, so faster kernels gain less than this if the host sets the pace."
+    if replay.graph.is_paced:
+        assumed = "Its many gaps suggest that the host sets the pace, so no kernel after a gap starts sooner."
+    return Note(
+        "streams_alone",
+        f"Without the host's trace, this uses the streams alone. {assumed} "
+        "The gaps are taken as recorded, so the replay's error proves little. Capture with --level L1 for more.",
+    )
+
+
+def _on_the_host(analyses: Analyses, replay: Replay, work: Mapping[str, Work], after: Replayed) -> Iterator[Note]:
+    graph = replay.graph
+    assert graph.host is not None
+    shares = replay.path_shares
+    if shares.host >= _NOTABLE_SHARE or after.host_us >= _BUSY_SHARE * after.step_us:
+        yield _profiler_overhead(analyses)
+    if shares.unexplained >= _NOTABLE_SHARE:
+        text = (
+            f"For {shares.unexplained:.0%} of the step the device waits or works on something that the trace lacks, "
+            'such as kernels of a graph or from before the capture. Only the key "device wait" changes that time.'
+        )
+        yield Note("unexplained_waits", text)
+    waits_for_a_batch = graph.host.named(_WORKERS_BATCH)
+    if ((graph.host.end - graph.host.start)[waits_for_a_batch] > 10 * LONGEST_LATENCY_NS).any():
+        text = "The loader's workers are not in the trace. If they only just keep up, a shorter step waits longer for them."
+        yield Note("workers_unseen", text)
+    if SYNCHRONISATION in work:
+        text = "The capture's last step still ends with its own kernels, so a capture of few steps shows less of this gain."
+        yield Note("last_step_drains", text)
+    changes_the_host = any(np.any(meant.events) for meant in work.values())
+    if changes_the_host and analyses.backend.has_device and not _has_queued_kernels(replay):
+        text = "No kernel directly followed another, so the device's own gap between two is unknown, and taken as 0."
+        yield Note("least_gap_unknown", text)
+
+
+def _has_queued_kernels(replay: Replay) -> bool:
+    graph = replay.graph
+    if graph.delays.usual[Reason.NEXT_KERNEL] > 0:
+        return True
+    return bool((graph.network.length[graph.network.task_start] == 0).any())
+
+
+def _profiler_overhead(analyses: Analyses) -> Note:
+    slows = "The profiler slows the host"
+    if analyses.table("events")["kind"].isin(["python"]).any():
+        slows = "The profiler slows the host, and greatly when it records call stacks as here"
+    return Note(
+        "profiler_overhead",
+        f"The host bounds some of the step. {slows}. Without it, expect less from a faster host and more from faster "
+        "kernels.",
+    )
+
+
+def _other_ranks(*, is_changed: bool) -> Note:
+    text = "A collective's time includes its wait for other ranks, which is taken "
+    if is_changed:
+        text += "to shrink with it. A faster network does not shorten that wait."
+    else:
+        text += "to stay as long as it was, as if all ranks changed alike."
+    return Note("other_ranks", f"{text} load_cluster(...).what_if() replays the ranks together.")

@@ -1,0 +1,228 @@
+"""Turns what the user would speed up, such as ``{"matmul": 2}``, into a Change."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.replay.critical_path import DEVICE_WAIT, UNKNOWN
+from npuprof_nb.analysis.replay.graph import Graph
+from npuprof_nb.analysis.replay.host import HOST_ACTIVITIES, Host
+from npuprof_nb.analysis.replay.replaying import Change
+from npuprof_nb.analysis.replay.solver import Flags, Floats
+from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.vocabulary import CATEGORIES
+
+HOST = "host"
+COMMUNICATION = "communication"
+SYNCHRONISATION = "synchronisation"
+_BACK_TO_BACK = "back-to-back overhead"
+_LATE_LAUNCH = "late launch"
+_COPY = "copy"
+_ON_THE_HOST = (*HOST_ACTIVITIES, SYNCHRONISATION, _LATE_LAUNCH, DEVICE_WAIT)
+_WORDS = (HOST, COMMUNICATION, _COPY, _BACK_TO_BACK, UNKNOWN, *_ON_THE_HOST, *CATEGORIES)
+# Work can be made up to this many times slower.
+_SLOWEST = 1e6
+_SUGGESTIONS = 3
+_LONGEST_SUGGESTED = 200
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one key stands for. The fields are those of Change, and tell whether each kind of time is meant."""
+
+    kernels: Flags | bool = False
+    gaps_before: bool = False
+    events: Flags | bool = False
+    unexplained: bool = False
+    synchronisations: bool = False
+
+    @property
+    def is_nothing(self) -> bool:
+        """Whether the profile has no such work."""
+        return not any(np.any(part) for part in vars(self).values())
+
+
+def checked_speedups(faster: object) -> dict[str, float]:
+    """Return the user's mapping from keys to factors, or raise OptionError."""
+    if not isinstance(faster, Mapping):
+        raise OptionError(f'what_if takes a dict such as {{"matmul": 2}}, not {shown(faster)}.')
+    for key, factor in faster.items():
+        if not isinstance(key, str):
+            raise OptionError(f'A key of what_if must be a name, such as "matmul", not {shown(key)}.')
+        if isinstance(factor, bool) or not isinstance(factor, numbers.Real) or not factor >= 1 / _SLOWEST:
+            raise OptionError(
+                f"The value of {shown(key)} says how many times faster it becomes. It must be a number above 0, "
+                f"or math.inf for work that is gone, not {shown(factor)}."
+            )
+    return {key: float(min(factor, math.inf)) for key, factor in faster.items()}
+
+
+def change_of(work: Mapping[str, Work], speedups: Mapping[str, float]) -> Change:
+    """Return the Change for all keys together. Work that several of them stand for takes the highest speedup."""
+    shares: dict[str, Floats] = {}
+    for field in vars(Work()):
+        highest = np.zeros(())
+        for key, factor in speedups.items():
+            highest = np.maximum(highest, np.where(getattr(work[key], field), factor, 0))
+        shares[field] = 1 / np.where(highest > 0, highest, 1)
+    return Change(
+        kernels=_plain(shares["kernels"]),
+        gaps_before=float(shares["gaps_before"]),
+        events=_plain(shares["events"]),
+        unexplained=float(shares["unexplained"]),
+        synchronisations=float(shares["synchronisations"]),
+    )
+
+
+def _plain(shares: Floats) -> Floats | float:
+    return shares if np.ndim(shares) else float(shares)
+
+
+def in_words(speedups: Mapping[str, float]) -> str:
+    """Word the changes, as in ``matmul 2 times as fast and data loading gone``."""
+    parts = [
+        f"{key} gone" if factor == math.inf else f"{key} {factor:g} times as fast" for key, factor in speedups.items()
+    ]
+    if len(parts) < 2:
+        return parts[0] if parts else "nothing changed"
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+class Keys:
+    """The names by which the work of one profile can be chosen."""
+
+    def __init__(self, analyses: Analyses, graph: Graph) -> None:
+        self._analyses = analyses
+        self._kernels = analyses.kernels
+        self._host = graph.host
+
+    def work(self, key: str) -> Work:
+        """Return what a key stands for: the first that fits of the kit's words, kernels, modules, ranges, operators."""
+        for find in (self._by_word, self._by_kernel, self._by_module, self._by_event):
+            if (found := find(key)) is not None:
+                return found
+        raise OptionError(self._unknown(key))
+
+    def of_kernels(self, is_chosen: Flags) -> Work:
+        """Return the work of some kernels. On the CPU that is their operators' own time on the host."""
+        if self._host is None or self._analyses.backend.has_device:
+            return Work(kernels=is_chosen)
+        is_operator = np.zeros(len(self._host.events) + 1, bool)
+        is_operator[self._host.launcher[is_chosen]] = True
+        is_operator[-1] = False
+        return Work(kernels=is_chosen, events=is_operator)
+
+    def _is(self, column: str, value: str) -> Flags:
+        return self._kernels[column].isin([value]).to_numpy(bool)
+
+    def _by_word(self, key: str) -> Work | None:
+        if key in (COMMUNICATION, _COPY):
+            return self.of_kernels(self._is("kind", key))
+        if key in CATEGORIES or self._is("category", key).any():
+            return self.of_kernels(self._is("category", key))
+        if key == _BACK_TO_BACK:
+            return Work(gaps_before=True)
+        if key not in _WORDS:
+            return None
+        host = self._host
+        if host is None:
+            if key in (HOST, UNKNOWN):
+                return Work(events=True, unexplained=True)
+            raise MissingDataError(
+                f"Only the host's trace can show {shown(key)}, and this profile has none that fits its kernels. "
+                'Capture with --level L1, or use the key "host" for all gaps.'
+            )
+        if key in HOST_ACTIVITIES:
+            return Work(events=host.activities[key])
+        if key == SYNCHRONISATION:
+            return Work(synchronisations=True)
+        if key in (DEVICE_WAIT, UNKNOWN):
+            return Work(unexplained=True)
+        is_meant = np.ones(len(host.events) + 1, bool)
+        if not self._analyses.backend.has_device:  # Its operators stand in for kernels.
+            is_meant[host.launcher[host.launcher >= 0]] = False
+        if key == _LATE_LAUNCH:
+            is_meant &= ~np.logical_or.reduce(list(host.activities.values()))
+        return Work(events=is_meant)
+
+    def _by_kernel(self, key: str) -> Work | None:
+        is_chosen = self._is("type", key) | self._is("name", key)
+        if not is_chosen.any():
+            return None
+        if self._host is None or self._analyses.backend.has_device:
+            return Work(kernels=is_chosen)
+        return _with_their_kernels(self._host, self._host.within(self._host.launcher[is_chosen]))
+
+    def _by_module(self, key: str) -> Work | None:
+        """Find a module by its class, by a path of classes, or by the name of one instance."""
+        host = self._host
+        if host is None:
+            return None
+        modules = host.descriptions["module"].array
+        fits = np.array([f"/{key}/" in f"/{path}/" for path in modules.categories] + [False])
+        is_meant = np.append(fits[modules.codes], False)
+        if not is_meant.any():
+            instances = self._modules.index[
+                self._modules["instance"].isin([key]) | self._modules["attribute"].isin([key])
+            ]
+            if instances.empty:
+                return None
+            # Backward work has the forward call of its module, and is not within that.
+            is_meant = np.append(host.within(instances.to_numpy())[_module_calls(host)], False)
+        return _with_their_kernels(host, is_meant[host.described_by])
+
+    @cached_property
+    def _modules(self) -> pd.DataFrame:
+        assert self._host is not None
+        events = self._host.events
+        modules = events.loc[events["kind"].isin(["module"]), ["name", "attribute"]]
+        return modules.assign(instance=modules["name"].str.removeprefix("nn.Module: "))
+
+    def _by_event(self, key: str) -> Work | None:
+        """Find a range, an operator or any other event of the host by its name."""
+        host = self._host
+        if host is None:
+            return None
+        events = np.flatnonzero(host.events["name"].isin([key]))
+        if not len(events):
+            return None
+        return _with_their_kernels(host, host.within(events))
+
+    def _names(self) -> Iterator[str]:
+        yield from _WORDS
+        yield from self._kernels["type"].dropna().unique()
+        if self._host is not None:
+            events = self._host.events
+            yield from events["module"].dropna().unique()
+            yield from events.loc[events["kind"].isin(["range", "operator"]), "name"].unique()
+
+    def _unknown(self, key: str) -> str:
+        """Return the error for a key that stands for nothing, with the names that are most like it."""
+        by_lower_case = {name.lower(): name for name in self._names() if len(name) <= _LONGEST_SUGGESTED}
+        alike = difflib.get_close_matches(key[:_LONGEST_SUGGESTED].lower(), by_lower_case, _SUGGESTIONS)
+        text = f"Nothing in this profile is called {shown(key)}."
+        if alike:
+            text += f" Did you mean {' or '.join(shown(by_lower_case[name]) for name in alike)}?"
+        text += ' A key is a kernel category or type, a module, a range, a gap\'s cause, "host" or "communication".'
+        if self._host is None:
+            text += " Modules and ranges need the host's trace."
+        return text
+
+
+def _module_calls(host: Host) -> np.ndarray:
+    return host.descriptions["module_event"].to_numpy("int64", na_value=-1)
+
+
+def _with_their_kernels(host: Host, is_meant: Flags) -> Work:
+    """Return the work of some events: their own time, and that of the kernels that they launch."""
+    return Work(kernels=is_meant[host.launcher], events=is_meant)

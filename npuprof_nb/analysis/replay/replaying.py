@@ -1,0 +1,156 @@
+"""The mean step as the graph gives it, unchanged or with some work faster."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.replay.edges import LONGEST_LATENCY_NS, QUEUE_LANE, Reason
+from npuprof_nb.analysis.replay.graph import graph_of
+from npuprof_nb.analysis.replay.solver import Floats
+from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
+from npuprof_nb.model.timelines import covered_ns
+
+
+@dataclass(frozen=True)
+class Change:
+    """What is left of each kind of time, as a share: 1 leaves it as it is, and 0 removes it.
+
+    Attributes
+    ----------
+    kernels, gaps_before
+        Of each row of the kernels, and of the device's own gap before it.
+    events
+        Of the host's own time in each event. One more share follows, for its time outside all events.
+    unexplained
+        Of the gaps that the graph does not explain.
+    synchronisations
+        Of what the host's waits for the device cost.
+    spared
+        Gaps during which the host's work is left out.
+    """
+
+    kernels: Floats | float = 1.0
+    gaps_before: Floats | float = 1.0
+    events: Floats | float = 1.0
+    unexplained: float = 1.0
+    synchronisations: float = 1.0
+    spared: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The mean step of a replay, and the time in it for which the host works."""
+
+    step_us: float
+    host_us: float
+
+
+@dataclass(frozen=True)
+class PathShares:
+    """The shares of the mean step's critical path that are on the host, and that the graph does not explain."""
+
+    host: float
+    unexplained: float
+
+
+class Replay:
+    """Replays of one profile's steps. They give the mean of those that its figures per step are of."""
+
+    def __init__(self, analyses: Analyses) -> None:
+        self.graph = graph_of(analyses)
+        self.baseline_us = analyses.split.step_us
+        self._divisor = analyses.divisor
+        self.averaged = analyses.steps.rows.index.get_indexer(analyses.steps.averaged.index)
+
+    @cached_property
+    def error(self) -> float:
+        """The share by which the step is missed if each dependency takes only its usual delay."""
+        graph, network, usual = self.graph, self.graph.network, self.graph.delays.usual
+        work, lag = self._with_excess(graph.delays.work, graph.delays.lag, graph.delays.excess * graph.is_unseen)
+        # Where a delay was shorter than usual, the graph has the recorded one.
+        is_seen = ~graph.is_unseen
+        work = np.where((network.reason != Reason.WORK) & is_seen, usual[network.reason], work)
+        lag = np.where(is_seen[network.target] & (graph.delays.lag >= 0), usual[network.edge_reason], lag)
+        return abs(self._solve(work, lag).step_us / self.baseline_us - 1)
+
+    @cached_property
+    def path_shares(self) -> PathShares:
+        """How the critical path of the recorded steps divides."""
+        pieces = self.graph.path[self.graph.path["row"].isin(self.averaged)]
+        point, length_ns = pieces["point"].to_numpy(), (pieces["end"] - pieces["start"]).to_numpy()
+        is_on_host = self.graph.network.lane[point] <= QUEUE_LANE
+        is_unexplained = (self.graph.delays.excess[point] > LONGEST_LATENCY_NS) & ~is_on_host
+        total_ns = max(length_ns.sum(), 1)
+        return PathShares(length_ns[is_on_host].sum() / total_ns, length_ns[is_unexplained].sum() / total_ns)
+
+    @cached_property
+    def unchanged(self) -> Replayed:
+        """The replay with every delay as it was recorded."""
+        return self._replayed(Change())
+
+    def of(self, change: Change) -> Replayed:
+        """Return the mean step after a change."""
+        replayed = self._replayed(change)
+        step_us = self._at_the_hosts_pace(replayed)
+        if change.synchronisations not in (0, 1):
+            without_us = self._at_the_hosts_pace(self._replayed(replace(change, synchronisations=0)))
+            step_us = without_us + change.synchronisations * (step_us - without_us)
+        gain_us = (self.unchanged.step_us - step_us) * self.baseline_us / self.unchanged.step_us
+        return Replayed(max(self.baseline_us - round(gain_us, 3), 0), replayed.host_us)
+
+    def _at_the_hosts_pace(self, replayed: Replayed) -> float:
+        """Return the step, but no less than the host needs. A host that was ahead when the capture began soon is not."""
+        return max(replayed.step_us, replayed.host_us / max(self.unchanged.host_us / self.unchanged.step_us, 1))
+
+    def _replayed(self, change: Change) -> Replayed:
+        network, delays = self.graph.network, self.graph.delays
+        work, excess = delays.work.copy(), delays.excess.copy()
+        is_unexplained = excess > 1000 * BACK_TO_BACK_US
+        excess[is_unexplained] *= change.unexplained
+
+        start, row = network.task_start, self.graph.streams.row
+        work[start + 1] *= _of_rows(change.kernels, row)
+        gap_share = _of_rows(change.gaps_before, row)
+        work[start] *= gap_share
+        excess[start] *= np.where(is_unexplained[start], 1, gap_share)
+
+        on_host = slice(network.points_of(QUEUE_LANE).stop)
+        work[on_host] *= _of_rows(change.events, network.event[on_host])
+        if change.spared is not None:
+            work[on_host] *= 1 - self._share_within(change.spared, on_host, network.length[on_host])
+            if self.graph.host is None:
+                late = np.flatnonzero(excess)
+                excess[late] *= 1 - self._share_within(change.spared, late, excess[late].astype("int64"))
+
+        work, lag = self._with_excess(work, delays.lag, excess)
+        if change.synchronisations == 0:
+            lag[network.edge_reason == Reason.SYNCHRONISATION] = -np.inf
+        return self._solve(work, lag)
+
+    def _share_within(self, gaps: pd.DataFrame, points: slice | np.ndarray, length_ns: np.ndarray) -> Floats:
+        """Return which share of the time just before each point lies within the gaps."""
+        end = self.graph.network.time[points] + self.graph.network.origin_ns
+        return covered_ns(gaps, end - length_ns, end) / length_ns.clip(min=1)
+
+    def _with_excess(self, work: Floats, lag: Floats, excess: Floats) -> tuple[Floats, Floats]:
+        delays = self.graph.delays
+        return work + excess * delays.own_has_excess, lag + excess[self.graph.network.target] * delays.edge_has_excess
+
+    def _solve(self, work: Floats, lag: Floats) -> Replayed:
+        work_done = np.cumsum(work)
+        bounds = np.concatenate([points[self.averaged] for points in self.graph.step_points])
+        start, end = self.graph.solver.times(work_done, lag, bounds).reshape(2, -1)
+        began, ended = (work_done[points[self.averaged]] for points in self.graph.host_points)
+        step_ns, host_ns = (end - start).sum(), (ended - began).sum()
+        return Replayed(float(step_ns) / 1000 / self._divisor, float(host_ns) / 1000 / self._divisor)
+
+
+def _of_rows(shares: Floats | float, rows: np.ndarray) -> Floats | float:
+    if isinstance(shares, np.ndarray):
+        return shares[rows]
+    return shares

@@ -1,0 +1,20 @@
+"""The step that a profile would have with some of its work faster."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.replay.assumptions import assumptions
+from npuprof_nb.analysis.replay.keys import Keys, change_of, in_words
+from npuprof_nb.analysis.replay.prediction import Prediction
+from npuprof_nb.analysis.replay.replaying import Replay
+
+
+def what_if(analyses: Analyses, replay: Replay, speedups: Mapping[str, float]) -> Prediction:
+    """Predict the mean step, if the work of each key were so many times as fast."""
+    keys = Keys(analyses, replay.graph)
+    work = {key: keys.work(key) for key in speedups}
+    after = replay.of(change_of(work, speedups))
+    notes = list(assumptions(analyses, replay, work, after))
+    return Prediction(in_words(speedups), replay.baseline_us, after.step_us, replay.error, notes)
