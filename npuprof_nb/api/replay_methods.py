@@ -87,7 +87,7 @@ class ReplayMethods:
         >>> import npuprof_nb
         >>> estimate = npuprof_nb.sample().what_if({"matmul": 2, "data loading": math.inf})
         >>> round(estimate.baseline_us), round(estimate.speedup, 1)
-        (48246, 1.5)
+        (48246, 1.7)
         """
         speedups = checked_speedups(faster)
         results = self._results

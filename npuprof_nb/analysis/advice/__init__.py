@@ -1,7 +1,7 @@
-"""Findings, ranked by the time at stake.
+"""Findings, ranked by their expected gain.
 
-`rule` says what a rule is, and `measures`, `kernel_runs`, `serving_gaps`, `frameworks`, `engines` and `phrases` hold
-what rules share. Each other module holds one family of rules.
+`rule` says what a rule is, and `measures`, `kernel_runs`, `serving_gaps`, `remedies`, `kernel_times`, `frameworks`,
+`engines` and `phrases` hold what rules share. Each other module holds one family of rules.
 """
 
 from __future__ import annotations
@@ -28,11 +28,12 @@ from npuprof_nb.analysis.advice import (
 )
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.replay.replaying import Replay
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.recordable import bare_profiler
 
-# Findings with the same time at stake are listed in this order.
+# Findings that rank alike are listed in this order.
 RULES: list[Rule] = [
     *decoding.RULES,
     *scheduling.RULES,
@@ -59,10 +60,11 @@ class Advice:
         self._rules = [rule for rule in RULES if rule.suits(analyses.backend)]
         self._results: dict[str, Finding | None] = {}
         self._unchecked: dict[str, str] = {}
+        self._replays: dict[Analyses, Replay] = {}
         self._damage: list[Note] = []
 
     def findings(self, top: int | None = None) -> pd.DataFrame:
-        """Return the findings with the most time at stake first: all of them, or the first `top`."""
+        """Return the findings with the highest gain first: all of them, or the first `top`."""
         rows: list[tuple[str, Finding]] = []
         for rule in self._rules:
             has_enough = top is not None and len(rows) >= top
@@ -101,12 +103,27 @@ class Advice:
             for analyses in rule.scope(self._analyses):
                 step_us = analyses.split.step_us
                 if finding := rule.check(analyses):
-                    return _weighed(finding, step_us)
+                    weighed = _weighed(finding, step_us)
+                    return weighed and replace(weighed, gain_us=self._gain_us(weighed, analyses))
         except NpuprofError as error:
             self._unchecked[rule.name] = self._needs_of(rule)
             if isinstance(error, ReadError):
                 self._damage.append(Note("file_damaged", str(error)))
         return None
+
+    def _gain_us(self, finding: Finding, analyses: Analyses) -> float | None:
+        """Return what a replay of a finding's remedy gains, but no more than its bound. None is for no estimate."""
+        if finding.remedy is None or finding.at_stake_us is None:
+            return None
+        try:
+            if analyses not in self._replays:
+                self._replays[analyses] = Replay(analyses)
+            gain_us = finding.remedy(self._replays[analyses])
+        except NpuprofError:
+            return None
+        if gain_us is None:
+            return None
+        return min(max(gain_us, 0), finding.at_stake_us)
 
 
 def _weighed(finding: Finding, step_us: float) -> Finding | None:

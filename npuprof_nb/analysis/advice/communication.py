@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from npuprof_nb.analysis.advice.experts import ExposedExchanges, measure_exchanges
 from npuprof_nb.analysis.advice.measures import Cost, cost_of, count_per_step, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
+from npuprof_nb.analysis.advice.remedies import Remedy, less_exposed
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
@@ -26,6 +28,8 @@ _NEARLY_ALL = 0.9
 _SMALL_BYTES = 1_000_000
 _MANY_SMALL = 20
 _NOTABLE_SHARE_OF_COLLECTIVES = 0.2
+# Merging makes one of so many, and their time is latency.
+_MERGED = 10
 # A link is judged only on this much traffic. It is slow below this share of the median bandwidth of its like.
 _ENOUGH_TRAFFIC_BYTES = 16_000_000
 _SLOW_SHARE = 0.5
@@ -199,6 +203,26 @@ def _word_vendor_split(split: _VendorSplit) -> tuple[str, str]:
     return "It is waiting for other ranks, not bandwidth.", _AGAINST_WAITING
 
 
+def _saved_by_the_remedy_us(analyses: Analyses, exposed: _ExposedCommunication) -> float:
+    """Return how much of the exposed time the remedy ends: the waits where those prevail, else what computing can hide.
+
+    It is NaN where one rank cannot tell: in a pipeline, in a server, and where most would be left that may be waiting.
+    """
+    breakdown, split = exposed.breakdown, analyses.split
+    if isinstance(breakdown, _PipelineWaits) or analyses.basis.serves:
+        return math.nan
+    hideable_us = min(exposed.time_us, split.computing_us - split.overlapped_us)
+    if isinstance(breakdown, _VendorSplit):
+        moving_us, waiting_us = breakdown.transit_us, breakdown.wait_us + breakdown.idle_us
+    elif isinstance(breakdown, _LinkTimes):
+        moving_us, waiting_us = breakdown.transfer_us, breakdown.rest_us
+    else:
+        return hideable_us if hideable_us >= exposed.time_us / 2 else math.nan
+    if waiting_us > moving_us:
+        return exposed.time_us * waiting_us / (waiting_us + moving_us)
+    return max(hideable_us, exposed.time_us / 2)  # Sending 16 bits for 32 halves it.
+
+
 @rule("--level L0", everywhere)
 def exposed_communication(analyses: Analyses) -> Finding | None:
     """Report communication that no computing hides, and what its time goes to where the data tells."""
@@ -232,7 +256,8 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
         action += " --level L1 tells transfer from waiting."
     if analyses.basis.serves:
         action = _IN_SERVING
-    return Finding(exposed.time_us, finding, action, exposed.worst_collective)
+    remedy = less_exposed(analyses, _saved_by_the_remedy_us(analyses, exposed))
+    return Finding(exposed.time_us, finding, action, exposed.worst_collective, remedy=remedy)
 
 
 def _measure_small_collectives(analyses: Analyses) -> Cost | None:
@@ -261,6 +286,7 @@ def small_packets(analyses: Analyses) -> Finding | None:
         f"and hold the step up for {duration(cost.time_us)}.",
         "Merge them: larger gradient buckets, more accumulation, a lower ZeRO stage, or one reduction for all metrics.",
         cost.where,
+        remedy=less_exposed(analyses, cost.time_us * (1 - 1 / _MERGED)),
     )
 
 
@@ -323,7 +349,9 @@ def slow_link(analyses: Analyses) -> Finding | None:
     if link is None:
         return None
     finding = f"One {link.transport} link moves {link.bandwidth_gb_s:.3g} GB/s"
+    remedy = None
     if link.usual_gb_s is not None:
+        remedy = less_exposed(analyses, link.at_stake_us * (1 - link.bandwidth_gb_s / link.usual_gb_s))
         finding += f", where its like move {link.usual_gb_s:.3g} GB/s"
     finding += "."
     if link.retransmits:
@@ -333,6 +361,7 @@ def slow_link(analyses: Analyses) -> Finding | None:
         finding,
         "Check that link's cabling, switch port and error counters.",
         f"rank {link.source_rank} to rank {link.target_rank}",
+        remedy=remedy,
     )
 
 
@@ -369,4 +398,5 @@ def sync_batch_norm(analyses: Analyses) -> Finding | None:
         f"SyncBatchNorm exchanges statistics {number(cost.count)} times {span(analyses)}.",
         "Use plain BatchNorm if each rank's batch is large enough, or GroupNorm.",
         cost.where,
+        remedy=less_exposed(analyses, cost.time_us),
     )

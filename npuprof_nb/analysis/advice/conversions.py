@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
 from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.remedies import Remedy, removed
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
 
@@ -19,6 +20,7 @@ _NOTABLE_SHARE_OF_COMPUTE = 0.05
 class _Conversions:
     cost: Cost
     share_of_compute: float
+    remedy: Remedy
 
 
 def _measure_conversions(analyses: Analyses, kernel_type: str) -> _Conversions | None:
@@ -26,7 +28,7 @@ def _measure_conversions(analyses: Analyses, kernel_type: str) -> _Conversions |
     compute_us = time_per_step(analyses, analyses.step_kernels)
     share = time_per_step(analyses, kernels) / (compute_us or 1)
     if share >= _NOTABLE_SHARE_OF_COMPUTE:
-        return _Conversions(kernel_cost(analyses, kernels), share)
+        return _Conversions(kernel_cost(analyses, kernels), share, removed(analyses, kernels))
     return None
 
 
@@ -37,7 +39,8 @@ def _conversion_finding(analyses: Analyses, kernel_type: str, action: str) -> Fi
         return None
     cost = conversions.cost
     opening = they_take(analyses, cost, f"{kernel_type} kernels")
-    return Finding(cost.time_us, f"{opening}, {conversions.share_of_compute:.0%} of compute.", action, cost.where)
+    finding = f"{opening}, {conversions.share_of_compute:.0%} of compute."
+    return Finding(cost.time_us, finding, action, cost.where, remedy=conversions.remedy)
 
 
 @rule("--level L0", on_cann)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice.engines import remedies
 from npuprof_nb.analysis.advice.measures import blame, largest
+from npuprof_nb.analysis.advice.remedies import without_gaps
 from npuprof_nb.analysis.advice.rule import Finding, family, on_devices, require
 from npuprof_nb.analysis.advice.serving_gaps import ServingGaps, decodes, gaps_of, serving_gaps
 from npuprof_nb.analysis.analyses import Analyses
@@ -127,7 +128,7 @@ def eager_decode(analyses: Analyses) -> Finding | None:
     else:
         finding = f"Decode is host-bound: within the model the device {waits}. The profile does not show graphs."
         action = f"If decode runs eagerly, replay it as a graph. {_whole_graph_remedies(analyses)}"
-    return Finding(bound.time_us, finding, action.strip(), blame(bound.gaps))
+    return Finding(bound.time_us, finding, action.strip(), blame(bound.gaps), remedy=without_gaps(bound.gaps))
 
 
 @dataclass(frozen=True)
@@ -201,13 +202,16 @@ def graph_fallback(analyses: Analyses) -> Finding | None:
         vllm=f"{size.format('--max-cudagraph-capture-size')}, or lower --max-num-seqs",
         sglang=f"{size.format('--cuda-graph-max-bs')}, or lower --max-running-requests",
     )
-    return Finding(fall_back.lost_us, finding, action.strip(), f"step {fall_back.first_step}")
+    return Finding(
+        fall_back.lost_us, finding, action.strip(), f"step {fall_back.first_step}", remedy=without_gaps(fall_back.gaps)
+    )
 
 
 @dataclass(frozen=True)
 class _Turnaround:
     """The mean wait before a decode step's pass, and the part of it that comes before the tokens are picked."""
 
+    gaps: pd.DataFrame
     time_us: float
     share: float
     in_sampler_us: float
@@ -225,6 +229,7 @@ def _measure_turnaround(measured: ServingGaps) -> _Turnaround | None:
         where = f"after {kernel}"
     time_us = float(passes["turnaround_us"].mean())
     return _Turnaround(
+        gaps=gaps,
         time_us=time_us,
         share=time_us / passes["step_us"].mean(),
         in_sampler_us=float(gaps.loc[gaps["in_sampler"], "duration_us"].sum()) / len(passes),
@@ -257,7 +262,7 @@ def scheduler_gaps(analyses: Analyses) -> Finding | None:
             sglang="drop --disable-overlap-schedule",
             transformers="use a larger batch, and lighter streamers and stopping criteria",
         )
-    return Finding(turnaround.time_us, finding, action.strip(), turnaround.where)
+    return Finding(turnaround.time_us, finding, action.strip(), turnaround.where, remedy=without_gaps(turnaround.gaps))
 
 
 def server_pauses(analyses: Analyses) -> pd.Index:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import pandas as pd
+
 from npuprof_nb.analysis.advice.frameworks import fitting, is_verl, may_be_mindspeed
-from npuprof_nb.analysis.advice.kernel_runs import find_runs
+from npuprof_nb.analysis.advice.kernel_runs import Runs, find_runs
+from npuprof_nb.analysis.advice.kernel_times import as_one_kernel
 from npuprof_nb.analysis.advice.measures import Cost, cost_of, kernel_cost, place, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
+from npuprof_nb.analysis.advice.remedies import Remedy, less_exposed, replaced
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.advice.serving_gaps import decodes
 from npuprof_nb.analysis.analyses import Analyses
@@ -20,6 +24,9 @@ _MANY_OPTIMIZER_KERNELS = 50
 # All-reduces that are exposed for over this share of their time are reported from this many a step.
 _NEARLY_ALL = 0.9
 _MANY_ALL_REDUCES = 4
+# How many tensors of a weight's size a fused update reads and writes, against its separate operators.
+_TRAFFIC_OF_FUSED_ADAM = 7 / 20
+_TRAFFIC_OF_FUSED_SGD = 5 / 8
 _ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
 
 
@@ -29,13 +36,14 @@ class _WrittenOut:
 
     times: float
     cost: Cost
+    runs: Runs
 
 
 def _measure_written_out(analyses: Analyses, pattern: str, spared: str) -> _WrittenOut | None:
     runs = find_runs(analyses, pattern, spared)
     if runs.count == 0:
         return None
-    return _WrittenOut(runs.count / analyses.divisor, kernel_cost(analyses, runs.kernels))
+    return _WrittenOut(runs.count / analyses.divisor, kernel_cost(analyses, runs.kernels), runs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +62,8 @@ class _Fused:
         The flag with which MindSpeed uses it.
     is_patched_by_verl
         Whether verl puts it into the models that it knows.
+    tensors
+        How many tensors as large as its result it reads and writes.
     """
 
     on_npu: str
@@ -62,19 +72,20 @@ class _Fused:
     mindspore: str | None = None
     mindspeed: str | None = None
     is_patched_by_verl: bool = False
+    tensors: int = 2
 
 
-def _remedy(analyses: Analyses, fused: _Fused) -> str:
+def _action(analyses: Analyses, fused: _Fused) -> str:
     """Return how to get the fused operator, in the framework and on the backend that ran."""
     in_mindspore = None
     if fused.mindspore:
         opening = "Use" if analyses.backend.runs_on_cann else "On an NPU, use"
         in_mindspore = f"{opening} mindspore.ops.{fused.mindspore}."
     otherwise = "Use one fused operator in their place, where the framework has one."
-    return fitting(analyses, pytorch=_remedy_in_pytorch(analyses, fused), mindspore=in_mindspore, otherwise=otherwise)
+    return fitting(analyses, pytorch=_action_in_pytorch(analyses, fused), mindspore=in_mindspore, otherwise=otherwise)
 
 
-def _remedy_in_pytorch(analyses: Analyses, fused: _Fused) -> str:
+def _action_in_pytorch(analyses: Analyses, fused: _Fused) -> str:
     on_npu = f"torch_npu.{fused.on_npu}"
     if not analyses.backend.has_device:
         return f"Use {fused.on_cpu}, or on an NPU {on_npu}."
@@ -85,6 +96,18 @@ def _remedy_in_pytorch(analyses: Analyses, fused: _Fused) -> str:
     if fused.is_patched_by_verl and is_verl(analyses):
         return f"Use {on_npu}. verl's FSDP engine does so only for the models in its npu_patch.py, without use_liger."
     return f"Use {on_npu}."
+
+
+def _fusing(analyses: Analyses, runs: Runs, fused: _Fused) -> Remedy:
+    """Return the remedy that launches one kernel for each run. It costs its memory traffic, or else its matmuls."""
+
+    def new_us() -> pd.Series:
+        is_matmul = runs.kernels["category"].isin(["matmul"])
+        if is_matmul.any():
+            return runs.kernels["duration_us"].where(is_matmul, 0)
+        return as_one_kernel(analyses, runs.kernels, runs.run, fused.tensors)
+
+    return replaced(analyses, new_us, unlaunched=runs.run.index[runs.run.duplicated(keep="last")])
 
 
 def _unfused(analyses: Analyses, what: str, *, pattern: str, fused: _Fused, spared: str = "") -> Finding | None:
@@ -105,7 +128,8 @@ def _unfused(analyses: Analyses, what: str, *, pattern: str, fused: _Fused, spar
         f"{what} is written out {number(written_out.times)} time(s) {span(analyses)}, "
         f"as {number(cost.count)} kernels that take {duration(cost.time_us)}."
     )
-    return Finding(cost.time_us, finding, _remedy(analyses, fused), cost.where)
+    remedy = _fusing(analyses, written_out.runs, fused)
+    return Finding(cost.time_us, finding, _action(analyses, fused), cost.where, remedy=remedy)
 
 
 @rule("--level L1", everywhere)
@@ -165,6 +189,7 @@ def swiglu(analyses: Analyses) -> Finding | None:
             on_gpu="a fused SwiGLU kernel or torch.compile",
             mindspore="swiglu",
             mindspeed="--use-fused-swiglu",
+            tensors=3,
             is_patched_by_verl=True,
         ),
     )
@@ -198,8 +223,8 @@ def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
     )
 
 
-def _measure_unfused_optimizer(analyses: Analyses) -> Cost | None:
-    """Measure the optimizer's unfused kernels, if they are many and take at least half of its time."""
+def _unfused_optimizer_kernels(analyses: Analyses) -> pd.DataFrame | None:
+    """Return the optimizer's unfused kernels, if they are many and take at least half of its time."""
     launched = analyses.launched
     require(launched["operator"].notna().any())
     kernels = analyses.step_kernels
@@ -212,7 +237,15 @@ def _measure_unfused_optimizer(analyses: Analyses) -> Cost | None:
         return None
     if time_per_step(analyses, unfused) < time_per_step(analyses, optimizer_kernels) / 2:
         return None
-    return cost_of(analyses, unfused, where="optimizer.step")
+    return unfused
+
+
+def _fusing_the_optimizer(analyses: Analyses, kernels: pd.DataFrame) -> Remedy:
+    """Return the remedy that goes over the weights and their state once, with next to no launches."""
+    takes_a_root = analyses.launched["operator"][kernels.index].str.contains("sqrt").any()
+    share = _TRAFFIC_OF_FUSED_ADAM if takes_a_root else _TRAFFIC_OF_FUSED_SGD
+    unlaunched = kernels.index[kernels["step"].duplicated()]
+    return replaced(analyses, lambda: share * kernels["duration_us"], unlaunched=unlaunched)
 
 
 @rule("--level L1", everywhere)
@@ -220,9 +253,10 @@ def fused_optimizer(analyses: Analyses) -> Finding | None:
     """Report an optimizer that runs many separate kernels."""
     if analyses.basis.serves:
         return None
-    cost = _measure_unfused_optimizer(analyses)
-    if cost is None:
+    kernels = _unfused_optimizer_kernels(analyses)
+    if kernels is None:
         return None
+    cost = cost_of(analyses, kernels, where="optimizer.step")
     finding = (
         f"The optimizer runs {number(cost.count)} separate kernels, "
         f"which take {duration(cost.time_us)} {span(analyses)}."
@@ -232,7 +266,7 @@ def fused_optimizer(analyses: Analyses) -> Finding | None:
     else:
         in_pytorch = "Create the optimizer with fused=True if it takes that, else foreach=True."
     action = fitting(analyses, pytorch=in_pytorch, otherwise="Use a fused optimizer, or compile its step as a graph.")
-    return Finding(cost.time_us, finding, action, cost.where)
+    return Finding(cost.time_us, finding, action, cost.where, remedy=_fusing_the_optimizer(analyses, kernels))
 
 
 @dataclass(frozen=True)
@@ -280,4 +314,5 @@ def matmul_all_reduce(analyses: Analyses) -> Finding | None:
         f"and nothing overlaps their {duration(cost.time_us)}.",
         fitting(analyses, pytorch=in_pytorch, otherwise="CANN's MatmulAllReduce overlaps each with its matmul."),
         cost.where,
+        remedy=less_exposed(analyses, all_reduces.hideable_us),
     )

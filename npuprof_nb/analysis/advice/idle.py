@@ -11,6 +11,7 @@ from npuprof_nb.analysis.advice.decoding import decode_is_replayed, explained_ga
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import blame, time_per_step
 from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.remedies import without_gaps
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
 from npuprof_nb.analysis.advice.serving_gaps import DISPATCH_CAUSES
 from npuprof_nb.analysis.analyses import Analyses
@@ -86,11 +87,15 @@ class _ManyGaps:
 
 @dataclass(frozen=True)
 class _DispatchGaps:
-    """What the gaps tell of the time in dispatch. `late_launch_us` is None if no device waits for a launch."""
+    """What the gaps tell of the time in dispatch. `late_launch_us` is None if no device waits for a launch.
+
+    The remedy does away with the `removable` ones.
+    """
 
     late_launch_us: float | None
     spread: _FewPauses | _ManyGaps
     where: str | None
+    removable: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -133,12 +138,12 @@ def _measure_dispatch_gaps(analyses: Analyses) -> _DispatchGaps:
         late_launch_us = time_per_step(analyses, late)
 
     if (longest := _few_pauses(analyses, gaps)) is not None:
-        return _DispatchGaps(late_launch_us, _FewPauses(longest["duration_us"].max()), blame(longest))
+        return _DispatchGaps(late_launch_us, _FewPauses(longest["duration_us"].max()), blame(longest), longest)
 
     lengths = gaps["duration_us"].sort_values()
     upper_half = lengths[lengths.cumsum() >= lengths.sum() / 2]
     spread = _ManyGaps(typical_gap_us=upper_half.min(), median_kernel_us=analyses.step_kernels["duration_us"].median())
-    return _DispatchGaps(late_launch_us, spread, blame(gaps))
+    return _DispatchGaps(late_launch_us, spread, blame(gaps), gaps)
 
 
 def _word_gaps(gaps: _DispatchGaps) -> str:
@@ -199,4 +204,4 @@ def idle_device(analyses: Analyses) -> Finding | None:
         )
     elif idle.has_stacks:
         action += " Recording stacks slows the host, so confirm the size at --level L0."
-    return Finding(idle.dispatch_us, finding, action, where)
+    return Finding(idle.dispatch_us, finding, action, where, remedy=idle.gaps and without_gaps(idle.gaps.removable))

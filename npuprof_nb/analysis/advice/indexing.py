@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from npuprof_nb.analysis.advice.frameworks import fitting
+from npuprof_nb.analysis.advice.kernel_times import as_their_work
 from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
 from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.remedies import Remedy, removed, replaced
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.units import duration
@@ -21,7 +23,8 @@ def _avoidable(analyses: Analyses, pattern: str, name: str, action: str) -> Find
         return None
     cost = kernel_cost(analyses, kernels)
     opening = they_take(analyses, cost, f"{name} kernel(s)")
-    return Finding(cost.time_us, f"{opening}.", action, cost.where)
+    remedy = replaced(analyses, lambda: as_their_work(analyses, kernels))
+    return Finding(cost.time_us, f"{opening}.", action, cost.where, remedy=remedy)
 
 
 @rule("--level L0", on_cann)
@@ -41,6 +44,7 @@ def index_put(analyses: Analyses) -> Finding | None:
 class _NonZero:
     cost: Cost
     idle_after_us: float
+    remedy: Remedy
 
 
 def _measure_nonzero(analyses: Analyses) -> _NonZero | None:
@@ -49,7 +53,9 @@ def _measure_nonzero(analyses: Analyses) -> _NonZero | None:
         return None
     gaps = analyses.gaps
     following = gaps[gaps["after_type"].isin(kernels["type"].unique())]
-    return _NonZero(kernel_cost(analyses, kernels), time_per_step(analyses, following))
+    return _NonZero(
+        kernel_cost(analyses, kernels), time_per_step(analyses, following), removed(analyses, kernels, following)
+    )
 
 
 @rule("--level L0", on_cann)
@@ -65,6 +71,7 @@ def nonzero(analyses: Analyses) -> Finding | None:
         f"and {duration(measured.idle_after_us)} of idle time follow.",
         f"Keep shapes fixed: multiply by a mask in place of {selecting}.",
         measured.cost.where,
+        remedy=measured.remedy,
     )
 
 

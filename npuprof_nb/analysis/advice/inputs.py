@@ -7,6 +7,7 @@ import pandas as pd
 from npuprof_nb.analysis.advice.frameworks import GET_NEXT, fitting
 from npuprof_nb.analysis.advice.measures import kernels_of_type, largest
 from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.remedies import removed
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.timelines import covered_ns, require_start_times, spans
@@ -64,4 +65,5 @@ def get_next(analyses: Analyses) -> Finding | None:
         "That time counts as computing.",
         faster_loading(analyses),
         largest(fetches, fetches["name"]),
+        remedy=removed(analyses, fetches),
     )

@@ -48,10 +48,11 @@ _NO_WORK_OF_ITS_OWN = (
 
 @dataclass(frozen=True)
 class Runs:
-    """How many runs the whole capture has, and the kernels in them."""
+    """How many runs the whole capture has, and the kernels in them, each with the number of its `run`."""
 
     count: int
     kernels: pd.DataFrame
+    run: pd.Series
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ def find_runs(analyses: Analyses, pattern: str, spared: str = "") -> Runs:
     in_a_run = _within(matches, len(spelling.letters))
     is_spared = np.isin(spelling.letters, [letter.encode() for letter in spared])
     is_replaced = (in_a_run & ~is_spared)[spelling.positions]
-    return Runs(len(matches), analyses.step_kernels.loc[spelling.rows[is_replaced]])
+    kernels = analyses.step_kernels.loc[spelling.rows[is_replaced]]
+    run = np.searchsorted([start for start, _ in matches], spelling.positions[is_replaced], side="right")
+    return Runs(len(matches), kernels, pd.Series(run, index=kernels.index))
 
 
 def _within(spans: list[tuple[int, int]], length: int) -> np.ndarray:

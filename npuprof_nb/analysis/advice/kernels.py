@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.analysis.advice.frameworks import GET_NEXT
+from npuprof_nb.analysis.advice.kernel_times import as_healthy_matmuls, as_their_work
 from npuprof_nb.analysis.advice.measures import (
     Cost,
     cost_of,
@@ -18,6 +19,7 @@ from npuprof_nb.analysis.advice.measures import (
     time_per_step,
 )
 from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.remedies import Remedy, replaced
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.efficiency import Peak
@@ -44,6 +46,11 @@ class _SlowKernels:
 
     cost: Cost
     main_type: str | None
+    remedy: Remedy
+
+
+def _as_fast_as_their_work(analyses: Analyses, kernels: pd.DataFrame) -> Remedy:
+    return replaced(analyses, lambda: as_their_work(analyses, kernels))
 
 
 def _tunable(kernels: pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +67,11 @@ def _measure_ai_cpu(analyses: Analyses) -> _SlowKernels | None:
     if on_ai_cpu.empty:
         require(kernels["core"].notna().any())
         return None
-    return _SlowKernels(kernel_cost(analyses, on_ai_cpu), largest(on_ai_cpu, on_ai_cpu["type"]))
+    return _SlowKernels(
+        kernel_cost(analyses, on_ai_cpu),
+        largest(on_ai_cpu, on_ai_cpu["type"]),
+        _as_fast_as_their_work(analyses, on_ai_cpu),
+    )
 
 
 @rule("--level L1", on_cann)
@@ -74,6 +85,7 @@ def ai_cpu(analyses: Analyses) -> Finding | None:
         f"{they_take(analyses, slow.cost, 'kernel(s) on the slow AI CPU')}, mostly {slow.main_type}.",
         "Use a dtype that the AI Core supports (int32 for int64, float32 for float64), or an equivalent operator.",
         slow.cost.where,
+        remedy=slow.remedy,
     )
 
 
@@ -92,6 +104,7 @@ class _MisalignedMatmuls:
     cost: Cost
     alignment_bytes: int
     padding: _Padding
+    remedy: Remedy
 
 
 def _padding_needed(inputs: Tensors, outputs: Tensors, alignment_bytes: int) -> _Padding | None:
@@ -132,7 +145,8 @@ def _measure_misaligned_matmuls(analyses: Analyses) -> _MisalignedMatmuls | None
     if misaligned.empty:
         return None
     main_shapes = str(largest(misaligned, misaligned["input_shapes"]))
-    return _MisalignedMatmuls(kernel_cost(analyses, misaligned), alignment_bytes, paddings[main_shapes])
+    remedy = replaced(analyses, lambda: as_healthy_matmuls(analyses, misaligned, matmuls.drop(misaligned.index)))
+    return _MisalignedMatmuls(kernel_cost(analyses, misaligned), alignment_bytes, paddings[main_shapes], remedy)
 
 
 def _with_known_alignment(backend: BackendTraits) -> bool:
@@ -151,6 +165,7 @@ def misaligned_matmul(analyses: Analyses) -> Finding | None:
         f"with an inner axis that is not a multiple of {matmuls.alignment_bytes} bytes.",
         f"Pad the axis of {matmuls.padding.length:,} to {matmuls.padding.aligned_length:,}.",
         matmuls.cost.where,
+        remedy=matmuls.remedy,
     )
 
 
@@ -161,6 +176,7 @@ class _NarrowKernels:
     cost: Cost
     main_type: str | None
     unused_us: float
+    remedy: Remedy
 
 
 def _measure_narrow_kernels(analyses: Analyses) -> _NarrowKernels | None:
@@ -179,6 +195,7 @@ def _measure_narrow_kernels(analyses: Analyses) -> _NarrowKernels | None:
         cost=kernel_cost(analyses, narrow),
         main_type=largest(narrow, narrow["type"]),
         unused_us=time_per_step(analyses, narrow, "unused_us"),
+        remedy=replaced(analyses, lambda: narrow["duration_us"] - narrow["unused_us"]),
     )
 
 
@@ -194,6 +211,7 @@ def block_count(analyses: Analyses) -> Finding | None:
         f"mostly {narrow.main_type}.",
         "Give them more rows to share out: a larger batch, or a layout in which the long axis comes first.",
         narrow.cost.where,
+        remedy=narrow.remedy,
     )
 
 
@@ -215,7 +233,7 @@ def _measure_stalled_kernels(analyses: Analyses) -> _SlowKernels | None:
         return None
     main_type = largest(stalled, stalled["type"])
     where = place(analyses, stalled[stalled["type"] == main_type])
-    return _SlowKernels(cost_of(analyses, stalled, where), main_type)
+    return _SlowKernels(cost_of(analyses, stalled, where), main_type, _as_fast_as_their_work(analyses, stalled))
 
 
 @rule("--level L1", on_cann)
@@ -230,6 +248,7 @@ def no_busy_pipe(analyses: Analyses) -> Finding | None:
         f"most of the time in {stalled.main_type}.",
         "Try splitting a very long axis, another layout or a newer CANN. p.efficiency() lists the shapes.",
         stalled.cost.where,
+        remedy=stalled.remedy,
     )
 
 
@@ -240,6 +259,7 @@ class _Throttling:
     mean_mhz: float
     best_mhz: float
     lost_us: float
+    remedy: Remedy
 
 
 def _measure_throttling(analyses: Analyses) -> _Throttling | None:
@@ -255,7 +275,8 @@ def _measure_throttling(analyses: Analyses) -> _Throttling | None:
     lost_us = float(lost_by_kernel.sum()) / analyses.divisor
     compute_us = time_per_step(analyses, kernels)
     if compute_us > 0 and lost_us >= _THROTTLED_SHARE * compute_us:
-        return _Throttling(mean_mhz=best_mhz * (1 - lost_us / compute_us), best_mhz=best_mhz, lost_us=lost_us)
+        remedy = replaced(analyses, lambda: kernels["duration_us"] - lost_by_kernel)
+        return _Throttling(best_mhz * (1 - lost_us / compute_us), best_mhz, lost_us, remedy)
     return None
 
 
@@ -270,4 +291,5 @@ def throttling(analyses: Analyses) -> Finding | None:
         f"Kernels run at a mean clock of {clock.mean_mhz:,.0f} MHz, against {clock.best_mhz:,.0f} MHz at best.",
         "Check the card's temperature and power limit with npu-smi.",
         "the AI Cores",
+        remedy=clock.remedy,
     )

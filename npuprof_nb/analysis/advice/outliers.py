@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.remedies import replaced
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, everywhere, family
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
@@ -191,7 +192,7 @@ def _measure_outlier(analyses: Analyses) -> _Outlier | None:
     return max(outliers, key=lambda outlier: outlier.lost_us, default=None)
 
 
-def _remedy(outlier: _Outlier) -> str:
+def _action(outlier: _Outlier) -> str:
     if outlier.role == "experts":
         return (
             "This rank's experts get more tokens in that layer. Profile all ranks, and balance the experts' load "
@@ -201,6 +202,15 @@ def _remedy(outlier: _Outlier) -> str:
     if outlier.role == "attention":
         opening = "Unless that layer attends further by design, compare"
     return f"{opening} the kernel's shapes and types with another layer's, and look for what runs beside it."
+
+
+def _as_the_others(analyses: Analyses, outlier: _Outlier) -> pd.Series:
+    """Return the time of the layer's compute kernels, if they took as long as those of the usual layer."""
+    rows, placed = analyses.layers.rows.reset_index(drop=True), analyses.layers.kernels
+    own_rows = rows.index[rows["layer"].isin([outlier.layer]) & rows["kind"].isin([outlier.kind])]
+    kernels = analyses.step_kernels
+    own = kernels[kernels.index.isin(placed.index[placed["row"].isin(own_rows)])]
+    return own["duration_us"] * (1 - outlier.lost_us * analyses.divisor / own["duration_us"].sum())
 
 
 @rule("--level L0", everywhere)
@@ -219,4 +229,5 @@ def outlier_layer(analyses: Analyses) -> Finding | None:
     # One layer of many is a small part of the step however slow it is, and is still worth knowing of.
     is_worthwhile = outlier.lost_us >= WORTHWHILE * analyses.split.step_us
     at_stake_us = outlier.lost_us if is_worthwhile else None
-    return Finding(at_stake_us, finding, _remedy(outlier), f"layer {outlier.layer}, {outlier.kernel}")
+    remedy = replaced(analyses, lambda: _as_the_others(analyses, outlier))
+    return Finding(at_stake_us, finding, _action(outlier), f"layer {outlier.layer}, {outlier.kernel}", remedy=remedy)

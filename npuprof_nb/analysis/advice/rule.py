@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.advice.remedies import Remedy
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.backends import BackendTraits
@@ -57,6 +58,8 @@ class Finding:
         The module, line, operator or link to look at, if one is known.
     gain_us
         The gain per step that a replay of the remedy predicts, or None where there can be no estimate.
+    remedy
+        What gives that gain, once the finding is known to be worthwhile.
     """
 
     at_stake_us: float | None
@@ -64,14 +67,20 @@ class Finding:
     action: str
     where: str | None = None
     gain_us: float | None = None
+    remedy: Remedy | None = None
 
 
 def findings_table(found: Iterable[tuple[str, Finding]]) -> pd.DataFrame:
-    """Return a table of findings, each given after its rule's name. It is ranked by gain, and else by the bound."""
+    """Return a table of findings, each given after its rule's name. It is ranked by gain.
+
+    A finding without an estimate is placed as if it gained half of its bound.
+    """
     dtypes = {"at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT, "gain_us": "float64"}
     rows = [(rule, *(getattr(finding, column) for column in dtypes)) for rule, finding in found]
     table = pd.DataFrame(rows, columns=["rule", *dtypes]).astype({"rule": TEXT, **dtypes})
-    return table.sort_values(["gain_us", "at_stake_us"], ascending=False, kind="stable", ignore_index=True)
+    ranked = table.assign(expected_us=table["gain_us"].fillna(table["at_stake_us"] / 2))
+    ranked = ranked.sort_values(["expected_us", "at_stake_us"], ascending=False, kind="stable", ignore_index=True)
+    return ranked.drop(columns="expected_us")
 
 
 Check = Callable[[Analyses], Finding | None]

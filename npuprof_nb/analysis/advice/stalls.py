@@ -11,6 +11,7 @@ from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.inputs import faster_loading
 from npuprof_nb.analysis.advice.measures import Cost, count_per_step, gap_cost
 from npuprof_nb.analysis.advice.phrases import number, span
+from npuprof_nb.analysis.advice.remedies import without, without_gaps
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.gaps import ACTIVITIES
@@ -42,6 +43,7 @@ def data_loading(analyses: Analyses) -> Finding | None:
         f"Nothing runs for {duration(cost.time_us)} {span(analyses)} while the next batch loads.",
         faster_loading(analyses),
         cost.where or fitting(analyses, pytorch="DataLoader", otherwise="the dataset"),
+        remedy=without(analyses, "data loading"),
     )
 
 
@@ -81,6 +83,7 @@ def copies(analyses: Analyses) -> Finding | None:
             otherwise="Copy a step ahead on a stream of its own, or copy less.",
         ),
         cost.where,
+        remedy=without(analyses, "copy"),
     )
 
 
@@ -88,7 +91,10 @@ def copies(analyses: Analyses) -> Finding | None:
 def synchronisation(analyses: Analyses) -> Finding | None:
     """Report the gaps that follow when the host waits for the device to empty its queue."""
     gaps = _gaps_with_cause(analyses, "synchronisation")
-    cost = gap_cost(analyses, gaps.drop(explained_gaps(analyses), errors="ignore"))
+    gaps = gaps.drop(explained_gaps(analyses), errors="ignore")
+    cost = gap_cost(analyses, gaps)
+    # A single step has no next one that the host could get on with, so its replay would not show the gain.
+    remedy = without(analyses, "synchronisation") if (analyses.basis.count or 1) > 1 else without_gaps(gaps)
     reading = fitting(analyses, pytorch=".item(), .cpu()", mindspore=".asnumpy(), .item()", otherwise="fetching")
     return Finding(
         cost.time_us,
@@ -96,6 +102,7 @@ def synchronisation(analyses: Analyses) -> Finding | None:
         f"and the emptied queue then costs {duration(cost.time_us)}.",
         f"Keep values on the device: avoid {reading}, printing and branching on tensors, or do so every few steps.",
         cost.where,
+        remedy=remedy,
     )
 
 
@@ -112,6 +119,7 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
         f"Garbage collection stalls the step for {duration(cost.time_us)}.",
         "Call gc.freeze() after setup, or gc.disable() and collect every few hundred steps, on all ranks at once.",
         cost.where,
+        remedy=without(analyses, "garbage collection"),
     )
 
 
@@ -132,7 +140,8 @@ def _compiling_on_the_host(analyses: Analyses) -> Finding:
     compiling = events_named(analyses.table("events"), ACTIVITIES["compilation"])
     total_ns = covered_ns(compiling, steps["start_ns"].to_numpy("int64"), end_ns(steps, "step_us")).sum()
     time_us = float(total_ns) / 1000 / analyses.divisor
-    return Finding(time_us, f"Compiling takes {duration(time_us)} {span(analyses)}.", _against_compiling(analyses))
+    finding = f"Compiling takes {duration(time_us)} {span(analyses)}."
+    return Finding(time_us, finding, _against_compiling(analyses), remedy=without(analyses, "compilation"))
 
 
 @rule("--level L1", everywhere)
@@ -147,6 +156,7 @@ def compilation(analyses: Analyses) -> Finding | None:
         "or fetched from the compiler's cache and dispatched.",
         _against_compiling(analyses),
         cost.where,
+        remedy=without(analyses, "compilation"),
     )
 
 
@@ -155,6 +165,7 @@ class _DynamicShapes:
     """The share of the kernels' shapes that some step lacks, and the gaps that go to compiling and allocating."""
 
     varying_share: float
+    gaps: pd.DataFrame
     cost: Cost
 
 
@@ -168,7 +179,7 @@ def _measure_dynamic_shapes(analyses: Analyses) -> _DynamicShapes | None:
     if varying_share < _DYNAMIC_SHARE:
         return None
     gaps = pd.concat([_gaps_with_cause(analyses, "compilation"), _gaps_with_cause(analyses, "memory allocation")])
-    return _DynamicShapes(varying_share, gap_cost(analyses, gaps))
+    return _DynamicShapes(varying_share, gaps, gap_cost(analyses, gaps))
 
 
 @rule("--level L1", on_devices)
@@ -183,6 +194,7 @@ def dynamic_shapes(analyses: Analyses) -> Finding | None:
         f"and compiling or allocating for them costs {duration(shapes.cost.time_us)}.",
         "Pad or bucket the inputs to a few fixed shapes.",
         shapes.cost.where,
+        remedy=without_gaps(shapes.gaps),
     )
 
 
@@ -226,4 +238,6 @@ def allocator_churn(analyses: Analyses) -> Finding | None:
             mindspore="Remove empty_cache(), and give mindspore.runtime.set_memory a larger init_size.",
             otherwise="Keep shapes fixed, and reuse buffers from step to step.",
         )
-    return Finding(stalls.cost.time_us, finding, action, stalls.cost.where)
+    return Finding(
+        stalls.cost.time_us, finding, action, stalls.cost.where, remedy=without(analyses, "memory allocation")
+    )

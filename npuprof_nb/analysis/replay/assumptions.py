@@ -68,10 +68,10 @@ def _on_the_host(analyses: Analyses, replay: Replay, work: Mapping[str, Work], a
         yield Note("unexplained_waits", text)
     waits_for_a_batch = graph.host.named(_WORKERS_BATCH)
     if ((graph.host.end - graph.host.start)[waits_for_a_batch] > 10 * LONGEST_LATENCY_NS).any():
-        text = "The loader's workers are not in the trace. If they only just keep up, a shorter step waits longer for them."
+        text = "The loader's workers are not in the trace. If they barely keep up, a shorter step waits for them."
         yield Note("workers_unseen", text)
     if SYNCHRONISATION in work:
-        text = "The capture's last step still ends with its own kernels, so a capture of few steps shows less of this gain."
+        text = "The last step still ends with its own kernels, so a capture of few steps shows less of this gain."
         yield Note("last_step_drains", text)
     changes_the_host = any(np.any(meant.events) for meant in work.values())
     if changes_the_host and analyses.backend.has_device and not _has_queued_kernels(replay):

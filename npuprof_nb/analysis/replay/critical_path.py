@@ -38,7 +38,7 @@ def critical_path(analyses: Analyses) -> pd.DataFrame:
     lane = graph.network.lane[point]
     is_on_host = np.isin(lane, (HOST_LANE, QUEUE_LANE))
     labels = pd.concat([_on_the_host(graph, pieces[is_on_host]), _on_the_device(analyses, graph, pieces[~is_on_host])])
-    pieces = pieces.join(labels.astype({column: TEXT for column in _LABELS}))
+    pieces = pieces.join(labels.astype(dict.fromkeys(_LABELS, TEXT)))
     if not analyses.backend.has_device:
         pieces["side"] = pd.Series("host", index=pieces.index, dtype=TEXT)
 

@@ -25,6 +25,7 @@ from npuprof_nb.model.vocabulary import CATEGORIES
 HOST = "host"
 COMMUNICATION = "communication"
 SYNCHRONISATION = "synchronisation"
+RANGE_PREFIX = "range:"
 _BACK_TO_BACK = "back-to-back overhead"
 _LATE_LAUNCH = "late launch"
 _COPY = "copy"
@@ -107,11 +108,24 @@ class Keys:
         self._host = graph.host
 
     def work(self, key: str) -> Work:
-        """Return what a key stands for: the first that fits of the kit's words, kernels, modules, ranges, operators."""
-        for find in (self._by_word, self._by_kernel, self._by_module, self._by_event):
-            if (found := find(key)) is not None:
-                return found
-        raise OptionError(self._unknown(key))
+        """Return what a key stands for: the first to have any work of the kit's words, kernels, modules and events."""
+        finders = [self._by_word, self._by_kernel, self._by_module, self._by_event]
+        if key.startswith(RANGE_PREFIX):
+            finders.append(lambda key: self._by_event(key.removeprefix(RANGE_PREFIX)))
+        work = None
+        for find in finders:
+            work = find(key) or work
+            if work is not None and not work.is_nothing:
+                return work
+        if work is None:
+            raise OptionError(self._unknown(key))
+        return work
+
+    def shadows_a_range(self, key: str) -> bool:
+        """Tell whether a key is taken as one of the kit's words, although it is also the name of a user's range."""
+        if self._host is None or key not in _WORDS or self._host.named(f"^{key}$", kind="range").size == 0:
+            return False
+        return not (self._by_word(key) or Work()).is_nothing
 
     def of_kernels(self, is_chosen: Flags) -> Work:
         """Return the work of some kernels. On the CPU that is their operators' own time on the host."""

@@ -104,7 +104,7 @@ class Replay:
         return Replayed(max(self.baseline_us - round(gain_us, 3), 0), replayed.host_us)
 
     def _at_the_hosts_pace(self, replayed: Replayed) -> float:
-        """Return the step, but no less than the host needs. A host that was ahead when the capture began soon is not."""
+        """Return the step, but no less than the host needs. Any lead that it began with would soon be gone."""
         return max(replayed.step_us, replayed.host_us / max(self.unchanged.host_us / self.unchanged.step_us, 1))
 
     def _replayed(self, change: Change) -> Replayed:
