@@ -112,8 +112,8 @@ class Lanes:
     ----------
     lanes, hidden_lanes
         The lanes to draw, at most `MAX_LANES`, and how many more there would be.
-    length_ns
-        When the last of their items ends.
+    origin_ns, length_ns
+        The instant from which times are counted, and when the last of the lanes' items ends.
     start, end, lane_of
         Each item's times, and its position in `lanes`, which is -1 if it is not shown.
     names, name_codes, kinds, kind_codes
@@ -146,6 +146,7 @@ class Lanes:
 
         start, end = _spans_of_items(events, kernels)
         origin = self._origin(start)
+        self.origin_ns = int(origin)
         stretch_start, stretch_end = (times.clip(origin, end.max()) for times in spans(self._stretches))
         self.start = np.concatenate([start, stretch_start]) - origin
         self.end = np.concatenate([end, stretch_end]) - origin
@@ -164,6 +165,11 @@ class Lanes:
             step_starts = analyses.step_starts().sort_values()
         self.step_ids = step_starts.index.to_numpy("int64")
         self.step_starts = step_starts.to_numpy("int64") - origin
+
+    @property
+    def lane_of_kernels(self) -> Integers:
+        """The part of `lane_of` that is the kernels'. On the CPU it is empty."""
+        return self.lane_of[self._first_kernel : self._first_stretch].astype("int64")
 
     def _codes_of(self, kinds: list[str]) -> list[int]:
         return [code for code, kind in enumerate(self.kinds) if kind in kinds]

@@ -18,6 +18,7 @@ from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter, categor
 from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.layers.typical import kinds_of_layer
+from npuprof_nb.analysis.path_lanes import PathLanes
 from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.summary import Summary
@@ -44,9 +45,11 @@ _COUNTER_ROWS = 16
 _DETAIL_NAME_WIDTH = 56
 
 
-def timeline_view(results: Results, *, python: bool) -> TimelineView:
-    """Return the timeline widget of a profile, with lanes for its Python calls if `python`."""
-    return TimelineView(Lanes(results.analyses(), python=python), results.info)
+def timeline_view(results: Results, *, python: bool, critical_path: bool) -> TimelineView:
+    """Return the timeline widget of a profile. The keywords are those of `Profile.timeline`."""
+    analyses = results.analyses()
+    lanes = Lanes(analyses, python=python)
+    return TimelineView(lanes, results.info, partial(PathLanes, analyses, lanes), shows_path=critical_path)
 
 
 def explorer(profile: Profile) -> Explorer:

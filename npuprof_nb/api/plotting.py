@@ -13,6 +13,7 @@ from npuprof_nb.analysis.device.peak import peak_of
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
+from npuprof_nb.analysis.path_lanes import PathLanes
 from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
@@ -316,6 +317,7 @@ class Plots:
         end_us: float | None = None,
         *,
         python: bool = False,
+        critical_path: bool = False,
         ax: Axes | None = None,
     ) -> Axes:
         """Plot the host's events above the device's streams. `Profile.timeline` is the form that zooms.
@@ -326,6 +328,8 @@ class Plots:
             The stretch to draw, in microseconds since the first event. By default it runs from the start to the end.
         python : bool, default False
             Add lanes for the Python calls, where those were recorded.
+        critical_path : bool, default False
+            Underline `Profile.critical_path`, write each lane's share of it, and fade all other work.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default a new figure is made.
 
@@ -338,7 +342,8 @@ class Plots:
         OptionError
             If `start_us` lies outside the capture, or `end_us` is not later than it.
         MissingDataError
-            If the profile has neither kernels nor host events, or the kernels lack their start times.
+            If the profile has neither kernels nor host events, or the kernels lack their start times. With
+            `critical_path`, also if its steps cannot be replayed.
 
         Examples
         --------
@@ -347,7 +352,8 @@ class Plots:
         >>> ax.get_xlabel()
         'Time in ms'
         """
-        lanes = Lanes(self._results.analyses(), python=switch("python", python))
+        analyses = self._results.analyses()
+        lanes = Lanes(analyses, python=switch("python", python))
         start_ns: float = 0
         end_ns: float = lanes.length_ns
         if start_us is not None:
@@ -356,7 +362,10 @@ class Plots:
             end_ns = number_within("end_us", end_us, 0, math.inf) * 1000
         if end_ns <= start_ns:
             raise OptionError("end_us must be later than start_us.")
-        return timeline_plot.draw(lanes, start_ns, end_ns, self._results.info, ax)
+        path = None
+        if switch("critical_path", critical_path):
+            path = PathLanes(analyses, lanes)
+        return timeline_plot.draw(lanes, start_ns, end_ns, self._results.info, ax, path)
 
 
 def _averaged(analyses: Analyses) -> Info:

@@ -458,13 +458,15 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
 
         return explorer(self)
 
-    def timeline(self, *, python: bool = False) -> TimelineView:
+    def timeline(self, *, python: bool = False, critical_path: bool = False) -> TimelineView:
         """Open a timeline of the host's events and the device's kernels, to zoom and search in the cell.
 
         Parameters
         ----------
         python : bool, default False
             Add lanes for the Python calls, where those were recorded.
+        critical_path : bool, default False
+            Start with the `critical_path` underlined, and all other work faded. A button turns it on and off.
 
         Returns
         -------
@@ -474,7 +476,8 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         Raises
         ------
         MissingDataError
-            If the profile has neither kernels nor host events, or the kernels lack their start times.
+            If the profile has neither kernels nor host events, or the kernels lack their start times. With
+            `critical_path`, also if its steps cannot be replayed.
 
         Examples
         --------
@@ -484,7 +487,8 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         """
         from npuprof_nb.api.exploring import timeline_view
 
-        return timeline_view(self._results, python=switch("python", python))
+        python, critical_path = switch("python", python), switch("critical_path", critical_path)
+        return timeline_view(self._results, python=python, critical_path=critical_path)
 
     def report(self, path: Target, redact: bool = False) -> Path:
         """Write the verdict, findings, plots and the top of each table as one HTML file that stands alone.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +15,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 
 from npuprof_nb.analysis.lanes import Lanes, Strip
+from npuprof_nb.analysis.path_lanes import PathFrame, PathLanes
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import time_unit
 from npuprof_nb.views import wording
@@ -40,6 +42,16 @@ _DARK_KINDS = ("compute", "module", "copy")
 _LEAST_OPACITY = 0.3
 _BUSY_OPACITY = 0.7
 _LINE_COLOUR = "#555"
+
+PATH_COLOUR = "#e0201b"
+# What is off the critical path keeps this much of its colour, and a pixel that is on it at all gets this much red.
+_OFF_PATH_OPACITY = 0.25
+_LEAST_PATH_OPACITY = 0.15
+# The path's line under its lanes is this share of a lane thick.
+_PATH_LINE_LANES = 0.3
+_LEAST_SHARE_IN_FIGURES = 0.005
+# Above the boxes, and above their names
+_VEIL_ORDER = 3.5
 
 
 @dataclass(frozen=True)
@@ -75,8 +87,25 @@ def steps_within(lanes: Lanes, start: float, end: float) -> list[tuple[int, int]
     return list(zip(lanes.step_ids[inside].tolist(), lanes.step_starts[inside].tolist(), strict=True))
 
 
-def draw(lanes: Lanes, start: float, end: float, info: Info, ax: Axes | None) -> Axes:
-    """Draw the lanes between two times, on `ax` or on a new figure."""
+def path_share(share: float) -> str:
+    """Return a share of the critical path in a few characters."""
+    if share < _LEAST_SHARE_IN_FIGURES:
+        return "<1%"
+    return f"{share:.0%}"
+
+
+def path_legend(frame: PathFrame) -> str:
+    """Return how to read the critical path in a frame, and how much of it cannot be drawn."""
+    if not frame.tracks and not frame.unseen_share:
+        return "No step is in view, and so no critical path."
+    text = "The critical path is underlined in red, with each lane's share of it."
+    if frame.unseen_share >= _LEAST_SHARE_IN_FIGURES:
+        text += f"\n{path_share(frame.unseen_share)} of it is in no lane: the trace does not show what happens then."
+    return text
+
+
+def draw(lanes: Lanes, start: float, end: float, info: Info, ax: Axes | None, path: PathLanes | None = None) -> Axes:
+    """Draw the lanes between two times, on `ax` or on a new figure. With a `path`, all that is off it is pale."""
     count = len(lanes.lanes)
     ax = canvas.prepare(ax, height=min(_MARGIN_INCHES + _LANE_INCHES * max(count, _LEAST_LANES_OF_ROOM), _MOST_INCHES))
     unit, unit_us = time_unit((end - start) / 1000)
@@ -94,13 +123,19 @@ def draw(lanes: Lanes, start: float, end: float, info: Info, ax: Axes | None) ->
     for step_start in step_starts:
         ax.axvline(stretch.x(step_start), color=_LINE_COLOUR, linestyle=":", linewidth=0.8)
 
+    lines = caveats(lanes, info)
+    if path is not None:
+        path_frame = path.frame(start, end, _PIXELS)
+        _draw_path(ax, path_frame, count, stretch)
+        lines += path_legend(path_frame).splitlines()
+
     ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.ticklabel_format(axis="x", useOffset=False, style="plain")
     xlabel = f"Time in {unit}"
     if any(step_start > start for step_start in step_starts):
         xlabel += "; dotted lines begin steps"
     ax.set_xlabel(xlabel)
-    canvas.set_title(ax, "Timeline", caveats(lanes, info))
+    canvas.set_title(ax, "Timeline", lines)
     return ax
 
 
@@ -113,6 +148,25 @@ def _shading(lanes: Lanes, strips: list[Strip]) -> np.ndarray:
             image[row] = to_rgba(wording.KIND_COLOURS[lane.kind])
             image[row, :, 3] = np.where(strip.shares > 0, opacity, 0)
     return image
+
+
+def _draw_path(ax: Axes, frame: PathFrame, lane_count: int, stretch: _Stretch) -> None:
+    """Veil all that is off the critical path, underline the rest, and write each track's share at the right."""
+    left, right = stretch.x(stretch.start), stretch.x(stretch.end)
+    as_an_image: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest", "zorder": _VEIL_ORDER}
+    veil = np.tile(to_rgba(ax.get_facecolor(), 1 - _OFF_PATH_OPACITY), (max(lane_count, 1), _PIXELS, 1))
+    for track in frame.tracks:
+        veil[track.first_lane : track.last_lane + 1, :, 3] *= 1 - track.shares.clip(0, 1)
+    ax.imshow(veil, extent=(left, right, len(veil) - 0.5, -0.5), **as_an_image)
+
+    for track in frame.tracks:
+        opacity = _LEAST_PATH_OPACITY + (1 - _LEAST_PATH_OPACITY) * track.shares.clip(0, 1)
+        line = np.tile(to_rgba(PATH_COLOUR), (1, _PIXELS, 1))
+        line[0, :, 3] = np.where(track.shares > 0, opacity, 0)
+        bottom = track.last_lane + 0.5
+        ax.imshow(line, extent=(left, right, bottom, bottom - _PATH_LINE_LANES), **as_an_image)
+        font: dict[str, Any] = {"color": PATH_COLOUR, "fontsize": 7, "fontweight": "bold", "va": "center"}
+        ax.annotate(path_share(track.share), (right, track.last_lane), (3, 0), textcoords="offset points", **font)
 
 
 def _draw_items(ax: Axes, lanes: Lanes, strips: list[Strip], stretch: _Stretch) -> None:

@@ -12,6 +12,10 @@ const MOST_WHEEL_PIXELS = 200;
 const ZOOM_PIXELS = 300; // Scrolling this far zooms by a factor of e.
 const SHORTEST_NS = 20;
 const MARK = "#d9534f";
+// What is off the critical path loses this much of its colour, and a pixel that is on it at all gets this much red.
+const OFF_PATH_FADE = 0.75;
+const LEAST_PATH_ALPHA = 0.15;
+const PATH_LINE = 3;
 const DARK_KINDS = ["compute", "module", "copy"];
 const HINT = "Drag to pan. Click, then scroll to zoom. Click an event for its details and launch; double-click to fill the view.";
 
@@ -38,11 +42,22 @@ function spanInWords(start, end) {
   return `${inWords(end - start)}, from ${inWords(start)}`;
 }
 
-// Return a frame with each strip's base64 decoded to one byte for each pixel.
+// Return a frame with the base64 of each strip and track decoded to one byte for each pixel.
 function unpacked(frame) {
   const bytes = (text) => text && Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
   const strips = frame.strips.map((strip) => ({ ...strip, shares: bytes(strip.shares), matched: bytes(strip.matched) }));
-  return { ...frame, strips };
+  const tracks = frame.path?.tracks?.map((track) => ({ ...track, shares: bytes(track.shares) }));
+  return { ...frame, strips, tracks };
+}
+
+// Return each run of equal values as its first position, the one after its last, and the value.
+function runs(values) {
+  const found = [];
+  values.forEach((value, position) => {
+    if (found.at(-1)?.[2] === value) found.at(-1)[1]++;
+    else found.push([position, position + 1, value]);
+  });
+  return found;
 }
 
 // Return a name cut to this many characters. With room enough, a third of them come from its end.
@@ -87,7 +102,8 @@ class Painter {
     return [left, Math.min(this.x(end), GUTTER + this.width + 4) - left];
   }
 
-  paint(view, frame, chosen) {
+  // The tracks are those of the critical path, if that is shown.
+  paint(view, frame, chosen, tracks) {
     const { canvas, pen } = this;
     const scale = window.devicePixelRatio || 1;
     Object.assign(this, { view, ink: getComputedStyle(canvas).color });
@@ -97,11 +113,14 @@ class Painter {
     pen.font = "11px system-ui, sans-serif";
     pen.textBaseline = "middle";
     this.labels();
+    tracks?.forEach((track) => this.trackLabel(track));
     pen.beginPath();
     pen.rect(GUTTER, 0, this.width, this.height);
     pen.clip();
     this.axis();
     frame.strips.forEach((strip, lane) => this.strip(frame, strip, lane));
+    if (tracks && !frame.query) this.fade(frame, tracks); // A search does its own fading.
+    tracks?.forEach((track) => this.underline(frame, track));
     this.steps(frame.steps);
     if (chosen) this.selection(chosen);
   }
@@ -168,6 +187,45 @@ class Painter {
     });
   }
 
+  // Return the left edge, the width and the path's share of each stretch of a track in which that share is the same.
+  trackBoxes(frame, { shares }) {
+    const length = (frame.end - frame.start) / shares.length;
+    const box = ([from, to, share]) => [...this.box(frame.start + from * length, frame.start + to * length), share / 255];
+    return runs(shares).map(box).filter(([, width]) => width > 0);
+  }
+
+  // Rub out most of what is off the critical path, which suits any background.
+  fade(frame, tracks) {
+    this.pen.globalCompositeOperation = "destination-out";
+    this.tops.forEach((y, lane) => {
+      const isOnATrack = tracks.some(({ first, last }) => first <= lane && lane <= last);
+      if (!isOnATrack) this.fill("#000", OFF_PATH_FADE, GUTTER, y, this.width, ROW);
+    });
+    for (const track of tracks) {
+      const height = (track.last - track.first + 1) * ROW;
+      for (const [x, width, share] of this.trackBoxes(frame, track)) {
+        this.fill("#000", OFF_PATH_FADE * (1 - share), x, this.tops[track.first], width, height);
+      }
+    }
+    this.pen.globalCompositeOperation = "source-over";
+  }
+
+  underline(frame, track) {
+    const y = this.tops[track.last] + ROW - PATH_LINE;
+    for (const [x, width, share] of this.trackBoxes(frame, track)) {
+      if (share) this.fill(this.scene.pathColour, LEAST_PATH_ALPHA + (1 - LEAST_PATH_ALPHA) * share, x, y, width, PATH_LINE);
+    }
+  }
+
+  // Mark a track's lanes in the gutter, and write its share of the path beside the last of them.
+  trackLabel({ first, last, label }) {
+    const { pen, tops, scene } = this;
+    this.fill(scene.pathColour, 1, 4, tops[first], PATH_LINE, tops[last] + ROW - 1 - tops[first]);
+    const width = pen.measureText(label).width + 4;
+    this.fill(scene.pathColour, 1, GUTTER - width - 1, tops[last] + 1, width, ROW - 2);
+    this.write(label, GUTTER - width + 1, tops[last] + ROW / 2, "#fff");
+  }
+
   nameColour(kind, alpha) {
     if (alpha < 1) return this.ink;
     return DARK_KINDS.includes(kind) ? "#fff" : "#111";
@@ -221,8 +279,10 @@ class Timeline {
     const scene = model.get("scene");
     Object.assign(this, { model, root, scene, id: Math.random(), frame: unpacked(scene.frame), chosen: null });
     this.view = { start: 0, end: scene.length };
+    this.showsPath = Boolean(scene.frame.path);
     scene.caveats.forEach((text) => element("div", "caveat", text, root));
     this.toolbar(element("div", "bar", "", root));
+    this.pathText = element("div", "path", "", root);
     this.canvas = Object.assign(element("canvas", "", "", root), { tabIndex: 0, ariaLabel: "Timeline" });
     this.painter = new Painter(this.canvas, scene);
     this.tip = Object.assign(element("div", "tip", "", root), { hidden: true });
@@ -239,6 +299,12 @@ class Timeline {
       All: () => this.show(0, this.scene.length),
     };
     for (const [text, action] of Object.entries(actions)) element("button", "", text, bar).onclick = action;
+    this.pathButton = element("button", "", "Critical path", bar);
+    this.pathButton.onclick = () => {
+      this.showsPath = !this.showsPath;
+      this.draw();
+      this.request();
+    };
     this.search = Object.assign(element("input", "", "", bar), { placeholder: "Search; Enter finds the next" });
     this.search.oninput = () => this.request();
     this.search.onkeydown = ({ key }) => {
@@ -345,7 +411,7 @@ class Timeline {
     this.stale = this.waiting;
     if (this.waiting) return;
     this.waiting = true;
-    this.send("frame", { ...this.view, width: this.painter.width, query: this.search.value });
+    this.send("frame", { ...this.view, width: this.painter.width, query: this.search.value, path: this.showsPath });
   }
 
   receive(message) {
@@ -378,9 +444,13 @@ class Timeline {
   }
 
   draw() {
-    const { frame, view } = this;
-    this.painter.paint(view, frame, this.chosen);
-    const fresh = frame.start === view.start && frame.end === view.end && frame.query === this.search.value;
+    const { frame, view, showsPath } = this;
+    this.painter.paint(view, frame, this.chosen, showsPath ? frame.tracks : null);
+    this.pathButton.ariaPressed = String(showsPath);
+    this.pathText.hidden = !showsPath;
+    this.pathText.textContent = frame.path?.text ?? "Finding the critical path...";
+    const isOfThisView = frame.start === view.start && frame.end === view.end;
+    const fresh = isOfThisView && frame.query === this.search.value && Boolean(frame.path) === showsPath;
     const matches = frame.matches === null ? "" : `, ${frame.matches.toLocaleString("en")} found`;
     this.status.textContent = `${inWords(view.end - view.start)} in view${matches}`;
     this.root.ariaBusy = String(!fresh);

@@ -6,6 +6,8 @@ Times are nanoseconds since the first event, and items are numbered, as in `Lane
 from __future__ import annotations
 
 import base64
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ import numpy as np
 import traitlets
 
 from npuprof_nb.analysis.lanes import Lanes, Strip
+from npuprof_nb.analysis.path_lanes import PathLanes
+from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model.info import Info
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Page
@@ -44,8 +48,9 @@ class TimelineView(Live):
     """The host's events above the device's streams, to zoom and search in a cell. Get it from `Profile.timeline`.
 
     Drag to pan. Click, and then scroll, to zoom. Click an event for its shapes, module and line, and to join a kernel
-    with its launch. Type part of a name to search, and press Enter for the next match. Where widgets cannot run, a
-    picture of the whole timeline shows instead.
+    with its launch. Type part of a name to search, and press Enter for the next match. The button "Critical path"
+    underlines the work that sets the length of each step, and fades the rest. Where widgets cannot run, a picture of
+    the whole timeline shows instead.
 
     Attributes
     ----------
@@ -62,15 +67,24 @@ class TimelineView(Live):
     >>> titled = ipywidgets.VBox([ipywidgets.Label("Step 7"), timeline.widget])
     """
 
-    def __init__(self, lanes: Lanes, info: Info) -> None:
+    def __init__(self, lanes: Lanes, info: Info, find_path: Callable[[], PathLanes], *, shows_path: bool) -> None:
         self._lanes = lanes
         self._info = info
+        self._find_path = find_path
+        self._first_path = None
+        first_frame = _frame(lanes, 0, lanes.length_ns, _FIRST_PIXELS, query="")
+        if shows_path:
+            if isinstance(self._path_or_error, NpuprofError):
+                raise self._path_or_error
+            self._first_path = self._path_or_error
+            first_frame["path"] = self._path_frame(0, lanes.length_ns, _FIRST_PIXELS)
         scene = {
             "length": lanes.length_ns,
             "lanes": [[lane.section, lane.label, lane.kind, lane.is_numbered] for lane in lanes.lanes],
             "colours": _colours_in_use(lanes),
             "caveats": timeline_plot.caveats(lanes, info),
-            "frame": _frame(lanes, 0, lanes.length_ns, _FIRST_PIXELS, query=""),
+            "pathColour": timeline_plot.PATH_COLOUR,
+            "frame": first_frame,
         }
         self.widget = _Canvas(scene=scene)
         self.widget.on_msg(lambda _widget, request, _buffers: self.widget.send(self._answer(request)))
@@ -80,7 +94,11 @@ class TimelineView(Live):
         lanes = self._lanes
         reply = {"view": request["view"], "type": request["type"]}
         if request["type"] == "frame":
-            return reply | _frame(lanes, request["start"], request["end"], request["width"], request["query"])
+            start, end = request["start"], request["end"]
+            pixels = min(max(int(request["width"]), 1), _MOST_PIXELS)
+            if request.get("path"):
+                reply["path"] = self._path_frame(start, end, pixels)
+            return reply | _frame(lanes, start, end, pixels, request["query"])
         if request["type"] == "pick":
             item = lanes.at(request["lane"], request["time"], request["reach"])
         else:
@@ -89,9 +107,34 @@ class TimelineView(Live):
             return reply
         return reply | _item_details(lanes, item)
 
+    @cached_property
+    def _path_or_error(self) -> PathLanes | NpuprofError:
+        """The critical path, which is found when it is first asked for, or the reason why there is none."""
+        try:
+            return self._find_path()
+        except NpuprofError as error:
+            return error
+
+    def _path_frame(self, start: float, end: float, pixels: int) -> dict[str, Any]:
+        """Return the critical path between two times. Where there is none, ``tracks`` is None and the text says why."""
+        path = self._path_or_error
+        if isinstance(path, NpuprofError):
+            return {"tracks": None, "text": f"There is no critical path. {path}"}
+        frame = path.frame(start, end, pixels)
+        tracks = [
+            {
+                "first": track.first_lane,
+                "last": track.last_lane,
+                "label": timeline_plot.path_share(track.share),
+                "shares": _packed_shares(track.shares),
+            }
+            for track in frame.tracks
+        ]
+        return {"tracks": tracks, "text": timeline_plot.path_legend(frame)}
+
     def _still(self) -> Page:
-        lanes = self._lanes
-        picture = canvas.pictures(lambda ax: timeline_plot.draw(lanes, 0, lanes.length_ns, self._info, ax))
+        lanes, path = self._lanes, self._first_path
+        picture = canvas.pictures(lambda ax: timeline_plot.draw(lanes, 0, lanes.length_ns, self._info, ax, path))
         return Page(verdict="", facts=[], parts=picture)
 
     def __repr__(self) -> str:
@@ -105,9 +148,8 @@ def _colours_in_use(lanes: Lanes) -> dict[str, str]:
     return {kind: colour for kind, colour in wording.KIND_COLOURS.items() if kind in kinds}
 
 
-def _frame(lanes: Lanes, start: float, end: float, width: float, query: str) -> dict[str, Any]:
+def _frame(lanes: Lanes, start: float, end: float, pixels: int, query: str) -> dict[str, Any]:
     """Return what the canvas draws between two times, at a width in pixels, with the matches of `query` marked."""
-    pixels = min(max(int(width), 1), _MOST_PIXELS)
     strips = lanes.frame(start, end, pixels, query)
     no_items = np.zeros(0, "int64")  # There may be no lane at all.
     items = np.concatenate([no_items, *(strip.items for strip in strips)])
@@ -146,7 +188,7 @@ def _strip_as_data(lanes: Lanes, strip: Strip, name_codes: np.ndarray, hits: np.
     if hits is not None:
         data["hit"] = hits[items].tolist()
     if strip.shares is not None:
-        data["shares"] = _packed(np.ceil(strip.shares.clip(0, 1) * _FULLY_BUSY))
+        data["shares"] = _packed_shares(strip.shares)
     if strip.matched is not None:
         data["matched"] = _packed(strip.matched)
     return data
@@ -169,6 +211,11 @@ def _item_details(lanes: Lanes, item: int) -> dict[str, Any]:
 def _place(lanes: Lanes, item: int) -> list[int]:
     """Return an item's lane, start and end."""
     return [int(lanes.lane_of[item]), int(lanes.start[item]), int(lanes.end[item])]
+
+
+def _packed_shares(shares: np.ndarray) -> str:
+    """Return shares as base64, one byte each. Only a share of nothing becomes 0."""
+    return _packed(np.ceil(shares.clip(0, 1) * _FULLY_BUSY))
 
 
 def _packed(values: np.ndarray) -> str:
