@@ -58,10 +58,10 @@ class EfficiencyMethods:
         --------
         >>> import npuprof_nb
         >>> efficiency = npuprof_nb.sample().efficiency()
-        >>> efficiency[["type", "input_shapes", "bound", "tflops", "peak_share"]].head(2).round(2)
-               type           input_shapes   bound  tflops  peak_share
-        0  MatMulV3   4096,32003;4096,2048  memory  121.78        0.41
-        1  MatMulV3  4096,32003;32003,2048  memory  122.35        0.41
+        >>> efficiency[["type", "input_shapes", "bound", "tflops", "peak_share", "lost_us"]].head(2).round(2)
+               type           input_shapes   bound  tflops  peak_share  lost_us
+        0  MatMulV3   4096,32003;4096,2048  memory  121.78        0.41  7765.46
+        1  MatMulV3  4096,32003;32003,2048  memory  122.35        0.41  7702.87
         """
         return self._results.analyses().efficiency(peak_of(self._results.info.device, peak_tflops, peak_gb_s))
 
@@ -104,10 +104,10 @@ class EfficiencyMethods:
         --------
         >>> import npuprof_nb
         >>> npuprof_nb.sample().utilization()[["tflops", "peak_tflops", "mfu", "coverage"]].round(2).to_dict()
-        XXX
+        {'tflops': 89.2, 'peak_tflops': 294.91, 'mfu': 0.3, 'coverage': 1.0}
         >>> used = npuprof_nb.sample("transformer-l0").utilization(peak_tflops=300, flops_per_step=4.3e12)
         >>> f"{used['mfu']:.0%}"
-        YYY
+        '30%'
         """
         check_positive("peak_tflops", peak_tflops)
         analyses = self._results.analyses(quick=True)

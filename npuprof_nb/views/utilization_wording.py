@@ -49,8 +49,8 @@ def caveats(used: Utilization) -> list[str]:
 def assumptions(used: Utilization) -> list[str]:
     """Return what the figures take for granted."""
     lines = []
-    if not used.work.is_traced and not math.isnan(used.work.recomputed_flops):
-        lines.append("Neither a host's trace nor the counts of kernels show checkpointing, so none is assumed.")
+    if used.is_known and not used.work.is_traced and not math.isnan(used.work.recomputed_flops):
+        lines.append("No backward pass is traced, and no forward kernel repeats, so no checkpointing is assumed.")
     if used.flops_are_given and not math.isnan(used.mfu) and math.isnan(used.hfu):
         lines.append("HFU needs the work of the kernels, and this profile does not tell enough of it.")
     return lines

@@ -24,6 +24,8 @@ _FORWARD_OPERATOR = re.compile(
 _USUALLY_FORWARD_OPERATOR = re.compile(
     r"aten::(matmul|einsum|addmm|baddbmm|convolution|layer_norm|rms_norm|softmax|dropout|gelu|relu|silu)"
 )
+# What saving a tensor calls
+_SAVING_OPERATORS = ["aten::detach", "detach"]
 # The types of forward kernels, those of their gradients, and how many of the first may run for each of the second.
 # A norm may lack its gradient, as the first one of a model with frozen weights does.
 _TWINS = [
@@ -63,6 +65,21 @@ def recomputed_events(events: pd.DataFrame) -> np.ndarray | None:
     np.maximum.at(last_in_forward, node[in_forward], np.flatnonzero(in_forward))
     is_before_the_gradients = np.arange(len(events)) <= last_in_forward[node]
     return in_backward & (is_before_the_gradients | named(_CHECKPOINT_NODE)[node])
+
+
+def abandoned_events(events: pd.DataFrame, is_recomputed: np.ndarray) -> np.ndarray:
+    """Tell for each host event whether it is an operator at which a recomputation stopped, before it did its work.
+
+    PyTorch stops as soon as it has the last saved tensor, and a matmul saves its factors first. Such a call is the last
+    of the recomputation, and calls no other operator.
+    """
+    is_operator = events["kind"].isin(["operator"]) & ~events["name"].isin(_SAVING_OPERATORS)
+    operators = np.flatnonzero(is_operator)
+    callers = ancestry.nearest(events, is_operator)[ancestry.positions(events["parent"])[operators]]
+    is_last = is_recomputed[operators] & ~np.append(is_recomputed[operators[1:]], False)
+    is_abandoned = np.zeros(len(events), bool)
+    is_abandoned[operators[is_last & ~np.isin(operators, callers)]] = True
+    return is_abandoned
 
 
 def repeats_forward(types: pd.Series) -> bool:

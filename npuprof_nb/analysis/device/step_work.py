@@ -65,14 +65,14 @@ def step_work(analyses: Analyses) -> StepWork:
     largest_unknown = None
     if len(unknown_us):
         largest_unknown = str(unknown_us.groupby(types.loc[unknown_us.index], dropna=False).sum().idxmax())
+    flops, is_recomputed = _by_trace(analyses, flops)
     total = float(flops.sum())
     if not total:
         return StepWork(coverage=coverage, largest_unknown=largest_unknown)
 
-    is_recomputed = _recomputed_by_trace(analyses, flops)
     if is_recomputed is not None:
         recomputed = (flops * work["repeated_share"].mask(is_recomputed, 1)).sum()
-    elif recomputation.repeats_forward(types):
+    elif analyses.backend.runs_on_cann and recomputation.repeats_forward(types):
         recomputed = math.nan
     else:
         recomputed = (flops * work["repeated_share"]).sum()
@@ -116,15 +116,19 @@ def _once_for_each_call(analyses: Analyses, flops: pd.Series) -> tuple[pd.Series
     return flops.mask(is_within_one), has_flops | is_within_one | is_around_one
 
 
-def _recomputed_by_trace(analyses: Analyses, flops: pd.Series) -> pd.Series | None:
-    """Tell for each kernel whether it repeats the forward pass, or return None where the host's trace cannot."""
+def _by_trace(analyses: Analyses, flops: pd.Series) -> tuple[pd.Series, pd.Series | None]:
+    """Return the FLOPs that really ran, and whether each kernel repeats the forward pass, if the host's trace tells."""
     launched = analyses.launched_if_known
     if launched is None:
-        return None
+        return flops, None
     event = ancestry.positions(launched["event"].loc[flops.index])
-    if flops[event >= 0].sum() < _LEAST_LAUNCHED_SHARE * flops.sum():
-        return None
-    is_recomputed = recomputation.recomputed_events(analyses.table("events"))
+    is_launched = event >= 0
+    if flops[is_launched].sum() < _LEAST_LAUNCHED_SHARE * flops.sum():
+        return flops, None
+    events = analyses.table("events")
+    is_recomputed = recomputation.recomputed_events(events)
     if is_recomputed is None:
-        return None
-    return pd.Series(is_recomputed[event] & (event >= 0), index=flops.index)
+        return flops, None
+    if not analyses.backend.has_device:  # On a device, such a call has launched no kernel.
+        flops = flops.mask(recomputation.abandoned_events(events, is_recomputed)[event] & is_launched)
+    return flops, pd.Series(is_recomputed[event] & is_launched, index=flops.index)

@@ -4,6 +4,7 @@ import pytest
 
 import npuprof_nb
 from npuprof_nb.analysis.device.efficiency import Peak, impossible_rates, with_counters
+from npuprof_nb.analysis.device.roofline import kernel_work
 from npuprof_nb.analysis.device.work import Tensors, Work, of_operator
 from tests.analysis.scenes import Scene
 from tests.builders import cells
@@ -120,6 +121,109 @@ def test_real_counters_give_the_known_peak_and_no_impossible_rate(real, path, ra
     kernels = npuprof_nb.load(real / "ascend" / path, rank).kernels
     assert with_counters(Peak(), kernels).tflops == pytest.approx(tflops, abs=0.05)
     assert impossible_rates(kernels, None, None).empty
+
+
+TND = ("4096,16,128;4096,8,128;4096,8,128", "4096,16,8;4096,16,8;;4096,16,128")
+PREFILL = "1024,32,128;1024,8,128;1024,8,128"
+
+
+@pytest.mark.parametrize(
+    ("type", "inputs", "outputs", "dtype", "cycles", "flops"),
+    [
+        ("FlashAttentionScore", *TND, "DT_BF16", 2e6, 2e6 * 8192),
+        ("FusedInferAttentionScore", PREFILL, "1024,32,128", "DT_BF16", 1e6, 1e6 * 8192),
+        ("FusedInferAttentionScore", "12,1,4096;12,2048,1024;12,2048,1024", "12,1,4096", "DT_BF16", 1e6, None),
+        ("FusedInferAttentionScore", "256,1,4096;256,1,1024;256,1,1024", "256,1,4096", "DT_BF16", 1e6, None),
+        ("GroupedMatmul", "4096,512;8,512,256", "4096,256", "DT_BF16", 1e6, 2 * 4096 * 512 * 256),
+        ("GroupedMatmul", "4096,512;8,512,256", "4096,256", "DT_BF16", 5e4, 5e4 * 8192),  # A buffer, in part filled
+        ("GroupedMatmul", "4096,512;8,512,256", "4096,256", "INT8", 5e4, 5e4 * 16384),
+        ("GroupedMatmul", "4096,512;8,512,256", "4096,256", "DT_BF16", 5e3, None),  # 20 rows for each expert
+        ("GroupedMatmul", "4096,512;4096,256", "8,512,256", "DT_BF16", 1e6, 2 * 4096 * 512 * 256),
+        ("MatmulAllReduce", "4096,512;512,256", "4096,256", "DT_BF16", 1e6, 2 * 4096 * 512 * 256),
+        ("FlashAttentionScore", "1,2,256,192;1,2,256,192;1,2,256,128", "1,2,256,8", "DT_BF16", 1e6, 4 * 256**2 * 320),
+    ],
+)
+def test_work_that_shapes_and_counters_tell_together(type, inputs, outputs, dtype, cycles, flops):
+    table = kernel(
+        type, 1000, inputs, outputs, dtype=dtype, aic_total_cycles=2 * cycles, aic_mac_ratio=0.5
+    ).efficiency()
+    assert cells(table, "tflops") == [[flops and pytest.approx(flops / 1e9)]]
+
+
+@pytest.mark.parametrize(("requests", "tflops"), [(2, 8.192), (512, None)])
+def test_attention_over_a_paged_cache_is_known_only_in_prefill(requests, tflops):
+    columns = {
+        "input_shapes": f"1024,32,128;3238,128,512;3238,128,512;{requests},64",
+        "input_dtypes": "DT_BF16;DT_BF16;DT_BF16;INT32",
+        "output_shapes": "1024,32,128",
+    }
+    scene = Scene().run("FusedInferAttentionScore", 1000, **columns, aic_total_cycles=2e6, aic_mac_ratio=0.5)
+    assert cells(scene.profile().efficiency(), "tflops", "bandwidth_gb_s") == [[tflops and pytest.approx(tflops), None]]
+
+
+QKV = "2,8,3,4;2,8,3,4;2,8,3,4"
+CONVOLUTION = 2 * (6 * 3 * 3 * 3) * (2 * 5 * 5)
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes", "values", "flops"),
+    [
+        ("_flash_attention_forward", QKV + ";" * 7, ";;;;;8;8;0.;False;False", 4 * 192 * 8),
+        ("_flash_attention_forward", QKV + ";" * 7, ";;;;;8;8;0.;True;False", 4 * 192 * 4),
+        ("_flash_attention_forward", QKV + ";" * 10, ";;;;;8;8;0.;True;False;;2;0", None),  # A sliding window
+        ("_flash_attention_forward", QKV + ";" * 7, "", None),
+        ("_scaled_dot_product_flash_attention_for_cpu_backward", f"{QKV};{QKV};;", ";;;;;;0.;False", 10 * 192 * 3),
+        ("cudnn_convolution", "2,3,9,9;6,3,3,3;;;;", ";;[1, 1];[2, 2];[1, 1];1", CONVOLUTION),
+        ("mkldnn_convolution", "2,3,9,9;6,3,3,3;;;;;", ";;;[0, 0];[1, 1];[2, 2];1", CONVOLUTION),
+        ("cudnn_convolution", "2,3,9,9;6,3,3,3;;;;", ";;[1, 1];[0, 0];[1, 1];1", None),
+        ("convolution_backward", "2,6,5,5;2,3,9,9;6,3,3,3" + ";" * 8, ";" * 10 + "[True, True, True]", 2 * CONVOLUTION),
+        ("convolution_backward", "2,6,5,5;2,3,9,9;6,3,3,3" + ";" * 8, ";" * 10 + "[False, True, True]", CONVOLUTION),
+    ],
+)
+def test_work_that_an_operators_other_arguments_tell(operator, shapes, values, flops):
+    assert of_operator(f"aten::{operator}", Tensors.parse(shapes, None, None), values).flops == flops
+
+
+def lossy_scene():
+    def shapes(inputs, dtype="DT_BF16"):
+        return {"input_shapes": inputs, "output_shapes": "1000,1000", "input_dtypes": f"{dtype};{dtype}"}
+
+    scene = Scene(device="Ascend910B3")
+    scene.run("Sort", 50).run("GatherV2", 500)
+    scene.run("MatMulV2", 100, **shapes("1000,10000;10000,1000"), output_dtypes="DT_BF16")
+    scene.run("Add Add", 30, **shapes(SQUARES[0]), output_dtypes="DT_BF16")
+    scene.run("Mul", 2, **shapes(SQUARES[0]), output_dtypes="DT_BF16")  # Its tensors were in the cache.
+    return scene.run("MatMulV3", 258, **shapes(SQUARES[0], "FLOAT"), output_dtypes="FLOAT").profile()
+
+
+def test_the_most_time_lost_comes_first_and_the_unknown_by_their_time():
+    bytes_per_us = 1.6 * 2**40 / 1e6
+    assert cells(lossy_scene().efficiency(), "type", "lost_us") == [
+        ["Add", pytest.approx(60 - 12e6 / bytes_per_us)],
+        ["MatMulV2", pytest.approx(100 - 2e10 / 294.912e6)],
+        ["Mul", 0],
+        ["GatherV2", None],
+        ["MatMulV3", None],  # The peak for 32 bits is unknown.
+        ["Sort", None],
+    ]
+    given = lossy_scene().efficiency(peak_tflops=400, peak_gb_s=500).set_index("type")["lost_us"]
+    assert given[["MatMulV2", "MatMulV3"]].tolist() == pytest.approx([100 - 42e6 / 500e3, 258 - 12e6 / 500e3])
+
+
+def test_the_work_of_each_kernel():
+    table = kernel_work(lossy_scene()._results.analyses())
+    rows = cells(table, "flops", "read_bytes", "written_bytes", "on_cube", "roofline_us")
+    assert rows[1:3] == [[None, None, None, False, None], [2e10, 4e7, 2e6, True, pytest.approx(2e10 / 294.912e6)]]
+    assert kernel_work(Scene().run("MatMulV2").profile()._results.analyses())["roofline_us"].isna().all()
+
+
+def test_the_roofline_says_what_share_of_the_time_it_shows():
+    assert f"{(100 + 60 + 258) / 970:.1%} of the compute time" in lossy_scene().plot.roofline().get_title(loc="left")
+
+
+def test_a_busy_scalar_pipe_bounds_a_kernel_in_which_no_other_is_busy():
+    profile = Scene().run("Add", input_shapes="8", aiv_scalar_ratio=0.9, aiv_vec_ratio=0.2).profile()
+    assert cells(profile.efficiency(), "bound") == [["scalar"]]
 
 
 def test_real_matmuls_with_an_out_argument(real):
