@@ -98,7 +98,7 @@ class EfficiencyMethods:
             If the profile has no shapes and `flops_per_step` is not given, or if it is given for a profile that has no
             steps.
         OptionError
-            If an argument is no number above 0.
+            If an argument is no number above 0, or if `flops_per_step` is given for a selection of parts of steps.
 
         Examples
         --------

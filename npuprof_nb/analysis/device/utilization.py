@@ -11,7 +11,8 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.counters import FLOPS_PER_US_IN_A_TFLOPS
 from npuprof_nb.analysis.device.peak import check_positive, peak_of
 from npuprof_nb.analysis.device.step_work import StepWork, step_work
-from npuprof_nb.errors import MissingDataError
+from npuprof_nb.analysis.steps import flaws
+from npuprof_nb.errors import MissingDataError, OptionError
 
 # Below this coverage, the known work says too little of the whole.
 LEAST_COVERAGE = 0.9
@@ -64,6 +65,8 @@ def utilization(
             "flops_per_step needs steps, and this profile does not say how many it ran. Capture with a schedule, "
             "or call the profiler's step() after each."
         )
+    if flops_per_step is not None and analyses.steps.averaged["flaw"].isin([flaws.CUT]).any():
+        raise OptionError("flops_per_step is the work of a whole step, and this selection holds only parts of steps.")
     work = step_work(analyses) if has_shapes(analyses) else StepWork()
     is_covered = work.coverage >= LEAST_COVERAGE
     peak = float(analyses.peak(named_peak).tflops or math.nan)

@@ -156,6 +156,8 @@ def test_work_above_the_peak_gives_no_mfu(level0):
 def test_given_flops_need_steps():
     with pytest.raises(MissingDataError, match="needs steps"):
         untraced(Scene().run("MatMulV2", step=None)).utilization(100, 1e9)
+    with pytest.raises(OptionError, match="parts of steps"):
+        one_step("MatMulV2 Add Add").select(start_us=0, end_us=15).utilization(100, 1e9)
 
 
 @pytest.mark.parametrize("name", ["peak_tflops", "flops_per_step"])
