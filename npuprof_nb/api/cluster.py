@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.analysis.cluster.estimates import CHANGES, JobPrediction, of_even_job, predict
 from npuprof_nb.analysis.cluster.findings import findings
 from npuprof_nb.analysis.cluster.job import COUNTED, Job
 from npuprof_nb.analysis.cluster.links import bandwidth_matrix
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.api.categorised import Categorised
+from npuprof_nb.api.cluster_plots import ClusterPlots
+from npuprof_nb.api.job_estimate import JobEstimate
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.reduction import as_executor, locate_job, read_job
-from npuprof_nb.errors import MissingDataError, OptionError
-from npuprof_nb.model.arguments import shown, switch, whole_number
+from npuprof_nb.errors import OptionError
+from npuprof_nb.model.arguments import choose, shown, switch, whole_number, whole_numbers
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import ranks_in_words
@@ -32,9 +35,6 @@ from npuprof_nb.readers.samples import DEFAULT_JOB, job_path
 from npuprof_nb.support.output import Target, write_html
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages import cluster as view
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # A report has a heatmap for each transport, up to this many.
 _MOST_HEATMAPS = 4
@@ -52,7 +52,7 @@ class Cluster:
     >>> c = npuprof_nb.sample_cluster()
     >>> c
     Simulated data, not measured on hardware.
-    Rank 13 holds the others up by 29.8 ms a step (20%), through slower computing.
+    Rank 13 holds the others up by 29.2 ms a step (20%), through slower computing.
     ...
     >>> len(c), c[13].info.rank
     (16, 13)
@@ -161,7 +161,8 @@ class Cluster:
                 ``computing`` (a slow card, or more work), ``idle`` (a slow host), ``link``, or ``unknown`` for a late
                 rank that has no step times.
             delay_us
-                The microseconds per step by which it holds the others up.
+                The microseconds per step by which it holds the others up: what the job's replay takes with this
+                fault alone, beyond what it takes with all ranks typical.
             evidence
                 The figures behind that, in words.
 
@@ -171,8 +172,8 @@ class Cluster:
         >>> c = npuprof_nb.sample_cluster()
         >>> c.stragglers()[["rank", "cause", "delay_us"]].round(1)
            rank      cause  delay_us
-        0    13  computing   29785.7
-        1     2       link   12013.1
+        0    13  computing   29238.9
+        1     2       link   11709.8
         """
         return self._analysis.stragglers.copy()
 
@@ -221,7 +222,7 @@ class Cluster:
         return self._analysis.experts(phase)
 
     def advise(self) -> pd.DataFrame:
-        """Return the findings on the job as a whole, the one with most time at stake first.
+        """Return the findings on the job as a whole, the one with the greatest expected gain first.
 
         Returns
         -------
@@ -235,6 +236,8 @@ class Cluster:
                 What was seen, and what to do about it.
             where
                 The ranks, the layers or the stage, if it has a place.
+            gain_us
+                What a replay of the job says that mending it saves, or NaN unless all ranks can be replayed.
 
         Examples
         --------
@@ -243,10 +246,46 @@ class Cluster:
         >>> c.advise()[["rule", "where"]]
                      rule                 where
         0       slow_card               rank 13
-        1       slow_link                rank 2
-        2  unequal_stages  stage 1 (ranks 8-15)
+        1  unequal_stages  stage 1 (ranks 8-15)
+        2       slow_link                rank 2
         """
         return self._findings.copy()
+
+    def what_if(self, even: str | int | Iterable[int] = "all") -> JobEstimate:
+        """Predict the job's step with uneven work evened out, by replaying its collectives and pipeline transfers.
+
+        Parameters
+        ----------
+        even : str or list of int, default "all"
+            ``data`` gives the ranks of each pipeline stage its mean computing, and a typical rank's idling. ``stages``
+            gives the stages equal computing. ``all`` does both, and evens out the transfers too. Ranks in a list are
+            made typical of their stage, so what they took beyond that is gone.
+
+        Returns
+        -------
+        JobEstimate
+            Its `speedup` is the job's slowdown against the even one, and its `causes` say who causes how much.
+
+        Raises
+        ------
+        MissingDataError
+            If the job cannot be replayed. The message says why.
+        OptionError
+            If `even` is none of those, or names a rank that is not replayed.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> estimate = npuprof_nb.sample_cluster().what_if()
+        >>> estimate.causes["where"].tolist()
+        ['rank 13', 'rank 2', 'stage 1 (ranks 8-15)']
+        >>> estimate.speedup > 1.2
+        True
+        """
+        chosen = choose("even", even, CHANGES) if isinstance(even, str) else whole_numbers("even", even, 0)
+        if not chosen:
+            raise OptionError(f"even names no rank. Give some, or one of {', '.join(CHANGES)}.")
+        return JobEstimate(predict(self._analysis, self._findings, chosen), self._job.info)
 
     def bandwidth(self, transport: str | None = None) -> pd.DataFrame:
         """Return the bandwidth from each rank to each rank.
@@ -351,7 +390,9 @@ class Cluster:
             return Cluster(_redacted(self._job), places={}).report(path)
         transports = self._analysis.traffic["transport"].unique()[:_MOST_HEATMAPS]
         heatmaps = [partial(self.plot.links, transport) for transport in transports]
-        page = view.report(self._analysis, self._findings, pictures(self.plot.ranks), pictures(*heatmaps))
+        page = view.report(
+            self._analysis, self._findings, self._even_job, pictures(self.plot.ranks), pictures(*heatmaps)
+        )
         return write_html(path, page.as_document("Ranks of a job"))
 
     def to_dict(self) -> dict[str, Any]:
@@ -362,7 +403,8 @@ class Cluster:
         dict
             ``verdict``; ``confidence``, which is ``sure``, ``doubtful`` or ``none``; ``info``; ``loaded``, the number
             of ranks that loaded; ``ranks``, ``stragglers``, ``slow_links`` and ``findings``, each a list of rows;
-            ``phase``, that of the steps, or None; ``experts``, its rows or None; and ``notes``.
+            ``phase``, that of the steps, or None; ``experts``, its rows or None; ``even_job``, the data of
+            ``what_if()`` if all ranks can be replayed, and else None; and ``notes``.
 
         Examples
         --------
@@ -371,7 +413,7 @@ class Cluster:
         >>> data["loaded"], [row["rank"] for row in data["stragglers"]]
         (16, [13, 2])
         """
-        return view.as_data(self._analysis, self._findings)
+        return view.as_data(self._analysis, self._findings, self._even_job)
 
     def __getitem__(self, rank: int) -> Profile:
         """Open the whole Profile of a rank."""
@@ -394,97 +436,19 @@ class Cluster:
         return len(self._job.loaded)
 
     def __repr__(self) -> str:
-        return view.page(self._analysis, self._findings).as_text()
+        return view.page(self._analysis, self._findings, self._even_job).as_text()
 
     def _repr_html_(self) -> str:
-        return view.page(self._analysis, self._findings).as_html()
+        return view.page(self._analysis, self._findings, self._even_job).as_html()
 
     @cached_property
     def _findings(self) -> pd.DataFrame:
         with stage("Judging the ranks"):
             return findings(self._analysis)
 
-
-class ClusterPlots:
-    """The plots of a job. Get them from `Cluster.plot`.
-
-    Each draws on `ax` or a new figure, and returns the matplotlib Axes.
-
-    Examples
-    --------
-    >>> import matplotlib.pyplot as plt
-    >>> import npuprof_nb
-    >>> c = npuprof_nb.sample_cluster()
-    >>> figure, (upper, lower) = plt.subplots(2, figsize=(8, 10), layout="constrained")
-    >>> c.plot.ranks(ax=upper) is upper
-    True
-    >>> c.plot.links(ax=lower) is lower
-    True
-    """
-
-    def __init__(self, analysis: StragglerAnalysis) -> None:
-        self._analysis = analysis
-
-    def ranks(self, *, ax: Axes | None = None) -> Axes:
-        """Draw the split of each rank's mean step, with the stragglers marked.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. The default is a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Raises
-        ------
-        MissingDataError
-            If no rank has step times.
-
-        Examples
-        --------
-        >>> import npuprof_nb
-        >>> ax = npuprof_nb.sample_cluster().plot.ranks()
-        >>> ax.get_xlabel()
-        'Rank; dotted lines part the pipeline stages'
-        """
-        from npuprof_nb.views.plots import cluster_plots
-
-        if not self._analysis.job.has_step_times:
-            raise MissingDataError(f"No rank has {TABLES['step_trace'].holds}. {TABLES['step_trace'].remedy}")
-        return cluster_plots.ranks(self._analysis.job, self._analysis.stragglers, ax)
-
-    def links(self, transport: str | None = None, *, ax: Axes | None = None) -> Axes:
-        """Draw the bandwidth matrix as a heatmap, with the slow links circled.
-
-        Parameters
-        ----------
-        transport : str, optional
-            One of the transports in `Cluster.links`, such as ``HCCS`` or ``RDMA``. The default draws all.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. The default is a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Raises
-        ------
-        MissingDataError
-            If no link was recorded that moves 1 MB a step.
-
-        Examples
-        --------
-        >>> import npuprof_nb
-        >>> ax = npuprof_nb.sample_cluster().plot.links("HCCS")
-        >>> ax.get_ylabel(), ax.get_xlabel()
-        ('From rank', 'To rank')
-        """
-        from npuprof_nb.views.plots import cluster_plots
-
-        rows = self._analysis.bandwidth(transport)
-        return cluster_plots.links(rows, self._analysis.slow_links, self._analysis.job.info, ax)
+    @cached_property
+    def _even_job(self) -> JobPrediction | None:
+        return of_even_job(self._analysis, self._findings)
 
 
 def load_cluster(
@@ -501,7 +465,8 @@ def load_cluster(
         Where to read the ranks. Its workers must see `path`. The default is a local pool.
     stages : int, optional
         The number of pipeline stages, which must divide the number of ranks. Each is taken to be a block of
-        consecutive ranks. By default the stages come from Megatron's or MindSpeed's metadata, if there is any.
+        consecutive ranks. By default the stages come from Megatron's or MindSpeed's metadata, or else from who sends
+        to whom.
     encoding : str, optional
         That of the CSV files, such as ``gb18030``. By default it is judged from their content.
 
@@ -557,7 +522,7 @@ def sample_cluster(name: str = DEFAULT_JOB) -> Cluster:
     >>> import npuprof_nb
     >>> c = npuprof_nb.sample_cluster()
     >>> c.advise()["rule"].tolist()
-    ['slow_card', 'slow_link', 'unequal_stages']
+    ['slow_card', 'unequal_stages', 'slow_link']
     """
     return load_cluster(job_path(name))
 

@@ -9,6 +9,7 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.alignment import meeting_times
 from npuprof_nb.analysis.cluster.job import COUNTED, RankSteps, RankTables
+from npuprof_nb.analysis.cluster.replay.calls import calls_of
 from npuprof_nb.analysis.serving.expert_kernels import suggests_experts
 from npuprof_nb.analysis.serving.experts import visits_of_whole_steps
 from npuprof_nb.analysis.steps.coverage import step_notes
@@ -52,8 +53,8 @@ def reduce_rank(place: RankLocation, thorough: bool, phase: str | None = None) -
     """Return one rank's small tables, or its status and a note if it cannot be read.
 
     If `thorough`, or without the vendor's table of step times, its steps and its audit are those of its Profile,
-    and its experts are measured. Otherwise no more than the small files is read. Its figures are of `phase`, if it has
-    such steps.
+    and its experts and its calls are measured. Otherwise no more than the small files is read. Its figures are of
+    `phase`, if it has such steps.
     """
     try:
         with stage("Reading rank %s", place.rank or 0):
@@ -73,13 +74,13 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> RankTable
         problem = Note("no_step_times", f"{place.path} holds neither step times nor collectives.")
         return RankTables(place.path, "missing", [problem, *notes])
 
-    experts = meetings = None
+    experts = meetings = calls = None
     if "step_trace" in tables and (thorough or not _has_vendor_steps(results.catalog)):
         analyses = results.analyses(quick=True)
         if phase in analyses.steps.phases:
             analyses = analyses.in_phase(phase)
         steps, problems = analyses.steps, results.audit(quick=True).problems
-        experts, meetings = _experts(analyses), meeting_times(analyses)
+        experts, meetings, calls = _experts(analyses), meeting_times(analyses), _calls(analyses)
     else:
         steps = _steps_of_small_tables(tables, info.steps)
         problems = _evident_problems(steps, results.source.notes())
@@ -102,6 +103,7 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> RankTable
         stage=place.stage,
         experts=experts,
         meetings=meetings,
+        calls=calls,
     )
 
 
@@ -143,6 +145,14 @@ def _experts(analyses: Analyses) -> pd.DataFrame | None:
     except NpuprofError:
         return None
     return None
+
+
+def _calls(analyses: Analyses) -> pd.DataFrame | None:
+    """Return a rank's calls for the replay, or None if it has no kernels with exact times."""
+    try:
+        return calls_of(analyses)
+    except NpuprofError:
+        return None
 
 
 def _evident_problems(steps: Steps, notes: list[Note]) -> list[Outcome]:

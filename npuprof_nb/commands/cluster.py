@@ -21,7 +21,7 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
     parser = subcommands.add_parser("cluster", help="find the rank or link that holds a job up")
     parser.add_argument("path", metavar="PATH", help="a folder above the ranks' captures, or an archive of it")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see PATH")
-    parser.add_argument("--stages", type=int, metavar="N", help="the number of pipeline stages, if it is not recorded")
+    parser.add_argument("--stages", type=int, metavar="N", help="the number of pipeline stages, if they are not found")
     parser.add_argument("-o", "--output", metavar="FILE", help="also write the report to this HTML file")
     parser.add_argument("--redact", action="store_true", help="keep hosts, users and addresses out of that file")
     add_encoding_flag(parser)

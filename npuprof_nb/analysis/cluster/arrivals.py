@@ -19,6 +19,23 @@ def is_point_to_point(collectives: pd.DataFrame) -> pd.Series:
     return collectives["type"].isin(sends_and_receives)
 
 
+def directions(collectives: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Tell for each collective whether it only sends, and whether it only receives."""
+    return collectives["type"].isin(["send"]), collectives["type"].isin(["recv", "receive"])
+
+
+def peers_of(calls: pd.DataFrame) -> pd.Series:
+    """Return the other end of each send or receive: its `peer_rank`, or the other member of a group of two."""
+    sends, receives = directions(calls)
+    is_unknown = (sends | receives) & calls["peer_rank"].isna()
+    if not is_unknown.any():
+        return calls["peer_rank"]
+    rank = calls.loc[is_unknown, "rank"]
+    members = rank.groupby(calls.loc[is_unknown, "group"].fillna(""))
+    other = members.transform("min") + members.transform("max") - rank
+    return calls["peer_rank"].fillna(other[members.transform("nunique") == 2])
+
+
 def arrivals(collectives: pd.DataFrame, stages: pd.Series) -> pd.DataFrame:
     """Return the collectives that several ranks of one stage share, with three more columns.
 

@@ -25,12 +25,13 @@ _LISTED_RUNS_OF_RANKS = 4
 
 
 class Straggler(NamedTuple):
-    """A rank that holds the others up by `delay_us` a step."""
+    """A rank that holds the others up by `delay_us` a step, of which `late_start_us` precede the only step."""
 
     rank: int
     cause: str
     delay_us: float
     evidence: str
+    late_start_us: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,17 @@ class Blame:
                 yield Straggler(rank, "unknown", delay_us, f"{arrival} It has no step times to tell why.")
             else:
                 lost = self._lost_time(rank, delay_us)
-                yield Straggler(rank, lost.cause, lost.delay_us, " ".join([*_lost_time_in_words(lost), arrival]))
+                evidence = " ".join([*_lost_time_in_words(lost), arrival])
+                yield Straggler(rank, lost.cause, lost.delay_us, evidence, lost.late_start_us)
+
+    def slow_ranks(self) -> Iterator[Straggler]:
+        """Yield the ranks that compute or idle for clearly longer than their peers, whenever they arrive.
+
+        In a pipeline the peers of such a rank can wait for it elsewhere, and then arrive as late as it does.
+        """
+        for rank, excess_us in self._peers.clear_excess_us().items():
+            lost = self._lost_time(rank, excess_us)
+            yield Straggler(rank, lost.cause, excess_us, " ".join(_lost_time_in_words(lost)))
 
     def slow_transfers(self) -> Iterator[Straggler]:
         """Yield the ranks whose collectives are slow once all have arrived. It stands in for a link matrix."""
@@ -125,7 +136,7 @@ class Blame:
         if len(steps) > 1:
             worst_step = steps.loc[steps["own_us"].idxmax()].copy()
             worst_step["step"] = self._job.own_step(rank, worst_step["step"])
-            if worst_step["own_us"] > _OUTSTANDING_FACTOR * delay_us:
+            if worst_step["own_us"] > _OUTSTANDING_FACTOR * max(delay_us, excess["own_us"]):
                 return _LostTime(cause, delay_us, parts, worst_step)
         if cause == "idle" and self._job.info.steps == 1:
             # In a single step, the others also wait for what a slow host lost before that step began.

@@ -10,8 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.alignment import step_shifts
+from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.analysis.cluster.job import COUNTED, STEP_COLUMNS, Job, RankSteps, RankTables, with_job_steps
 from npuprof_nb.analysis.cluster.links import ENDS, with_global_ranks
+from npuprof_nb.analysis.cluster.stages import traced_stages
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import OptionError, ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT
@@ -60,6 +62,10 @@ def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], st
     steps = {rank: each.steps for rank, each in by_rank.items() if each.steps and rank not in set_aside}
     comparable = {rank: infos[rank] for rank in steps}
     ranks = _ranks_table(by_rank, comparable, steps, step_trace, size.count, stages)
+    calls = _stacked_calls({rank: by_rank[rank] for rank in steps})
+    if ranks["pipeline_stage"].isna().all():
+        traced = _stages_of_traces(calls, collectives, list(steps), size.count)
+        ranks["pipeline_stage"] = pd.Series(traced, dtype=INTEGER).reindex(ranks["rank"]).array
     meetings = {rank: times for rank in steps if (times := by_rank[rank].meetings) is not None}
     shifts = step_shifts(meetings, ranks.set_index("rank")["pipeline_stage"])
     all_notes = [
@@ -84,6 +90,7 @@ def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], st
         phase=phase,
         experts=with_job_steps(_stacked_experts({rank: by_rank[rank] for rank in steps}), shifts),
         step_shifts=shifts,
+        calls=None if calls is None else with_job_steps(calls, shifts),
     )
 
 
@@ -137,6 +144,31 @@ def _stacked_experts(by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame({"rank": [], "step": []}, dtype=INTEGER)
     return pd.concat(tables, ignore_index=True).astype({"rank": INTEGER})
+
+
+def _stacked_calls(by_rank: Mapping[int, RankTables]) -> pd.DataFrame | None:
+    """Return the calls of the ranks that communicate, or None unless the kernels of each of those gave them."""
+    tables = [by_rank[rank].calls for rank in sorted(by_rank)]
+    if all(table is None for table in tables):
+        return None
+    if any(each.calls is None and "collectives" in each.tables for each in by_rank.values()):
+        return None
+    ranked = [table.assign(rank=rank) for rank, table in zip(sorted(by_rank), tables, strict=True) if table is not None]
+    return pd.concat(ranked, ignore_index=True)
+
+
+def _stages_of_traces(
+    calls: pd.DataFrame | None, collectives: pd.DataFrame, ranks: list[int], size: int
+) -> dict[int, int]:
+    """Return the stage of each of these ranks, or nothing unless their sends and receives tell that of all."""
+    if not is_point_to_point(collectives).any():
+        return {}
+    if calls is None:
+        calls = collectives[collectives[COUNTED]].dropna(subset=["start_ns", "duration_us"])
+        since_first_us = (calls["start_ns"] - calls.groupby("rank")["start_ns"].transform("min")) / 1000
+        calls = calls.assign(end_us=since_first_us + calls["duration_us"], peer_rank=pd.Series(dtype=INTEGER))
+    stages = traced_stages(calls, size)
+    return stages if stages.keys() >= set(ranks) else {}
 
 
 def _with_ranks(name: str, tables: Mapping[int, pd.DataFrame]) -> pd.DataFrame:

@@ -1,22 +1,21 @@
-"""What to change in a job, ranked by the time at stake."""
+"""What to change in a job, ranked by the gain that its replay predicts."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
 from npuprof_nb.analysis.advice.experts import how_to_balance, layers_in_words
 from npuprof_nb.analysis.advice.rule import Finding, findings_table
+from npuprof_nb.analysis.cluster import costs
 from npuprof_nb.analysis.cluster.experts import Imbalance
-from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, SEVERAL_STEPS
+from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, SEVERAL_STEPS, unequal_stages
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.model.units import duration, ranks_in_words
 
-# Stages are unequal if their computing differs by this share of the larger, and by CLEAR_SHARE of the step.
-_UNEQUAL_SHARE = 0.1
 # Steps are uneven if, in the median, a step's slowest rank loses this share of the step, and this many times the delay
 # of any straggler.
 _UNEVEN_SHARE = 2 * CLEAR_SHARE
@@ -25,6 +24,7 @@ _UNEVEN_FACTOR = 1.5
 _STALL_SHARE = 0.5
 
 EXPERT_IMBALANCE = "expert_imbalance"
+UNEQUAL_STAGES = "unequal_stages"
 
 # A finding, after the name of its rule.
 _Named = tuple[str, Finding]
@@ -59,9 +59,9 @@ CAUSES = {
 def findings(analysis: StragglerAnalysis) -> pd.DataFrame:
     """Return the table of findings on the stragglers, the experts, the stages and the steps."""
     found = [
-        *_on_stragglers(analysis.stragglers),
-        *_on_experts(analysis.imbalance, analysis.job),
-        *_on_stages(analysis.job),
+        *_on_stragglers(analysis),
+        *_on_experts(analysis),
+        *_on_stages(analysis),
         *_on_steps(analysis),
     ]
     return findings_table(found)
@@ -75,20 +75,33 @@ def who_holds_up(stragglers: pd.DataFrame) -> str:
     return f"{who} hold the others up"
 
 
-def _on_stragglers(stragglers: pd.DataFrame) -> Iterator[_Named]:
+def _with_gain(finding: Finding, gain_us: float) -> Finding:
+    """Return a finding with the gain that a replay predicts, to which its bound is raised if it was lower."""
+    gain_us = max(gain_us, 0.0)
+    return replace(finding, gain_us=gain_us, at_stake_us=max(finding.at_stake_us or 0.0, gain_us))
+
+
+def _on_stragglers(analysis: StragglerAnalysis) -> Iterator[_Named]:
     """Yield a finding for each cause. The job waits for its latest rank, so the delays of several do not add up."""
+    stragglers, replay = analysis.stragglers, analysis.whole_replay
     for name, rows in stragglers.groupby("cause"):
         cause = CAUSES[name]
         worst = next(rows.itertuples())
         text = f"{who_holds_up(rows)} through {cause.words}."
         if len(rows) > 1:
             text += f" The worst is rank {worst.rank}."
-        where = ranks_in_words(rows["rank"])
-        yield cause.rule, Finding(worst.delay_us, f"{text} {worst.evidence}", cause.action, where)
+        finding = Finding(worst.delay_us, f"{text} {worst.evidence}", cause.action, ranks_in_words(rows["rank"]))
+        if replay is not None:
+            gain_us = costs.gain_of_cause_us(replay, stragglers, name)
+            if len(analysis.job.experts):  # A typical rank would also have a typical load on its experts.
+                gain_us = min(gain_us, worst.delay_us)
+            finding = _with_gain(finding, gain_us)
+        yield cause.rule, finding
 
 
-def _on_experts(imbalance: Imbalance | None, job: Job) -> Iterator[_Named]:
+def _on_experts(analysis: StragglerAnalysis) -> Iterator[_Named]:
     """Yield a finding if uneven experts cost the step enough. Only time in which the ranks wait can be won."""
+    imbalance, job = analysis.imbalance, analysis.job
     if imbalance is None:
         return
     at_stake_us = min(imbalance.time_us, job.compared["exposed_communication_us"].max())
@@ -105,7 +118,10 @@ def _on_experts(imbalance: Imbalance | None, job: Job) -> Iterator[_Named]:
     where = _layers_of(imbalance)
     if not imbalance.moves:
         where = f"{ranks_in_words(imbalance.ranks if imbalance.rank is None else [imbalance.rank])}, {where}"
-    yield EXPERT_IMBALANCE, Finding(at_stake_us, text, action, where)
+    finding = Finding(at_stake_us, text, action, where)
+    if (replay := analysis.whole_replay) is not None:
+        finding = _with_gain(finding, min(costs.gain_of_even_data_us(replay, analysis.stragglers), at_stake_us))
+    yield EXPERT_IMBALANCE, finding
 
 
 def who_is_busiest(imbalance: Imbalance) -> str:
@@ -128,13 +144,15 @@ def _layers_of(imbalance: Imbalance) -> str:
     return f"{text} of stage {imbalance.stage}"
 
 
-def _on_stages(job: Job) -> Iterator[_Named]:
+def _on_stages(analysis: StragglerAnalysis) -> Iterator[_Named]:
     """Yield a finding if some pipeline stage computes for clearly longer than another."""
-    stages = job.stage_splits()
-    load_us = stages["computing_us"]
-    least_us = max(CLEAR_SHARE * job.step_us, _UNEQUAL_SHARE * load_us.max())
-    if len(stages) > 1 and load_us.max() - load_us.min() >= least_us:
-        yield "unequal_stages", _unequal_stages(stages)
+    stages = unequal_stages(analysis.job, analysis.stragglers)
+    if stages is None:
+        return
+    finding = _unequal_stages(stages)
+    if (replay := analysis.whole_replay) is not None:
+        finding = _with_gain(finding, replay.gain_us(costs.scenario_of("stages", replay)))
+    yield UNEQUAL_STAGES, finding
 
 
 def _unequal_stages(stages: pd.DataFrame) -> Finding:
@@ -158,6 +176,10 @@ def _unequal_stages(stages: pd.DataFrame) -> Finding:
 def _on_steps(analysis: StragglerAnalysis) -> Iterator[_Named]:
     """Yield a finding if each step has a slow rank although none is slow on average, or else if one step stalls."""
     steps = analysis.peers.step_excess.dropna(subset=["step", "own_us"])
+    replay = analysis.whole_replay
+    if analysis.replay is not None:  # Free time that is a wait says nothing of the rank, nor of its peers.
+        stages = analysis.job.stages
+        steps = steps[~steps["rank"].map(stages).isin(stages[analysis.replay.waiting_ranks])]
     if analysis.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
         return
     step_us = analysis.job.step_us
@@ -166,10 +188,17 @@ def _on_steps(analysis: StragglerAnalysis) -> Iterator[_Named]:
     worst = slowest.loc[slowest["own_us"].idxmax()]
     least_us = max([_UNEVEN_SHARE * step_us, *(_UNEVEN_FACTOR * stragglers["delay_us"])])
     if slowest["rank"].nunique() > 1 and slowest["own_us"].median() >= least_us:
-        yield "uneven_steps", _uneven_steps(slowest)
+        finding = _uneven_steps(slowest)
+        if replay is not None:
+            finding = _with_gain(finding, costs.gain_of_even_data_us(replay, stragglers))
+        yield "uneven_steps", finding
     elif worst["own_us"] >= _STALL_SHARE * step_us and worst["rank"] not in stragglers["rank"].tolist():
         rank = int(worst["rank"])
-        yield "stall", _stall(rank, analysis.job.own_step(rank, worst["step"]), worst["own_us"], steps=len(slowest))
+        finding = _stall(rank, analysis.job.own_step(rank, worst["step"]), worst["own_us"], steps=len(slowest))
+        if replay is not None and replay.covers(worst["step"]):
+            gain_us = replay.gain_us(costs.scenario_of([rank], replay))
+            finding = _with_gain(finding, min(gain_us, worst["own_us"] / len(slowest)))
+        yield "stall", finding
 
 
 def _uneven_steps(slowest: pd.DataFrame) -> Finding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from npuprof_nb.model.notes import Note
 
 # The column that tells whether a collective or a link lies within its rank's whole steps.
 COUNTED = "counted"
-STEP_COLUMNS = ["step", "computing_us", "free_us"]
+STEP_COLUMNS = ["step", "computing_us", "free_us", "overlapped_us", "step_us"]
 UNKNOWN_STAGE = -1
 
 
@@ -38,7 +39,7 @@ class RankSteps:
         if steps.split is None:
             rows = rows.head(0)
         elif not steps.has_ids:
-            rows = rows.head(1).assign(**asdict(steps.split))[STEP_COLUMNS]
+            rows = rows.head(1).assign(**asdict(steps.split), step_us=steps.split.step_us)[STEP_COLUMNS]
         return cls(rows, steps.split, steps.divisor, steps.phase)
 
 
@@ -48,7 +49,8 @@ class RankTables:
 
     `problems` are the failures and doubts of its audit. `pipeline` lists the ranks of its pipeline group in order, and
     `stages` counts the job's stages. `stage` is its own, where that is stated. `experts` has the runs of its experts
-    in the whole steps of all phases, and `meetings` its `alignment.meeting_times`.
+    in the whole steps of all phases, and `meetings` its `alignment.meeting_times`. `calls` is for the replay, and is
+    there if its kernels were read.
     """
 
     path: Path
@@ -63,6 +65,7 @@ class RankTables:
     stage: int | None = None
     experts: pd.DataFrame | None = None
     meetings: pd.Series | None = None
+    calls: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,10 @@ class Job:
     `ranks` has a row for every rank of the job. `info` is that of the lowest rank that loaded, with the job's path.
     `steps` has the whole steps of the ranks that can be compared, and `divisors` the `Steps.divisor` of just those.
     `doubts` holds the ranks that have each reason for doubt. `phase` is that of `steps`, and `experts` has the runs of
-    those ranks' experts in the whole steps of all phases.
+    those ranks' experts in the whole steps of all phases. `calls` has their calls, if the kernels of all were read.
 
-    `steps`, `experts` and the rows of `in_steps` have the job's step ids: a rank's own plus its `step_shifts`. Those
-    have an entry for each rank whose steps are inferred, which is NA if they match none of its peers'.
+    `steps`, `experts`, `calls` and the rows of `in_steps` have the job's step ids: a rank's own plus its `step_shifts`.
+    Those have an entry for each rank whose steps are inferred, which is NA if they match none of its peers'.
     """
 
     info: Info
@@ -90,6 +93,7 @@ class Job:
     phase: str | None
     experts: pd.DataFrame
     step_shifts: pd.Series
+    calls: pd.DataFrame | None = None
 
     @cached_property
     def loaded(self) -> pd.DataFrame:
@@ -142,10 +146,11 @@ class Job:
         """Return the median of the step and of each part, over the ranks that have step times."""
         return self.loaded.dropna(subset="step_us")[[*PARTS, "step_us"]].median()
 
-    def stage_splits(self) -> pd.DataFrame:
-        """Return the same medians for each pipeline stage, and the list of its loaded `ranks`."""
-        stages = self.loaded.dropna(subset="computing_us").reset_index().groupby("pipeline_stage")
-        return stages[[*PARTS, "step_us"]].median().assign(ranks=stages["rank"].agg(list))
+    def stage_splits(self, without: Collection[int] = ()) -> pd.DataFrame:
+        """Return the same medians for each pipeline stage, `without` some ranks, and the list of its loaded `ranks`."""
+        timed = self.loaded.dropna(subset="computing_us").reset_index()
+        medians = timed[~timed["rank"].isin(without)].groupby("pipeline_stage")[[*PARTS, "step_us"]].median()
+        return medians.assign(ranks=timed.groupby("pipeline_stage")["rank"].agg(list))
 
 
 def with_job_steps(rows: pd.DataFrame, step_shifts: pd.Series) -> pd.DataFrame:

@@ -21,6 +21,8 @@ _STANDARD_ERRORS = 5
 _MANY_PEERS = 16
 # The standard deviation of a normal distribution, over its median absolute deviation.
 _DEVIATIONS_PER_MAD = 1.48
+# Stages are unequal if their computing differs by this share of the larger, and by CLEAR_SHARE of the step.
+_UNEQUAL_SHARE = 0.1
 _LOWER_QUARTILE = 0.25
 _MEDIAN = 0.5
 _OWN_TIMES = ["computing_us", "free_us", "own_us"]
@@ -106,6 +108,12 @@ class PeerComparison:
         beyond_chance = excess_us > _STANDARD_ERRORS * self._standard_error(excess_us)
         return delay_us[(is_clear | recurs) & beyond_chance]
 
+    def clear_excess_us(self) -> pd.Series:
+        """Return how much longer ranks compute and idle than their peers, where that is neither small nor chance."""
+        excess_us = self.excess["own_us"]
+        is_clear = excess_us >= CLEAR_SHARE * self.whole_us
+        return excess_us[is_clear & (excess_us > _STANDARD_ERRORS * self._standard_error(excess_us))]
+
     def _standard_error(self, excess_us: pd.Series) -> pd.Series:
         """Return each rank's error: from the spread between steps, else from that between many peers, else 0."""
         steps = self.step_excess.groupby("rank")["own_us"].agg(["sem", "size"]).reindex(excess_us.index)
@@ -120,7 +128,7 @@ class PeerComparison:
 
         The computing is as if the experts' load were even, since a rank is not to blame for the tokens that it is sent.
         """
-        times = self.job.steps.groupby(["rank", "step"], dropna=False).mean()
+        times = self.job.steps.groupby(["rank", "step"], dropna=False)[["computing_us", "free_us"]].mean()
         if len(self.job.experts):
             times["computing_us"] -= self.experts.surplus_us.reindex(times.index).fillna(0)
         times = times.reset_index()
@@ -139,3 +147,13 @@ class PeerComparison:
         """Return each loaded rank's sum of a column per step, or NA where it has no rows."""
         shares = rows[column] / self.job.divisor(rows)
         return shares.groupby(rows["rank"]).sum().reindex(self._stage.index)
+
+
+def unequal_stages(job: Job, stragglers: pd.DataFrame) -> pd.DataFrame | None:
+    """Return the job's `stage_splits` without the stragglers that compute slowly, if the stages clearly differ."""
+    stages = job.stage_splits(without=stragglers.loc[stragglers["cause"] == "computing", "rank"].tolist())
+    load_us = stages["computing_us"]
+    least_us = max(CLEAR_SHARE * job.step_us, _UNEQUAL_SHARE * load_us.max())
+    if len(stages) > 1 and load_us.max() - load_us.min() >= least_us:
+        return stages
+    return None

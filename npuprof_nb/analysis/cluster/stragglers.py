@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import pandas as pd
 
 from npuprof_nb.analysis.cluster import links
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
-from npuprof_nb.analysis.cluster.blame import Blame
+from npuprof_nb.analysis.cluster.blame import Blame, Straggler
+from npuprof_nb.analysis.cluster.costs import delays_us
 from npuprof_nb.analysis.cluster.experts import Imbalance
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, PeerComparison
+from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, PeerComparison, unequal_stages
+from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import INTEGER, TEXT
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words
+from npuprof_nb.support.stages import stage
 
 # A job looks like a pipeline if sends and receives take over this share of the time in collectives.
 _PIPELINE_SHARE = 0.1
 _GIVE_STAGES = "Give their number as stages= (--stages), or 1 for no pipeline"
 _UNKNOWN_STAGES = f"the ranks send and receive as in a pipeline, but do not say their stages. {_GIVE_STAGES}"
+_HIDDEN = " A heavier stage hides that for now, and the delay is that among equal stages."
+# The summary of a job with more collectives than this goes without a replay.
+_MOST_REPLAYED_CALLS = 2_000_000
 _COLUMNS = {"rank": INTEGER, "cause": TEXT, "delay_us": "float64", "evidence": TEXT}
 
 
@@ -65,6 +71,16 @@ class StragglerAnalysis:
     @cached_property
     def stragglers(self) -> pd.DataFrame:
         """The rank, cause, delay_us and evidence of each straggler, the longest delay first."""
+        suspects, replay = self._suspects, self.replay
+        if replay is not None:
+            suspects = self._with_slow_ranks_of_pipelines(suspects)
+        if replay is not None and len(suspects):
+            suspects = self._with_replayed_delays(suspects, replay)
+        return suspects[list(_COLUMNS)].sort_values("delay_us", ascending=False, kind="stable", ignore_index=True)
+
+    @cached_property
+    def _suspects(self) -> pd.DataFrame:
+        """The stragglers as the comparison with their peers shows them, without a replay."""
         blame = Blame(self.peers)
         rows = list(blame.ends_of_slow_links(self.slow_links))
         if not self.obstacle:
@@ -72,8 +88,67 @@ class StragglerAnalysis:
             # Unless all ranks are compared, a long transfer may be a wait for one of the others.
             if self.traffic.empty and len(self.job.compared) == len(self.job.ranks):
                 rows += blame.slow_transfers()
-        table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
-        return table.sort_values("delay_us", ascending=False, kind="stable", ignore_index=True)
+        return _as_table(rows)
+
+    def _with_slow_ranks_of_pipelines(self, suspects: pd.DataFrame) -> pd.DataFrame:
+        """Return the suspects, and in a pipeline also the slow ranks that are not late, for the replay to judge."""
+        if self.obstacle or self.job.stages.nunique() < 2:
+            return suspects
+        late = set(suspects.loc[suspects["cause"] != "link", "rank"].tolist())
+        slow = [each for each in Blame(self.peers).slow_ranks() if each.rank not in late]
+        return _as_table([*suspects.itertuples(index=False), *slow])
+
+    def _with_replayed_delays(self, suspects: pd.DataFrame, replay: JobReplay) -> pd.DataFrame:
+        """Return the suspects that cost the step enough, each with the delay that the replay gives it."""
+        least_us = RECURRING_SHARE * self.job.step_us
+        delay_us = delays_us(replay, suspects)
+        is_hidden = delay_us < least_us
+        if is_hidden.any() and unequal_stages(self.job, suspects) is not None:
+            delay_us = delay_us.mask(is_hidden, delays_us(replay, suspects[is_hidden], equal_stages=True))
+            suspects = suspects.assign(evidence=suspects["evidence"].mask(is_hidden, suspects["evidence"] + _HIDDEN))
+        if len(self.job.experts):  # The replay cannot tell a rank's own slowness from the load of its experts.
+            delay_us = delay_us.clip(upper=suspects["delay_us"].where(suspects["cause"] == "computing"))
+        return suspects.assign(delay_us=delay_us)[delay_us >= least_us]
+
+    @cached_property
+    def replay(self) -> JobReplay | None:
+        """The replay that the summary goes by. There is none of a job that refuses it, or that is very long."""
+        if self._is_too_long or isinstance(self._replay_or_refusal, str):
+            return None
+        return self._replay_or_refusal
+
+    @property
+    def whole_replay(self) -> JobReplay | None:
+        """The same, if it has all ranks. Without some, a gain cannot be known."""
+        if self.replay is not None and self.replay.is_whole:
+            return self.replay
+        return None
+
+    def require_replay(self) -> JobReplay:
+        """Return the job's replay, however long that takes, or raise MissingDataError."""
+        if isinstance(self._replay_or_refusal, str):
+            raise MissingDataError(f"The job cannot be replayed: {self._replay_or_refusal}.")
+        return self._replay_or_refusal
+
+    @property
+    def _is_too_long(self) -> bool:
+        return len(self.peers.collectives) > _MOST_REPLAYED_CALLS
+
+    @cached_property
+    def _replay_or_refusal(self) -> JobReplay | str:
+        if len(self.job.compared) < 2:
+            return str(self.obstacle)
+        if self.peers.collectives.empty:
+            return "no collectives were recorded, which an NPU capture has from --level L1"
+        if self._has_unknown_stages:
+            return _UNKNOWN_STAGES
+        late = self._suspects[self._suspects["late_start_us"] > 0]
+        late_starts_us = dict(zip(late["rank"].tolist(), late["late_start_us"].tolist(), strict=True))
+        try:
+            with stage("Replaying the job"):
+                return JobReplay(self.job, self.peers.collectives, self.slow_links, late_starts_us)
+        except MissingDataError as refusal:
+            return str(refusal)
 
     def experts(self, phase: str | None = None) -> pd.DataFrame:
         """Return the experts' times and imbalance by stage and layer, or raise MissingDataError."""
@@ -111,7 +186,7 @@ class StragglerAnalysis:
         if len(self.job.loaded) == 1:
             return "only one rank is loaded"
         if len(self.job.compared) < 2:
-            return f"no two ranks can be compared, since {self._doubts_of_ranks()[0]}"
+            return f"no two ranks can be compared, since {self.doubts_of_ranks[0]}"
         communicates = self.job.loaded["exposed_communication_us"].sum() > 0
         if collectives.empty and not communicates:
             return "no communication was recorded"
@@ -147,15 +222,21 @@ class StragglerAnalysis:
     @cached_property
     def reasons_for_doubt(self) -> list[str]:
         """What stands against any verdict, each in a few words that follow "since"."""
-        reasons = self._doubts_of_ranks()
+        reasons = self.doubts_of_ranks
         if any(note.code == "collectives_missing" for note in self.job.notes):
             reasons.append("collectives are missing")
-        idle = self.stragglers[self.stragglers["cause"] == "idle"]
-        if (idle["delay_us"] > idle["rank"].map(self.peers.excess["own_us"])).any():
+        starts_late = self._suspects["late_start_us"] > 0
+        if self._suspects.loc[starts_late, "rank"].isin(self.stragglers["rank"]).any():
             reasons.append("one step cannot tell a slow host from a late start of the capture")
+        if any(note.code == "job_not_replayed" for note in self._notes_on_replay()):
+            reasons.append("the pipeline is not replayed")
+        if len(self._suspects) and self.replay is not None and self.replay.is_rough:
+            reasons.append(f"the replay misses the steps by {self.replay.error:.0%}")
         return reasons
 
-    def _doubts_of_ranks(self) -> list[str]:
+    @property
+    def doubts_of_ranks(self) -> list[str]:
+        """What the audits of the ranks found, each in a few words that follow "since"."""
         return [f"{reason} on {ranks_in_words(ranks)}" for reason, ranks in self.job.doubts.items()]
 
     @cached_property
@@ -170,7 +251,18 @@ class StragglerAnalysis:
         notes += self.job.notes
         if self.obstacle:
             notes.append(Note("arrivals_not_judged", f"Arrivals are not judged: {self.obstacle}."))
-        return [*notes, *self.doubts, *self._notes_on_links()]
+        return [*notes, *self.doubts, *self._notes_on_links(), *self._notes_on_replay()]
+
+    def _notes_on_replay(self) -> Iterator[Note]:
+        if self.replay is not None:
+            yield from self.replay.notes_on_waits()
+        elif len(self.stragglers) and is_point_to_point(self.peers.collectives).any():
+            reason = "it is too long for a summary" if self._is_too_long else self._replay_or_refusal
+            text = (
+                f"The job is not replayed: {reason}. So delays are not followed through the pipeline. They can be far "
+                "greater, and an idle rank may only be waiting."
+            )
+            yield Note("job_not_replayed", text)
 
     def _notes_on_links(self) -> Iterator[Note]:
         if traits_of(self.job.info.backend).runs_on_cann and self.job.links.empty and len(self.peers.collectives):
@@ -183,6 +275,10 @@ class StragglerAnalysis:
                 "minor_slow_links",
                 f"{len(self.slow_links):,} link(s) are slow, but cost the step little. See slow_links().",
             )
+
+
+def _as_table(stragglers: Sequence[Straggler]) -> pd.DataFrame:
+    return pd.DataFrame(stragglers, columns=list(Straggler._fields)).astype({**_COLUMNS, "late_start_us": "float64"})
 
 
 def _looks_like_a_pipeline(collectives: pd.DataFrame) -> bool:

@@ -8,13 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.analysis.cluster.estimates import JobPrediction
 from npuprof_nb.analysis.cluster.findings import CAUSES, EXPERT_IMBALANCE, who_holds_up, who_is_busiest
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.analysis.steps.whole import PARTS
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration, ranks_in_words, time_unit
 from npuprof_nb.views import wording
-from npuprof_nb.views.pages import frames
+from npuprof_nb.views.pages import estimate, frames
 from npuprof_nb.views.pages.page import Bar, Findings, Grid, Heading, Lines, Page, Part, Row
 
 # The most rows: of ranks and of stages in the split, and of a report's tables.
@@ -38,14 +40,15 @@ class _Verdict:
     quoted_code: str | None = None
 
 
-def page(analysis: StragglerAnalysis, findings: pd.DataFrame) -> Page:
-    """Return the verdict, the split of the step, the findings and the notes."""
+def page(analysis: StragglerAnalysis, findings: pd.DataFrame, even: JobPrediction | None) -> Page:
+    """Return the verdict, the split of the step, the slowdown against the `even` job, the findings and the notes."""
     job = analysis.job
     verdict = _verdict(analysis, findings)
     incomplete = [note for note in analysis.notes if note.code == "job_incomplete"]
     other_notes = [note for note in analysis.notes if note.code not in ("job_incomplete", verdict.quoted_code)]
     parts = [
         *_split(job, analysis.stragglers),
+        *_slowdown(even, job),
         Findings(wording.findings(findings)),
         *_experts(analysis.experts_if_known, _EXPERT_ROWS),
         Lines(other_notes, bullets=True),
@@ -53,10 +56,19 @@ def page(analysis: StragglerAnalysis, findings: pd.DataFrame) -> Page:
     return Page(verdict.text, _facts(job), parts, [*wording.caveats(job.info), *incomplete])
 
 
-def report(analysis: StragglerAnalysis, findings: pd.DataFrame, ranks_plot: list[Part], heatmaps: list[Part]) -> Page:
+def report(
+    analysis: StragglerAnalysis,
+    findings: pd.DataFrame,
+    even: JobPrediction | None,
+    ranks_plot: list[Part],
+    heatmaps: list[Part],
+) -> Page:
     """Return a longer page, with the pictures of the ranks and of the links, and the tables."""
     job = analysis.job
-    parts = [Heading("Findings"), *frames.findings_or_none(findings), Heading("The step on each rank"), *ranks_plot]
+    parts = [Heading("Findings"), *frames.findings_or_none(findings)]
+    if even is not None:
+        parts += [Heading("Against an even job"), *_slowdown(even, job), Lines(even.prediction.notes, bullets=True)]
+    parts += [Heading("The step on each rank"), *ranks_plot]
     if len(job.ranks) > _SMALL_JOB:
         parts += _split(job, analysis.stragglers)
     else:
@@ -70,12 +82,12 @@ def report(analysis: StragglerAnalysis, findings: pd.DataFrame, ranks_plot: list
     if len(analysis.slow_links):
         parts += [Heading("Slow links, per step"), *frames.top_rows(analysis.slow_links, _REPORT_ROWS)]
     details = wording.capture_details(job.info) | {"Loaded": ranks_in_words(job.loaded.index)}
-    brief = page(analysis, findings)
+    brief = page(analysis, findings, even)
     notes = brief.parts[-1]
     return replace(brief, parts=[*parts, Heading("How it was captured"), frames.pairs(details), notes])
 
 
-def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame) -> dict[str, Any]:
+def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame, even: JobPrediction | None) -> dict[str, Any]:
     """Return the verdict and the tables as data that JSON can hold."""
     job = analysis.job
     verdict = _verdict(analysis, findings)
@@ -90,8 +102,34 @@ def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame) -> dict[str, An
         "phase": job.phase,
         "experts": frames.records(analysis.experts_if_known),
         "findings": frames.records(findings),
+        "even_job": None if even is None else estimate_as_data(even, job.info),
         "notes": [str(note) for note in analysis.notes],
     }
+
+
+def estimate_as_data(predicted: JobPrediction, info: Info) -> dict[str, Any]:
+    """Return an estimate for a job and its causes as data that JSON can hold."""
+    return estimate.as_data(predicted.prediction, info) | {"causes": frames.records(predicted.causes)}
+
+
+def causes(table: pd.DataFrame) -> list[Part]:
+    """Return the grid of who causes how much, or nothing if no cause is known."""
+    if table.empty:
+        return []
+    labels = (table["rule"] + ", " + table["where"]).fillna(table["rule"]).rename("cause")
+    return frames.top_rows(pd.concat([labels, table["delay_us"]], axis=1), _RANK_ROWS, title="Cause")
+
+
+def _slowdown(even: JobPrediction | None, job: Job) -> list[Part]:
+    """Return the line on how much longer the step is than an even job's, and the causes."""
+    if even is None:
+        return []
+    prediction = even.prediction
+    text = (
+        f"The {wording.step_or_capture(job.info)} takes {prediction.speedup:,.2f} times as long as an even job's "
+        f"{duration(prediction.step_us)}, by a replay that is off by {wording.percent(prediction.replay_error)}."
+    )
+    return [Lines([text]), *causes(even.causes)]
 
 
 def _verdict(analysis: StragglerAnalysis, findings: pd.DataFrame) -> _Verdict:
@@ -132,7 +170,7 @@ def _headline_of(finding: pd.Series, analysis: StragglerAnalysis) -> str:
     for name, cause in CAUSES.items():
         if cause.rule == finding["rule"]:
             blamed = analysis.stragglers[analysis.stragglers["cause"] == name]
-            return f"{who_holds_up(blamed)} by {_delay(finding['at_stake_us'], analysis.job)}, through {cause.words}."
+            return f"{who_holds_up(blamed)} by {_delay(blamed['delay_us'].max(), analysis.job)}, through {cause.words}."
     return finding["finding"]
 
 

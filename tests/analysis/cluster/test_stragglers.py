@@ -67,14 +67,23 @@ def test_a_stage_is_not_blamed_for_its_load_and_hides_no_slow_card(simulate):
     assert c.advise().set_index("rule")["at_stake_us"]["unequal_stages"] == pytest.approx(20_000, rel=0.05)
 
 
-def test_a_pipeline_with_unknown_stages_is_not_judged_until_they_are_given(simulate):
-    job = {"pp": 2, "dp": 2, "stage_loads": {1: 1.5}, "metadata": False}
-    c = simulate(**job)
+def test_without_metadata_the_groups_of_sends_tell_the_stages(simulate):
+    c = simulate(tp=2, pp=2, dp=2, stage_loads={1: 1.5}, metadata=False)
+    assert c.ranks["pipeline_stage"].tolist() == [0] * 4 + [1] * 4
+    assert (blamed(c), c.advise()["rule"].tolist()) == ([], ["unequal_stages"])
+
+
+def test_a_pipeline_with_unknown_stages_is_not_judged_until_they_are_given(tmp_path):
+    Job(tp=2, pp=2, dp=2, stage_loads={1: 1.5}).write(tmp_path, metadata=False)
+    shutil.rmtree(tmp_path / "rank1_ascend_pt")
+    c = npuprof_nb.load_cluster(tmp_path)
     assert (blamed(c), len(c.advise())) == ([], 0)
     assert "stages=" in c.to_dict()["verdict"]
-    assert simulate(stages=2, **job).advise()["rule"].tolist() == ["unequal_stages"]
-    with pytest.raises(npuprof_nb.OptionError, match="divide the job's 16 ranks"):
-        simulate(stages=3, **job)
+    with pytest.raises(npuprof_nb.MissingDataError, match="stages="):
+        c.what_if()
+    assert npuprof_nb.load_cluster(tmp_path, stages=2).advise()["rule"].tolist() == ["unequal_stages"]
+    with pytest.raises(npuprof_nb.OptionError, match="divide the job's 8 ranks"):
+        npuprof_nb.load_cluster(tmp_path, stages=3)
 
 
 def test_a_slowest_rank_that_changes_is_a_finding_but_no_straggler(simulate):

@@ -23,7 +23,10 @@ _OF_OTHER_DEVICES = ["mtia_ccp_events", "hpu_op"]
 ARGUMENTS = [
     *("correlation", "device", "stream"),
     *("Process Group Name", "Collective name", "In msg nelems", "Out msg nelems", "dtype"),
+    *("Process Group Ranks", "Src Rank", "Dst Rank"),
 ]
+# The further columns of collectives that are text, and the argument that each comes from.
+_TEXT_ARGUMENTS = {"group": "Process Group Name", "collective": "Collective name", "group_ranks": "Process Group Ranks"}
 # The bytes of an element, by the name that c10 gives its type.
 _ELEMENT_BYTES = {
     **dict.fromkeys(["Bool", "Byte", "Char"], 1),
@@ -65,9 +68,11 @@ def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
         correlation=integer_column(spans["correlation"]),
         is_copy=spans["cat"].isin(_COPIES),
     )
-    for column, argument in (("group", "Process Group Name"), ("collective", "Collective name")):
+    for column, argument in _TEXT_ARGUMENTS.items():
         if spans[argument].notna().any():
             tasks[column] = decode_column(spans[argument], str)
+    if spans["Src Rank"].notna().any() or spans["Dst Rank"].notna().any():
+        tasks["peer_rank"] = integer_column(spans["Src Rank"]).fillna(integer_column(spans["Dst Rank"]))
     if spans["In msg nelems"].notna().any():
         tasks["size_bytes"] = _message_bytes(spans)
     return tasks

@@ -9,6 +9,8 @@ import pandas as pd
 from npuprof_nb.model.backends import traits_of
 
 _VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer")
+# How Megatron and a DeviceMesh describe the process group of a pipeline.
+_PIPELINE_GROUPS = ("PIPELINE_MODEL_PARALLEL_GROUP", "mesh_pp")
 
 
 def info_fields(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> dict[str, Any]:
@@ -20,9 +22,24 @@ def info_fields(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> 
     if isinstance(job, dict):
         fields |= {key: job[key] for key in ("rank", "world_size") if isinstance(job.get(key), int)}
     fields["metadata"] = {key: header[key] for key in ("host_name", "traceName") if isinstance(header.get(key), str)}
+    if isinstance(job, dict) and (pipeline := _pipeline_ranks(job.get("pg_config"))):
+        # That is the form in which torch_npu lists the same group.
+        fields["metadata"]["parallel_group_info"] = {"pipeline": {"group_name": "pp", "global_ranks": pipeline}}
     versions = {name: header.get(f"{name}_version") for name in _VERSIONS}
     fields["versions"] = {name: str(value) for name, value in versions.items() if isinstance(value, str | int | float)}
     return fields
+
+
+def _pipeline_ranks(groups: Any) -> list[int] | None:
+    """Return the ranks of the process group that is described as this rank's pipeline, if one is."""
+    if not isinstance(groups, list):
+        return None
+    for group in groups:
+        if isinstance(group, dict) and group.get("pg_desc") in _PIPELINE_GROUPS:
+            ranks = group.get("ranks")
+            if isinstance(ranks, list) and all(isinstance(rank, int) for rank in ranks):
+                return ranks
+    return None
 
 
 def _device_name(header: dict[str, Any], kernels: pd.DataFrame) -> str | None:

@@ -1,0 +1,118 @@
+"""What a job's step would take if its work were even, and who causes how much of the difference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from npuprof_nb.analysis.cluster import costs
+from npuprof_nb.analysis.cluster.findings import CAUSES, UNEQUAL_STAGES
+from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
+from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
+from npuprof_nb.analysis.replay.prediction import Prediction
+from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.units import ranks_in_words
+
+# What can be evened out by name, and the change in words.
+CHANGES = {
+    "all": "all work evened out",
+    "stages": "the pipeline stages evened out",
+    "data": "the ranks of each stage evened out",
+}
+_COLUMNS = {"rule": TEXT, "where": TEXT, "rank": INTEGER, "delay_us": "float64"}
+_LINK_RULE = CAUSES["link"].rule
+
+
+@dataclass(frozen=True)
+class JobPrediction:
+    """A prediction for a job, and the table of the causes that its change removes."""
+
+    prediction: Prediction
+    causes: pd.DataFrame
+
+
+def predict(analysis: StragglerAnalysis, findings: pd.DataFrame, even: str | list[int]) -> JobPrediction:
+    """Replay the job with one of `CHANGES`, or with some ranks made typical. `findings` are the job's."""
+    replay = analysis.require_replay()
+    _require_possible(analysis, replay, even)
+    baseline_us = replay.measured_us
+    gain_us = replay.gain_us(costs.scenario_of(even, replay))
+    if gain_us >= baseline_us:
+        raise MissingDataError("The job cannot be replayed: the steps that its ranks share are unlike the others.")
+    causes = _causes(analysis, replay, findings, even)
+    change = CHANGES[even] if isinstance(even, str) else f"{ranks_in_words(even)} made typical"
+    notes = [*_notes_on_change(analysis, even, causes), *replay.notes()]
+    if reasons := analysis.doubts_of_ranks:
+        notes.append(Note("job_in_doubt", f"The job's figures are doubtful, since {reasons[0]}."))
+    return JobPrediction(Prediction(change, baseline_us, baseline_us - gain_us, replay.error, notes), causes)
+
+
+def of_even_job(analysis: StragglerAnalysis, findings: pd.DataFrame) -> JobPrediction | None:
+    """Return the prediction for all work evened out, if the summary has a replay of all ranks."""
+    if analysis.whole_replay is None:
+        return None
+    try:
+        return predict(analysis, findings, "all")
+    except MissingDataError:
+        return None
+
+
+def _require_possible(analysis: StragglerAnalysis, replay: JobReplay, even: str | list[int]) -> None:
+    if replay.has_broken_pipeline and even != "all":
+        raise MissingDataError(
+            "Some ranks of a pipeline are absent, so a delay cannot be followed through it. "
+            'Load them, or use even="all".'
+        )
+    if isinstance(even, str):
+        return
+    if unknown := sorted(set(even) - replay.ranks):
+        raise OptionError(f"even names {ranks_in_words(unknown)}, but the replay has {ranks_in_words(replay.ranks)}.")
+    stages = analysis.job.stages[sorted(replay.ranks)]
+    if alone := sorted(set(even) & set(stages.drop_duplicates(keep=False).index)):
+        raise MissingDataError(
+            f"No other rank is in the stage of {ranks_in_words(alone)}, so none shows what is typical. "
+            'Use even="stages".'
+        )
+
+
+def _causes(
+    analysis: StragglerAnalysis, replay: JobReplay, findings: pd.DataFrame, even: str | list[int]
+) -> pd.DataFrame:
+    """Return a row for each straggler, and for each other finding, that this change deals with."""
+    rows: list[tuple[str, str, int | None, float]] = [
+        (CAUSES[each.cause].rule, f"rank {each.rank}", each.rank, each.delay_us)
+        for each in analysis.stragglers.itertuples()
+    ]
+    others = findings[~findings["rule"].isin([cause.rule for cause in CAUSES.values()])]
+    for finding in others.itertuples():
+        delay_us = costs.delay_of_stages_us(replay) if finding.rule == UNEQUAL_STAGES else finding.gain_us
+        rows.append((finding.rule, finding.where, None, delay_us))
+    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    if even == "stages":
+        table = table[table["rule"] == UNEQUAL_STAGES]
+    elif even == "data":
+        table = table[~table["rule"].isin([UNEQUAL_STAGES, _LINK_RULE])]
+    elif even != "all":
+        table = table[table["rank"].isin(even)]
+    return table.sort_values("delay_us", ascending=False, kind="stable", ignore_index=True)
+
+
+def _notes_on_change(analysis: StragglerAnalysis, even: str | list[int], causes: pd.DataFrame) -> Iterator[Note]:
+    has_stages = analysis.job.stages.nunique() > 1
+    if even in ("all", "data"):
+        text = "Each rank computes for the mean of its stage, and idles like a typical peer."
+        if even == "all":
+            text += " Each transfer takes the median of its like."
+        if (causes["rule"] == CAUSES["computing"].rule).any():
+            text += " So a slow rank's surplus is shared out. To take it away instead, give that rank as even=[...]."
+        yield Note("work_evened", text)
+    elif even != "stages":
+        yield Note("work_evened", "Each of them computes, idles and transfers like a typical rank of its stage.")
+    if even in ("all", "stages") and has_stages:
+        yield Note("stages_evened", "Computing moves between the stages in any amount, though layers move only whole.")
+    elif even == "stages":
+        yield Note("stages_evened", "The job has one pipeline stage, so nothing changes.")

@@ -1,0 +1,252 @@
+"""A job's replay: checked against the steps as they were, and then run with some unevenness gone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from npuprof_nb.analysis.cluster.job import Job
+from npuprof_nb.analysis.cluster.links import ENDS
+from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE
+from npuprof_nb.analysis.cluster.replay.calls import Reals
+from npuprof_nb.analysis.cluster.replay.evening import Evening, Scenario
+from npuprof_nb.analysis.cluster.replay.graph import Durations, JobGraph
+from npuprof_nb.analysis.cluster.replay.own_work import OwnWork, own_work
+from npuprof_nb.analysis.cluster.replay.program import Program, program_of
+from npuprof_nb.analysis.cluster.replay.small_files import calls_from_step_times
+from npuprof_nb.analysis.cluster.replay.unrecorded import unrecorded_waits_us
+from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.units import duration, ranks_in_words
+
+# An unchanged replay that misses the steps by the first share is doubted, and by the second refused.
+_DOUBTFUL_ERROR = 0.05
+_HOPELESS_ERROR = 0.2
+# One reading of the traces is worse than another if its error is greater by this share of the step.
+_TELLING_ERROR = 0.01
+# Waits that left no kernel are told of from this share of the step.
+_MENTIONED_SHARE = 0.01
+# So many weights of edges are held at once.
+_MOST_WEIGHTS = 8_000_000
+_UNCHANGED = Scenario()
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read the traces, and the share by which its unchanged replay misses them."""
+
+    graph: JobGraph
+    durations: Durations
+    error: float
+
+
+class JobReplay:
+    """The replay of a job. Making it raises MissingDataError, with the reason in a few words, if there can be none.
+
+    `collectives` are those of the job's whole steps. `late_starts_us` has by rank the time before the only step that is
+    held against it.
+    """
+
+    def __init__(
+        self, job: Job, collectives: pd.DataFrame, slow_links: pd.DataFrame, late_starts_us: dict[int, float]
+    ) -> None:
+        _require_comparable_steps(job)
+        self._job = job
+        self._late_starts_us = late_starts_us
+        self._program = program_of(job, calls_from_step_times(job, collectives) if job.calls is None else job.calls)
+        reading, self._unrecorded_us = _best_reading(self._program, own_work(self._program))
+        self._graph = reading.graph
+        self.error = reading.error
+        calls = self._program.calls
+        is_first = (calls["position"] == 0).to_numpy()
+        late_start_us = np.where(is_first, calls["rank"].map(pd.Series(late_starts_us, dtype="float64")).fillna(0), 0)
+        sound_transfer_us = _without_slow_links(self._program, job.links, slow_links)
+        self._evening = Evening(self._program, reading.durations, late_start_us, sound_transfer_us)
+        self._step_us: dict[Scenario, float] = {}
+
+    @property
+    def ranks(self) -> frozenset[int]:
+        """The ranks that are replayed."""
+        return self._program.ranks
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether those are all of the job's ranks."""
+        return len(self.ranks) == len(self._job.ranks)
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the unchanged replay misses the steps by so much that its estimates are in doubt."""
+        return self.error > _DOUBTFUL_ERROR
+
+    @property
+    def has_broken_pipeline(self) -> bool:
+        """Whether ranks send to or receive from some that are not replayed."""
+        return not self.is_whole and bool((self._program.is_alone & self._program.calls["is_transfer"]).any())
+
+    @property
+    def measured_us(self) -> float:
+        """The median rank's step as it was recorded, with any late start that is held against it."""
+        step_us = self._job.loaded["step_us"].dropna()
+        return float(step_us.add(pd.Series(self._late_starts_us, dtype="float64"), fill_value=0).median())
+
+    def covers(self, step: int) -> bool:
+        """Tell whether a step of the job is replayed."""
+        return bool((self._program.calls["step"] == step).any())
+
+    @cached_property
+    def _unrecorded_waits_us(self) -> pd.Series:
+        """For each rank that has much of it, the idle time per step that is a wait for other ranks."""
+        waits_us = pd.Series(self._unrecorded_us).groupby(self._program.calls["rank"]).sum() / self._program.steps
+        return waits_us[waits_us >= _MENTIONED_SHARE * self._job.step_us]
+
+    @property
+    def waiting_ranks(self) -> list[int]:
+        """The ranks that wait for others, in what looks like idle time, for enough to pass for stragglers."""
+        waits_us = self._unrecorded_waits_us
+        return waits_us.index[waits_us >= CLEAR_SHARE * self._job.step_us].tolist()
+
+    def gain_us(self, scenario: Scenario, against: Scenario = _UNCHANGED) -> float:
+        """Return how much shorter the step is in one scenario than in another, by default the job as it is."""
+        [before_us, after_us] = self.steps_us([against, scenario])
+        return round(before_us - after_us, 3)
+
+    def steps_us(self, scenarios: Sequence[Scenario]) -> list[float]:
+        """Return the mean step in each scenario. All ranks start together, and a run ends with its last rank."""
+        new = [scenario for scenario in dict.fromkeys(scenarios) if scenario not in self._step_us]
+        batch_size = max(_MOST_WEIGHTS // self._graph.size, 1)
+        for first in range(0, len(new), batch_size):
+            batch = new[first : first + batch_size]
+            ends_us = pd.DataFrame(self._graph.ends_us([self._evening.durations(each) for each in batch]))
+            steps_us = ends_us.groupby(self._run_of_track).max().sum() / self._program.steps
+            self._step_us.update(zip(batch, steps_us.tolist(), strict=True))
+        return [self._step_us[scenario] for scenario in scenarios]
+
+    @cached_property
+    def _run_of_track(self) -> pd.Series:
+        return self._program.calls.groupby("track")["run"].first()
+
+    def notes(self) -> Iterator[Note]:
+        """Yield what the replay had to assume."""
+        job = self._job
+        if not self.is_whole:
+            absent = [rank for rank in job.ranks["rank"].tolist() if rank not in self.ranks]
+            text = (
+                f"The replay lacks {ranks_in_words(absent)}. A wait for those passes for a transfer, and they may "
+                "hold the job up when the others no longer do."
+            )
+            yield Note("replay_lacks_ranks", text)
+        if self.is_rough:
+            text = f"The unchanged replay misses the steps by {self.error:.0%}, so its estimates are rough."
+            yield Note("job_replay_rough", text)
+        if self._program.steps < (job.info.steps or 1):
+            text = (
+                f"Only {self._program.steps:,} of {job.info.steps:,} steps are replayed. The others are not whole on "
+                "all ranks, or their collectives cannot be paired."
+            )
+            yield Note("replay_lacks_steps", text)
+        yield from self.notes_on_waits()
+        yield from self._notes_on_what_is_recorded()
+        yield from self._notes_on_starts()
+
+    def notes_on_waits(self) -> Iterator[Note]:
+        """Yield a note if much idle time is taken to be waiting."""
+        waits_us = self._unrecorded_waits_us
+        if len(waits_us):
+            text = (
+                f"Up to {duration(waits_us.max())} a step of the free time on {ranks_in_words(waits_us.index)} ends "
+                "just as another rank catches up. It is taken to be a wait that left no kernel, and not a slow host."
+            )
+            yield Note("unrecorded_waits", text)
+
+    def _notes_on_what_is_recorded(self) -> Iterator[Note]:
+        calls = self._program.calls
+        if self._job.calls is None:
+            text = "Without every rank's kernels, computing and idling are taken to be spread evenly over the step."
+            if self._job.steps["overlapped_us"].mean() >= RECURRING_SHARE * self._job.step_us:
+                text += " Which collectives are overlapped is unknown too, and the first are taken to be."
+            yield Note("replay_without_kernels", text)
+        if len(self.ranks) > 2 and (calls["group"].isna() & ~calls["is_end"] & ~calls["is_transfer"]).any():
+            text = "Collectives whose group is not recorded are taken to be of all ranks of their stage."
+            yield Note("groups_assumed", text)
+
+    def _notes_on_starts(self) -> Iterator[Note]:
+        if self._late_starts_us:
+            text = (
+                f"The late start of the only step on {ranks_in_words(self._late_starts_us)} counts as idle time, "
+                "though the capture's start may cause it. Record three or more steps."
+            )
+            yield Note("late_start_assumed", text)
+            return
+        calls = self._program.calls
+        firsts = calls[calls["run"] == 0].drop_duplicates("track")
+        starts_us = firsts.groupby(["clock", "stage"])["common_origin_us"]
+        apart_us = (starts_us.max() - starts_us.min()).max()
+        if apart_us / self._program.steps > _DOUBTFUL_ERROR * self._job.step_us:
+            text = f"The ranks begin their first step up to {duration(apart_us)} apart. That is left in the step."
+            yield Note("late_start_kept", text)
+
+
+def _require_comparable_steps(job: Job) -> None:
+    if not job.has_step_times:
+        raise MissingDataError("no rank has step times")
+    if job.unmatched_ranks:
+        raise MissingDataError(f"the steps of {ranks_in_words(job.unmatched_ranks)} match none of the others'")
+    if any(note.code == "collectives_missing" for note in job.notes):
+        raise MissingDataError("collectives are missing")
+
+
+def _best_reading(program: Program, work: OwnWork) -> tuple[_Reading, Reals]:
+    """Return the reading that fits the traces, and the unrecorded wait before each row that it leaves out.
+
+    Sends wait for their receivers unless the steps show otherwise. A pause is no wait if the steps need it.
+    """
+    recorded = Durations(work.computing_us, work.idle_us, program.transfer_us)
+    has_sends = program.calls["sends"].any()
+    sends_wait = not (has_sends and program.sends_go_ahead)
+    reading = _read(program, JobGraph(program, work, sends_wait=sends_wait), recorded)
+    if has_sends and reading.error > _TELLING_ERROR:
+        other = _read(program, JobGraph(program, work, sends_wait=not sends_wait), recorded)
+        if other.error < reading.error - _TELLING_ERROR:
+            reading = other
+    if reading.graph.deadlocks:
+        raise MissingDataError("the ranks' collectives, sends and receives fit no common order")
+    if reading.error > _HOPELESS_ERROR:
+        raise MissingDataError(f"a replay of the unchanged steps misses them by {reading.error:.0%}")
+
+    waits_us = unrecorded_waits_us(program.calls, work.idle_us)
+    if waits_us.any():
+        other = _read(program, reading.graph, recorded._replace(idle_us=work.idle_us - waits_us))
+        if other.error <= reading.error + _TELLING_ERROR:
+            return other, waits_us
+    return reading, np.zeros(len(waits_us))
+
+
+def _read(program: Program, graph: JobGraph, durations: Durations) -> _Reading:
+    """Replay the steps from the moments at which the ranks began them, and set each rank's time against its own."""
+    reading = _Reading(graph, durations, math.inf)
+    if graph.deadlocks:
+        return reading
+    ends = program.calls[program.calls["is_end"]].groupby("track")
+    start_us, measured_us = ends["common_origin_us"].first().to_numpy(), ends["end_us"].sum().to_numpy()
+    replayed_us = graph.ends_us([durations], start_us)[:, 0] - start_us
+    return replace(reading, error=round(float(np.abs(replayed_us - measured_us).sum() / measured_us.sum()), 9))
+
+
+def _without_slow_links(program: Program, links: pd.DataFrame, slow_links: pd.DataFrame) -> Reals:
+    """Return the transfers, of which those in a group with a slow link are shortened by what its worst one costs."""
+    transfer_us = program.transfer_us
+    if slow_links.empty:
+        return transfer_us
+    calls = program.calls
+    slow = links[[*ENDS, "group"]].dropna().drop_duplicates().merge(slow_links, on=ENDS)
+    per_step_us = pd.Series(transfer_us / program.steps).groupby([calls["group"], calls["rank"]]).sum()
+    slow["group_us"] = slow["group"].map(per_step_us.groupby("group").max()).astype("float64")
+    carried_us = slow.groupby([*ENDS, "transport"])["group_us"].transform("sum")
+    share = (1 - slow["extra_us"] / carried_us).clip(lower=slow["bandwidth_gb_s"] / slow["usual_gb_s"])
+    return transfer_us * calls["group"].map(share.groupby(slow["group"]).min()).astype("float64").fillna(1).to_numpy()
