@@ -22,11 +22,13 @@ from npuprof_nb.analysis.path_lanes import PathLanes
 from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.api.replay_tabs import PATH_GROUPINGS, ReplayContent
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import has_several_steps, summarize
 from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model.vocabulary import CATEGORIES
 from npuprof_nb.views import summary_wording, wording
+from npuprof_nb.views.pages import critical_path as path_view
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages import summary as summary_view
 from npuprof_nb.views.pages.page import Findings, Lines, Part
@@ -34,6 +36,7 @@ from npuprof_nb.views.plots import canvas
 from npuprof_nb.views.widgets.explorer import Explorer
 from npuprof_nb.views.widgets.explorer_pane import Answer, Choice, Tab
 from npuprof_nb.views.widgets.timeline import TimelineView
+from npuprof_nb.views.widgets.what_if_pane import WhatIfTab
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
@@ -57,7 +60,7 @@ def explorer(profile: Profile) -> Explorer:
     content = _TabContent(profile)
     kernels = profile._results.analyses(quick=True).usable("kernels")
     categories = CATEGORIES if kernels is None else categories_of(kernels)
-    tabs = [
+    tabs: list[Tab | WhatIfTab] = [
         Tab("Overview", content.steps, above=content.overview, searchable=False),
         Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=categories, detail=content.hotspot_detail),
         Tab("Modules", content.modules, groups=["class", "instance"], sort="self_us"),
@@ -66,6 +69,7 @@ def explorer(profile: Profile) -> Explorer:
         Tab("Findings", content.advice, above=_findings_in_words, listed=False),
         Tab("Audit", content.audit, above=_checks_in_words, listed=False),
         *_structure_tabs(profile._results, content),
+        *_replay_tabs(profile, content),
     ]
     steps = _step_ids(profile._results)
     return Explorer(tabs, steps, summary_view.page(content.summary(step=None)))
@@ -74,7 +78,7 @@ def explorer(profile: Profile) -> Explorer:
 def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
     """Yield the tabs on phases, layers, experts, ranges and runs of kernels, as far as the profile has those."""
     analyses = results.analyses(quick=True)
-    phases = analyses.basis.phases if len(analyses.basis.phases) > 1 and analyses.basis.serves else []
+    phases = _phases_to_choose(results)
     if _has_rows(lambda analyses: serving_table(analyses.serving_steps), analyses):
         yield Tab("Serving", content.serving, searchable=False)
     if _has_rows(lambda analyses: analyses.layers.rows, analyses):
@@ -103,6 +107,28 @@ def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
         yield Tab("Ranges", content.ranges)
     if _has_rows(fusion_candidates, analyses):
         yield Tab("Fusion", content.fusion_candidates)
+
+
+def _replay_tabs(profile: Profile, content: _TabContent) -> list[Tab | WhatIfTab]:
+    """Return the tabs on the critical path and on what-ifs. Neither reads anything until it is opened."""
+    replay = ReplayContent(profile, content.chosen_with_code)
+    phases = _phases_to_choose(profile._results)
+
+    def path(choice: Choice) -> Answer:
+        return _containing(replay.critical_path(choice), choice.group, choice.name)
+
+    return [
+        Tab("Critical path", path, groups=list(PATH_GROUPINGS), phases=phases, above=_path_in_words, per_step=True),
+        WhatIfTab("What if", replay.first_keys, replay.check, replay.estimate, phases),
+    ]
+
+
+def _phases_to_choose(results: Results) -> list[str]:
+    """Return a server's phases, if it has several."""
+    steps = results.analyses(quick=True).basis
+    if steps.serves and len(steps.phases) > 1:
+        return steps.phases
+    return []
 
 
 def _has_rows(table: Callable[[Analyses], pd.DataFrame], analyses: Analyses) -> bool:
@@ -220,6 +246,10 @@ class _TabContent:
         """Return the runs of small kernels that hold the typed name."""
         return _containing(self._call(choice, "fusion_candidates"), "kernels", choice.name)
 
+    def chosen_with_code(self, choice: Choice) -> tuple[Profile, str]:
+        """Return the Profile of the chosen step or phase, and its source text."""
+        return self._chosen(choice), _profile_code(choice.step, choice.phase)
+
     def _chosen(self, choice: Choice) -> Profile:
         return self._narrowed(choice.step, choice.phase)
 
@@ -259,6 +289,10 @@ def _containing(answer: Answer, column: str, text: str) -> Answer:
 def _findings_in_words(_choice: Choice, findings: pd.DataFrame) -> list[Part]:
     unchecked = summary_wording.unchecked(findings.attrs.get("not_checked", {}))
     return [Findings(wording.findings(findings), title=""), Lines(unchecked, bullets=True)]
+
+
+def _path_in_words(_choice: Choice, _table: pd.DataFrame) -> list[Part]:
+    return [Lines([path_view.MEANING])]
 
 
 def _checks_in_words(_choice: Choice, checks: pd.DataFrame) -> list[Part]:

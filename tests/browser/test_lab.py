@@ -56,6 +56,9 @@ def test_the_explorer_filters_sorts_and_opens_a_hotspot(lab, page):
     assert lab.printed(page, "print(e.table['count'].tolist())") == "[2, 2]"
     tab.get_by_label("inspect").select_option("FlashAttentionScore")
     expect(tab).to_contain_text("Transformer/Block/Attention")
+    box.get_by_role("tab", name="What if").click()
+    tab.locator(".npuprof-slider", has_text="matmul").get_by_role("slider").press("ArrowRight")
+    expect(tab.locator("code")).to_have_text("p.select(steps=7).what_if({'matmul': 1.25})")
 
 
 class Canvas:
@@ -67,7 +70,7 @@ class Canvas:
         expect(self.root).to_have_attribute("aria-busy", "false")
 
     def at(self, share, lane, section):
-        return {"x": 116 + share * (self.element.bounding_box()["width"] - 116), "y": 22 + 19 * section + 16 * lane + 8}
+        return {"x": 136 + share * (self.element.bounding_box()["width"] - 136), "y": 22 + 19 * section + 16 * lane + 8}
 
     def colour(self, point):
         script = "(canvas, {x, y}) => [...canvas.getContext('2d').getImageData(x, y - 7, 1, 1).data]"
@@ -80,6 +83,14 @@ def test_the_timeline_shows_links_zooms_and_searches(lab, page, trace):
     kernel = canvas.at(0.65, lane=4, section=2)
     assert canvas.colour(kernel) == [0x2F, 0x7E, 0xD8, 255]
     assert canvas.colour(canvas.at(0.45, lane=4, section=2))[3] == 0
+    canvas.root.get_by_role("button", name="Critical path").click()
+    expect(canvas.root.locator(".path")).to_contain_text("underlined in red")
+    # The host's 100 us bound the step, so the kernel fades and the thread's last lane is underlined.
+    assert canvas.colour(kernel)[3] == pytest.approx(255 / 4, abs=1)
+    runtime = canvas.at(0.65, lane=3, section=1)
+    assert canvas.colour(runtime | {"y": runtime["y"] + 13}) == [0xE0, 0x20, 0x1B, 255]
+    canvas.root.get_by_role("button", name="Critical path").click()
+    assert canvas.colour(kernel)[3] == 255
     canvas.element.hover(position=kernel)
     expect(canvas.root.locator(".tip")).to_have_text(f"{MARKUP}\n30.000 us, from 50.000 us")
     canvas.element.click(position=kernel)

@@ -48,10 +48,11 @@ PATH_COLOUR = "#e0201b"
 _OFF_PATH_OPACITY = 0.25
 _LEAST_PATH_OPACITY = 0.15
 # The path's line under its lanes is this share of a lane thick.
-_PATH_LINE_LANES = 0.3
+_PATH_LINE_LANES = 0.25
 _LEAST_SHARE_IN_FIGURES = 0.005
-# Above the boxes, and above their names
-_VEIL_ORDER = 3.5
+# The veil lies over the boxes and their names, and under matplotlib's lines.
+_NAME_ORDER = 1.2
+_VEIL_ORDER = 1.5
 
 
 @dataclass(frozen=True)
@@ -208,8 +209,8 @@ def _box(stretch: _Stretch, row: int, start: float, end: float, gap_pixels: int)
 
 def _write_name(ax: Axes, name: str, kind: str, x: float, row: int) -> None:
     colour = "white" if kind in _DARK_KINDS else "black"
-    font = canvas.plain_text([name])
-    ax.text(x, row, name, va="center", clip_on=True, in_layout=False, color=colour, fontsize=6, **font)
+    font = canvas.plain_text([name]) | {"color": colour, "fontsize": 6}
+    ax.text(x, row, name, va="center", clip_on=True, in_layout=False, zorder=_NAME_ORDER, **font)
 
 
 def _name_lanes(ax: Axes, lanes: Lanes) -> None:

@@ -3,7 +3,7 @@
 // Names are users' text: they go only through textContent and fillText.
 
 // In pixels: the width of the lanes' labels, and the heights of the time axis, a lane and a section's heading.
-const GUTTER = 116;
+const GUTTER = 136;
 const AXIS = 22;
 const ROW = 16;
 const HEADING = 19;

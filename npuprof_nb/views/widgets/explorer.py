@@ -13,6 +13,7 @@ from npuprof_nb.views.pages.page import Page
 from npuprof_nb.views.templating import render
 from npuprof_nb.views.widgets.explorer_pane import ALL, Answer, Pane, Tab, labelled
 from npuprof_nb.views.widgets.live import HIDE_STILL, Live
+from npuprof_nb.views.widgets.what_if_pane import WhatIfPane, WhatIfTab
 
 
 class Explorer(Live):
@@ -20,8 +21,9 @@ class Explorer(Live):
 
     The tabs are overview, hotspots, modules, memory, communication, findings and audit. Each computes when it is
     opened, and one without data names the level that records it. Tabs for serving, layers, the typical layer, experts,
-    ranges and fusion candidates follow where the profile has those. Where widgets cannot run, its summary shows
-    instead.
+    ranges and fusion candidates follow where the profile has those. The last two are the critical path, and "What if",
+    whose sliders make work faster and show the step that is then predicted. Where widgets cannot run, the profile's
+    summary shows instead.
 
     Attributes
     ----------
@@ -40,12 +42,16 @@ class Explorer(Live):
     ['FlashAttentionScoreGrad', 'FlashAttentionScore']
     >>> print(explorer.code)
     p.hotspots(by='type', category='attention')
+    >>> explorer.controls["tab"].selected_index = explorer.controls["tab"].titles.index("What if")
+    >>> explorer.controls["matmul"].value = 2
+    >>> print(explorer.code)
+    p.what_if({'matmul': 2})
     """
 
-    def __init__(self, tabs: Sequence[Tab], steps: list[int], summary: Page) -> None:
+    def __init__(self, tabs: Sequence[Tab | WhatIfTab], steps: list[int], summary: Page) -> None:
         self._summary = summary
         self._step = widgets.Dropdown(options=[ALL, *steps], disabled=not steps, **labelled("step", 130))
-        self._panes = [Pane(tab, self._step) for tab in tabs]
+        self._panes = [_pane(tab, self._step) for tab in tabs]
         self._tabs = widgets.Tab([pane.box for pane in self._panes], titles=[tab.title for tab in tabs])
 
         heading = widgets.HTML(Page(verdict="", facts=summary.facts, parts=[], caveats=summary.caveats).as_html())
@@ -62,7 +68,8 @@ class Explorer(Live):
     def table(self) -> pd.DataFrame:
         """A copy of the table on screen, filtered, sorted and cut to its rows as it is there.
 
-        The columns are those of the call that `code` gives. On a tab without data this raises `MissingDataError`.
+        The columns are those of the call that `code` gives. On the tab "What if" it has one row, with the estimate's
+        figures. On a tab without data this raises `MissingDataError`.
         """
         return self._answer().table.copy()
 
@@ -70,7 +77,7 @@ class Explorer(Live):
     def code(self) -> str:
         """The call that gives `table` again, from a Profile named ``p``.
 
-        On a tab without data this raises `MissingDataError`.
+        On the tab "What if" it gives the `Estimate`. On a tab without data this raises `MissingDataError`.
         """
         return self._answer().code
 
@@ -80,10 +87,13 @@ class Explorer(Live):
 
         ``tab`` (set its `selected_index`) and ``step`` serve all tabs. ``phase``, ``group``, ``category``, ``name``,
         ``sort``, ``rows`` and ``inspect`` are those of the open tab. Set the `value` of all but ``tab``.
+
+        The tab "What if" has ``phase``, a slider under the name of each key, and ``add``, which takes another key. A
+        slider's value is 1, 1.25, 1.5, 2, 3, 5, 10 or ``math.inf``. A key such as ``step`` is under ``key:step``.
         """
         return {"tab": self._tabs, "step": self._step, **self._open_pane().controls}
 
-    def _open_pane(self) -> Pane:
+    def _open_pane(self) -> Pane | WhatIfPane:
         return self._panes[self._tabs.selected_index or 0]
 
     def _answer(self) -> Answer:
@@ -110,3 +120,9 @@ class Explorer(Live):
 
     def __repr__(self) -> str:
         return f"Explorer of {', '.join(self._summary.facts)}"
+
+
+def _pane(tab: Tab | WhatIfTab, step_control: Any) -> Pane | WhatIfPane:
+    if isinstance(tab, WhatIfTab):
+        return WhatIfPane(tab, step_control)
+    return Pane(tab, step_control)

@@ -19,7 +19,7 @@ ALL = "all"
 _UNSORTED = "default"
 _NO_ROW = -1
 _ROW_LIMITS = (10, 25, 100)
-_BUSY = "Computing..."
+BUSY = "Computing..."
 # The most characters of a name in the table, and in the list of rows to inspect.
 _NAME_WIDTH = 52
 _INSPECT_WIDTH = 60
@@ -31,9 +31,9 @@ class Choice:
 
     step: int | None
     phase: str | None
-    group: str
-    category: str | None
-    name: str
+    group: str = ""
+    category: str | None = None
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class Tab:
         The columns that stay in the DataFrame, but would only widen the table.
     rows
         How many rows are shown at first.
+    per_step
+        Whether the table is of the mean step, where no step is chosen, and not of the whole capture.
     """
 
     title: str
@@ -85,6 +87,7 @@ class Tab:
     sort: str = _UNSORTED
     unshown: Sequence[str] = ()
     rows: int = _ROW_LIMITS[0]
+    per_step: bool = False
 
 
 def labelled(label: str, width_px: int) -> dict[str, Any]:
@@ -131,7 +134,7 @@ class Pane:
     def refresh(self) -> None:
         """Compute and show the table for what is chosen, or else say why there is none."""
         self._updating = True
-        self._table.value = _BUSY
+        self._table.value = BUSY
         self._detail.value = ""
         try:
             self._show(self._choice())
@@ -155,10 +158,10 @@ class Pane:
 
     def _choice(self) -> Choice:
         return Choice(
-            step=_none_for_all(self._step_control.value),
-            phase=_none_for_all(self.controls["phase"].value),
+            step=none_for_all(self._step_control.value),
+            phase=none_for_all(self.controls["phase"].value),
             group=self.controls["group"].value,
-            category=_none_for_all(self.controls["category"].value),
+            category=none_for_all(self.controls["category"].value),
             name=self.controls["name"].value.strip(),
         )
 
@@ -181,8 +184,8 @@ class Pane:
             parts += _table_parts(answer.table[columns])
         footer = []
         if self._tab.listed and len(whole.table):
-            footer.append(_row_count(len(answer.table), len(whole.table), choice))
-        self._table.value = _html([*parts, Lines(footer), Code(answer.code)])
+            footer.append(_row_count(len(answer.table), len(whole.table), choice, per_step=self._tab.per_step))
+        self._table.value = as_html([*parts, Lines(footer), Code(answer.code)])
 
     def _show_above(self, choice: Choice, table: pd.DataFrame) -> None:
         """Draw what precedes the table, unless it is already there for this choice."""
@@ -190,12 +193,12 @@ class Pane:
         if self._tab.listed:
             depends_on = replace(choice, name="")  # Typing does not redraw a plot.
         if self._tab.above and depends_on != self._above_is_for:
-            self._above.value = _html(self._tab.above(choice, table))
+            self._above.value = as_html(self._tab.above(choice, table))
             self._above_is_for = depends_on
 
     def _show_error(self, error: NpuprofError) -> None:
         self.answer = error
-        self._table.value = _html([Lines([str(error)])])
+        self._table.value = as_html([Lines([str(error)])])
         self._above.value = ""
         self._above_is_for = None
         self._offer_to_inspect([])
@@ -221,13 +224,13 @@ class Pane:
         if row == _NO_ROW:
             self._detail.value = ""
             return
-        self._detail.value = _BUSY
+        self._detail.value = BUSY
         if self._tab.detail and isinstance(self.answer, Answer):
             label = self.answer.table.iloc[row, 0]
             try:
-                self._detail.value = _html(self._tab.detail(self._choice(), label))
+                self._detail.value = as_html(self._tab.detail(self._choice(), label))
             except NpuprofError as error:
-                self._detail.value = _html([Lines([str(error)])])
+                self._detail.value = as_html([Lines([str(error)])])
 
 
 def _controls(tab: Tab) -> dict[str, Any]:
@@ -259,7 +262,8 @@ def _in_the_bar(tab: Tab) -> list[str]:
     return names
 
 
-def _none_for_all(value: Any) -> Any:
+def none_for_all(value: Any) -> Any:
+    """Return the value of a list of steps, phases or categories, which is None where it filters nothing."""
     if value == ALL:
         return None
     return value
@@ -289,14 +293,17 @@ def _table_parts(table: pd.DataFrame) -> list[Part]:
     return frames.top_rows(table[columns], len(table), width=_NAME_WIDTH)
 
 
-def _row_count(shown: int, total: int, choice: Choice) -> str:
+def _row_count(shown: int, total: int, choice: Choice, *, per_step: bool) -> str:
     span = "the whole capture"
     if choice.step is not None:
         span = f"step {choice.step}"
+    elif per_step:
+        span = f"the mean {choice.phase or 'whole'} step"
     elif choice.phase is not None:
         span = f"the {choice.phase} steps"
     return f"{shown:,} of {wording.counted(total, 'row')}, for {span}."
 
 
-def _html(parts: list[Part]) -> str:
+def as_html(parts: list[Part]) -> str:
+    """Return parts as HTML, without a verdict over them."""
     return Page(verdict="", facts=[], parts=parts).as_html()

@@ -7,6 +7,7 @@ from tests.conftest import SAMPLE_OUTPUT
 
 TABS = ["Overview", "Hotspots", "Modules", "Memory", "Communication", "Findings", "Audit"]
 SERVING_TABS = ["Serving", "Layers", "Typical layer", "Experts", "Fusion"]
+REPLAY_TABS = ["Critical path", "What if"]
 NO_SUCH_NAME = "it's \"(\\"
 
 
@@ -27,6 +28,7 @@ def screen(explorer):
     ("tab", "settings"),
     [
         *((tab, {}) for tab in TABS),
+        ("Critical path", {"sort": "name"}),
         ("Hotspots", {"step": 7, "group": "shape", "category": "matmul", "sort": "count"}),
         ("Hotspots", {"group": "source", "name": NO_SUCH_NAME}),
         ("Modules", {"step": 6, "group": "instance", "name": "mlp", "sort": "self_us", "rows": 25}),
@@ -56,8 +58,16 @@ def test_filters_narrow_the_kernels_and_a_pick_opens_them():
         assert words in screen(explorer)
 
 
+def test_the_findings_say_what_they_gain():
+    explorer = opened(npuprof_nb.sample(), "Findings")
+    assert "Gains about" in screen(explorer)
+    assert explorer.table["gain_us"].dropna().is_monotonic_decreasing
+
+
 def test_tabs_compute_when_opened(monkeypatch):
     calls = []
+    for method in ("critical_path", "what_if"):
+        monkeypatch.setattr(npuprof_nb.Profile, method, lambda *_, method=method: calls.append(method))
     real = npuprof_nb.Profile.modules
     monkeypatch.setattr(npuprof_nb.Profile, "modules", lambda self: calls.append(1) or real(self))
     explorer = opened(npuprof_nb.sample(), "Hotspots", step=6)
@@ -89,8 +99,12 @@ def test_real_profiles_fill_the_tabs_that_they_recorded(real, name, rank, workin
 
 def test_tabs_on_structure_are_there_only_with_their_data(tmp_path):
     plain = npuprof_nb.load(kernel_file(tmp_path / "k.csv", [(1, "Add", 0, 5)]))
-    assert list(plain.explore().controls["tab"].titles) == TABS
-    assert list(npuprof_nb.sample("moe-serving").explore().controls["tab"].titles) == [*TABS, *SERVING_TABS]
+    assert list(plain.explore().controls["tab"].titles) == [*TABS, *REPLAY_TABS]
+    assert list(npuprof_nb.sample("moe-serving").explore().controls["tab"].titles) == [
+        *TABS,
+        *SERVING_TABS,
+        *REPLAY_TABS,
+    ]
     events = [span("user_annotation", "<b>mine", 0, 9), span("cpu_op", "aten::mm", 1, 5)]
     explorer = opened(npuprof_nb.load(kineto_file(tmp_path / "t.json", events)), "Ranges")
     assert cells(explorer.table, "name", "host_us") == [["<b>mine", 9]]
