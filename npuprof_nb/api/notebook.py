@@ -30,7 +30,8 @@ class _Section:
 _SECTIONS = [
     _Section(
         title="Findings",
-        text="What to change, largest first. The time at stake is an upper bound for one step.",
+        text="What to change, the largest expected gain first. `gain_us` is what a replay of the remedy saves in one "
+        "step, and `at_stake_us` is an upper bound.",
         cells=['with pd.option_context("display.max_colwidth", None):\n    display(p.advise())'],
         probe=Profile.advise,
     ),
@@ -87,6 +88,12 @@ _SECTIONS = [
         text="The longest gaps, and their causes.",
         cells=['p.gaps().nlargest(10, "duration_us")'],
         probe=Profile.gaps,
+    ),
+    _Section(
+        title="Critical path",
+        text='What sets the length of the steps, over the whole capture. `p.what_if({"matmul": 2})` predicts a change.',
+        cells=['p.critical_path().groupby(["kind", "name"], dropna=False)["duration_us"].sum().nlargest(10)'],
+        probe=Profile.critical_path,
     ),
     _Section(
         title="Efficiency",

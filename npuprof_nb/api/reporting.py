@@ -15,6 +15,7 @@ from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
 from npuprof_nb.analysis.memory.allocations import at_peak
+from npuprof_nb.analysis.replay.critical_path import by_kind, critical_path
 from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.gaps import by_cause
@@ -63,6 +64,7 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         "sources": lambda: results.hotspots_per_step("source"),
         "modules": lambda: for_one_step(analyses.modules(only_steps=True)),
         "gaps": lambda: for_one_step(by_cause(analyses.step_gaps)),
+        "critical path": lambda: by_kind(analyses, critical_path(analyses)),
         "efficiency": lambda: analyses.efficiency(peak_of(analyses.info.device, None, None)),
         "communication": lambda: for_one_step(communication(analyses.in_steps(analyses.collectives), "type")),
         "memory": lambda: at_peak(analyses.memory, results.catalog.table("operator_memory")),

@@ -40,6 +40,7 @@ _SECTIONS = {
     "ranges": _Section("Your ranges (whole capture)"),
     "fusion": _Section("Fusion candidates (whole capture)", name_width=90),
     "gaps": _Section("Why the device is idle ({basis})"),
+    "critical path": _Section("Critical path: what sets the step's length ({basis})", rows=10),
     "efficiency": _Section("Efficiency (whole capture)"),
     "communication": _Section("Collectives ({basis})"),
     "memory": _Section("Allocations alive at the peak"),

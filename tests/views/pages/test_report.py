@@ -17,7 +17,14 @@ def test_the_verdict_comes_first_and_the_capture_last(tmp_path):
     profile = npuprof_nb.sample()
     found = headings(profile.report(tmp_path / "r.html"))
     assert found[:4] == [profile.to_dict()["verdict"], "Findings", "Plots", "Hotspots"]
-    assert (len(found), found[-2:]) == (15, ["What was checked", "How it was captured"])
+    assert (len(found), found[-2:]) == (16, ["What was checked", "How it was captured"])
+
+
+def test_the_critical_path_is_per_step_and_only_of_whole_steps(tmp_path):
+    profile = npuprof_nb.load(kernel_file(tmp_path / "k.csv", [(1, "<b>", 0, 300), (2, "<b>", 300, 500)]))
+    section = profile.report(tmp_path / "r.html").read_text().partition("<h2>Critical path")[2].partition("<h2>")[0]
+    assert re.findall(r">([^<]+)</td>", section) == ["&lt;b&gt;", "device", "compute", "400.0", "100.0%"]
+    assert "<h2>Critical path" not in profile.select(end_us=400).report(tmp_path / "r.html").read_text()
 
 
 def test_many_long_names_stay_under_5_mb(tmp_path):
@@ -44,7 +51,7 @@ def test_the_command_writes_an_executed_notebook_and_keeps_edits(sample_copy, tm
     assert main(["report", str(folder), "-o", str(target), "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"file": str(target)}
     cells = [cell for cell in nbformat.read(target, 4).cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in cells] == list(range(1, 19))
+    assert [cell.execution_count for cell in cells] == list(range(1, 20))
     assert f"load({folder.name!r})" in cells[0].source
     assert "420 kernels" in cells[0].outputs[0].data["text/html"]
     assert sum("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs) == 7
