@@ -26,3 +26,5 @@ WITHOUT_HOST = Part("what can be told without the host's events")
 
 # The name of the clock's samples among the counters.
 CLOCK = "AI Core Freq"
+# A chip with two dies has a clock for each.
+CLOCKS = frozenset([CLOCK, f"{CLOCK} Die 0", f"{CLOCK} Die 1"])

@@ -59,11 +59,10 @@ def test_a_trace_reads_the_same_in_small_batches_and_indented(sample_copy, monke
     assert_frame_equal(npuprof_nb.load(sample_copy).events, expected)
 
 
-def test_the_clock_comes_with_the_events(sample_copy, monkeypatch):
+@pytest.mark.parametrize("name", ["AI Core Freq", "AI Core Freq Die 0"])
+def test_the_clock_comes_with_the_events(sample_copy, monkeypatch, name):
     trace = sample_copy / OUTPUT / "trace_view.json"
-    clock = [
-        {"name": "AI Core Freq", "ph": "C", "ts": ts, "args": {"MHz": mhz}} for ts, mhz in (("1", 1800), ("2", 900))
-    ]
+    clock = [{"name": name, "ph": "C", "ts": ts, "args": {"MHz": mhz}} for ts, mhz in (("1", 1800), ("2", 900))]
     trace.write_text(json.dumps(json.loads(trace.read_text()) + clock))
     monkeypatch.delattr("npuprof_nb.readers.formats.ascend.trace_view.derive_counters")
     assert "mean clock of 900 MHz" in npuprof_nb.load(sample_copy).advise().set_index("rule")["finding"]["throttling"]

@@ -26,7 +26,7 @@ from npuprof_nb.analysis.device.efficiency import Peak
 from npuprof_nb.analysis.device.work import Tensors
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.families import FUSED_COMMUNICATION
-from npuprof_nb.model.parts import CLOCK, CLOCK_ONLY
+from npuprof_nb.model.parts import CLOCK_ONLY, CLOCKS
 
 RULES, rule = family()
 
@@ -264,7 +264,7 @@ class _Throttling:
 
 def _measure_throttling(analyses: Analyses) -> _Throttling | None:
     counters = analyses.table("counters", CLOCK_ONLY)
-    samples = counters[counters["name"] == CLOCK].sort_values("time_ns")
+    samples = counters[counters["name"].isin(CLOCKS)].sort_values("time_ns")
     require(len(samples))
     kernels = analyses.step_kernels.dropna(subset="start_ns")
     # Each kernel runs at the clock of the last sample before it, or else of the first sample.

@@ -16,7 +16,7 @@ def operators_as_kernels(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]
     """
     is_call = (events["kind"] == "operator") | events["name"].str.startswith("gloo:")
     calls = events[is_call].reset_index(drop=True)
-    kernels = calls[["name", "start_ns", "input_shapes", "input_dtypes"]].assign(
+    kernels = calls.filter(["name", "start_ns", "input_shapes", "input_dtypes", "input_values"]).assign(
         step=host_events.launching_step(events, calls["id"]),
         stream=calls["thread"],
         type=calls["name"],

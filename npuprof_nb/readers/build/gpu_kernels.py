@@ -28,7 +28,8 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: AddNote) -> tu
         note(Note("launches_ambiguous", text))
     launchers = pairs[~is_ambiguous].set_index("task")["id"].reindex(tasks.index)
     calls = _launching_calls(events, runtime_calls, launchers)
-    shapes = events.set_index("id").filter(["input_shapes", "input_dtypes"]).reindex(calls["operator"])
+    inputs = events.set_index("id").filter(["input_shapes", "input_dtypes", "input_values"])
+    shapes = inputs.reindex(calls["operator"])
     if replayed := int(calls["name"].str.contains("GraphLaunch", regex=False).sum()):
         note(ran_in_a_graph(replayed))
     if calls["collective"].notna().any():

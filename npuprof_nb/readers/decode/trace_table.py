@@ -100,7 +100,7 @@ def read_trace(
     arguments: Mapping[str, str] | None,
     note: AddNote,
     phases: str = "XBiIsfM",
-    named: str = "",
+    named: frozenset[str] = frozenset(),
 ) -> Trace:
     """Read one trace, which may be sliced into several files.
 
@@ -111,7 +111,7 @@ def read_trace(
     phases
         The letter of each phase whose events are kept.
     named
-        Events of this name are kept too, whatever their phase.
+        Events of these names are kept too, whatever their phase.
     """
     event_type = _event_type(arguments)
     argument_columns = ["args"] if arguments is None else list(arguments.values())
@@ -146,7 +146,7 @@ def _event_type(arguments: Iterable[str] | None) -> Any:
 
 
 def _batches(
-    path: Path, stream: TraceStream, no_arguments: Any, phases: frozenset[str], named: str
+    path: Path, stream: TraceStream, no_arguments: Any, phases: frozenset[str], named: frozenset[str]
 ) -> Iterator[_Batch]:
     """Yield the wanted events as lines of text. `no_arguments` is the `args` of an event that has none."""
     # In a flat list of every event's fields, each event's args follow its own fields.
@@ -167,16 +167,16 @@ def _batches(
     yield batch
 
 
-def _wanted_events(events: list[Event], phases: frozenset[str], named: str) -> Iterator[Event]:
-    """Return the events that have one of the phases or the name.
+def _wanted_events(events: list[Event], phases: frozenset[str], named: frozenset[str]) -> Iterator[Event]:
+    """Return the events that have one of the phases or of the names.
 
     `map` over built-in functions loops in C, where a comprehension would run Python code for each event.
     """
     is_wanted = map(phases.__contains__, map(attrgetter("ph"), events))
     if named:
         names = list(map(attrgetter("name"), events))
-        if named in names:
-            has_the_name = map({named}.__contains__, names)
+        if not named.isdisjoint(names):
+            has_the_name = map(named.__contains__, names)
             is_wanted = map(or_, is_wanted, has_the_name)
     return compress(events, is_wanted)
 

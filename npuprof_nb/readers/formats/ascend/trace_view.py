@@ -13,7 +13,7 @@ import pandas as pd
 from npuprof_nb.model.columns import INTEGER, TEXT, as_text, coded, map_distinct
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.notes import AddNote
-from npuprof_nb.model.parts import CLOCK
+from npuprof_nb.model.parts import CLOCK, CLOCKS
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
@@ -48,7 +48,7 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) ->
     ``iterations``, and the spans of the vendor's ``overlap`` analysis. `ranges` are the MSTX ranges of a CSV file,
     which replace the trace's own.
     """
-    trace = read_trace(paths, _ARGUMENTS, note, named=CLOCK)
+    trace = read_trace(paths, _ARGUMENTS, note, named=CLOCKS)
     trace.events["connection"] = integer_column(trace.events["connection"])
     process_names = _by_process(trace, "process_name", column="given_name", convert=str)
     process_labels = _by_process(trace, "process_labels", column="process_labels", convert=str)

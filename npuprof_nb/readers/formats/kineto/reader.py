@@ -40,10 +40,12 @@ _HOST_KINDS = {
 _LEVELS = {"cuda_runtime": "runtime", "Runtime": "runtime", "cuda_driver": "driver"}
 _ARGUMENTS = [
     *device_tasks.ARGUMENTS,
-    *("Input Dims", "Input dims", "Input type", "Sequence number", "Fwd thread id"),
+    *("Input Dims", "Input dims", "Input type", "Concrete Inputs", "Sequence number", "Fwd thread id"),
     *memory.ARGUMENTS,
     *waits.ARGUMENTS.values(),
 ]
+# The work of these depends on a stride, or on whether they are causal.
+_NEEDS_VALUES = re.compile(r"aten::\w*(conv|attention)")
 _RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)')
 
 
@@ -87,7 +89,7 @@ def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
         tables["kernels"] = kernels
         tables["launches"] = host_events.launch_table(launchers)
     if len(events):
-        tables["events"] = events.drop(columns=["correlation", "input_dtypes"])
+        tables["events"] = events.drop(columns=["correlation", "input_dtypes", "input_values"], errors="ignore")
     marks = trace.phase("i", "I").query("name == '[memory]'")
     if len(marks) or trace.header.get("profile_memory"):
         tables |= memory.memory_tables(marks, events)
@@ -115,14 +117,23 @@ def _judge_backend(trace: Trace, events: pd.DataFrame, note: AddNote) -> str:
     return backend
 
 
-def _dtypes(types: Any) -> str | None:
-    if isinstance(types, list) and types:
-        return ";".join(map(str, types))
+def _slots(values: Any) -> str | None:
+    if isinstance(values, list) and values:
+        return ";".join(map(str, values))
     return None
 
 
+def _input_values(spans: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return the column of the arguments that are no tensors, if some operator's work depends on them."""
+    is_wanted = map_distinct(spans["name"], lambda name: name if _NEEDS_VALUES.match(name) else None).notna()
+    values = decode_column(spans["Concrete Inputs"].where(is_wanted), _slots)
+    if values.isna().all():
+        return {}
+    return {"input_values": values}
+
+
 def _events(trace: Trace, clock: Clock, note: AddNote) -> pd.DataFrame:
-    """Return the events table, with the columns `correlation` and `input_dtypes` that the kernels need."""
+    """Return the events table, with the columns `correlation`, `input_dtypes` and `input_values` for the kernels."""
     spans = trace.spans[trace.spans["cat"].isin(list(_HOST_KINDS))]
     events = host_events.checked_events(
         spans[["process", "thread", "name", "start_ns", "duration_us"]].assign(
@@ -131,7 +142,8 @@ def _events(trace: Trace, clock: Clock, note: AddNote) -> pd.DataFrame:
             input_shapes=decode_column(spans["Input Dims"], nested_shapes).fillna(
                 decode_column(spans["Input dims"], nested_shapes)
             ),
-            input_dtypes=decode_column(spans["Input type"], _dtypes),
+            input_dtypes=decode_column(spans["Input type"], _slots),
+            **_input_values(spans),
             correlation=integer_column(spans["correlation"]),
             sequence=integer_column(spans["Sequence number"]),
             forward_thread=integer_column(spans["Fwd thread id"]),
