@@ -48,9 +48,10 @@ notebooks: $(FRAMEWORKS)
 	$(RUN) tools/run_notebooks.py --to notebooks notebooks/*.ipynb
 
 # For only some: make bench GROUPS="tables trace"
-bench: $(READY)
+bench: $(FRAMEWORKS)
 	$(RUN) -m benchmarks.speed $(GROUPS)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.overhead)
+	$(if $(GROUPS),,$(RUN) -m benchmarks.predictions)
 
 # The kit and all that it needs, for a host without a network. Wheels only, so this fails where one lacks a build.
 # Run it with the host's version of Python, since some dependencies are needed only by some versions.

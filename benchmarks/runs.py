@@ -66,6 +66,16 @@ def layers(profile: Input) -> Run:
     return _expression(_IMPORT_KIT, f"load({profile.path!r}).layers()", check)
 
 
+def what_if(profile: Input, *, is_first: bool) -> Run:
+    """Return a run of ``what_if()`` on a profile that has been read. Unless it `is_first`, the graph is built too."""
+    setup = f"{_IMPORT_KIT}\np = load({profile.path!r}, 0)\nassert len(p.events) > 7e5\np.modules(), p.audit()"
+    if not is_first:
+        setup += "\np.what_if({})"
+    module = "p.hotspots('module')['module'][0]"
+    work = "p.what_if({'matmul': 2, 'communication': 3, 'data loading': math.inf, module: 2})"
+    return _expression(f"{setup}\nmodule = {module}", work, "found.gain_us > 0 and found.replay_error < 0.02")
+
+
 def with_warm_cache(cold: Run) -> Run:
     """Return a run that does a job twice in one folder, and counts only the second time."""
 

@@ -64,6 +64,13 @@ def serving() -> Iterator[Row]:
     )
 
 
+def replay() -> Iterator[Row]:
+    """Yield the rows for the dependency graph of a million events, and for replays of it. They have no peer."""
+    profile = inputs.text(_STEPS_FOR_1M_ITEMS, trace=True)
+    yield Row("first what_if(), 1M events", runs.what_if(profile, is_first=True))
+    yield Row("a further what_if(), 1M events", runs.what_if(profile, is_first=False))
+
+
 def commands() -> Iterator[Row]:
     """Yield the rows for whole commands, against msprof-analyze's."""
     profile = inputs.text(_STEPS_FOR_1M_EVENTS, trace=True)
@@ -108,7 +115,7 @@ def scale() -> Iterator[Row]:
         yield _growth("hotspots(), Nsight, 250 copies", runs.hotspots, inputs.nsight(250), inputs.nsight(25))
 
 
-GROUPS = {group.__name__: group for group in (tables, trace, serving, commands, notebook, scale)}
+GROUPS = {group.__name__: group for group in (tables, trace, serving, replay, commands, notebook, scale)}
 
 
 def _growth(name: str, job: Callable[[Input], Run], large: Input, small: Input) -> Row:

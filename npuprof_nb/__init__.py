@@ -10,7 +10,7 @@ Examples
 >>> import npuprof_nb
 >>> p = npuprof_nb.sample()
 >>> p.to_dict()["bound"], p.advise()["rule"][0]
-('computing', 'misaligned_matmul')
+('computing', 'data_loading')
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ import pandas as pd
 from npuprof_nb.analysis.advice.experts import ExposedExchanges, measure_exchanges
 from npuprof_nb.analysis.advice.measures import Cost, cost_of, count_per_step, time_per_step
 from npuprof_nb.analysis.advice.phrases import number, span
-from npuprof_nb.analysis.advice.remedies import Remedy, less_exposed
+from npuprof_nb.analysis.advice.remedies import less_exposed
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point

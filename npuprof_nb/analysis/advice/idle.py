@@ -187,12 +187,12 @@ def idle_device(analyses: Analyses) -> Finding | None:
     subject = "The device is idle" if analyses.backend.has_device else "No operator runs"
     finding = f"{subject} for {duration(idle.free_us)} {span(analyses)} ({idle.free_share:.0%})."
     action = f"Do more per call: use a larger batch or fused operators, or {_graph_remedy(analyses)}."
-    where = None
+    where = remedy = None
     if idle.gaps is not None:
         if decode_is_replayed(analyses):
             action = "Decode already replays graphs, so do more per kernel: use a larger batch or fused operators."
         finding += f" {_word_gaps(idle.gaps)}"
-        where = idle.gaps.where
+        where, remedy = idle.gaps.where, without_gaps(idle.gaps.removable)
         if isinstance(idle.gaps.spread, _FewPauses):
             action = "Find the host's work in those pauses, and move it out of the step. p.gaps() lists them."
     if not idle.has_host_trace:
@@ -204,4 +204,4 @@ def idle_device(analyses: Analyses) -> Finding | None:
         )
     elif idle.has_stacks:
         action += " Recording stacks slows the host, so confirm the size at --level L0."
-    return Finding(idle.dispatch_us, finding, action, where, remedy=idle.gaps and without_gaps(idle.gaps.removable))
+    return Finding(idle.dispatch_us, finding, action, where, remedy=remedy)

@@ -41,6 +41,8 @@ class Graph:
         None where the host's trace is missing, or cannot be set against the device's.
     is_paced
         Whether, for want of that, the host is taken to launch each kernel after a gap when it was seen to start.
+    infers_stream_waits
+        Whether streams wait for each other, and the profile records none of those waits.
     step_points, host_points
         For each row of the steps, the points of its start and its end, and those at which the host began and ended it.
     is_unseen
@@ -49,6 +51,7 @@ class Graph:
 
     host: Host | None
     is_paced: bool
+    infers_stream_waits: bool
     streams: Streams
     handovers: Handovers
     network: Network
@@ -137,6 +140,7 @@ def _build(analyses: Analyses) -> Graph:
     return Graph(
         host=host,
         is_paced=paced is not None,
+        infers_stream_waits=bool((network.edge_reason == Reason.OTHER_STREAM).any() and not _has_stream_records(syncs)),
         streams=streams,
         handovers=handovers,
         network=network,
@@ -145,6 +149,10 @@ def _build(analyses: Analyses) -> Graph:
         host_points=(network.points_at(HOST_LANE, on_the_host[0]), network.points_at(HOST_LANE, on_the_host[1])),
         is_unseen=is_unseen,
     )
+
+
+def _has_stream_records(syncs: pd.DataFrame) -> bool:
+    return bool((syncs["waiter"].isin(["stream"]) & syncs["source"].isin(["recorded"])).any())
 
 
 def _is_task(analyses: Analyses) -> Flags:

@@ -33,6 +33,7 @@ _ON_THE_HOST = (*HOST_ACTIVITIES, SYNCHRONISATION, _LATE_LAUNCH, DEVICE_WAIT)
 _WORDS = (HOST, COMMUNICATION, _COPY, _BACK_TO_BACK, UNKNOWN, *_ON_THE_HOST, *CATEGORIES)
 # Work can be made up to this many times slower.
 _SLOWEST = 1e6
+_AS_GOOD_AS_GONE = 1e300
 _SUGGESTIONS = 3
 _LONGEST_SUGGESTED = 200
 
@@ -60,12 +61,16 @@ def checked_speedups(faster: object) -> dict[str, float]:
     for key, factor in faster.items():
         if not isinstance(key, str):
             raise OptionError(f'A key of what_if must be a name, such as "matmul", not {shown(key)}.')
-        if isinstance(factor, bool) or not isinstance(factor, numbers.Real) or not factor >= 1 / _SLOWEST:
+        if isinstance(factor, bool) or not isinstance(factor, numbers.Real) or not _is_possible(factor):
             raise OptionError(
                 f"The value of {shown(key)} says how many times faster it becomes. It must be a number above 0, "
                 f"or math.inf for work that is gone, not {shown(factor)}."
             )
-    return {key: float(min(factor, math.inf)) for key, factor in faster.items()}
+    return {key: float(factor) if factor < _AS_GOOD_AS_GONE else math.inf for key, factor in faster.items()}
+
+
+def _is_possible(factor: numbers.Real) -> bool:
+    return factor > _AS_GOOD_AS_GONE or float(factor) >= 1 / _SLOWEST
 
 
 def change_of(work: Mapping[str, Work], speedups: Mapping[str, float]) -> Change:

@@ -101,7 +101,7 @@ class Replay:
             without_us = self._at_the_hosts_pace(self._replayed(replace(change, synchronisations=0)))
             step_us = without_us + change.synchronisations * (step_us - without_us)
         gain_us = (self.unchanged.step_us - step_us) * self.baseline_us / self.unchanged.step_us
-        return Replayed(max(self.baseline_us - round(gain_us, 3), 0), replayed.host_us)
+        return Replayed(max(self.baseline_us - round(gain_us, 6), 0), replayed.host_us)
 
     def _at_the_hosts_pace(self, replayed: Replayed) -> float:
         """Return the step, but no less than the host needs. Any lead that it began with would soon be gone."""

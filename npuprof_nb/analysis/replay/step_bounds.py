@@ -72,14 +72,14 @@ class StepBounds:
     def on_the_host(self, host: Host | None, streams: Streams, handovers: Handovers) -> tuple[Integers, Integers]:
         """Return when the host began and ended each step: by its mark, or else by the next launch."""
         began, ended = np.minimum(self.start, self.marked_start), np.minimum(self.end, self.marked_end)
+        is_unmarked = self.marked_start == _UNKNOWN_TIME
         if host is None:
-            return began, ended
+            return began, np.where(is_unmarked, np.minimum(ended, streams.start.max(initial=0)), ended)
         is_program = host.events["kind"].isin(_PROGRAM_KINDS).to_numpy(bool)
         known = np.flatnonzero(handovers.is_known)
         known = known[np.argsort(streams.start[known], kind="stable")]
         over_ns = max(host.end[is_program].max(initial=0), host.end[handovers.call[known]].max(initial=0))
         earliest_from = np.minimum.accumulate(np.append(handovers.asked_ns[known], over_ns)[::-1])[::-1]
-        is_unmarked = self.marked_start == _UNKNOWN_TIME
         for instants in (began, ended):
             next_launch = earliest_from[np.searchsorted(streams.start[known], instants[is_unmarked])]
             instants[is_unmarked] = np.minimum(instants[is_unmarked], next_launch)

@@ -249,7 +249,7 @@ def test_each_rule_fires_fits_the_framework_and_stays_quiet(rule, monkeypatch):
 
 def test_healthy_work_has_no_findings():
     findings = busy().profile().advise()
-    assert (len(findings), list(findings)) == (0, ["rule", "at_stake_us", "finding", "action", "where"])
+    assert (len(findings), list(findings)) == (0, ["rule", "at_stake_us", "finding", "action", "where", "gain_us"])
 
 
 def test_no_more_than_the_step_is_ever_at_stake():
@@ -271,12 +271,12 @@ def test_the_samples_planted_problems_are_found_and_the_first_three_join_the_sum
     profile = npuprof_nb.sample()
     findings = profile.advise().set_index("rule")
     assert list(findings.index) == [
-        "misaligned_matmul",
         "data_loading",
+        "misaligned_matmul",  # It has the highest bound, but a padded matmul still takes half of that.
         "exposed_communication",
-        "rms_norm",
         "ai_cpu",
         "index_put",
+        "rms_norm",
     ]
     assert findings["where"]["misaligned_matmul"] == "Transformer/Linear, model.py(74): forward"
     assert "32,003 to 32,128" in findings["action"]["misaligned_matmul"]
