@@ -30,7 +30,9 @@ def suggested_keys(analyses: Analyses) -> list[str]:
         keys.append(COMMUNICATION)
     keys.append(HOST)
 
-    removable = list(_CAUSES_ON_THE_DEVICE)
+    removable: list[str] = []
+    if analyses.backend.has_device:
+        removable += _CAUSES_ON_THE_DEVICE
     if graph.host is not None:
         removable += _CAUSES_ON_THE_HOST
     gaps = analyses.step_gaps

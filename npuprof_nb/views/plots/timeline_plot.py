@@ -209,7 +209,7 @@ def _box(stretch: _Stretch, row: int, start: float, end: float, gap_pixels: int)
 
 def _write_name(ax: Axes, name: str, kind: str, x: float, row: int) -> None:
     colour = "white" if kind in _DARK_KINDS else "black"
-    font = canvas.plain_text([name]) | {"color": colour, "fontsize": 6}
+    font: dict[str, Any] = canvas.plain_text([name]) | {"color": colour, "fontsize": 6}
     ax.text(x, row, name, va="center", clip_on=True, in_layout=False, zorder=_NAME_ORDER, **font)
 
 
