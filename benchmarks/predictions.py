@@ -64,6 +64,7 @@ def _run_rank(rank: int, number: int, rounds: int, folder: Path) -> None:
 
 def _estimate(case: Case, folder: Path) -> npuprof_nb.Estimate:
     if case.faster is None:
+        assert case.even is not None
         return npuprof_nb.load_cluster(folder).what_if(even=case.even)
     return npuprof_nb.load(folder, rank=0 if case.ranks > 1 else None).what_if(case.faster)
 

@@ -276,7 +276,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         return communication(self._results.analyses().collectives, by)
 
     def advise(self) -> pd.DataFrame:
-        """Find what to change, and rank the findings by the time at stake.
+        """Find what to change, and rank the findings by their expected gain.
 
         Rules that lacked their data are in `notes`, and in the result's ``attrs["not_checked"]``, which says for each
         what would record it.
@@ -284,12 +284,14 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         Returns
         -------
         DataFrame
-            A row for each finding, largest first. Those under 1% of the step are left out.
+            A row for each finding, with the highest gain first. One without an estimate is placed as if it gained half
+            of its bound. Those whose bound is under 1% of the step are left out.
 
             - rule: the name of the rule that found it.
             - at_stake_us: an upper bound on the gain per step. Findings can overlap, so do not add them.
             - finding, action: what was found, and what to do about it.
             - where: the module, line or kernel concerned, where that is known.
+            - gain_us: what a replay of the remedy gains per step, or NA where there can be no estimate.
 
         Raises
         ------
@@ -300,12 +302,12 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         --------
         >>> import npuprof_nb
         >>> findings = npuprof_nb.sample().advise()
-        >>> findings[["rule", "at_stake_us"]].head(3).round(1)
-                            rule  at_stake_us
-        0      misaligned_matmul      13150.0
-        1           data_loading       8699.3
-        2  exposed_communication       3393.4
-        >>> findings["action"][0]
+        >>> findings[["rule", "at_stake_us", "gain_us"]].head(3).round(1)
+                            rule  at_stake_us  gain_us
+        0           data_loading       8699.3   8594.7
+        1      misaligned_matmul      13150.0   6621.6
+        2  exposed_communication       3393.4   3363.8
+        >>> findings["action"][1]
         'Pad the axis of 32,003 to 32,128.'
         """
         self._results.table("steps")  # Raises where there are no step times, which every rule needs.
@@ -613,6 +615,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
             - phase, serving: in serving, the phase that the bound and the split are of, and the rows of `serving`, each
               with its own bound and verdict.
             - layers: how many layers the kernels show, their kinds, and the share of compute time that they explain.
+            - utilization: the figures of `utilization`, or None where the work is unknown.
             - host_step_us: how long a step takes on the host.
             - steps: the split of each step that has an id, whether it is complete, and its phase.
             - hotspots, findings: the first rows of `hotspots`, here per step, and of `advise`.

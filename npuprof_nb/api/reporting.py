@@ -16,6 +16,7 @@ from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
 from npuprof_nb.analysis.memory.allocations import at_peak
 from npuprof_nb.analysis.replay.critical_path import by_kind, critical_path
+from npuprof_nb.analysis.replay.graph import is_quick_to_replay
 from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.gaps import by_cause
@@ -37,7 +38,7 @@ def write_report(results: Results, target: Path) -> Path:
     summary = summarize(results)
     findings = None
     if summary.split is not None:
-        findings = results.advice(quick=False).findings()
+        findings = results.advice(quick=False).findings(with_gains=is_quick_to_replay(results.analyses()))
     tables, damage = _report_tables(results)
     pictures = _report_pictures(results, summary)
     notes = distinct([*all_notes(results, summary), *damage])
@@ -69,6 +70,8 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         "communication": lambda: for_one_step(communication(analyses.in_steps(analyses.collectives), "type")),
         "memory": lambda: at_peak(analyses.memory, results.catalog.table("operator_memory")),
     }
+    if not is_quick_to_replay(analyses):
+        del makers["critical path"]
     tables = {}
     damage = []
     for name, make_table in makers.items():

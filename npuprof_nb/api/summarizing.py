@@ -8,6 +8,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit.files import unreadable_tables
 from npuprof_nb.analysis.device.utilization import has_shapes, utilization
 from npuprof_nb.analysis.layers.typical import LayerCount, count_layers
+from npuprof_nb.analysis.replay.graph import is_quick_to_replay
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps import coverage
 from npuprof_nb.analysis.steps.summary import Summary, count_kernels
@@ -20,6 +21,10 @@ from npuprof_nb.views import summary_wording
 
 _SUMMARY_HOTSPOTS = 8
 _SUMMARY_FINDINGS = 3
+_GAINS_SKIPPED = Note(
+    "gains_skipped",
+    "The profile is large, so its findings show only their bounds here. p.advise() predicts their gains.",
+)
 
 
 @stage("Summing up")
@@ -43,7 +48,10 @@ def summarize(results: Results, peak_tflops: float | None = None, flops_per_step
     split = each_step = findings = host_step_us = kernel_counts = None
     if steps is not None:
         split, each_step = steps.split, steps.each()
-        findings = results.advice(quick=True).findings(_SUMMARY_FINDINGS)
+        with_gains = is_quick_to_replay(analyses)
+        findings = results.advice(quick=True).findings(_SUMMARY_FINDINGS, with_gains=with_gains)
+        if len(findings) and not with_gains:
+            notes.append(_GAINS_SKIPPED)
     used = None
     if peak_tflops is not None or flops_per_step is not None or (split is not None and has_shapes(analyses)):
         used = utilization(analyses, peak_tflops, flops_per_step)

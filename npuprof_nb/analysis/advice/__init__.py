@@ -60,10 +60,12 @@ class Advice:
         self._rules = [rule for rule in RULES if rule.suits(analyses.backend)]
         self._results: dict[str, Finding | None] = {}
         self._unchecked: dict[str, str] = {}
+        self._scopes: dict[str, Analyses] = {}
+        self._gains_us: dict[str, float | None] = {}
         self._replays: dict[Analyses, Replay] = {}
         self._damage: list[Note] = []
 
-    def findings(self, top: int | None = None) -> pd.DataFrame:
+    def findings(self, top: int | None = None, *, with_gains: bool = True) -> pd.DataFrame:
         """Return the findings with the highest gain first: all of them, or the first `top`."""
         rows: list[tuple[str, Finding]] = []
         for rule in self._rules:
@@ -72,17 +74,17 @@ class Advice:
             if has_enough and rule in memory.RULES:
                 break
             if finding := self._result_of(rule):
-                rows.append((rule.name, finding))
+                rows.append((rule.name, self._with_gain(rule, finding) if with_gains else finding))
         return findings_table(rows).iloc[:top]
 
     def unchecked(self) -> dict[str, str]:
         """Return the name of each rule that lacks its data, with what would record that."""
-        self.findings()
+        self.findings(with_gains=False)
         return dict(self._unchecked)
 
     def damage(self) -> list[Note]:
         """Return a note for each damaged file that kept a rule from being checked."""
-        self.findings()
+        self.findings(with_gains=False)
         return distinct(self._damage)
 
     def _result_of(self, rule: Rule) -> Finding | None:
@@ -103,13 +105,18 @@ class Advice:
             for analyses in rule.scope(self._analyses):
                 step_us = analyses.split.step_us
                 if finding := rule.check(analyses):
-                    weighed = _weighed(finding, step_us)
-                    return weighed and replace(weighed, gain_us=self._gain_us(weighed, analyses))
+                    self._scopes[rule.name] = analyses
+                    return _weighed(finding, step_us)
         except NpuprofError as error:
             self._unchecked[rule.name] = self._needs_of(rule)
             if isinstance(error, ReadError):
                 self._damage.append(Note("file_damaged", str(error)))
         return None
+
+    def _with_gain(self, rule: Rule, finding: Finding) -> Finding:
+        if rule.name not in self._gains_us:
+            self._gains_us[rule.name] = self._gain_us(finding, self._scopes[rule.name])
+        return replace(finding, gain_us=self._gains_us[rule.name])
 
     def _gain_us(self, finding: Finding, analyses: Analyses) -> float | None:
         """Return what a replay of a finding's remedy gains, but no more than its bound. None is for no estimate."""

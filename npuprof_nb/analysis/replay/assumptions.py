@@ -40,7 +40,9 @@ def assumptions(analyses: Analyses, replay: Replay, work: Mapping[str, Work], af
     else:
         yield from _on_the_host(analyses, replay, work, after)
     if replay.graph.infers_stream_waits:
-        text = "Which kernels wait for another stream is not recorded, and is inferred from the order of calls and times."
+        text = (
+            "Which kernels wait for another stream is not recorded, and is inferred from the order of calls and times."
+        )
         yield Note("stream_waits_inferred", text)
     if replay.graph.streams.communicates.any():
         yield _other_ranks(is_changed=COMMUNICATION in work)

@@ -27,6 +27,8 @@ from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.tables import conform
 from npuprof_nb.support.stages import stage
 
+# A graph takes about a second and 300 MB for each million events and kernels.
+MOST_ROWS_IN_PASSING = 1_500_000
 # The analyses of all phases share their structure, and so their graph.
 _GRAPHS: WeakKeyDictionary[Structure, Graph] = WeakKeyDictionary()
 
@@ -78,6 +80,12 @@ def graph_of(analyses: Analyses) -> Graph:
         with stage("Building the dependency graph"):
             _GRAPHS[analyses.structure] = _build(analyses)
     return _GRAPHS[analyses.structure]
+
+
+def is_quick_to_replay(analyses: Analyses) -> bool:
+    """Tell whether a profile is small enough for a summary or a report to wait for its graph."""
+    tables = (analyses.usable(name) for name in ("events", "kernels"))
+    return sum(len(table) for table in tables if table is not None) <= MOST_ROWS_IN_PASSING
 
 
 def _require_timed_steps(analyses: Analyses) -> None:

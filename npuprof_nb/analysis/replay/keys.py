@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,8 +70,8 @@ def checked_speedups(faster: object) -> dict[str, float]:
     return {key: float(factor) if factor < _AS_GOOD_AS_GONE else math.inf for key, factor in faster.items()}
 
 
-def _is_possible(factor: numbers.Real) -> bool:
-    return factor > _AS_GOOD_AS_GONE or float(factor) >= 1 / _SLOWEST
+def _is_possible(factor: Any) -> bool:
+    return bool(factor >= 1 / _SLOWEST)
 
 
 def change_of(work: Mapping[str, Work], speedups: Mapping[str, float]) -> Change:

@@ -69,3 +69,11 @@ def test_a_padded_matmul_runs_at_the_rate_of_the_aligned_ones():
 
     scene = Scene().run("MatMulV2", 1024, lead=0, **matmul(1024)).run("MatMulV2", 3000, lead=1000, **matmul(1001))
     assert row(scene.profile(), "misaligned_matmul")["gain_us"] == pytest.approx(3000 - 1001, rel=0.001)
+
+
+def test_the_summary_of_a_large_profile_does_not_wait_for_gains(monkeypatch):
+    monkeypatch.setattr("npuprof_nb.analysis.replay.graph.MOST_ROWS_IN_PASSING", 3)
+    p = Scene().run("MatMul", 5000, lead=0).run("Cast", 2000, lead=4000).profile()
+    assert [(each["at_stake_us"], each["gain_us"]) for each in p.to_dict()["findings"]] == [(2000, None)]
+    assert "gains_skipped" in [note.code for note in p.notes]
+    assert row(p, "cast")["gain_us"] == pytest.approx(2000)
