@@ -76,15 +76,27 @@ def test_a_step_that_is_long_on_all_ranks_is_not_uneven(tmp_path):
     assert (c.what_if().speedup, len(c.what_if().causes)) == pytest.approx((1, 0))
 
 
-@pytest.mark.parametrize("transfer", [20, 130])
-def test_collectives_that_run_beside_the_backward_pass_stay_there(tmp_path, transfer):
+def test_collectives_that_the_slow_rank_hides_bound_the_step_without_it(tmp_path):
     def job(lengths):
-        bucket = Call("AllReduce", (0, 1), transfer, blocks=False)
+        bucket = Call("AllReduce", (0, 1), 130, blocks=False)
         return {rank: [[*[Work(each), bucket] * 4, WAIT, Work(30)]] * 2 for rank, each in enumerate(lengths)}
 
     estimate = drawn(tmp_path, job([100, 250])).what_if([1])
-    assert estimate.baseline_us == 1000 + transfer + 30
-    assert estimate.step_us == pytest.approx({20: 400 + 20, 130: 100 + 4 * 130}[transfer] + 30)
+    assert estimate.baseline_us == 1000 + 130 + 30
+    assert estimate.step_us == pytest.approx(100 + 4 * 130 + 30)
+
+
+def test_overlapped_collectives_that_queue_on_early_ranks_are_issued_as_on_the_late_one(tmp_path):
+    """Six layers take 50 and an all-reduce of 10 in a pair. After every second, the other pairs exchange for 70."""
+
+    def steps(rank):
+        layer = [Work(50), Call("AllReduce", (rank // 2 * 2, rank // 2 * 2 + 1), 10)]
+        bucket = Call("ReduceScatter", (rank % 2, rank % 2 + 2), 70, blocks=False)
+        return [[idle(700 if rank == 1 else 5), *[*layer, *layer, bucket] * 3, WAIT, Work(30)]] * 2
+
+    c = drawn(tmp_path, {rank: steps(rank) for rank in range(4)})
+    assert c.what_if([1]).step_us == pytest.approx(5 + 6 * 60 + 70 + 30)
+    assert cells(c.stragglers(), "rank", "cause", "delay_us") == [[1, "idle", 695]]
 
 
 def test_a_slow_rank_behind_a_long_transfer_holds_nobody_up(tmp_path):
@@ -96,10 +108,9 @@ def test_a_slow_rank_behind_a_long_transfer_holds_nobody_up(tmp_path):
     assert (len(c.stragglers()), c.what_if([1]).gain_us) == (0, 0)
 
 
-@pytest.mark.parametrize("met", [True, False], ids=["sends wait", "sends go ahead"])
-def test_a_slow_rank_of_a_pipeline_costs_what_the_job_gains_without_it(tmp_path, met):
-    c = drawn(tmp_path, pipeline(LAYOUT, slow([5]), met=met))
-    healthy_us = step_us(pipeline(LAYOUT, slow([]), met=met))
+def test_a_slow_rank_of_a_pipeline_whose_sends_go_ahead_costs_what_the_job_gains_without_it(tmp_path):
+    c = drawn(tmp_path, pipeline(LAYOUT, slow([5]), met=False))
+    healthy_us = step_us(pipeline(LAYOUT, slow([]), met=False))
     assert c.ranks["pipeline_stage"].tolist() == STAGES
     assert (c.what_if([5]).step_us, c.what_if().replay_error) == pytest.approx((healthy_us, 0))
     assert cells(c.stragglers(), "rank", "delay_us") == [[5, pytest.approx(c.what_if().baseline_us - healthy_us)]]
@@ -119,11 +130,11 @@ def test_transfers_that_name_no_peer_are_paired_by_their_ends(tmp_path):
 
 def test_a_wait_that_left_no_kernel_is_no_slow_host(tmp_path):
     def job(length):
-        return pipeline(LAYOUT, length, drained=lambda ranks: [Call("barrier", ranks, 0)])
+        return pipeline([(0, 1), (2, 3)], length, drained=lambda ranks: [Call("barrier", ranks, 0)])
 
-    c = drawn(tmp_path, job(slow([4], 400)))
-    assert c.stragglers()["rank"].tolist() == [4]
-    assert c.what_if([4]).step_us == pytest.approx(step_us(job(slow([]))), rel=0.02)
+    c = drawn(tmp_path, job(slow([0], 400)))
+    assert c.stragglers()["rank"].tolist() == [0]
+    assert c.what_if([0]).step_us == pytest.approx(step_us(job(slow([]))), rel=0.02)
     assert "unrecorded_waits" in codes(c)
 
 

@@ -160,7 +160,17 @@ def _waits(start: Integers, end: Integers, busy: Spans) -> tuple[Integers, Integ
         usual_gap = float(np.quantile(gap_to[other_gaps] - gap_from[other_gaps], _USUAL_GAP_QUANTILE))
     lasts_to_the_end = (length >= 0) & (end - wait_to <= SLIGHT_SHARE * length)
     is_no_usual_gap = (length >= SLIGHT_SHARE * (end - start)) | (length > _GAP_FACTOR * usual_gap)
-    return wait_from, wait_to, lasts_to_the_end & is_no_usual_gap
+    is_waited = lasts_to_the_end & is_no_usual_gap & ~_ends_within_another_wait(start, end, gap, gap_from)
+    return wait_from, wait_to, is_waited
+
+
+def _ends_within_another_wait(start: Integers, end: Integers, gap: Integers, gap_from: Integers) -> Flags:
+    """Tell which calls come from the computing into their last `gap`, and end while the next call is waited for."""
+    first_end = np.full(len(gap_from), _FOREVER_NS)
+    np.minimum.at(first_end, gap, end)
+    following = np.minimum(np.searchsorted(start, gap_from[gap]), len(start) - 1)
+    is_outlasted = (start[following] < first_end[gap]) & (end[following] > end) & (gap[following] == gap)
+    return (start < gap_from[gap]) & (start[following] >= gap_from[gap]) & is_outlasted
 
 
 def _pauses(origin: Integers, start: Integers, end: Integers, busy: Spans) -> Spans:

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE
+from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE
 from npuprof_nb.analysis.cluster.quantiles import group_quantile
 from npuprof_nb.analysis.cluster.replay.calls import Flags, Reals
 from npuprof_nb.analysis.cluster.replay.graph import Durations
@@ -87,9 +87,11 @@ class Evening:
 
     @cached_property
     def _typical_transfer_us(self) -> Reals:
-        """The median of the like transfers in the step."""
+        """The median of the like transfers in the step, among those not clearly slow."""
         alike = pd.Series(distinct_rows([pd.Series(self._like), self._calls["step"]])[0])
-        return group_quantile(pd.Series(self._sound_transfer_us), alike, _MEDIAN).to_numpy()
+        transfer_us = pd.Series(self._sound_transfer_us)
+        most_us = group_quantile(transfer_us, alike, _LOWER_QUARTILE) + RECURRING_SHARE * self._laps["end_us"].median()
+        return group_quantile(transfer_us.where(transfer_us <= most_us), alike, _MEDIAN).to_numpy()
 
     @cached_property
     def _mean_computing_us(self) -> Reals:

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.replay.calls import Reals
-from npuprof_nb.analysis.cluster.replay.own_work import NO_ROW, OwnWork
+from npuprof_nb.analysis.cluster.replay.own_work import OwnWork
 from npuprof_nb.analysis.cluster.replay.program import Program
+from npuprof_nb.analysis.cluster.replay.queues import NO_ROW
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
 
@@ -35,8 +36,8 @@ class JobGraph:
         self._joins = work.joins
         self._is_first = np.diff(calls["track"], prepend=-1) > 0
         self._last_rows = np.flatnonzero(np.append(self._is_first[1:], True))
-        self._queued = np.flatnonzero(work.behind != NO_ROW)
-        self._behind, self._lag_us = work.behind[self._queued], work.lag_us[self._queued]
+        self._queued = np.flatnonzero(calls["behind"] != NO_ROW)
+        self._behind, self._lag_us = (calls[column].to_numpy()[self._queued] for column in ("behind", "lag_us"))
         self._leaves_early = calls["sends"].to_numpy() & (not sends_wait)
         self._own_duration_us = program.duration_us
 

@@ -91,9 +91,18 @@ class JobReplay:
 
     @property
     def measured_us(self) -> float:
-        """The median rank's step as it was recorded, with any late start that is held against it."""
+        """The median rank's step as it was recorded, with any late start that is held against it.
+
+        A rank that ends the last step late has not yet held the others up by that, and then it sets the step.
+        """
         step_us = self._job.loaded["step_us"].dropna()
-        return float(step_us.add(pd.Series(self._late_starts_us, dtype="float64"), fill_value=0).median())
+        median_us = float(step_us.add(pd.Series(self._late_starts_us, dtype="float64"), fill_value=0).median())
+        ends = self._program.calls[self._program.calls["is_end"]]
+        tracks = ends.groupby(["run", "track"]).agg(start_us=("common_origin_us", "first"), length_us=("end_us", "sum"))
+        latest = tracks.assign(end_us=tracks["start_us"] + tracks["length_us"]).groupby("run").max()
+        span_us = float((latest["end_us"] - latest["start_us"]).sum()) / self._program.steps
+        has_all_steps = self._program.steps == self._job.info.steps
+        return span_us if has_all_steps and span_us > (1 + RECURRING_SHARE) * median_us else median_us
 
     def covers(self, step: int) -> bool:
         """Tell whether a step of the job is replayed."""

@@ -12,6 +12,7 @@ from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.replay.calls import Flags, Reals
 from npuprof_nb.analysis.cluster.replay.clocks import clock_shifts, connected
 from npuprof_nb.analysis.cluster.replay.meetings import NO_MEETING, paired_by_order, paired_by_time
+from npuprof_nb.analysis.cluster.replay.queues import in_order_of_issue
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import Integers, distinct_rows
@@ -28,9 +29,9 @@ _UNPAIRED_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Program:
-    """The calls of all ranks, by rank, step and time, and the number of `steps` that they make.
+    """The calls of all ranks, by rank, step and order of issue, and the number of `steps` that they make.
 
-    Beside the columns of `calls_of` and of `paired_by_order`, they have:
+    Beside the columns of `calls_of`, `paired_by_order` and `in_order_of_issue`, they have:
 
     lap, position
         A number for each step of each rank, and the row's place in it.
@@ -95,7 +96,7 @@ def program_of(job: Job, calls: pd.DataFrame) -> Program:
     if calls.empty:
         raise MissingDataError("the members of a group do not run the same collectives in any step")
 
-    calls = _with_common_clock(_with_runs(calls))
+    calls = _with_common_clock(in_order_of_issue(_with_runs(calls)))
     start_us, end_us = ((calls["common_origin_us"] + calls[edge]).to_numpy() for edge in ("start_us", "end_us"))
     calls["meeting"] = paired_by_time(calls, start_us, end_us, calls["clock"].to_numpy())
     steps = calls["step"].nunique()

@@ -43,10 +43,9 @@ def unrecorded_waits_us(calls: pd.DataFrame, idle_us: Reals) -> Reals:
     wait_us = pause_us - shortest_us
     is_wait = pd.Series(wait_us >= _LEAST_SHARE * step_us, dtype="float64").where(is_long)
     is_usual = is_wait.groupby([calls["rank"], calls["position"]]).transform("mean") > 0.5
-    # Where it is missed in a step, the pause is taken to be as much of a wait as in the others.
-    own_us = pd.Series(shortest_us).where(is_wait == 1)
-    own_us = own_us.fillna(own_us.groupby([calls["rank"], calls["position"]]).transform("median"))
-    return np.where(is_usual & is_long, np.clip(pause_us - own_us.to_numpy(), 0, idle_us), 0)
+    # A rank that waits is taken to need no longer a pause of its own than any of its peers.
+    own_us = np.minimum(shortest_us, calls["pause_us"].groupby(point).transform("min").to_numpy())
+    return np.where(is_usual & is_long, np.clip(pause_us - own_us, 0, idle_us), 0)
 
 
 def _shortest_alongside(calls: pd.DataFrame, point: Integers, is_compared: Flags, is_long: Flags) -> Reals:
