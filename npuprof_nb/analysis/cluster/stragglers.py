@@ -108,6 +108,8 @@ class StragglerAnalysis:
             suspects = suspects.assign(evidence=suspects["evidence"].mask(is_hidden, suspects["evidence"] + _HIDDEN))
         if len(self.job.experts):  # The replay cannot tell a rank's own slowness from the load of its experts.
             delay_us = delay_us.clip(upper=suspects["delay_us"].where(suspects["cause"] == "computing"))
+        if replay.is_rough:  # It is not sure enough to clear a rank.
+            delay_us = delay_us.where(delay_us >= least_us, suspects["delay_us"])
         return suspects.assign(delay_us=delay_us)[delay_us >= least_us]
 
     @cached_property
