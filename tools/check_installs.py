@@ -24,6 +24,7 @@ TESTS = (
     "tests/analysis/device",
     "tests/analysis/diff/test_figures.py",
     "tests/analysis/layers/test_inferred_steps.py",
+    "tests/analysis/replay/test_what_if.py",
     "tests/analysis/steps/test_drawn_runs.py",
     "tests/analysis/test_causes.py",
     "tests/api/test_select_and_sql.py",

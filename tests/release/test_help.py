@@ -23,6 +23,8 @@ OWNERS = {
     "Profile.plot": "api.plotting:Plots",
     "Profile.explore()": "views.widgets.explorer:Explorer",
     "Profile.timeline()": "views.widgets.timeline:TimelineView",
+    "Estimate": "api.estimate:Estimate",
+    "Cluster.what_if()": "api.job_estimate:JobEstimate",
     "Diff": "api.diff:Diff",
     "Diff.plot": "api.diff:DiffPlots",
     "Cluster": "api.cluster:Cluster",

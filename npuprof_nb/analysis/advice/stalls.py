@@ -28,19 +28,33 @@ _NOTABLE_SHARE = 0.05
 
 
 def _gaps_with_cause(analyses: Analyses, cause: str) -> pd.DataFrame:
-    """Return the gaps of one cause, or raise MissingDataError if no operator is known that could show it."""
-    require(analyses.launched["operator"].notna().any())
-    gaps = analyses.step_gaps
-    return gaps[gaps["cause"] == cause]
+    """Return the gaps of one cause, or raise MissingDataError if there are none and no operator is known."""
+    has_operators = analyses.launched["operator"].notna().any()
+    gaps = analyses.step_gaps[analyses.step_gaps["cause"] == cause]
+    require(has_operators or len(gaps))
+    return gaps
+
+
+def _time_in_us(analyses: Analyses, activity: str) -> float:
+    """Return the time per step in the events of one of the `ACTIVITIES`, whether or not anything runs meanwhile."""
+    steps = analyses.steps.averaged.dropna(subset="start_ns")
+    events = events_named(analyses.table("events"), ACTIVITIES[activity])
+    total_ns = covered_ns(events, steps["start_ns"].to_numpy("int64"), end_ns(steps, "step_us")).sum()
+    return float(total_ns) / 1000 / analyses.divisor
 
 
 @rule("--level L1", everywhere)
 def data_loading(analyses: Analyses) -> Finding | None:
     """Report the time in which nothing runs because the next batch is loading."""
     cost = gap_cost(analyses, _gaps_with_cause(analyses, "data loading"))
+    time_us = cost.time_us
+    finding = f"Nothing runs for {duration(time_us)} {span(analyses)} while the next batch loads."
+    # On the host, the loader's own operators leave no gap.
+    if not analyses.backend.has_device and (loading_us := _time_in_us(analyses, "data loading")) > time_us:
+        time_us, finding = loading_us, f"The next batch loads for {duration(loading_us)} {span(analyses)}."
     return Finding(
-        cost.time_us,
-        f"Nothing runs for {duration(cost.time_us)} {span(analyses)} while the next batch loads.",
+        time_us,
+        finding,
         faster_loading(analyses),
         cost.where or fitting(analyses, pytorch="DataLoader", otherwise="the dataset"),
         remedy=without(analyses, "data loading"),
@@ -136,10 +150,7 @@ def _against_compiling(analyses: Analyses) -> str:
 
 def _compiling_on_the_host(analyses: Analyses) -> Finding:
     """Word the time in the compiler's own events. On the host those count as work, and leave no gap."""
-    steps = analyses.steps.averaged.dropna(subset="start_ns")
-    compiling = events_named(analyses.table("events"), ACTIVITIES["compilation"])
-    total_ns = covered_ns(compiling, steps["start_ns"].to_numpy("int64"), end_ns(steps, "step_us")).sum()
-    time_us = float(total_ns) / 1000 / analyses.divisor
+    time_us = _time_in_us(analyses, "compilation")
     finding = f"Compiling takes {duration(time_us)} {span(analyses)}."
     return Finding(time_us, finding, _against_compiling(analyses), remedy=without(analyses, "compilation"))
 

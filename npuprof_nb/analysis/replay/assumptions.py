@@ -8,7 +8,7 @@ import numpy as np
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.replay.edges import LONGEST_LATENCY_NS, Reason
-from npuprof_nb.analysis.replay.keys import COMMUNICATION, SYNCHRONISATION, Work
+from npuprof_nb.analysis.replay.keys import COMMUNICATION, Work
 from npuprof_nb.analysis.replay.replaying import Replay, Replayed
 from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.notes import Note
@@ -29,6 +29,9 @@ def assumptions(analyses: Analyses, replay: Replay, work: Mapping[str, Work], af
             yield Note("no_such_work", f"The profile shows no {shown(key)}, so that changes nothing.")
     if analyses.basis.serves:
         yield Note("one_phase", f"The figures are of {analyses.basis.phase} steps. select(phase=) gives another's.")
+    if replay.devices > 1:
+        text = f"The process has {replay.devices} devices. The step is taken to change as that of the slowest does."
+        yield Note("several_devices", text)
     if replay.error > TRUSTED_ERROR:
         text = (
             f"The dependencies explain the recorded step only to within {replay.error:.1%}, so trust this less. "
@@ -54,7 +57,7 @@ def _streams_alone(replay: Replay) -> Note:
         assumed = "Its many gaps suggest that the host sets the pace, so no kernel after a gap starts sooner."
     return Note(
         "streams_alone",
-        f"Without the host's trace, this uses the streams alone. {assumed} "
+        f"Without a host trace that fits the kernels, this uses the streams alone. {assumed} "
         "The gaps are taken as recorded, so the replay's error proves little. Capture with --level L1 for more.",
     )
 
@@ -63,8 +66,13 @@ def _on_the_host(analyses: Analyses, replay: Replay, work: Mapping[str, Work], a
     graph = replay.graph
     assert graph.host is not None
     shares = replay.path_shares
-    if shares.host >= _NOTABLE_SHARE or after.host_us >= _BUSY_SHARE * after.step_us:
+    if shares.host >= _NOTABLE_SHARE or _BUSY_SHARE * after.step_us <= after.host_us <= after.step_us / _BUSY_SHARE:
         yield _profiler_overhead(analyses)
+    if graph.assumes_host_waits:
+        text = (
+            "Where the host does nothing until just after the device is done, it is taken to wait. No call shows that."
+        )
+        yield Note("host_waits_assumed", text)
     if shares.unexplained >= _NOTABLE_SHARE:
         text = (
             f"For {shares.unexplained:.0%} of the step the device waits or works on something that the trace lacks, "
@@ -75,7 +83,7 @@ def _on_the_host(analyses: Analyses, replay: Replay, work: Mapping[str, Work], a
     if ((graph.host.end - graph.host.start)[waits_for_a_batch] > 10 * LONGEST_LATENCY_NS).any():
         text = "The loader's workers are not in the trace. If they barely keep up, a shorter step waits for them."
         yield Note("workers_unseen", text)
-    if SYNCHRONISATION in work:
+    if any(meant.synchronisations for meant in work.values()):
         text = "The last step still ends with its own kernels, so a capture of few steps shows less of this gain."
         yield Note("last_step_drains", text)
     changes_the_host = any(np.any(meant.events) for meant in work.values())

@@ -45,8 +45,12 @@ class Graph:
         Whether, for want of that, the host is taken to launch each kernel after a gap when it was seen to start.
     infers_stream_waits
         Whether streams wait for each other, and the profile records none of those waits.
+    assumes_host_waits
+        Whether the host is taken to wait for the device somewhere, although no call shows that.
     step_points, host_points
         For each row of the steps, the points of its start and its end, and those at which the host began and ended it.
+    run_starts
+        The points at which steps start that follow no other.
     is_unseen
         The points before which the trace is known to lack something, so that their delay can only be taken as it is.
     """
@@ -54,12 +58,14 @@ class Graph:
     host: Host | None
     is_paced: bool
     infers_stream_waits: bool
+    assumes_host_waits: bool
     streams: Streams
     handovers: Handovers
     network: Network
     delays: Delays
     step_points: tuple[Integers, Integers]
     host_points: tuple[Integers, Integers]
+    run_starts: Integers
     is_unseen: Flags
 
     @cached_property
@@ -107,12 +113,13 @@ def _build(analyses: Analyses) -> Graph:
     kernels, backend = analyses.kernels, analyses.backend
     bounds = StepBounds.of(analyses.steps, analyses.host_times.marks)
     is_task = _is_task(analyses)
-    host = _host(analyses, is_task)
-    streams = Streams.of(kernels, is_task, bounds.next_free_lane)
     syncs = analyses.usable("syncs")
     if syncs is None:
         syncs = conform("syncs")
+    host = _host(analyses, is_task, syncs)
+    streams = Streams.of(kernels, is_task, bounds.next_free_lane)
 
+    silent_waits = Edges.joined([])
     paced = None
     if host is None:
         handovers = Handovers.none(streams)
@@ -124,13 +131,14 @@ def _build(analyses: Analyses) -> Graph:
             launching.enqueue_edges(host),
             *host_waits.synchronisations(host, streams, handovers, syncs),
             *host_waits.full_queues(host, streams, handovers),
-            host_waits.silent_waits(host, streams, handovers, operators_can_wait=backend.runs_on_cann),
         ]
+        silent_waits = host_waits.silent_waits(host, streams, handovers, runs_on_cann=backend.runs_on_cann)
     else:
         handovers = launching.handovers_to_threads(host, streams)
         edges = host_waits.waits_for_threads(host, streams)
     on_the_host = bounds.on_the_host(host, streams, handovers)
     edges += [
+        silent_waits,
         handovers.edges(streams),
         stream_waits.listed_waits(streams, syncs),
         *stream_waits.evident_waits(streams, handovers),
@@ -149,12 +157,14 @@ def _build(analyses: Analyses) -> Graph:
         host=host,
         is_paced=paced is not None,
         infers_stream_waits=bool((network.edge_reason == Reason.OTHER_STREAM).any() and not _has_stream_records(syncs)),
+        assumes_host_waits=len(silent_waits.reason) > 0,
         streams=streams,
         handovers=handovers,
         network=network,
         delays=delays,
         step_points=(network.points_at(bounds.lane, bounds.start), network.points_at(bounds.lane, bounds.end)),
         host_points=(network.points_at(HOST_LANE, on_the_host[0]), network.points_at(HOST_LANE, on_the_host[1])),
+        run_starts=network.points_at(bounds.lane, bounds.start)[bounds.begins_a_run],
         is_unseen=is_unseen,
     )
 
@@ -173,12 +183,13 @@ def _is_task(analyses: Analyses) -> Flags:
     return (communicates & ~kernels["stream"].isin(operators.index[:1])).to_numpy(bool)
 
 
-def _host(analyses: Analyses, is_task: Flags) -> Host | None:
+def _host(analyses: Analyses, is_task: Flags, syncs: pd.DataFrame) -> Host | None:
     trace = analyses.host_trace()
     if trace is None or trace.launches.links.empty:
         return None
     if analyses.backend.has_device:
-        return Host(trace)
+        host = Host(trace)
+        return None if host_waits.device_clock_is_late(host, syncs, analyses.kernels) else host
     is_beside = np.zeros(len(trace.launches.events) + 1, bool)
     is_beside[trace.launches.event_of_kernel[is_task]] = True
     return Host(trace, beside=is_beside[:-1])

@@ -18,8 +18,10 @@ from npuprof_nb.model.columns import Integers
 _MANY_PENDING = 256
 _BLOCKED_FACTOR = 2
 _QUICK_SHARE = 0.05
-# A stretch without events was a wait if it ends this soon after the device: within this share of its length.
+# A stretch without events was a wait if it ends this soon after the device: within this share of its length and
+# within this time.
 _PROMPT_SHARE = 0.05
+_RETURN_NS = 200_000
 _SHORTEST_SILENT_WAIT_NS = 1_000_000
 # The same for a collective on another thread of the CPU, where waking up takes longer.
 _PROMPT_SHARE_ON_CPU = 0.15
@@ -45,6 +47,17 @@ def synchronisations(host: Host, streams: Streams, handovers: Handovers, syncs: 
         is_another = is_for_all & (last != awaited)
         edges += _waits_for(host, streams, handovers, call[is_another], last[is_another])
     return [*edges, _until_the_queue_is_empty(host, call[~host.is_on_queue[call]])]
+
+
+def device_clock_is_late(host: Host, syncs: pd.DataFrame, kernels: pd.DataFrame) -> bool:
+    """Tell whether every kernel seems to start long after its launch, and most waits to return before their kernels."""
+    is_launched = host.launcher != NO_EVENT
+    delay_ns = kernels["start_ns"].to_numpy("int64")[is_launched] - host.start[host.launcher[is_launched]]
+    if delay_ns.min() <= 1000 * CLOCK_TOLERANCE_US:
+        return False
+    waits = syncs[syncs["waiter"].isin(["host"]) & syncs["awaited"].isin(["device", "stream"])]
+    waits = waits[waits["start_ns"] > host.start[host.launcher[is_launched]].min()]
+    return bool(waits.loc[waits["awaited_kernel"].isna(), "duration_us"].sum() > waits["duration_us"].sum() / 2)
 
 
 def _holds_up_the_program(host: Host, call: Integers) -> Flags:
@@ -118,25 +131,23 @@ def _freed_by(lane: int, begin: Integers, end: Integers, source_lane: Integers, 
     return waits_until(Reason.HELD_UP, lane, begin[waited], end[waited], (source_lane[waited], freed_ns[waited]))
 
 
-def silent_waits(host: Host, streams: Streams, handovers: Handovers, *, operators_can_wait: bool) -> Edges:
+def silent_waits(host: Host, streams: Streams, handovers: Handovers, *, runs_on_cann: bool) -> Edges:
     """Return the edges for stretches without any event that end just as the device has run out of work.
 
-    They are long or end a step. Where the runtime's calls are not recorded, `operators_can_wait` too.
+    They are the last of a step's mark. Without CANN's calls, which would show a wait, they can be any that are long.
     """
     instants, event = host.program.instants, host.program.event[:-1]
     begin, end = instants[:-1], instants[1:]
-    step_ends = host.end[host.events["kind"].isin(["step"]).to_numpy(bool)]
-    stretch = np.flatnonzero((end - begin >= _SHORTEST_SILENT_WAIT_NS) | np.isin(end, step_ends))
-    begin, end, event = begin[stretch], end[stretch], event[stretch]
+    is_mark = np.append(host.events["kind"].isin(["step"]).to_numpy(bool), False)
+    can_wait = is_mark[event] & (end == host.end[event])
+    if runs_on_cann and not len(host.named(r"^aclrt")):
+        can_wait |= (end - begin >= _SHORTEST_SILENT_WAIT_NS) & ~_is_in_an_activity(host, event)
+    begin, end = begin[can_wait], end[can_wait]
 
     by_asking = np.argsort(handovers.asked_ns, kind="stable")
     done_ns = np.maximum.accumulate(streams.end[by_asking])
     drained_ns = np.append(done_ns, 0)[np.searchsorted(handovers.asked_ns[by_asking], begin, side="right") - 1]
-    working_kinds = ["runtime"] if operators_can_wait else ["runtime", "operator"]
-    is_work = np.append(host.events["kind"].isin(working_kinds).to_numpy(bool), False)
-    frees_memory = host.within(host.named(r"^(?:cuda|hip)Free$"))  # It waits for the device first.
-    can_wait = (~is_work[event] & ~_is_in_an_activity(host, event)) | frees_memory[event]
-    waited = can_wait & (drained_ns <= end) & (end - drained_ns <= _PROMPT_SHARE * (end - begin))
+    waited = (drained_ns <= end) & (end - drained_ns <= np.minimum(_PROMPT_SHARE * (end - begin), _RETURN_NS))
     task = streams.last_to_end(drained_ns[waited])
     return waits_until(Reason.SYNCHRONISATION, HOST_LANE, begin[waited], end[waited], streams.ends(task))
 

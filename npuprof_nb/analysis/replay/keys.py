@@ -8,13 +8,13 @@ import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.replay.critical_path import DEVICE_WAIT, UNKNOWN
+from npuprof_nb.analysis.replay.edges import Reason
 from npuprof_nb.analysis.replay.graph import Graph
 from npuprof_nb.analysis.replay.host import HOST_ACTIVITIES, Host
 from npuprof_nb.analysis.replay.replaying import Change
@@ -29,30 +29,35 @@ SYNCHRONISATION = "synchronisation"
 RANGE_PREFIX = "range:"
 _BACK_TO_BACK = "back-to-back overhead"
 _LATE_LAUNCH = "late launch"
-_COPY = "copy"
-_ON_THE_HOST = (*HOST_ACTIVITIES, SYNCHRONISATION, _LATE_LAUNCH, DEVICE_WAIT)
-_WORDS = (HOST, COMMUNICATION, _COPY, _BACK_TO_BACK, UNKNOWN, *_ON_THE_HOST, *CATEGORIES)
+_KINDS = ("compute", COMMUNICATION, "copy")
+_TASK_QUEUE = "task queue"
+_ON_THE_HOST = (*HOST_ACTIVITIES, SYNCHRONISATION, _LATE_LAUNCH, _TASK_QUEUE, DEVICE_WAIT)
+_WORDS = (HOST, *_KINDS, _BACK_TO_BACK, UNKNOWN, *_ON_THE_HOST, *CATEGORIES)
 # Work can be made up to this many times slower.
 _SLOWEST = 1e6
-_AS_GOOD_AS_GONE = 1e300
+_TIMES = ("kernels", "gaps_before", "events", "unexplained", "synchronisations")
 _SUGGESTIONS = 3
 _LONGEST_SUGGESTED = 200
 
 
 @dataclass(frozen=True)
 class Work:
-    """What one key stands for. The fields are those of Change, and tell whether each kind of time is meant."""
+    """What one key stands for. The fields are those of Change, and tell whether each kind of time is meant.
+
+    With `is_code`, the events are a part of the program, whose waits for the device go if it does.
+    """
 
     kernels: Flags | bool = False
     gaps_before: bool = False
     events: Flags | bool = False
     unexplained: bool = False
     synchronisations: bool = False
+    is_code: bool = False
 
     @property
     def is_nothing(self) -> bool:
         """Whether the profile has no such work."""
-        return not any(np.any(part) for part in vars(self).values())
+        return not any(np.any(getattr(self, time)) for time in _TIMES)
 
 
 def checked_speedups(faster: object) -> dict[str, float]:
@@ -62,27 +67,32 @@ def checked_speedups(faster: object) -> dict[str, float]:
     for key, factor in faster.items():
         if not isinstance(key, str):
             raise OptionError(f'A key of what_if must be a name, such as "matmul", not {shown(key)}.')
-        if isinstance(factor, bool) or not isinstance(factor, numbers.Real) or not _is_possible(factor):
+        if isinstance(factor, bool) or not isinstance(factor, numbers.Real) or not _as_float(factor) >= 1 / _SLOWEST:
             raise OptionError(
-                f"The value of {shown(key)} says how many times faster it becomes. It must be a number above 0, "
-                f"or math.inf for work that is gone, not {shown(factor)}."
+                f"The value of {shown(key)} says how many times faster it becomes. It must be a number above 0 "
+                f"(from {1 / _SLOWEST:g}), or math.inf for work that is gone, not {shown(factor)}."
             )
-    return {key: float(factor) if factor < _AS_GOOD_AS_GONE else math.inf for key, factor in faster.items()}
+    return {key: _as_float(factor) for key, factor in faster.items()}
 
 
-def _is_possible(factor: Any) -> bool:
-    return bool(factor >= 1 / _SLOWEST)
+def _as_float(factor: numbers.Real | float) -> float:
+    try:
+        return float(factor)
+    except OverflowError:
+        return -math.inf if factor < 0 else math.inf
 
 
 def change_of(work: Mapping[str, Work], speedups: Mapping[str, float]) -> Change:
     """Return the Change for all keys together. Work that several of them stand for takes the highest speedup."""
     shares: dict[str, Floats] = {}
-    for field in vars(Work()):
+    for field in _TIMES:
         highest = np.zeros(())
         for key, factor in speedups.items():
             highest = np.maximum(highest, np.where(getattr(work[key], field), factor, 0))
         shares[field] = 1 / np.where(highest > 0, highest, 1)
+    removed_code = [np.asarray(work[key].events) for key in speedups if speedups[key] == math.inf and work[key].is_code]
     return Change(
+        dropped_calls=np.logical_or.reduce(removed_code) if removed_code else False,
         kernels=_plain(shares["kernels"]),
         gaps_before=float(shares["gaps_before"]),
         events=_plain(shares["events"]),
@@ -112,6 +122,7 @@ class Keys:
         self._analyses = analyses
         self._kernels = analyses.kernels
         self._host = graph.host
+        self._host_waits = bool((graph.network.edge_reason == Reason.SYNCHRONISATION).any())
 
     def work(self, key: str) -> Work:
         """Return what a key stands for: the first to have any work of the kit's words, kernels, modules and events."""
@@ -146,7 +157,7 @@ class Keys:
         return self._kernels[column].isin([value]).to_numpy(bool)
 
     def _by_word(self, key: str) -> Work | None:
-        if key in (COMMUNICATION, _COPY):
+        if key in _KINDS:
             return self.of_kernels(self._is("kind", key))
         if key in CATEGORIES or self._is("category", key).any():
             return self.of_kernels(self._is("category", key))
@@ -164,8 +175,10 @@ class Keys:
             )
         if key in HOST_ACTIVITIES:
             return Work(events=host.activities[key])
+        if key == _TASK_QUEUE:
+            return Work(events=np.append(host.is_on_queue, False))
         if key == SYNCHRONISATION:
-            return Work(synchronisations=True)
+            return Work(synchronisations=self._host_waits)
         if key in (DEVICE_WAIT, UNKNOWN):
             return Work(unexplained=True)
         is_meant = np.ones(len(host.events) + 1, bool)
@@ -214,6 +227,8 @@ class Keys:
         if host is None:
             return None
         events = np.flatnonzero(host.events["name"].isin([key]))
+        if key == "optimizer" and not len(events):  # An unfused one has no kernel of that category.
+            events = host.named(r"^Optimizer\.step#")
         if not len(events):
             return None
         return _with_their_kernels(host, host.within(events))
@@ -245,4 +260,4 @@ def _module_calls(host: Host) -> np.ndarray:
 
 def _with_their_kernels(host: Host, is_meant: Flags) -> Work:
     """Return the work of some events: their own time, and that of the kernels that they launch."""
-    return Work(kernels=is_meant[host.launcher], events=is_meant)
+    return Work(kernels=is_meant[host.launcher], events=is_meant, is_code=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.replay.edges import LONGEST_LATENCY_NS, QUEUE_LANE, Reason
 from npuprof_nb.analysis.replay.graph import graph_of
-from npuprof_nb.analysis.replay.solver import Floats
+from npuprof_nb.analysis.replay.solver import Flags, Floats
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
 from npuprof_nb.model.timelines import covered_ns
 
@@ -30,6 +30,8 @@ class Change:
         Of the gaps that the graph does not explain.
     synchronisations
         Of what the host's waits for the device cost.
+    dropped_calls
+        The events whose waits for the device are gone with them. One more flag follows.
     spared
         Gaps during which the host's work is left out.
     """
@@ -39,12 +41,19 @@ class Change:
     events: Floats | float = 1.0
     unexplained: float = 1.0
     synchronisations: float = 1.0
+    dropped_calls: Flags | bool = False
     spared: pd.DataFrame | None = None
+
+    @property
+    def slows_nothing(self) -> bool:
+        """Whether no time becomes longer."""
+        shares = (self.kernels, self.gaps_before, self.events, self.unexplained, self.synchronisations)
+        return all(np.max(share) <= 1 for share in shares)
 
 
 @dataclass(frozen=True)
 class Replayed:
-    """The mean step of a replay, and the time in it for which the host works."""
+    """The mean step of a replay on its slowest device, and the time in it for which the host works."""
 
     step_us: float
     host_us: float
@@ -64,7 +73,8 @@ class Replay:
     def __init__(self, analyses: Analyses) -> None:
         self.graph = graph_of(analyses)
         self.baseline_us = analyses.split.step_us
-        self._divisor = analyses.divisor
+        self.devices = analyses.steps.devices
+        self._steps = analyses.divisor / self.devices
         self.averaged = analyses.steps.rows.index.get_indexer(analyses.steps.averaged.index)
 
     @cached_property
@@ -76,7 +86,8 @@ class Replay:
         is_seen = ~graph.is_unseen
         work = np.where((network.reason != Reason.WORK) & is_seen, usual[network.reason], work)
         lag = np.where(is_seen[network.target] & (graph.delays.lag >= 0), usual[network.edge_reason], lag)
-        return abs(self._solve(work, lag).step_us / self.baseline_us - 1)
+        start, end = (network.time[points[self.averaged]] for points in graph.step_points)
+        return abs(self._solve(work, lag).step_us / self._per_step_us(end - start) - 1)
 
     @cached_property
     def path_shares(self) -> PathShares:
@@ -101,16 +112,22 @@ class Replay:
             without_us = self._at_the_hosts_pace(self._replayed(replace(change, synchronisations=0)))
             step_us = without_us + change.synchronisations * (step_us - without_us)
         gain_us = (self.unchanged.step_us - step_us) * self.baseline_us / self.unchanged.step_us
+        if change.slows_nothing:  # A faster step before the first in the means can only seem to lengthen that.
+            gain_us = max(gain_us, 0)
         return Replayed(max(self.baseline_us - round(gain_us, 6), 0), replayed.host_us)
 
     def _at_the_hosts_pace(self, replayed: Replayed) -> float:
         """Return the step, but no less than the host needs. Any lead that it began with would soon be gone."""
-        return max(replayed.step_us, replayed.host_us / max(self.unchanged.host_us / self.unchanged.step_us, 1))
+        if self.unchanged.host_us > self.unchanged.step_us:  # Then that work does not lie within the steps.
+            return replayed.step_us
+        return max(replayed.step_us, replayed.host_us)
 
     def _replayed(self, change: Change) -> Replayed:
         network, delays = self.graph.network, self.graph.delays
         work, excess = delays.work.copy(), delays.excess.copy()
         is_unexplained = excess > 1000 * BACK_TO_BACK_US
+        is_unexplained[self.graph.run_starts] = False
+        is_unexplained &= network.time > network.time[self.graph.step_points[0][self.averaged]].min()
         excess[is_unexplained] *= change.unexplained
 
         start, row = network.task_start, self.graph.streams.row
@@ -124,13 +141,25 @@ class Replay:
         if change.spared is not None:
             work[on_host] *= 1 - self._share_within(change.spared, on_host, network.length[on_host])
             if self.graph.host is None:
-                late = np.flatnonzero(excess)
+                late = np.setdiff1d(np.flatnonzero(excess), self.graph.run_starts, assume_unique=True)
                 excess[late] *= 1 - self._share_within(change.spared, late, excess[late].astype("int64"))
 
         work, lag = self._with_excess(work, delays.lag, excess)
-        if change.synchronisations == 0:
-            lag[network.edge_reason == Reason.SYNCHRONISATION] = -np.inf
+        lag[self._dropped_waits(change)] = -np.inf
         return self._solve(work, lag)
+
+    def _dropped_waits(self, change: Change) -> np.ndarray:
+        """Return the edges of the host's waits that a change does away with."""
+        network = self.graph.network
+        waits = np.flatnonzero(network.edge_reason == Reason.SYNCHRONISATION)
+        if change.synchronisations == 0:
+            return waits
+        if not isinstance(change.dropped_calls, np.ndarray):
+            return waits[:0]
+        # A call that had to wait lies before its edge's target, and one that did not lies after it.
+        target = network.target[waits]
+        call = network.event[np.where(network.reason[target] == Reason.IDLE, target, target + 1)]
+        return waits[change.dropped_calls[call]]
 
     def _share_within(self, gaps: pd.DataFrame, points: slice | np.ndarray, length_ns: np.ndarray) -> Floats:
         """Return which share of the time just before each point lies within the gaps."""
@@ -146,8 +175,12 @@ class Replay:
         bounds = np.concatenate([points[self.averaged] for points in self.graph.step_points])
         start, end = self.graph.solver.times(work_done, lag, bounds).reshape(2, -1)
         began, ended = (work_done[points[self.averaged]] for points in self.graph.host_points)
-        step_ns, host_ns = (end - start).sum(), (ended - began).sum()
-        return Replayed(float(step_ns) / 1000 / self._divisor, float(host_ns) / 1000 / self._divisor)
+        return Replayed(self._per_step_us(end - start), self._per_step_us(ended - began))
+
+    def _per_step_us(self, length_ns: np.ndarray) -> float:
+        """Return the mean of a figure for each of the averaged steps, on the device where that is highest."""
+        device_lane = self.graph.network.lane[self.graph.step_points[0][self.averaged]]
+        return float(np.bincount(device_lane, length_ns).max()) / 1000 / self._steps
 
 
 def _of_rows(shares: Floats | float, rows: np.ndarray) -> Floats | float:

@@ -22,7 +22,7 @@ BACK_TO_BACK_US = 10
 ACTIVITIES = {
     "synchronisation": _BLOCKING_COPY,
     "data loading": r"^enumerate\(DataLoader\)|dataloader\.py\(\d+\): __next__",
-    "garbage collection": r"^GC$|built-in function collect>",
+    "garbage collection": r"^(?:Python )?GC$|built-in function collect>",
     "compilation": r"^(?:acl)?opCompile|^cuModuleLoad|^hipModuleLoad|compile_inner|^_compile\.|^entire_frame_compile",
     "memory allocation": r"^(?:aclrt|cuda|hip)(?:Malloc|Free|MapMem|UnmapMem)|^cuMem(?:Create|Map|Unmap)|empty_cache",
 }

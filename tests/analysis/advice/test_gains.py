@@ -3,9 +3,10 @@
 import pandas as pd
 import pytest
 
+import npuprof_nb
 from tests.analysis.replay.machine import ALL_REDUCE, COMPUTE, GEMM, SIDE, Machine
 from tests.analysis.scenes import Scene
-from tests.builders import cells
+from tests.builders import cells, kineto_file, span
 
 RMS_NORM = "Pows ReduceMean Add Rsqrt Mul"
 
@@ -37,7 +38,6 @@ def test_a_fused_kernel_costs_its_memory_traffic():
 def test_the_larger_bound_ranks_second_if_the_host_leaves_it_nothing_to_gain(tmp_path):
     def step(machine):
         machine.load(6000)
-        machine.work(1)
         machine.launch(GEMM, 3000)
         machine.launch_after(COMPUTE, ALL_REDUCE, 2000, SIDE)
         machine.launch_after(SIDE, GEMM, 1, COMPUTE)
@@ -77,3 +77,14 @@ def test_the_summary_of_a_large_profile_does_not_wait_for_gains(monkeypatch):
     assert [(each["at_stake_us"], each["gain_us"]) for each in p.to_dict()["findings"]] == [(2000, None)]
     assert "gains_skipped" in [note.code for note in p.notes]
     assert row(p, "cast")["gain_us"] == pytest.approx(2000)
+
+
+def test_on_the_cpu_the_loaders_own_operators_are_at_stake_too(tmp_path):
+    events = [
+        span("user_annotation", "ProfilerStep#1", 0, 3000),
+        span("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0, 2000),
+        span("cpu_op", "aten::stack", 500, 1500),
+        span("cpu_op", "aten::mm", 2000, 1000),
+    ]
+    finding = row(npuprof_nb.load(kineto_file(tmp_path / "trace.json", events)), "data_loading")
+    assert (finding["at_stake_us"], finding["gain_us"]) == (2000, 2000)

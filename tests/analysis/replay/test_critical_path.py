@@ -51,7 +51,9 @@ def test_each_device_has_its_own_path(tmp_path):
         ]
     p = npuprof_nb.load(kineto_file(tmp_path / "trace.json", events))
     assert p.critical_path().groupby("device")["duration_us"].sum().tolist() == [1002, 712]
-    assert p.what_if({"matmul": 2}).gain_us == (500 + 350) / 2
+    estimate = p.what_if({"matmul": 2})
+    assert estimate.speedup == pytest.approx(1002 / 502)  # That of the slower device
+    assert "several_devices" in [note.code for note in estimate.notes]
 
 
 def test_without_a_host_trace_gaps_are_unknown(tmp_path):

@@ -30,6 +30,7 @@ def first_rank(real, name):
 def test_the_dependencies_explain_each_real_step(real, name):
     p = first_rank(real, name)
     assert p.what_if({}).replay_error < 0.02
+    assert p.what_if({"unknown": math.inf}).gain_us >= 0
     by_step = p.critical_path().groupby("step", dropna=False)["duration_us"].sum()
     assert by_step.tolist() == pytest.approx(p.steps["step_us"].tolist())
 
@@ -39,3 +40,8 @@ def test_a_real_host_bound_step_gains_nothing_from_its_kernels(real, name):
     p = first_rank(real, name)
     assert p.what_if({"matmul": math.inf, "convolution": math.inf}).speedup < 1.005
     assert p.what_if({"host": 2}).speedup == pytest.approx(2, rel=0.01)
+
+
+def test_selecting_the_only_step_keeps_the_answer(real):
+    p = npuprof_nb.load(real / "kineto/qwen1.5-h100.json.gz")
+    assert p.select(steps=6).what_if({"matmul": 2}).step_us == pytest.approx(p.what_if({"matmul": 2}).step_us, rel=0.01)

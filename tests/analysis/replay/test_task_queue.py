@@ -30,6 +30,7 @@ def test_the_queues_thread_can_be_the_bottleneck():
     by_kind = p.critical_path().groupby("kind")["duration_us"].sum()
     assert by_kind.to_dict() == {"operator": 10, "task queue": 2000, "compute": 30}
     assert p.what_if({"matmul": math.inf}).gain_us == 30
+    assert p.what_if({"task queue": 2}).step_us == queued(10, 50, 30)[1]
     assert p.what_if({"host": 2}).step_us == queued(5, 50, 30)[1]
     assert p.what_if({"host": 10}).step_us == 1 + 10 + ENTRIES * 30
 

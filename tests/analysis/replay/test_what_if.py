@@ -46,6 +46,55 @@ def test_the_gain_ends_where_the_host_takes_over(tmp_path):
     assert p.what_if({"matmul": math.inf, "host": 2}).step_us == pytest.approx(10 * 300 + 3 + 1)
 
 
+def test_host_work_that_happens_to_end_with_the_device_is_no_wait(tmp_path):
+    def step(machine):
+        machine.launch(GEMM, 10_000)
+        machine.work(10_050, "train.py(10): tokenize", "python_function")
+        machine.launch(ADD, 20)
+        machine.synchronise()
+
+    assert Machine().run(step, 2).profile(tmp_path).what_if({"matmul": 2}).gain_us == 0
+
+
+def test_a_mark_that_ends_with_its_last_kernel_is_taken_to_wait_for_it(tmp_path):
+    events = [span("user_annotation", "ProfilerStep#1", 0, 1010), *launched(GEMM, 0, 5, 1000, 1)]
+    estimate = npuprof_nb.load(kineto_file(tmp_path / "trace.json", events)).what_if({"matmul": 2})
+    assert (estimate.gain_us, codes(estimate)) == (500, ["host_waits_assumed"])
+
+
+def test_a_step_that_starts_with_its_kernel_keeps_that_start(tmp_path):
+    p = Machine().run(loading(1500, synchronises=False)).profile(tmp_path)
+    assert [p.what_if(faster).gain_us for faster in ({"matmul": 2}, {"device wait": math.inf})] == [500, 0]
+
+
+def test_a_device_whose_clock_is_late_is_replayed_alone(tmp_path):
+    machine = Machine().run(lambda machine: (machine.launch(GEMM, 2000), machine.synchronise(), machine.work(500)), 4)
+    for event in machine.events:
+        event["ts"] += 300 * (event["cat"] == "kernel")
+    estimate = machine.profile(tmp_path).what_if({"matmul": 2})
+    assert (estimate.gain_us, codes(estimate)) == (1000, ["streams_alone"])
+
+
+def test_code_that_is_gone_takes_its_wait_along(tmp_path):
+    def step(machine):
+        loading(600, synchronises=False)(machine)
+        with machine.within("aten::item", "cpu_op"):
+            machine.synchronise()
+
+    p = Machine().run(step, 4).profile(tmp_path)
+    assert p.what_if({"aten::item": math.inf}).step_us == Machine().run(loading(600, synchronises=False), 4).step_us
+    assert p.what_if({"aten::item": 2}).gain_us == 1
+
+
+@pytest.mark.parametrize("name", ["GC", "Python GC", "<built-in function collect>"])
+def test_each_record_of_a_garbage_collection_is_known(tmp_path, name):
+    def step(machine):
+        machine.work(700, name, "python_function")
+        ten_kernels(8, 100)(machine)
+
+    assert Machine().run(step).profile(tmp_path).what_if({"garbage collection": math.inf}).gain_us == 700
+
+
 def test_slower_work_has_a_negative_gain(tmp_path):
     estimate = Machine().run(ten_kernels(8, 1000)).profile(tmp_path).what_if({GEMM: 0.5})
     assert estimate.gain_us == -10_000
@@ -254,6 +303,7 @@ def test_on_the_cpu_an_all_reduce_is_exposed_or_hidden(tmp_path):
     assert exposed.what_if({"matmul": 2}).gain_us == 500
     assert hidden.what_if({"communication": math.inf}).gain_us == 0
     assert hidden.what_if({"matmul": 2}).gain_us == 500 + 510
+    assert hidden.what_if({"optimizer": 2}).gain_us == 250
     assert hidden.what_if({"host": math.inf}).gain_us == 10  # The time between two operators
 
 
