@@ -70,8 +70,10 @@ DEVICE_INFO = "device_info"
 
 
 def chip_named(device: str | None) -> Chip:
-    """Return the first chip that fits a device's name, or one without rates."""
+    """Return the first chip that fits a device's name, or one without rates. A MIG slice is not its whole card."""
     found = [phrase for phrase in phrases(device or "") if phrase.isalnum()]
+    if "mig" in found:
+        return UNKNOWN_CHIP
     for chip in CHIPS:
         for name in chip.names.lower().split(","):
             if matching(found, re.sub(r"[ _-]", "", name)):

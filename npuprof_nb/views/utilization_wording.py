@@ -10,6 +10,8 @@ from npuprof_nb.views import wording
 _NAME_WIDTH = 40
 # From this coverage on, the rest changes no figure as it is shown.
 _WHOLE_COVERAGE = 0.995
+# From this share of the compute time, kernels of no known category may hold much of the work.
+_MUCH_OTHER_SHARE = 0.1
 _MOST_OF_THE_WORK = 0.5
 _LEAST_SHOWN_SHARE = 0.0005
 
@@ -17,7 +19,7 @@ _LEAST_SHOWN_SHARE = 0.0005
 def headline(used: Utilization) -> str:
     """Return a sentence with the MFU and the HFU, of which at least one is known."""
     floor = ""
-    if not used.flops_are_given and used.coverage < _WHOLE_COVERAGE:
+    if not used.flops_are_given and (used.coverage < _WHOLE_COVERAGE or used.other_share >= _MUCH_OTHER_SHARE):
         floor = "at least "
     peak = f"{_rate(used.peak_tflops)} TFLOP/s"
     if math.isnan(used.mfu):
@@ -66,6 +68,12 @@ def _on_the_work(used: Utilization) -> list[str]:
         lines.append(
             f"The work of {1 - work.coverage:.0%} of the time in matmuls, convolutions and attention is unknown, "
             f"most of all in {unknown}."
+        )
+    if used.other_share >= _MUCH_OTHER_SHARE:
+        lines.append(
+            f"{used.other_share:.0%} of the compute time is in kernels of no known category, most of all in "
+            f"{wording.shorten(used.largest_other, _NAME_WIDTH)}. Any matmuls in them are not counted. "
+            "Give flops_per_step."
         )
     if work.coverage < LEAST_COVERAGE:
         lines.append("That is too much for an MFU. Give flops_per_step.")

@@ -13,15 +13,23 @@ from npuprof_nb.analysis.device.peak import check_positive, peak_of
 from npuprof_nb.analysis.device.step_work import StepWork, step_work
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.vocabulary import OTHER
 
 # Below this coverage, the known work says too little of the whole.
 LEAST_COVERAGE = 0.9
+# A greater peak is in another unit than TFLOP/s.
+_MOST_TFLOPS = 1e6
+_CORES_WITHOUT_CUBE = ["AI_VECTOR_CORE", "AI_CPU"]
 _FIGURES = ["flops_per_step", "tflops", "peak_tflops", "mfu", "hfu", "coverage"]
 
 
 @dataclass(frozen=True)
 class Utilization:
-    """The figures of `Profile.utilization`, with NaN for what is unknown, and the kernels' `work` behind them."""
+    """The figures of `Profile.utilization`, with NaN for what is unknown, and the kernels' `work` behind them.
+
+    `other_share` is the share of the compute time in kernels of no known category that may multiply matrices, and
+    `largest_other` the type of those with the most time.
+    """
 
     flops_per_step: float
     tflops: float
@@ -31,6 +39,8 @@ class Utilization:
     work: StepWork
     flops_are_given: bool
     peak_is_given: bool
+    other_share: float
+    largest_other: str
 
     @property
     def coverage(self) -> float:
@@ -59,6 +69,8 @@ def utilization(
     """Return the utilization of the mean whole step and device. The arguments replace what the profile tells."""
     check_positive("flops_per_step", flops_per_step)
     named_peak = peak_of(analyses.stated.device, peak_tflops, None)
+    if peak_tflops is not None and peak_tflops > _MOST_TFLOPS:
+        raise OptionError(f"peak_tflops is in TFLOP/s of one device, such as 989 for an H100, not {peak_tflops:g}.")
     step_us = analyses.split.step_us
     if flops_per_step is not None and not analyses.steps.are_counted:
         raise MissingDataError(
@@ -75,6 +87,7 @@ def utilization(
 
     model_flops, hardware_flops = _flops(work if is_covered else StepWork(), flops_per_step)
     peak_flops = peak * FLOPS_PER_US_IN_A_TFLOPS * step_us
+    other_share, largest_other = _in_other_kernels(analyses) if is_covered else (0.0, "")
     return Utilization(
         flops_per_step=model_flops,
         tflops=model_flops / step_us / FLOPS_PER_US_IN_A_TFLOPS,
@@ -84,7 +97,24 @@ def utilization(
         work=work,
         flops_are_given=flops_per_step is not None,
         peak_is_given=peak_tflops is not None,
+        other_share=other_share,
+        largest_other=largest_other,
     )
+
+
+def _in_other_kernels(analyses: Analyses) -> tuple[float, str]:
+    """Return the share of the compute time in kernels of no known category, and the type with the most of it.
+
+    Left out are those that ran on a core without a cube, and those whose counters tell whether they used it.
+    """
+    kernels = analyses.step_kernels
+    others = kernels[kernels["category"].isin([OTHER.category]) & ~kernels["core"].isin(_CORES_WITHOUT_CUBE)]
+    ratios = analyses.kernels.filter(["aic_mac_ratio", "mac_ratio"]).loc[others.index]
+    others = others[ratios.isna().all(axis=1)]
+    times_us = others.groupby("type", dropna=False, observed=True)["duration_us"].sum()
+    if not times_us.sum():
+        return 0.0, ""
+    return float(times_us.sum() / kernels["duration_us"].sum()), str(times_us.idxmax())
 
 
 def _flops(work: StepWork, given: float | None) -> tuple[float, float]:

@@ -66,6 +66,23 @@ def test_the_peak_doubles_for_8_bits_and_is_said_not_to_be_for_32(dtype, peak):
     assert profile.utilization(peak_tflops=400)["mfu"] == 0.5
 
 
+@pytest.mark.parametrize(("columns", "is_floor"), [({}, True), ({"core": "AI_VECTOR_CORE"}, False)])
+def test_much_time_in_kernels_of_no_category_makes_the_mfu_a_floor(columns, is_floor):
+    profile = untraced(Scene(device="Ascend910B3").run("MatMulV2", 25, **squares()).run("Mystery", 75, **columns))
+    assert ("MFU is at least 6.8%" in repr(profile)) == is_floor
+    assert any("75% of the compute time" in note for note in profile.utilization().attrs["notes"]) == is_floor
+
+
+def test_a_mig_slice_has_no_known_peak():
+    profile = untraced(Scene(device="NVIDIA H100 80GB HBM3 MIG 3g.40gb").run("MatMulV2", 10, **squares()))
+    assert profile.utilization()[["peak_tflops", "mfu"]].isna().all()
+
+
+def test_a_peak_in_flops_is_refused():
+    with pytest.raises(OptionError, match="in TFLOP/s"):
+        one_step("MatMulV2").utilization(peak_tflops=989e12)
+
+
 def test_without_a_peak_there_is_only_a_rate():
     used = untraced(Scene().run("MatMulV2", 10, **squares())).utilization()
     assert used.dropna().to_dict() == {"flops_per_step": FLOPS, "tflops": 200, "coverage": 1}
