@@ -148,7 +148,7 @@ class Cluster:
         """Return the ranks that hold the others up, the longest delay first.
 
         A straggler arrives late at the collectives of its pipeline stage, and has lost that time itself, or it has a
-        slow link. The job waits only for the latest rank, so the delays of several do not add up.
+        slow link. The job waits only for the latest rank, so the delays of several need not add up.
 
         Returns
         -------
@@ -172,8 +172,8 @@ class Cluster:
         >>> c = npuprof_nb.sample_cluster()
         >>> c.stragglers()[["rank", "cause", "delay_us"]].round(1)
            rank      cause  delay_us
-        0    13  computing   29238.9
-        1     2       link   11709.8
+        0    13  computing   29197.4
+        1     2       link   11704.9
         """
         return self._analysis.stragglers.copy()
 
@@ -229,7 +229,8 @@ class Cluster:
         pandas.DataFrame
             rule
                 ``slow_card``, ``slow_host``, ``slow_link``, ``late_rank``, ``expert_imbalance``, ``unequal_stages``,
-                ``uneven_steps`` (each step has another slowest rank) or ``stall`` (one rank loses half a step once).
+                ``idle_stage`` (all ranks of a stage idle), ``uneven_steps`` (each step has another slowest rank),
+                ``stall`` (a rank loses much time once) or ``unexplained`` (what an even job saves beyond the others).
             at_stake_us
                 The most that mending it can save, in microseconds per step.
             finding, action
@@ -282,6 +283,8 @@ class Cluster:
         >>> estimate.speedup > 1.2
         True
         """
+        if even is None or isinstance(even, Mapping):
+            raise OptionError(f"even must be one of {', '.join(CHANGES)}, or ranks such as [0, 5], not {shown(even)}.")
         chosen = choose("even", even, CHANGES) if isinstance(even, str) else whole_numbers("even", even, 0)
         if not chosen:
             raise OptionError(f"even names no rank. Give some, or one of {', '.join(CHANGES)}.")

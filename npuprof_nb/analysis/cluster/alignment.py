@@ -1,7 +1,8 @@
-"""Which inferred steps of different ranks are the same step of the job.
+"""Which steps of different ranks are the same step of the job.
 
-Each rank numbers them from the start of its own capture. Ranks leave a collective together, so the times from one
-step's last collective to the next are the same on all of them, whatever their clocks say.
+Each rank numbers inferred steps from the start of its own capture, and marked steps by its own counter. Ranks leave a
+collective together, so the times from one step's last collective to the next are the same on all of them, whatever
+their clocks say.
 """
 
 from __future__ import annotations
@@ -12,13 +13,16 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.cluster.job import UNKNOWN_STAGE
+from npuprof_nb.analysis.cluster.job import COUNTED, UNKNOWN_STAGE
 from npuprof_nb.model.columns import INTEGER
+from npuprof_nb.model.timelines import end_ns
 
 # Only the first steps of a capture are compared.
 _MOST_STEPS = 512
 # Two ranks' steps match if their lengths differ by under this share in the mean.
 _MATCHING_SHARE = 0.05
+# Marked steps of the same number are the same unless their lengths differ by this share in the mean.
+_MISMARKED_SHARE = 0.01
 # A match is in doubt if another's error is within this factor of its own, and this time.
 _RIVAL_FACTOR = 3
 _RIVAL_NS = 1000
@@ -52,6 +56,32 @@ def step_shifts(meetings: Mapping[int, pd.Series], stages: pd.Series) -> pd.Seri
         first = first_of_stage.setdefault(stages[rank], times)
         shifts[rank] = 0 if times is first else _shift(first, times)
     return pd.Series(shifts, dtype=INTEGER)
+
+
+def shifts_of_marked_steps(step_trace: pd.DataFrame, collectives: pd.DataFrame) -> pd.Series:
+    """Return what to add to the step ids of each rank whose marks are numbered otherwise than most ranks'.
+
+    Only a rank that begins with another id is looked at. It keeps its ids unless its steps fit at just one other shift.
+    """
+    first_ids = step_trace.groupby("rank")["step"].min().dropna()
+    if first_ids.nunique() < 2:
+        return pd.Series(dtype=INTEGER)
+    timed = collectives[collectives[COUNTED]].dropna(subset=["step", "start_ns", "duration_us"])
+    ends = pd.Series(end_ns(timed), index=timed.index).groupby([timed["rank"], timed["step"]]).max()
+    ends = ends.groupby("rank").head(_MOST_STEPS)
+    counts = ends.groupby("rank").size()
+    is_usual = first_ids[first_ids.index.isin(counts.index[counts >= 3])] == first_ids.mode().iloc[0]
+    if not is_usual.any():
+        return pd.Series(dtype=INTEGER)
+    theirs = ends[is_usual.idxmax()]
+    shifts = {rank: _shift(theirs, ends[rank]) for rank in is_usual.index[~is_usual] if _differ(theirs, ends[rank])}
+    return pd.Series({rank: shift for rank, shift in shifts.items() if shift}, dtype=INTEGER)
+
+
+def _differ(theirs: pd.Series, own: pd.Series) -> bool:
+    """Tell whether the steps of the same ids differ in length on two ranks."""
+    errors_ns = (theirs - theirs.iloc[0] - (own - own.iloc[0])).dropna().diff().abs().dropna()
+    return len(errors_ns) > 0 and bool(errors_ns.mean() > _MISMARKED_SHARE * theirs.diff().median())
 
 
 def _shift(theirs: pd.Series, own: pd.Series) -> int | None:

@@ -37,11 +37,11 @@ def peers_of(calls: pd.DataFrame) -> pd.Series:
 
 
 def arrivals(collectives: pd.DataFrame, stages: pd.Series) -> pd.DataFrame:
-    """Return the collectives that several ranks of one stage share, with three more columns.
+    """Return the collectives that several ranks of one stage share, with four more columns.
 
     `late_us` is how long after the first quarter of the members this one arrived, `last` whether it was the last, and
-    `transfer_us` how long the collective took from then on. Stages have their own loads, so each is judged apart.
-    `stages` gives the stage of each rank.
+    `transfer_us` how long the collective took from then on. `meeting` is a number that its members share. Stages have
+    their own loads, so each is judged apart. `stages` gives the stage of each rank.
     """
     rows = collectives[~is_point_to_point(collectives) & collectives["duration_us"].notna()]
     instance, is_paired = _pair_across_ranks(rows, stages)
@@ -58,7 +58,7 @@ def arrivals(collectives: pd.DataFrame, stages: pd.Series) -> pd.DataFrame:
 
     late_us = np.maximum(early_duration_us - durations, 0)
     is_last = (durations == transfer_us) & (late_us > 0)
-    rows = rows.assign(late_us=late_us, last=is_last, transfer_us=transfer_us)
+    rows = rows.assign(late_us=late_us, last=is_last, transfer_us=transfer_us, meeting=instance)
     return rows[is_paired & (members[instance] > 1)]
 
 

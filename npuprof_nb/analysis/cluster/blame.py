@@ -92,7 +92,7 @@ class Blame:
 
     def slow_transfers(self) -> Iterator[Straggler]:
         """Yield the ranks whose collectives are slow once all have arrived. It stands in for a link matrix."""
-        transfer_us = self._peers.excess["transfer_us"]
+        transfer_us = self._peers.transfer_excess_us()
         for rank, delay_us in self._peers.delays(transfer_us).items():
             evidence = (
                 f"Once all members have arrived, its collectives take {duration(transfer_us[rank])} longer than "

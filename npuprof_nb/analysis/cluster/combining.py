@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.alignment import step_shifts
+from npuprof_nb.analysis.cluster.alignment import shifts_of_marked_steps, step_shifts
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.analysis.cluster.job import COUNTED, STEP_COLUMNS, Job, RankSteps, RankTables, with_job_steps
 from npuprof_nb.analysis.cluster.links import ENDS, with_global_ranks
@@ -68,6 +68,11 @@ def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], st
         ranks["pipeline_stage"] = pd.Series(traced, dtype=INTEGER).reindex(ranks["rank"]).array
     meetings = {rank: times for rank in steps if (times := by_rank[rank].meetings) is not None}
     shifts = step_shifts(meetings, ranks.set_index("rank")["pipeline_stage"])
+    if not meetings:
+        shifts = shifts_of_marked_steps(step_trace[step_trace["rank"].isin(list(steps))], collectives)
+    if not meetings and len(shifts):
+        text = f"The steps of {ranks_in_words(shifts.index)} have other numbers, and are matched by their lengths."
+        notes = [*notes, Note("steps_renumbered", text)]
     all_notes = [
         *notes,
         *_notes_on_size(size, by_rank),

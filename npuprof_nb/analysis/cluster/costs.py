@@ -48,11 +48,11 @@ def delays_us(replay: JobReplay, suspects: pd.DataFrame, *, equal_stages: bool =
     return alone_us.round(3).reindex(suspects.index).fillna(suspects["delay_us"])
 
 
-def gain_of_cause_us(replay: JobReplay, stragglers: pd.DataFrame, cause: str) -> float:
-    """Return the gain from making the stragglers of one cause typical. A rank's fault of another kind stays."""
-    ranks = frozenset(stragglers.loc[stragglers["cause"] == cause, "rank"].tolist())
+def gain_of_mending_us(replay: JobReplay, stragglers: pd.DataFrame, chosen: pd.DataFrame) -> float:
+    """Return the gain from making some stragglers typical, which are all or none for a link. Other faults stay."""
+    ranks = frozenset(chosen["rank"].tolist())
     is_link = stragglers["cause"] == "link"
-    if cause == "link":
+    if (chosen["cause"] == "link").any():
         return replay.gain_us(Scenario(ranks - set(stragglers.loc[~is_link, "rank"]), mended=ranks))
     return replay.gain_us(Scenario(ranks, mended=ranks, unmended=frozenset(stragglers.loc[is_link, "rank"].tolist())))
 
@@ -67,3 +67,9 @@ def delay_of_stages_us(replay: JobReplay) -> float:
     """Return how much longer unequal stages make the step where all ranks are typical."""
     sound = scenario_of(replay.ranks, replay)
     return replay.gain_us(replace(sound, equal_stages=True), against=sound)
+
+
+def delay_of_idle_stages_us(replay: JobReplay, stages: Iterable[int]) -> float:
+    """Return how much longer the idling of these stages makes the step where all ranks are typical."""
+    sound = scenario_of(replay.ranks, replay)
+    return replay.gain_us(replace(sound, prompt_stages=frozenset(stages)), against=sound)

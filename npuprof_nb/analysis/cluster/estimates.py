@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from npuprof_nb.analysis.cluster import costs
-from npuprof_nb.analysis.cluster.findings import CAUSES, UNEQUAL_STAGES
+from npuprof_nb.analysis.cluster.findings import CAUSES, IDLE_STAGE, STALL, UNEQUAL_STAGES, UNEXPLAINED, even_job
+from npuprof_nb.analysis.cluster.peers import RECURRING_SHARE
+from npuprof_nb.analysis.cluster.replay.evening import Scenario
 from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.analysis.replay.prediction import Prediction
@@ -40,10 +42,11 @@ def predict(analysis: StragglerAnalysis, findings: pd.DataFrame, even: str | lis
     replay = analysis.require_replay()
     _require_possible(analysis, replay, even)
     baseline_us = replay.measured_us
-    gain_us = replay.gain_us(costs.scenario_of(even, replay))
+    scenario = _scenario(analysis, replay, even)
+    gain_us = replay.gain_us(scenario)
     if gain_us >= baseline_us:
         raise MissingDataError("The job cannot be replayed: the steps that its ranks share are unlike the others.")
-    causes = _causes(analysis, replay, findings, even)
+    causes = _causes(analysis, replay, findings, even, scenario)
     change = CHANGES[even] if isinstance(even, str) else f"{ranks_in_words(even)} made typical"
     notes = [*_notes_on_change(analysis, even, causes), *replay.notes()]
     if reasons := analysis.doubts_of_ranks:
@@ -61,6 +64,17 @@ def of_even_job(analysis: StragglerAnalysis, findings: pd.DataFrame) -> JobPredi
         return None
 
 
+def _scenario(analysis: StragglerAnalysis, replay: JobReplay, even: str | list[int]) -> Scenario:
+    """Return the scenario of a change. All ranks of an idle stage are made typical by idling like other stages."""
+    if even == "all":
+        return even_job(analysis, replay)
+    scenario = costs.scenario_of(even, replay)
+    if isinstance(even, str):
+        return scenario
+    untouched = analysis.job.stages.drop(even)
+    return replace(scenario, prompt_stages=frozenset(analysis.idle_stages.index) - set(untouched))
+
+
 def _require_possible(analysis: StragglerAnalysis, replay: JobReplay, even: str | list[int]) -> None:
     if replay.has_broken_pipeline and even != "all":
         raise MissingDataError(
@@ -72,6 +86,7 @@ def _require_possible(analysis: StragglerAnalysis, replay: JobReplay, even: str 
     if unknown := sorted(set(even) - replay.ranks):
         raise OptionError(f"even names {ranks_in_words(unknown)}, but the replay has {ranks_in_words(replay.ranks)}.")
     stages = analysis.job.stages[sorted(replay.ranks)]
+    stages = stages[~stages.isin(analysis.idle_stages.index)]
     if alone := sorted(set(even) & set(stages.drop_duplicates(keep=False).index)):
         raise MissingDataError(
             f"No other rank is in the stage of {ranks_in_words(alone)}, so none shows what is typical. "
@@ -80,24 +95,30 @@ def _require_possible(analysis: StragglerAnalysis, replay: JobReplay, even: str 
 
 
 def _causes(
-    analysis: StragglerAnalysis, replay: JobReplay, findings: pd.DataFrame, even: str | list[int]
+    analysis: StragglerAnalysis, replay: JobReplay, findings: pd.DataFrame, even: str | list[int], scenario: Scenario
 ) -> pd.DataFrame:
     """Return a row for each straggler, and for each other finding, that this change deals with."""
     rows: list[tuple[str, str, int | None, float]] = [
-        (CAUSES[each.cause].rule, f"rank {each.rank}", each.rank, each.delay_us)
-        for each in analysis.stragglers.itertuples()
+        (STALL if is_stall else CAUSES[each.cause].rule, f"rank {each.rank}", each.rank, each.delay_us)
+        for each, is_stall in zip(analysis.stragglers.itertuples(), analysis.is_stall, strict=True)
     ]
-    others = findings[~findings["rule"].isin([cause.rule for cause in CAUSES.values()])]
-    for finding in others.itertuples():
-        delay_us = costs.delay_of_stages_us(replay) if finding.rule == UNEQUAL_STAGES else finding.gain_us
-        rows.append((finding.rule, finding.where, None, delay_us))
+    for finding in findings[~findings["rule"].isin([row[0] for row in rows])].itertuples():
+        if finding.rule == UNEQUAL_STAGES:
+            rows.append((finding.rule, finding.where, None, costs.delay_of_stages_us(replay)))
+        elif finding.rule != IDLE_STAGE:
+            rows.append((finding.rule, finding.where, None, finding.gain_us))
+        elif scenario.prompt_stages:
+            delay_us = costs.delay_of_idle_stages_us(replay, scenario.prompt_stages)
+            rows.append((finding.rule, finding.where, None, delay_us))
     table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     if even == "stages":
         table = table[table["rule"] == UNEQUAL_STAGES]
     elif even == "data":
         table = table[~table["rule"].isin([UNEQUAL_STAGES, _LINK_RULE])]
+        if replay.gain_us(even_job(analysis, replay), against=scenario) >= RECURRING_SHARE * analysis.job.step_us:
+            table = table[table["rule"] != UNEXPLAINED]  # It may lie in what this change leaves uneven.
     elif even != "all":
-        table = table[table["rank"].isin(even)]
+        table = table[table["rank"].isin(even) | (table["rule"] == IDLE_STAGE)]
     return table.sort_values("delay_us", ascending=False, kind="stable", ignore_index=True)
 
 
@@ -112,6 +133,8 @@ def _notes_on_change(analysis: StragglerAnalysis, even: str | list[int], causes:
         yield Note("work_evened", text)
     elif even != "stages":
         yield Note("work_evened", "Each of them computes, idles and transfers like a typical rank of its stage.")
+    if (causes["rule"] == IDLE_STAGE).any():
+        yield Note("stages_evened", "A stage whose ranks all idle for longer is made to idle like the other stages.")
     if even in ("all", "stages") and has_stages:
         yield Note("stages_evened", "Computing moves between the stages in any amount, though layers move only whole.")
     elif even == "stages":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,21 +10,27 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice.experts import how_to_balance, layers_in_words
 from npuprof_nb.analysis.advice.rule import Finding, findings_table
-from npuprof_nb.analysis.cluster import costs
+from npuprof_nb.analysis.cluster import costs, occasions
 from npuprof_nb.analysis.cluster.experts import Imbalance
 from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, SEVERAL_STEPS, unequal_stages
+from npuprof_nb.analysis.cluster.replay.evening import Scenario
+from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.model.units import duration, ranks_in_words
 
-# Steps are uneven if, in the median, a step's slowest rank loses this share of the step, and this many times the delay
-# of any straggler.
-_UNEVEN_SHARE = 2 * CLEAR_SHARE
+# Uneven steps are told of if their slowest ranks lose this many times the delay of any straggler.
 _UNEVEN_FACTOR = 1.5
 # A rank stalls if it loses this share of the step at once.
 _STALL_SHARE = 0.5
+# Stages are as heavy as the heaviest, or as light as the lightest, within this share of the difference between those.
+_SAME_LOAD_SHARE = 0.1
 
 EXPERT_IMBALANCE = "expert_imbalance"
 UNEQUAL_STAGES = "unequal_stages"
+IDLE_STAGE = "idle_stage"
+UNEVEN_STEPS = "uneven_steps"
+STALL = "stall"
+UNEXPLAINED = "unexplained"
 
 # A finding, after the name of its rule.
 _Named = tuple[str, Finding]
@@ -62,9 +68,15 @@ def findings(analysis: StragglerAnalysis) -> pd.DataFrame:
         *_on_stragglers(analysis),
         *_on_experts(analysis),
         *_on_stages(analysis),
+        *_on_idle_stages(analysis),
         *_on_steps(analysis),
     ]
-    return findings_table(found)
+    return findings_table([*found, *_on_the_rest(analysis, dict(found))])
+
+
+def even_job(analysis: StragglerAnalysis, replay: JobReplay) -> Scenario:
+    """Return the scenario in which all is evened out, with the idling of those stages that idle for longer."""
+    return replace(costs.scenario_of("all", replay), prompt_stages=frozenset(analysis.idle_stages.index))
 
 
 def who_holds_up(stragglers: pd.DataFrame) -> str:
@@ -82,9 +94,9 @@ def _with_gain(finding: Finding, gain_us: float) -> Finding:
 
 
 def _on_stragglers(analysis: StragglerAnalysis) -> Iterator[_Named]:
-    """Yield a finding for each cause. The job waits for its latest rank, so the delays of several do not add up."""
+    """Yield a finding for each cause that lasts, with the delay of the worst rank or the gain from mending all."""
     stragglers, replay = analysis.stragglers, analysis.whole_replay
-    for name, rows in stragglers.groupby("cause"):
+    for name, rows in stragglers[~analysis.is_stall].groupby("cause"):
         cause = CAUSES[name]
         worst = next(rows.itertuples())
         text = f"{who_holds_up(rows)} through {cause.words}."
@@ -92,7 +104,7 @@ def _on_stragglers(analysis: StragglerAnalysis) -> Iterator[_Named]:
             text += f" The worst is rank {worst.rank}."
         finding = Finding(worst.delay_us, f"{text} {worst.evidence}", cause.action, ranks_in_words(rows["rank"]))
         if replay is not None:
-            gain_us = costs.gain_of_cause_us(replay, stragglers, name)
+            gain_us = costs.gain_of_mending_us(replay, stragglers, rows)
             if len(analysis.job.experts):  # A typical rank would also have a typical load on its experts.
                 gain_us = min(gain_us, worst.delay_us)
             finding = _with_gain(finding, gain_us)
@@ -156,49 +168,72 @@ def _on_stages(analysis: StragglerAnalysis) -> Iterator[_Named]:
 
 
 def _unequal_stages(stages: pd.DataFrame) -> Finding:
+    """Word the finding. Its place is the heavy stages, or the light ones if those are the exception."""
     load_us = stages["computing_us"]
-    heavy = load_us.idxmax()
-    light = load_us.idxmin()
+    margin_us = _SAME_LOAD_SHARE * (load_us.max() - load_us.min())
+    heavy = stages[load_us >= load_us.max() - margin_us]
+    light = stages[load_us <= load_us.min() + margin_us]
+    computes = "computes for" if len(heavy) == 1 else "compute for up to"
     text = (
-        f"The pipeline stages are unequal: stage {heavy} computes for {duration(load_us[heavy])}, "
-        f"and stage {light} for {duration(load_us[light])}."
+        f"The pipeline stages are unequal: {_stages_in_words(heavy.index)} {computes} {duration(load_us.max())}, "
+        f"and stage {load_us.idxmin()} for {duration(load_us.min())}."
     )
     action = (
-        f"Move layers from stage {heavy} to stage {light}. The last stage also has the output layer and the loss, "
-        "and the first the embedding."
+        f"Move layers from {_stages_in_words(heavy.index)} to stage {load_us.idxmin()}. The last stage also has the "
+        "output layer and the loss, and the first the embedding."
     )
-    heavy_ranks = stages["ranks"][heavy]
-    if len(heavy_ranks) == 1:
+    if len(heavy["ranks"].explode()) == 1:
         action += " Only one rank of that stage is loaded, so a slow card would look the same."
-    return Finding(load_us.max() - load_us.mean(), text, action, f"stage {heavy} ({ranks_in_words(heavy_ranks)})")
+    odd = light if len(light) < len(heavy) else heavy
+    return Finding(load_us.max() - load_us.mean(), text, action, _place_of(odd.index, odd["ranks"].explode()))
+
+
+def _stages_in_words(stages: Iterable[int]) -> str:
+    return ranks_in_words(stages).replace("rank", "stage")
+
+
+def _place_of(stages: Iterable[int], ranks: Iterable[int]) -> str:
+    return f"{_stages_in_words(stages)} ({ranks_in_words(ranks)})"
+
+
+def _on_idle_stages(analysis: StragglerAnalysis) -> Iterator[_Named]:
+    """Yield a finding if all ranks of a stage idle for longer than those of others, which no peer of theirs shows."""
+    stages, replay = analysis.idle_stages, analysis.whole_replay
+    if stages.empty or replay is None:
+        return
+    excess_us = float(replay.idle_of_stages_us(stages.index).max())
+    ranks = analysis.job.stages.index[analysis.job.stages.isin(stages.index)]
+    text = (
+        f"The pipeline waits for {_stages_in_words(stages.index)}, where every rank idles for "
+        f"{duration(excess_us)} longer than in other stages."
+    )
+    action = (
+        f"See c[{ranks[0]}].gaps(). Look for what only those hosts do, such as loading the data in the first stage, "
+        "or logging in the last."
+    )
+    finding = Finding(excess_us, text, action, _place_of(stages.index, ranks))
+    yield IDLE_STAGE, _with_gain(finding, replay.gain_us(Scenario(prompt_stages=frozenset(stages.index))))
 
 
 def _on_steps(analysis: StragglerAnalysis) -> Iterator[_Named]:
-    """Yield a finding if each step has a slow rank although none is slow on average, or else if one step stalls."""
-    steps = analysis.peers.step_excess.dropna(subset=["step", "own_us"])
-    replay = analysis.whole_replay
-    if analysis.replay is not None:  # Free time that is a wait says nothing of the rank, nor of its peers.
-        stages = analysis.job.stages
-        steps = steps[~steps["rank"].map(stages).isin(stages[analysis.replay.waiting_ranks])]
-    if analysis.obstacle or steps["step"].nunique() < SEVERAL_STEPS:
+    """Yield a finding if the ranks that are no stragglers take turns at being slow, and one if any rank stalls."""
+    if analysis.obstacle:
         return
-    step_us = analysis.job.step_us
-    stragglers = analysis.stragglers
-    slowest = steps.loc[steps.groupby("step")["own_us"].idxmax()]
-    worst = slowest.loc[slowest["own_us"].idxmax()]
-    least_us = max([_UNEVEN_SHARE * step_us, *(_UNEVEN_FACTOR * stragglers["delay_us"])])
-    if slowest["rank"].nunique() > 1 and slowest["own_us"].median() >= least_us:
+    step_us, stragglers, replay = analysis.job.step_us, analysis.stragglers, analysis.whole_replay
+    steps = analysis.step_losses
+    steps = steps[~steps["rank"].isin(stragglers.loc[stragglers["cause"] != "link", "rank"])]
+    slowest = occasions.slowest_of_each_step(steps)
+    least_us = max([occasions.UNEVEN_SHARE * step_us, *(_UNEVEN_FACTOR * stragglers["delay_us"])])
+    stalls = analysis.stalls
+    if occasions.take_turns(slowest, least_us):
         finding = _uneven_steps(slowest)
         if replay is not None:
             finding = _with_gain(finding, costs.gain_of_even_data_us(replay, stragglers))
-        yield "uneven_steps", finding
-    elif worst["own_us"] >= _STALL_SHARE * step_us and worst["rank"] not in stragglers["rank"].tolist():
-        rank = int(worst["rank"])
-        finding = _stall(rank, analysis.job.own_step(rank, worst["step"]), worst["own_us"], steps=len(slowest))
-        if replay is not None and replay.covers(worst["step"]):
-            gain_us = replay.gain_us(costs.scenario_of([rank], replay))
-            finding = _with_gain(finding, min(gain_us, worst["own_us"] / len(slowest)))
-        yield "stall", finding
+        yield UNEVEN_STEPS, finding
+    elif stalls.empty and len(slowest) >= SEVERAL_STEPS:
+        stalls = slowest[slowest["own_us"] >= _STALL_SHARE * step_us].nlargest(1, "own_us")
+    if len(stalls):
+        yield STALL, _on_stalls(analysis, stalls)
 
 
 def _uneven_steps(slowest: pd.DataFrame) -> Finding:
@@ -214,7 +249,54 @@ def _uneven_steps(slowest: pd.DataFrame) -> Finding:
     return Finding(lost_us, text, action)
 
 
-def _stall(rank: int, step: int, lost_us: float, steps: int) -> Finding:
-    text = f"Rank {rank} stalls in step {step}, which takes it {duration(lost_us)} longer than its peers."
-    action = f"See c[{rank}].select(steps={step}).gaps(). Saving, logging and garbage collection are usual causes."
-    return Finding(lost_us / steps, text, action, f"rank {rank}")
+def _on_stalls(analysis: StragglerAnalysis, stalls: pd.DataFrame) -> Finding:
+    """Return the finding on these rows of `PeerComparison.step_excess`, of which the first is the worst."""
+    worst = next(stalls.itertuples())
+    rank, step = int(worst.rank), analysis.job.own_step(worst.rank, worst.step)
+    steps = analysis.peers.step_excess["step"].nunique()
+    text = f"Rank {rank} stalls in step {step}, which takes it {duration(worst.own_us)} longer than its peers."
+    if rank in analysis.stalls["rank"].tolist():
+        text += f" That happens once in {steps:,} steps."
+    if len(stalls) > 1:
+        text += f" Also slow in one step: {ranks_in_words(stalls['rank'].iloc[1:])}."
+    if worst.computing_us > worst.free_us:
+        action = f"Diff c[{rank}].select(steps={step}) against another step, for a larger batch or work done once."
+    else:
+        action = f"See c[{rank}].select(steps={step}).gaps(). Saving, logging and garbage collection are usual causes."
+    action += " A longer capture shows how often it recurs."
+    lost_us = stalls.groupby("step")["own_us"].max().sum() / steps
+    finding = Finding(lost_us, text, action, ranks_in_words(stalls["rank"]))
+    replay = analysis.whole_replay
+    if replay is None or not replay.covers(worst.step):
+        return finding
+    return _with_gain(finding, min(replay.gain_us(Scenario(frozenset(stalls["rank"].tolist()))), lost_us))
+
+
+def _on_the_rest(analysis: StragglerAnalysis, found: dict[str, Finding]) -> Iterator[_Named]:
+    """Yield a finding if an even job is clearly faster than one in which all that was `found` is mended."""
+    replay = analysis.whole_replay
+    if replay is None or replay.is_rough:
+        return
+    least_us = CLEAR_SHARE * analysis.job.step_us
+    even = even_job(analysis, replay)
+    most_us = replay.gain_us(even) - max([0.0, *(finding.gain_us or 0.0 for finding in found.values())])
+    if most_us < least_us:
+        return
+    ranks = frozenset(analysis.stragglers["rank"].tolist())
+    shares_work = UNEVEN_STEPS in found or EXPERT_IMBALANCE in found
+    mended = Scenario(
+        typical=replay.ranks if shares_work else ranks,
+        shares_work=shares_work,
+        equal_stages=UNEQUAL_STAGES in found,
+        mended=ranks,
+        prompt_stages=even.prompt_stages,
+    )
+    rest_us = min(replay.gain_us(even, against=mended), most_us)
+    if rest_us < least_us:
+        return
+    text = f"An even job would save {duration(rest_us)} a step that no one rank, link or stage accounts for."
+    action = (
+        "The ranks may take turns at being late within a step, or differ a little in many places. Compare "
+        'what_if("data") with what_if("stages"), and see in collectives where the ranks wait.'
+    )
+    yield UNEXPLAINED, Finding(rest_us, text, action, gain_us=rest_us)

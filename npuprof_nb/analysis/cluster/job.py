@@ -78,7 +78,8 @@ class Job:
     those ranks' experts in the whole steps of all phases. `calls` has their calls, if the kernels of all were read.
 
     `steps`, `experts`, `calls` and the rows of `in_steps` have the job's step ids: a rank's own plus its `step_shifts`.
-    Those have an entry for each rank whose steps are inferred, which is NA if they match none of its peers'.
+    Those have an entry for each rank whose steps are inferred, which is NA if they match none of its peers', and for
+    each whose marked steps are numbered otherwise.
     """
 
     info: Info

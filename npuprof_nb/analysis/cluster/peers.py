@@ -10,6 +10,7 @@ from npuprof_nb.analysis.cluster.arrivals import arrivals
 from npuprof_nb.analysis.cluster.experts import ExpertLoads
 from npuprof_nb.analysis.cluster.job import UNKNOWN_STAGE, Job
 from npuprof_nb.analysis.cluster.quantiles import group_quantile
+from npuprof_nb.analysis.cluster.sizes import explained_by_size_us
 
 # Shares of the step. Healthy ranks differ by 2 to 4% in a single step, so less counts only if it recurs in every step.
 CLEAR_SHARE = 0.05
@@ -72,15 +73,23 @@ class PeerComparison:
         return excess[has_peer | ~has_peer.groupby(times["rank"]).transform("any")]
 
     @cached_property
+    def step_excess_over_sound_peers(self) -> pd.DataFrame:
+        """The same, but against the lower quartile in those steps in which the median peer is itself slow."""
+        steps = self.step_excess
+        peers = [steps["rank"].map(self._stage), steps["step"]]
+        quartiles = pd.DataFrame({part: group_quantile(steps[part], peers, _LOWER_QUARTILE) for part in _OWN_TIMES})
+        is_median_slow = -quartiles["own_us"] >= RECURRING_SHARE * self.whole_us
+        return steps.assign(**{part: steps[part] - quartiles[part].where(is_median_slow, 0) for part in _OWN_TIMES})
+
+    @cached_property
     def excess(self) -> pd.DataFrame:
         """For each rank: how late it arrives (`late_us`), and how its times differ from those of its peers.
 
-        `computing_us`, `free_us`, `own_us` and `transfer_us` are how much longer it takes. `spared_us` and
-        `unexposed_us` are how much less it has of collectives and of exposed communication.
+        `computing_us`, `free_us` and `own_us` are how much longer it takes. `spared_us` and `unexposed_us` are
+        how much less it has of collectives and of exposed communication.
         """
         ranks = self.job.compared
         times = self.step_excess.groupby("rank")[_OWN_TIMES].mean().reindex(ranks.index)
-        times["transfer_us"] = self._per_step(self.arrivals, "transfer_us")
         times["spared_us"] = -self._per_step(self.collectives, "duration_us")
         times["unexposed_us"] = -ranks["exposed_communication_us"]
         excess = times.astype("float64").apply(lambda column: column - self._of_peers(column, _LOWER_QUARTILE))
@@ -88,6 +97,14 @@ class PeerComparison:
         has_peer = self._stage.duplicated(keep=False)
         late_by_waits = excess["unexposed_us"].where(times["spared_us"].isna() & has_peer)
         return excess.assign(late_us=self._per_step(self.arrivals, "late_us").fillna(late_by_waits))
+
+    def transfer_excess_us(self) -> pd.Series:
+        """Return how much longer each rank's transfers take than its peers', beyond what their sizes explain."""
+        rows = self.arrivals
+        if rows["size_bytes"].count():
+            rows = rows.assign(transfer_us=rows["transfer_us"] - explained_by_size_us(rows, self._stage))
+        transfer_us = self._per_step(rows, "transfer_us").astype("float64")
+        return transfer_us - self._of_peers(transfer_us, _LOWER_QUARTILE)
 
     def late_in_every_step(self) -> pd.Series:
         """Return for each rank whether it has several steps, and is late in each by half of `RECURRING_SHARE`."""
@@ -147,6 +164,27 @@ class PeerComparison:
         """Return each loaded rank's sum of a column per step, or NA where it has no rows."""
         shares = rows[column] / self.job.divisor(rows)
         return shares.groupby(rows["rank"]).sum().reindex(self._stage.index)
+
+
+def idle_beyond_other_stages_us(computing_us: pd.Series, idle_us: pd.Series, steps: pd.Series) -> pd.Series:
+    """Return how much longer each stage idles than the lower quartile of the stages in the same one of `steps`.
+
+    What a stage computes less than they do is taken off, since a host that sets the pace leaves that time idle.
+    """
+    more_idle_us = idle_us - group_quantile(idle_us, steps, _LOWER_QUARTILE)
+    less_computing_us = group_quantile(computing_us, steps, _MEDIAN) - computing_us
+    return (more_idle_us - less_computing_us.clip(lower=0)).clip(lower=0)
+
+
+def idle_stages(job: Job) -> pd.DataFrame:
+    """Return the `free_us`, and its `excess_us`, of each stage whose ranks all idle for clearly longer than others'."""
+    if job.stages.nunique() < 2:
+        return pd.DataFrame({"free_us": [], "excess_us": []})
+    ranks = job.compared.dropna(subset=["pipeline_stage", "computing_us", "free_us"]).groupby("pipeline_stage")
+    stages = ranks.agg({"computing_us": "median", "free_us": "min"})
+    one_step = pd.Series(0, index=stages.index)
+    stages["excess_us"] = idle_beyond_other_stages_us(stages["computing_us"], stages["free_us"], one_step)
+    return stages.loc[stages["excess_us"] >= CLEAR_SHARE * job.step_us, ["free_us", "excess_us"]]
 
 
 def unequal_stages(job: Job, stragglers: pd.DataFrame) -> pd.DataFrame | None:

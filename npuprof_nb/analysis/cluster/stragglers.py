@@ -7,13 +7,20 @@ from functools import cached_property
 
 import pandas as pd
 
-from npuprof_nb.analysis.cluster import links
+from npuprof_nb.analysis.cluster import links, occasions
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.analysis.cluster.blame import Blame, Straggler
-from npuprof_nb.analysis.cluster.costs import delays_us
+from npuprof_nb.analysis.cluster.costs import delay_of_idle_stages_us, delays_us
 from npuprof_nb.analysis.cluster.experts import Imbalance
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, PeerComparison, unequal_stages
+from npuprof_nb.analysis.cluster.peers import (
+    CLEAR_SHARE,
+    RECURRING_SHARE,
+    SEVERAL_STEPS,
+    PeerComparison,
+    idle_stages,
+    unequal_stages,
+)
 from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
@@ -74,9 +81,73 @@ class StragglerAnalysis:
         suspects, replay = self._suspects, self.replay
         if replay is not None:
             suspects = self._with_slow_ranks_of_pipelines(suspects)
+        if len(suspects) and self._has_several_steps:
+            suspects = self._without_those_that_take_turns(suspects)
         if replay is not None and len(suspects):
             suspects = self._with_replayed_delays(suspects, replay)
         return suspects[list(_COLUMNS)].sort_values("delay_us", ascending=False, kind="stable", ignore_index=True)
+
+    @cached_property
+    def step_losses(self) -> pd.DataFrame:
+        """The rows of `PeerComparison.step_excess` that tell what a rank itself lost in a step."""
+        steps = self.peers.step_excess.dropna(subset=["step", "own_us"])
+        if self.replay is None:
+            return steps
+        stages = self.job.stages  # Free time that is a wait says nothing of the rank, nor of its peers.
+        return steps[~steps["rank"].map(stages).isin(stages[self.replay.waiting_ranks])]
+
+    @cached_property
+    def stalls(self) -> pd.DataFrame:
+        """The row of `PeerComparison.step_excess` of each straggler that is slow in only one step, the worst first."""
+        if self.stragglers.empty or not self._has_several_steps:
+            return self.peers.step_excess.head(0)
+        return occasions.slow_once(self._steps_of(self.stragglers))
+
+    @cached_property
+    def is_stall(self) -> pd.Series:
+        """Tell for each row of `stragglers` whether it is one of the `stalls`."""
+        return self.stragglers["rank"].isin(self.stalls["rank"]) & (self.stragglers["cause"] != "link")
+
+    def lasting_stragglers(self, cause: str) -> pd.DataFrame:
+        """Return the stragglers of one cause, without the stalls."""
+        return self.stragglers[~self.is_stall & (self.stragglers["cause"] == cause)]
+
+    @cached_property
+    def idle_stages(self) -> pd.DataFrame:
+        """The rows of `peers.idle_stages` that the replay confirms: the idling is no wait, and costs enough."""
+        stages, replay = self._seemingly_idle_stages, self.whole_replay
+        if stages.empty or replay is None:
+            return stages.head(0)
+        least_us = CLEAR_SHARE * self.job.step_us
+        stages = stages[replay.idle_of_stages_us(stages.index) >= least_us]
+        if stages.empty or delay_of_idle_stages_us(replay, stages.index) < least_us:
+            return stages.head(0)
+        return stages
+
+    @cached_property
+    def _seemingly_idle_stages(self) -> pd.DataFrame:
+        return idle_stages(self.job)
+
+    @cached_property
+    def _has_several_steps(self) -> bool:
+        return bool(self.job.steps["step"].nunique() >= SEVERAL_STEPS)
+
+    def _steps_of(self, suspects: pd.DataFrame) -> pd.DataFrame:
+        """Return the excess in each step of the suspects that compute or idle for longer."""
+        steps = self.peers.step_excess_over_sound_peers
+        ranks = suspects.loc[suspects["cause"] != "link", "rank"]
+        return steps[steps["rank"].isin(ranks)].dropna(subset=["step", "own_us"])
+
+    def _without_those_that_take_turns(self, suspects: pd.DataFrame) -> pd.DataFrame:
+        """Return the suspects without those that are slow at times, if most steps have one such rank or another."""
+        at_times = occasions.slow_at_times(self._steps_of(suspects), self.job.step_us)
+        if not at_times:
+            return suspects
+        is_lasting = ~suspects["rank"].isin(at_times) | (suspects["cause"] == "link")
+        steps = self.step_losses[~self.step_losses["rank"].isin(set(suspects["rank"]) - at_times)]
+        if occasions.take_turns(occasions.slowest_of_each_step(steps), occasions.UNEVEN_SHARE * self.job.step_us):
+            return suspects[is_lasting]
+        return suspects
 
     @cached_property
     def _suspects(self) -> pd.DataFrame:
@@ -219,6 +290,12 @@ class StragglerAnalysis:
         if alone := late_us.index[late_us.isna()].tolist():
             text = f"Not judged, for sharing no collective with a peer: {ranks_in_words(alone)}."
             doubts.append(Note("ranks_not_judged", text))
+        if len(stages := self._seemingly_idle_stages) and self.whole_replay is None:
+            text = (
+                f"All ranks of stage {stages['excess_us'].idxmax()} idle for {duration(stages['excess_us'].max())} "
+                "longer than those of other stages. Without a replay of all ranks, a slow host looks like a wait."
+            )
+            doubts.append(Note("idle_stage_not_judged", text))
         return doubts
 
     @cached_property
@@ -232,8 +309,10 @@ class StragglerAnalysis:
             reasons.append("one step cannot tell a slow host from a late start of the capture")
         if any(note.code == "job_not_replayed" for note in self._notes_on_replay()):
             reasons.append("the pipeline is not replayed")
-        if len(self._suspects) and self.replay is not None and self.replay.is_rough:
+        if self.replay is not None and self.replay.is_rough:
             reasons.append(f"the replay misses the steps by {self.replay.error:.0%}")
+        if len(self.stragglers) and self.replay is not None and self.replay.has_unclear_pairs:
+            reasons.append("it is unclear which sends and receives are pairs")
         return reasons
 
     @property
@@ -258,6 +337,7 @@ class StragglerAnalysis:
     def _notes_on_replay(self) -> Iterator[Note]:
         if self.replay is not None:
             yield from self.replay.notes_on_waits()
+            yield from self.replay.notes_on_pairs()
         elif len(self.stragglers) and is_point_to_point(self.peers.collectives).any():
             reason = "it is too long for a summary" if self._is_too_long else self._replay_or_refusal
             text = (

@@ -169,8 +169,10 @@ def _headline_of(finding: pd.Series, analysis: StragglerAnalysis) -> str:
         return f"Uneven experts hold the job up by {delay}. {who_is_busiest(analysis.imbalance)}."
     for name, cause in CAUSES.items():
         if cause.rule == finding["rule"]:
-            blamed = analysis.stragglers[analysis.stragglers["cause"] == name]
-            return f"{who_holds_up(blamed)} by {_delay(blamed['delay_us'].max(), analysis.job)}, through {cause.words}."
+            blamed = analysis.lasting_stragglers(name)
+            # The delays of ranks that are late at different points of the step add up.
+            delay_us = finding["at_stake_us"] if len(blamed) > 1 else blamed["delay_us"].max()
+            return f"{who_holds_up(blamed)} by {_delay(delay_us, analysis.job)}, through {cause.words}."
     return finding["finding"]
 
 

@@ -32,6 +32,8 @@ class Call:
     length: float
     blocks: bool = True
     met: bool = True
+    elements: int | None = None
+    group: str = "split"
 
     @property
     def is_transfer(self):
@@ -86,19 +88,20 @@ def _described(action, rank, peers):
     if isinstance(action, Work):
         return "gemm", 7, {}
     if not action.is_transfer:
-        group = {"Process Group Name": "split", "Process Group Ranks": str(list(action.members))}
-        return f"ncclDevKernel_{action.kind}", 20, group
+        group = {"Process Group Name": action.group, "Process Group Ranks": str(list(action.members))}
+        size = {"In msg nelems": action.elements, "dtype": "Half"} if action.elements else {}
+        return f"ncclDevKernel_{action.kind}", 20, group | size
     if not peers:
         return "ncclDevKernel_SendRecv", 21, {"Process Group Name": "all"}
     peer = {"Dst Rank" if action.kind == "send" else "Src Rank": sum(action.members) - rank}
     return "ncclDevKernel_SendRecv", 21 + (action.kind == "recv"), {"Collective name": action.kind, **peer}
 
 
-def _events(kernels, step_starts, step_ends):
+def _events(kernels, step_starts, step_ends, first_step=0):
     """The events of kernels, each a name, a stream, arguments, a start and an end."""
     events = [
         span("user_annotation", f"ProfilerStep#{step}", start, end - start)
-        for step, (start, end) in enumerate(zip(step_starts, step_ends, strict=True))
+        for step, (start, end) in enumerate(zip(step_starts, step_ends, strict=True), first_step)
     ]
     for link, (name, stream, arguments, start, end) in enumerate(kernels, 1):
         arguments = {"device": 0, "stream": stream, "correlation": link, **arguments}
@@ -112,7 +115,7 @@ def load(folder, **options):
         return npuprof_nb.load_cluster(folder, pool, **options)
 
 
-def drawn(folder, programs, *, peers=True, absent=(), header=lambda rank: {}, **options):
+def drawn(folder, programs, *, peers=True, absent=(), header=lambda rank: {}, first_step=lambda rank: 0, **options):
     """Run a job, write a trace for each rank on a clock of its own, and load them."""
     for rank, (kernels, ends) in run(programs).items():
         clock = CLOCKS_APART * (1 + rank * 5 % 7)
@@ -120,8 +123,15 @@ def drawn(folder, programs, *, peers=True, absent=(), header=lambda rank: {}, **
         bounds = [clock + time for time in (0, *ends)]
         if rank not in absent:
             job = {"rank": rank, "world_size": len(programs), **header(rank)}
-            kineto_file(folder / f"rank{rank}.json", _events(timed, bounds[:-1], bounds[1:]), distributedInfo=job)
+            events = _events(timed, bounds[:-1], bounds[1:], first_step(rank))
+            kineto_file(folder / f"rank{rank}.json", events, distributedInfo=job)
     return load(folder, **options)
+
+
+def data_parallel(*steps_of_ranks):
+    """Each rank does these things in each step, and then all-reduces for 50."""
+    reduce = Call("AllReduce", tuple(range(len(steps_of_ranks))), 50)
+    return {rank: [[*actions, reduce] for actions in steps] for rank, steps in enumerate(steps_of_ranks)}
 
 
 def pipeline(layout, length, *, microbatches=3, steps=2, met=True, drained=lambda ranks: []):

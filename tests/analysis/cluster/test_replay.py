@@ -5,7 +5,7 @@ import json
 import pytest
 
 import npuprof_nb
-from tests.analysis.cluster.drawn_jobs import WAIT, Call, Work, drawn, idle, pipeline, step_us, studied
+from tests.analysis.cluster.drawn_jobs import WAIT, Call, Work, data_parallel, drawn, idle, pipeline, step_us, studied
 from tests.builders import cells, kernel_file
 
 # Two pipelines of three stages, which are no blocks of ranks and do not go by their numbers.
@@ -15,12 +15,6 @@ STAGES = [1, 0, 2, 2, 0, 1]
 
 def codes(estimate):
     return {note.code for note in estimate.notes}
-
-
-def data_parallel(*steps_of_ranks):
-    """Each rank does these things in each step, and then all-reduces for 50."""
-    reduce = Call("AllReduce", tuple(range(len(steps_of_ranks))), 50)
-    return {rank: [[*actions, reduce] for actions in steps] for rank, steps in enumerate(steps_of_ranks)}
 
 
 def slow(ranks, length=200):
@@ -51,7 +45,17 @@ def test_the_slowdown_and_its_causes_are_shown(slow_card, tmp_path):
     assert "1.24 times as long" in slow_card.report(tmp_path / "job.html", redact=True).read_text()
 
 
-@pytest.mark.parametrize(("even", "words"), [("stage", "Did you mean"), ([], "no rank"), ([3], "0-2"), (1.5, "whole")])
+@pytest.mark.parametrize(
+    ("even", "words"),
+    [
+        ("stage", "Did you mean"),
+        ([], "no rank"),
+        ([3], "0-2"),
+        (1.5, "whole"),
+        (None, "one of"),
+        ({2: 2}, "ranks such as"),
+    ],
+)
 def test_what_cannot_be_evened_is_refused(slow_card, even, words):
     with pytest.raises(npuprof_nb.OptionError, match=words):
         slow_card.what_if(even)
@@ -65,10 +69,11 @@ def test_the_job_waits_for_the_later_of_two_slow_hosts(tmp_path):
 
 def test_uneven_batches_cost_the_slowest_rank_of_each_step(tmp_path):
     c = drawn(
-        tmp_path, data_parallel(*([[Work(190 if step == rank else 100)] for step in range(3)] for rank in range(3)))
+        tmp_path, data_parallel(*([[Work(190 if step == rank else 100)] for step in range(3)] for rank in range(4)))
     )
-    assert c.what_if("data").step_us == pytest.approx(130 + 50)
-    assert cells(c.advise(), "rule", "at_stake_us", "gain_us") == [["uneven_steps", 90, 60]]
+    assert c.what_if("data").step_us == pytest.approx(100 + 90 / 4 + 50)
+    assert cells(c.advise(), "rule", "at_stake_us", "gain_us") == [["uneven_steps", 90, 90 - 90 / 4]]
+    assert c.stragglers().empty
 
 
 def test_a_step_that_is_long_on_all_ranks_is_not_uneven(tmp_path):
@@ -122,10 +127,11 @@ def test_transfers_that_name_no_peer_are_paired_by_their_ends(tmp_path):
         ranks = next(each for each in LAYOUT if rank in each)
         return {"pg_config": [{"pg_desc": "default_pg"}, {"pg_desc": "mesh_pp", "ranks": ranks}]}
 
-    c = drawn(tmp_path, pipeline(LAYOUT, lambda rank: 253 if rank in (2, 3) else 103), peers=False, header=header)
+    c = drawn(tmp_path, pipeline(LAYOUT, lambda rank: 103 if rank in (1, 4) else 253), peers=False, header=header)
     assert c.ranks["pipeline_stage"].tolist() == STAGES
-    assert c.what_if("stages").step_us == pytest.approx(step_us(pipeline(LAYOUT, lambda rank: 153)), rel=0.01)
-    assert cells(c.what_if().causes, "rule", "where") == [["unequal_stages", "stage 2 (ranks 2-3)"]]
+    assert c.what_if("stages").step_us == pytest.approx(step_us(pipeline(LAYOUT, lambda rank: 203)), rel=0.01)
+    assert cells(c.what_if().causes, "rule", "where") == [["unequal_stages", "stage 0 (ranks 1, 4)"]]
+    assert "from stages 1-2 to stage 0" in c.advise()["action"].item()
 
 
 def test_a_wait_that_left_no_kernel_is_no_slow_host(tmp_path):

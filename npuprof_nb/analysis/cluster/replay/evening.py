@@ -11,11 +11,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE
+from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, idle_beyond_other_stages_us
 from npuprof_nb.analysis.cluster.quantiles import group_quantile
 from npuprof_nb.analysis.cluster.replay.calls import Flags, Reals
 from npuprof_nb.analysis.cluster.replay.graph import Durations
 from npuprof_nb.analysis.cluster.replay.program import Program
+from npuprof_nb.analysis.cluster.sizes import size_factors
 from npuprof_nb.model.columns import Integers, distinct_rows
 
 _LOWER_QUARTILE = 0.25
@@ -29,7 +30,8 @@ class Scenario:
 
     The `typical` ranks compute and idle like a typical peer. With `shares_work`, all ranks compute for their stage's
     mean instead. With `equal_stages`, the stages compute for the mean of them all. The transfers in which a `mended`
-    rank takes part last as long as their like, unless an `unmended` one does too.
+    rank takes part last as long as their like, unless an `unmended` one does too. The `prompt_stages` idle no
+    longer than a typical stage.
     """
 
     typical: frozenset[int] = frozenset()
@@ -37,6 +39,7 @@ class Scenario:
     equal_stages: bool = False
     mended: frozenset[int] = frozenset()
     unmended: frozenset[int] = frozenset()
+    prompt_stages: frozenset[int] = frozenset()
 
 
 class Evening:
@@ -54,6 +57,7 @@ class Evening:
         self._sound_transfer_us = sound_transfer_us
         self._lap, self._position = calls["lap"].to_numpy(), calls["position"].to_numpy()
         self._laps = calls.loc[calls["is_end"], ["stage", "step", "position", "end_us"]].reset_index(drop=True)
+        self._step_us = float(self._laps["end_us"].median())
         self._cohort, self._first_of_cohort = distinct_rows([self._laps["stage"], self._laps["step"]])
         # Rows are alike if they have the same place in equally long programs of one stage.
         self._size = self._laps["position"].to_numpy()
@@ -72,6 +76,11 @@ class Evening:
         if scenario.equal_stages:
             load_us = computing_us if scenario.shares_work else self._typical_computing_us
             computing_us = np.maximum(computing_us + load_us * (self._stage_factors(load_us) - 1), 0)
+        if scenario.shares_work:
+            computing_us = np.maximum(computing_us - self._absorbed_us, 0)
+        if scenario.prompt_stages:
+            is_prompt = self._calls["stage"].isin(scenario.prompt_stages).to_numpy()
+            idle_us = np.maximum(idle_us - is_prompt * self.idle_of_stage_us, 0)
         if scenario.mended:
             is_mended = self._meets(scenario.mended) & ~self._meets(scenario.unmended)
             transfer_us = np.where(is_mended, self._typical_transfer_us, transfer_us)
@@ -87,11 +96,13 @@ class Evening:
 
     @cached_property
     def _typical_transfer_us(self) -> Reals:
-        """The median of the like transfers in the step, among those not clearly slow."""
-        alike = pd.Series(distinct_rows([pd.Series(self._like), self._calls["step"]])[0])
-        transfer_us = pd.Series(self._sound_transfer_us)
-        most_us = group_quantile(transfer_us, alike, _LOWER_QUARTILE) + RECURRING_SHARE * self._laps["end_us"].median()
-        return group_quantile(transfer_us.where(transfer_us <= most_us), alike, _MEDIAN).to_numpy()
+        """The median of the like transfers in the step, among those not clearly slow. A larger one may take longer."""
+        like, _ = distinct_rows([pd.Series(self._like), self._calls["step"]])
+        alike, transfer_us = pd.Series(like), pd.Series(self._sound_transfer_us)
+        most_us = group_quantile(transfer_us, alike, _LOWER_QUARTILE) + RECURRING_SHARE * self._step_us
+        usual_us = group_quantile(transfer_us.where(transfer_us <= most_us), alike, _MEDIAN).to_numpy()
+        factors = size_factors(self._calls["size_bytes"], self._calls["meeting"].to_numpy(), like).to_numpy()
+        return np.where(factors == 1, usual_us, np.minimum(self._sound_transfer_us, usual_us * factors.clip(min=1)))
 
     @cached_property
     def _mean_computing_us(self) -> Reals:
@@ -101,18 +112,63 @@ class Evening:
         mean_total_us = _means(self._totals(computing_us), self._cohort)
         return shape * (mean_total_us / np.maximum(self._totals(shape), _INSTANT_US))[self._lap]
 
+    @cached_property
+    def _lap_computing_us(self) -> Reals:
+        return self._totals(self._recorded.computing_us)
+
+    @cached_property
+    def _lap_idle_us(self) -> Reals:
+        return self._totals(self._recorded.idle_us)
+
+    @cached_property
+    def _is_usual(self) -> Flags:
+        """Tell for each lap whether its computing and idling together are not clearly longer than its peers'."""
+        own_us = self._lap_computing_us + self._lap_idle_us
+        quartile_us = group_quantile(pd.Series(own_us), pd.Series(self._cohort), _LOWER_QUARTILE).to_numpy()
+        return own_us <= quartile_us + CLEAR_SHARE * self._step_us
+
+    @cached_property
+    def _typical_lap(self) -> Integers:
+        """For each lap, the median of the usual ones of its stage and step.
+
+        One rank stands for both computing and idling, since a rank that computes for longer may idle the less for it.
+        """
+        order = np.lexsort((self._lap_computing_us + self._lap_idle_us, self._cohort))
+        usual_count = np.bincount(self._cohort[self._is_usual])[self._cohort]
+        return order[np.searchsorted(self._cohort[order], self._cohort) + (usual_count - 1) // 2]
+
+    @cached_property
+    def _absorbed_us(self) -> Reals:
+        """The part of each row's mean computing that only fills idle time. It is below 0 where it leaves more idle.
+
+        Where the host sets the pace, a rank that computes for longer idles for less. That is taken to hold as far as
+        some rank of the stage shows it.
+        """
+        more_computing_us = self._lap_computing_us - self._lap_computing_us[self._typical_lap]
+        less_idle_us = self._lap_idle_us[self._typical_lap] - self._lap_idle_us
+        filled_us = pd.Series(np.minimum(more_computing_us, less_idle_us)).groupby(self._cohort).transform("max")
+        freed_us = np.maximum(more_computing_us, less_idle_us) * self._is_usual
+        freed_us = pd.Series(freed_us).groupby(self._cohort).transform("min")
+        absorbed_us = _means(more_computing_us, self._cohort).clip(freed_us.to_numpy(), filled_us.to_numpy())
+        share = absorbed_us / np.maximum(self._totals(self._mean_computing_us), _INSTANT_US)
+        return self._mean_computing_us * share[self._lap]
+
+    @cached_property
+    def idle_of_stage_us(self) -> Reals:
+        """The part of each row's typical idling that a typical stage does not have."""
+        typical = self._typical_lap[self._first_of_cohort]
+        idle_us = pd.Series(self._lap_idle_us[typical])
+        steps = self._laps["step"].take(typical).reset_index(drop=True)
+        excess_us = idle_beyond_other_stages_us(pd.Series(self._lap_computing_us[typical]), idle_us, steps)
+        share = (excess_us / idle_us.clip(lower=_INSTANT_US)).to_numpy()
+        return self._typical_idle_us * share[self._cohort][self._lap]
+
     def _of_typical_peer(self, times_us: Reals) -> Reals:
-        """Return for each row the time of the stage's median rank in that step, among those not clearly slow.
+        """Return for each row the time of the stage's typical rank in that step.
 
         A rank that makes other calls than that one keeps its own times, scaled to that one's total.
         """
-        totals_us = self._totals(times_us)
-        quartile_us = group_quantile(pd.Series(totals_us), pd.Series(self._cohort), _LOWER_QUARTILE).to_numpy()
-        is_usual = totals_us <= quartile_us + CLEAR_SHARE * self._laps["end_us"].median()
-        order = np.lexsort((totals_us, self._cohort))
-        usual_count = np.bincount(self._cohort[is_usual])[self._cohort]
-        peer = order[np.searchsorted(self._cohort[order], self._cohort) + (usual_count - 1) // 2]
-
+        totals_us, peer = self._totals(times_us), self._typical_lap
         is_alike = (self._size[peer] == self._size)[self._lap]
         peers_row = np.flatnonzero(self._position == 0)[peer][self._lap] + np.where(is_alike, self._position, 0)
         scale = totals_us[peer] / np.maximum(totals_us, _INSTANT_US)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,6 +31,8 @@ _HOPELESS_ERROR = 0.2
 _TELLING_ERROR = 0.01
 # Waits that left no kernel are told of from this share of the step.
 _MENTIONED_SHARE = 0.01
+# The pairs of transfers are unclear if this share of them could be others.
+_UNCLEAR_SHARE = 0.05
 # So many weights of edges are held at once.
 _MOST_WEIGHTS = 8_000_000
 _UNCHANGED = Scenario()
@@ -120,6 +122,18 @@ class JobReplay:
         waits_us = self._unrecorded_waits_us
         return waits_us.index[waits_us >= CLEAR_SHARE * self._job.step_us].tolist()
 
+    @cached_property
+    def has_unclear_pairs(self) -> bool:
+        """Whether many of the transfers that are paired by their ends end together with more than one other."""
+        meeting = self._program.calls.loc[self._program.calls["is_guessed"], "meeting"].to_numpy()
+        return bool((np.bincount(meeting)[meeting] > 2).sum() > _UNCLEAR_SHARE * len(meeting))
+
+    def idle_of_stages_us(self, stages: Iterable[int]) -> Reals:
+        """Return for each of these stages how much longer it idles than a typical stage, without what is a wait."""
+        calls = self._program.calls
+        totals_us = pd.Series(self._evening.idle_of_stage_us).groupby([calls["stage"], calls["rank"]]).sum()
+        return totals_us.groupby("stage").mean().reindex(list(stages)).to_numpy() / self._program.steps
+
     def gain_us(self, scenario: Scenario, against: Scenario = _UNCHANGED) -> float:
         """Return how much shorter the step is in one scenario than in another, by default the job as it is."""
         [before_us, after_us] = self.steps_us([against, scenario])
@@ -160,6 +174,7 @@ class JobReplay:
             )
             yield Note("replay_lacks_steps", text)
         yield from self.notes_on_waits()
+        yield from self.notes_on_pairs()
         yield from self._notes_on_what_is_recorded()
         yield from self._notes_on_starts()
 
@@ -172,6 +187,14 @@ class JobReplay:
                 "just as another rank catches up. It is taken to be a wait that left no kernel, and not a slow host."
             )
             yield Note("unrecorded_waits", text)
+
+    def notes_on_pairs(self) -> Iterator[Note]:
+        """Yield a note if sends are paired with receives by their ends."""
+        if self.is_whole and self._program.calls["is_guessed"].any():
+            text = "Sends and receives name no peer, so those that end together are taken to be pairs."
+            if self.has_unclear_pairs:
+                text += " Often more than two do, so a delay may take another way through the pipeline."
+            yield Note("pairs_guessed", text)
 
     def _notes_on_what_is_recorded(self) -> Iterator[Note]:
         calls = self._program.calls

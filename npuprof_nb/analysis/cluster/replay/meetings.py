@@ -10,6 +10,8 @@ from npuprof_nb.analysis.cluster.replay.calls import Reals
 from npuprof_nb.model.columns import Integers, distinct_rows
 
 NO_MEETING = -1
+# A layout of the pipelines is wrong if it leaves this much more of the transfers without another end.
+_LONE_SHARE = 0.05
 
 
 def paired_by_order(calls: pd.DataFrame, sees_all_members: bool) -> pd.DataFrame:
@@ -46,6 +48,9 @@ def paired_by_order(calls: pd.DataFrame, sees_all_members: bool) -> pd.DataFrame
 
     is_unaddressed = is_transfer & ~is_addressed
     is_out_of_step = (is_odd | sends | receives).groupby(series).transform("any") | (not sees_all_members)
+    if is_unaddressed.any():  # A group with several ranks of a stage holds several pipelines, which do not meet.
+        stages = calls["stage"].groupby(channel).transform("nunique")
+        is_out_of_step |= (stages > 1) & (members > stages)
     is_unpaired = is_unaddressed & is_out_of_step
     return calls.assign(
         channel=channel,
@@ -60,19 +65,41 @@ def paired_by_order(calls: pd.DataFrame, sees_all_members: bool) -> pd.DataFrame
 def paired_by_time(calls: pd.DataFrame, start_us: Reals, end_us: Reals, clock: Integers) -> Integers:
     """Return a meeting for each call, in which the unpaired transfers of one group meet if they end together.
 
-    The times are on the `clock` of each call, and only those on one clock are compared.
+    The times are on the `clock` of each call, and only those on one clock are compared. Where a group holds several
+    pipelines, the lowest ranks of all stages are taken to make one, and so on, unless the ends contradict that.
     """
     meeting = calls["meeting"].to_numpy(copy=True)
     unpaired = np.flatnonzero((meeting == NO_MEETING) & ~calls["is_end"].to_numpy())
     if not len(unpaired):
         return meeting
-    series, _ = distinct_rows([calls["step"], calls["channel"], pd.Series(clock)])
-    unpaired = unpaired[np.lexsort((end_us[unpaired], series[unpaired]))]
-    length_us = (end_us - start_us)[unpaired]
-    ends_together = np.diff(end_us[unpaired]) < np.minimum(length_us[1:], length_us[:-1])
-    ends_together &= np.diff(series[unpaired]) == 0
-    cluster = np.cumsum(np.append(True, ~ends_together))
-    # A rank's calls that follow each other at once belong to different meetings.
-    turn = pd.Series(unpaired).groupby([cluster, calls["rank"].to_numpy()[unpaired]]).rank()
-    meeting[unpaired] = meeting.max() + 1 + distinct_rows([pd.Series(cluster), turn])[0]
+    transfers = calls[["step", "channel", "stage", "rank"]].take(unpaired).reset_index(drop=True)
+    transfers = transfers.assign(clock=clock[unpaired], start_us=start_us[unpaired], end_us=end_us[unpaired])
+    pipeline = transfers.groupby(["channel", "stage"])["rank"].rank("dense")
+    found = _ending_together(transfers.assign(pipeline=0))
+    if pipeline.max() > 1:
+        within_pipelines = _ending_together(transfers.assign(pipeline=pipeline))
+        if _lone_share(within_pipelines) <= _lone_share(found) + _LONE_SHARE:
+            found = within_pipelines
+    meeting[unpaired] = meeting.max() + 1 + found
     return meeting
+
+
+def _ending_together(transfers: pd.DataFrame) -> Integers:
+    """Return a number that the transfers of one step, channel, clock and pipeline share if they end together."""
+    series, _ = distinct_rows(transfers[column] for column in ("step", "channel", "clock", "pipeline"))
+    order = np.lexsort((transfers["end_us"].to_numpy(), series))
+    end_us = transfers["end_us"].to_numpy()[order]
+    length_us = end_us - transfers["start_us"].to_numpy()[order]
+    gap_us = np.diff(end_us, prepend=-np.inf)
+    is_apart = (gap_us >= np.minimum(length_us, np.roll(length_us, 1))) | (np.diff(series[order], prepend=-1) != 0)
+    # Long waits reach from one pair to the next. The shortest call shows how long a transfer itself takes.
+    chains = pd.Series(length_us).groupby(np.cumsum(is_apart))
+    is_between_pairs = (chains.cumcount() % 2 == 0) & (chains.transform("size") % 2 == 0)
+    is_apart |= (is_between_pairs & (gap_us >= chains.transform("min"))).to_numpy()
+    cluster = pd.Series(np.cumsum(is_apart)[np.argsort(order)])
+    # A rank's calls that follow each other at once belong to different meetings.
+    return distinct_rows([cluster, transfers.groupby([cluster, "rank"]).cumcount()])[0]
+
+
+def _lone_share(meeting: Integers) -> float:
+    return float((np.bincount(meeting)[meeting] == 1).mean())

@@ -39,6 +39,8 @@ class Program:
         A number for the steps that are replayed one after another, and one for each rank's part in those.
     clock, common_origin_us
         The clock that the track shares with those that it meets, and the start of the step on it.
+    is_guessed
+        Whether the call is a transfer that is paired by its end.
     """
 
     calls: pd.DataFrame
@@ -98,6 +100,7 @@ def program_of(job: Job, calls: pd.DataFrame) -> Program:
 
     calls = _with_common_clock(in_order_of_issue(_with_runs(calls)))
     start_us, end_us = ((calls["common_origin_us"] + calls[edge]).to_numpy() for edge in ("start_us", "end_us"))
+    calls["is_guessed"] = (calls["meeting"] == NO_MEETING) & ~calls["is_end"]
     calls["meeting"] = paired_by_time(calls, start_us, end_us, calls["clock"].to_numpy())
     steps = calls["step"].nunique()
     if (calls["step"] == UNKNOWN).all():
