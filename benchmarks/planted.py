@@ -15,7 +15,7 @@ from torch.profiler import record_function
 from torch.utils.data import DataLoader, Dataset
 
 WIDTH = 512
-BATCH = 256
+BATCH = 1024
 # Makes the function that runs one step, with the cause or without it.
 Program = Callable[[bool], Callable[[], None]]
 
@@ -71,7 +71,7 @@ def _training_after(work: Callable[[], object], *more: torch.nn.Module) -> Calla
     return step
 
 
-class _SlowBatches(Dataset[torch.Tensor]):
+class _SlowBatches(Dataset[int]):
     """Batches that each take some time to come, as from a slow disk."""
 
     def __init__(self, seconds: float) -> None:
@@ -80,15 +80,15 @@ class _SlowBatches(Dataset[torch.Tensor]):
     def __len__(self) -> int:
         return 1000
 
-    def __getitem__(self, index: int) -> torch.Tensor:
+    def __getitem__(self, index: int) -> int:
         time.sleep(self._seconds)
-        return torch.ones(1, WIDTH)
+        return index
 
 
 def _loader(slow_s: float, fixed_s: float, workers: int) -> Program:
     def program(is_planted: bool) -> Callable[[], None]:
         dataset = _SlowBatches(slow_s if is_planted else fixed_s)
-        batches: Iterator[torch.Tensor] = iter(DataLoader(dataset, batch_size=None, num_workers=workers))
+        batches: Iterator[int] = iter(DataLoader(dataset, batch_size=None, num_workers=workers))
         return _training_after(lambda: next(batches))
 
     return program
@@ -115,19 +115,19 @@ def _logging(is_planted: bool) -> Callable[[], None]:
     def log() -> None:
         with record_function("logging"):
             if is_planted:
-                repr(_batch()[:32].tolist())
+                repr(_batch()[:128].tolist())
 
     return _training_after(log)
 
 
 def _slow_rank(is_planted: bool) -> Callable[[], None]:
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*_layers(2)))
-    batch = torch.randn(BATCH * (12 if is_planted and dist.get_rank() == 1 else 4), WIDTH)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*_layers(4)))
+    batch = torch.randn(BATCH * (3 if is_planted and dist.get_rank() == 1 else 1), WIDTH)
     return lambda: model(batch).square().mean().backward()
 
 
 def _exposed_all_reduce(is_planted: bool) -> Callable[[], None]:
-    message = torch.zeros(8_000_000)
+    message = torch.zeros(16_000_000)
     return _training_after(lambda: is_planted and dist.all_reduce(message))
 
 
@@ -156,10 +156,10 @@ def _shorter_cover(is_planted: bool) -> Callable[[], None]:
 
 
 CASES = [
-    Case("A slow loader without workers", _loader(0.02, 0, workers=0), {"data loading": math.inf}),
-    Case("The same, made twice as fast", _loader(0.04, 0.02, workers=0), {"data loading": 2}),
-    Case("A loader whose worker falls behind", _loader(0.06, 0, workers=1), {"data loading": math.inf}),
-    Case("A slow loader whose workers keep up", _loader(0.02, 0, workers=2), {"data loading": math.inf}),
+    Case("A slow loader without workers", _loader(0.06, 0, workers=0), {"data loading": math.inf}),
+    Case("The same, made twice as fast", _loader(0.12, 0.06, workers=0), {"data loading": 2}),
+    Case("A loader whose worker falls behind", _loader(0.15, 0, workers=1), {"data loading": math.inf}),
+    Case("A slow loader whose workers keep up", _loader(0.06, 0, workers=2), {"data loading": math.inf}),
     Case("A needless sort", _needless_sort, {"aten::sort": math.inf}),
     Case("A scan, made four times as fast", _long_scan, {"aten::logcumsumexp": 4}),
     Case("A needless module", _extra_layers, {"Extra": math.inf}, options={"modules": True}),

@@ -55,6 +55,8 @@ def objects():
         "Profile.plot": profile.plot,
         "Profile.explore()": profile.explore(),
         "Profile.timeline()": profile.timeline(),
+        "Estimate": profile.what_if({}),
+        "Cluster.what_if()": cluster.what_if(),
         "Diff": diff,
         "Diff.plot": diff.plot,
         "Cluster": cluster,

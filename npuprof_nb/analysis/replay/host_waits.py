@@ -26,6 +26,8 @@ _SHORTEST_SILENT_WAIT_NS = 1_000_000
 # The same for a collective on another thread of the CPU, where waking up takes longer.
 _PROMPT_SHARE_ON_CPU = 0.15
 _WAKE_UP_NS = 500_000
+# That thread may get to record the end only after the program went on: this share of the collective's length later.
+_LATE_END_SHARE = 0.1
 
 
 def synchronisations(host: Host, streams: Streams, handovers: Handovers, syncs: pd.DataFrame) -> list[Edges]:
@@ -162,7 +164,7 @@ def waits_for_threads(host: Host, streams: Streams) -> list[Edges]:
     It waited for one if it was outside any operator, and went on soon after. It needs any other by the next update of
     the weights or the next step.
     """
-    begin, end = host.program.stretch_up_to(streams.end)
+    begin, end = _stretches_at_the_ends(host, streams)
     last_end = pd.Series(streams.end).groupby(end).transform("max").to_numpy()
     event = host.program.at(begin)
     is_computing = np.isin(event, host.named(r"^aten::")) & (event != NO_EVENT)
@@ -178,3 +180,13 @@ def waits_for_threads(host: Host, streams: Streams) -> list[Edges]:
         waits_until(Reason.HELD_UP, HOST_LANE, begin[awaited], end[awaited], streams.ends(awaited)),
         Edges.of(Reason.HELD_UP, streams.ends(hidden), (HOST_LANE, deadlines[deadline[hidden]])),
     ]
+
+
+def _stretches_at_the_ends(host: Host, streams: Streams) -> tuple[Integers, Integers]:
+    """Return the program's stretch in which each task ends, or a longer one that fills much of it and just precedes."""
+    begin, end = host.program.stretch_up_to(streams.end)
+    length_ns = streams.end - streams.start
+    earlier_begin, earlier_end = host.program.stretch_up_to(streams.end - (_LATE_END_SHARE * length_ns).astype("int64"))
+    shared_ns = np.minimum(earlier_end, streams.end) - np.maximum(earlier_begin, streams.start)
+    ended_late = (shared_ns > 2 * _LATE_END_SHARE * length_ns) & (shared_ns > streams.end - begin)
+    return np.where(ended_late, earlier_begin, begin), np.where(ended_late, earlier_end, end)

@@ -6,7 +6,7 @@ import pytest
 
 import npuprof_nb
 from tests.analysis.cluster.drawn_jobs import WAIT, Call, Work, data_parallel, drawn, idle, pipeline, step_us, studied
-from tests.builders import cells, kernel_file
+from tests.builders import cells, kernel_file, kineto_file, span
 
 # Two pipelines of three stages, which are no blocks of ranks and do not go by their numbers.
 LAYOUT = [(4, 0, 3), (1, 5, 2)]
@@ -223,3 +223,22 @@ def test_a_real_ascend_pipeline_gains_less_than_its_stages_differ(real):
     assert estimate.replay_error < 0.02
     assert 0 < estimate.gain_us < (400_790 - 231_097) / 2
     assert c.advise()["gain_us"].tolist() == pytest.approx([estimate.gain_us])
+
+
+def test_on_the_cpu_a_collective_that_ends_after_its_rank_went_on_was_still_waited_for(tmp_path):
+    """The ranks compute for 100 and 300 ms, reduce for 2, and run two operators. Gloo's thread ends 1 ms into those."""
+    for rank, computing_us in enumerate([100_000, 300_000]):
+        events = []
+        for step in range(3):
+            began = 304_000 * step
+            events += [
+                span("user_annotation", f"ProfilerStep#{step}", began, 304_000),
+                span("cpu_op", "aten::mm", began, computing_us),
+                span(
+                    "user_annotation", "gloo:all_reduce", began + computing_us, 303_000 - computing_us - 1000 * rank, 2
+                ),
+                span("cpu_op", "aten::copy_", began + 302_000, 400),
+                span("cpu_op", "aten::copy_", began + 302_410, 1590),
+            ]
+        kineto_file(tmp_path / f"rank{rank}.json", events, distributedInfo={"rank": rank, "world_size": 2})
+    assert npuprof_nb.load_cluster(tmp_path).what_if(even=[1]).step_us == pytest.approx(104_000, rel=0.01)

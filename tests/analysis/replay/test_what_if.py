@@ -307,6 +307,17 @@ def test_on_the_cpu_an_all_reduce_is_exposed_or_hidden(tmp_path):
     assert hidden.what_if({"host": math.inf}).gain_us == 10  # The time between two operators
 
 
+def test_on_the_cpu_an_all_reduce_can_seem_to_end_after_the_program_went_on(tmp_path):
+    events = [
+        span("user_annotation", "ProfilerStep#1", 0, 12_000),
+        span("cpu_op", "c10d::allreduce_", 0, 10),
+        span("user_annotation", "gloo:all_reduce", 10, 10_490, tid=2),
+        span("cpu_op", "aten::mm", 10_000, 2000),
+    ]
+    p = npuprof_nb.load(kineto_file(tmp_path / "trace.json", events))
+    assert p.what_if({"communication": math.inf}).step_us == 2010
+
+
 @pytest.mark.parametrize(
     ("faster", "message"),
     [

@@ -42,6 +42,8 @@ SLIGHT_SHARE = 0.25
 # A wait is told from the usual gaps between kernels by being this many times as long as nine in ten of them.
 _GAP_FACTOR = 2
 _USUAL_GAP_QUANTILE = 0.9
+# The wait for a call that ends late is looked for at these shares of its length before its end.
+_LATE_END_SHARES = (0.05, 0.2)
 _FOREVER_NS = 2**62
 
 
@@ -64,7 +66,7 @@ def calls_of(analyses: Analyses) -> pd.DataFrame | None:
     computing = work[work["is_compute"] & (work["device"] == device)]
     busy = _merged(computing["start"].to_numpy(), computing["end"].to_numpy())
     origin, start, end = (rows[column].to_numpy("int64") for column in ("origin_ns", "start", "end"))
-    wait_from, wait_to, is_waited = _waits(start, end, busy)
+    wait_from, wait_to, is_waited = _waits(start, end, busy, can_end_late=not analyses.backend.has_device)
     is_waited &= ~rows["is_end"].to_numpy()
     waits = _merged(wait_from[is_waited], wait_to[is_waited])
 
@@ -147,10 +149,15 @@ def _merged(start: Integers, end: Integers) -> Spans:
     return start[np.append(True, is_apart)], reach[np.append(is_apart, True)]
 
 
-def _waits(start: Integers, end: Integers, busy: Spans) -> tuple[Integers, Integers, Flags]:
-    """Return the last stretch of each call in which nothing computes, and whether the rank waits for the call there."""
+def _waits(start: Integers, end: Integers, busy: Spans, *, can_end_late: bool) -> tuple[Integers, Integers, Flags]:
+    """Return the last stretch of each call in which nothing computes, and whether the rank waits for the call there.
+
+    A call `can_end_late` on the CPU, where its thread may get to end it only after the rank has gone on.
+    """
     gap_from, gap_to = np.append(-_FOREVER_NS, busy[1]), np.append(busy[0], _FOREVER_NS)
     gap = np.searchsorted(gap_from, np.maximum(end, start + 1)) - 1
+    if can_end_late:
+        gap = _longer_gap_just_before(start, end, gap, (gap_from, gap_to))
     wait_from, wait_to = np.maximum(gap_from[gap], start), np.minimum(gap_to[gap], end)
     length = wait_to - wait_from
 
@@ -162,6 +169,21 @@ def _waits(start: Integers, end: Integers, busy: Spans) -> tuple[Integers, Integ
     is_no_usual_gap = (length >= SLIGHT_SHARE * (end - start)) | (length > _GAP_FACTOR * usual_gap)
     is_waited = lasts_to_the_end & is_no_usual_gap & ~_ends_within_another_wait(start, end, gap, gap_from)
     return wait_from, wait_to, is_waited
+
+
+def _longer_gap_just_before(start: Integers, end: Integers, gap: Integers, gaps: Spans) -> Integers:
+    """Return for each call its `gap`, or a longer one that fills a good part of it and ends shortly before it does."""
+    gap_from, gap_to = gaps
+
+    def within_the_call(gap: Integers) -> Integers:
+        return np.minimum(gap_to[gap], end) - np.maximum(gap_from[gap], start)
+
+    for share in _LATE_END_SHARES:
+        earlier = np.searchsorted(gap_from, end - (share * (end - start)).astype("int64")) - 1
+        length = within_the_call(earlier)
+        is_long = (length > within_the_call(gap)) & (length >= SLIGHT_SHARE * (end - start))
+        gap = np.where(is_long & (end - gap_to[earlier] <= SLIGHT_SHARE * length), earlier, gap)
+    return gap
 
 
 def _ends_within_another_wait(start: Integers, end: Integers, gap: Integers, gap_from: Integers) -> Flags:
