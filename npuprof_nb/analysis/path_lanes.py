@@ -12,16 +12,15 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.lanes import Lanes
-from npuprof_nb.analysis.replay.critical_path import UNKNOWN, critical_path
+from npuprof_nb.analysis.replay.critical_path import UNKNOWN, kernels_and_delays
 from npuprof_nb.analysis.replay.edges import HOST_LANE, QUEUE_LANE
 from npuprof_nb.analysis.replay.graph import Graph, graph_of
-from npuprof_nb.analysis.replay.solver import Flags, Floats
+from npuprof_nb.analysis.steps.gaps import NO_KERNEL
 from npuprof_nb.analysis.steps.host import NO_EVENT
 from npuprof_nb.model import intervals
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Integers, Reals, distinct_rows
 
 _NO_LANE = -1
-_NO_KERNEL = -1
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Track:
     first_lane: int
     last_lane: int
     share: float
-    shares: Floats
+    shares: Reals
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class _Cover:
         self._instants = np.column_stack([start, end]).ravel().astype("float64")
         self._covered = np.column_stack([by_the_end - (end - start), by_the_end]).ravel().astype("float64")
 
-    def between(self, edges: Floats) -> Floats:
+    def between(self, edges: Reals) -> Reals:
         """Return how much is covered between each two neighbouring instants."""
         return np.diff(np.interp(edges, self._instants, self._covered))
 
@@ -98,11 +97,9 @@ class PathLanes:
 
 def _lanes_of_pieces(analyses: Analyses, graph: Graph, lanes: Lanes) -> tuple[Integers, Integers]:
     """Return the first and the last lane of each piece of the graph's path, which are -1 where it has none."""
-    point = graph.path["point"].to_numpy()
-    task = np.searchsorted(graph.network.task_start, point, side="right") - 1
-    kernel = np.append(graph.streams.row, _NO_KERNEL)[task]
-    kernel[_is_of_unknown_kind(analyses, graph)] = _NO_KERNEL
-    stream_lane = np.full(len(point), _NO_LANE)
+    kernel, kind = kernels_and_delays(graph, graph.path)
+    kernel[kind == UNKNOWN] = NO_KERNEL
+    stream_lane = np.full(len(kernel), _NO_LANE)
     if analyses.backend.has_device:
         stream_lane = np.append(lanes.lane_of_kernels, _NO_LANE)[kernel]
     if graph.host is None:
@@ -110,22 +107,13 @@ def _lanes_of_pieces(analyses: Analyses, graph: Graph, lanes: Lanes) -> tuple[In
 
     event = _events_of_pieces(graph)
     if not analyses.backend.has_device:  # Its collectives are events of other threads.
-        event = np.where(kernel == _NO_KERNEL, event, graph.host.launcher[kernel])
+        event = np.where(kernel == NO_KERNEL, event, graph.host.launcher[kernel])
     first_lane, last_lane = _lanes_of_threads(graph.host.events, lanes)
     is_on_a_stream = event == NO_EVENT
     return (
         np.where(is_on_a_stream, stream_lane, first_lane[event]),
         np.where(is_on_a_stream, stream_lane, last_lane[event]),
     )
-
-
-def _is_of_unknown_kind(analyses: Analyses, graph: Graph) -> Flags:
-    """Tell which pieces the table of the critical path calls unknown."""
-    path = critical_path(analyses)
-    stretches = path[["row"]].assign(start=path["start_ns"].to_numpy("int64") - graph.network.origin_ns)
-    # Each stretch of the table is a run of pieces, and starts with the first of them.
-    begins_a_stretch = graph.path[["row", "start"]].merge(stretches, how="left", indicator=True)["_merge"] == "both"
-    return path["kind"].isin([UNKNOWN]).to_numpy(bool)[np.cumsum(begins_a_stretch.to_numpy()) - 1]
 
 
 def _events_of_pieces(graph: Graph) -> Integers:

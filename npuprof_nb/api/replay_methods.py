@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from npuprof_nb.analysis.replay.critical_path import critical_path
-from npuprof_nb.analysis.replay.keys import checked_speedups
+from npuprof_nb.analysis.replay.speedups import checked_speedups
 from npuprof_nb.analysis.replay.what_if import what_if
 from npuprof_nb.api.estimate import Estimate
 from npuprof_nb.api.results import Results
@@ -50,7 +50,7 @@ class ReplayMethods:
         >>> path.groupby("kind")["duration_us"].sum().nlargest(3).index.tolist()
         ['compute', 'data loading', 'communication']
         """
-        return critical_path(self._results.analyses()).drop(columns=["row", "kernel"])
+        return critical_path(self._results.analyses()).drop(columns="row")
 
     def what_if(self, faster: Mapping[str, float]) -> Estimate:
         """Predict the mean step with some work faster or gone, by replaying what depends on what.

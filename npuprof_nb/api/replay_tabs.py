@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from npuprof_nb.analysis.replay.prediction import FIGURES
 from npuprof_nb.analysis.replay.suggested_keys import suggested_keys
 from npuprof_nb.views.pages.page import Page
 from npuprof_nb.views.widgets.explorer_pane import Answer, Choice
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 # The columns that each grouping of the critical path keeps.
 PATH_GROUPINGS = {"name": ["name", "side", "kind"], "kind": ["kind", "side"]}
-_FIGURES = ("baseline_us", "step_us", "gain_us", "speedup", "replay_error")
 _STEP_KEY = ["device", "step"]
 
 
@@ -81,7 +81,7 @@ class ReplayContent:
         """Return the estimate for the chosen step or the mean one: as a table of one row, and as a page."""
         profile, profile_code = self._chosen(choice)
         estimate = profile.what_if(faster)
-        table = pd.DataFrame({name: [getattr(estimate, name)] for name in _FIGURES})
+        table = pd.DataFrame({name: [getattr(estimate, name)] for name in FIGURES})
         entries = ", ".join(f"{key!r}: {_number_code(times)}" for key, times in faster.items())
         return Answer(table, f"{profile_code}.what_if({{{entries}}})"), estimate._page()
 

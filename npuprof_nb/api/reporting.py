@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.analysis.device.communication import communication
-from npuprof_nb.analysis.device.efficiency import peak_of
 from npuprof_nb.analysis.device.fusion_candidates import fusion_candidates
+from npuprof_nb.analysis.device.peak import peak_of
 from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer

@@ -10,11 +10,11 @@ import pandas as pd
 
 from npuprof_nb.analysis.host.range_calls import with_queued_ranges_whole
 from npuprof_nb.analysis.steps import cutting, flaws, narrowing
-from npuprof_nb.analysis.steps.narrowing import Flags
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.columns import Flags
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note

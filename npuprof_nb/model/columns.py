@@ -15,6 +15,8 @@ REAL = "float64"
 _STORED_TEXT = pa.array(pd.array([""], TEXT)).type  # pandas changed it in 2.2.
 _INT64_LIMIT = 2**63
 Integers = npt.NDArray[np.int64]
+Reals = npt.NDArray[np.float64]
+Flags = npt.NDArray[np.bool_]
 
 
 def as_text(column: pd.Series) -> pd.Series:

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.device.peak import BYTES_PER_US_IN_A_GB_S
 from npuprof_nb.analysis.device.roofline import kernel_work
-from npuprof_nb.analysis.device.work import Tensors
+from npuprof_nb.analysis.device.tensors import Tensors
 from npuprof_nb.model.columns import distinct_rows
 
 # Where the profile has no healthy kernel to go by, one reaches this share of the chip's peak.
 _USUAL_SHARE_OF_PEAK = 0.7
-_BYTES_PER_US_IN_A_GB_S = 1e3
 
 
 def as_healthy_matmuls(analyses: Analyses, slow: pd.DataFrame, healthy: pd.DataFrame) -> pd.Series:
@@ -48,7 +48,7 @@ def _traffic_bytes(kernels: pd.DataFrame) -> pd.Series:
 def _usual_bytes_per_us(analyses: Analyses, apart: pd.Index) -> float:
     """Return a usual share of the chip's bandwidth, or else the rate of the other kernels that memory bounds."""
     if gb_s := analyses.peak().gb_s:
-        return _USUAL_SHARE_OF_PEAK * gb_s * _BYTES_PER_US_IN_A_GB_S
+        return _USUAL_SHARE_OF_PEAK * gb_s * BYTES_PER_US_IN_A_GB_S
     work = kernel_work(analyses).drop(apart)
     return _bytes_per_us(analyses, work[~work["on_cube"].astype(bool)])
 

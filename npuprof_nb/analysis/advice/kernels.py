@@ -22,8 +22,8 @@ from npuprof_nb.analysis.advice.phrases import they_take
 from npuprof_nb.analysis.advice.remedies import Remedy, replaced
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.device.efficiency import Peak
-from npuprof_nb.analysis.device.work import Tensors
+from npuprof_nb.analysis.device.peak import Peak
+from npuprof_nb.analysis.device.tensors import Tensors
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.parts import CLOCK_ONLY, CLOCKS

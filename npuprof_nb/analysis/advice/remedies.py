@@ -110,7 +110,7 @@ def _of_kernels(analyses: Analyses, replay: Replay, share: pd.Series, unlaunched
     elif unlaunched is not None:
         # An operator goes with the last of its kernels.
         call = np.append(ancestry.positions(host.descriptions["call"]), -1)[host.launcher]
-        is_operator = np.append(host.events["kind"].isin(["operator"]).to_numpy(bool), False)
+        is_operator = host.is_of_kind("operator")
         spared = np.setdiff1d(call[(gaps_before == 0) & is_operator[call]], call[gaps_before > 0])
         events[host.within(spared) & ~host.within(call[(gaps_before > 0) & is_operator[call]])] = 0
     return Change(kernels=kernels, gaps_before=gaps_before, events=events)

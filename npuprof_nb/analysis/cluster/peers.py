@@ -9,7 +9,7 @@ import pandas as pd
 from npuprof_nb.analysis.cluster.arrivals import arrivals
 from npuprof_nb.analysis.cluster.experts import ExpertLoads
 from npuprof_nb.analysis.cluster.job import UNKNOWN_STAGE, Job
-from npuprof_nb.analysis.cluster.quantiles import group_quantile
+from npuprof_nb.analysis.cluster.quantiles import LOWER_QUARTILE, group_quantile
 from npuprof_nb.analysis.cluster.sizes import explained_by_size_us
 
 # Shares of the step. Healthy ranks differ by 2 to 4% in a single step, so less counts only if it recurs in every step.
@@ -24,7 +24,6 @@ _MANY_PEERS = 16
 _DEVIATIONS_PER_MAD = 1.48
 # Stages are unequal if their computing differs by this share of the larger, and by CLEAR_SHARE of the step.
 _UNEQUAL_SHARE = 0.1
-_LOWER_QUARTILE = 0.25
 _MEDIAN = 0.5
 _OWN_TIMES = ["computing_us", "free_us", "own_us"]
 
@@ -77,7 +76,7 @@ class PeerComparison:
         """The same, but against the lower quartile in those steps in which the median peer is itself slow."""
         steps = self.step_excess
         peers = [steps["rank"].map(self._stage), steps["step"]]
-        quartiles = pd.DataFrame({part: group_quantile(steps[part], peers, _LOWER_QUARTILE) for part in _OWN_TIMES})
+        quartiles = pd.DataFrame({part: group_quantile(steps[part], peers, LOWER_QUARTILE) for part in _OWN_TIMES})
         is_median_slow = -quartiles["own_us"] >= RECURRING_SHARE * self.whole_us
         return steps.assign(**{part: steps[part] - quartiles[part].where(is_median_slow, 0) for part in _OWN_TIMES})
 
@@ -92,7 +91,7 @@ class PeerComparison:
         times = self.step_excess.groupby("rank")[_OWN_TIMES].mean().reindex(ranks.index)
         times["spared_us"] = -self._per_step(self.collectives, "duration_us")
         times["unexposed_us"] = -ranks["exposed_communication_us"]
-        excess = times.astype("float64").apply(lambda column: column - self._of_peers(column, _LOWER_QUARTILE))
+        excess = times.astype("float64").apply(lambda column: column - self._of_peers(column, LOWER_QUARTILE))
         # A rank without collectives shows its lateness by how much less it waits.
         has_peer = self._stage.duplicated(keep=False)
         late_by_waits = excess["unexposed_us"].where(times["spared_us"].isna() & has_peer)
@@ -104,7 +103,7 @@ class PeerComparison:
         if rows["size_bytes"].count():
             rows = rows.assign(transfer_us=rows["transfer_us"] - explained_by_size_us(rows, self._stage))
         transfer_us = self._per_step(rows, "transfer_us").astype("float64")
-        return transfer_us - self._of_peers(transfer_us, _LOWER_QUARTILE)
+        return transfer_us - self._of_peers(transfer_us, LOWER_QUARTILE)
 
     def late_in_every_step(self) -> pd.Series:
         """Return for each rank whether it has several steps, and is late in each by half of `RECURRING_SHARE`."""
@@ -171,7 +170,7 @@ def idle_beyond_other_stages_us(computing_us: pd.Series, idle_us: pd.Series, ste
 
     What a stage computes less than they do is taken off, since a host that sets the pace leaves that time idle.
     """
-    more_idle_us = idle_us - group_quantile(idle_us, steps, _LOWER_QUARTILE)
+    more_idle_us = idle_us - group_quantile(idle_us, steps, LOWER_QUARTILE)
     less_computing_us = group_quantile(computing_us, steps, _MEDIAN) - computing_us
     return (more_idle_us - less_computing_us.clip(lower=0)).clip(lower=0)
 

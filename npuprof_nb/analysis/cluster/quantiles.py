@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pandas as pd
 
+LOWER_QUARTILE = 0.25
+
 
 def group_quantile(values: pd.Series, keys: pd.Series | list[pd.Series], share: float) -> pd.Series:
     """Return for each value the quantile of its group. Where that falls between two values, it is the lower."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.quantiles import group_quantile
+from npuprof_nb.analysis.cluster.quantiles import LOWER_QUARTILE, group_quantile
 from npuprof_nb.model.columns import Integers
 
 # Sizes within this factor of each other are the same.
 _SAME_FACTOR = 1.1
-_LOWER_QUARTILE = 0.25
 
 
 def size_factors(size_bytes: pd.Series, meeting: Integers, like: Integers) -> pd.Series:
@@ -24,7 +23,7 @@ def size_factors(size_bytes: pd.Series, meeting: Integers, like: Integers) -> pd
     if not (groups.max() > _SAME_FACTOR * groups.min()).any():
         return pd.Series(1.0, index=sizes.index)
     sizes = sizes.groupby(meeting).transform("max")
-    factors = (sizes / group_quantile(sizes, pd.Series(like, index=sizes.index), _LOWER_QUARTILE)).fillna(1)
+    factors = (sizes / group_quantile(sizes, pd.Series(like, index=sizes.index), LOWER_QUARTILE)).fillna(1)
     return factors.mask(factors.between(1 / _SAME_FACTOR, _SAME_FACTOR), 1)
 
 
@@ -34,5 +33,5 @@ def explained_by_size_us(arrivals: pd.DataFrame, stages: pd.Series) -> pd.Series
     keys = [arrivals["rank"].map(stages), arrivals["step"], arrivals["type"], place]
     like = arrivals.groupby(keys, dropna=False).ngroup()
     factors = size_factors(arrivals["size_bytes"], arrivals["meeting"].to_numpy(), like.to_numpy())
-    usual_us = group_quantile(arrivals["transfer_us"], like, _LOWER_QUARTILE)
+    usual_us = group_quantile(arrivals["transfer_us"], like, LOWER_QUARTILE)
     return (np.minimum(arrivals["transfer_us"], usual_us * factors) - usual_us).clip(lower=0)

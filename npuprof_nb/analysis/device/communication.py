@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.device.peak import BYTES_PER_US_IN_A_GB_S
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.columns import INTEGER
 from npuprof_nb.model.timelines import INCLUSIVE, covered_ns, spans
 
 _SUMMED_COLUMNS = ["duration_us", "exposed_us", "transit_us", "wait_us", "idle_us", "size_bytes"]
-_BYTES_PER_US_IN_A_GB_S = 1000
 # A collective's start can be this far from that of its kernel.
 _SAME_START_NS = 1000
 
@@ -28,7 +28,7 @@ def communication(collectives: pd.DataFrame, by: str) -> pd.DataFrame:
     table = groups[_SUMMED_COLUMNS].sum(min_count=1).rename(columns={"duration_us": "total_us"})
     table.insert(0, "count", groups.size().astype(INTEGER))
     transit_us = table["transit_us"].where(table["transit_us"] > 0)
-    table["bandwidth_gb_s"] = table["size_bytes"].astype("float64") / transit_us / _BYTES_PER_US_IN_A_GB_S
+    table["bandwidth_gb_s"] = table["size_bytes"].astype("float64") / transit_us / BYTES_PER_US_IN_A_GB_S
     # A sum over only some of the collectives would pass for the whole.
     is_partial = groups["transit_us"].count() < groups.size()
     table.loc[is_partial, ["transit_us", "idle_us", "bandwidth_gb_s"]] = float("nan")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.device import counters
-from npuprof_nb.analysis.device.counters import FLOPS_PER_US_IN_A_TFLOPS, impossible_counters, mean_ratios
+from npuprof_nb.analysis.device.counters import FLOPS_PER_US_IN_A_TFLOPS, impossible_counters
 from npuprof_nb.analysis.device.implied_work import implied_work
 from npuprof_nb.analysis.device.peak import (
     BYTES_PER_US_IN_A_GB_S,
@@ -21,17 +21,6 @@ from npuprof_nb.analysis.device.peak import (
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.chips import ANY_CHIP_GB_S
 from npuprof_nb.model.columns import INTEGER, TEXT
-
-__all__ = [
-    "Peak",
-    "efficiency",
-    "impossible_counters",
-    "impossible_rates",
-    "mean_ratios",
-    "peak_of",
-    "rates_beyond",
-    "with_counters",
-]
 
 
 def efficiency(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak) -> pd.DataFrame:

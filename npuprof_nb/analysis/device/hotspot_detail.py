@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.device.efficiency import mean_ratios
+from npuprof_nb.analysis.device.counters import mean_ratios
 from npuprof_nb.analysis.device.hotspots import GROUPINGS, UNKNOWN, KernelFilter, hotspots
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import as_text

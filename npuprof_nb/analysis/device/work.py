@@ -13,8 +13,6 @@ from npuprof_nb.analysis.device.arithmetic import FLOPS_PER_MULTIPLY_ADD, Arithm
 from npuprof_nb.analysis.device.tensors import Shape, Tensors, width
 from npuprof_nb.model.families import Formula
 
-__all__ = ["Shape", "Tensors", "Work", "of_operator", "on_ascend"]
-
 # How many tensors each operator reads. It lists one more after them if it was given ``out=``.
 _MATMUL_OPERANDS = {
     **dict.fromkeys(["aten::mm", "aten::bmm", "aten::_scaled_mm", "aten::_int_mm"], 2),

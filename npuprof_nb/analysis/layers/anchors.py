@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, place_of_largest
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.analysis.layers.sequence import NOWHERE, Sequence, place_of_largest
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.cues import Cue
 
 # These run only before a model's first layer or after its last.

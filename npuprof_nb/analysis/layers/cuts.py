@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.layers.anchors import OUTSIDE_LAYERS, Anchors
-from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else
+from npuprof_nb.analysis.layers.sequence import NOWHERE, Sequence, or_else
 from npuprof_nb.analysis.steps.work import rows_by_number
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.cues import Cue
 
 _MLP = Cue.ACTIVATION | Cue.EXPERTS

@@ -7,11 +7,11 @@ import pandas as pd
 
 from npuprof_nb.analysis.layers.anchors import mlps
 from npuprof_nb.analysis.layers.kinds import name_kinds, sorts_of
-from npuprof_nb.analysis.layers.sequence import Flags, Sequence, run_starts
+from npuprof_nb.analysis.layers.sequence import Sequence, run_starts
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.layers.tandem import tandem_layers
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, distinct_rows
 from npuprof_nb.model.cues import Cue
 
 # Layers are refused unless this share of them have a like one.

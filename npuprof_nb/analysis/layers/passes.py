@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.layers.anchors import OUTSIDE_LAYERS, Anchors
-from npuprof_nb.analysis.layers.sequence import Flags, Sequence, or_else, place_of_largest
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.analysis.layers.sequence import Sequence, or_else, place_of_largest
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.cues import Cue
 
 # Without a kernel that is only found outside the layers, a pass ends where this many signs agree.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.analysis.layers.sequence import NOWHERE, Sequence, or_else
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.cues import Cue
 from npuprof_nb.model.intervals import spread
 

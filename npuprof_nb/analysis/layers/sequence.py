@@ -12,11 +12,10 @@ import pandas as pd
 from npuprof_nb.analysis.steps.work import rows_by_number, timeline_numbers
 from npuprof_nb.model import intervals
 from npuprof_nb.model.backends import BackendTraits
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, distinct_rows
 from npuprof_nb.model.cues import Cue, cues_of
 from npuprof_nb.model.intervals import spread
 
-Flags = npt.NDArray[np.bool_]
 NOWHERE = -1
 
 # A stream is beside the model's if another works during this share of its own time.

@@ -11,10 +11,10 @@ from npuprof_nb.analysis.layers.anchors import Anchors, find_anchors
 from npuprof_nb.analysis.layers.cuts import cut_layers
 from npuprof_nb.analysis.layers.passes import begins_a_pass
 from npuprof_nb.analysis.layers.replays import NO_REPLAY, replay_numbers
-from npuprof_nb.analysis.layers.sequence import Flags, Sequence, describe, run_starts, sequence_of
+from npuprof_nb.analysis.layers.sequence import Sequence, describe, run_starts, sequence_of
 from npuprof_nb.analysis.steps.host import Launches
 from npuprof_nb.model.backends import BackendTraits
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, distinct_rows
 from npuprof_nb.model.cues import Cue
 from npuprof_nb.model.timelines import covered_ns
 

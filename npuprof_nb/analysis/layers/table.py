@@ -10,13 +10,13 @@ import pandas as pd
 
 from npuprof_nb.analysis.layers.finding import find_layers
 from npuprof_nb.analysis.layers.roles import NO_ROLE, ROLES, roles_beside, roles_in
-from npuprof_nb.analysis.layers.sequence import Flags, interval_of_each, run_starts
+from npuprof_nb.analysis.layers.sequence import interval_of_each, run_starts
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import INTEGER, Integers, as_text, coded, typed_columns, with_columns
+from npuprof_nb.model.columns import INTEGER, Flags, Integers, as_text, coded, typed_columns, with_columns
 from npuprof_nb.model.timelines import end_ns
 
 # A step that spans more than this many times its own time has holes, which a selection by range has left.

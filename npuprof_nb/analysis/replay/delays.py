@@ -13,9 +13,8 @@ import numpy as np
 
 from npuprof_nb.analysis.replay.edges import LONGEST_LATENCY_NS, Reason
 from npuprof_nb.analysis.replay.network import Network
-from npuprof_nb.analysis.replay.solver import Flags, Floats
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers, Reals
 
 OWN_LANE = -1
 _WITH_A_DELAY = (Reason.NEXT_KERNEL, Reason.NEXT_IN_QUEUE, Reason.ENQUEUE, Reason.LAUNCH, Reason.OTHER_STREAM)
@@ -39,10 +38,10 @@ class Delays:
         Which ways to a point take its excess: the binding one, and all of them if the excess is work of its own.
     """
 
-    usual: Floats
-    work: Floats
-    lag: Floats
-    excess: Floats
+    usual: Reals
+    work: Reals
+    lag: Reals
+    excess: Reals
     binding: Integers
     own_has_excess: Flags
     edge_has_excess: Flags
@@ -72,7 +71,7 @@ class Delays:
         )
 
 
-def _least(network: Network, own: Floats, of_edges: Floats) -> tuple[Floats, Integers]:
+def _least(network: Network, own: Reals, of_edges: Reals) -> tuple[Reals, Integers]:
     """Return for each point the least of its own value and those of its edges, and the edge that has it, or OWN_LANE.
 
     In a tie the own lane wins if it was at work or is a stream, and else the edge.
@@ -86,7 +85,7 @@ def _least(network: Network, own: Floats, of_edges: Floats) -> tuple[Floats, Int
     return least, edge
 
 
-def _usual_delays(network: Network, own_slack: Floats, edge_slack: Floats, lacks_launch: Flags) -> Floats:
+def _usual_delays(network: Network, own_slack: Reals, edge_slack: Reals, lacks_launch: Flags) -> Reals:
     """Return by Reason the median delay of the points for which it came last, or 0 where there is none."""
     slack, edge = _least(network, own_slack, edge_slack)
     reason = np.where(edge == OWN_LANE, network.reason, np.append(network.edge_reason, 0)[edge])

@@ -18,16 +18,16 @@ from npuprof_nb.analysis.replay.host import Host
 from npuprof_nb.analysis.replay.launching import Handovers
 from npuprof_nb.analysis.replay.network import Network
 from npuprof_nb.analysis.replay.path import path_pieces
-from npuprof_nb.analysis.replay.solver import Flags, Solver
+from npuprof_nb.analysis.replay.solver import Solver
 from npuprof_nb.analysis.replay.step_bounds import StepBounds
 from npuprof_nb.analysis.replay.streams import Streams
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.tables import conform
 from npuprof_nb.support.stages import stage
 
-# A graph takes about a second and 300 MB for each million events and kernels.
+# A graph takes over a second for each million events and kernels.
 MOST_ROWS_IN_PASSING = 1_500_000
 # The analyses of all phases share their structure, and so their graph.
 _GRAPHS: WeakKeyDictionary[Structure, Graph] = WeakKeyDictionary()
@@ -153,6 +153,7 @@ def _build(analyses: Analyses) -> Graph:
     if host is not None:
         starts = network.task_start[_may_follow_unrecorded_work(host, streams, handovers, bounds)]
         is_unseen[starts] |= delays.excess[starts] > LONGEST_LATENCY_NS
+    step_starts = network.points_at(bounds.lane, bounds.start)
     return Graph(
         host=host,
         is_paced=paced is not None,
@@ -162,9 +163,9 @@ def _build(analyses: Analyses) -> Graph:
         handovers=handovers,
         network=network,
         delays=delays,
-        step_points=(network.points_at(bounds.lane, bounds.start), network.points_at(bounds.lane, bounds.end)),
+        step_points=(step_starts, network.points_at(bounds.lane, bounds.end)),
         host_points=(network.points_at(HOST_LANE, on_the_host[0]), network.points_at(HOST_LANE, on_the_host[1])),
-        run_starts=network.points_at(bounds.lane, bounds.start)[bounds.begins_a_run],
+        run_starts=step_starts[bounds.begins_a_run],
         is_unseen=is_unseen,
     )
 

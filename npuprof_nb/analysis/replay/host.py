@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.replay.solver import Flags, starts_a_run
+from npuprof_nb.analysis.replay.solver import starts_a_run
 from npuprof_nb.analysis.steps.gaps import ACTIVITIES, HostTrace
 from npuprof_nb.analysis.steps.host import NO_EVENT, events_named
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, distinct_rows
 from npuprof_nb.model.timelines import spans
 
 # The causes of gaps that are work of the host. A blocking copy is a wait.
@@ -81,6 +81,15 @@ class Host:
             return found
         return found[self.events["kind"].take(found).isin([kind]).to_numpy(bool)]
 
+    def is_of_kind(self, *kinds: str) -> Flags:
+        """Tell which events are of one of these kinds. One more False follows, for NO_EVENT."""
+        return np.append(self.events["kind"].isin(kinds).to_numpy(bool), False)
+
+    @property
+    def optimizer_steps(self) -> Integers:
+        """The events in which an optimizer updates the weights."""
+        return self.named(r"^Optimizer\.step#")
+
     def within(self, events: Integers) -> Flags:
         """Tell which events are among these or happen for one of them. One more False follows, for NO_EVENT."""
         is_wanted = np.zeros(len(self.events), bool)
@@ -93,6 +102,11 @@ class Host:
     def activities(self) -> dict[str, Flags]:
         """For each of the `HOST_ACTIVITIES`, which events are `within` it."""
         return {cause: self.within(self.named(pattern)) for cause, pattern in HOST_ACTIVITIES.items()}
+
+    @cached_property
+    def is_in_an_activity(self) -> Flags:
+        """Which events are within any of the `activities`."""
+        return np.logical_or.reduce(list(self.activities.values()))
 
     @cached_property
     def _tree(self) -> pd.DataFrame:

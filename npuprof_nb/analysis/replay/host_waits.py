@@ -8,11 +8,10 @@ import pandas as pd
 from npuprof_nb.analysis.replay.edges import HOST_LANE, QUEUE_LANE, Edges, Reason, waits_until
 from npuprof_nb.analysis.replay.host import Host
 from npuprof_nb.analysis.replay.launching import Handovers
-from npuprof_nb.analysis.replay.solver import Flags
 from npuprof_nb.analysis.replay.streams import NO_TASK, Streams
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, NO_EVENT
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers
 
 # A queue can be full from this many entries. A call then waits if it takes this many times as long as the quick ones.
 _MANY_PENDING = 256
@@ -140,10 +139,9 @@ def silent_waits(host: Host, streams: Streams, handovers: Handovers, *, runs_on_
     """
     instants, event = host.program.instants, host.program.event[:-1]
     begin, end = instants[:-1], instants[1:]
-    is_mark = np.append(host.events["kind"].isin(["step"]).to_numpy(bool), False)
-    can_wait = is_mark[event] & (end == host.end[event])
+    can_wait = host.is_of_kind("step")[event] & (end == host.end[event])
     if runs_on_cann and not len(host.named(r"^aclrt")):
-        can_wait |= (end - begin >= _SHORTEST_SILENT_WAIT_NS) & ~_is_in_an_activity(host, event)
+        can_wait |= (end - begin >= _SHORTEST_SILENT_WAIT_NS) & ~host.is_in_an_activity[event]
     begin, end = begin[can_wait], end[can_wait]
 
     by_asking = np.argsort(handovers.asked_ns, kind="stable")
@@ -152,10 +150,6 @@ def silent_waits(host: Host, streams: Streams, handovers: Handovers, *, runs_on_
     waited = (drained_ns <= end) & (end - drained_ns <= np.minimum(_PROMPT_SHARE * (end - begin), _RETURN_NS))
     task = streams.last_to_end(drained_ns[waited])
     return waits_until(Reason.SYNCHRONISATION, HOST_LANE, begin[waited], end[waited], streams.ends(task))
-
-
-def _is_in_an_activity(host: Host, event: Integers) -> Flags:
-    return np.logical_or.reduce([is_within[event] for is_within in host.activities.values()])
 
 
 def waits_for_threads(host: Host, streams: Streams) -> list[Edges]:
@@ -169,11 +163,11 @@ def waits_for_threads(host: Host, streams: Streams) -> list[Edges]:
     event = host.program.at(begin)
     is_computing = np.isin(event, host.named(r"^aten::")) & (event != NO_EVENT)
     is_prompt = end - last_end <= np.maximum(_PROMPT_SHARE_ON_CPU * (end - begin), _WAKE_UP_NS)
-    waited = is_prompt & ~is_computing & ~_is_in_an_activity(host, event)
+    waited = is_prompt & ~is_computing & ~host.is_in_an_activity[event]
     awaited = np.flatnonzero(waited)
 
-    marks = np.flatnonzero(host.events["kind"].isin(["step"]).to_numpy(bool))
-    deadlines = np.sort(np.concatenate([host.start[host.named(r"^Optimizer\.step#")], host.end[marks]]))
+    marks = np.flatnonzero(host.is_of_kind("step"))
+    deadlines = np.sort(np.concatenate([host.start[host.optimizer_steps], host.end[marks]]))
     deadline = np.searchsorted(deadlines, streams.end)
     hidden = np.flatnonzero(~waited & (deadline < len(deadlines)))
     return [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import math
-import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,9 +17,9 @@ from npuprof_nb.analysis.replay.edges import Reason
 from npuprof_nb.analysis.replay.graph import Graph
 from npuprof_nb.analysis.replay.host import HOST_ACTIVITIES, Host
 from npuprof_nb.analysis.replay.replaying import Change
-from npuprof_nb.analysis.replay.solver import Flags, Floats
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.columns import Flags, Reals
 from npuprof_nb.model.vocabulary import CATEGORIES
 
 HOST = "host"
@@ -33,8 +32,6 @@ _KINDS = ("compute", COMMUNICATION, "copy")
 _TASK_QUEUE = "task queue"
 _ON_THE_HOST = (*HOST_ACTIVITIES, SYNCHRONISATION, _LATE_LAUNCH, _TASK_QUEUE, DEVICE_WAIT)
 _WORDS = (HOST, *_KINDS, _BACK_TO_BACK, UNKNOWN, *_ON_THE_HOST, *CATEGORIES)
-# Work can be made up to this many times slower.
-_SLOWEST = 1e6
 _TIMES = ("kernels", "gaps_before", "events", "unexplained", "synchronisations")
 _SUGGESTIONS = 3
 _LONGEST_SUGGESTED = 200
@@ -60,31 +57,9 @@ class Work:
         return not any(np.any(getattr(self, time)) for time in _TIMES)
 
 
-def checked_speedups(faster: object) -> dict[str, float]:
-    """Return the user's mapping from keys to factors, or raise OptionError."""
-    if not isinstance(faster, Mapping):
-        raise OptionError(f'what_if takes a dict such as {{"matmul": 2}}, not {shown(faster)}.')
-    for key, factor in faster.items():
-        if not isinstance(key, str):
-            raise OptionError(f'A key of what_if must be a name, such as "matmul", not {shown(key)}.')
-        if isinstance(factor, bool) or not isinstance(factor, numbers.Real) or not _as_float(factor) >= 1 / _SLOWEST:
-            raise OptionError(
-                f"The value of {shown(key)} says how many times faster it becomes. It must be a number above 0 "
-                f"(from {1 / _SLOWEST:g}), or math.inf for work that is gone, not {shown(factor)}."
-            )
-    return {key: _as_float(factor) for key, factor in faster.items()}
-
-
-def _as_float(factor: numbers.Real | float) -> float:
-    try:
-        return float(factor)
-    except OverflowError:
-        return -math.inf if factor < 0 else math.inf
-
-
 def change_of(work: Mapping[str, Work], speedups: Mapping[str, float]) -> Change:
     """Return the Change for all keys together. Work that several of them stand for takes the highest speedup."""
-    shares: dict[str, Floats] = {}
+    shares: dict[str, Reals] = {}
     for field in _TIMES:
         highest = np.zeros(())
         for key, factor in speedups.items():
@@ -101,18 +76,8 @@ def change_of(work: Mapping[str, Work], speedups: Mapping[str, float]) -> Change
     )
 
 
-def _plain(shares: Floats) -> Floats | float:
+def _plain(shares: Reals) -> Reals | float:
     return shares if np.ndim(shares) else float(shares)
-
-
-def in_words(speedups: Mapping[str, float]) -> str:
-    """Word the changes, as in ``matmul 2 times as fast and data loading gone``."""
-    parts = [
-        f"{key} gone" if factor == math.inf else f"{key} {factor:g} times as fast" for key, factor in speedups.items()
-    ]
-    if len(parts) < 2:
-        return parts[0] if parts else "nothing changed"
-    return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 class Keys:
@@ -185,7 +150,7 @@ class Keys:
         if not self._analyses.backend.has_device:  # Its operators stand in for kernels.
             is_meant[host.launcher[host.launcher >= 0]] = False
         if key == _LATE_LAUNCH:
-            is_meant &= ~np.logical_or.reduce(list(host.activities.values()))
+            is_meant &= ~host.is_in_an_activity
         return Work(events=is_meant)
 
     def _by_kernel(self, key: str) -> Work | None:
@@ -228,7 +193,7 @@ class Keys:
             return None
         events = np.flatnonzero(host.events["name"].isin([key]))
         if key == "optimizer" and not len(events):  # An unfused one has no kernel of that category.
-            events = host.named(r"^Optimizer\.step#")
+            events = host.optimizer_steps
         if not len(events):
             return None
         return _with_their_kernels(host, host.within(events))

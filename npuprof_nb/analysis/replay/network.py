@@ -103,7 +103,11 @@ class Network:
 
     def points_at(self, lane: Integers | int, instants_ns: Integers) -> Integers:
         """Return the last point of each lane at or before each instant."""
-        return _Places(self.lane, self.time).last_at(lane, instants_ns - self.origin_ns)
+        return self._places.last_at(lane, instants_ns - self.origin_ns)
+
+    @cached_property
+    def _places(self) -> _Places:
+        return _Places(self.lane, self.time)
 
 
 class _Places:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from npuprof_nb.model.notes import Note
 
+FIGURES = ("baseline_us", "step_us", "gain_us", "speedup", "replay_error")
+
 
 @dataclass(frozen=True)
 class Prediction:

@@ -11,8 +11,8 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.replay.edges import LONGEST_LATENCY_NS, QUEUE_LANE, Reason
 from npuprof_nb.analysis.replay.graph import graph_of
-from npuprof_nb.analysis.replay.solver import Flags, Floats
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
+from npuprof_nb.model.columns import Flags, Reals
 from npuprof_nb.model.timelines import covered_ns
 
 
@@ -36,9 +36,9 @@ class Change:
         Gaps during which the host's work is left out.
     """
 
-    kernels: Floats | float = 1.0
-    gaps_before: Floats | float = 1.0
-    events: Floats | float = 1.0
+    kernels: Reals | float = 1.0
+    gaps_before: Reals | float = 1.0
+    events: Reals | float = 1.0
     unexplained: float = 1.0
     synchronisations: float = 1.0
     dropped_calls: Flags | bool = False
@@ -161,16 +161,16 @@ class Replay:
         call = network.event[np.where(network.reason[target] == Reason.IDLE, target, target + 1)]
         return waits[change.dropped_calls[call]]
 
-    def _share_within(self, gaps: pd.DataFrame, points: slice | np.ndarray, length_ns: np.ndarray) -> Floats:
+    def _share_within(self, gaps: pd.DataFrame, points: slice | np.ndarray, length_ns: np.ndarray) -> Reals:
         """Return which share of the time just before each point lies within the gaps."""
         end = self.graph.network.time[points] + self.graph.network.origin_ns
         return covered_ns(gaps, end - length_ns, end) / length_ns.clip(min=1)
 
-    def _with_excess(self, work: Floats, lag: Floats, excess: Floats) -> tuple[Floats, Floats]:
+    def _with_excess(self, work: Reals, lag: Reals, excess: Reals) -> tuple[Reals, Reals]:
         delays = self.graph.delays
         return work + excess * delays.own_has_excess, lag + excess[self.graph.network.target] * delays.edge_has_excess
 
-    def _solve(self, work: Floats, lag: Floats) -> Replayed:
+    def _solve(self, work: Reals, lag: Reals) -> Replayed:
         work_done = np.cumsum(work)
         bounds = np.concatenate([points[self.averaged] for points in self.graph.step_points])
         start, end = self.graph.solver.times(work_done, lag, bounds).reshape(2, -1)
@@ -183,7 +183,7 @@ class Replay:
         return float(np.bincount(device_lane, length_ns).max()) / 1000 / self._steps
 
 
-def _of_rows(shares: Floats | float, rows: np.ndarray) -> Floats | float:
+def _of_rows(shares: Reals | float, rows: np.ndarray) -> Reals | float:
     if isinstance(shares, np.ndarray):
         return shares[rows]
     return shares

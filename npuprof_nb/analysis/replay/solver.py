@@ -8,12 +8,8 @@ up to the next edge that leads back to an earlier lane.
 from __future__ import annotations
 
 import numpy as np
-import numpy.typing as npt
 
-from npuprof_nb.model.columns import Integers
-
-Floats = npt.NDArray[np.float64]
-Flags = npt.NDArray[np.bool_]
+from npuprof_nb.model.columns import Flags, Integers, Reals
 
 
 def last_marked(is_marked: Flags) -> Integers:
@@ -66,7 +62,7 @@ class Solver:
         np.maximum.at(position, target, np.arange(len(target)))
         return position[last_marked(position >= 0)]
 
-    def times(self, work_done: Floats, lag: Floats, points: Integers) -> Floats:
+    def times(self, work_done: Reals, lag: Reals, points: Integers) -> Reals:
         """Return when these points are reached.
 
         `work_done` is the running total of the work before each point, and `lag` has each edge's. An edge with a lag

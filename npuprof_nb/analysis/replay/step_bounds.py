@@ -10,14 +10,13 @@ import pandas as pd
 from npuprof_nb.analysis.replay.edges import FIRST_STEP_LANE, HOST_LANE, Edges, Reason
 from npuprof_nb.analysis.replay.host import Host
 from npuprof_nb.analysis.replay.launching import Handovers
-from npuprof_nb.analysis.replay.solver import Flags
 from npuprof_nb.analysis.replay.streams import NO_TASK, Streams
+from npuprof_nb.analysis.steps.tiling import PROGRAM_KINDS
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.analysis.steps.work import UNKNOWN
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.timelines import end_ns
 
-_PROGRAM_KINDS = ["operator", "module", "range"]
 _UNKNOWN_TIME = np.iinfo("int64").max
 
 
@@ -75,7 +74,7 @@ class StepBounds:
         is_unmarked = self.marked_start == _UNKNOWN_TIME
         if host is None:
             return began, np.where(is_unmarked, np.minimum(ended, streams.start.max(initial=0)), ended)
-        is_program = host.events["kind"].isin(_PROGRAM_KINDS).to_numpy(bool)
+        is_program = host.is_of_kind(*PROGRAM_KINDS)[:-1]
         known = np.flatnonzero(handovers.is_known)
         known = known[np.argsort(streams.start[known], kind="stable")]
         over_ns = max(host.end[is_program].max(initial=0), host.end[handovers.call[known]].max(initial=0))

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.replay.assumptions import assumptions
-from npuprof_nb.analysis.replay.keys import RANGE_PREFIX, Keys, change_of, in_words
+from npuprof_nb.analysis.replay.keys import RANGE_PREFIX, Keys, change_of
 from npuprof_nb.analysis.replay.prediction import Prediction
 from npuprof_nb.analysis.replay.replaying import Replay
+from npuprof_nb.analysis.replay.speedups import in_words
 from npuprof_nb.model.notes import Note
 
 

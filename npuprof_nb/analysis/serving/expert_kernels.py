@@ -10,13 +10,11 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.model.columns import distinct_rows
+from npuprof_nb.model.columns import Flags, distinct_rows
 from npuprof_nb.model.cues import Cue, cues_of
 from npuprof_nb.model.derived.communication import derive_collectives
 from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.vocabulary import collective_type
-
-Flags = npt.NDArray[np.bool_]
 
 DISPATCH = "dispatch"
 EXPERT = "expert"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.layers.sequence import NOWHERE, Flags, Sequence, or_else, place_of_largest
+from npuprof_nb.analysis.layers.sequence import NOWHERE, Sequence, or_else, place_of_largest
 from npuprof_nb.analysis.layers.structure import Structure
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.cues import Cue
 
 _SAMPLING = Cue.SAMPLER | Cue.CHOICE

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.device.work import Shape, Tensors
+from npuprof_nb.analysis.device.tensors import Shape, Tensors
 from npuprof_nb.analysis.layers.replays import NO_REPLAY
 from npuprof_nb.analysis.layers.sequence import NOWHERE, run_starts
 from npuprof_nb.analysis.layers.structure import Structure

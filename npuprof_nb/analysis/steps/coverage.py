@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from npuprof_nb.analysis.device.efficiency import impossible_counters
+from npuprof_nb.analysis.device.counters import impossible_counters
 from npuprof_nb.analysis.steps.flaws import START_UNSEEN, UNUSED_DEVICE
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of

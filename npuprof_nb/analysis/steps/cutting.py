@@ -15,11 +15,10 @@ from npuprof_nb.analysis.host.ranges import Launched
 from npuprof_nb.analysis.steps import narrowing
 from npuprof_nb.analysis.steps.flaws import CUT
 from npuprof_nb.analysis.steps.gaps import idle_gaps
-from npuprof_nb.analysis.steps.narrowing import Flags
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import did_you_mean, number_within, shown
-from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.columns import INTEGER, TEXT, Flags
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns, require_start_times, spans
 

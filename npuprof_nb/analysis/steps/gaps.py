@@ -30,7 +30,7 @@ _GOOD_PART = 0.4
 _SYNCHRONISING = rf"Synchronize|^aten::(?:item|_local_scalar_dense|nonzero)$|{_BLOCKING_COPY}"
 # While the next kernel is queued the device does not wait for the host, unless the host's call holds up the device too.
 _HOLDING_UP_THE_DEVICE = ("compilation", "memory allocation")
-_NO_KERNEL = -1
+NO_KERNEL = -1
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _gaps_around(work: pd.DataFrame, first_ns: int, last_ns: int) -> pd.DataFram
     # The two instants act as kernels without length.
     start = np.concatenate([[first_ns], work["start"].to_numpy()[is_within].clip(min=first_ns), [last_ns]])
     end = np.concatenate([[first_ns], work["end"].to_numpy()[is_within], [last_ns]])
-    kernel = np.concatenate([[_NO_KERNEL], work.index.to_numpy()[is_within], [_NO_KERNEL]])
+    kernel = np.concatenate([[NO_KERNEL], work.index.to_numpy()[is_within], [NO_KERNEL]])
     length_ns, follows = intervals.gaps(start, end)
     is_gap = length_ns > 0
     return pd.DataFrame(
@@ -120,7 +120,7 @@ def _explained(gaps: pd.DataFrame, kernels: pd.DataFrame, host: HostTrace | None
     causes = _Causes(gaps)
     if host is not None and len(gaps):
         events = host.launches.events
-        is_last = (gaps["after"] == _NO_KERNEL).to_numpy()
+        is_last = (gaps["after"] == NO_KERNEL).to_numpy()
         launcher = np.where(is_last, NO_EVENT, host.launches.event_of_kernel[gaps["after"]])
         causes.blame_launches(host.launches, launcher, is_last)
         if not on_cpu:

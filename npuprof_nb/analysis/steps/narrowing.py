@@ -8,9 +8,8 @@ import pandas as pd
 
 from npuprof_nb.analysis.steps.host import NO_EVENT, Launches
 from npuprof_nb.model import ancestry, intervals
-from npuprof_nb.model.columns import INTEGER
+from npuprof_nb.model.columns import INTEGER, Flags
 
-Flags = npt.NDArray[np.bool_]
 # They stand for the open ends of an interval. The latest leaves room for arithmetic within int64.
 _EARLIEST_NS = 0
 _LATEST_NS = np.iinfo("int64").max // 2

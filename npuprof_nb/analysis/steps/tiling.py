@@ -25,7 +25,7 @@ _STUB_SHARE = 0.1
 _ADJOINING_SHARE = 0.01
 _NEAR_NS = 1_000_000_000
 # The events that show the program at work. Python calls and runtime calls can be the profiler's own.
-_PROGRAM_KINDS = ["operator", "module", "range"]
+PROGRAM_KINDS = ["operator", "module", "range"]
 
 
 def with_marked_steps(work: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
@@ -237,7 +237,7 @@ def _with_the_program(work: pd.DataFrame, host: HostTimes) -> tuple[int, int]:
     """
     assert host.events is not None
     start, end = int(work["start"].min()), int(work["end"].max())
-    program = host.events.loc[host.events["kind"].isin(_PROGRAM_KINDS), ["start_ns", "duration_us"]]
+    program = host.events.loc[host.events["kind"].isin(PROGRAM_KINDS), ["start_ns", "duration_us"]]
     if program.empty or not _are_near(program, work):
         return start, end
     began = min(int(program["start_ns"].min()), start)

@@ -8,13 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers
 from npuprof_nb.model.derived.syncs_streams import NONE, ROUNDING_NS, THREAD, Queue, Work
-
-Flags = npt.NDArray[np.bool_]
 
 
 def last_on_the_named_queue(calls: pd.DataFrame, queues: Sequence[Queue], keys: list[str]) -> Integers:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from npuprof_nb.analysis.replay.prediction import Prediction
+from npuprof_nb.analysis.replay.prediction import FIGURES, Prediction
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
@@ -49,8 +49,7 @@ def page(prediction: Prediction, info: Info, details: Sequence[Part] = ()) -> Pa
 
 def as_data(prediction: Prediction, info: Info) -> dict[str, Any]:
     """Return the estimate as values that JSON can hold, with None for whatever is unknown or infinite."""
-    names = ("baseline_us", "step_us", "gain_us", "speedup", "replay_error")
-    figures = {name: getattr(prediction, name) for name in names}
+    figures = {name: getattr(prediction, name) for name in FIGURES}
     return {
         "verdict": verdict(prediction, info),
         **{name: float(value) if math.isfinite(value) else None for name, value in figures.items()},

@@ -20,20 +20,17 @@ pause_us, pause_end_us
 from __future__ import annotations
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.model import intervals
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers
+from npuprof_nb.model.columns import INTEGER, TEXT, Flags, Integers
 from npuprof_nb.model.derived.communication import derive_collectives
 from npuprof_nb.model.kinds import is_of_the_library
 from npuprof_nb.model.timelines import end_ns
 
-Reals = npt.NDArray[np.float64]
-Flags = npt.NDArray[np.bool_]
 Spans = tuple[Integers, Integers]
 
 LABELS = {"name": TEXT, "type": TEXT, "group": TEXT, "stream": INTEGER, "peer_rank": INTEGER, "size_bytes": INTEGER}
@@ -44,6 +41,7 @@ _GAP_FACTOR = 2
 _USUAL_GAP_QUANTILE = 0.9
 # The wait for a call that ends late is looked for at these shares of its length before its end.
 _LATE_END_SHARES = (0.05, 0.2)
+INSTANT_US = 1e-3
 _FOREVER_NS = 2**62
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.replay.calls import Reals
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, Reals
 
 
 def connected(member: Integers, meeting: Integers, count: int) -> Integers:

@@ -12,16 +12,14 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, idle_beyond_other_stages_us
-from npuprof_nb.analysis.cluster.quantiles import group_quantile
-from npuprof_nb.analysis.cluster.replay.calls import Flags, Reals
+from npuprof_nb.analysis.cluster.quantiles import LOWER_QUARTILE, group_quantile
+from npuprof_nb.analysis.cluster.replay.calls import INSTANT_US
 from npuprof_nb.analysis.cluster.replay.graph import Durations
 from npuprof_nb.analysis.cluster.replay.program import Program
 from npuprof_nb.analysis.cluster.sizes import size_factors
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, Reals, distinct_rows
 
-_LOWER_QUARTILE = 0.25
 _MEDIAN = 0.5
-_INSTANT_US = 1e-3
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class Evening:
         """The median of the like transfers in the step, among those not clearly slow. A larger one may take longer."""
         like, _ = distinct_rows([pd.Series(self._like), self._calls["step"]])
         alike, transfer_us = pd.Series(like), pd.Series(self._sound_transfer_us)
-        most_us = group_quantile(transfer_us, alike, _LOWER_QUARTILE) + RECURRING_SHARE * self._step_us
+        most_us = group_quantile(transfer_us, alike, LOWER_QUARTILE) + RECURRING_SHARE * self._step_us
         usual_us = group_quantile(transfer_us.where(transfer_us <= most_us), alike, _MEDIAN).to_numpy()
         factors = size_factors(self._calls["size_bytes"], self._calls["meeting"].to_numpy(), like).to_numpy()
         return np.where(factors == 1, usual_us, np.minimum(self._sound_transfer_us, usual_us * factors.clip(min=1)))
@@ -110,7 +108,7 @@ class Evening:
         computing_us = self._recorded.computing_us
         shape = _means(computing_us, self._like)
         mean_total_us = _means(self._totals(computing_us), self._cohort)
-        return shape * (mean_total_us / np.maximum(self._totals(shape), _INSTANT_US))[self._lap]
+        return shape * (mean_total_us / np.maximum(self._totals(shape), INSTANT_US))[self._lap]
 
     @cached_property
     def _lap_computing_us(self) -> Reals:
@@ -124,7 +122,7 @@ class Evening:
     def _is_usual(self) -> Flags:
         """Tell for each lap whether its computing and idling together are not clearly longer than its peers'."""
         own_us = self._lap_computing_us + self._lap_idle_us
-        quartile_us = group_quantile(pd.Series(own_us), pd.Series(self._cohort), _LOWER_QUARTILE).to_numpy()
+        quartile_us = group_quantile(pd.Series(own_us), pd.Series(self._cohort), LOWER_QUARTILE).to_numpy()
         return own_us <= quartile_us + CLEAR_SHARE * self._step_us
 
     @cached_property
@@ -150,7 +148,7 @@ class Evening:
         freed_us = np.maximum(more_computing_us, less_idle_us) * self._is_usual
         freed_us = pd.Series(freed_us).groupby(self._cohort).transform("min")
         absorbed_us = _means(more_computing_us, self._cohort).clip(freed_us.to_numpy(), filled_us.to_numpy())
-        share = absorbed_us / np.maximum(self._totals(self._mean_computing_us), _INSTANT_US)
+        share = absorbed_us / np.maximum(self._totals(self._mean_computing_us), INSTANT_US)
         return self._mean_computing_us * share[self._lap]
 
     @cached_property
@@ -160,7 +158,7 @@ class Evening:
         idle_us = pd.Series(self._lap_idle_us[typical])
         steps = self._laps["step"].take(typical).reset_index(drop=True)
         excess_us = idle_beyond_other_stages_us(pd.Series(self._lap_computing_us[typical]), idle_us, steps)
-        share = (excess_us / idle_us.clip(lower=_INSTANT_US)).to_numpy()
+        share = (excess_us / idle_us.clip(lower=INSTANT_US)).to_numpy()
         return self._typical_idle_us * share[self._cohort][self._lap]
 
     def _of_typical_peer(self, times_us: Reals) -> Reals:
@@ -171,14 +169,14 @@ class Evening:
         totals_us, peer = self._totals(times_us), self._typical_lap
         is_alike = (self._size[peer] == self._size)[self._lap]
         peers_row = np.flatnonzero(self._position == 0)[peer][self._lap] + np.where(is_alike, self._position, 0)
-        scale = totals_us[peer] / np.maximum(totals_us, _INSTANT_US)
+        scale = totals_us[peer] / np.maximum(totals_us, INSTANT_US)
         return np.where(is_alike, times_us[peers_row], times_us * scale[self._lap])
 
     def _stage_factors(self, load_us: Reals) -> Reals:
         """Return for each row what brings its stage's load in that step to the mean of the stages."""
         stage_us = _means(self._totals(load_us), self._cohort)[self._first_of_cohort]
         step, _ = distinct_rows([self._laps["step"].take(self._first_of_cohort)])
-        return (_means(stage_us, step) / np.maximum(stage_us, _INSTANT_US))[self._cohort][self._lap]
+        return (_means(stage_us, step) / np.maximum(stage_us, INSTANT_US))[self._cohort][self._lap]
 
     def _meets(self, ranks: frozenset[int]) -> Flags:
         """Tell for each row whether one of these ranks is a member of its meeting."""

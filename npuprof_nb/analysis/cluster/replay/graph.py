@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.replay.calls import Reals
 from npuprof_nb.analysis.cluster.replay.own_work import OwnWork
 from npuprof_nb.analysis.cluster.replay.program import Program
 from npuprof_nb.analysis.cluster.replay.queues import NO_ROW
 from npuprof_nb.model import intervals
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, Reals
 
 
 class Durations(NamedTuple):

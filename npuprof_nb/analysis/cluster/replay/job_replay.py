@@ -13,7 +13,6 @@ import pandas as pd
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.links import ENDS
 from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE
-from npuprof_nb.analysis.cluster.replay.calls import Reals
 from npuprof_nb.analysis.cluster.replay.evening import Evening, Scenario
 from npuprof_nb.analysis.cluster.replay.graph import Durations, JobGraph
 from npuprof_nb.analysis.cluster.replay.own_work import OwnWork, own_work
@@ -21,6 +20,7 @@ from npuprof_nb.analysis.cluster.replay.program import Program, program_of
 from npuprof_nb.analysis.cluster.replay.small_files import calls_from_step_times
 from npuprof_nb.analysis.cluster.replay.unrecorded import unrecorded_waits_us
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.columns import Reals
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words
 

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.arrivals import directions, is_point_to_point, peers_of
-from npuprof_nb.analysis.cluster.replay.calls import Reals
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Integers, Reals, distinct_rows
 
 NO_MEETING = -1
 # A layout of the pipelines is wrong if it leaves this much more of the transfers without another end.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npuprof_nb.analysis.cluster.replay.calls import SLIGHT_SHARE, Reals
+from npuprof_nb.analysis.cluster.replay.calls import SLIGHT_SHARE
 from npuprof_nb.analysis.cluster.replay.program import Program
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, Reals
 
 # A batch of up to so many calls can seem to begin before the end of the call that it follows.
 _LARGEST_BATCH = 4

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.job import Job
-from npuprof_nb.analysis.cluster.replay.calls import Flags, Reals
 from npuprof_nb.analysis.cluster.replay.clocks import clock_shifts, connected
 from npuprof_nb.analysis.cluster.replay.meetings import NO_MEETING, paired_by_order, paired_by_time
 from npuprof_nb.analysis.cluster.replay.queues import in_order_of_issue
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, Reals, distinct_rows
 
 # Steps that follow each other are replayed as one run, of about this many calls on a rank. Runs go side by side.
 _CALLS_IN_A_RUN = 1000

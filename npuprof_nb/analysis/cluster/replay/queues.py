@@ -9,13 +9,12 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.replay.calls import SLIGHT_SHARE
+from npuprof_nb.analysis.cluster.replay.calls import INSTANT_US, SLIGHT_SHARE
 from npuprof_nb.model.columns import Integers, distinct_rows
 
 NO_ROW = -1
 # A call was queued behind the one before if it begins within this share of that one's length after its end.
 _QUEUED_SHARE = 0.05
-_INSTANT_US = 1e-3
 
 
 def in_order_of_issue(calls: pd.DataFrame) -> pd.DataFrame:
@@ -79,13 +78,13 @@ def _order_of_issue(calls: pd.DataFrame, same: Integers, lane: Integers) -> Inte
 def _work_at_issue(calls: pd.DataFrame, same: Integers) -> dict[str, pd.Series]:
     """Return computed_us and idled_us, in which each queued call is as early in the computing as on any peer."""
     computed_us, idled_us, is_queued = calls["computed_us"], calls["idled_us"], calls["is_queued"]
-    total_us = computed_us.groupby(calls["lap"]).transform("last").clip(lower=_INSTANT_US)
+    total_us = computed_us.groupby(calls["lap"]).transform("last").clip(lower=INSTANT_US)
     earliest_us = total_us * (computed_us / total_us).groupby(same).transform("min")
     # It lies between two calls that were not queued, since a step neither begins nor ends with a queued one.
     known = calls[["computed_us", "idled_us"]].mask(is_queued)
     before, after = known.ffill(), known.bfill()
     issued_us = earliest_us.clip(before["computed_us"], after["computed_us"])
-    share = (issued_us - before["computed_us"]) / (after - before)["computed_us"].clip(lower=_INSTANT_US)
+    share = (issued_us - before["computed_us"]) / (after - before)["computed_us"].clip(lower=INSTANT_US)
     issued_idled_us = (before["idled_us"] + share * (after - before)["idled_us"]).clip(upper=idled_us)
     issued = {"computed_us": issued_us, "idled_us": issued_idled_us}
     return {name: times_us.groupby(calls["lap"]).cummax() for name, times_us in issued.items()}

@@ -9,8 +9,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.cluster.replay.calls import Flags, Reals
-from npuprof_nb.model.columns import Integers, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, Reals, distinct_rows
 
 # A pause or a wait of less than this share of the step is left as it is.
 _LEAST_SHARE = 0.005
