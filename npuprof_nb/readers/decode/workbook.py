@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.decode.csv_dialect import MAX_TITLE_ROWS, HeaderTest
@@ -45,13 +46,21 @@ def worksheets(path: Path, is_header: HeaderTest) -> Iterator[tuple[list[str], I
             content = compacted(path, content)
         workbook = CalamineWorkbook.from_filelike(BytesIO(content))
         for name in workbook.sheet_names:
-            rows = map(_row_as_text, workbook.get_sheet_by_name(name).to_python())
+            rows = map(_row_as_text, _sheet(workbook, name).to_python())
             # The search uses up the rows as far as the header, which leaves those under it.
             header = next(filter(is_header, islice(rows, MAX_TITLE_ROWS + 1)), None)
             if header:
                 yield header, rows
     except _DAMAGE as error:
         raise ReadError(f"{path} is a damaged or protected workbook ({error}). Save it again, or as CSV.") from error
+
+
+def _sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet:
+    """Return a worksheet, without the ranges of its merged cells where they can be left out."""
+    # python-calamine 0.12 warns unless it is told. Earlier releases, all that Python 3.10 has, lack the argument.
+    if "load_merged_cells" in inspect.signature(workbook.get_sheet_by_name).parameters:
+        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+    return workbook.get_sheet_by_name(name)
 
 
 def _row_as_text(row: Iterable[object]) -> list[str]:
