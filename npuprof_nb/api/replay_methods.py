@@ -8,6 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from npuprof_nb.analysis.replay.critical_path import critical_path
+from npuprof_nb.analysis.replay.replaying import replay_of
 from npuprof_nb.analysis.replay.speedups import checked_speedups
 from npuprof_nb.analysis.replay.what_if import what_if
 from npuprof_nb.api.estimate import Estimate
@@ -91,9 +92,10 @@ class ReplayMethods:
         """
         speedups = checked_speedups(faster)
         results = self._results
-        prediction = what_if(results.analyses(), results.replay(), speedups)
+        analyses = results.analyses()
+        prediction = what_if(analyses, replay_of(analyses), speedups)
         audit = results.audit(quick=True)
         if reasons := wording.reasons(audit, "failed") or wording.reasons(audit, "doubt"):
             doubt = Note("profile_in_doubt", f"The profile itself is in doubt, since {reasons}. See p.audit().")
             prediction = replace(prediction, notes=[doubt, *prediction.notes])
-        return Estimate(prediction, results.analyses().info)
+        return Estimate(prediction, analyses.info)

@@ -14,7 +14,6 @@ from npuprof_nb.analysis.device.hotspots import (
     hotspots_from_statistic,
     kernel_columns,
 )
-from npuprof_nb.analysis.replay.replaying import Replay
 from npuprof_nb.analysis.steps.summary import divide_totals
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.audit import Audit
@@ -34,7 +33,6 @@ class Results:
         self.catalog = Catalog(source)
         self._analyses: dict[bool, Analyses] = {}  # By whether they skip the trace
         self._advice: dict[Analyses, Advice] = {}
-        self._replays: dict[Analyses, Replay] = {}
         self._audits: dict[Analyses, Audit] = {}
 
     @property
@@ -74,13 +72,6 @@ class Results:
         if analyses not in self._advice:
             self._advice[analyses] = Advice(analyses)
         return self._advice[analyses]
-
-    def replay(self) -> Replay:
-        """Return the replays of the steps. They need the host's trace, however large."""
-        analyses = self.analyses()
-        if analyses not in self._replays:
-            self._replays[analyses] = Replay(analyses)
-        return self._replays[analyses]
 
     def hotspots(self, by: str, top: int | None, only: KernelFilter) -> pd.DataFrame:
         """Return the hotspots of the whole capture: from the kernels, or else from the vendor's statistics."""

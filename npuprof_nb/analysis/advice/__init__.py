@@ -29,7 +29,7 @@ from npuprof_nb.analysis.advice import (
 )
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.replay.replaying import Replay
+from npuprof_nb.analysis.replay.replaying import replay_of
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.recordable import bare_profiler
@@ -64,7 +64,6 @@ class Advice:
         self._unchecked: dict[str, str] = {}
         self._scopes: dict[str, Analyses] = {}
         self._gains_us: dict[str, float | None] = {}
-        self._replays: dict[Analyses, Replay] = {}
         self._damage: list[Note] = []
 
     def findings(self, top: int | None = None, *, with_gains: bool = True) -> pd.DataFrame:
@@ -125,9 +124,7 @@ class Advice:
         if finding.remedy is None or finding.at_stake_us is None:
             return None
         try:
-            if analyses not in self._replays:
-                self._replays[analyses] = Replay(analyses)
-            gain_us = finding.remedy(self._replays[analyses])
+            gain_us = finding.remedy(replay_of(analyses))
         except NpuprofError:
             return None
         if gain_us is None:

@@ -7,16 +7,13 @@ import pandas as pd
 
 from npuprof_nb.analysis.device import counters
 from npuprof_nb.analysis.device.counters import FLOPS_PER_US_IN_A_TFLOPS, impossible_counters
-from npuprof_nb.analysis.device.implied_work import implied_work
 from npuprof_nb.analysis.device.peak import (
     BYTES_PER_US_IN_A_GB_S,
     PEAK_WIDTH_BYTES,
     TOLERANCE,
     Peak,
     is_impossible,
-    peak_of,
     roofline_us,
-    with_counters,
 )
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.chips import ANY_CHIP_GB_S
@@ -51,11 +48,6 @@ def efficiency(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak) -> pd.Data
     above_us = groups.total(compute["duration_us"] - roofline_us(work, peak))
     table["lost_us"] = above_us.clip(lower=0).mask(_is_too_fast(rates))
     return _longest_first(table).sort_values("lost_us", ascending=False, kind="stable", ignore_index=True)
-
-
-def impossible_rates(kernels: pd.DataFrame, launched: pd.DataFrame | None, chip: str | None) -> pd.DataFrame:
-    """Return `rates_beyond` for a table of kernels alone, on the chip of this name."""
-    return rates_beyond(kernels, implied_work(kernels, launched), with_counters(peak_of(chip, None, None), kernels))
 
 
 def rates_beyond(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from npuprof_nb.analysis.replay.graph import graph_of
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
 from npuprof_nb.model.columns import Flags, Reals
 from npuprof_nb.model.timelines import covered_ns
+
+_REPLAYS: WeakKeyDictionary[Analyses, Replay] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -181,6 +184,13 @@ class Replay:
         """Return the mean of a figure for each of the averaged steps, on the device where that is highest."""
         device_lane = self.graph.network.lane[self.graph.step_points[0][self.averaged]]
         return float(np.bincount(device_lane, length_ns).max()) / 1000 / self._steps
+
+
+def replay_of(analyses: Analyses) -> Replay:
+    """Return the Replay that the findings and the what-ifs of these analyses share."""
+    if analyses not in _REPLAYS:
+        _REPLAYS[analyses] = Replay(analyses)
+    return _REPLAYS[analyses]
 
 
 def _of_rows(shares: Reals | float, rows: np.ndarray) -> Reals | float:

@@ -3,7 +3,9 @@
 import pytest
 
 import npuprof_nb
-from npuprof_nb.analysis.device.efficiency import Peak, impossible_rates, with_counters
+from npuprof_nb.analysis.device.efficiency import rates_beyond
+from npuprof_nb.analysis.device.implied_work import implied_work
+from npuprof_nb.analysis.device.peak import Peak, peak_of, with_counters
 from npuprof_nb.analysis.device.roofline import kernel_work
 from npuprof_nb.analysis.device.work import Tensors, Work, of_operator
 from tests.analysis.scenes import Scene
@@ -12,6 +14,10 @@ from tests.builders import cells
 ATTENTION = ("1024,1,256;1024,1,256;1024,1,256", "1,2,1024,8;1,2,1024,8;;1024,1,256")
 ATTENTION_FLOPS = 4 * 1024 * 256 * 1024
 SQUARES = ("1000,1000;1000,1000", "1000,1000")
+
+
+def impossible_rates(kernels, launched, chip):
+    return rates_beyond(kernels, implied_work(kernels, launched), with_counters(peak_of(chip, None, None), kernels))
 
 
 def kernel(type, length, inputs, outputs, *, device=None, dtype="DT_BF16", **counters):
