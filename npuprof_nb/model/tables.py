@@ -13,6 +13,7 @@ import pandas as pd
 
 from npuprof_nb.model.columns import typed_columns, with_columns
 from npuprof_nb.model.derived.communication import derive_collectives, derive_links
+from npuprof_nb.model.derived.memory import derive_memory, derive_operator_memory, derive_segments
 from npuprof_nb.model.derived.operators import derive_operators
 from npuprof_nb.model.derived.statistics import derive_api_statistic, derive_op_statistic
 from npuprof_nb.model.derived.step_marks import derive_step_marks
@@ -65,6 +66,8 @@ class Table:
     totals_over
         Which of ``steps`` and ``devices`` its rows do not tell apart, so that `select` cannot filter it. Otherwise
         rows are kept by their `step` and `device` columns.
+    is_timeless
+        True if it holds for any of the steps, so that `select` keeps it whole.
     timed_by
         For rows without a step: the column of their start, and that of their end or duration.
     references
@@ -87,6 +90,7 @@ class Table:
     derivation: Derivation | None = None
     parts: tuple[Part, ...] = ()
     totals_over: tuple[str, ...] = ()
+    is_timeless: bool = False
     timed_by: tuple[str, str] | None = None
     references: Mapping[str, str] = field(default_factory=dict)
     is_link: bool = False
@@ -101,6 +105,9 @@ _DEVICE_DATA = (
 )
 _HOST_DATA = "Capture with --level L1 (CPU activity), and keep the trace with the other files."
 _MEMORY_DATA = "Capture with --level L2 (profile_memory=True)."
+_SNAPSHOT_DATA = "On an NPU or a GPU, capture with %%npu_memory or --snapshot, or load a snapshot of the allocator."
+_KITS_MEMORY_DATA = "The kit records them beside a capture with --level L2 or --snapshot."
+_STACKS = {"call_stack": "category"}  # A few long texts, each repeated many times
 
 TABLES = {
     "kernels": Table(
@@ -182,7 +189,7 @@ TABLES = {
             "id parent process thread kind name start_ns duration_us forward module attribute input_shapes level",
             integers="id parent process thread forward",
         )
-        | {"call_stack": "category"}  # A few long texts, each repeated many times
+        | _STACKS
         | {"with_grad": "boolean"},
         timed_by=("start_ns", "duration_us"),
         references={"id": "events", "parent": "events", "forward": "events"},
@@ -246,11 +253,13 @@ TABLES = {
         description="Allocated and reserved memory over time. Components overlap, so never sum them.",
         legend=(
             "On Ascend the component PTA is PyTorch, GE the graph engine, PTA+GE both, and APP the whole process. In "
-            "Kineto they are PyTorch, on the device, and CPU."
+            "Kineto they are PyTorch, on the device, and CPU. A snapshot gives the sizes that were requested, and adds "
+            "event, the place in its history."
         ),
         holds="memory records",
         remedy=_MEMORY_DATA,
         columns=typed_columns("device component time_ns allocated_bytes reserved_bytes"),
+        derivation=Derivation(derive_memory, "history", helped_by=("reserves",)),
         timed_by=("time_ns", "time_ns"),
         vocabulary=("component",),
     ),
@@ -264,11 +273,30 @@ TABLES = {
     ),
     "operator_memory": Table(
         description="Each allocation, with the operator that made it and its lifetime.",
-        legend="allocated_ns is NA for a block from before the capture, and released_ns for one that outlived it.",
+        legend=(
+            "allocated_ns is NA for a block from before the capture, and released_ns for one that outlived it. A "
+            "snapshot names the innermost function, and adds allocated_event and released_event, the places in its "
+            "history."
+        ),
         holds="allocations",
         remedy=_MEMORY_DATA,
         columns=typed_columns("device name size_bytes allocated_ns released_ns"),
+        derivation=Derivation(derive_operator_memory, "history"),
         timed_by=("allocated_ns", "released_ns"),
+    ),
+    "segments": Table(
+        description="The stretches of memory that the allocator held when the snapshot was taken.",
+        legend=(
+            "Of reserved_bytes, allocated_bytes are handed out, in blocks that are rounded up from requested_bytes. "
+            "largest_free_bytes is the largest block that could still be handed out."
+        ),
+        holds="segments of the allocator",
+        remedy=_SNAPSHOT_DATA,
+        columns=typed_columns(
+            "device address reserved_bytes allocated_bytes requested_bytes largest_free_bytes", integers="address"
+        ),
+        derivation=Derivation(derive_segments, "segment_blocks"),
+        totals_over=("steps",),
     ),
     "collectives": Table(
         description="Each collective, with its transit, wait and idle time where those were recorded.",
@@ -381,13 +409,110 @@ TABLES = {
         vocabulary=("cause",),
         is_public=False,
     ),
+    "history": Table(
+        description="Each block that was alive at some time in a snapshot's history, with the size that was requested.",
+        legend=(
+            "Events are numbered from 0 on each device. A block is alive from allocated_event until released_event, "
+            "at which its memory can be used again. They are NA where they lie outside the history, and the times also "
+            "where it has none. module is the path of classes, where the kit recorded those."
+        ),
+        holds="history of the allocator",
+        remedy=_SNAPSHOT_DATA,
+        columns=typed_columns(
+            "device address size_bytes allocated_event released_event allocated_ns released_ns",
+            integers="address allocated_event released_event",
+        )
+        | _STACKS
+        | {"module": "category"},
+        totals_over=("steps",),
+        is_public=False,
+    ),
+    "reserves": Table(
+        description="What the allocator had reserved after each event that changed it. The event -1 is the start.",
+        holds="history of the allocator",
+        remedy=_SNAPSHOT_DATA,
+        columns=typed_columns("device event time_ns reserved_bytes", integers="event"),
+        totals_over=("steps",),
+        is_public=False,
+    ),
+    "history_steps": Table(
+        description="The last event of each step in a snapshot's history, where the kit counted the steps.",
+        holds="steps of the allocator's history",
+        remedy=_SNAPSHOT_DATA,
+        columns=typed_columns("device step end_event", integers="end_event"),
+        totals_over=("steps",),
+        is_public=False,
+    ),
+    "segment_blocks": Table(
+        description="The blocks into which the segments were split when the snapshot was taken, in order of address.",
+        legend=(
+            "segment is the address of its segment. state is allocated, free, or pending where it was freed and still "
+            "waits for another stream. pool is small, large, or private for that of a graph or of a MemPool."
+        ),
+        holds="segments of the allocator",
+        remedy=_SNAPSHOT_DATA,
+        columns=typed_columns(
+            "device segment address size_bytes requested_bytes state pool stream", integers="segment address stream"
+        )
+        | {"is_expandable": "boolean"},
+        totals_over=("steps",),
+        vocabulary=("state", "pool"),
+        is_public=False,
+    ),
+    "failures": Table(
+        description="Each request that the allocator could not meet, in order.",
+        legend=(
+            "event is its place in a snapshot's history. device_free_bytes is what the card had free beside the "
+            "allocator's segments. is_fatal is True for the one that ended the recorded code, and NA where that is "
+            "unknown."
+        ),
+        holds="failed requests for memory",
+        remedy=_SNAPSHOT_DATA,
+        columns=typed_columns("device event time_ns requested_bytes device_free_bytes stream", integers="event stream")
+        | _STACKS
+        | {"is_fatal": "boolean"},
+        totals_over=("steps",),
+        is_public=False,
+    ),
+    "cards": Table(
+        description="The size of each card, and the most of it that the process could reserve.",
+        holds="sizes of the cards",
+        remedy=_KITS_MEMORY_DATA,
+        columns=typed_columns("device total_bytes usable_bytes"),
+        is_timeless=True,
+        is_public=False,
+    ),
+    "residents": Table(
+        description="The weights, gradients and optimizer state that were there as a recording began or ended.",
+        legend=(
+            "moment is start or end. released_ns is when one from the start was freed. window is that of the "
+            "profiler's files, and NA for a snapshot."
+        ),
+        holds="sizes of the weights and the optimizer's state",
+        remedy=_KITS_MEMORY_DATA,
+        columns=typed_columns(
+            "device address size_bytes role module moment released_ns window", integers="address window"
+        )
+        | {"is_sharded": "boolean"},
+        is_timeless=True,
+        vocabulary=("role", "moment"),
+        is_public=False,
+    ),
+    "lines": Table(
+        description="The line of the user's code that a thread ran from start_ns until the next row. NA is for none.",
+        holds="times of the lines of code",
+        remedy=_KITS_MEMORY_DATA,
+        columns=typed_columns("thread start_ns", integers="thread") | _STACKS,
+        is_timeless=True,
+        is_public=False,
+    ),
 }
 PUBLIC_TABLES = [name for name, table in TABLES.items() if table.is_public]
 
 
 def check_narrowing(name: str, table: Table) -> None:
     """Refuse an entry for which `select` would pass on the totals of the whole capture as those of a part."""
-    tells_steps = "step" in table.columns or table.timed_by is not None or table.is_link
+    tells_steps = "step" in table.columns or table.timed_by is not None or table.is_link or table.is_timeless
     mixes_devices = (
         table.derivation is not None
         and "device" in TABLES[table.derivation.basis].columns

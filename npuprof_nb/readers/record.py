@@ -81,39 +81,41 @@ class RunRecord(msgspec.Struct, kw_only=True):
         return restored(self.notes, self.note_codes)
 
 
-_Stored = TypeVar("_Stored", Record, RunRecord)
+_Stored = TypeVar("_Stored", bound=msgspec.Struct)
 
 
 def write_record(folder: Path, record: Record) -> None:
     """Store a record in its window's folder, so that it appears whole or not at all."""
-    _write(folder / RECORD_FILE, record)
+    write_stored(folder / RECORD_FILE, record)
 
 
 def write_run_record(folder: Path, record: RunRecord) -> None:
     """Store the record of an outside tool's run in its folder."""
-    _write(folder / RUN_FILE, record)
+    write_stored(folder / RUN_FILE, record)
 
 
 def read_record(folder: Path) -> Record | None:
     """Return the record in a folder, or None if it has none. One that is damaged or too new raises ReadError."""
-    return _read(folder / RECORD_FILE, Record)
+    return read_stored(folder / RECORD_FILE, Record, VERSION)
 
 
 def read_run_record(folder: Path) -> RunRecord | None:
     """Return the record of an outside tool's run, as `read_record` does that of a window."""
-    return _read(folder / RUN_FILE, RunRecord)
+    return read_stored(folder / RUN_FILE, RunRecord, VERSION)
 
 
-def _write(path: Path, record: Record | RunRecord) -> None:
+def write_stored(path: Path, record: msgspec.Struct) -> None:
+    """Write any of the kit's records as JSON, so that it appears whole or not at all."""
     draft = path.with_name(f".{path.name}")
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
     draft.replace(path)
 
 
-def _read(path: Path, kind: type[_Stored]) -> _Stored | None:
+def read_stored(path: Path, kind: type[_Stored], version: int) -> _Stored | None:
+    """Read a record of up to this format version, or return None if there is no such file."""
     if not path.is_file():
         return None
-    content = read_versioned_json(path, VERSION)
+    content = read_versioned_json(path, version)
     try:
         return msgspec.convert(content, kind)
     except msgspec.ValidationError as error:
