@@ -1,0 +1,1 @@
+"""What the kit records of memory by itself, beside a profiler's window or the allocator's history."""
