@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.decode.files import head
+from npuprof_nb.readers.decode.json_text import first_bytes
+from npuprof_nb.readers.decode.plain_pickle import PICKLE_START, names_code, refusal_of_code
 from npuprof_nb.readers.format import DiscoveredProfile, ReadOptions
-from npuprof_nb.readers.formats import ascend, kineto, mindspore_cpu, nsight, perfetto, saved
+from npuprof_nb.readers.formats import ascend, kineto, mindspore_cpu, nsight, perfetto, saved, snapshot
 
 # The first to recognise a file gets it. Ascend is last, since any other file in its output folder stands for that.
 FORMATS = [
     saved.FORMAT,
+    snapshot.FORMAT,
     nsight.FORMAT,
     perfetto.FORMAT,
     kineto.FORMAT,
     mindspore_cpu.FORMAT,
     ascend.FORMAT,
 ]
-# The protocol, and then a frame, a dictionary or a list
-_PICKLE_START = re.compile(rb"\x80[\x02-\x05][\x95}\]]")
-_SNAPSHOT_KEYS = re.compile(rb"device_traces|segment_type|segments")
 
 
 def in_file(file: Path, options: ReadOptions) -> list[DiscoveredProfile]:
@@ -52,15 +51,15 @@ def explain_empty_folder(folder: Path) -> str | None:
 
 def explain_foreign_file(file: Path) -> str | None:
     """Return what a file is that no format recognises, if people mistake its kind for a profile."""
-    start = head(file)
-    if not _PICKLE_START.match(start):
+    start = first_bytes(file)
+    if not PICKLE_START.match(start):
         return None
-    if _SNAPSHOT_KEYS.search(start):
-        return (
-            f"{file} is not a profile but a snapshot of PyTorch's memory allocator, which the kit does not read. "
-            "Open it in PyTorch's memory_viz, or capture with --level L2 for the memory tables."
-        )
-    return f"{file} is not a profile but a Python pickle, which the kit never opens. Give the profiler's own output."
+    if names_code(start):
+        return refusal_of_code(file)
+    return (
+        f"{file} is not a profile but a Python pickle of something other than the allocator's snapshot. Give the "
+        "profiler's own output, or what _dump_snapshot() wrote."
+    )
 
 
 def is_worth_a_look(file: Path) -> bool:

@@ -96,10 +96,7 @@ def test_an_ascend_trace_within_an_object_is_ascends(tmp_path):
     assert npuprof_nb.load(file).kernels["duration_us"].tolist() == [7]
 
 
-@pytest.mark.parametrize(
-    ("content", "told"), [({"segments": [], "device_traces": []}, "snapshot of"), ({"weights": 1}, "Python pickle")]
-)
-def test_a_pickle_is_named_for_what_it_is(tmp_path, content, told):
-    (tmp_path / "a.pickle").write_bytes(pickle.dumps(content))
-    with pytest.raises(ReadError, match=f"not a profile but a {told}"):
+def test_a_pickle_is_named_for_what_it_is(tmp_path):
+    (tmp_path / "a.pickle").write_bytes(pickle.dumps({"segments": ["of", "speech"]}))
+    with pytest.raises(ReadError, match="not a profile but a Python pickle"):
         npuprof_nb.load(tmp_path / "a.pickle")

@@ -71,14 +71,14 @@ def text_chunks(path: Path, chunk_bytes: int) -> Generator[bytes, None, None]:
     """Yield the text in pieces. UTF-8 is passed on as it is, so that positions in it are those in the file."""
     encoding = json.detect_encoding(first_bytes(path))
     decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    for chunk in _unpacked_chunks(path, chunk_bytes):
+    for chunk in unpacked_chunks(path, chunk_bytes):
         if encoding.startswith("utf-8"):
             yield chunk
         else:
             yield decoder.decode(chunk).encode()
 
 
-def _unpacked_chunks(path: Path, chunk_bytes: int) -> Iterator[bytes]:
+def unpacked_chunks(path: Path, chunk_bytes: int) -> Iterator[bytes]:
     """Yield a file's bytes in pieces, unpacked if it is gzipped, and show the progress."""
     with ExitStack() as stack:
         with reading(path):
