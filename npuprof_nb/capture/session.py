@@ -17,6 +17,7 @@ from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import Backend, global_rank
 from npuprof_nb.capture.cells import cell_numbers
 from npuprof_nb.capture.folders import fresh_folder
+from npuprof_nb.capture.memory.window_watch import WindowWatch
 from npuprof_nb.capture.profiler_log import error_lines, output_to, quote_log
 from npuprof_nb.capture.python_build import this_python
 from npuprof_nb.capture.shield import deferred_interrupt, other_profilers_refused
@@ -93,6 +94,7 @@ class Session:
         with output_to(self.log):
             self._backend = backend(self._options, self.folder)
             self._device = self._backend.device()
+        self._memory = WindowWatch(self._backend, lambda: self._is_started and self.is_recording)
         with deferred_interrupt():
             Session.running = self  # First, so that a start that fails halfway is stopped.
             self._is_started = True
@@ -239,6 +241,7 @@ class Session:
             if self.is_recording:
                 self._backend.synchronize()  # Or kernels of earlier steps would spill into the window.
             self._backend.settle()
+            self._memory.begin_if_due()
             call()
 
     def _stop(self) -> None:
@@ -259,14 +262,18 @@ class Session:
             return
         self._is_started = False
         self._rivals_refused.close()
-        with output_to(self.log):
-            self._backend.settle()
-            self._backend.profiler.stop()
+        try:
+            with output_to(self.log):
+                self._backend.settle()
+                self._backend.profiler.stop()
+        finally:
+            self._memory.cancel()
 
     def _write_records(self) -> None:
         """Give each newly closed window its record, so that it is whole even if the process dies later."""
         for folder, tally in zip(self._backend.windows, self._stepper.tallies, strict=False):
             if folder not in self._records:
+                self._memory.write(folder)
                 record = self._record_of(tally)
                 write_record(folder, record)
                 self._records[folder] = record

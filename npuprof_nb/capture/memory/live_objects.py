@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from npuprof_nb.capture.memory.forwards import class_with_forward
+from npuprof_nb.capture.memory.frozen import near_the_program
 
 
 class PathPart(NamedTuple):
@@ -36,9 +37,9 @@ class LiveObjects:
 
 
 def live_objects() -> LiveObjects:
-    """Return what the garbage collector knows of. That includes garbage, but nothing that ``gc.freeze`` has hidden."""
+    """Return what the garbage collector knows of, garbage included, and what can be reached of the frozen."""
     kinds = (torch.nn.Module, torch.optim.Optimizer, torch.nn.Parameter)
-    found = _instances_of(kinds)
+    found = {id(each): each for each in _instances_of(kinds) + near_the_program(kinds)}.values()
     modules, optimizers, parameters = ([each for each in found if issubclass(type(each), kind)] for kind in kinds)
     children = {id(child) for module in modules for child in members(module, "_modules")}
     models = [_model_from(module) for module in modules if id(module) not in children]

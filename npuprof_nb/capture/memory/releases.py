@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from npuprof_nb.capture.memory.inventory import Entry
-from npuprof_nb.capture.shield import replaced
 from npuprof_nb.capture.torch_patches import never_compiled, patched
 
 
@@ -35,10 +34,10 @@ def watching_releases(entries: list[Entry]) -> Iterator[None]:
 
         return resize_and_stamp
 
-    kind = torch.UntypedStorage
-    # The method is inherited, and `replaced` leaves it so.
-    with replaced(kind, "resize_", kind.resize_), patched(kind, "resize_", wrap):
+    with patched(torch.UntypedStorage, "resize_", wrap):
         yield
+    if torch.UntypedStorage.resize_ is torch._C.StorageBase.resize_:  # It was inherited, and is so again.
+        del torch.UntypedStorage.resize_
     references.clear()
     for entry in watched.values():
         _stamp_if_moved(entry)
