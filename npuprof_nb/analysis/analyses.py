@@ -19,7 +19,7 @@ from npuprof_nb.analysis.host.modules import module_times
 from npuprof_nb.analysis.layers.replays import NO_REPLAY
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.layers.table import Layers
-from npuprof_nb.analysis.memory import allocations
+from npuprof_nb.analysis.memory import levels
 from npuprof_nb.analysis.serving.annotations import annotated_steps
 from npuprof_nb.analysis.serving.steps import described_steps, inferred_steps
 from npuprof_nb.analysis.steps import flaws
@@ -340,7 +340,7 @@ class Analyses:
     @cached_property
     def memory(self) -> pd.DataFrame:
         """The framework's allocated and reserved memory over time, on the device where it peaks highest."""
-        return allocations.usage(self.table("memory"))
+        return levels.usage(self.table("memory"))
 
     def efficiency(self, peak: Peak) -> pd.DataFrame:
         """Return the bound and the rates of each kernel type and shape, as a copy that the caller may change.

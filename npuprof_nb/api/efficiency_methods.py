@@ -124,6 +124,8 @@ class EfficiencyMethods:
         figures.attrs["notes"] = [*doubts, *utilization_wording.caveats(used), *utilization_wording.assumptions(used)]
         return figures
 
-    def _summary(self, peak_tflops: float | None, flops_per_step: float | None) -> Summary:
+    def _summary(
+        self, peak_tflops: float | None, flops_per_step: float | None, *, with_memory: bool = False
+    ) -> Summary:
         """Return the summary, with the utilization that these arguments give."""
-        return summarize(self._results, peak_tflops, flops_per_step)
+        return summarize(self._results, peak_tflops, flops_per_step, with_memory=with_memory)

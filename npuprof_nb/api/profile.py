@@ -12,9 +12,10 @@ import pandas as pd
 
 from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.device.hotspots import KernelFilter
-from npuprof_nb.analysis.memory.allocations import at_peak
+from npuprof_nb.analysis.memory.books import is_only_memory
 from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.efficiency_methods import EfficiencyMethods
+from npuprof_nb.api.memory_methods import MemoryMethods
 from npuprof_nb.api.range_methods import RangeMethods
 from npuprof_nb.api.replay_methods import ReplayMethods
 from npuprof_nb.api.reporting import write_report
@@ -42,7 +43,7 @@ _GAP_COLUMNS = ["start_ns", "duration_us", "cause", "operator", "source", "step"
 _HELP_WIDTH = 100
 
 
-class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
+class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, MemoryMethods):
     """One capture of one process. Get it from `load`, `sample`, `record` or the magic.
 
     It displays as a summary, whose times are per step. Its tables, such as `kernels` and `steps`, total the whole
@@ -211,36 +212,6 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         """
         return self._results.analyses().gaps[_GAP_COLUMNS].copy()
 
-    def peak_memory(self) -> pd.DataFrame:
-        """List the allocations that were alive when the framework's allocated memory peaked.
-
-        Returns
-        -------
-        DataFrame
-            A row for each allocation, largest first. The last row, ``(untracked)``, makes them sum to the peak. It is
-            mostly what was allocated before the capture, such as weights and optimizer state. On the CPU its size is
-            NA, and the peak covers only what the capture allocated.
-
-            - name: the operator that made the allocation.
-            - size_bytes, share: its size, and its part of the peak.
-            - allocated_ns, released_ns: when it was made and freed, or NA where that lies outside the capture.
-
-        Raises
-        ------
-        MissingDataError
-            If memory was not recorded. Capture with ``--memory`` or at L2.
-
-        Examples
-        --------
-        >>> import npuprof_nb
-        >>> allocations = npuprof_nb.sample().peak_memory()
-        >>> allocations[["name", "size_bytes", "share"]].head(2).round(3)
-                        name  size_bytes  share
-        0           aten::mm   262168576  0.048
-        1  aten::log_softmax   262168576  0.048
-        """
-        return at_peak(self._results.analyses().memory, self._results.catalog.table("operator_memory"))
-
     def communication(self, by: str = "type") -> pd.DataFrame:
         """Group the collectives of the whole capture, and show where their time goes.
 
@@ -281,7 +252,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         """Find what to change, and rank the findings by their expected gain.
 
         Rules that lacked their data are in `notes`, and in the result's ``attrs["not_checked"]``, which says for each
-        what would record it.
+        what would record it. Findings on memory come last, and ``attrs["at_stake_bytes"]`` has what each could free.
 
         Returns
         -------
@@ -312,10 +283,12 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         >>> findings["action"][1]
         'Pad the axis of 32,003 to 32,128.'
         """
-        self._results.table("steps")  # Raises where there are no step times, which every rule needs.
+        if not is_only_memory(self._results.analyses(quick=True)):
+            self._results.table("steps")  # Raises where there are no step times, which all other rules need.
         advice = self._results.advice(quick=False)
         findings = advice.findings()
         findings.attrs["not_checked"] = advice.unchecked()
+        findings.attrs["at_stake_bytes"] = advice.bytes_at_stake()
         return findings
 
     def audit(self) -> pd.DataFrame:
@@ -621,6 +594,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
             - host_step_us: how long a step takes on the host.
             - steps: the split of each step that has an id, whether it is complete, and its phase.
             - hotspots, findings: the first rows of `hotspots`, here per step, and of `advise`.
+            - memory: the peak and who holds it, the leaks, the segments, and the cause of running out of memory.
             - audit: the rows of `audit`.
             - notes: the sentences of `notes`, but for those on rules that were not checked.
 
@@ -631,7 +605,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods):
         >>> summary["bound"], round(summary["split"]["step_us"])
         ('computing', 48246)
         """
-        return summary_view.as_data(summarize(self._results))
+        return summary_view.as_data(summarize(self._results, with_memory=True))
 
     def __repr__(self) -> str:
         return summary_view.page(summarize(self._results)).as_text()

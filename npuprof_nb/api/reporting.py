@@ -14,7 +14,8 @@ from npuprof_nb.analysis.device.peak import peak_of
 from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
-from npuprof_nb.analysis.memory.allocations import at_peak
+from npuprof_nb.analysis.memory.books import ledger_of
+from npuprof_nb.analysis.memory.holders import holders
 from npuprof_nb.analysis.replay.critical_path import by_kind, critical_path
 from npuprof_nb.analysis.replay.graph import is_quick_to_replay
 from npuprof_nb.analysis.serving.experts import experts
@@ -68,7 +69,7 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         "critical path": lambda: by_kind(analyses, critical_path(analyses)),
         "efficiency": lambda: analyses.efficiency(peak_of(analyses.info.device, None, None)),
         "communication": lambda: for_one_step(communication(analyses.in_steps(analyses.collectives), "type")),
-        "memory": lambda: at_peak(analyses.memory, results.catalog.table("operator_memory")),
+        "memory": lambda: holders(ledger_of(analyses), ledger_of(analyses).peak_moment),
     }
     if not is_quick_to_replay(analyses):
         del makers["critical path"]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit.files import unreadable_tables
 from npuprof_nb.analysis.device.utilization import has_shapes, utilization
 from npuprof_nb.analysis.layers.typical import LayerCount, count_layers
+from npuprof_nb.analysis.memory.books import is_only_memory, last_failure
+from npuprof_nb.analysis.memory.summary import summarize_memory
 from npuprof_nb.analysis.replay.graph import is_quick_to_replay
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps import coverage
@@ -17,7 +21,9 @@ from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.support.stages import stage
-from npuprof_nb.views import summary_wording
+from npuprof_nb.views import memory_wording, summary_wording
+from npuprof_nb.views.pages import memory as memory_view
+from npuprof_nb.views.pages.page import Page
 
 _SUMMARY_HOTSPOTS = 8
 _SUMMARY_FINDINGS = 3
@@ -28,12 +34,21 @@ _GAINS_SKIPPED = Note(
 
 
 @stage("Summing up")
-def summarize(results: Results, peak_tflops: float | None = None, flops_per_step: float | None = None) -> Summary:
+def summarize(
+    results: Results,
+    peak_tflops: float | None = None,
+    flops_per_step: float | None = None,
+    *,
+    with_memory: bool = False,
+) -> Summary:
     """Gather the figures of a profile's summary, without waiting for a large trace.
 
-    `peak_tflops` and `flops_per_step` are as in `Profile.utilization`.
+    `peak_tflops` and `flops_per_step` are as in `Profile.utilization`. Memory is summed up where there is a snapshot
+    or a request for it failed, and with `with_memory` wherever it was recorded.
     """
     analyses = results.analyses(quick=True)
+    if is_only_memory(analyses):
+        return _of_a_snapshot(results)
     info = analyses.info
     kernels = analyses.usable("kernels")
     steps, notes = _steps_and_notes(results, kernels)
@@ -70,6 +85,14 @@ def summarize(results: Results, peak_tflops: float | None = None, flops_per_step
         coverage.not_recorded(analyses.stated, kernels, results.source.recorded()), info
     )
 
+    memory = None
+    is_about_memory = analyses.usable("history") is not None or last_failure(analyses) is not None
+    if is_about_memory or (with_memory and not results.source.is_slow("events")):
+        with suppress(NpuprofError):
+            memory = summarize_memory(analyses)
+    if is_about_memory and memory is not None:
+        absences = [*absences, *memory_wording.notes(memory)]
+
     # The source's notes are asked for last, since each table that was read above can add to them.
     notes = [*results.source.notes(), *damage.values(), *audit.notes, *coverage.backend_notes(info), *notes, *absences]
     if analyses.basis.are_inferred:  # The capture could not know that.
@@ -90,7 +113,40 @@ def summarize(results: Results, peak_tflops: float | None = None, flops_per_step
         audit=audit,
         notes=distinct(notes),
         utilization=None if audit.confidence == "none" else used,
+        memory=memory,
     )
+
+
+def _of_a_snapshot(results: Results) -> Summary:
+    analyses = results.analyses()
+    memory = summarize_memory(analyses)
+    return Summary(
+        info=analyses.info,
+        averaged=None,
+        devices=len(memory.devices),
+        kernel_counts=None,
+        split=None,
+        phase_splits={},
+        serving=None,
+        layers=None,
+        steps=None,
+        host_step_us=None,
+        hotspots=None,
+        findings=results.advice(quick=False).on_memory(),
+        audit=results.audit(quick=True),
+        notes=distinct([*results.source.notes(), *memory_wording.notes(memory)]),
+        memory=memory,
+    )
+
+
+@stage("Summing up the memory")
+def memory_summary_page(results: Results) -> Page:
+    """Return the page on a profile's memory alone, whatever else it holds."""
+    analyses = results.analyses()
+    memory = summarize_memory(analyses)
+    findings = results.advice(quick=False).on_memory()
+    notes = distinct([*results.source.notes(), *memory_wording.notes(memory)])
+    return memory_view.page(memory, analyses.info, findings, notes)
 
 
 def _layer_count(analyses: Analyses) -> LayerCount | None:

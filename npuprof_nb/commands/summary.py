@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     from npuprof_nb.views.pages import summary as summary_view  # It imports pandas, which --help does without.
 
     profile = npuprof_nb.load(arguments.path, arguments.rank, encoding=arguments.encoding)
-    summary = profile._summary(arguments.peak_tflops, arguments.flops_per_step)
+    summary = profile._summary(arguments.peak_tflops, arguments.flops_per_step, with_memory=arguments.json)
     if arguments.json:
         print_json(summary_view.as_data(summary))
     else:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-# A smaller size would show as 0.0 or 0.1 MiB.
+# A smaller size would show as 0.0 or 0.1 of the unit.
 _MEBIBYTES_FROM = 100_000
+_KIBIBYTES_FROM = 100
 
 
 def time_unit(largest_us: float) -> tuple[str, float]:
@@ -25,7 +26,9 @@ def duration(us: float) -> str:
 
 
 def size(bytes: float) -> str:
-    """Return a size in KiB, MiB or GiB, which are powers of 1,024. Zero is in MiB."""
+    """Return a size in B, KiB, MiB or GiB, which go by powers of 1,024. Zero is in MiB."""
+    if 0 < abs(bytes) < _KIBIBYTES_FROM:
+        return f"{bytes:.0f} B"
     if 0 < abs(bytes) < _MEBIBYTES_FROM:
         return f"{bytes / 2**10:,.1f} KiB"
     if abs(bytes) >= 2**30:

@@ -12,7 +12,7 @@ from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
-from npuprof_nb.views import utilization_wording, wording
+from npuprof_nb.views import memory_wording, utilization_wording, wording
 
 # Times are exact to the nanosecond, so less than half of one is a rounding error.
 _LEAST_OVERLAP_US = 0.0005
@@ -63,6 +63,8 @@ def verdict(summary: Summary) -> str:
     split = summary.split
     terms = _terms(summary.info)
     if split is None:
+        if summary.memory is not None and summary.hotspots is None:
+            return memory_wording.verdict(summary.memory)
         if summary.hotspots is not None and len(summary.hotspots):
             return "What bounds the step is unknown: this profile has no usable timeline."
         return f"No kernel was recorded: {terms.why_no_kernel}."

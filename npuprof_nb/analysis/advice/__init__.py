@@ -31,11 +31,13 @@ from npuprof_nb.analysis.advice import (
 )
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.memory.books import is_only_memory
 from npuprof_nb.analysis.replay.replaying import replay_of
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.recordable import bare_profiler
 
+_OF_MEMORY: list[Rule] = [*memory.RULES]
 # Findings that rank alike are listed in this order.
 RULES: list[Rule] = [
     *decoding.RULES,
@@ -54,7 +56,7 @@ RULES: list[Rule] = [
     *outliers.RULES,
     *indexing.RULES,
     *fusion.RULES,
-    *memory.RULES,
+    *_OF_MEMORY,
 ]
 
 
@@ -64,6 +66,8 @@ class Advice:
     def __init__(self, analyses: Analyses) -> None:
         self._analyses = analyses
         self._rules = [rule for rule in RULES if rule.suits(analyses.backend)]
+        if is_only_memory(analyses):
+            self._rules = [rule for rule in self._rules if rule in _OF_MEMORY]
         self._results: dict[str, Finding | None] = {}
         self._unchecked: dict[str, str] = {}
         self._scopes: dict[str, Analyses] = {}
@@ -76,11 +80,22 @@ class Advice:
         for rule in self._rules:
             has_enough = top is not None and len(rows) >= top
             # Memory findings rank last, and their tables are the largest to read.
-            if has_enough and rule in memory.RULES:
+            if has_enough and rule in _OF_MEMORY:
                 break
             if finding := self._result_of(rule):
                 rows.append((rule.name, self._with_gain(rule, finding) if with_gains else finding))
         return findings_table(rows).iloc[:top]
+
+    def on_memory(self) -> pd.DataFrame:
+        """Return only the findings on memory."""
+        return findings_table(self._memory_findings().items())
+
+    def bytes_at_stake(self) -> dict[str, int | None]:
+        """Return the most that the remedy of each finding on memory frees, by the name of its rule."""
+        return {name: finding.at_stake_bytes for name, finding in self._memory_findings().items()}
+
+    def _memory_findings(self) -> dict[str, Finding]:
+        return {rule.name: found for rule in self._rules if rule in _OF_MEMORY and (found := self._result_of(rule))}
 
     def unchecked(self) -> dict[str, str]:
         """Return the name of each rule that lacks its data, with what would record that."""
@@ -100,13 +115,15 @@ class Advice:
     def _needs_of(self, rule: Rule) -> str:
         """Return what would record a rule's data. With a bare profiler, a higher level adds only memory."""
         profiler = bare_profiler(self._analyses.stated)
-        if profiler and rule.needs.startswith(("--level L1", "--level L2")) and rule not in memory.RULES:
+        if profiler and rule.needs.startswith(("--level L1", "--level L2")) and rule not in _OF_MEMORY:
             return f"another profiler, since {profiler} cannot record it"
         return rule.needs
 
     def _run(self, rule: Rule) -> Finding | None:
         """Check a rule, or note that it lacks its data."""
         try:
+            if rule in _OF_MEMORY:  # These need no step times.
+                return rule.check(self._analyses)
             for analyses in rule.scope(self._analyses):
                 step_us = analyses.split.step_us
                 if finding := rule.check(analyses):
@@ -119,6 +136,8 @@ class Advice:
         return None
 
     def _with_gain(self, rule: Rule, finding: Finding) -> Finding:
+        if rule in _OF_MEMORY:
+            return finding
         if rule.name not in self._gains_us:
             self._gains_us[rule.name] = self._gain_us(finding, self._scopes[rule.name])
         return replace(finding, gain_us=self._gains_us[rule.name])

@@ -60,6 +60,8 @@ class Finding:
         The gain per step that a replay of the remedy predicts, or None where there can be no estimate.
     remedy
         What gives that gain, once the finding is known to be worthwhile.
+    at_stake_bytes
+        For a finding on memory, the most that its remedy frees.
     """
 
     at_stake_us: float | None
@@ -68,6 +70,7 @@ class Finding:
     where: str | None = None
     gain_us: float | None = None
     remedy: Remedy | None = None
+    at_stake_bytes: int | None = None
 
 
 def findings_table(found: Iterable[tuple[str, Finding]]) -> pd.DataFrame:

@@ -139,7 +139,8 @@ def module_tree(events: pd.DataFrame) -> pd.DataFrame:
 def describe_events(events: pd.DataFrame) -> pd.DataFrame:
     """Return for each event: operator, call (that operator's id), module_event, module, phase, source and in_optimizer.
 
-    Work in the backward pass takes the module and the line of the forward operator that it differentiates.
+    Work in the backward pass takes the module and the line of the forward operator that it differentiates, whose id is
+    in the further column origin. Any other event is its own origin.
     """
     is_module = events["kind"] == "module"
     call = _operator_calls(events)
@@ -164,6 +165,7 @@ def describe_events(events: pd.DataFrame) -> pd.DataFrame:
             "phase": _phases(is_forward, is_recomputed, is_backward),
             "source": _sources(events)[origin],
             "in_optimizer": pd.array(in_optimizer, dtype="boolean"),
+            "origin": _as_ids(origin),
         }
     )
 

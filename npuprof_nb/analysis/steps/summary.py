@@ -8,6 +8,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.device.utilization import Utilization
 from npuprof_nb.analysis.layers.typical import LayerCount
+from npuprof_nb.analysis.memory.summary import MemorySummary
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.families import CARRIER
@@ -21,6 +22,7 @@ class Summary:
 
     `averaged` is the number of steps in the means, which can be less than `info` counts. In serving they are those of
     the first of `phase_splits`, which has the mean step of each phase, and `serving` has its latency and throughput.
+    `memory` is there for a snapshot, after a failed request for memory, and where it was asked for.
     """
 
     info: Info
@@ -38,6 +40,7 @@ class Summary:
     audit: Audit
     notes: list[Note]
     utilization: Utilization | None = None
+    memory: MemorySummary | None = None
 
     @property
     def phase(self) -> str | None:

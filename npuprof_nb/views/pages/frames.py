@@ -34,6 +34,8 @@ def cell(column: str, value: Any, width: int = NAME_WIDTH) -> str:
 
 def header(column: str) -> str:
     """Return the heading of a column, such as ``total (us)`` for ``total_us``."""
+    if column == "bytes_per_step":
+        return "per step"
     for ending, unit in _HEADER_UNITS.items():
         if column.endswith(ending):
             return column.removesuffix(ending).replace("_", " ") + unit
@@ -96,7 +98,7 @@ def _number(column: str, value: float) -> str:
         return str(value)
     if column.endswith("_ns"):  # An instant has more digits than a float holds.
         return str(int(value))
-    if column.endswith("_bytes"):
+    if column.endswith("_bytes") or column == "bytes_per_step":
         return size(value)
     if column.endswith("share"):
         return wording.percent(value)

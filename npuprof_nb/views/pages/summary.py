@@ -11,7 +11,8 @@ import pandas as pd
 from npuprof_nb.analysis.device.utilization import Utilization
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.analysis.steps.whole import PARTS, Split
-from npuprof_nb.views import summary_wording, wording
+from npuprof_nb.views import memory_wording, summary_wording, wording
+from npuprof_nb.views.pages import memory as memory_view
 from npuprof_nb.views.pages.frames import NAME_WIDTH, records
 from npuprof_nb.views.pages.page import Bar, Findings, Grid, Lines, Page, Part, Row
 
@@ -20,9 +21,12 @@ _DATA_DECIMALS = 6
 
 
 def page(summary: Summary) -> Page:
-    """Lay out the summary: the verdict, split, findings, hotspots, steps and notes."""
+    """Lay out the summary: the verdict, split, findings, hotspots, steps and notes, and memory where it has that."""
+    if summary.memory is not None and summary.split is None and summary.hotspots is None:
+        return memory_view.page(summary.memory, summary.info, summary.findings, summary.notes)
     parts = [
         *split_parts(summary),
+        *_memory_parts(summary),
         *_finding_parts(summary),
         *_hotspot_parts(summary),
         *_step_parts(summary),
@@ -49,6 +53,7 @@ def as_data(summary: Summary) -> dict[str, Any]:
         "steps": records(summary.steps),
         "hotspots": records(summary.hotspots),
         "findings": records(summary.findings),
+        "memory": summary.memory and memory_view.as_data(summary.memory),
         "audit": records(summary.audit.table()),
         "notes": [str(note) for note in summary.notes],
     }
@@ -70,6 +75,12 @@ def split_parts(summary: Summary) -> list[Part]:
     rows.append(Row("Total", [wording.microseconds(split.step_us), ""]))
     title = f"Split ({summary_wording.basis(summary)})"
     return [*_serving_parts(summary), Grid(title, ["us", "share"], rows), Lines(summary_wording.remarks(summary))]
+
+
+def _memory_parts(summary: Summary) -> list[Part]:
+    if summary.memory is None:
+        return []
+    return [Lines([memory_wording.verdict(summary.memory)], strong=True), *memory_view.parts(summary.memory)]
 
 
 def _serving_parts(summary: Summary) -> list[Part]:

@@ -1,0 +1,133 @@
+"""Why a request for memory failed: by size, by a leak, or by fragmentation."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pandas as pd
+
+from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.memory.books import last_failure, ledger_of
+from npuprof_nb.analysis.memory.fragmentation import largest_free_at, segment_blocks
+from npuprof_nb.analysis.memory.leaks import leaks
+from npuprof_nb.analysis.memory.ledger import Ledger
+from npuprof_nb.analysis.memory.levels import on_device
+from npuprof_nb.analysis.memory.stacks import source_of
+from npuprof_nb.errors import MissingDataError
+
+# A leak or the free pieces are to blame only from this share of the memory. Without less, it would soon fail anyway.
+_BLAMED_SHARE = 0.05
+# The allocator asks the card for up to this much more than the request.
+_SEGMENT_ROUNDING_BYTES = 20 * 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """A request that failed, and the state of the memory then. What is unknown is None.
+
+    Attributes
+    ----------
+    cause
+        ``size``, ``leak`` or ``fragmentation``.
+    unreserved_bytes
+        What the process could still have reserved of the card.
+    is_limited
+        True where the card had room, so that a limit on the process refused the request.
+    cached_bytes, largest_free_bytes
+        What was reserved and not allocated, and the largest piece of that.
+    missing_bytes
+        By how much the request exceeds all that was free.
+    went_on
+        True if the program went on after it.
+    """
+
+    cause: str
+    moment: int
+    source: str | None
+    requested_bytes: int | None
+    allocated_bytes: int
+    unreserved_bytes: int | None
+    is_limited: bool
+    cached_bytes: int | None
+    largest_free_bytes: int | None
+    missing_bytes: int | None
+    leaked_bytes: int
+    went_on: bool
+
+
+def usable_bytes(analyses: Analyses, ledger: Ledger) -> int | None:
+    """Return the most that the process could hold on the ledger's card, or else the card's size, if either is known."""
+    cards = analyses.usable("cards")
+    if cards is None or ledger.is_of_the_host:
+        return None
+    card = on_device(cards, ledger.device)
+    sizes = card["usable_bytes"].fillna(card["total_bytes"]).dropna()
+    return int(sizes.min()) if len(sizes) else None
+
+
+def failure_of(analyses: Analyses) -> Failure | None:
+    """Return the request that ended the recorded code, or else the last that failed, or None if none did."""
+    request = last_failure(analyses)
+    if request is None:
+        return None
+    ledger = ledger_of(analyses)
+    moment = _moment_of(request, ledger)
+    requested, card_free = (_whole_or_none(request[column]) for column in ("requested_bytes", "device_free_bytes"))
+    allocated, reserved = ledger.allocated_at(moment), ledger.reserved_at(moment)
+    cached = None if reserved is None else max(reserved - allocated, 0)
+
+    unreserved, is_limited = card_free, False
+    if requested is not None and card_free is not None and card_free >= requested + _SEGMENT_ROUNDING_BYTES:
+        within_the_limit = (usable_bytes(analyses, ledger) or 0) - (reserved or 0)
+        is_limited = True
+        unreserved = within_the_limit if 0 <= within_the_limit < card_free else None
+    missing = None
+    if requested is not None and cached is not None:
+        missing = max(requested - cached - (unreserved or 0), 0)
+
+    leaked, largest_free = 0, None
+    with suppress(MissingDataError):
+        leaked = int(leaks(ledger)["size_bytes"].sum())
+    if ledger.counts_events:
+        largest_free = largest_free_at(ledger, segment_blocks(analyses, ledger), moment)
+    went_on = not request["is_fatal"] if pd.notna(request["is_fatal"]) else (ledger.blocks["start"] > moment).any()
+    return Failure(
+        cause=_cause(requested if missing is None else missing, allocated, cached or 0, leaked),
+        moment=moment,
+        source=None if pd.isna(request["call_stack"]) else source_of(request["call_stack"]),
+        requested_bytes=requested,
+        allocated_bytes=allocated,
+        unreserved_bytes=unreserved,
+        is_limited=is_limited,
+        cached_bytes=cached,
+        largest_free_bytes=largest_free,
+        missing_bytes=missing,
+        leaked_bytes=leaked,
+        went_on=bool(went_on),
+    )
+
+
+def _moment_of(request: pd.Series, ledger: Ledger) -> int:
+    """Return when a request failed. Where that was not recorded, it is taken to follow the last allocation."""
+    stated = request["event" if ledger.counts_events else "time_ns"]
+    if pd.notna(stated):
+        return int(stated)
+    return int(ledger.blocks["start"].to_numpy().max(initial=ledger.peak_moment))
+
+
+def _whole_or_none(value: object) -> int | None:
+    return None if pd.isna(value) else int(value)  # type: ignore[call-overload]
+
+
+def _cause(missing_bytes: int | None, allocated_bytes: int, cached_bytes: int, leaked_bytes: int) -> str:
+    """Blame the free pieces if together they would have met the request, and a leak if its memory would have.
+
+    Where both would, the leak is to blame unless the pieces are as much as half of it.
+    """
+    least_bytes = _BLAMED_SHARE * (allocated_bytes + cached_bytes)
+    if missing_bytes == 0 and cached_bytes >= max(least_bytes, leaked_bytes / 2, 1):
+        return "fragmentation"
+    if leaked_bytes >= max(least_bytes, missing_bytes or 0, 1):
+        return "leak"
+    return "size"
