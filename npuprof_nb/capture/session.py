@@ -46,7 +46,7 @@ class Session:
     running
         The session that is running in this process, of which there is at most one.
     folder
-        The capture's folder, which gets a subfolder for each window.
+        The capture's folder, which gets a subfolder for each window. It is a fresh one unless it is given.
     hooks
         The patches and hooks that serve the capture. They are undone before the profiler stops.
     log
@@ -61,7 +61,7 @@ class Session:
 
     running: ClassVar[Session | None] = None
 
-    def __init__(self, options: CaptureOptions) -> None:
+    def __init__(self, options: CaptureOptions, folder: Path | None = None) -> None:
         if Session.running is not None:
             raise CaptureError("A capture is already running, and captures cannot be nested. Remove the inner one.")
         backend = resolve_backend(options.backend)
@@ -77,15 +77,21 @@ class Session:
         self.notes: list[Note] = []
         self.hooks = ExitStack()
         self.steps_are_provisional = False
-        self.folder = fresh_folder(options.dir, options.name)
+        self._shares_folder = folder is not None
+        self.folder = folder or fresh_folder(options.dir, options.name)
         try:
             self._start(backend)
         except BaseException:
             if self.is_running:
                 with suppress(Exception):  # The error to report is the one that stopped the start.
                     self._stop()
-            shutil.rmtree(self.folder, ignore_errors=True)
+            self._remove_files()
             raise
+
+    def _remove_files(self) -> None:
+        """Remove the capture's folder, or only the windows in one that was given."""
+        for folder in list(self.folder.glob("*/")) if self._shares_folder else [self.folder]:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _start(self, backend: type[Backend]) -> None:
         """Start a profiler at the schedule's first step."""
@@ -216,7 +222,7 @@ class Session:
         self._require_every_window()
         self._drop_stepless_window(failed=error is not None)
         if not self._records:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            self._remove_files()
             raise CaptureError(" ".join([self._stepper.shortfall(self._options.step), *self.notes]))
         self._store_final_notes(error)
 
