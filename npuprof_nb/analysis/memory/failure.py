@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
@@ -16,8 +15,9 @@ from npuprof_nb.analysis.memory.levels import on_device
 from npuprof_nb.analysis.memory.stacks import source_of
 from npuprof_nb.errors import MissingDataError
 
-# A leak or the free pieces are to blame only from this share of the memory. Without less, it would soon fail anyway.
-_BLAMED_SHARE = 0.05
+# The free pieces, or a leak, are to blame only from these shares of the memory. Below them the card is simply full.
+_BLAMED_FREE_SHARE = 0.05
+_BLAMED_LEAKED_SHARE = 0.01
 # The allocator asks the card for up to this much more than the request.
 _SEGMENT_ROUNDING_BYTES = 20 * 2**20
 
@@ -86,9 +86,7 @@ def failure_of(analyses: Analyses) -> Failure | None:
     if requested is not None and cached is not None:
         missing = max(requested - cached - (unreserved or 0), 0)
 
-    leaked, largest_free = 0, None
-    with suppress(MissingDataError):
-        leaked = int(leaks(ledger)["size_bytes"].sum())
+    leaked, largest_free = _leaked_by(ledger, moment), None
     if ledger.counts_events:
         largest_free = largest_free_at(ledger, segment_blocks(analyses, ledger), moment)
     went_on = not request["is_fatal"] if pd.notna(request["is_fatal"]) else (ledger.blocks["start"] > moment).any()
@@ -116,6 +114,16 @@ def _moment_of(request: pd.Series, ledger: Ledger) -> int:
     return int(ledger.blocks["start"].to_numpy().max(initial=ledger.peak_moment))
 
 
+def _leaked_by(ledger: Ledger, moment: int) -> int:
+    """Return what had leaked by a moment, which is nothing where there are too few steps to tell."""
+    try:
+        found = leaks(ledger)
+    except MissingDataError:
+        return 0
+    later_steps = int((ledger.steps.moments[1:] > moment).sum())
+    return max(int(found["size_bytes"].sum() - later_steps * found["bytes_per_step"].sum()), 0)
+
+
 def _whole_or_none(value: object) -> int | None:
     return None if pd.isna(value) else int(value)  # type: ignore[call-overload]
 
@@ -125,9 +133,9 @@ def _cause(missing_bytes: int | None, allocated_bytes: int, cached_bytes: int, l
 
     Where both would, the leak is to blame unless the pieces are as much as half of it.
     """
-    least_bytes = _BLAMED_SHARE * (allocated_bytes + cached_bytes)
-    if missing_bytes == 0 and cached_bytes >= max(least_bytes, leaked_bytes / 2, 1):
+    held_bytes = allocated_bytes + cached_bytes
+    if missing_bytes == 0 and cached_bytes >= max(_BLAMED_FREE_SHARE * held_bytes, leaked_bytes / 2, 1):
         return "fragmentation"
-    if leaked_bytes >= max(least_bytes, missing_bytes or 0, 1):
+    if leaked_bytes >= max(_BLAMED_LEAKED_SHARE * held_bytes, missing_bytes or 0, 1):
         return "leak"
     return "size"

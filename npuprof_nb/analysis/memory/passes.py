@@ -11,7 +11,10 @@ from npuprof_nb.analysis.memory.ledger import BEFORE, NEVER
 from npuprof_nb.model.columns import Flags, Integers
 
 # What ends a pass. Other work can run within one, such as a hook, the recomputation or a sharded model's collectives.
-_ENDED_BY = {"backward": ("forward", "optimizer", "setup"), "optimizer": ("forward", "backward", "setup")}
+_ENDED_BY: dict[str, tuple[str, ...]] = {
+    "backward": ("forward", "optimizer", "setup"),
+    "optimizer": ("forward", "backward", "setup"),
+}
 
 
 @dataclass(frozen=True)
