@@ -82,11 +82,16 @@ class Choice:
             _check_phase(steps["phase"], self.phase)
             rows = rows[rows["phase"].isin([self.phase])]
         if self.device is not None:
-            _check_ids(steps["device"], [self.device], "device", "It is of one device only.")
+            self.check_device(steps["device"])
             rows = rows[rows["device"].isin([self.device])]
         if rows.empty and len(steps):
             raise OptionError("No step has the id, the phase and the device that were given. p.steps lists them.")
         return rows
+
+    def check_device(self, devices: pd.Series) -> None:
+        """Refuse a device that is not among these."""
+        if self.device is not None:
+            _check_ids(devices, [self.device], "device", "It is of one device only.")
 
 
 def _check_ids(column: pd.Series, asked: list[int], what: str, remedy: str) -> None:

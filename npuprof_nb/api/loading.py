@@ -34,8 +34,9 @@ def load(
 ) -> Profile:
     """Open a profile. Nothing is written beside it, and tables are read when first asked for.
 
-    It reads what torch_npu, msprof and torch.profiler write, the SQLite export of Nsight Systems, and the files of
-    `Profile.save` and `Profile.to_perfetto`.
+    It reads what torch_npu, msprof and torch.profiler write, the SQLite export of Nsight Systems, snapshots of
+    PyTorch's allocator, and the files of `Profile.save` and `Profile.to_perfetto`. A snapshot is a pickle, of which no
+    code is ever run.
 
     Parameters
     ----------

@@ -20,7 +20,7 @@ from npuprof_nb.api.range_methods import RangeMethods
 from npuprof_nb.api.replay_methods import ReplayMethods
 from npuprof_nb.api.reporting import write_report
 from npuprof_nb.api.results import Results
-from npuprof_nb.api.selection import Selection
+from npuprof_nb.api.selection import selected
 from npuprof_nb.api.serving_methods import ServingMethods
 from npuprof_nb.api.summarizing import all_notes, summarize
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
@@ -367,7 +367,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
            step  step_us  complete
         0     6   4000.0     False
         """
-        return Profile(Selection(self._results, Choice.checked(steps, device, phase, range, start_us, end_us)))
+        return Profile(selected(self._results, Choice.checked(steps, device, phase, range, start_us, end_us)))
 
     def sql(self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None) -> pd.DataFrame:
         """Run a DuckDB query over the profile's tables. It runs in memory, without access to files or the network.

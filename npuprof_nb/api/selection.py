@@ -13,17 +13,25 @@ from npuprof_nb.analysis.steps import cutting, flaws, narrowing
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.results import Results
+from npuprof_nb.api.snapshot_selection import SnapshotSelection
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.columns import Flags
 from npuprof_nb.model.derived.step_trace import derive_step_trace
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import WITHOUT_HOST, Part
-from npuprof_nb.model.tables import TABLES, conform
+from npuprof_nb.model.tables import MEMORY_TABLES, TABLES, conform
 from npuprof_nb.readers.source import Source
 
 # These come from the wider profile's analyses, since a step's own rows do not show where it begins and ends.
 _WORKED_OUT = ("steps", "gaps")
+
+
+def selected(whole: Results, choice: Choice) -> Source:
+    """Return the chosen part of a profile."""
+    if whole.source.info().format == SNAPSHOT_FORMAT:
+        return SnapshotSelection(whole.source, choice)
+    return Selection(whole, choice)
 
 
 class Selection(Source):
@@ -129,7 +137,9 @@ class Selection(Source):
                 return None
             self._refuse_unless_derivable(name)
             return None
-        table = self._whole.catalog.table(name, missing_ok=True)
+        # What only a snapshot gives covers all steps, and is derived anew for a device.
+        holder = self._whole.source if name in MEMORY_TABLES else self._whole.catalog
+        table = holder.table(name, missing_ok=True)
         if table is None:
             return None
         if "steps" in self._narrowed and "step" in table and name not in ("kernels", "collectives"):
@@ -197,11 +207,19 @@ class Selection(Source):
             table = self._whole.catalog.table(name, missing_ok=True)
             if table is None:
                 return np.zeros(0, bool)
-            keep = narrowing.on_device(table, self._device)
+            keep = narrowing.on_device(table, self._device_in(name))
             if "steps" in self._narrowed:
                 keep = keep & self._in_the_steps(name, table)
             self._kept_rows[name] = keep
         return self._kept_rows[name]
+
+    def _device_in(self, name: str) -> int | None:
+        """Return the device to which a table is narrowed. A snapshot can have more devices than the kernels."""
+        if self._device is None and self._choice.device is not None and name in MEMORY_TABLES:
+            reserves = self._whole.analyses(quick=True).usable("reserves")
+            if reserves is not None and reserves["device"].isin([self._choice.device]).any():
+                return self._choice.device
+        return self._device
 
     def _in_the_steps(self, name: str, table: pd.DataFrame) -> Flags:
         """Return which rows of a table belong to the kept steps, or to the kept parts of them."""

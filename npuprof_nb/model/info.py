@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+SNAPSHOT_FORMAT = "snapshot"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Info:
@@ -16,10 +18,11 @@ class Info:
     path : Path
         The file or folder that was read.
     format : str
-        ``ascend-text``, ``ascend-db``, ``msprof``, ``kineto``, ``nsight``, ``mindspore-cpu``, or ``perfetto`` for the
-        kit's own trace. A saved file keeps the format of its original.
+        ``ascend-text``, ``ascend-db``, ``msprof``, ``kineto``, ``nsight``, ``mindspore-cpu``, ``snapshot`` for the
+        allocator's alone, or ``perfetto`` for the kit's own trace. A saved file keeps the format of its original.
     backend : str
-        ``npu``, ``cuda`` (ROCm too) or ``cpu``. On ``cpu``, operators' self time stands in for kernels.
+        ``npu``, ``cuda`` (ROCm too) or ``cpu``. On ``cpu``, operators' self time stands in for kernels. A snapshot
+        that does not show whose it is has ``accelerator``.
     device : str or None
         The name of the chip.
     rank : int or None

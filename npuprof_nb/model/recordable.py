@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.backends import traits_of
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
+from npuprof_nb.model.tables import MEMORY_TABLES
 
 # What such a profiler can give, if the program did any work and memory was asked for.
 _TABLES_OF_BARE_PROFILERS = ("kernels", "events", "launches", "step_marks", "memory", "op_statistic")
@@ -18,12 +19,18 @@ def bare_profiler(info: Info) -> str | None:
 
 
 def require_recordable(info: Info, what: str) -> None:
-    """Raise MissingDataError if the profiler is a bare one. `what` is something that only others record."""
+    """Raise MissingDataError for a bare profiler or a snapshot. `what` is something that only others record."""
+    if info.format == SNAPSHOT_FORMAT:
+        raise MissingDataError(
+            f"{info.path} is a snapshot of the allocator, which holds only memory. For the {what} of a run, profile "
+            "it with %%npu_profile or `npuprof run`."
+        )
     if profiler := bare_profiler(info):
         raise MissingDataError(f"{profiler} cannot record {what}, at any level.")
 
 
 def require_recordable_table(info: Info, name: str, holds: str) -> None:
     """Raise MissingDataError if the profiler never gives this table."""
-    if name not in _TABLES_OF_BARE_PROFILERS:
+    recordable = MEMORY_TABLES if info.format == SNAPSHOT_FORMAT else _TABLES_OF_BARE_PROFILERS
+    if name not in recordable:
         require_recordable(info, holds)

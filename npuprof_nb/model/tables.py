@@ -414,7 +414,8 @@ TABLES = {
         legend=(
             "Events are numbered from 0 on each device. A block is alive from allocated_event until released_event, "
             "at which its memory can be used again. They are NA where they lie outside the history, and the times also "
-            "where it has none. module is the path of classes, where the kit recorded those."
+            "where it has none. module is the path of the forward methods: their classes where the kit recorded "
+            "those, and else their files."
         ),
         holds="history of the allocator",
         remedy=_SNAPSHOT_DATA,
@@ -447,7 +448,8 @@ TABLES = {
         description="The blocks into which the segments were split when the snapshot was taken, in order of address.",
         legend=(
             "segment is the address of its segment. state is allocated, free, or pending where it was freed and still "
-            "waits for another stream. pool is small, large, or private for that of a graph or of a MemPool."
+            "waits for another stream. pool is small, large, private for that of a graph or of a MemPool, or "
+            "workspace for what torch_npu keeps for its kernels."
         ),
         holds="segments of the allocator",
         remedy=_SNAPSHOT_DATA,
@@ -508,6 +510,9 @@ TABLES = {
     ),
 }
 PUBLIC_TABLES = [name for name, table in TABLES.items() if table.is_public]
+# Those that only a snapshot of the allocator gives, and all that one can give
+SNAPSHOT_TABLES = ("history", "reserves", "history_steps", "segment_blocks", "segments")
+MEMORY_TABLES = (*SNAPSHOT_TABLES, "memory", "operator_memory", "failures", "cards", "residents", "lines")
 
 
 def check_narrowing(name: str, table: Table) -> None:

@@ -32,6 +32,9 @@ class DiscoveredProfile:
         A word or two on why `open` will fail, such as ``unparsed``.
     is_export
         True for a file that the kit wrote from another profile. In a folder it yields to its original.
+    is_snapshot
+        True for a snapshot of the allocator. Its `path` is a folder where the kit took it, and it then belongs to the
+        windows in that folder. Any other yields to the profiles beside it.
     """
 
     path: Path
@@ -40,6 +43,7 @@ class DiscoveredProfile:
     record: Record | None = None
     obstacle: str = ""
     is_export: bool = False
+    is_snapshot: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,6 +44,11 @@ def _texts_with_paths(source: Source) -> Iterator[str]:
         kernels = source.table("kernels", missing_ok=True)
         if kernels is not None:
             yield from kernels["name"].dropna().unique()
+    for name in ("history", "failures", "lines"):
+        with suppress(NpuprofError):
+            table = source.table(name, missing_ok=True)
+            if table is not None:
+                yield from table["call_stack"].dropna().unique()
     yield from source.notes()
 
 

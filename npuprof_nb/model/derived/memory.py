@@ -40,7 +40,7 @@ def derive_operator_memory(history: pd.DataFrame) -> pd.DataFrame:
 
 def _innermost_function(call_stack: str) -> str:
     frame = call_stack.partition("\n")[0]
-    return frame.partition("): ")[2] or frame
+    return frame.rpartition(": ")[2]
 
 
 def derive_segments(blocks: pd.DataFrame) -> pd.DataFrame:

@@ -11,7 +11,9 @@ import pandas as pd
 from npuprof_nb.model.columns import map_distinct, recode
 
 # The columns of each table that can hold frames, one to a line
-_FRAME_COLUMNS = {"events": ("name", "call_stack"), "operators": ("call_stack",)}
+_FRAME_COLUMNS: dict[str, tuple[str, ...]] = {"events": ("name", "call_stack")} | dict.fromkeys(
+    ("operators", "history", "failures", "lines"), ("call_stack",)
+)
 _FRAME = re.compile(r"(?m)^(?P<file>.+)\((?P<line>\d+)\): (?P<function>.*)$")
 _TOP_LEVEL = "<module>"
 

@@ -17,7 +17,7 @@ _FOLDER = re.compile(r".*[\\/]")
 
 
 def module_paths(call_stacks: pd.Series, forwards: Iterable[Forward] = ()) -> pd.Series:
-    """Return each stack's modules, outermost first and joined by ``/``. One of an unknown class is named by its file."""
+    """Return each stack's modules, outermost first and joined by ``/``. An unknown class goes by its file."""
     in_file = defaultdict(list)
     for forward in forwards:
         in_file[forward.file].append(forward)

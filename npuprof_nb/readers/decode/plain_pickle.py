@@ -103,7 +103,7 @@ def _check_opcodes(path: Path, data: bytes) -> None:
         return
     if opcode in _RUN_CODE:
         raise ReadError(refusal_of_code(path))
-    if len(data) - stop < _LONGEST_OPCODE_BYTES and not data.endswith(pickle.STOP):
+    if len(data) - stop < _LONGEST_OPCODE_BYTES:
         raise ReadError(f"{path} is cut off. Copy it again, or dump it again and let the process finish writing.")
     raise _damaged(path, f"at byte {stop:,} it holds what no snapshot does")
 

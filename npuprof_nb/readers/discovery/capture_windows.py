@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.columns import INTEGER
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
@@ -18,6 +19,9 @@ from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.readers.build.cell_names import with_cell_names
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
+
+# Nothing is known of memory between two windows, so these tables say of which one each row is.
+_TOLD_APART = ("memory", "operator_memory")
 
 
 @dataclass(frozen=True)
@@ -171,8 +175,8 @@ class CaptureWindows(Source):
             frame = window.table(name, part)
             if frame is not None:
                 changed = {column: frame[column] + rows_before[other] for column, other in entry.references.items()}
-                if "window" in entry.columns:
-                    changed["window"] = window.record.window
+                if "window" in entry.columns or (name in _TOLD_APART and len(windows) > 1):
+                    changed["window"] = pd.Series(window.record.window, frame.index, INTEGER)
                 frames.append(with_cell_names(name, frame, window.record.cells).assign(**changed))
             elif name == "step_trace":
                 return None  # Rows for only some windows would understate every step.
@@ -182,6 +186,8 @@ class CaptureWindows(Source):
             return None
         with_rows = [frame for frame in frames if len(frame)]
         joined = pd.concat(with_rows or frames, ignore_index=True)
+        if name == "cards":
+            return joined.drop_duplicates("device", keep="last")
         if entry.totalled_by and len(frames) > 1:
             return merge_statistics(joined, entry.totalled_by)
         return joined

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.discovery.capture_windows import CaptureWindows, Window
 from npuprof_nb.readers.discovery.outside_run import with_run_record
+from npuprof_nb.readers.discovery.window_memory import with_memory_record
+from npuprof_nb.readers.discovery.with_snapshot import WithSnapshot
 from npuprof_nb.readers.format import DiscoveredProfile, ReadOptions
 from npuprof_nb.readers.formats.ascend.loose_file import LooseFile
 from npuprof_nb.readers.record import RECORD_FILE
@@ -23,7 +25,7 @@ from npuprof_nb.support.stages import logger, stage
 
 _MOST_LISTED = 12
 
-# The windows of one profile. One that the kit did not record has a single window.
+# The windows of one profile. One that the kit did not record has a single window. A capture's snapshot comes last.
 Windows = list[DiscoveredProfile]
 Failures = list[tuple[Path, Exception]]
 
@@ -52,7 +54,11 @@ def open_source(path: Path, rank: int | None, options: ReadOptions) -> Source:
             unpacked = Unpacked(path)
             with unpacked.opening():
                 return Archive(unpacked, open_source(unpacked.folder, rank, options))
-        return open_windows(path, _pick(path, find_profiles(path, options), rank))
+        windows = _pick(path, find_profiles(path, options), rank)
+        source = open_windows(path, windows)
+        if windows[0].is_snapshot:  # Whatever is asked of it needs all of it, so a bad one is refused at once.
+            source.table("reserves")
+        return source
 
 
 def open_ranks(path: Path, options: ReadOptions) -> dict[int | None, Source]:
@@ -78,7 +84,13 @@ def open_windows(path: Path, windows: Windows) -> Source:
     if first.record is None:
         return with_run_record(first.open(), first.path)
     folder = first.path.parent if path in first.path.parents else first.path
-    return CaptureWindows(folder, [Window(each.open(), each.record) for each in windows if each.record])
+    opened = [
+        Window(with_memory_record(each.open(), each.path, each.record), each.record) for each in windows if each.record
+    ]
+    capture = CaptureWindows(folder, opened)
+    if windows[-1].is_snapshot:
+        return WithSnapshot(capture, windows[-1].open())
+    return capture
 
 
 def find_profiles(path: Path, options: ReadOptions) -> list[Windows]:
@@ -116,7 +128,7 @@ def survey(path: Path, options: ReadOptions) -> tuple[list[Windows], Failures]:
             found = registry.in_file(path, options)
     for where, error in failures:
         logger.info("Could not read %r: %r", str(where), str(error))
-    return _group_windows(found), failures
+    return _with_their_snapshots(_group_windows(found)), failures
 
 
 def is_window(path: Path) -> bool:
@@ -152,7 +164,9 @@ def _search(path: Path, depth: int, options: ReadOptions, failures: Failures) ->
 
 
 def _without_duplicates(found: list[DiscoveredProfile]) -> list[DiscoveredProfile]:
-    """Drop loose files beside a profile, the kit's exports beside an original, and a file with a readable namesake."""
+    """Drop what yields to another: a snapshot's file or a loose one, an export, and a file with a readable namesake."""
+    if not all(each.is_snapshot or each.is_export for each in found):
+        found = [each for each in found if not (each.is_snapshot and each.path.is_file())]
     found = [each for each in found if not isinstance(each, LooseFile)] or found
     originals = [each for each in found if not each.is_export] or found
     readable = {each.path.with_suffix("") for each in originals if not each.obstacle}
@@ -172,6 +186,22 @@ def _group_windows(found: list[DiscoveredProfile]) -> list[Windows]:
         profiles.setdefault((capture, copies_seen[capture, number]), []).append(window)
         copies_seen[capture, number] += 1
     return list(profiles.values())
+
+
+def _with_their_snapshots(profiles: list[Windows]) -> list[Windows]:
+    """Move each of the kit's snapshots behind the windows that lie in its folder, if those are of one profile."""
+    in_folder: defaultdict[Path, list[Windows]] = defaultdict(list)
+    for windows in profiles:
+        if windows[0].record:
+            in_folder[windows[0].path.parent].append(windows)
+    kept = []
+    for windows in profiles:
+        owners = in_folder[windows[0].path] if windows[0].is_snapshot else []
+        if len(owners) == 1:
+            owners[0].extend(windows)
+        else:
+            kept.append(windows)
+    return kept
 
 
 def _pick(path: Path, profiles: list[Windows], rank: int | None) -> Windows:
@@ -209,6 +239,8 @@ def _listing(windows: Windows) -> str:
     remarks = []
     if first.rank is not None:
         remarks.append(f"rank {first.rank}")
+    if first.is_snapshot:
+        remarks.append("snapshot")
     if first.obstacle:
         remarks.append(first.obstacle)
     if remarks:

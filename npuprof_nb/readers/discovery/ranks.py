@@ -47,6 +47,7 @@ def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], li
         if path.is_file() and (output := cluster_output.of_file(path, options.encoding)):
             return _summarised_ranks([output], options)
         profiles, failures = locate.survey(path, options)
+        profiles = _without_snapshots(path, profiles)
         outputs = list(_cluster_outputs(path, {windows[0].path for windows in profiles}))
         profiles = [windows for windows in profiles if not _is_output(windows[0].path, windows[0].rank, outputs)]
         failures = [(where, error) for where, error in failures if not _is_output(where, None, outputs)]
@@ -77,6 +78,17 @@ def unreadable_ranks(path: Path, options: ReadOptions) -> set[int]:
         _, failures = locate.survey(path, options)
         ranks = [_named_rank(where, path) for where, _ in failures]
     return {rank for rank in ranks if rank is not None}
+
+
+def _without_snapshots(path: Path, profiles: list[locate.Windows]) -> list[locate.Windows]:
+    """Return the profiles that are more than a snapshot, or raise ReadError if all are only that."""
+    timed = [windows for windows in profiles if not windows[0].is_snapshot]
+    if profiles and not timed:
+        raise ReadError(
+            f"{path} holds only snapshots of the allocator, which have no steps by which to judge a job. Open each "
+            "with load, and its rank= (--rank) or its own path."
+        )
+    return timed
 
 
 def _cluster_outputs(top: Path, profiles: set[Path]) -> Iterator[ClusterOutput]:

@@ -30,6 +30,18 @@ def info_fields(backend: str, header: dict[str, Any], kernels: pd.DataFrame) -> 
     return fields
 
 
+def cards(header: dict[str, Any]) -> pd.DataFrame | None:
+    """Return the table ``cards``, with the sizes that the header lists, or None if it lists none."""
+    properties = header.get("deviceProperties")
+    if not isinstance(properties, list):
+        return None
+    listed = [(device.get("id"), device.get("totalGlobalMem")) for device in properties if isinstance(device, dict)]
+    sizes = [pair for pair in listed if all(isinstance(number, int) and 0 <= number < 2**63 for number in pair)]
+    if not sizes:
+        return None
+    return pd.DataFrame(sizes, columns=["device", "total_bytes"])
+
+
 def _pipeline_ranks(groups: Any) -> list[int] | None:
     """Return the ranks of the process group that is described as this rank's pipeline, if one is."""
     if not isinstance(groups, list):

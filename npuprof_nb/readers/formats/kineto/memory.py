@@ -1,4 +1,4 @@
-"""The memory tables, from the ``[memory]`` events of a Kineto trace."""
+"""The memory tables, from the ``[memory]`` and ``[OutOfMemory]`` events of a Kineto trace."""
 
 from __future__ import annotations
 
@@ -33,6 +33,16 @@ def memory_tables(marks: pd.DataFrame, events: pd.DataFrame) -> dict[str, pd.Dat
         }
     )
     return {"memory": memory, "operator_memory": _blocks(marks, changes, on_host, events)}
+
+
+def failures(marks: pd.DataFrame) -> pd.DataFrame:
+    """Return the table ``failures``, from the ``[OutOfMemory]`` marks."""
+    marks = marks.sort_values("start_ns", kind="stable", ignore_index=True)
+    on_host = integer_column(marks["Device Type"]).isin([_CPU])
+    device = integer_column(marks["Device Id"]).mask(on_host)
+    return pd.DataFrame(
+        {"device": device, "time_ns": marks["start_ns"], "requested_bytes": integer_column(marks["Bytes"])}
+    )
 
 
 def _changes(marks: pd.DataFrame, device: pd.Series) -> pd.DataFrame:
@@ -71,6 +81,7 @@ def _blocks(marks: pd.DataFrame, changes: pd.DataFrame, on_host: pd.Series, even
             "size_bytes": size.abs(),
             "allocated_ns": time.where(allocates),
             "released_ns": next_release.where(allocates, time),
+            "address": integer_column(marks["Addr"]),
         }
     )
     is_lone_release = (size < 0) & (changes["held_before"] == 0)

@@ -23,7 +23,7 @@ from npuprof_nb.readers.decode.trace_dialect import KINETO, dialect_of
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, nested_shapes, read_trace
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.formats.kineto import device_tasks, memory, waits
-from npuprof_nb.readers.formats.kineto.header import info_fields
+from npuprof_nb.readers.formats.kineto.header import cards, info_fields
 from npuprof_nb.readers.record import read_record
 from npuprof_nb.readers.source import Source
 
@@ -90,9 +90,14 @@ def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
         tables["launches"] = host_events.launch_table(launchers)
     if len(events):
         tables["events"] = events.drop(columns=["correlation", "input_dtypes", "input_values"], errors="ignore")
-    marks = trace.phase("i", "I").query("name == '[memory]'")
+    instants = trace.phase("i", "I")
+    marks = instants.query("name == '[memory]'")
     if len(marks) or trace.header.get("profile_memory"):
         tables |= memory.memory_tables(marks, events)
+    if len(failed := instants.query("name == '[OutOfMemory]'")):
+        tables["failures"] = memory.failures(failed)
+    if traits_of(backend).has_device:
+        tables["cards"] = cards(trace.header)
 
     is_recorded = {
         "host": (events["kind"] == "operator").any(),

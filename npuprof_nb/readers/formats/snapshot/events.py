@@ -11,6 +11,7 @@ import pandas as pd
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.readers.formats.snapshot.fields import (
     ABSENT,
+    MalformedError,
     Rows,
     check_sizes,
     integers,
@@ -67,7 +68,10 @@ class Events:
             first = announced[announced + offset < len(rows)]
             follows = (action[first + offset] == made_up) & (address[first + offset] == address[first])
             action[first[follows] + offset] = NO_CHANGE
-        check_sizes(size[(action >= ALLOCATE) & (action <= UNRESERVE)])
+        changes_memory = (action >= ALLOCATE) & (action <= UNRESERVE)
+        check_sizes(size[changes_memory])
+        if address[changes_memory].min(initial=0) < 0:
+            raise MalformedError("some addr is missing or negative")
         return cls(rows, action, address, size, _times_ns(rows), address[announced])
 
     def where(self, *actions: int) -> Integers:
