@@ -9,8 +9,6 @@ from typing import Any
 
 from npuprof_nb.capture.memory.running_frames import running_frames, variables_of
 
-# Python 3.12 begins with a few hundred frozen objects of its own.
-_FROZEN_BY_PYTHON = 2000
 _DEEPEST = 6
 _MOST_OBJECTS = 20_000
 _LONGEST_CONTAINER = 2000
@@ -20,9 +18,7 @@ _DEAD_ENDS = (type, ModuleType, FunctionType, CodeType, FrameType)
 
 
 def near_the_program(wanted: tuple[type, ...]) -> list[Any]:
-    """Return the objects of these classes that are close to a running function's variables, if any may be frozen."""
-    if gc.get_freeze_count() <= _FROZEN_BY_PYTHON:
-        return []
+    """Return the objects of these classes that are close to a running function's variables, or to a global."""
     frames = list(running_frames())
     namespaces = [vars(sys.modules["__main__"]), *(frame.f_globals for frame in frames)]
     level = [value for frame in frames for value in variables_of(frame)]

@@ -50,6 +50,7 @@ class LineClock:
             return
         users_frames = [frame for frame in running_frames() if self._is_users(frame.f_code.co_filename)]
         for frame in users_frames:
+            drop_copy_of_locals(frame)
             frame.f_trace = self._within_frame
         self._log(next(iter(users_frames), None))
         sys.settrace(self._frame_began)

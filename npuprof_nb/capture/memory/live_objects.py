@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import gc
+import operator
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -39,7 +40,7 @@ class LiveObjects:
 def live_objects() -> LiveObjects:
     """Return what the garbage collector knows of, garbage included, and what can be reached of the frozen."""
     kinds = (torch.nn.Module, torch.optim.Optimizer, torch.nn.Parameter)
-    found = {id(each): each for each in _instances_of(kinds) + near_the_program(kinds)}.values()
+    found = _instances_of(kinds)
     modules, optimizers, parameters = ([each for each in found if issubclass(type(each), kind)] for kind in kinds)
     children = {id(child) for module in modules for child in members(module, "_modules")}
     models = [_model_from(module) for module in modules if id(module) not in children]
@@ -61,7 +62,11 @@ def _instances_of(kinds: tuple[type, ...]) -> list[Any]:
     """Return the objects of these classes. There may be millions of others, so no Python code runs for any."""
     wanted = {id(subclass) for kind in kinds for subclass in _with_subclasses(kind)}
     objects = gc.get_objects()
-    return list(compress(objects, map(wanted.__contains__, map(id, map(type, objects)))))
+    found = list(compress(objects, map(wanted.__contains__, map(id, map(type, objects)))))
+    # Whatever freezes a module also freezes its class, which is older.
+    if not any(map(operator.is_, objects, repeat(torch.nn.Module))):
+        found += near_the_program(kinds)
+    return list({id(each): each for each in found}.values())
 
 
 def _with_subclasses(kind: type) -> Iterator[type]:
@@ -79,7 +84,7 @@ def _model_from(outermost: Any) -> Model:
         module, path = waiting.pop()
         if id(module) in found:
             continue
-        if class_with_forward(type(module)):
+        if class_with_forward(type(module)) or "forward" in vars(module):
             path = (*path, PathPart(type(module).__name__, weakref.ref(module)))
         found[id(module)] = (module, path)
         waiting += [(child, path) for child in reversed(members(module, "_modules"))]

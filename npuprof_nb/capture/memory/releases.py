@@ -51,7 +51,7 @@ def _reference_that_stamps(entry: Entry) -> weakref.ref[Any] | None:
         if entry.released_ns is None:
             entry.released_ns = time.time_ns()
 
-    storage = entry.storage and entry.storage()
+    storage = _storage_of(entry)
     if storage is None:
         stamp()
         return None
@@ -60,6 +60,13 @@ def _reference_that_stamps(entry: Entry) -> weakref.ref[Any] | None:
 
 def _stamp_if_moved(entry: Entry) -> None:
     """Count a storage as freed now if native code has resized it, at a moment that nobody saw."""
-    storage = entry.storage and entry.storage()
+    storage = _storage_of(entry)
     if storage is not None and entry.released_ns is None and storage.data_ptr() != entry.address:
         entry.released_ns = time.time_ns()
+
+
+def _storage_of(entry: Entry) -> Any:
+    """Return an entry's storage, or None if it has gone."""
+    if entry.storage is None:
+        return None
+    return entry.storage()

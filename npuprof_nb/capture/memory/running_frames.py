@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import sys
 from collections.abc import Iterator
@@ -40,3 +41,5 @@ def drop_copy_of_locals(frame: FrameType) -> None:
     if sys.getrefcount(copy) <= _OWN_REFERENCES:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             copy.pop(name, None)
+        # This writes nothing back. Without it, 3.11 and 3.12 would fill the copy again for a trace function.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)

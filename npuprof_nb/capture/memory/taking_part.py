@@ -10,7 +10,11 @@ from typing import Any
 import torch
 
 from npuprof_nb.capture.memory.inventory import WEIGHTS, Entry, Holder, Inventory
+from npuprof_nb.capture.memory.running_frames import running_frames, variables_of
 from npuprof_nb.capture.torch_patches import patched
+
+# A window can open within a module's call, whose module is then a variable of one of these.
+_CALLERS_OF_MODULES = ("npuprof_nb.capture.stepping.", "torch.nn.modules.module")
 
 
 class CalledModules:
@@ -24,7 +28,14 @@ class CalledModules:
 
     def watching(self) -> AbstractContextManager[None]:
         """Return a context in which calls are seen. Hooks would turn some fast paths off."""
+        self._note_calls_under_way()
         return patched(torch.nn.Module, "__call__", self._noting)
+
+    def _note_calls_under_way(self) -> None:
+        for frame in running_frames():
+            if str(frame.f_globals.get("__name__")).startswith(_CALLERS_OF_MODULES):
+                modules = [value for value in variables_of(frame) if issubclass(type(value), torch.nn.Module)]
+                self._references.update({id(reference): reference for reference in map(weakref.ref, modules)})
 
     def _noting(self, call: Callable[..., Any]) -> Callable[..., Any]:
         references = self._references
