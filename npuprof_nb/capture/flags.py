@@ -7,7 +7,7 @@ from dataclasses import Field, fields
 from typing import Any
 
 from npuprof_nb.capture.backends import device_examples
-from npuprof_nb.model.options import DEFAULT_DIR, FLAG_FIELDS, flag_name
+from npuprof_nb.model.options import DEFAULT_DIR, FLAG_FIELDS, HISTORY_OPTIONS, flag_name
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import SCHEDULE_HELP
 
@@ -28,6 +28,14 @@ def add_capture_flags(parser: argparse.ArgumentParser) -> None:
     for number in fields(Schedule):
         text = f"{SCHEDULE_HELP[number.name]} (default {number.default})"
         schedule_group.add_argument(flag_name(number.name), type=int, metavar="N", help=text)
+
+
+def add_history_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the capture flags that apply where only the allocator's history is recorded."""
+    group = parser.add_argument_group("Capture")
+    for option in FLAG_FIELDS:
+        if option.name in HISTORY_OPTIONS:
+            group.add_argument(flag_name(option.name), **_argparse_keywords(option))
 
 
 def add_doctor_flags(parser: argparse.ArgumentParser) -> None:

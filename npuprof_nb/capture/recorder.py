@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from npuprof_nb.capture.backends.base import global_rank
-from npuprof_nb.capture.results import load_session, newest_profile
-from npuprof_nb.capture.session import Session
-from npuprof_nb.capture.stepping.follower import StepFollower
+from npuprof_nb.capture.memory.failure import failure_of
+from npuprof_nb.capture.recording import Recording
+from npuprof_nb.capture.results import MemorySummary, newest_profile
 from npuprof_nb.capture.stepping.step_calls import block_calls_step
 from npuprof_nb.errors import CaptureError, NpuprofError
 from npuprof_nb.model.notes import Note
@@ -22,14 +22,8 @@ if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
 
 
-def add_hooks(session: Session, options: CaptureOptions, models: Iterable[object] = ()) -> StepFollower:
-    """Mark modules and end steps, as the options ask, until the session ends. Return what ends the steps."""
-    if options.modules:
-        from npuprof_nb.capture.module_ranges import ModuleRanges
-
-        ranges = ModuleRanges(session.backend, models, enabled=lambda: session.is_recording)
-        session.hooks.enter_context(ranges.installed())
-    return session.hooks.enter_context(session.step_follower(session, options.step))
+def _print_summary(summary: MemorySummary) -> None:
+    print(summary, file=sys.stderr)
 
 
 class Recorder:
@@ -51,13 +45,25 @@ class Recorder:
     3
     """
 
-    def __init__(self, options: CaptureOptions, *, progress: bool = True, models: Iterable[object] = ()) -> None:
-        """Prepare a capture. Attribute paths start from those of `models` that are modules."""
+    def __init__(
+        self,
+        options: CaptureOptions,
+        *,
+        progress: bool = True,
+        models: Iterable[object] = (),
+        history_only: bool = False,
+        show: Callable[[MemorySummary], object] = _print_summary,
+    ) -> None:
+        """Prepare a capture. Attribute paths start from those of `models` that are modules.
+
+        With `history_only`, no profiler runs beside a snapshot. `show` gets the summary after running out of memory.
+        """
         self._options = options
         self._progress = progress
         self._models = models
-        self._session: Session | None = None
-        self._follower: StepFollower | None = None
+        self._history_only = history_only
+        self._show = show
+        self._recording: Recording | None = None
         self._result: Profile | None = None
         # What `result` raises while there is no Profile. It is empty on a rank that is not recorded.
         self._why_no_result = "The capture has not ended. Read prof.result after the `with` block, or in the next cell."
@@ -103,13 +109,14 @@ class Recorder:
         >>> prof.result.step_trace["step"].tolist()
         [1, 2]
         """
-        if self._follower:
-            self._follower.step_called(synchronize)
+        if self._recording and self._recording.follower:
+            self._recording.follower.step_called(synchronize)
 
     def _note_if_recording(self, note: Note) -> None:
         """Add a note to the capture, provided that the current step is being recorded."""
-        if self._session and self._session.is_running and self._session.is_recording:
-            self._session.notes.append(note)
+        session = self._recording.session if self._recording else None
+        if session and session.is_running and session.is_recording:
+            session.notes.append(note)
 
     def __enter__(self) -> Recorder:
         if self._used:
@@ -125,48 +132,58 @@ class Recorder:
         return self
 
     def _start(self) -> None:
-        """Start the profiler and add the hooks. If adding them fails, the profiler is stopped again."""
+        """Start recording and add the hooks. If adding them fails, the recording is stopped again."""
         import npuprof_nb.api.loading  # noqa: F401  First, so that it delays nothing while the profiler runs.
 
-        self._session = Session(self._options)
+        self._recording = Recording(self._options, history_only=self._history_only)
+        self._recording.start()
         try:
-            self._follower = add_hooks(self._session, self._options, self._models)
+            self._recording.add_hooks(self._models)
         except BaseException:
             self.__exit__(*sys.exc_info())
             raise
-        self._session.restart_clock()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        """Stop the profiler and read the result. A failure in that is raised only if the block itself succeeded."""
-        session = self._session
-        if session is None or not session.is_running:
+        """Stop recording and read the result. A failure in that is raised only if the block itself succeeded."""
+        recording = self._recording
+        if recording is None or not recording.is_running:
             return
         # Set beforehand, so that it stands wherever an interrupt comes.
-        self._why_no_result = f"The capture was interrupted. npuprof_nb.parse({str(session.folder)!r}) resumes it."
+        self._why_no_result = f"The capture was interrupted. npuprof_nb.parse({str(recording.folder)!r}) resumes it."
         try:
-            if self._follower:
-                self._follower.flush()
-                session.notes += self._follower.notes()
-                self._follower = None
-            session.finish(kind)
-            self._result = load_session(session, progress=self._progress)
-        except NpuprofError as failure:
-            self._why_no_result = str(failure)
+            recording.finish(kind, failure_of(error))
+            self._result = recording.load(progress=self._progress)
+        except Exception as problem:
+            self._why_no_result = _in_words(problem)
             if error is None:
                 raise
             # The user's own error comes first, so this one is only printed.
-            if session.windows:
-                tell(str(failure))
-            else:
+            if recording.is_empty and recording.snapshot is None:
                 tell("Nothing was recorded. Results of earlier captures are unchanged.")
+            else:
+                tell(self._why_no_result)
         except KeyboardInterrupt:
-            tell(f"Interrupted. What was recorded is kept in {session.folder}; npuprof_nb.parse on it resumes.")
+            tell(f"Interrupted. What was recorded is kept in {recording.folder}; npuprof_nb.parse on it resumes.")
             raise
         else:
+            if recording.ran_out_of_memory:
+                self._explain_running_out(self._result)
             if error is not None:
                 tell(f"What was recorded up to the {type(error).__name__} is in npuprof_nb.last().")
+
+    def _explain_running_out(self, profile: Profile) -> None:
+        try:
+            self._show(MemorySummary(profile))
+        except Exception as problem:  # The user's own error must go through.
+            tell(f"The summary of memory cannot be shown. {_in_words(problem)}")
+
+
+def _in_words(problem: Exception) -> str:
+    if isinstance(problem, NpuprofError):
+        return str(problem)
+    return f"{type(problem).__name__}: {problem}"
 
 
 def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
@@ -204,6 +221,9 @@ def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:
     host, shapes, stack, memory : bool, optional
         Whether to record host operators, and their input shapes, call stacks and allocations. By default the level
         decides. The last three turn `host` on.
+    snapshot : bool, default False
+        Also record the allocator's history over the whole block, whatever the schedule. If the block runs out of
+        memory, that is kept and explained before the error goes on. On the CPU it turns `stack` and `memory` on.
     modules : bool, default False
         Mark every nn.Module call with its class and attribute path.
     with_modules, with_flops : bool, default False

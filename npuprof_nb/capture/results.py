@@ -6,7 +6,7 @@ pandas is imported only when there is something to read, so that ``%load_ext`` s
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,8 @@ from npuprof_nb.capture.parsing import parse_captures, raw_captures
 from npuprof_nb.capture.profiler_log import error_lines, quote_log
 from npuprof_nb.capture.session import Session
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.model.notes import Note
+from npuprof_nb.readers.memory_record import SNAPSHOT_FILE, read_memory_record, write_memory_record
 from npuprof_nb.support.progress import tell
 
 if TYPE_CHECKING:
@@ -55,6 +57,40 @@ def load_session(session: Session, *, progress: bool) -> Profile:
             raise
         raise CaptureError(f"{failure}\nThe profiler had failed while recording. {quote_log(session.log)}") from failure
     return load_and_remember(session.folder)
+
+
+def load_snapshot_alone(folder: Path, profilers_problem: str = "") -> Profile:
+    """Return the Profile of a capture's snapshot, whatever else is in its folder. The problem is stored as a note."""
+    record = read_memory_record(folder)
+    if record and profilers_problem:
+        note = Note("snapshot_alone", f"The capture ended with only its snapshot to show. {profilers_problem}")
+        record.notes.append(str(note))
+        record.note_codes.append(note.code)
+        with suppress(OSError):  # A full disk may be the problem.
+            write_memory_record(folder, record)
+    return load_and_remember(folder / SNAPSHOT_FILE)
+
+
+class MemorySummary:
+    """Who holds a Profile's memory, and why that ran out if it did. It prints as text, and displays as HTML."""
+
+    def __init__(self, profile: Profile) -> None:
+        from npuprof_nb.api.summarizing import memory_summary_page
+
+        self._page = memory_summary_page(profile._results)
+
+    def __repr__(self) -> str:
+        return self._page.as_text()
+
+    def _repr_html_(self) -> str:
+        return self._page.as_html()
+
+
+def summary_of(profile: Profile, *, memory_only: bool) -> Profile | MemorySummary:
+    """Return what to show of a capture. A Profile's own summary has its memory too, if there is any."""
+    if memory_only or profile.info.format == "snapshot":
+        return MemorySummary(profile)
+    return profile
 
 
 def load_lowest_rank(folder: Path, *, parse: bool = True, progress: bool = True) -> Profile:

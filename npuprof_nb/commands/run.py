@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from npuprof_nb.capture.launch import program
+from npuprof_nb.capture.results import summary_of
 from npuprof_nb.commands.shared import print_json
 
 
@@ -35,7 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         result = program.run(launch, sys.stdout)
         if result.profile:
-            print(f"\n{result.profile}\n\nThe capture is in {result.folder}")
+            shown = summary_of(result.profile, memory_only=launch.history_only or result.ran_out_of_memory)
+            print(f"\n{shown}\n\nThe capture is in {result.folder}")
     if result.problem:
         print(f"npuprof: {result.problem}", file=sys.stderr)
     if result.ending.was_interrupted:

@@ -1,8 +1,9 @@
-"""``%%npu_profile``: parse the flags, run the cell under a recorder, and present the result."""
+"""``%%npu_profile`` and ``%%npu_memory``: parse the flags, run the cell under a recorder, and present the result."""
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any
 from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from IPython.core.magic import cell_magic, magics_class, no_var_expand
+from IPython.display import display
 
 from npuprof_nb.capture.recorder import Recorder
 from npuprof_nb.errors import CaptureError, OptionError
@@ -19,12 +21,12 @@ from npuprof_nb.magics.cell import Cell
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
 from npuprof_nb.magics.results import plain_errors, present
 from npuprof_nb.magics.settings import WithSettings
-from npuprof_nb.model.options import CaptureOptions, refuse_endless_loop
+from npuprof_nb.model.options import HISTORY_OPTIONS, CaptureOptions, refuse_endless_loop
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import options_from
 
-# How IPython begins the call that it makes of the magic, and what a cell that awaits gets in its place.
-_CALL = "get_ipython().run_cell_magic('npu_profile', "
+# How IPython begins the call that it makes of a magic, and what a cell that awaits gets in its place.
+_CALL = re.compile(r"get_ipython\(\)\.run_cell_magic\((?='npu_(?:profile|memory)', )")
 _AWAITED_CALL = "await get_ipython().magics_manager.registry['NpuProfile'].profile_awaiting("
 _ABSENT = object()
 
@@ -32,12 +34,22 @@ _ABSENT = object()
 class _Capture:
     """The recorder around a cell, with ``prof`` and the result placed in the user's namespace."""
 
-    def __init__(self, namespace: dict[str, Any], flags: dict[str, Any], defaults: dict[str, Any], cell: Cell) -> None:
-        planned = scheduled_by(flags["schedule"], namespace)
+    def __init__(
+        self,
+        namespace: dict[str, Any],
+        flags: dict[str, Any],
+        defaults: dict[str, Any],
+        cell: Cell,
+        *,
+        history_only: bool,
+    ) -> None:
+        planned = scheduled_by(flags.get("schedule"), namespace)
         if "panel" in planned or flags["no_config"]:  # A panel states every option, so %config has nothing to add.
             defaults = {}
+        if history_only:
+            defaults = {name: defaults.get(name) for name in HISTORY_OPTIONS} | {"snapshot": True}
         options = options_from(defaults, planned, flags)
-        self._loops = flags["loop"]
+        self._loops = flags.get("loop")
         if self._loops is None:
             self._loops = planned.get("loop", False)
         self._run_count = 1
@@ -50,7 +62,14 @@ class _Capture:
             options = replace(options, step="manual")
         self._namespace = namespace
         self._flags = flags
-        self._recorder = Recorder(options, progress=not flags["quiet"], models=list(namespace.values()))
+        self._history_only = history_only
+        self._recorder = Recorder(
+            options,
+            progress=not flags["quiet"],
+            models=list(namespace.values()),
+            history_only=history_only,
+            show=(lambda _: None) if flags["quiet"] else display,
+        )
 
     def runs(self) -> Iterator[None]:
         """Yield once for each time that the cell is to run. Under ``--loop``, each run ends a step."""
@@ -73,7 +92,7 @@ class _Capture:
             finally:
                 self._leave_variables()
             if error is None:
-                present(self._recorder.result, quiet=self._flags["quiet"])
+                present(self._recorder.result, quiet=self._flags["quiet"], memory_only=self._history_only)
 
     def _leave_variables(self) -> None:
         """Give back a variable of the user's own that was named ``prof``, and store the result for ``-o``."""
@@ -101,7 +120,7 @@ def _shown(value: Any, cell: str) -> Any:
 
 @magics_class
 class NpuProfile(WithSettings):
-    """``%%npu_profile``, and the defaults of its flags."""
+    """``%%npu_profile`` and ``%%npu_memory``, and the defaults of their flags."""
 
     @no_var_expand
     @cell_magic
@@ -120,45 +139,69 @@ class NpuProfile(WithSettings):
         or ``$name``, and ``%config NpuProfile`` sets defaults.
         """
         __tracebackhide__ = True
-        capture, body = self._prepare(line, cell)
+        return self._run("npu_profile", line, cell)
+
+    @no_var_expand
+    @cell_magic
+    @documented(PARSERS["%%npu_memory"])
+    def npu_memory(self, line: str, cell: str) -> Any:
+        """Record a cell's allocations, and show who holds the memory, or why it ran out.
+
+        Usage::
+
+            %%npu_memory -o p
+            for batch in loader:
+                train_step(batch)
+
+        On a card only the allocator's history is recorded, and on the CPU the profiler runs with call stacks and
+        memory. Steps end as in ``%%npu_profile``. The result is also in ``npuprof_nb.last()``. A cell that runs out of
+        memory keeps its result, and still fails with its own error.
+        """
+        __tracebackhide__ = True
+        return self._run("npu_memory", line, cell)
+
+    def _run(self, magic: str, line: str, cell: str) -> Any:
+        __tracebackhide__ = True
+        capture, body = self._prepare(magic, line, cell)
         if body.awaits:
-            raise UsageError("A cell that uses await needs %%npu_profile on its first line, above any other magic.")
+            raise UsageError(f"A cell that uses await needs %%{magic} on its first line, above any other magic.")
         with capture:
             for _ in capture.runs():
                 value = body.run()
         return _shown(value, cell)
 
-    async def profile_awaiting(self, line: str, cell: str) -> Any:
-        """Do as `npu_profile` does, for a cell that awaits. `route_awaiting_cell` sends such cells here."""
+    async def profile_awaiting(self, magic: str, line: str, cell: str) -> Any:
+        """Do as the magic of this name does, for a cell that awaits. `route_awaiting_cell` sends such cells here."""
         __tracebackhide__ = True
-        capture, body = self._prepare(line, cell)
+        capture, body = self._prepare(magic, line, cell)
         with capture:
             for _ in capture.runs():
                 value = await body.run_awaiting()
         return _shown(value, cell)
 
-    def _prepare(self, line: str, cell: str) -> tuple[_Capture, Cell]:
+    def _prepare(self, magic: str, line: str, cell: str) -> tuple[_Capture, Cell]:
         """Check the flags and compile the cell, before any profiler starts."""
         __tracebackhide__ = True
+        namespace = self.shell.user_ns
         with plain_errors():
-            flags, _ = parse_line("%%npu_profile", line, self.shell.user_ns)
+            flags, _ = parse_line(f"%%{magic}", line, namespace)
             try:
-                body = Cell(self.shell, f"%%npu_profile {line}", cell)
+                body = Cell(self.shell, f"%%{magic} {line}", cell)
             except SyntaxError as error:
                 raise error.with_traceback(None) from None
-            return _Capture(self.shell.user_ns, flags, self.defaults(), body), body
+            return _Capture(namespace, flags, self.defaults(), body, history_only=magic == "npu_memory"), body
 
     def route_awaiting_cell(self, lines: list[str]) -> list[str]:
-        """Return a cell's lines, with a call of the magic changed to one of `profile_awaiting` if its body awaits.
+        """Return a cell's lines, with a call of a magic changed to one of `profile_awaiting` if its body awaits.
 
         It is an input transformer of the shell, since a magic itself cannot await.
         """
-        call = "".join(lines)
-        if not call.startswith(_CALL):
+        call = _CALL.match("".join(lines))
+        if call is None:
             return lines
-        rest_of_call = call.removeprefix(_CALL)  # The line and the body as literals, and the closing bracket
+        rest_of_call = call.string[call.end() :]  # The name, the line and the body as literals, and the closing bracket
         try:
-            _, body = ast.literal_eval(f"({rest_of_call}")
+            *_, body = ast.literal_eval(f"({rest_of_call}")
             awaits = self.shell.should_run_async(body, transformed_cell=self.shell.transform_cell(body))
         except (SyntaxError, ValueError):
             return lines

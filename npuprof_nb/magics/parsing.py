@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from typing import Any, NoReturn, TypeVar
 
 from npuprof_nb.api.flags import add_diff_flags
-from npuprof_nb.capture.flags import add_capture_flags, add_doctor_flags
+from npuprof_nb.capture.flags import add_capture_flags, add_doctor_flags, add_history_flags
 from npuprof_nb.capture.launch.program import add_run_flags
 from npuprof_nb.errors import OptionError
 from npuprof_nb.magics.words import split_words
@@ -44,12 +44,13 @@ class _Parser(argparse.ArgumentParser):
         raise OptionError(f"{message}. {self.prog}? lists the flags.")
 
 
-def _add_notebook_flags(parser: _Parser, *, with_loop: bool) -> None:
+def _add_notebook_flags(parser: _Parser, *, with_schedule: bool = True, with_loop: bool) -> None:
     """Add the flags that the magics which capture have, and the commands lack."""
     group = parser.add_argument_group("Notebook")
-    group.add_argument(
-        "--schedule", metavar="NAME", help="a variable that holds a Schedule or a panel; flags win over it"
-    )
+    if with_schedule:
+        group.add_argument(
+            "--schedule", metavar="NAME", help="a variable that holds a Schedule or a panel; flags win over it"
+        )
     if with_loop:
         group.add_argument(
             "--loop", action=argparse.BooleanOptionalAction, help="run the cell once for each scheduled step"
@@ -63,7 +64,12 @@ def _parsers() -> dict[str, _Parser]:
     profile = _Parser("%%npu_profile")
     add_capture_flags(profile)
     _add_notebook_flags(profile, with_loop=True)
-    profile.add_argument("--no-config", action="store_true", help="ignore the defaults that %%config NpuProfile holds")
+
+    memory = _Parser("%%npu_memory")
+    add_history_flags(memory)
+    _add_notebook_flags(memory, with_schedule=False, with_loop=False)
+    for each in (profile, memory):
+        each.add_argument("--no-config", action="store_true", help="ignore the defaults that %%config NpuProfile holds")
 
     run = _Parser("%npu_run")
     add_run_flags(run)
@@ -90,7 +96,7 @@ def _parsers() -> dict[str, _Parser]:
     trial.add_argument("--profile", metavar="LEVEL", help="capture each variant at L0, L1 or L2, for e.diff(NAME)")
     trial.add_argument("-o", "--output", metavar="NAME", help="store the Experiment in this variable")
 
-    return {parser.prog: parser for parser in (profile, run, panel, doctor, diff, trial)}
+    return {parser.prog: parser for parser in (profile, memory, run, panel, doctor, diff, trial)}
 
 
 PARSERS = _parsers()
@@ -133,7 +139,9 @@ def _refuse_unknown(magic: str, unknown: list[str]) -> NoReturn:
     word = unknown[0]
     name = word.partition("=")[0]
     message = f"{word!r} is not a flag"
-    if close := get_close_matches(name, parser.flags, n=1):
+    if magic == "%%npu_memory" and name in PARSERS["%%npu_profile"].flags:
+        message += " (for a profiler beside the history, use %%npu_profile --snapshot)"
+    elif close := get_close_matches(name, parser.flags, n=1):
         message += f" (did you mean {close[0]}?)"
     elif magic == "%npu_run":
         message += " (put -- before the program)"

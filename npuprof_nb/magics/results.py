@@ -9,11 +9,19 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
+from npuprof_nb.capture.results import summary_of
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.support.progress import tell
 
 # The codes of the notes that say that a capture holds less than was asked for
-_SHORTFALLS = ("loop_ended_early", "capture_cut_short", "steps_missed", "setting_not_followed")
+_SHORTFALLS = (
+    "loop_ended_early",
+    "capture_cut_short",
+    "steps_missed",
+    "setting_not_followed",
+    "snapshot_alone",
+    "snapshot_missing",
+)
 
 
 @contextmanager
@@ -29,17 +37,19 @@ def plain_errors() -> Iterator[None]:
         raise
 
 
-def present(profile: Any, *, quiet: bool) -> None:
+def present(profile: Any, *, quiet: bool, memory_only: bool = False) -> None:
     """Show a capture's summary. With `quiet`, speak only if less was recorded than was asked for."""
     if profile is None:
         tell("This process's rank is not among --ranks, so nothing was recorded.")
         return
-    summary = profile.to_dict()  # A damaged capture must fail the cell, and display would swallow the error.
+    # A damaged capture must fail the cell, and display would swallow the error.
+    shown = summary_of(profile, memory_only=memory_only)
+    figures = profile.to_dict() if shown is profile else None
     if not quiet:
-        display(profile)
+        display(shown)
         return
-    if summary["kernels"] is None:
-        tell(summary["verdict"])
+    if figures and figures["kernels"] is None:
+        tell(figures["verdict"])
     for note in profile.notes:
         if note.code in _SHORTFALLS:
             tell(note)

@@ -42,11 +42,13 @@ class ToolMagics(Magics):
         namespace = self.shell.user_ns
         with plain_errors():
             flags, command = parse_line("%npu_run", line, namespace)
-            outcome = run(self._launch(flags, command), sys.stdout, in_notebook=True, progress=not flags["quiet"])
+            launch = self._launch(flags, command)
+            outcome = run(launch, sys.stdout, in_notebook=True, progress=not flags["quiet"])
             if outcome.profile is not None:
                 if flags["output"]:
                     namespace[flags["output"]] = outcome.profile
-                present(outcome.profile, quiet=flags["quiet"])
+                memory_only = launch.history_only or outcome.ran_out_of_memory
+                present(outcome.profile, quiet=flags["quiet"], memory_only=memory_only)
             _fail_with_the_program(outcome, flags["output"])
 
     def _launch(self, flags: dict[str, Any], command: list[str]) -> Launch:

@@ -32,6 +32,8 @@ METRICS = (
     "ResourceConflictRatio",
 )
 LONGEST_NAME = 80
+# The options that also apply where only a snapshot is taken. All others are a profiler's.
+HISTORY_OPTIONS = ("dir", "name", "backend", "step", "ranks")
 _SWITCHES_NEEDING_HOST = ("shapes", "stack", "memory", "modules", "with_modules", "with_flops")
 # One rank, or a range such as 4-7. The limit on digits keeps a mistyped range from filling the memory.
 _RANK_SPAN = re.compile(r"\s*(?P<first>\d{1,6})(?:-(?P<last>\d{1,6}))?\s*")
@@ -109,6 +111,7 @@ class CaptureOptions:
         "record garbage collections that take at least this long", npu_only=True, type=float, metavar="MS"
     )
     data_simplification: bool = _option("delete msprof's own exports after parsing (the default)", True, npu_only=True)
+    snapshot: bool = _option("record the allocator's history throughout, and keep it if memory runs out", False)
 
     def __post_init__(self) -> None:
         self._check_choices_and_switches()
@@ -169,6 +172,11 @@ class CaptureOptions:
         if not backend.has_device and self.host is False:
             raise OptionError(
                 f"On the {backend.name} backend there is only host activity, so --no-host would record nothing."
+            )
+        turned_off = [name for name in ("stack", "memory") if getattr(self, name) is False]
+        if not backend.has_device and self.snapshot and turned_off:
+            raise OptionError(
+                f"On the {backend.name} backend --snapshot needs what --no-{turned_off[0]} turns off. Drop one of them."
             )
 
     def _check_choices_and_switches(self) -> None:

@@ -51,7 +51,7 @@ def test_self_times_are_those_that_torch_reports(record):
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
     with record() as prof:
         model(X).sum().backward()
-    theirs = {row.key: row.self_cpu_time_total for row in prof._session._backend.profiler.key_averages()}
+    theirs = {row.key: row.self_cpu_time_total for row in prof._recording.session._backend.profiler.key_averages()}
     del theirs["ProfilerStep*"]
     assert prof.result.hotspots().set_index("type")["total_us"].to_dict() == pytest.approx(theirs, abs=0.05)
     assert prof.result.info.steps is None

@@ -218,7 +218,7 @@ def test_an_interrupted_npu_run_keeps_its_steps_and_says_so_even_when_quiet(kern
     )
     kernel.ok("import sys; name = 'two words'")
     line = """%npu_run --quiet --backend cpu --active 5 -o ran -- {sys.executable} job.py {name} '{"a": 1}'"""
-    reply = kernel.run(line, interrupt_on=lambda reply: "]" in reply.stdout)
+    reply = kernel.run(line, interrupt_on=lambda reply: "]\n" in reply.stdout)
     assert (reply.error, reply.displays) == ("KeyboardInterrupt", [])
     assert reply.stdout.startswith("""['two words', '{"a": 1}']\n""")
     assert "2 of 5 active steps" in reply.stderr

@@ -148,6 +148,10 @@ class RunningJob:
             raise OptionError(
                 f"A running job cannot follow {flag_name(refused[0])}. Use steps=, and with_modules=True for modules."
             )
+        if options.get("snapshot"):
+            raise OptionError(
+                "A running job cannot take a snapshot. Use memory=True, or start it with `npuprof run --snapshot`."
+            )
         keywords = {"level": level, "dir": self._file.parent / "captures"} | options
         return CaptureOptions.of(**keywords)
 

@@ -77,6 +77,19 @@ class Backend(ABC):
         return lambda label: None, lambda opened: None
 
     @classmethod
+    def allocator(cls) -> Any:
+        """Return the module whose allocator can keep a history, such as ``torch.npu``, or None if there is none."""
+        return None
+
+    @classmethod
+    def is_history_on(cls) -> bool:
+        """Return whether the allocator is keeping a history. A card must be open.
+
+        A snapshot enters itself into a history that is on, which tells in a release that has no function for asking.
+        """
+        return any(cls.allocator().memory._snapshot()["device_traces"])
+
+    @classmethod
     def step_follower(cls) -> type[StepFollower]:
         """Import and return the class that ends steps in this framework. That can take seconds."""
         from npuprof_nb.capture.stepping.torch_steps import TorchSteps
@@ -146,4 +159,14 @@ def global_rank() -> int | None:
         rank = rank or os.environ.get("RANK_ID", "")  # msrun sets it.
     if rank.isdecimal():
         return int(rank)
+    return None
+
+
+def world_size() -> int | None:
+    """Return the number of ranks in this process's torch job, or None outside one."""
+    if has_process_group():
+        return int(sys.modules["torch.distributed"].get_world_size())
+    size = os.environ.get("WORLD_SIZE", "")
+    if size.isdecimal():
+        return int(size)
     return None

@@ -53,6 +53,20 @@ class CudaBackend(CpuBackend):
 
         return push, pop
 
+    @classmethod
+    def allocator(cls) -> Any:
+        """Return ``torch.cuda``."""
+        import torch
+
+        return torch.cuda
+
+    @classmethod
+    def is_history_on(cls) -> bool:
+        """Return whether the allocator is keeping a history."""
+        import torch
+
+        return bool(getattr(torch._C, "_cuda_isHistoryEnabled", super().is_history_on)())
+
     def activities(self) -> list[Any]:
         """Return the GPU's activity, and the host's where the options ask for it."""
         import torch

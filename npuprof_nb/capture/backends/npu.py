@@ -146,6 +146,20 @@ class NpuBackend(Backend):
 
         return start, end
 
+    @classmethod
+    def allocator(cls) -> Any:
+        """Return ``torch.npu``, or None until torch_npu has been imported."""
+        import torch
+
+        return getattr(torch, "npu", None)
+
+    @classmethod
+    def is_history_on(cls) -> bool:
+        """Return whether the allocator is keeping a history."""
+        import torch_npu
+
+        return bool(getattr(torch_npu._C, "_npu_isHistoryEnabled", super().is_history_on)())
+
     def create_profiler(self) -> Any:
         """Return torch_npu's profiler, or raise where it would record nothing that can be read."""
         from torch_npu import profiler

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from npuprof_nb.capture.launch.reports import Report, take_reports
+from npuprof_nb.capture.launch.reports import Report
 from npuprof_nb.capture.parsing import parse_captures, raw_captures
-from npuprof_nb.capture.results import load_and_remember
-from npuprof_nb.errors import CaptureError
+from npuprof_nb.capture.results import load_and_remember, load_snapshot_alone
+from npuprof_nb.errors import CaptureError, NpuprofError
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import visible_entries
+from npuprof_nb.readers.memory_record import MEMORY_FILE, SNAPSHOT_FILE, MemoryRecord, read_memory_record
 from npuprof_nb.readers.record import RECORD_FILE, Record, read_record, write_record
 from npuprof_nb.support.progress import tell
 
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
 
 # `load` passes over hidden folders, so what is moved here does not pass for one more rank.
 _SET_ASIDE = ".set-aside"
-_DIED = "A process ended without stopping its profiler, as after SIGKILL or a crash, so a window that was open is lost."
+_DIED = (
+    "A process ended without stopping its capture, as after SIGKILL or a crash, so a window that was open is lost, "
+    "and so is any snapshot."
+)
 _NEVER_BEGAN = (
     "Nothing was recorded. The capture starts when the main thread of a chosen rank first calls an nn.Module, "
     "compiled code or backward. On a machine with a device, a module counts once the program uses that device, or with "
@@ -32,18 +36,27 @@ _NEVER_BEGAN = (
 
 @dataclass(frozen=True)
 class _Process:
-    """A process that began a capture, and the record of each window that it closed, oldest first."""
+    """A process that began a capture, the record of each window that it closed, oldest first, and its snapshot's."""
 
     report: Report
     folder: Path | None
     records: dict[Path, Record]
+    snapshot: MemoryRecord | None = None
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self.records) or self.snapshot is not None
 
     @property
     def steps(self) -> int:
+        if self.snapshot and not self.records:
+            return self.report.steps_run or 0
         return sum(record.steps for record in self.records.values())
 
     @property
     def rank(self) -> int | None:
+        if self.snapshot:
+            return self.snapshot.rank
         return next((record.rank for record in self.records.values()), None)
 
     @property
@@ -54,11 +67,11 @@ class _Process:
 
     def only_launched(self, other: _Process) -> bool:
         """Return whether this process started the other, and left the work to it."""
-        if self.report.pid not in other.report.ancestors:
+        if self.report.pid not in other.report.ancestors or self.report.ran_out_of_memory:
             return False
-        if self.records and not other.records:
+        if self.has_result and not other.has_result:
             return False
-        if self.report.steps_run is None and not self.records:  # Its own failure must be told.
+        if self.report.steps_run is None and not self.has_result:  # Its own failure must be told.
             return False
         if self.rank is None and other.rank is not None:
             return True
@@ -66,29 +79,46 @@ class _Process:
         return own_steps == 0 or own_steps < (other.report.steps_run or other.steps)
 
 
-def load_workers(folder: Path, *, progress: bool) -> Profile:
-    """Return the Profile of the lowest rank among the processes that did the work, and tell of the others."""
-    processes = [_process_of(report, folder) for report in take_reports(folder)]
+def load_workers(folder: Path, reports: list[Report], *, progress: bool) -> Profile:
+    """Return the Profile of the lowest rank among the processes that did the work, and tell of the others.
+
+    One that ran out of memory comes before all that did not.
+    """
+    processes = [_process_of(report, folder) for report in reports]
     launchers = [each for each in processes if any(each.only_launched(other) for other in processes)]
     workers = [each for each in processes if each not in launchers]
     _set_open_windows_aside(folder)
     for process in processes:
         _note_breaking_off(process)
     problems = list(dict.fromkeys(each.problem for each in workers if each.problem))  # Ranks often fail alike.
-    recorded = [each for each in workers if each.records]
+    recorded = [each for each in workers if each.has_result]
     if not recorded:
         raise CaptureError("\n".join(problems) or _NEVER_BEGAN)
     for launcher in launchers:
         _set_launcher_aside(launcher, folder)
-    for problem in dict.fromkeys(each.problem for each in workers if each.problem and not each.records):
+    for problem in dict.fromkeys(each.problem for each in workers if each.problem and not each.has_result):
         tell(f"One process gave no profile. {problem}")
-    parse_captures(raw_captures(folder), progress=progress)
-    has_steps = any(each.steps for each in recorded)
-    shown = min(recorded, key=lambda each: (has_steps and not each.steps, each.rank is None, each.rank or 0))
+    candidates = [each for each in recorded if each.report.ran_out_of_memory] or recorded
+    has_steps = any(each.steps for each in candidates)
+    shown = min(candidates, key=lambda each: (has_steps and not each.steps, each.rank is None, each.rank or 0))
+    profile = _load(shown, folder, progress=progress)
     if len(recorded) > 1:
         _tell_of_the_others(shown, recorded, folder)
+    return profile
+
+
+def _load(shown: _Process, run_folder: Path, *, progress: bool) -> Profile:
+    """Parse every process's windows, and return the Profile of one. If its profiler gave nothing, its snapshot does."""
     assert shown.folder
-    return load_and_remember(shown.folder)
+    try:
+        parse_captures(raw_captures(run_folder), progress=progress)
+        if shown.records:
+            return load_and_remember(shown.folder)
+    except NpuprofError as error:
+        if shown.snapshot is None:
+            raise
+        return load_snapshot_alone(shown.folder, shown.problem or str(error))
+    return load_snapshot_alone(shown.folder, shown.problem)
 
 
 def _process_of(report: Report, run_folder: Path) -> _Process:
@@ -97,14 +127,15 @@ def _process_of(report: Report, run_folder: Path) -> _Process:
     folder = run_folder / report.folder
     windows = [file.parent for file in folder.glob(f"*/{RECORD_FILE}")]
     records = [(window, record) for window in windows if (record := read_record(window))]
-    return _Process(report, folder, dict(sorted(records, key=lambda item: item[1].window)))
+    snapshot = read_memory_record(folder) if (folder / SNAPSHOT_FILE).is_file() else None
+    return _Process(report, folder, dict(sorted(records, key=lambda item: item[1].window)), snapshot)
 
 
 def _set_open_windows_aside(run_folder: Path) -> None:
     """Move the windows that never closed out of the way, since they can be neither parsed nor loaded."""
     for folder in visible_entries(run_folder):
         for window in visible_entries(folder):
-            if not (window / RECORD_FILE).exists():
+            if window.name not in (SNAPSHOT_FILE, MEMORY_FILE) and not (window / RECORD_FILE).exists():
                 _set_aside(window, run_folder)
         with suppress(OSError):  # The folder stays if anything is in it.
             folder.rmdir()
@@ -128,7 +159,7 @@ def _set_aside(path: Path, run_folder: Path) -> Path:
 
 def _set_launcher_aside(launcher: _Process, run_folder: Path) -> None:
     message = f"Process {launcher.report.pid} was only the launcher of its workers, so a worker's profile is shown."
-    if launcher.folder and launcher.records:
+    if launcher.folder and launcher.has_result:
         message += f" Its own capture is in {_set_aside(launcher.folder, run_folder)}."
     tell(message)
 

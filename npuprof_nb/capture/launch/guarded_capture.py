@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import product
@@ -15,77 +16,138 @@ from typing import Any
 from weakref import WeakSet
 
 from npuprof_nb.capture.backends import BACKENDS
+from npuprof_nb.capture.backends.base import Backend
 from npuprof_nb.capture.launch.process_tree import own_ancestors
 from npuprof_nb.capture.launch.reports import Report, write_report
 from npuprof_nb.capture.launch.sudden_ends import SuddenEnds
-from npuprof_nb.capture.recorder import add_hooks
+from npuprof_nb.capture.memory.failure import failure_of
+from npuprof_nb.capture.recording import Recording
 from npuprof_nb.capture.session import Session
 from npuprof_nb.capture.shield import deferred_interrupt, replaced
-from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.errors import CaptureError, NpuprofError
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 
 _OWN_PROFILER = "The program has a profiler of its own, and two cannot run at once. Turn that one off."
+_NO_WORK = "The profiler never started, since the program called no module, compiled code or backward."
+# For a profiler that stands in for a history. It holds every call in memory, so it cannot follow a whole program.
+_MOST_STEPS = 20
+_FIRST_STEPS_ONLY = Note(
+    "first_steps_only", f"Only the first {_MOST_STEPS} steps were recorded. For others, give --skip-first and --active."
+)
 # Those that the kit has made, in this process or before it was forked
 _kits_profilers: WeakSet[Any] = WeakSet()
 
 
 class GuardedCapture:
-    """Records from `start` until the schedule is done, the process ends, or the program starts a profiler itself."""
+    """Profiles from `start` until the schedule is done, the process ends, or the program starts a profiler itself.
 
-    def __init__(self, options: CaptureOptions) -> None:
+    The allocator's history, where it is asked for, runs from `card_is_opening` until the process ends.
+    """
+
+    def __init__(self, options: CaptureOptions, *, history_only: bool) -> None:
+        self.pid = os.getpid()
         self._options = options
-        self._report = Report(pid=os.getpid(), ancestors=own_ancestors())
-        self._sudden_ends = SuddenEnds(self._finish)
-        self._session: _HandedOverSession | None = None
-        self._follower: StepFollower | None = None
-        self._is_finishing = False
+        self._history_only = history_only
+        self._recording = Recording(options, history_only=history_only, whole_program=True)
+        self._report = Report(pid=self.pid, ancestors=own_ancestors())
+        self._sudden_ends = SuddenEnds(self._end)
+        self._is_watching = False
+        self._has_worked = False
+        self._is_stopping = False
+        self._has_ended = False
+
+    def card_is_opening(self, backend: type[Backend]) -> None:
+        """Start the history, and have its snapshot taken however the process ends."""
+        if self._has_worked or self._has_ended or self._recording.snapshot:
+            return
+        try:
+            self._recording.card_is_opening(backend)
+            self._watch_sudden_ends()
+            self._began()
+        except Exception as error:
+            self._note_problem("The history could not start", error)
+            self._send_report()
 
     def start(self) -> None:
-        """Start the profiler, and have it stop however the process ends."""
+        """Start the profiler and follow the steps, and have them stop however the process ends."""
+        if self._has_ended:
+            return
+        self._has_worked = True
         with self._sudden_ends.held():
             try:
-                self._sudden_ends.watch()
-                self._start()
+                self._watch_sudden_ends()
+                self._recording.start_history()
             except Exception as error:
-                self._fail("The profiler could not start", error)
+                self._note_problem("The history could not start", error)
+                self.cancel()
+                self._send_report()
+                return
+            self._guarded("The profiler could not start", self._start_profiler)
+            if self._recording.is_running:
+                self._began()
+                self._guarded("The profiler could not start", self._recording.add_hooks)
 
-    def _start(self) -> None:
+    def cancel(self) -> None:
+        """Record nothing, although a card has been opened."""
+        self._has_ended = True
+        self._sudden_ends.close()
+        if self._recording.snapshot:
+            self._recording.snapshot.complete()
+            self._report_state()
+
+    def _start_profiler(self) -> None:
+        self._recording.start_profiler(self._start_session)
+
+    def _start_session(self, options: CaptureOptions, folder: Path | None) -> Session:
         _drop_the_parents_session()
         if _has_own_profiler():
             raise CaptureError(_OWN_PROFILER)
-        session = self._session = _HandedOverSession(self._options, self._step, self._give_way)
-        atexit.register(lambda: self._finish(getattr(sys, "last_type", None)))
-        self._report.folder = session.folder.name
+        return _HandedOverSession(options, folder, self._step, self._give_way)
+
+    def _watch_sudden_ends(self) -> None:
+        if self._is_watching or threading.current_thread() is not threading.main_thread():
+            return
+        self._is_watching = True
+        self._sudden_ends.watch()
+        if self._options.snapshot:
+            self._sudden_ends.watch_exits_in_handlers(lambda error: failure_of(error) is not None)
+
+    def _began(self) -> None:
+        """Report that a part has started. The last function that is given to atexit runs first, before any of its."""
+        atexit.register(lambda: self._end(getattr(sys, "last_type", None)))
+        self._report.folder = self._recording.folder.name
         self._report.is_recording = True
         self._send_report()
-        self._follower = add_hooks(session, self._options)
-        session.restart_clock()
 
     def _give_way(self) -> None:
-        """End the capture, since the program is about to start a profiler of its own."""
+        """Stop the profiler, since the program is about to start one of its own."""
         self._report.problem = self._report.problem or _OWN_PROFILER
-        self._finish(None)
+        self._guarded("The profiler failed to stop", self._recording.end_open_step)
+        self._stop_profiler()
         with suppress(Exception):
             _drop_the_parents_session()
 
     def _step(self, end_step: Callable[[], None]) -> None:
-        """End a step, and the capture too if that fails or completes the schedule."""
-        assert self._session
+        """End a step, and stop the profiler if that fails or was the last to record."""
+        session = self._recording.session
+        assert session
         with self._sudden_ends.held():
-            try:
-                end_step()
-            except Exception as error:
-                self._fail("The profiler failed between two steps", error)
-            if self._session.is_done:
-                self._finish(None)
+            self._guarded("The profiler failed between two steps", end_step)
+            if self._history_only and session.steps_run == _MOST_STEPS and session.is_running:
+                session.notes.append(_FIRST_STEPS_ONLY)
+                self._stop_profiler()
+            elif session.is_done:
+                self._stop_profiler()
 
-    def _fail(self, what: str, error: Exception) -> None:
-        """Report a failure, and leave the rest of the program alone."""
-        self._note_problem(what, error)
-        self._finish(None)
-        self._send_report()
-        self._sudden_ends.close()
+    def _guarded(self, what: str, action: Callable[[], None]) -> None:
+        """Do something. If it fails, report that, stop the profiler, and leave the rest of the program alone."""
+        try:
+            action()
+        except Exception as error:
+            self._note_problem(what, error)
+            self._stop_profiler()
+            self._report_state()
 
     def _note_problem(self, what: str, error: Exception) -> None:
         """Keep the first problem, since later ones follow from it."""
@@ -95,26 +157,55 @@ class GuardedCapture:
         if isinstance(error, NpuprofError):
             self._report.problem = str(error)
 
-    def _finish(self, cause: type[BaseException] | None) -> None:
-        """Stop the profiler, once. `cause` is what ended the program, if it did not end by itself."""
-        session = self._session
-        if session is None or not session.is_running or self._is_finishing:
+    def _stop_profiler(self) -> None:
+        """Stop the profiler while the program goes on."""
+        session = self._recording.session
+        if session is None or not session.is_running or self._is_stopping:
             return
-        self._is_finishing = True
+        self._is_stopping = True
         with deferred_interrupt(), self._sudden_ends.held():
             try:
-                if self._follower:
-                    self._follower.flush()
-                    session.notes += self._follower.notes()
-                session.finish(cause)
+                self._recording.stop_profiler(None)
             except Exception as error:
                 self._note_problem("The profiler failed to stop", error)
-            if not session.windows:  # The folder may be gone, and another process may take its name.
-                self._report.folder = None
-            self._report.steps_run = session.steps_run
-            self._report.is_recording = False
-            self._send_report()
+            self._report_state()
+
+    def _end(self, cause: type[BaseException] | None) -> None:
+        """Stop all that still runs, once. `cause` is what ended the program, if it did not end by itself."""
+        if self._has_ended or self.pid != os.getpid():
+            return
+        self._has_ended = self._is_stopping = True
+        recording = self._recording
+        with deferred_interrupt(), self._sudden_ends.held():
+            try:
+                recording.finish(cause, failure_of(sys.exc_info()[1] or getattr(sys, "last_value", None)))
+            except Exception as error:
+                self._note_problem("The profiler failed to stop", error)
+            self._report.problem = self._report.problem or self._problem_at_the_end()
+            self._report.ran_out_of_memory = recording.ran_out_of_memory
+            self._report_state()
             self._sudden_ends.close()
+
+    def _problem_at_the_end(self) -> str:
+        recording = self._recording
+        if not self._has_worked:
+            return "" if self._history_only or recording.is_empty else _NO_WORK
+        if recording.snapshot and recording.is_empty:
+            return recording.snapshot.problem
+        return recording.profilers_problem
+
+    def _report_state(self) -> None:
+        """Report how far the capture has come. Once it has stopped, only a snapshot's process is watched further."""
+        recording = self._recording
+        if not recording.is_running:
+            self._report.is_recording = False
+            if recording.session or recording.snapshot:
+                self._report.steps_run = recording.steps_run
+            if recording.is_empty:  # The folder may be gone, and another process may take its name.
+                self._report.folder = None
+            if recording.is_empty or not self._options.snapshot:
+                self._sudden_ends.close()
+        self._send_report()
 
     def _send_report(self) -> None:
         with suppress(OSError):  # A full disk is no reason to end the program.
@@ -125,11 +216,15 @@ class _HandedOverSession(Session):
     """A session that hands the ending of each step to `guard`, and calls `give_way` before another profiler starts."""
 
     def __init__(
-        self, options: CaptureOptions, guard: Callable[[Callable[[], None]], None], give_way: Callable[[], None]
+        self,
+        options: CaptureOptions,
+        folder: Path | None,
+        guard: Callable[[Callable[[], None]], None],
+        give_way: Callable[[], None],
     ) -> None:
         self._guard = guard
         self._give_way = give_way
-        super().__init__(options)
+        super().__init__(options, folder)
 
     @property
     def is_inherited(self) -> bool:
@@ -181,5 +276,6 @@ def _has_own_profiler() -> bool:
     """Return whether the program has made a profiler. One that waits for its window shows in no other way."""
     extensions = [backend.torch_extension for backend in BACKENDS.values() if backend.torch_extension]
     packages = [sys.modules.get(f"{package}.profiler") for package in ("torch", *extensions)]
-    classes = tuple(package.profile for package in packages if package)
+    # transfer_to_npu puts a function in the place of torch's class.
+    classes = tuple(package.profile for package in packages if package and isinstance(package.profile, type))
     return any(issubclass(type(each), classes) and each not in _kits_profilers for each in gc.get_referrers(*classes))

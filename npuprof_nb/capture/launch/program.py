@@ -17,13 +17,13 @@ from npuprof_nb.capture.launch.gathering import load_workers
 from npuprof_nb.capture.launch.outside_tools import OUTSIDE_TOOLS, OutsideTool, run_wrapped
 from npuprof_nb.capture.launch.preflight import require_command, require_runnable
 from npuprof_nb.capture.launch.process import Ending, run_streaming
-from npuprof_nb.capture.launch.reports import take_reports
+from npuprof_nb.capture.launch.reports import Report, take_reports
 from npuprof_nb.capture.results import load_lowest_rank
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.notes import Note
-from npuprof_nb.model.options import CaptureOptions, flag_name
-from npuprof_nb.model.settings import SCHEDULE_HELP, options_from, settings_of
+from npuprof_nb.model.options import HISTORY_OPTIONS, CaptureOptions, flag_name
+from npuprof_nb.model.settings import SCHEDULE_HELP, SETTINGS, options_from, settings_of
 from npuprof_nb.readers.record import RunRecord, write_run_record
 from npuprof_nb.support.progress import tell
 from npuprof_nb.support.stages import stage
@@ -64,6 +64,8 @@ class Launch:
         The command that wraps the program, or None for torch's own profiler.
     notes
         What the profile must say of settings that the tool cannot follow.
+    history_only
+        Whether a snapshot is asked for, and nothing of a profiler.
     """
 
     command: list[str]
@@ -72,6 +74,7 @@ class Launch:
     variables: dict[str, str] = field(default_factory=dict)
     tuning: bool = False
     notes: list[Note] = field(default_factory=list)
+    history_only: bool = False
 
     @classmethod
     def from_flags(
@@ -105,7 +108,12 @@ class Launch:
         if tool:
             _refuse_what_cannot_be_followed(tool, options)
             notes += tool.notes(options)
-        return cls(command, options, tool, variables, flags["tuning"], notes)
+        history_only = options.snapshot and not any(map(_asks_for_a_profiler, (defaults, planned or {}, flags)))
+        return cls(command, options, tool, variables, flags["tuning"], notes, history_only)
+
+
+def _asks_for_a_profiler(settings: Mapping[str, Any]) -> bool:
+    return any(settings.get(name) is not None for name in SETTINGS if name not in ("snapshot", *HISTORY_OPTIONS))
 
 
 def _parse_assignments(assignments: list[str]) -> dict[str, str]:
@@ -149,6 +157,7 @@ class RunResult:
     folder: Path
     profile: Profile | None = None
     problem: str = ""
+    ran_out_of_memory: bool = False
 
 
 def run(launch: Launch, output: IO[str], *, in_notebook: bool = False, progress: bool = True) -> RunResult:
@@ -164,8 +173,11 @@ def run(launch: Launch, output: IO[str], *, in_notebook: bool = False, progress:
     try:
         with stage("Running the program"):
             ending = _run_program(launch, folder, variables, output, in_notebook=in_notebook)
+        reports = take_reports(folder)
+        ran_out_of_memory = any(report.ran_out_of_memory for report in reports)
         try:
-            return RunResult(ending, folder, _load(launch, folder, progress=progress))
+            profile = _load(launch, folder, reports, progress=progress)
+            return RunResult(ending, folder, profile, ran_out_of_memory=ran_out_of_memory)
         except NpuprofError as error:
             return RunResult(ending, folder, problem=str(error))
     except KeyboardInterrupt:
@@ -184,18 +196,18 @@ def _run_program(
     options = replace(launch.options, dir=folder, ranks=launch.options.ranks or "all")
     marks = {"marks_only": tool is not None, "marks_operators": tool is not None and tool.marks_operators}
     if tool is None or options.modules:
-        variables = with_the_kit(variables, settings_of(options) | marks)
+        variables = with_the_kit(variables, settings_of(options) | marks | {"history_only": launch.history_only})
     if tool is None:
         return run_streaming(launch.command, variables, output, in_notebook=in_notebook)
     wrapper = [tool.name, *tool.arguments(options, folder)]
     return run_wrapped(wrapper, launch.command, variables, output, in_notebook=in_notebook)
 
 
-def _load(launch: Launch, folder: Path, *, progress: bool) -> Profile:
+def _load(launch: Launch, folder: Path, reports: list[Report], *, progress: bool) -> Profile:
     """Return the Profile to show. Beside an outside tool's files, first store what those do not say."""
     if launch.tool is None:
-        return load_workers(folder, progress=progress)
-    problems = dict.fromkeys(report.problem for report in take_reports(folder))
+        return load_workers(folder, reports, progress=progress)
+    problems = dict.fromkeys(report.problem for report in reports)
     unmarked = [Note("setting_not_followed", f"Modules were not marked. {problem}") for problem in problems]
     if any(folder.iterdir()):
         level = None

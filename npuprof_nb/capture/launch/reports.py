@@ -20,13 +20,15 @@ class Report(msgspec.Struct, kw_only=True):
     Attributes
     ----------
     folder
-        The name of the folder that holds its windows, if it has any.
+        The name of the folder that holds its windows and its snapshot, if it has any.
     steps_run
         The steps that it had ended, recorded or not, when it stopped its profiler. None if it never did.
     is_recording
         It stays True where the process died without stopping its profiler.
     problem
         Why it recorded nothing, or less than was asked for.
+    ran_out_of_memory
+        Whether its capture holds the failure that ended it.
     """
 
     id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
@@ -37,6 +39,7 @@ class Report(msgspec.Struct, kw_only=True):
     steps_run: int | None = None
     is_recording: bool = False
     problem: str = ""
+    ran_out_of_memory: bool = False
 
 
 def write_report(run_folder: Path, report: Report) -> None:

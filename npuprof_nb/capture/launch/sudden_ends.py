@@ -58,6 +58,21 @@ class SuddenEnds:
         if os.name == "posix":
             os.register_at_fork(before=self._before_fork, after_in_parent=self._unblock, after_in_child=self._in_child)
 
+    def watch_exits_in_handlers(self, matters: Callable[[BaseException], bool]) -> None:
+        """Also finish at a ``sys.exit`` in the handler of an error that `matters`, which ``atexit`` would not see.
+
+        That is how Hydra and ``torch.multiprocessing.spawn`` end a program that has failed.
+        """
+        original_exit = sys.exit
+
+        def finish_and_exit(*status: Any) -> None:
+            error = sys.exc_info()[1]
+            if error is not None and threading.current_thread() is threading.main_thread() and matters(error):
+                self._finish(type(error))
+            original_exit(*status)
+
+        self._patches.enter_context(replaced(sys, "exit", finish_and_exit))
+
     def close(self) -> None:
         """Stop watching."""
         self._patches.close()

@@ -104,6 +104,10 @@ class Request:
         self.notes: list[str] = []
         if options.backend != "auto" and not traits_of(options.backend).runs_on_cann:
             raise OptionError(f"The snippets are for Ascend NPUs, but the backend is {options.backend}. Drop it.")
+        if options.snapshot:
+            raise OptionError(
+                f"These keys of {framework.title} cannot take a snapshot. Use --memory, or `npuprof run --snapshot`."
+            )
         self.require_metrics_among(framework.metrics)
         self._note_options_without_keys()
 
