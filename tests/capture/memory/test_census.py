@@ -15,7 +15,6 @@ from torch._subclasses import FakeTensorMode
 from npuprof_nb import Schedule
 from npuprof_nb.capture.memory import inventory
 from npuprof_nb.capture.memory.census import Census
-from npuprof_nb.capture.recorder import add_hooks
 from npuprof_nb.capture.session import Session
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.readers.memory_record import Card, read_memory_record
@@ -194,7 +193,7 @@ def test_the_call_that_opens_a_window_counts(tmp_path):
     schedule = Schedule(warmup=1, active=1)
     options = CaptureOptions(memory=True, backend="cpu", dir=tmp_path, schedule=schedule, step="forward")
     session = Session(options)
-    add_hooks(session, options)
+    session.hooks.enter_context(session.step_follower(session, options.step))
     for _ in range(3):
         model(torch.ones(8))
     session.finish(None)
