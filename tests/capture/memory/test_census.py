@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch._subclasses import FakeTensorMode
 
+import npuprof_nb
 from npuprof_nb import Schedule
 from npuprof_nb.capture.memory import inventory
 from npuprof_nb.capture.memory.census import Census
@@ -191,13 +192,11 @@ def test_windows_that_adjoin_each_get_a_census_that_is_not_in_their_trace(tmp_pa
 def test_the_call_that_opens_a_window_counts(tmp_path):
     model = Net()
     schedule = Schedule(warmup=1, active=1)
-    options = CaptureOptions(memory=True, backend="cpu", dir=tmp_path, schedule=schedule, step="forward")
-    session = Session(options)
-    session.hooks.enter_context(session.step_follower(session, options.step))
-    for _ in range(3):
-        model(torch.ones(8))
-    session.finish(None)
-    record = read_memory_record(session.windows[0])
+    with npuprof_nb.record(memory=True, backend="cpu", dir=tmp_path, schedule=schedule, step="forward"):
+        for _ in range(3):
+            model(torch.ones(8))
+    (window,) = tmp_path.glob("*/window_0")
+    record = read_memory_record(window)
     assert (sizes(record.at_end)["weights", LINEAR], record.lines) == (LINEAR_BYTES, None)
 
 
