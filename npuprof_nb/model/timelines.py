@@ -89,3 +89,23 @@ def _known_id(number: int) -> int | None:
     if number < 0:
         return None
     return number
+
+
+def positions_around(events: pd.DataFrame, points: pd.DataFrame) -> Integers:
+    """Return the position of the innermost event around each point, or -1. Points have process, thread and start_ns."""
+    # The points become intervals without length, which follow the events in the same arrays.
+    first_point = len(events)
+    process, thread, start_ns = (
+        np.concatenate([events[column].to_numpy("int64"), points[column].to_numpy("int64")])
+        for column in ("process", "thread", "start_ns")
+    )
+    # In half nanoseconds a point lies after the events that start with it, and outside those that end with it.
+    start = 2 * (start_ns - start_ns.min(initial=np.iinfo("int64").max))
+    start[first_point:] += 1
+    end = start.copy()
+    end[:first_point] += np.maximum(2 * (end_ns(events) - start_ns[:first_point]), 1)
+    container = intervals.containers(process, thread, start, end)
+    while (container >= first_point).any():  # Points at one instant contain each other.
+        is_in_a_point = container >= first_point
+        container[is_in_a_point] = container[container[is_in_a_point]]
+    return container[first_point:]

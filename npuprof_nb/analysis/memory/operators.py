@@ -9,8 +9,7 @@ from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES
 from npuprof_nb.analysis.memory.ledger import BEFORE, labelled
 from npuprof_nb.analysis.memory.stacks import phase_of, source_of
 from npuprof_nb.model.columns import Integers, recode
-from npuprof_nb.model.timelines import end_ns
-from npuprof_nb.readers.build.nesting import positions_around
+from npuprof_nb.model.timelines import end_ns, positions_around
 
 
 def described(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, coded
 from npuprof_nb.model.notes import AddNote
-from npuprof_nb.model.timelines import end_ns
+from npuprof_nb.model.timelines import end_ns, positions_around
 from npuprof_nb.readers.build import nesting
 from npuprof_nb.readers.build.impossible_times import Clock, possible_events
 from npuprof_nb.readers.build.marks import STEP_PREFIX, describe_marks
@@ -36,7 +36,7 @@ def parents(events: pd.DataFrame) -> pd.Series:
 
 def enclosing(events: pd.DataFrame, points: pd.DataFrame) -> pd.Series:
     """Return the id of the innermost of `events` around each point. Points have process, thread and start_ns."""
-    return pd.Series(_ids(events, nesting.positions_around(events, points)), index=points.index)
+    return pd.Series(_ids(events, positions_around(events, points)), index=points.index)
 
 
 def checked_events(raw: pd.DataFrame, note: AddNote, clock: Clock | None = None) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from npuprof_nb.model.columns import Integers, distinct_rows
 from npuprof_nb.model.intervals import containers
 from npuprof_nb.model.notes import AddNote, Note
-from npuprof_nb.model.timelines import end_ns
+from npuprof_nb.model.timelines import end_ns, positions_around
 
 _PLACE = ["process", "thread", "start_ns", "duration_us"]
 # Times in whole microseconds can make neighbours overlap by this much.
@@ -25,26 +25,6 @@ def container_positions(events: pd.DataFrame) -> Integers:
     """Return the position of the innermost event that contains each one, or -1."""
     process, thread, start = (_integers(events[column]) for column in ("process", "thread", "start_ns"))
     return containers(process, thread, start, end_ns(events))
-
-
-def positions_around(events: pd.DataFrame, points: pd.DataFrame) -> Integers:
-    """Return the position of the innermost event around each point, or -1. Points have process, thread and start_ns."""
-    # The points become intervals without length, which follow the events in the same arrays.
-    first_point = len(events)
-    process, thread, start_ns = (
-        np.concatenate([_integers(events[column]), _integers(points[column])])
-        for column in ("process", "thread", "start_ns")
-    )
-    # In half nanoseconds a point lies after the events that start with it, and outside those that end with it.
-    start = 2 * (start_ns - start_ns.min(initial=np.iinfo("int64").max))
-    start[first_point:] += 1
-    end = start.copy()
-    end[:first_point] += np.maximum(2 * (end_ns(events) - start_ns[:first_point]), 1)
-    container = containers(process, thread, start, end)
-    while (container >= first_point).any():  # Points at one instant contain each other.
-        is_in_a_point = container >= first_point
-        container[is_in_a_point] = container[container[is_in_a_point]]
-    return container[first_point:]
 
 
 def parent_positions(events: pd.DataFrame) -> Integers:
