@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.support.output import Target, target_path, write_html
 from npuprof_nb.support.progress import tell
 from npuprof_nb.views.pages import diff as view
+from npuprof_nb.views.pages import diff_memory
+from npuprof_nb.views.pages.page import Page
 
 
 class Diff:
@@ -38,6 +41,8 @@ class Diff:
 
     In its tables, a column ``x`` is the profile's and ``baseline_x`` the baseline's. The absent side of an unmatched
     row is NA, and counts as 0 in a difference. A table raises `MissingDataError` where a side lacks its data.
+
+    Where a side is a snapshot alone, the verdict is on the peaks of memory, and `memory` is the only table.
 
     Examples
     --------
@@ -160,18 +165,23 @@ class Diff:
 
     @property
     def memory(self) -> pd.DataFrame:
-        """The peaks of memory, and what each operator allocates. It needs captures with ``--memory`` or level L2.
+        """The peaks of memory, what each operator allocates, and who holds each peak.
+
+        It needs snapshots, or captures with ``--memory`` or level L2. The rows of ``source`` and those of ``role``
+        each sum to the peaks. A line meets itself in another folder, under another number or in another cell. Where
+        that is in doubt, its function's lines are totalled in one row.
 
         Columns
         -------
         scope, name
-            ``overall`` with ``peak allocated`` or ``peak reserved``, or ``operator`` with its name.
+            ``overall`` with ``peak allocated`` or ``peak reserved``, ``operator`` with its name, ``source`` with a
+            line, or ``role`` with a role of `Profile.peak_memory`.
         size_bytes, baseline_size_bytes
-            The peak, or the bytes that the operator allocates per step.
+            The peak, the bytes that the operator allocates per step, or what the line or role holds at the peak.
         ratio, delta_bytes
             The profile's size over the baseline's, and less the baseline's.
         """
-        return overall.memory(self._comparison.sides)
+        return self._comparison.memory_table.copy()
 
     @property
     def serving(self) -> pd.DataFrame:
@@ -215,11 +225,13 @@ class Diff:
     @property
     def notes(self) -> list[Note]:
         """Signs that the two are not the same work, and what could not be compared. Each is a string with a `code`."""
+        if self._comparison.why_only_memory:
+            return list(self._comparison.memory_summary.notes)
         return self._comparison.summary.all_notes
 
     @property
     def plot(self) -> DiffPlots:
-        """The plots: `DiffPlots.waterfall`, `DiffPlots.modules` and `DiffPlots.layers`."""
+        """The plots: `DiffPlots.waterfall`, `DiffPlots.modules`, `DiffPlots.layers` and `DiffPlots.memory`."""
         return DiffPlots(self._comparison)
 
     def check(self, max_slowdown: float = 0.05) -> None:
@@ -237,7 +249,8 @@ class Diff:
         Raises
         ------
         RegressionError
-            If the step is too slow, or a side is damaged. The message holds the verdict or the reason.
+            If the step is too slow, or a side is damaged or only a snapshot. The message holds the verdict or the
+            reason.
 
         Examples
         --------
@@ -317,6 +330,10 @@ class Diff:
         if switch("redact", redact):
             sources = redacted(*(results.source for results in self._compared))
             return Diff([Results(source) for source in sources], self._compare).report(path)
+        if self._comparison.why_only_memory:
+            plots = pictures(self.plot.memory, partial(self.plot.memory, "role"))
+            page = diff_memory.report(self._comparison.memory_summary, plots)
+            return write_html(path, page.as_document("Comparison of memory"))
         summary = self._comparison.summary
         plots = pictures(self.plot.modules, self.plot.layers)
         page = view.report(summary, self._module_operators(), plots, self._tables())
@@ -343,13 +360,20 @@ class Diff:
         >>> round(data["ratio"], 2), data["within_noise"], data["modules"][0]["path"]
         (1.26, False, 'Transformer/Linear')
         """
+        if self._comparison.why_only_memory:
+            return diff_memory.as_data(self._comparison.memory_summary, view.TABLE_NAMES)
         return view.as_data(self._comparison.summary, self._tables())
 
     def __repr__(self) -> str:
-        return view.page(self._comparison.summary, self._module_operators()).as_text()
+        return self._page().as_text()
 
     def _repr_html_(self) -> str:
-        return view.page(self._comparison.summary, self._module_operators()).as_html()
+        return self._page().as_html()
+
+    def _page(self) -> Page:
+        if self._comparison.why_only_memory:
+            return diff_memory.page(self._comparison.memory_summary)
+        return view.page(self._comparison.summary, self._module_operators())
 
     def _module_operators(self) -> pd.DataFrame | None:
         if not self._comparison.has_modules:
@@ -368,6 +392,10 @@ class Diff:
 
     def _sheets(self) -> dict[str, pd.DataFrame]:
         """Return the sheets of the workbook, by name."""
+        if self._comparison.why_only_memory:
+            summary = self._comparison.memory_summary
+            memory = {} if summary.table is None else {"memory": summary.table}
+            return {"comparison": empty_sheet(), **memory, "notes": diff_memory.notes_sheet(summary)}
         notes = view.notes_sheet(self._comparison.summary)
         tables = self._tables()
         first_sheet = vendor_sheet(self._comparison) if "operators" in tables else empty_sheet()

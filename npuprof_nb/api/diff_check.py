@@ -13,6 +13,11 @@ from npuprof_nb.views.pages.diff_wording import verdict
 
 def check(comparison: DiffAnalysis, limit: float) -> None:
     """Raise RegressionError if a step of any phase is slower by more than the share `limit`, or that cannot be told."""
+    if comparison.why_only_memory:
+        raise RegressionError(
+            f"The check cannot pass, since {comparison.why_only_memory}, and it judges the step's time. "
+            "For a limit on memory, read the first row of the table memory."
+        )
     _refuse_unfit_sides(comparison)
     reasons = [_why_too_slow(each, limit) for each in (comparison, *comparison.other_phases)]
     if any(reasons):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from npuprof_nb.analysis.diff import layers
+from npuprof_nb.analysis.diff import layers, memory
 from npuprof_nb.analysis.diff.attributed import most_different
 from npuprof_nb.analysis.diff.comparison import DiffAnalysis
-from npuprof_nb.model.arguments import whole_number
+from npuprof_nb.model.arguments import choose, whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -126,3 +126,38 @@ class DiffPlots:
         table = layers.of_kind(self._comparison.layers, kind)
         shown = layers.most_different(table, whole_number("top", top, 1))
         return diff_plots.layers(shown, len(table) - len(shown), self._comparison.summary, ax)
+
+    def memory(self, by: str = "source", top: int = 10, *, ax: Axes | None = None) -> Axes:
+        """Draw what the lines or roles that differ most hold at each side's peak.
+
+        Parameters
+        ----------
+        by : {"source", "role"}, default "source"
+            The scope of the rows of `Diff.memory` to draw.
+        top : int, default 10
+            How many rows to draw, at least 1.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If a side recorded no memory, or not the stacks that `by` needs.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> p = npuprof_nb.sample()
+        >>> ax = npuprof_nb.diff(p, baseline=p).plot.memory(top=3)
+        >>> ax.get_title("left").splitlines()[0]
+        'What each line holds at the peak'
+        """
+        from npuprof_nb.views.plots import diff_plots
+
+        by, top = choose("by", by, ("source", "role")), whole_number("top", top, 1)
+        ours, theirs = sides = self._comparison.memory_sides
+        return diff_plots.memory(memory.of_scope(sides, by).head(top), by, (ours.info, theirs.info), ax)

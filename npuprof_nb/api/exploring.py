@@ -18,10 +18,12 @@ from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter, categor
 from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.layers.typical import kinds_of_layer
+from npuprof_nb.analysis.memory.books import is_only_memory
 from npuprof_nb.analysis.path_lanes import PathLanes
 from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.api.memory_tabs import MEMORY_GROUPINGS, MemoryContent, leaks_in_words
 from npuprof_nb.api.replay_tabs import PATH_GROUPINGS, ReplayContent
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import has_several_steps, summarize
@@ -58,21 +60,68 @@ def timeline_view(results: Results, *, python: bool, critical_path: bool) -> Tim
 def explorer(profile: Profile) -> Explorer:
     """Return the explorer of a profile, open at its overview."""
     content = _TabContent(profile)
+    memory = MemoryContent(content.chosen_with_code)
+    if is_only_memory(profile._results.analyses(quick=True)):
+        return _snapshot_explorer(content, memory)
     kernels = profile._results.analyses(quick=True).usable("kernels")
     categories = CATEGORIES if kernels is None else categories_of(kernels)
     tabs: list[Tab | WhatIfTab] = [
         Tab("Overview", content.steps, above=content.overview, searchable=False),
         Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=categories, detail=content.hotspot_detail),
         Tab("Modules", content.modules, groups=["class", "instance"], sort="self_us"),
-        Tab("Memory", content.peak_memory, above=content.memory_plot, unshown=["allocated_ns", "released_ns"]),
+        _memory_tab(memory),
         Tab("Communication", content.communication, groups=["type", "group", "name"]),
         Tab("Findings", content.advice, above=_findings_in_words, listed=False),
         Tab("Audit", content.audit, above=_checks_in_words, listed=False),
         *_structure_tabs(profile._results, content),
+        *_further_memory_tabs(profile._results, memory),
         *_replay_tabs(profile, content),
     ]
     steps = _step_ids(profile._results)
     return Explorer(tabs, steps, summary_view.page(content.summary(step=None)))
+
+
+def _snapshot_explorer(content: _TabContent, memory: MemoryContent) -> Explorer:
+    """Return the explorer of a snapshot alone. Of several devices, that of its summary comes first."""
+    summary = content.summary(step=None)
+    devices = []
+    if summary.memory is not None and len(summary.memory.devices) > 1:
+        first = summary.memory.device
+        devices = sorted(summary.memory.devices, key=lambda device: device != first)
+    tabs = [
+        Tab("Overview", memory.levels, above=memory.overview, searchable=False, listed=False),
+        _memory_tab(memory),
+        _leaks_tab(memory),
+        _segments_tab(memory),
+        Tab("Findings", content.advice, above=_findings_in_words, listed=False),
+    ]
+    return Explorer(tabs, None, summary_view.page(summary), devices)
+
+
+def _memory_tab(memory: MemoryContent) -> Tab:
+    def alive(choice: Choice) -> Answer:
+        return _containing(memory.alive(choice), MEMORY_GROUPINGS[choice.group] or "name", choice.name)
+
+    unshown = ["allocated_ns", "released_ns"]
+    groups = list(MEMORY_GROUPINGS)
+    return Tab("Memory", alive, groups=groups, above=memory.over_time, unshown=unshown, moments=memory.moments)
+
+
+def _leaks_tab(memory: MemoryContent) -> Tab:
+    return Tab("Leaks", memory.leaks, above=leaks_in_words, searchable=False)
+
+
+def _segments_tab(memory: MemoryContent) -> Tab:
+    return Tab("Segments", memory.segments, above=memory.segments_plot, searchable=False)
+
+
+def _further_memory_tabs(results: Results, memory: MemoryContent) -> Iterator[Tab]:
+    """Yield the tabs on leaks and on segments, as far as the profile has their data."""
+    has_snapshot = results.analyses(quick=True).usable("segment_blocks") is not None
+    if has_snapshot or "memory" in results.source.recorded():
+        yield _leaks_tab(memory)
+    if has_snapshot:
+        yield _segments_tab(memory)
 
 
 def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
@@ -151,7 +200,7 @@ class _TabContent:
 
         That of all steps is kept. It is made anew only once a large trace has been read, which can change it.
         """
-        results = self._narrowed(step, None)._results
+        results = self._narrowed(step, None, None)._results
         if step is not None:
             return summarize(results)
         skips_trace = results.source.is_slow("events")
@@ -161,7 +210,7 @@ class _TabContent:
 
     def steps(self, choice: Choice) -> Answer:
         """Return the table of the overview."""
-        return Answer(self._chosen(choice).steps, f"{_profile_code(choice.step)}.steps")
+        return Answer(self._chosen(choice).steps, f"{_profile_code(choice)}.steps")
 
     def overview(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
         """Return the verdict and the split, with a plot where there are several steps."""
@@ -193,14 +242,6 @@ class _TabContent:
         """Return the modules whose path holds the typed name."""
         modules = self._call(choice, "modules", instances=choice.group == "instance")
         return _containing(modules, "path", choice.name)
-
-    def peak_memory(self, choice: Choice) -> Answer:
-        """Return the allocations at the peak whose operator holds the typed name."""
-        return _containing(self._call(choice, "peak_memory"), "name", choice.name)
-
-    def memory_plot(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
-        """Return the picture of memory over time."""
-        return canvas.pictures(self._chosen(choice).plot.memory)
 
     def communication(self, choice: Choice) -> Answer:
         """Return the collectives in the chosen grouping, whose label holds the typed name."""
@@ -247,13 +288,15 @@ class _TabContent:
         return _containing(self._call(choice, "fusion_candidates"), "kernels", choice.name)
 
     def chosen_with_code(self, choice: Choice) -> tuple[Profile, str]:
-        """Return the Profile of the chosen step or phase, and its source text."""
-        return self._chosen(choice), _profile_code(choice.step, choice.phase)
+        """Return the Profile of the chosen step, phase or device, and its source text."""
+        return self._chosen(choice), _profile_code(choice)
 
     def _chosen(self, choice: Choice) -> Profile:
-        return self._narrowed(choice.step, choice.phase)
+        return self._narrowed(choice.step, choice.phase, choice.device)
 
-    def _select(self, step: int | None, phase: str | None) -> Profile:
+    def _select(self, step: int | None, phase: str | None, device: int | None) -> Profile:
+        if device is not None:
+            return self._profile.select(device=device)
         if step is not None:
             return self._profile.select(steps=step)
         if phase is not None:
@@ -265,15 +308,17 @@ class _TabContent:
         given = {name: value for name, value in arguments.items() if value}
         table = getattr(self._chosen(choice), method)(**given)
         keywords = ", ".join(f"{name}={value!r}" for name, value in given.items())
-        return Answer(table, f"{_profile_code(choice.step, choice.phase)}.{method}({keywords})")
+        return Answer(table, f"{_profile_code(choice)}.{method}({keywords})")
 
 
-def _profile_code(step: int | None, phase: str | None = None) -> str:
-    """Return the source text for the Profile of a step, or else of a phase, or else of all steps."""
-    if step is not None:
-        return f"p.select(steps={step})"
-    if phase is not None:
-        return f"p.select(phase={phase!r})"
+def _profile_code(choice: Choice) -> str:
+    """Return the source text for the Profile of a snapshot's device, a step or a phase, or else of it all."""
+    if choice.device is not None:
+        return f"p.select(device={choice.device})"
+    if choice.step is not None:
+        return f"p.select(steps={choice.step})"
+    if choice.phase is not None:
+        return f"p.select(phase={choice.phase!r})"
     return "p"
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from npuprof_nb.analysis.memory.books import ledger_of
+from npuprof_nb.analysis.memory.fragmentation import segment_blocks
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.errors import NpuprofError, WriteError
 from npuprof_nb.readers.discovery.locate import existing_path
@@ -27,12 +29,30 @@ class _Section:
     probe: Callable[[Profile], Sized]
 
 
+def _in_full(call: str) -> str:
+    """Return a cell that shows a table without cutting its texts."""
+    return f'with pd.option_context("display.max_colwidth", None):\n    display({call})'
+
+
+def _allocations_over_time(profile: Profile, by: str | None = None) -> Sized:
+    """Return who holds the peak, or nothing for a snapshot without a history, which has no plot."""
+    ledger = ledger_of(profile._results.analyses())
+    if ledger.counts_events and len(ledger.levels) <= 1:
+        return []
+    return profile.peak_memory(by)
+
+
+def _segments_to_plot(profile: Profile) -> Sized:
+    analyses = profile._results.analyses()
+    return segment_blocks(analyses, ledger_of(analyses))
+
+
 _SECTIONS = [
     _Section(
         title="Findings",
         text="What to change, the largest expected gain first. `gain_us` is what a replay of the remedy saves in one "
         "step, and `at_stake_us` is an upper bound.",
-        cells=['with pd.option_context("display.max_colwidth", None):\n    display(p.advise())'],
+        cells=[_in_full("p.advise()")],
         probe=Profile.advise,
     ),
     _Section(
@@ -109,9 +129,27 @@ _SECTIONS = [
     ),
     _Section(
         title="Memory",
-        text="Over time, and the allocations alive at the peak.",
+        text="Over time, and the allocations alive at the peak. `p.memory_at(...)` lists those of another moment.",
         cells=["p.plot.memory()\nplt.show()", "p.peak_memory().head(10)"],
-        probe=Profile.peak_memory,
+        probe=_allocations_over_time,
+    ),
+    _Section(
+        title="Memory by line",
+        text='Who holds it. `by="module"` and `by="role"` group in other ways.',
+        cells=['p.plot.memory(by="source")\nplt.show()', _in_full('p.peak_memory(by="source").head(10)')],
+        probe=lambda profile: _allocations_over_time(profile, "source"),
+    ),
+    _Section(
+        title="Leaks",
+        text="The lines whose live memory grows from step to step.",
+        cells=[_in_full("p.leaks()")],
+        probe=Profile.leaks,
+    ),
+    _Section(
+        title="Segments",
+        text="What the allocator held when the snapshot was taken.",
+        cells=["p.plot.segments()\nplt.show()", 'p.segments.nlargest(10, "largest_free_bytes")'],
+        probe=_segments_to_plot,
     ),
     _Section(
         title="Timeline",

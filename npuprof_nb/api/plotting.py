@@ -15,7 +15,7 @@ from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
 from npuprof_nb.analysis.path_lanes import PathLanes
 from npuprof_nb.analysis.steps.whole import SERVING_PHASES
-from npuprof_nb.api.results import Results
+from npuprof_nb.api.memory_plotting import MemoryPlots
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import number_within, switch, whole_number
 from npuprof_nb.model.info import Info
@@ -23,7 +23,7 @@ from npuprof_nb.views import wording
 from npuprof_nb.views.plots import layer_plots, profile_plots, timeline_plot
 
 
-class Plots:
+class Plots(MemoryPlots):
     """The plots of a profile. Get it from `Profile.plot`.
 
     Bars of time are per step and device. Each method draws on `ax` or on a new figure, and returns the matplotlib Axes.
@@ -41,9 +41,6 @@ class Plots:
     >>> ax = p.plot.hotspots(top=5, ax=lower)
     >>> figure.savefig("step.png")
     """
-
-    def __init__(self, results: Results) -> None:
-        self._results = results
 
     def breakdown(self, *, ax: Axes | None = None) -> Axes:
         """Plot the mean step's computing, exposed communication and free time.
@@ -237,38 +234,6 @@ class Plots:
         totals = per_step.sum(axis=1)
         largest = totals[totals > 0].nlargest(whole_number("top", top, 1))
         return profile_plots.modules(per_step.loc[largest.index], analyses.info, _basis(analyses), ax)
-
-    def memory(self, *, ax: Axes | None = None) -> Axes:
-        """Plot the framework's allocated and reserved memory over the whole capture.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default a new figure is made.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Raises
-        ------
-        MissingDataError
-            If nothing was allocated, or memory was not recorded. Capture with ``--memory`` or at L2.
-
-        Examples
-        --------
-        >>> import npuprof_nb
-        >>> ax = npuprof_nb.sample().plot.memory()
-        >>> [label.get_text() for label in ax.get_legend().get_texts()]
-        ['reserved (peak 6.00 GiB)', 'allocated (peak 5.10 GiB)']
-        """
-        analyses = self._results.analyses()
-        if analyses.memory.empty:
-            raise MissingDataError("Memory was recorded, but nothing was allocated during the capture.")
-        step_starts = pd.Series(dtype="int64")
-        if self._results.catalog.table("kernels", missing_ok=True) is not None:
-            step_starts = analyses.step_starts()
-        return profile_plots.memory(analyses.memory, step_starts, analyses.info, ax)
 
     def roofline(
         self, peak_tflops: float | None = None, peak_gb_s: float | None = None, *, ax: Axes | None = None

@@ -14,8 +14,9 @@ from npuprof_nb.analysis.device.peak import peak_of
 from npuprof_nb.analysis.host.ranges import ranges
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.layers.typical import typical_layer
-from npuprof_nb.analysis.memory.books import ledger_of
+from npuprof_nb.analysis.memory.books import is_only_memory, ledger_of
 from npuprof_nb.analysis.memory.holders import holders
+from npuprof_nb.analysis.memory.summary import summarize_memory
 from npuprof_nb.analysis.replay.critical_path import by_kind, critical_path
 from npuprof_nb.analysis.replay.graph import is_quick_to_replay
 from npuprof_nb.analysis.serving.experts import experts
@@ -28,6 +29,7 @@ from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.support.output import write_html
 from npuprof_nb.support.stages import stage
+from npuprof_nb.views import memory_wording
 from npuprof_nb.views.pages import report
 from npuprof_nb.views.pages.page import Part
 
@@ -37,13 +39,17 @@ def write_report(results: Results, target: Path) -> Path:
     with suppress(ReadError):  # The summary then says what is wrong with the trace.
         results.catalog.table("events", missing_ok=True)
     summary = summarize(results)
+    if is_only_memory(results.analyses()):
+        page = report.snapshot_page(summary, _memory_section(results, summary, pictures=2), summary.notes)
+        return write_html(target, page.as_document("Memory"))
     findings = None
     if summary.split is not None:
         findings = results.advice(quick=False).findings(with_gains=is_quick_to_replay(results.analyses()))
     tables, damage = _report_tables(results)
-    pictures = _report_pictures(results, summary)
-    notes = distinct([*all_notes(results, summary), *damage])
-    page = report.page(summary, findings, pictures, tables, notes)
+    memory, on_memory = _memory_if_recorded(results, summary)
+    pictures = _report_pictures(results, summary, with_memory=memory is None)
+    notes = distinct([*all_notes(results, summary), *damage, *on_memory])
+    page = report.page(summary, findings, pictures, tables, memory, notes)
     return write_html(target, page.as_document("Profile"))
 
 
@@ -69,7 +75,6 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         "critical path": lambda: by_kind(analyses, critical_path(analyses)),
         "efficiency": lambda: analyses.efficiency(peak_of(analyses.info.device, None, None)),
         "communication": lambda: for_one_step(communication(analyses.in_steps(analyses.collectives), "type")),
-        "memory": lambda: holders(ledger_of(analyses), ledger_of(analyses).peak_moment),
     }
     if not is_quick_to_replay(analyses):
         del makers["critical path"]
@@ -85,7 +90,8 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
     return tables, damage
 
 
-def _report_pictures(results: Results, summary: Summary) -> list[Part]:
+def _report_pictures(results: Results, summary: Summary, *, with_memory: bool) -> list[Part]:
+    """Return the plots. That of memory is for a profile that has its levels, and too little for a section on it."""
     from npuprof_nb.api.plotting import Plots  # matplotlib is slow to import.
     from npuprof_nb.views.plots.canvas import pictures
 
@@ -94,4 +100,33 @@ def _report_pictures(results: Results, summary: Summary) -> list[Part]:
     if has_several_steps(summary):
         drawn += pictures(plot.steps)
     drawn += pictures(plot.timeline, plot.layers, plot.typical_layer)
-    return drawn + pictures(plot.hotspots, plot.modules, plot.roofline, plot.memory)
+    drawn += pictures(plot.hotspots, plot.modules, plot.roofline)
+    if with_memory:
+        drawn += pictures(plot.memory)
+    return drawn
+
+
+def _memory_if_recorded(results: Results, summary: Summary) -> tuple[report.MemorySection | None, list[Note]]:
+    """Return the section on memory with its notes, or else no section, and a note if a damaged file prevents it."""
+    try:
+        section = _memory_section(results, summary, pictures=1)
+    except MissingDataError:
+        return None, []
+    except ReadError as error:
+        return None, [Note("file_damaged", str(error))]
+    return section, memory_wording.notes(section.summary)
+
+
+@stage("Summing up the memory")
+def _memory_section(results: Results, summary: Summary, pictures: int) -> report.MemorySection:
+    """Gather the section on memory, with up to this many pictures of it over time, and one of the segments."""
+    from npuprof_nb.api.memory_plotting import MemoryPlots, memory_pictures  # matplotlib is slow to import.
+    from npuprof_nb.views.plots import canvas
+
+    memory = summary.memory or summarize_memory(results.analyses())
+    allocations = None
+    if memory.by_source is None:
+        ledger = ledger_of(results.analyses())
+        allocations = holders(ledger, ledger.peak_moment)
+    drawn = [*memory_pictures(results, pictures), *canvas.pictures(MemoryPlots(results).segments)]
+    return report.MemorySection(memory, drawn, allocations)

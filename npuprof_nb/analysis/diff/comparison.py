@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.diff import attributed, layers, likeness, overall, phases, recomputation
+from npuprof_nb.analysis.diff import attributed, layers, likeness, memory, overall, phases, recomputation
 from npuprof_nb.analysis.diff.drift import find_drift, may_have_drifted
 from npuprof_nb.analysis.diff.joining import side_by_side
 from npuprof_nb.analysis.diff.matching import Alias, Matcher
@@ -42,12 +42,38 @@ class DiffAnalysis:
     @cached_property
     def sides(self) -> Sides:
         """The two sides in the `phase`. It raises MissingDataError where they have no steps that can be compared."""
+        self._require_times()
         if self.phases.obstacle:
             raise MissingDataError(next(self.phases.notes()))
         if self.phase is None:
             return self.whole_sides
         ours, theirs = self.whole_sides
         return ours.in_phase(self.phase), theirs.in_phase(self.phase)
+
+    @property
+    def why_only_memory(self) -> str | None:
+        """Why no times can be compared, as a clause, where a side is a snapshot alone."""
+        roles = memory.has_only_memory(self.whole_sides)
+        if len(roles) > 1:
+            return "both sides are snapshots of memory, which have no times"
+        if roles:
+            return f"the {roles[0]} is a snapshot of memory, which has no times"
+        return None
+
+    @cached_property
+    def memory_sides(self) -> Sides:
+        """The sides whose memory is compared."""
+        return self.whole_sides if self.why_only_memory else self.sides
+
+    @cached_property
+    def memory_table(self) -> pd.DataFrame:
+        """The peaks, what each operator allocates, and who holds each peak."""
+        return memory.compared_memory(self.memory_sides)
+
+    @cached_property
+    def memory_summary(self) -> memory.MemoryDiffSummary:
+        """What stands in place of `summary` where only memory is compared."""
+        return memory.summarize_memory_diff(self.whole_sides)
 
     @cached_property
     def other_phases(self) -> list[DiffAnalysis]:
@@ -60,6 +86,7 @@ class DiffAnalysis:
     @cached_property
     def serving(self) -> pd.DataFrame:
         """Each phase's latency and throughput."""
+        self._require_times()
         return phases.serving(self.whole_sides)
 
     @cached_property
@@ -111,7 +138,7 @@ class DiffAnalysis:
         warnings = [*self.phases.notes(), *likeness.of_captures(self.sides)]
         if serving is not None:
             warnings += phases.load_notes(serving)
-        notes: list[Note] = []
+        notes = memory.unlike_sizes(self.sides)
         modules = operators = None
         try:
             operators = self.operators
@@ -168,6 +195,10 @@ class DiffAnalysis:
             drift=drift,
             may_have_drifted=is_suspect,
         )
+
+    def _require_times(self) -> None:
+        if self.why_only_memory:
+            raise MissingDataError(f"Only memory can be compared, since {self.why_only_memory}.")
 
     @cached_property
     def _recomputed(self) -> pd.Series | None:

@@ -1,8 +1,6 @@
-"""The comparisons that need no host trace: the step's split, the collectives and the memory."""
+"""The comparisons that need no host trace: the step's split and the collectives."""
 
 from __future__ import annotations
-
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,7 @@ from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.steps.coverage import NO_KERNELS
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError, NpuprofError
-from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.columns import TEXT
 
 # The row that takes back the time in which kernels on several streams overlap.
 CONCURRENT = "(concurrent kernels)"
@@ -94,41 +92,3 @@ def _collectives_per_step(side: Side) -> pd.DataFrame:
         rows = side.analyses.in_steps(side.analyses.collectives)
     totals = communication(rows, "type").set_index("type")[_COLLECTIVE_FIGURES]
     return totals.astype("float64") / side.divisor
-
-
-def memory(sides: Sides) -> pd.DataFrame:
-    """Compare the peaks of memory, and then what each operator allocates per step, where both sides know that."""
-    parts = [_compared_sizes(_peaks(sides[0]), _peaks(sides[1])).assign(scope="overall")]
-    with suppress(NpuprofError):
-        allocations = _compared_sizes(_allocations_per_step(sides[0]), _allocations_per_step(sides[1]))
-        parts.append(noise.by_difference(allocations, "delta_bytes").assign(scope="operator"))
-    table = pd.concat(parts).rename_axis("name").reset_index()
-    table.insert(0, "scope", table.pop("scope"))
-    return table.astype({"scope": TEXT, "name": TEXT})
-
-
-def _peaks(side: Side) -> pd.Series:
-    with side.named_in_errors():
-        used = side.analyses.memory
-    allocated = used["allocated_bytes"].astype("float64").max()
-    reserved = used["reserved_bytes"].astype("float64").max()
-    return pd.Series({"peak allocated": allocated, "peak reserved": reserved})
-
-
-def _allocations_per_step(side: Side) -> pd.Series:
-    """Return the bytes that each operator allocates in a step."""
-    blocks = side.analyses.table("operator_memory").dropna(subset="allocated_ns")
-    if side.analyses.basis.serves or side.analyses.basis.are_inferred:
-        blocks = side.analyses.in_steps(blocks, "allocated_ns")
-    # CANN numbers each call of its operators, and only its text export marks them as its own.
-    names = blocks["name"].str.replace(r"^cann::|_\d+$", "", regex=True).fillna("(no operator)")
-    return blocks["size_bytes"].astype("float64").groupby(names).sum() / side.divisor
-
-
-def _compared_sizes(ours: pd.Series, theirs: pd.Series) -> pd.DataFrame:
-    """Compare two sets of sizes by name. An absent size counts as 0, but an absent reserved peak is unknown."""
-    ours, theirs = (sizes.round() for sizes in ours.align(theirs))
-    table = pd.DataFrame({"size_bytes": ours, "baseline_size_bytes": theirs, "ratio": ours / theirs})
-    unknown = ours.index.isin(["peak reserved"]) & (ours + theirs).isna()
-    table["delta_bytes"] = ours.sub(theirs, fill_value=0).mask(unknown)
-    return table.astype(dict.fromkeys(["size_bytes", "baseline_size_bytes", "delta_bytes"], INTEGER))

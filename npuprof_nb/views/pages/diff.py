@@ -12,7 +12,7 @@ from npuprof_nb.analysis.diff.attributed import most_different
 from npuprof_nb.analysis.diff.summary import SMALLEST_SHOWN_US, DiffSummary, either_path
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
-from npuprof_nb.views.pages import diff_layers, diff_wording, frames
+from npuprof_nb.views.pages import diff_layers, diff_memory, diff_wording, frames
 from npuprof_nb.views.pages.page import Bar, Grid, Heading, Lines, Page, Part, Row
 
 # Each table of a Diff, with the columns that a report shows of it.
@@ -21,9 +21,8 @@ _REPORT_COLUMNS = {
     "modules": "path phase match self_us baseline_self_us ratio total_us baseline_total_us total_ratio",
     "operators": "name input_shapes count baseline_count total_us baseline_total_us ratio delta_us",
     "communication": "type count baseline_count total_us baseline_total_us exposed_us baseline_exposed_us ratio",
-    "memory": "name scope size_bytes baseline_size_bytes ratio delta_bytes",
 }
-TABLE_NAMES = (*_REPORT_COLUMNS, "serving", "layers")
+TABLE_NAMES = (*_REPORT_COLUMNS, "memory", "serving", "layers")
 _OPERATOR_COLUMNS = ["name", "input_shapes", "total_us", "baseline_total_us", "ratio", "delta_us"]
 _DETAIL_COLUMNS = ["operator", "total_us", "baseline_total_us", "delta_us", "kernels", "baseline_kernels"]
 
@@ -32,6 +31,7 @@ _TOP_IN_CELL = 8
 _TOP_IN_REPORT = 12
 _DETAIL_ROWS = 8
 _REPORT_ROWS = 60
+_MEMORY_ROWS = 30
 # The most characters.
 _WATERFALL_LABEL_WIDTH = 46
 _MODULE_LABEL_WIDTH = 50
@@ -104,7 +104,10 @@ def report(
     for name in _REPORT_COLUMNS:
         if name in tables:
             parts += _table_section(name, tables[name], summary)
-    parts += [Heading("How they were captured"), _capture_details(summary), Lines(summary.notes, bullets=True)]
+    if "memory" in tables:
+        parts += [Heading("Memory"), *diff_memory.tables(tables["memory"], _MEMORY_ROWS)]
+    details = diff_memory.capture_details(summary.infos)
+    parts += [Heading("How they were captured"), details, Lines(summary.notes, bullets=True)]
     return Page(diff_wording.verdict(summary), _facts(summary), parts, _caveats(summary))
 
 
@@ -237,13 +240,5 @@ def _table_section(name: str, table: pd.DataFrame, summary: DiffSummary) -> list
     if name == "modules":
         table = table.assign(path=either_path(table))
     shown = table[_REPORT_COLUMNS[name].split()]
-    heading = name.capitalize()
-    if name != "memory":  # Its peaks are of the whole capture.
-        heading = _titled(heading, summary)
+    heading = _titled(name.capitalize(), summary)
     return [Heading(heading), *frames.top_rows(shown, _REPORT_ROWS, width=36)]
-
-
-def _capture_details(summary: DiffSummary) -> Grid:
-    ours, theirs = map(wording.capture_details, summary.infos)
-    rows = [Row(key, [ours.get(key, frames.ABSENT), theirs.get(key, frames.ABSENT)]) for key in ours | theirs]
-    return Grid("", ["profile", "baseline"], rows, texts=[0, 1])

@@ -11,6 +11,7 @@ from npuprof_nb.analysis.diff.drift import Drift
 from npuprof_nb.analysis.diff.overall import CONCURRENT
 from npuprof_nb.analysis.diff.summary import EQUAL_US, DiffSummary, cancelling_parts, is_unchanged, largest_cause
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES, RECOMPUTE
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
 
@@ -153,7 +154,12 @@ def basis(summary: DiffSummary) -> str:
 
 def caveats(summary: DiffSummary) -> list[str]:
     """Return what every view of the two profiles must say. A caveat of only one side names that side."""
-    ours, theirs = map(wording.caveats, summary.infos)
+    return caveats_of(summary.infos)
+
+
+def caveats_of(infos: tuple[Info, Info]) -> list[str]:
+    """Return the `caveats` of two profiles, from what was captured."""
+    ours, theirs = map(wording.caveats, infos)
     lines = []
     for text in dict.fromkeys(ours + theirs):
         if text not in theirs:

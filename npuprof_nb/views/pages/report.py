@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from npuprof_nb.analysis.memory.summary import MemorySummary
 from npuprof_nb.analysis.steps.summary import Summary
-from npuprof_nb.views import summary_wording, wording
+from npuprof_nb.views import memory_wording, summary_wording, wording
 from npuprof_nb.views.pages import frames
+from npuprof_nb.views.pages import memory as memory_view
 from npuprof_nb.views.pages.page import Heading, Lines, Page, Part
 from npuprof_nb.views.pages.summary import audit_parts, check_parts, split_parts
 
 _HIDDEN_COLUMNS = ["allocated_ns", "released_ns", "direction", "dispatch_transfer_us", "combine_transfer_us"]
+_MEMORY_ROWS = 15
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,16 @@ _SECTIONS = {
     "critical path": _Section("Critical path: what sets the step's length ({basis})", rows=10),
     "efficiency": _Section("Efficiency (whole capture)"),
     "communication": _Section("Collectives ({basis})"),
-    "memory": _Section("Allocations alive at the peak"),
 }
+
+
+@dataclass(frozen=True)
+class MemorySection:
+    """What a report shows of memory. `allocations` are those at the peak, where their lines are unknown."""
+
+    summary: MemorySummary
+    pictures: list[Part]
+    allocations: pd.DataFrame | None
 
 
 def page(
@@ -52,6 +63,7 @@ def page(
     findings: pd.DataFrame | None,
     pictures: list[Part],
     tables: Mapping[str, pd.DataFrame],
+    memory: MemorySection | None,
     notes: Sequence[str],
 ) -> Page:
     """Lay out the report. `tables` has those of the keys of `_SECTIONS` that the profile has the data for."""
@@ -64,6 +76,9 @@ def page(
     for name, section in _SECTIONS.items():
         if name in tables and len(tables[name]):
             parts += _section_parts(section, tables[name], basis)
+    if memory is not None:
+        verdict = Lines([memory_wording.verdict(memory.summary)], strong=True)
+        parts += [Heading("Memory"), verdict, *_memory_parts(memory)]
     parts += [
         Heading("What was checked"),
         *check_parts(summary.audit.table()),
@@ -72,6 +87,29 @@ def page(
         Lines(notes, bullets=True),
     ]
     return Page(summary_wording.verdict(summary), summary_wording.facts(summary), parts, wording.caveats(summary.info))
+
+
+def snapshot_page(summary: Summary, memory: MemorySection, notes: Sequence[str]) -> Page:
+    """Lay out the report of a profile that has only memory."""
+    parts: list[Part] = []
+    if summary.findings is not None:
+        parts += [Heading("Findings"), *frames.findings_or_none(summary.findings)]
+    parts += [
+        Heading("Memory"),
+        *_memory_parts(memory),
+        Heading("How it was captured"),
+        frames.pairs(wording.capture_details(summary.info)),
+        Lines(notes, bullets=True),
+    ]
+    return replace(memory_view.page(memory.summary, summary.info, None, []), parts=parts)
+
+
+def _memory_parts(memory: MemorySection) -> list[Part]:
+    parts = memory_view.parts(memory.summary, _MEMORY_ROWS)
+    if memory.allocations is not None and len(memory.allocations):
+        allocations = memory.allocations.drop(columns=_HIDDEN_COLUMNS, errors="ignore")
+        parts += frames.top_rows(allocations, _MEMORY_ROWS, "Allocations alive at the peak")
+    return [*parts, *memory.pictures]
 
 
 def _section_parts(section: _Section, table: pd.DataFrame, basis: str) -> list[Part]:

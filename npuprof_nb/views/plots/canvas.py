@@ -18,6 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
+from matplotlib.transforms import ScaledTranslation
 
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
@@ -44,6 +45,8 @@ _LEAST_MARGIN = 0.6
 # How far the axes reach beyond the middle of the first and the last row.
 _ROW_MARGIN = 0.6
 _WIDTH_INCHES = 8
+# The height of an axis's numbers and its label.
+_AXIS_LABEL_INCHES = 0.5
 _PICTURE_HEIGHT_INCHES = 4
 _PICTURE_DPI = 150
 _PNG_COMPRESSION = 3
@@ -96,6 +99,26 @@ def label_rows(ax: Axes, names: list[str]) -> None:
 def legend_beside(ax: Axes, handles: Sequence[Artist] | None = None) -> Legend:
     """Put the legend to the right of the axes. By default it lists all that has a label."""
     return ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+
+
+def legend_below(ax: Axes, entries: Sequence[tuple[Artist, str]], columns: int) -> None:
+    """Put a legend of these artists and labels under the axis's label. The labels may be users' text."""
+    under_the_label = ax.transAxes + ScaledTranslation(0, -_AXIS_LABEL_INCHES, ax.figure.dpi_scale_trans)
+    legend = ax.legend(
+        [artist for artist, _ in entries],
+        ["-"] * len(entries),  # A legend would leave out a label that begins with an underscore.
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=under_the_label,
+        ncols=columns,
+        frameon=False,
+        fontsize="small",
+        borderaxespad=0,
+        handlelength=1.2,
+        columnspacing=1.2,
+    )
+    for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=label, **plain_text([label]))
 
 
 def labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: list[float], colours: list[str]) -> str:

@@ -11,17 +11,20 @@ from matplotlib.axes import Axes
 
 from npuprof_nb.analysis.diff.joining import PREFIXES, both_sides
 from npuprof_nb.analysis.diff.summary import DiffSummary, either_path
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration, time_unit
 from npuprof_nb.views import wording
-from npuprof_nb.views.pages import diff_wording
-from npuprof_nb.views.plots import canvas
+from npuprof_nb.views.pages import diff_memory, diff_wording
+from npuprof_nb.views.plots import canvas, memory_plots
 
 _PROFILE_COLOUR = wording.COLOURS["computing_us"]
 _BASELINE_COLOUR = wording.COLOURS["free_us"]
 _LABEL_WIDTH = 40
+_SOURCE_WIDTH = 46
 # How far the axis reaches, in lengths of the longest bar, so that the text at a bar's end fits.
 _WATERFALL_REACH = 1.18
 _PAIRS_REACH = 1.45
+_MIB = 2**20
 
 
 def waterfall(summary: DiffSummary, ax: Axes | None) -> Axes:
@@ -82,22 +85,38 @@ def layers(table: pd.DataFrame, left_out: int, summary: DiffSummary, ax: Axes | 
     return ax
 
 
+def memory(table: pd.DataFrame, by: str, infos: tuple[Info, Info], ax: Axes | None) -> Axes:
+    """Draw both sides' size for these lines or roles, which are the table's index."""
+    ax = canvas.prepare(ax, height=1.6 + 0.42 * max(len(table), 2))
+    sizes = table[both_sides("size_bytes")].fillna(0).astype("float64") / _MIB
+    _draw_pairs(ax, sizes, [diff_memory.signed(delta) if delta else "same" for delta in table["delta_bytes"]])
+    names = [wording.short_path(name, _SOURCE_WIDTH) for name in table.index]
+    canvas.label_rows(ax, wording.short_names(names, _SOURCE_WIDTH))
+    ax.tick_params(axis="y", labelsize="small")
+    ax.set_xlabel("Memory (MiB)")
+    title = f"What each {memory_plots.GROUPING_WORDS[by]} holds at the peak"
+    canvas.set_title(ax, title, diff_memory.caveats(infos))
+    return ax
+
+
 def _paired_bars(ax: Axes, table: pd.DataFrame, column: str) -> str:
     """Draw a bar for each side's time in each row, with the change beside them. Return the unit of the axis."""
     times = table[both_sides(column)].fillna(0)
-    longest_us = times.to_numpy().max(initial=0)
-    unit, unit_us = time_unit(longest_us)
-    ours, theirs = (times[name] / unit_us for name in times)
+    unit, unit_us = time_unit(times.to_numpy().max(initial=0))
+    _draw_pairs(ax, times / unit_us, [_change(row) for row in table.to_dict("records")])
+    return unit
 
-    positions = np.arange(len(table))
+
+def _draw_pairs(ax: Axes, lengths: pd.DataFrame, changes: list[str]) -> None:
+    """Draw a bar for the profile's column and one for the baseline's in each row, with a text beside them."""
+    ours, theirs = (lengths[name] for name in lengths)
+    positions = np.arange(len(lengths))
     ax.barh(positions - 0.2, ours, height=0.38, color=_PROFILE_COLOUR, label="this profile")
     ax.barh(positions + 0.2, theirs, height=0.38, color=_BASELINE_COLOUR, label="baseline")
-    for position, end_us, row in zip(positions, times.max(axis=1), table.to_dict("records"), strict=True):
-        bar_end = (end_us / unit_us, position)
-        ax.annotate(_change(row), bar_end, xytext=(4, 0), textcoords="offset points", va="center", fontsize="small")
-    ax.set_xlim(0, _PAIRS_REACH * longest_us / unit_us or 1)
+    for position, end, change in zip(positions, lengths.max(axis=1), changes, strict=True):
+        ax.annotate(change, (end, position), xytext=(4, 0), textcoords="offset points", va="center", fontsize="small")
+    ax.set_xlim(0, _PAIRS_REACH * lengths.to_numpy().max(initial=0) or 1)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
-    return unit
 
 
 def _change(row: Mapping[str, Any]) -> str:

@@ -16,13 +16,12 @@ from matplotlib.ticker import NullLocator
 from npuprof_nb.analysis.device.peak import Peak
 from npuprof_nb.analysis.steps.whole import PARTS, Split
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.units import duration, size, time_unit
+from npuprof_nb.model.units import duration, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
 
 _ROW_INCHES = 0.3
 # How far an axis reaches, as a multiple of the largest value on it.
-_ROOM_ABOVE = 1.05
 _ROOM_BESIDE = 1.04
 # The most characters of each kind of label.
 _HOTSPOT_WIDTH = 36
@@ -31,9 +30,6 @@ _PATH_WIDTH = 40
 _LEGEND_WIDTH = 28
 
 _MOST_STEP_LABELS = 12
-_MOST_STEP_LINES = 30
-_MEMORY_COLOURS = {"reserved": wording.COLOURS["free_us"], "allocated": wording.COLOURS["computing_us"]}
-_MIB = 2**20
 
 _GB_PER_TB = 1000
 # The areas of the roofline's dots, in square points.
@@ -110,30 +106,6 @@ def modules(table: pd.DataFrame, info: Info, basis: str, ax: Axes | None) -> Axe
     ax.set_xlabel(f"Self time in {unit} ({basis})")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
     canvas.set_title(ax, "Compute time by module", wording.caveats(info))
-    return ax
-
-
-def memory(used: pd.DataFrame, step_starts: pd.Series, info: Info, ax: Axes | None) -> Axes:
-    """Draw reserved and allocated memory over time, with a line at the start of each step."""
-    ax = canvas.prepare(ax, height=3.6)
-    origin_ns = min([used["time_ns"].iloc[0], *step_starts])
-    elapsed_us = (used["time_ns"] - origin_ns).astype("float64") / 1000
-    unit, unit_us = time_unit(elapsed_us.max())
-    for name, colour in _MEMORY_COLOURS.items():
-        sizes = used[f"{name}_bytes"]
-        if sizes.notna().any():
-            label = f"{name} (peak {size(sizes.max())})"
-            ax.step(elapsed_us / unit_us, sizes.astype("float64") / _MIB, where="post", color=colour, label=label)
-    if len(step_starts) <= _MOST_STEP_LINES:
-        for start_ns in step_starts:
-            start_us = (start_ns - origin_ns) / 1000
-            ax.axvline(start_us / unit_us, color=wording.COLOURS["free_us"], linestyle=":", linewidth=1)
-
-    ax.set_xlabel(f"Time ({unit}); dotted lines begin steps")
-    ax.set_ylabel("Memory (MiB)")
-    ax.set_ylim(0, _ROOM_ABOVE * ax.get_ylim()[1])
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
-    canvas.set_title(ax, "Memory of the framework", wording.caveats(info))
     return ax
 
 

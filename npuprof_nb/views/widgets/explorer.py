@@ -21,9 +21,12 @@ class Explorer(Live):
 
     The tabs are overview, hotspots, modules, memory, communication, findings and audit. Each computes when it is
     opened, and one without data names the level that records it. Tabs for serving, layers, the typical layer, experts,
-    ranges and fusion candidates follow where the profile has those. The last two are the critical path, and "What if",
-    whose sliders make work faster and show the step that is then predicted. Where widgets cannot run, the profile's
-    summary shows instead.
+    ranges, fusion candidates, leaks and segments follow where the profile has those. The last two are the critical
+    path, and "What if", whose sliders make work faster and show the step that is then predicted. Where widgets cannot
+    run, the profile's summary shows instead.
+
+    The tab on memory lists what is alive at the peak, or at the moment to which its slider is moved. A snapshot alone
+    has the tabs overview, memory, leaks, segments and findings, and a choice of its devices in place of the step.
 
     Attributes
     ----------
@@ -48,20 +51,28 @@ class Explorer(Live):
     p.what_if({'matmul': 2})
     """
 
-    def __init__(self, tabs: Sequence[Tab | WhatIfTab], steps: list[int], summary: Page) -> None:
+    def __init__(
+        self, tabs: Sequence[Tab | WhatIfTab], steps: list[int] | None, summary: Page, devices: Sequence[int] = ()
+    ) -> None:
         self._summary = summary
-        self._step = widgets.Dropdown(options=[ALL, *steps], disabled=not steps, **labelled("step", 130))
-        self._panes = [_pane(tab, self._step) for tab in tabs]
+        self._step = widgets.Dropdown(options=[ALL, *(steps or [])], disabled=not steps, **labelled("step", 130))
+        self._device = widgets.Dropdown(options=devices, **labelled("device", 130))
+        self._panes = [_pane(tab, self._step, self._device) for tab in tabs]
         self._tabs = widgets.Tab([pane.box for pane in self._panes], titles=[tab.title for tab in tabs])
 
-        heading = widgets.HTML(Page(verdict="", facts=summary.facts, parts=[], caveats=summary.caveats).as_html())
+        facts = [fact for fact in summary.facts if not devices or fact != f"device {devices[0]}"]
+        heading = widgets.HTML(Page(verdict="", facts=facts, parts=[], caveats=summary.caveats).as_html())
         style = widgets.HTML(f"<style>{render('explorer.css')}{HIDE_STILL}</style>", layout={"display": "none"})
-        top = widgets.HBox([self._step, heading], layout={"align_items": "center"})
+        choosers = [] if steps is None else [self._step]
+        if devices:
+            choosers.append(self._device)
+        top = widgets.HBox([*choosers, heading], layout={"align_items": "center"})
         self.widget = widgets.VBox([style, top, self._tabs], layout={"max_width": "940px"})
         self.widget.add_class("npuprof-live")
 
         self._tabs.observe(lambda _: self._fill_open_tab(), "selected_index")
-        self._step.observe(lambda _: self._step_changed(), "value")
+        for chooser in choosers:
+            chooser.observe(lambda _: self._selection_changed(), "value")
         self._fill_open_tab()
 
     @property
@@ -85,13 +96,17 @@ class Explorer(Live):
     def controls(self) -> dict[str, Any]:
         """The widgets by name, to set from code.
 
-        ``tab`` (set its `selected_index`) and ``step`` serve all tabs. ``phase``, ``group``, ``category``, ``name``,
-        ``sort``, ``rows`` and ``inspect`` are those of the open tab. Set the `value` of all but ``tab``.
+        ``tab`` (set its `selected_index`), ``step`` and a snapshot's ``device`` serve all tabs. ``phase``, ``group``,
+        ``category``, ``name``, ``sort``, ``rows`` and ``inspect`` are those of the open tab. Set the `value` of all but
+        ``tab``.
+
+        On the tab "Memory", ``moment`` is a snapshot's event or else whole microseconds, as in `Profile.memory_at`.
+        Setting ``peak`` to True returns to the peak.
 
         The tab "What if" has ``phase``, a slider under the name of each key, and ``add``, which takes another key. A
         slider's value is 1, 1.25, 1.5, 2, 3, 5, 10 or ``math.inf``. A key such as ``step`` is under ``key:step``.
         """
-        return {"tab": self._tabs, "step": self._step, **self._open_pane().controls}
+        return {"tab": self._tabs, "step": self._step, "device": self._device, **self._open_pane().controls}
 
     def _open_pane(self) -> Pane | WhatIfPane:
         return self._panes[self._tabs.selected_index or 0]
@@ -110,7 +125,7 @@ class Explorer(Live):
         if pane.answer is None:
             pane.refresh()
 
-    def _step_changed(self) -> None:
+    def _selection_changed(self) -> None:
         for pane in self._panes:
             pane.answer = None
         self._fill_open_tab()
@@ -122,7 +137,7 @@ class Explorer(Live):
         return f"Explorer of {', '.join(self._summary.facts)}"
 
 
-def _pane(tab: Tab | WhatIfTab, step_control: Any) -> Pane | WhatIfPane:
+def _pane(tab: Tab | WhatIfTab, step_control: Any, device_control: Any) -> Pane | WhatIfPane:
     if isinstance(tab, WhatIfTab):
         return WhatIfPane(tab, step_control)
-    return Pane(tab, step_control)
+    return Pane(tab, step_control, device_control)

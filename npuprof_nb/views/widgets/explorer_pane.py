@@ -13,6 +13,7 @@ from npuprof_nb.errors import NpuprofError
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Code, Lines, Page, Part
+from npuprof_nb.views.widgets.explorer_moment import Moments, chosen_moment, moment_controls, offer
 
 # The entry of a list of steps or categories that filters nothing.
 ALL = "all"
@@ -27,13 +28,19 @@ _INSPECT_WIDTH = 60
 
 @dataclass(frozen=True)
 class Choice:
-    """What the user has chosen. A `step`, `phase` or `category` of None and an empty `name` filter nothing."""
+    """What the user has chosen.
+
+    A `step`, `phase`, `category` or `device` of None and an empty `name` filter nothing.
+    A `moment` of None is the peak.
+    """
 
     step: int | None
     phase: str | None
     group: str = ""
     category: str | None = None
     name: str = ""
+    device: int | None = None
+    moment: int | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,8 @@ class Tab:
         How many rows are shown at first.
     per_step
         Whether the table is of the mean step, where no step is chosen, and not of the whole capture.
+    moments
+        Gives the moments to choose from, where the table is of one.
     """
 
     title: str
@@ -88,6 +97,7 @@ class Tab:
     unshown: Sequence[str] = ()
     rows: int = _ROW_LIMITS[0]
     per_step: bool = False
+    moments: Callable[[Choice], Moments] | None = None
 
 
 def labelled(label: str, width_px: int) -> dict[str, Any]:
@@ -109,9 +119,11 @@ class Pane:
         The widget that holds all the others.
     """
 
-    def __init__(self, tab: Tab, step_control: Any) -> None:
+    def __init__(self, tab: Tab, step_control: Any, device_control: Any) -> None:
         self._tab = tab
         self._step_control = step_control
+        self._device_control = device_control
+        self._has_moments = False
         self._above_is_for: Choice | None = None
         self._updating = False
         self.answer: Answer | NpuprofError | None = None
@@ -136,14 +148,18 @@ class Pane:
         self._updating = True
         self._table.value = BUSY
         self._detail.value = ""
+        self._has_moments = False
         try:
+            if self._tab.moments:
+                offer(self.controls, self._tab.moments(self._choice()))
+                self._has_moments = True
             self._show(self._choice())
         except NpuprofError as error:
             self._show_error(error)
         finally:
             self._updating = False
-        # On the tab whose rows open, another grouping may have the data that this one lacks.
-        if isinstance(self.answer, Answer) or self._tab.detail:
+        # On the tab whose rows open and on that of memory, another grouping may have the data that this one lacks.
+        if isinstance(self.answer, Answer) or self._tab.detail or self._has_moments:
             self._bar.layout.display = None
         else:
             self._bar.layout.display = "none"
@@ -153,6 +169,8 @@ class Pane:
             return
         if name == "inspect":
             self._inspect()
+        elif name == "moment" and self.controls["peak"].value:
+            self.controls["peak"].value = False  # That refreshes.
         else:
             self.refresh()
 
@@ -163,6 +181,8 @@ class Pane:
             group=self.controls["group"].value,
             category=none_for_all(self.controls["category"].value),
             name=self.controls["name"].value.strip(),
+            device=self._device_control.value,
+            moment=chosen_moment(self.controls),
         )
 
     def _show(self, choice: Choice) -> None:
@@ -184,7 +204,7 @@ class Pane:
             parts += _table_parts(answer.table[columns])
         footer = []
         if self._tab.listed and len(whole.table):
-            footer.append(_row_count(len(answer.table), len(whole.table), choice, per_step=self._tab.per_step))
+            footer.append(_row_count(len(answer.table), len(whole.table), choice, self._tab))
         self._table.value = as_html([*parts, Lines(footer), Code(answer.code)])
 
     def _show_above(self, choice: Choice, table: pd.DataFrame) -> None:
@@ -243,12 +263,15 @@ def _controls(tab: Tab) -> dict[str, Any]:
         "sort": widgets.Dropdown(options=[tab.sort], **labelled("sort", 150)),
         "rows": widgets.Dropdown(options=_ROW_LIMITS, value=tab.rows, **labelled("rows", 100)),
         "inspect": widgets.Dropdown(options=[("nothing", _NO_ROW)], **labelled("inspect", 420)),
+        **moment_controls(),
     }
 
 
 def _in_the_bar(tab: Tab) -> list[str]:
     """Return the names of the controls that stand over this tab's table."""
     names = []
+    if tab.moments:
+        names += ["moment", "peak"]
     if tab.phases:
         names.append("phase")
     if tab.groups:
@@ -293,14 +316,16 @@ def _table_parts(table: pd.DataFrame) -> list[Part]:
     return frames.top_rows(table[columns], len(table), width=_NAME_WIDTH)
 
 
-def _row_count(shown: int, total: int, choice: Choice, *, per_step: bool) -> str:
+def _row_count(shown: int, total: int, choice: Choice, tab: Tab) -> str:
     span = "the whole capture"
     if choice.step is not None:
         span = f"step {choice.step}"
-    elif per_step:
+    elif tab.per_step:
         span = f"the mean {choice.phase or 'whole'} step"
     elif choice.phase is not None:
         span = f"the {choice.phase} steps"
+    if tab.moments:
+        span = f"the {'peak' if choice.moment is None else 'chosen moment'} of {span}"
     return f"{shown:,} of {wording.counted(total, 'row')}, for {span}."
 
 

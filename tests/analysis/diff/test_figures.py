@@ -99,6 +99,7 @@ def test_memory(tmp_path):
         ["overall", "peak allocated", 2, 500],
         ["overall", "peak reserved", 1, 0],
         ["operator", "aten::mm", 2.25, 500],
+        ["role", "other", 2, 500],
     ]
 
 

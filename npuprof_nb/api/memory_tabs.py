@@ -1,0 +1,100 @@
+"""What the explorer's tabs on memory ask of a profile. Their tables come from public calls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from npuprof_nb.analysis.memory.books import ledger_of
+from npuprof_nb.analysis.memory.summary import summarize_memory
+from npuprof_nb.api.memory_plotting import ledger_plot, memory_pictures
+from npuprof_nb.views import memory_wording, wording
+from npuprof_nb.views.pages import memory as memory_view
+from npuprof_nb.views.pages.page import Lines, Part
+from npuprof_nb.views.plots import canvas
+from npuprof_nb.views.widgets.explorer_moment import Moments
+from npuprof_nb.views.widgets.explorer_pane import Answer, Choice
+
+if TYPE_CHECKING:
+    from npuprof_nb.api.profile import Profile
+
+# Each grouping of the tab, and its `by`
+MEMORY_GROUPINGS = {"allocation": None, "line": "source", "module": "module", "role": "role"}
+
+
+class MemoryContent:
+    """The tables and pictures of those tabs. `chosen` gives the Profile of a choice, and its source text."""
+
+    def __init__(self, chosen: Callable[[Choice], tuple[Profile, str]]) -> None:
+        self._chosen = chosen
+
+    def moments(self, choice: Choice) -> Moments:
+        """Return the moments to choose from: a snapshot's events, or else whole microseconds."""
+        ledger = ledger_of(self._chosen(choice)[0]._results.analyses())
+        if ledger.levels.empty:
+            return Moments("event", last=0, peak=0)
+        first, last = (int(ledger.levels["moment"].iloc[row]) for row in (0, -1))
+        if ledger.counts_events:
+            return Moments("event", last=max(last, 0), peak=max(ledger.peak_moment, 0))
+        return Moments("time (us)", last=math.ceil((last - first) / 1000), peak=(ledger.peak_moment - first) // 1000)
+
+    def alive(self, choice: Choice) -> Answer:
+        """Return what is alive at the chosen moment, or else at the peak, in the chosen grouping."""
+        profile, code = self._chosen(choice)
+        by = MEMORY_GROUPINGS[choice.group]
+        arguments = [] if by is None else [f"by={by!r}"]
+        if choice.moment is None:
+            return Answer(profile.peak_memory(by), f"{code}.peak_memory({', '.join(arguments)})")
+        keyword = "event" if ledger_of(profile._results.analyses()).counts_events else "time_us"
+        arguments.append(f"{keyword}={choice.moment}")
+        return Answer(profile.memory_at(by, **{keyword: choice.moment}), f"{code}.memory_at({', '.join(arguments)})")
+
+    def over_time(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
+        """Return the picture of memory in the chosen grouping, with the chosen moment marked."""
+        analyses = self._chosen(choice)[0]._results.analyses()
+        ledger, moment = ledger_of(analyses), choice.moment
+        if moment is not None and not ledger.counts_events:
+            moment = int(ledger.levels["moment"].iloc[0]) + 1000 * moment
+        return canvas.pictures(partial(ledger_plot, analyses, MEMORY_GROUPINGS[choice.group], moment))
+
+    def levels(self, choice: Choice) -> Answer:
+        """Return the table behind a snapshot's overview."""
+        profile, code = self._chosen(choice)
+        return Answer(profile.memory, f"{code}.memory")
+
+    def overview(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
+        """Return the verdict on memory, its picture, who holds it, and the notes."""
+        results = self._chosen(choice)[0]._results
+        memory = summarize_memory(results.analyses())
+        return [
+            Lines([memory_wording.verdict(memory)], strong=True),
+            *memory_pictures(results, most=1),
+            *memory_view.parts(memory),
+            Lines(memory_wording.notes(memory), bullets=True),
+        ]
+
+    def leaks(self, choice: Choice) -> Answer:
+        """Return the lines that leak."""
+        profile, code = self._chosen(choice)
+        return Answer(profile.leaks(), f"{code}.leaks()")
+
+    def segments(self, choice: Choice) -> Answer:
+        """Return the allocator's segments."""
+        profile, code = self._chosen(choice)
+        return Answer(profile.segments, f"{code}.segments")
+
+    def segments_plot(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
+        """Return the picture of the segments."""
+        return canvas.pictures(self._chosen(choice)[0].plot.segments)
+
+
+def leaks_in_words(_choice: Choice, leaks: pd.DataFrame) -> list[Part]:
+    """Return what the table of leaks rests on, and how many more steps fit."""
+    text = f"The lines whose live memory kept growing over {leaks.attrs['steps']:,} steps."
+    if leaks.attrs["steps_left"] is not None:
+        text += f" At most {wording.counted(leaks.attrs['steps_left'], 'more step')} will fit."
+    return [Lines([text])]
