@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -46,6 +47,7 @@ while not os.path.exists("stop"):
     time.sleep(0.02)
 """
 STEPS = 3
+LEAK_BYTES = 4_000_000
 CAPTURE_FLAGS = ["--level", "L1", "--skip-first", "1", "--active", str(STEPS)]
 TIMEOUT_S = 600
 QUOTED_ERROR_LINES = 25
@@ -67,6 +69,30 @@ def with_record(model: str, backend: str, level: str, repeat: int = 1, step: str
         else:
             train(10)
     assert prof.result
+    return prof.result
+
+
+def with_snapshot(model: str, backend: str) -> Profile:
+    """Capture a loop that leaks and then runs out of memory, with the allocator's history beside the profiler."""
+    namespace: dict[str, Any] = {}
+    exec(model, namespace)
+    torch = namespace["torch"]
+    device = next(namespace["model"].parameters()).device
+    if device.type != backend:  # As on the stand-in
+        device = torch.device(backend, 0)
+    kept = []
+    schedule = Schedule(skip_first=1, active=STEPS)
+    with suppress(RuntimeError), npuprof_nb.record("L1", schedule=schedule, backend=backend, snapshot=True) as prof:
+        for _ in range(10):
+            namespace["train"](1)
+            kept.append(torch.empty(LEAK_BYTES, dtype=torch.uint8, device=device))
+            prof.step()
+        if backend != "cpu":
+            getattr(torch, backend).set_per_process_memory_fraction(0.5, device)
+        torch.empty(2**50, dtype=torch.uint8, device=device)
+    assert prof.result
+    assert "Out of memory" in repr(prof.result), "running out of memory was not recognised"
+    assert LEAK_BYTES in prof.result.leaks()["bytes_per_step"].round(-4).tolist(), "the leak was not found"
     return prof.result
 
 
@@ -130,6 +156,7 @@ CHECKS = {
     "repeat": Check(partial(with_record, level="L1", repeat=3), ["hotspots"]),
     "optimizer-steps": Check(partial(with_record, level="L1", step="optimizer"), ["hotspots"]),
     "module-ranges": Check(partial(with_record, level="L1", modules=True), ["modules"]),
+    "snapshot": Check(with_snapshot, ["peak_memory"]),
     "magic": Check(with_magic, ["hotspots"]),
     "run": Check(with_run, ["hotspots"]),
     "npu-database": Check(partial(with_record, level="L1", modules=True, export="db"), ["modules"]),

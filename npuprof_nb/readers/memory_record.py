@@ -71,14 +71,15 @@ class Card(msgspec.Struct, kw_only=True):
     ----------
     usable_bytes
         The most that this process's allocator could reserve: what it has, and what is free within its limit.
-    allocations_after_steps
-        With a snapshot: for the end of each step, how many allocations the card's history has after it.
+    allocations_after_steps, releases_after_steps
+        With a snapshot: for the end of each step, how many allocations and releases the card's history has after it.
     """
 
     device: int
     total_bytes: int
     usable_bytes: int
     allocations_after_steps: list[int] = []
+    releases_after_steps: list[int] = []
 
 
 class Failure(msgspec.Struct, kw_only=True):

@@ -40,7 +40,7 @@ def _is_sound(record: MemoryRecord) -> bool:
     rows = [*record.at_start, *record.at_end, *record.cards, *filter(None, [record.failure])]
     numbers = [value for row in rows for value in msgspec.structs.astuple(row) if isinstance(value, int)]
     for card in record.cards:
-        numbers += card.allocations_after_steps
+        numbers += card.allocations_after_steps + card.releases_after_steps
     if lines := record.lines:
         numbers += [lines.thread, *lines.start_ns]
         are_frames = min(lines.frame, default=-1) >= -1 and max(lines.frame, default=-1) < len(lines.frames)
@@ -77,7 +77,7 @@ def cards(record: MemoryRecord) -> pd.DataFrame | None:
     """Return the table ``cards``, or None if the record has none."""
     if not record.cards:
         return None
-    return _table("cards", record.cards).drop(columns="allocations_after_steps")
+    return _table("cards", record.cards).drop(columns=["allocations_after_steps", "releases_after_steps"])
 
 
 def with_fatal_failure(failures: pd.DataFrame, fatal: Failure | None) -> pd.DataFrame:

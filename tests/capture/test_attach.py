@@ -81,7 +81,7 @@ def test_a_timeout_withdraws_the_request(unwatched, tmp_path):
 
 
 def test_bad_requests(unwatched, tmp_path):
-    for options in ({"steps": 0}, {"modules": True}, {"timeout": None}, {"level": "L9"}):
+    for options in ({"steps": 0}, {"modules": True}, {"snapshot": True}, {"timeout": None}, {"level": "L9"}):
         with pytest.raises(OptionError, match=next(iter(options))):
             unwatched.capture(**options)
     (tmp_path / "profiler_config.json").write_text(json.dumps({"experimental_config": {"msprof_tx": False}}))

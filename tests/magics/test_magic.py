@@ -263,5 +263,21 @@ def test_sources_are_named_by_their_cells_also_for_a_colleague(kernel, tmp_path)
     assert [text for text in texts if re.search(r"ipykernel_\d", text)] == []
 
 
+def test_npu_memory_on_the_cpu_shows_memory_and_keeps_it_when_that_runs_out(kernel):
+    body = "kept = torch.ones(2**18)\nawait __import__('asyncio').sleep(0, 7)"
+    reply = kernel.ok(f"%%npu_memory --backend cpu -o p\n{body}")
+    (summary,) = reply.displays
+    assert (reply.value, "1.0 MiB" in summary["text/html"]) == ("7", True)
+    assert "no_allocator_history" in kernel.value("[note.code for note in p.notes]")
+
+    reply = kernel.run("%%npu_memory --backend cpu -o p\nkept = torch.ones(2**18)\ntorch.empty(2**50)")
+    assert (reply.error, kernel.value("p is npuprof_nb.last()")) == ("RuntimeError", True)
+    assert reply.displays[0]["text/plain"].startswith("Out of memory")
+    assert "npuprof_nb/" not in reply.tracebacks[0]
+
+    assert "%%npu_profile --snapshot" in kernel.run("%%npu_memory --active 3\npass").stderr
+    assert kernel.complete("%%npu_memory --st") == ["%%npu_memory --step"]
+
+
 def test_npu_doctor_shows_a_table(kernel):
     assert kernel.ok("%npu_doctor --device cuda:63").value.startswith("Not ready to capture on cuda:63")

@@ -156,7 +156,7 @@ class SnapshotCapture:
     def _place_steps(self, record: MemoryRecord) -> None:
         for card in record.cards:
             if card.device in self._cards_with_steps:
-                card.allocations_after_steps = self.steps.after_steps(card.device)
+                card.allocations_after_steps, card.releases_after_steps = self.steps.after_steps(card.device)
 
     def _versions(self) -> dict[str, str]:
         versions = {"npuprof_nb": __version__, "python": str(this_python())}

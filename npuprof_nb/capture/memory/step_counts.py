@@ -1,4 +1,4 @@
-"""Where in the allocator's history each step ends. Its events have no times, so a place is a number of allocations."""
+"""Where in the allocator's history each step ends. Its events have no times, so they are counted."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 
 class _Count(NamedTuple):
-    """A card's allocations so far, and how many of those that are alive it has forgotten, which a reset changes."""
+    """A card's allocations and releases so far. A reset of these changes the number of live blocks `forgotten`."""
 
     allocations: int = 0
+    releases: int = 0
     forgotten: int = 0
 
 
@@ -23,7 +24,7 @@ class StepCounts:
         self._devices = devices
         self._at_start = self._read()
         self._latest = self._at_start
-        self._at_steps: list[dict[int, int]] = []
+        self._at_steps: list[dict[int, _Count]] = []
         self._reset_cards: set[int] = set()
         self._is_stopped = False
 
@@ -35,7 +36,7 @@ class StepCounts:
     def step(self, *, synchronize: bool = False) -> None:
         """End the current step. The host allocates, so there is nothing to wait for."""
         self._update()
-        self._at_steps.append({card: count.allocations for card, count in self._latest.items()})
+        self._at_steps.append(self._latest)
 
     def take_back_steps(self) -> None:
         """Make the steps that have ended part of the current one."""
@@ -51,10 +52,12 @@ class StepCounts:
         self._update()
         self._is_stopped = True
 
-    def after_steps(self, card: int) -> list[int]:
-        """Return the number of allocations that a card has had after the end of each step."""
-        total = self._latest.get(card, _Count()).allocations
-        return [total - counts.get(card, 0) for counts in self._at_steps]
+    def after_steps(self, card: int) -> tuple[list[int], list[int]]:
+        """Return the numbers of allocations, and those of releases, that a card has had after the end of each step."""
+        total = self._latest.get(card, _Count())
+        counts = [cards.get(card, _Count()) for cards in self._at_steps]
+        allocations = [total.allocations - count.allocations for count in counts]
+        return allocations, [total.releases - count.releases for count in counts]
 
     def fit(self, card: int, events: Sequence[Mapping[str, Any]], *, began_earlier: bool) -> bool:
         """Return whether the counts can be trusted to be places in this history of a card.
@@ -93,5 +96,5 @@ class StepCounts:
                 continue
             if figures["allocated"] or figures["current"]:
                 forgotten = figures["current"] - figures["allocated"] + figures["freed"]
-                counts[card] = _Count(figures["allocated"], forgotten)
+                counts[card] = _Count(figures["allocated"], figures["freed"], forgotten)
         return counts

@@ -31,6 +31,11 @@ def test_a_process_that_imported_only_mindspore_gets_the_backend_of_its_target(m
         resolve_backend("auto")
 
 
+def test_a_snapshot_is_refused(mindspore, tmp_path):
+    with pytest.raises(npuprof_nb.OptionError, match="PyTorch's allocator"):
+        npuprof_nb.record(backend="mindspore", snapshot=True, dir=tmp_path).__enter__()
+
+
 def test_with_both_imported_torch_is_recorded_with_a_note(mindspore, tmp_path):
     assert resolve_backend("mindspore").framework == "mindspore"
     with npuprof_nb.record(dir=tmp_path) as prof:

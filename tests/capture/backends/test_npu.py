@@ -6,6 +6,7 @@ products, three sums (that of all elements calls another), and two additions to 
 
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import npuprof_nb
+from npuprof_nb.readers.memory_record import read_memory_record
 from tests.builders import cells, read_csv
 from tests.kernel import started
 
@@ -253,6 +255,54 @@ def test_a_profiler_that_the_environment_turns_off_is_refused(kernel):
     assert ("PROFILING_MODE" in reply.message, reply.stdout) == (True, "")
 
 
+# Each step makes two allocations, and keeps one of 12 MiB. With its padding, that takes a segment of 14 MiB.
+LEAKING = "kept = []\nfor _ in range({}):\n    torch.empty(8, device='npu')\n{}    prof.step()\n"
+KEEP = "    kept.append(torch.empty(12 * 2**20, dtype=torch.uint8, device='npu'))\n"
+
+
+def snapshot_in(folder):
+    """The allocations in the history of a capture's one card, and the kit's record."""
+    (file,) = folder.glob("*/snapshot.pickle")
+    (events,) = pickle.loads(file.read_bytes())["device_traces"]
+    return [event for event in events if event["action"] == "alloc"], read_memory_record(file.parent)
+
+
+def test_a_snapshot_outlasts_the_schedule_and_a_failed_parse(kernel, msprof, tmp_path):
+    msprof("fail")
+    kernel.ok(f"%%npu_profile --snapshot --dir {tmp_path} --active 1 -o p\n{LEAKING.format(5, KEEP)}del kept")
+    allocations, record = snapshot_in(tmp_path)
+    assert (len(allocations), record.cards[0].allocations_after_steps) == (10, [8, 6, 4, 2, 0])
+    assert record.cards[0].releases_after_steps == [4 + 5, 3 + 5, 2 + 5, 1 + 5, 5]  # The leak is freed after the loop.
+    assert kernel.value("(p.info.format, p.leaks().bytes_per_step.tolist())") == ("snapshot", [12 * 2**20])
+    assert (record.note_codes, len(list(tmp_path.glob("*/*_ascend_pt")))) == (["snapshot_alone"], 1)
+    assert not kernel.value("any(torch.npu.memory._snapshot()['device_traces'])")
+
+
+@pytest.mark.parametrize("magic", ["npu_memory", "npu_profile --snapshot --skip-first 50"])
+def test_running_out_of_memory_is_explained_and_still_fails_the_cell(kernel, tmp_path, magic):
+    kernel.ok("torch.npu.empty_cache(); torch.npu.set_per_process_memory_fraction(80 / 8192)")  # Five segments fit.
+    reply = kernel.run(f"%%{magic} --dir {tmp_path} -o p\n{LEAKING.format(9, KEEP)}")
+    kernel.ok("del kept; torch.npu.set_per_process_memory_fraction(1.0)")
+    assert (reply.error, kernel.value("p is npuprof_nb.last()")) == ("OutOfMemoryError", True)
+    (summary,) = reply.displays
+    assert all("leak" in summary[form] and "line 5" in summary[form] for form in ("text/plain", "text/html"))
+    _, record = snapshot_in(tmp_path)
+    assert record.cards[0].allocations_after_steps == [9, 7, 5, 3, 1]
+    assert (record.failure.device, record.failure.requested_bytes) == (0, 14 * 2**20)
+    assert not list(tmp_path.glob("*/*/"))
+
+
+def test_the_programs_own_history_stays_on_and_a_reset_costs_only_the_steps(kernel, tmp_path):
+    kernel.ok("torch.npu.memory._record_memory_history(stacks='python'); held = torch.empty(8, device='npu')")
+    body = LEAKING.format(3, "    torch.npu.reset_accumulated_memory_stats()\n") + "held = torch.empty(8, device='npu')"
+    kernel.ok(f"%%npu_memory --quiet --dir {tmp_path}\n{body}")
+    is_on = kernel.value("any(torch.npu.memory._snapshot()['device_traces'])")
+    kernel.ok("del held; torch.npu.memory._record_memory_history(None)")
+    allocations, record = snapshot_in(tmp_path)
+    assert (is_on, len(allocations), record.cards[0].allocations_after_steps) == (True, 1 + 3 + 1, [])
+    assert record.note_codes == ["history_was_on", "history_without_steps"]
+
+
 def test_the_npu_is_chosen_although_transfer_to_npu_fakes_cuda(kernel, tmp_path):
     """That cannot be undone, so only tests that want it follow in this kernel."""
     kernel.ok("from torch_npu.contrib import transfer_to_npu")
@@ -260,6 +310,13 @@ def test_the_npu_is_chosen_although_transfer_to_npu_fakes_cuda(kernel, tmp_path)
     assert capture(kernel, tmp_path, "--quiet", "work()")[1].info.format == "ascend-text"
     for backend in ("cuda", "cpu"):
         assert "transfer_to_npu" in kernel.run(f"%%npu_profile --backend {backend}\nwork()").message
+
+
+def test_a_snapshot_under_transfer_to_npu(kernel, tmp_path):
+    kernel.ok("from torch_npu.contrib import transfer_to_npu")
+    kernel.ok(f"%%npu_memory --quiet --dir {tmp_path}\n{LEAKING.format(3, '').replace('npu', 'cuda')}")
+    _, record = snapshot_in(tmp_path)
+    assert (record.backend, record.cards[0].allocations_after_steps) == ("npu", [2, 1, 0])
 
 
 def test_an_experiment_asks_the_card_for_its_peak_and_puts_its_switches_back(kernel):

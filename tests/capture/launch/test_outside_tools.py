@@ -73,6 +73,11 @@ def test_msprof_follows_the_level_and_what_it_lacks_is_noted(tmp_path, given, fl
     assert ("setting_not_followed" in [note.code for note in notes]) == is_noted
 
 
+def test_a_snapshot_is_refused():
+    with pytest.raises(npuprof_nb.OptionError, match="cannot follow --snapshot"):
+        launched("--tool msprof --snapshot", ["true"])
+
+
 def test_defaults_are_followed_or_noted(tmp_path):
     result = launched("--tool msprof", ["true"], defaults={"level": "L1", "active": 3, "dir": "mine"})
     assert (result.folder.parent, (tmp_path / "flags").read_text()) == (tmp_path / "mine", "--task-time=l1\n")

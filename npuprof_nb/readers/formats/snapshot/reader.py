@@ -106,13 +106,20 @@ class Snapshot(Source):
         return pd.concat(counted, ignore_index=True) if counted else None
 
     def _steps_of(self, card: Card) -> pd.DataFrame:
-        """Return a card's steps, each of which lasts until the first allocation after it."""
+        """Return a card's steps, each of which lasts until the first allocation or counted release after it."""
         history = self._content.history
-        made = history.loc[history["device"] == card.device, "allocated_event"].dropna().to_numpy("int64")
-        next_events = np.append(made, self._content.event_counts.get(card.device, 0))
+        history = history[history["device"] == card.device]
+        event_count = self._content.event_counts.get(card.device, 0)
+        made = history["allocated_event"].dropna().to_numpy("int64")
         made_before = len(made) - np.array(card.allocations_after_steps, np.int64)
         steps = np.flatnonzero(made_before >= 0)
-        ends = pd.DataFrame({"device": card.device, "step": steps, "end_event": next_events[made_before[steps]] - 1})
+        next_events = np.append(made, event_count)[made_before[steps]]
+        if len(card.releases_after_steps) == len(made_before):  # Or the last step would hold the program's clearing up.
+            released = np.sort(history["released_event"].dropna().to_numpy("int64"))
+            released_before = (len(released) - np.array(card.releases_after_steps, np.int64)).clip(0, len(released))
+            next_releases = np.append(released, event_count)[released_before[steps]]
+            next_events = next_releases.clip(np.append(0, made + 1)[made_before[steps]], next_events)
+        ends = pd.DataFrame({"device": card.device, "step": steps, "end_event": next_events - 1})
         return ends[ends["end_event"] >= 0]
 
     def _failures(self) -> pd.DataFrame:
