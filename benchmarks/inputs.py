@@ -19,6 +19,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from benchmarks.snapshot import write_snapshot
 from data_samples.generator.job import Job
 from data_samples.generator.moe_model import decode, prefill
 from data_samples.generator.serving import Server
@@ -104,6 +105,15 @@ def serving(steps: int) -> Input:
         return Input(str(folder), steps, _compute_us(folder / OUTPUT / "kernel_details.csv"))
 
     return _made_once(f"serving-{steps}", make)
+
+
+def snapshot(steps: int) -> Input:
+    """Return a simulated snapshot of the allocator."""
+
+    def make(folder: Path) -> Input:
+        return Input(str(write_snapshot(folder / "snapshot.pickle", steps)), steps, 0)
+
+    return _made_once(f"snapshot-{steps}", make)
 
 
 def ascend_db(copies: int) -> Input:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.inputs import FOLDER, OUTPUT, SERVING_LAYERS, Input
 from benchmarks.measure import Cost, measure_command, measure_expression
+from benchmarks.snapshot import BLOCK_SIZES
 
 # Does a job once, in the empty folder that it is given.
 Run = Callable[[Path], Cost]
@@ -64,6 +65,19 @@ def layers(profile: Input) -> Run:
     """Return a run of ``load().layers()``, which reads the kernels and infers the steps on its way."""
     check = f"found.groupby('step')['layer'].count().tolist() == [{SERVING_LAYERS}] * {profile.steps}"
     return _expression(_IMPORT_KIT, f"load({profile.path!r}).layers()", check)
+
+
+def history(snapshot: Input) -> Run:
+    """Return a run that opens a snapshot and builds the table of its history."""
+    work = f"load({snapshot.path!r})._results.catalog.table('history')"
+    total = f"found['size_bytes'].sum() == {snapshot.steps * sum(BLOCK_SIZES)}"
+    return _expression(_IMPORT_KIT, work, f"{total} and found['call_stack'].nunique() == {len(BLOCK_SIZES)}")
+
+
+def pickle_load(snapshot: Input) -> Run:
+    """Return a run of ``pickle.load`` on a snapshot that the benchmark has written itself."""
+    work = f"pickle.load(open({snapshot.path!r}, 'rb'))"
+    return _expression("import pickle", work, "len(found['device_traces'][0]) > 1e6")
 
 
 def what_if(profile: Input, *, is_first: bool) -> Run:

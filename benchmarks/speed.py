@@ -22,6 +22,7 @@ _STEPS_FOR_1M_EVENTS = 100
 _STEPS_FOR_1M_ITEMS = 320
 _STEPS_OF_A_JOB = 50
 _STEPS_OF_A_SERVER = 1390
+_STEPS_FOR_1M_ALLOCATOR_EVENTS = 167
 _ZOOMS = 26
 
 
@@ -29,7 +30,7 @@ _ZOOMS = 26
 class Row:
     """One line of the output: the kit's run, and the run that it is set against, if any.
 
-    With `shows_growth`, the other run is the kit's own, on a smaller input or a smaller job.
+    With `shows_growth`, the other run is a smaller job, such as the kit's own on a smaller input.
     """
 
     name: str
@@ -62,6 +63,12 @@ def serving() -> Iterator[Row]:
     yield Row(
         "layers() against kernels, simulated", runs.layers(profile), runs.only_kernels(profile), shows_growth=True
     )
+
+
+def snapshot() -> Iterator[Row]:
+    """Yield the row for opening a snapshot of a million events, against unpickling it."""
+    file = inputs.snapshot(_STEPS_FOR_1M_ALLOCATOR_EVENTS)
+    yield Row("snapshot, 1M events, against pickle", runs.history(file), runs.pickle_load(file), shows_growth=True)
 
 
 def replay() -> Iterator[Row]:
@@ -115,7 +122,7 @@ def scale() -> Iterator[Row]:
         yield _growth("hotspots(), Nsight, 250 copies", runs.hotspots, inputs.nsight(250), inputs.nsight(25))
 
 
-GROUPS = {group.__name__: group for group in (tables, trace, serving, replay, commands, notebook, scale)}
+GROUPS = {group.__name__: group for group in (tables, trace, serving, snapshot, replay, commands, notebook, scale)}
 
 
 def _growth(name: str, job: Callable[[Input], Run], large: Input, small: Input) -> Row:

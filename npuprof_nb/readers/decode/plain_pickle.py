@@ -30,7 +30,9 @@ _RUN_CODE = {
 }
 # The opcodes of texts and bytes, with the width of the length that follows
 _LENGTH_BYTES = {pickle.SHORT_BINUNICODE: 1, pickle.BINUNICODE: 4, pickle.SHORT_BINBYTES: 1, pickle.BINBYTES: 4}
-_LONGEST_OPCODE_BYTES = 11
+_LONGEST_MATCHED_TEXT_BYTES = 100  # A longer one is stepped over by its length.
+_LONGEST_INTEGER_BYTES = 9
+_LONGEST_OPCODE_BYTES = 2 + _LONGEST_INTEGER_BYTES
 # A real snapshot has over 20 bytes for each list or dictionary.
 _LEAST_BYTES_PER_CONTAINER = 4
 _ALWAYS_ALLOWED_CONTAINERS = 100_000
@@ -110,13 +112,12 @@ def _check_opcodes(path: Path, data: bytes) -> None:
 
 def _end_of_plain_data(data: bytes) -> int:
     """Return where the first opcode lies that plain data does not need. It is past the end if a text is."""
-    runs = _plain_runs(_memo_index(len(data)))
+    run = _plain_run(_memo_index(len(data)))
     position = 0
     while True:
         start = position
-        for run in runs:
-            if match := run.match(data, position):
-                position = match.end()
+        if match := run.match(data, position):
+            position = match.end()
         if width := _LENGTH_BYTES.get(data[position : position + 1]):
             position += 1 + width + int.from_bytes(data[position + 1 : position + 1 + width], "little")
         if position == start or position >= len(data):
@@ -131,8 +132,8 @@ def _memo_index(size: int) -> bytes:
 
 
 @cache
-def _plain_runs(memo_index: bytes) -> tuple[re.Pattern[bytes], ...]:
-    """Return patterns that each match a bounded run of whole, harmless opcodes. The commonest come first."""
+def _plain_run(memo_index: bytes) -> re.Pattern[bytes]:
+    """Return the pattern of a run of whole, harmless opcodes. It is bounded, since the matcher remembers each."""
     frame = rb"\x95.{8}"
     integer = rb"(?:K.|M..|J....)(?:%s)?" % frame
     opcodes = [
@@ -143,15 +144,22 @@ def _plain_runs(memo_index: bytes) -> tuple[re.Pattern[bytes], ...]:
         rb"J....",  # BININT
         rb"K.",  # BININT1
         rb"M..",  # BININT2
-        rb"\x8a(?:%s)" % b"|".join(rb"\x%02x.{%d}" % (length, length) for length in (6, 7, 8, 5, 9, 4, 3, 2, 1, 0)),
+        rb"\x8a" + _counted(_LONGEST_INTEGER_BYTES),  # LONG1
         rb"r" + memo_index,  # LONG_BINPUT
         rb"q.",  # BINPUT
+        rb"[\x8cC]" + _counted(_LONGEST_MATCHED_TEXT_BYTES),  # SHORT_BINUNICODE and SHORT_BINBYTES
+        rb"[XB]" + _counted(_LONGEST_MATCHED_TEXT_BYTES, width=4),  # BINUNICODE and BINBYTES
         rb"G.{8}",  # BINFLOAT
         rb"\x80[\x02-\x05]",  # PROTO
         frame,
     ]
-    any_opcode = b"(?:%s)" % b"|".join(opcodes)
-    return (re.compile(any_opcode + b"{1,2000}", re.DOTALL),)
+    return re.compile(b"(?:%s){1,2000}" % b"|".join(opcodes), re.DOTALL)
+
+
+def _counted(longest: int, width: int = 1) -> bytes:
+    """Return the pattern of a length in so many bytes, and of the bytes that it counts."""
+    lengths = range(longest + 1)
+    return b"(?:%s)" % b"|".join(re.escape(length.to_bytes(width, "little")) + b".{%d}" % length for length in lengths)
 
 
 def _damaged(path: Path, why: str) -> ReadError:

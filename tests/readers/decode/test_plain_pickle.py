@@ -40,7 +40,11 @@ def refusal(path, content):
 def test_plain_data_is_read_as_python_reads_it(tmp_path, protocol):
     numbers = [0, 255, 256, 65536, -1, 2**31, 2**47, 2**64 - 1, 0.5, None, True]
     pool_ids = [(number % 300, number * 7) for number in range(30_000)]  # Some lie across the end of a frame.
-    content = {"numbers": numbers, "pools": pool_ids, "texts": ["", "é", "cos\nsystem\nR", "x" * 70_000]}
+    content = {
+        "numbers": numbers,
+        "pools": pool_ids,
+        "texts": ["", "é", "cos\nsystem\nR", *("x" * length for length in range(260))],
+    }
     (tmp_path / "a").write_bytes(pickle.dumps(content, protocol))
     assert read_plain_pickle(tmp_path / "a")[0] == content
 

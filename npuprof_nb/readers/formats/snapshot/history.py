@@ -56,7 +56,7 @@ def lives(events: Events, final: pd.DataFrame) -> Lives:
         }
     )
     # A release has the stack of the code that freed the block, which says nothing of where it came from.
-    frames = [*lasting["frames"], *[[]] * len(old_released), *_frames_of(events, made, made_released, final)]
+    frames: list[Any] = [*lasting["frames"], *[[]] * len(old_released), *_frames_of(events, made, made_released, final)]
     return Lives(rows, frames, misfits + int(repeats.sum()))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -78,7 +79,7 @@ class Snapshot(Source):
         )
 
     def read(self, name: str) -> pd.DataFrame | None:
-        readers = {
+        readers: dict[str, Callable[[], pd.DataFrame | None]] = {
             "history": self._history,
             "reserves": lambda: self._content.reserves,
             "segment_blocks": lambda: self._content.segment_blocks,
