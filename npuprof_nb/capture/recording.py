@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 
 # Starts a session with these options, in this folder or else in a fresh one.
 StartSession = Callable[[CaptureOptions, Path | None], Session]
+_FAILED_LATER = Note(
+    "failure_after_window",
+    "Memory ran out after the last recorded step. What is said to be held then is what was held as that step ended.",
+)
 
 
 class Recording:
@@ -167,6 +171,7 @@ class Recording:
         After running out of memory the snapshot comes first, since stopping a profiler may then crash or hang.
         Otherwise it comes last, so that the seconds that it takes are in no window.
         """
+        is_in_a_window = bool(self.session and self.session.is_running and self.session.is_recording)
         try:
             try:
                 if failure:
@@ -184,7 +189,7 @@ class Recording:
             if self.snapshot and self.snapshot.is_running:
                 self.snapshot.complete(self.follower.notes() if self.follower else ())
             self.follower = None
-            self._store(failure)
+            self._store(failure, is_in_a_window=is_in_a_window)
 
     def _take_snapshot(self, failure: Failure | None) -> None:
         """Take the snapshot, unless that has been tried."""
@@ -193,7 +198,7 @@ class Recording:
             with deferred_interrupt():
                 snapshot.take(failure)
 
-    def _store(self, failure: Failure | None) -> None:
+    def _store(self, failure: Failure | None, *, is_in_a_window: bool) -> None:
         """Without a snapshot, have the last window say why, and hold the failure if it has recorded memory."""
         if self.snapshot and self.snapshot.is_taken:
             self.ran_out_of_memory = self.snapshot.failure is not None
@@ -201,13 +206,16 @@ class Recording:
         if not self._windows:
             return
         window = self._windows[-1]
+        notes = [Note("snapshot_missing", self.snapshot.problem)] if self.snapshot else []
         with suppress(OSError):
-            if self.snapshot and (record := read_record(window)):
-                record.add_notes([Note("snapshot_missing", self.snapshot.problem)])
-                write_record(window, record)
             if failure and self._options.preset.memory:
                 store_failure(window, failure)
                 self.ran_out_of_memory = True
+                if not is_in_a_window:
+                    notes.append(_FAILED_LATER)
+            if notes and (record := read_record(window)):
+                record.add_notes(notes)
+                write_record(window, record)
 
     def load(self, *, progress: bool) -> Profile:
         """Return the Profile of a finished recording. It is the snapshot alone if the profiler has given nothing."""

@@ -9,7 +9,7 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
-from npuprof_nb.capture.results import summary_of
+from npuprof_nb.capture.results import MemorySummary, summary_of
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.support.progress import tell
 
@@ -44,7 +44,7 @@ def present(profile: Any, *, quiet: bool, memory_only: bool = False) -> None:
         return
     # A damaged capture must fail the cell, and display would swallow the error.
     shown = summary_of(profile, memory_only=memory_only)
-    figures = profile.to_dict() if shown is profile else None
+    figures = None if isinstance(shown, MemorySummary) else shown.to_dict()
     if not quiet:
         display(shown)
         return

@@ -79,4 +79,4 @@ def test_on_the_cpu_the_first_steps_are_recorded_and_a_later_failure_is_added(tm
     assert capsys.readouterr().out.startswith("\nOut of memory")
     profile = npuprof_nb.last()
     assert profile.info.steps == 20
-    assert {"first_steps_only", "no_allocator_history"} <= {note.code for note in profile.notes}
+    assert {"first_steps_only", "no_allocator_history", "failure_after_window"} <= {note.code for note in profile.notes}
