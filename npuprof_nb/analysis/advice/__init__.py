@@ -23,6 +23,7 @@ from npuprof_nb.analysis.advice import (
     inputs,
     kernels,
     memory,
+    memory_savings,
     outliers,
     precision,
     scheduling,
@@ -37,7 +38,7 @@ from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.recordable import bare_profiler
 
-_OF_MEMORY: list[Rule] = [*memory.RULES]
+_OF_MEMORY: list[Rule] = [*memory.RULES, *memory_savings.RULES]
 # Findings that rank alike are listed in this order.
 RULES: list[Rule] = [
     *decoding.RULES,

@@ -10,6 +10,7 @@ import pytest
 import npuprof_nb
 from npuprof_nb.analysis.advice import RULES, frameworks
 from tests.analysis.advice.servers import GAPS_IN_A_PASS, Server
+from tests.analysis.advice.trainings import Training
 from tests.analysis.host.checkpoints import training
 from tests.analysis.scenes import Scene
 from tests.conftest import REPOSITORY
@@ -232,6 +233,8 @@ CASES = {
         None,
         lambda: busy().add(memory=memory(8 * GB, reserved=9 * GB)),
     ),
+    "activation_memory": (lambda: Training().train(), None, lambda: Training().train(blocks=1)),
+    "optimizer_memory": (lambda: Training().train(state=400), None, lambda: Training().train(state=20)),
 }
 
 
