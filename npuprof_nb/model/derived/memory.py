@@ -44,7 +44,7 @@ def _innermost_function(call_stack: str) -> str:
 
 
 def derive_segments(blocks: pd.DataFrame) -> pd.DataFrame:
-    """Return each segment's totals as PyTorch counts them: a block that waits for a stream is requested, not allocated."""
+    """Return each segment's totals. As in PyTorch, a block that waits for a stream is requested, not allocated."""
     size, is_free = blocks["size_bytes"], blocks["state"] == "free"
     parts = pd.DataFrame(
         {
