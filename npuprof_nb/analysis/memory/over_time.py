@@ -82,7 +82,7 @@ def course_of_ledger(ledger: Ledger, by: str | None, failure: int | None) -> Cou
 
 
 def _thinned(levels: pd.DataFrame, *, with_lows: bool) -> pd.DataFrame:
-    """Keep the records of each stretch that allocate and reserve most, and the last before a pause.
+    """Keep the highest record of each stretch, the last before a pause, and the one that reserves most.
 
     A line also shows how low the level falls in between. In a stack, that would only bleach the colours.
     """
@@ -92,12 +92,12 @@ def _thinned(levels: pd.DataFrame, *, with_lows: bool) -> pd.DataFrame:
     elapsed = (levels["moment"] - levels["moment"].iloc[0]).to_numpy("int64")
     stretch = elapsed // (elapsed[-1] // _STRETCHES + 1)
     allocated = levels["allocated_bytes"].astype("int64").groupby(stretch)
-    reserved = levels["reserved_bytes"].fillna(0).astype("int64").groupby(stretch)
+    reserved = levels["reserved_bytes"].fillna(0).astype("int64")
     last = np.flatnonzero(np.diff(stretch, append=-1))
     before_a_pause = last[np.diff(stretch[last], append=-1) != 1]
-    kept = [[0], allocated.idxmax(), reserved.idxmax(), before_a_pause]
+    kept = [[0], allocated.idxmax(), [reserved.idxmax()], before_a_pause]
     if with_lows:
-        kept += [allocated.idxmin(), last]
+        kept += [allocated.idxmin(), reserved.groupby(stretch).idxmax(), last]
     return levels.iloc[np.unique(np.concatenate(kept))].reset_index(drop=True)
 
 

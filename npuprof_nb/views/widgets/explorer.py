@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import ipywidgets as widgets
@@ -60,7 +61,9 @@ class Explorer(Live):
         self._panes = [_pane(tab, self._step, self._device) for tab in tabs]
         self._tabs = widgets.Tab([pane.box for pane in self._panes], titles=[tab.title for tab in tabs])
 
-        facts = [fact for fact in summary.facts if not devices or fact != f"device {devices[0]}"]
+        facts = summary.facts
+        if devices:  # From the device on, the facts would hold only until another is chosen.
+            facts = list(takewhile(lambda fact: fact != f"device {devices[0]}", facts))
         heading = widgets.HTML(Page(verdict="", facts=facts, parts=[], caveats=summary.caveats).as_html())
         style = widgets.HTML(f"<style>{render('explorer.css')}{HIDE_STILL}</style>", layout={"display": "none"})
         choosers = [] if steps is None else [self._step]
@@ -96,9 +99,9 @@ class Explorer(Live):
     def controls(self) -> dict[str, Any]:
         """The widgets by name, to set from code.
 
-        ``tab`` (set its `selected_index`), ``step`` and a snapshot's ``device`` serve all tabs. ``phase``, ``group``,
-        ``category``, ``name``, ``sort``, ``rows`` and ``inspect`` are those of the open tab. Set the `value` of all but
-        ``tab``.
+        ``tab`` (set its `selected_index`) and ``step`` serve all tabs, as does ``device`` for a snapshot of several.
+        ``phase``, ``group``, ``category``, ``name``, ``sort``, ``rows`` and ``inspect`` are those of the open tab. Set
+        the `value` of all but ``tab``.
 
         On the tab "Memory", ``moment`` is a snapshot's event or else whole microseconds, as in `Profile.memory_at`.
         Setting ``peak`` to True returns to the peak.
@@ -106,7 +109,8 @@ class Explorer(Live):
         The tab "What if" has ``phase``, a slider under the name of each key, and ``add``, which takes another key. A
         slider's value is 1, 1.25, 1.5, 2, 3, 5, 10 or ``math.inf``. A key such as ``step`` is under ``key:step``.
         """
-        return {"tab": self._tabs, "step": self._step, "device": self._device, **self._open_pane().controls}
+        device = {"device": self._device} if self._device.options else {}
+        return {"tab": self._tabs, "step": self._step, **device, **self._open_pane().controls}
 
     def _open_pane(self) -> Pane | WhatIfPane:
         return self._panes[self._tabs.selected_index or 0]

@@ -51,10 +51,10 @@ def test_the_command_writes_an_executed_notebook_and_keeps_edits(sample_copy, tm
     assert main(["report", str(folder), "-o", str(target), "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"file": str(target)}
     cells = [cell for cell in nbformat.read(target, 4).cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in cells] == list(range(1, 20))
+    assert [cell.execution_count for cell in cells] == list(range(1, 22))
     assert f"load({folder.name!r})" in cells[0].source
     assert "420 kernels" in cells[0].outputs[0].data["text/html"]
-    assert sum("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs) == 7
+    assert sum("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs) == 8
     assert main(["report", str(folder), "-o", str(target)]) == 1
     assert "may hold your edits" in capsys.readouterr().err
 

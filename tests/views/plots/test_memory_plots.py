@@ -60,7 +60,7 @@ def test_thinning_keeps_the_peak(by):
     blocks = {"source": "a.py(1): f", "size_bytes": size, "start": start, "end": start + 1}
     allocated = 7 + np.stack([size, 0 * size], axis=1).ravel()
     course = course_of_ledger(ledger(blocks, np.arange(200_000), allocated), by, None)
-    assert len(course.levels) <= 4001
+    assert len(course.levels) <= 4002
     assert course.levels.iloc[course.peak_row].tolist()[:2] == [123_456, 907]
     assert course.levels["moment"].iloc[[0, -1]].tolist() == [0, 199_999]
     if by:
