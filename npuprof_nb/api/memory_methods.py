@@ -54,7 +54,13 @@ class MemoryMethods:
         >>> import npuprof_nb
         >>> p = npuprof_nb.sample()
         >>> p.peak_memory()[["name", "size_bytes", "share"]].head(2).round(3)
-        >>> p.peak_memory(by="source").head(3).round(3)
+                  name  size_bytes  share
+        0  (untracked)  3720000000  0.680
+        1     aten::mm   262168576  0.048
+        >>> p.peak_memory(by="source").head(2).round(3)
+                          source  size_bytes  count  share
+        0            (untracked)  3720000000   <NA>  0.680
+        1  model.py(14): forward   671334400     40  0.123
         """
         by = _grouping(by)
         ledger = ledger_of(self._results.analyses())
@@ -91,7 +97,8 @@ class MemoryMethods:
         Examples
         --------
         >>> import npuprof_nb
-        >>> npuprof_nb.sample().memory_at("role", time_us=5000).round(3)
+        >>> npuprof_nb.sample().memory_at("role", time_us=5000)["role"].tolist()
+        ['other', 'activations']
         """
         by = _grouping(by)
         ledger = ledger_of(self._results.analyses())

@@ -145,7 +145,8 @@ def memory_summary_page(results: Results) -> Page:
     analyses = results.analyses()
     memory = summarize_memory(analyses)
     findings = results.advice(quick=False).on_memory()
-    notes = distinct([*results.source.notes(), *memory_wording.notes(memory)])
+    notes = [note for note in results.source.notes() if note.code != "no_schedule"]  # That one is about time.
+    notes = distinct([*notes, *memory_wording.notes(memory)])
     return memory_view.page(memory, analyses.info, findings, notes)
 
 

@@ -147,7 +147,7 @@ def _finding(analyses: Analyses, repeated: _Recomputation) -> str:
 
 
 def _room(analyses: Analyses, memory: _PeakMemory | None) -> str:
-    """Say what is known of the memory. A profile has neither the card's size nor that of the dropped activations."""
+    """Say what is known of the memory. A profile does not have the size of the dropped activations."""
     if memory is None:
         return "That needs more memory, and this profile does not show how much is in use: --memory records it."
     if not analyses.backend.has_device:

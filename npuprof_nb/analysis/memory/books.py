@@ -16,6 +16,7 @@ from npuprof_nb.analysis.memory.loops import FEWEST_STEPS, inferred_steps
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.columns import Integers, with_columns
 from npuprof_nb.model.derived.memory import derive_memory, derive_operator_memory
+from npuprof_nb.model.info import SNAPSHOT_FORMAT
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns
 
@@ -34,7 +35,7 @@ def ledger_of(analyses: Analyses) -> Ledger:
 
 def is_only_memory(analyses: Analyses) -> bool:
     """Return whether the profile is a snapshot without a profiler's files."""
-    return analyses.stated.format == "snapshot"
+    return analyses.stated.format == SNAPSHOT_FORMAT
 
 
 def last_failure(analyses: Analyses) -> pd.Series | None:

@@ -13,6 +13,8 @@ from npuprof_nb.model.columns import recode
 from npuprof_nb.readers.memory_record import Forward
 
 _FORWARD = "): forward"
+# The caller of an autograd Function's forward, which is no module's
+_APPLY = re.compile(r"autograd[\\/]function\.py\(\d+\): apply$")
 _FOLDER = re.compile(r".*[\\/]")
 
 
@@ -31,7 +33,9 @@ def module_paths(call_stacks: pd.Series, forwards: Iterable[Forward] = ()) -> pd
         return _FOLDER.sub("", file, count=1)
 
     def path_of(call_stack: str) -> str | None:
-        frames = reversed(call_stack.split("\n"))
-        return "/".join(module_of(frame) for frame in frames if frame.endswith(_FORWARD)) or None
+        frames = call_stack.split("\n")[::-1]
+        calls = zip(["", *frames], frames, strict=False)
+        forwards = [frame for caller, frame in calls if frame.endswith(_FORWARD) and not _APPLY.search(caller)]
+        return "/".join(map(module_of, forwards)) or None
 
     return recode(call_stacks, path_of)

@@ -26,7 +26,7 @@ from npuprof_nb.readers.formats.snapshot.content import Content, read_content
 from npuprof_nb.readers.memory_record import MEMORY_FILE, SNAPSHOT_FILE, Card, Forward, MemoryRecord
 from npuprof_nb.readers.source import Source
 
-_KEYS = re.compile(rb"device_traces|segment_type")
+_KEYS = re.compile(rb"device_traces|segment_type|total_size")
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])rank[-_ ]?(\d{1,6})(?!\d)")
 
 
