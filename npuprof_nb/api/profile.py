@@ -407,7 +407,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
 
     @property
     def plot(self) -> Plots:
-        """The plots, as methods: breakdown, hotspots, steps, modules, memory, roofline and timeline.
+        """The plots, as methods: breakdown, hotspots, steps, modules, memory, segments, roofline and timeline.
 
         Each returns its matplotlib Axes, as in ``p.plot.hotspots(top=5)``.
         """

@@ -92,11 +92,14 @@ def _what_was_free(failure: Failure) -> str:
 def on_segments(found: Fragmentation) -> str:
     """Return what was reserved, allocated and requested when the snapshot was taken."""
     kind = "expandable segment" if found.is_expandable else "segment"
-    return (
+    text = (
         f"In the end {size(found.reserved_bytes)} are reserved in {wording.counted(found.segments, kind)}, "
         f"{size(found.allocated_bytes)} allocated and {size(found.requested_bytes)} requested. "
         f"The largest free block has {size(found.largest_free_bytes)}."
     )
+    if found.requested_bytes > found.allocated_bytes:
+        text += " What is requested includes blocks that were freed, and still wait for another stream."
+    return text
 
 
 def notes(memory: MemorySummary) -> list[Note]:

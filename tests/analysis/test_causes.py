@@ -157,7 +157,7 @@ def test_peak_memory_sums_to_the_peak():
         for name, (size, start, end) in lives.items()
     ]
     table = Scene().run("Add").add(memory=memory, operator_memory=blocks).profile().peak_memory()
-    assert cells(table, "name", "size_bytes") == [["large", 40], ["old", 20], ["small", 10], ["(untracked)", 30]]
+    assert cells(table, "name", "size_bytes") == [["large", 40], ["(untracked)", 30], ["old", 20], ["small", 10]]
 
 
 def test_communication_adds_up_to_the_vendors_split():

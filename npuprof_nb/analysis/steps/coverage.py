@@ -10,7 +10,7 @@ from npuprof_nb.analysis.device.counters import impossible_counters
 from npuprof_nb.analysis.steps.flaws import START_UNSEEN, UNUSED_DEVICE
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
 from npuprof_nb.model.notes import Note, ran_in_a_graph
 from npuprof_nb.model.recordable import bare_profiler
 from npuprof_nb.model.units import duration
@@ -36,6 +36,8 @@ _MOST_LISTED = 6
 
 def no_kernels(info: Info) -> Note:
     """Return the note on a capture without kernels, with a remedy that serves its framework."""
+    if info.format == SNAPSHOT_FORMAT:
+        return Note("no_kernels", "A snapshot holds only memory. Compare two with diff, or capture with a profiler.")
     if "mindspore" in info.versions:
         return _NO_KERNELS_OF_MINDSPORE
     return NO_KERNELS
