@@ -32,7 +32,7 @@ from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.chips import stated_tflops
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.recordable import require_recordable
 from npuprof_nb.model.tables import TABLES, conform
@@ -385,7 +385,8 @@ class Analyses:
         kernels = self._table_or_empty("kernels")
         launches = self._table_or_empty("launches")
         if events.empty and kernels.empty:
-            raise MissingDataError(f"There is nothing to put on a timeline. {TABLES['kernels'].remedy}")
+            remedy = no_kernels(self.stated) if self.stated.format == SNAPSHOT_FORMAT else TABLES["kernels"].remedy
+            raise MissingDataError(f"There is nothing to put on a timeline. {remedy}")
         return events, require_start_times(kernels), launches
 
     def _table_or_empty(self, name: str) -> pd.DataFrame:

@@ -6,6 +6,8 @@ import pandas as pd
 
 from npuprof_nb.analysis.device.peak import check_positive, peak_of
 from npuprof_nb.analysis.device.utilization import has_shapes, utilization
+from npuprof_nb.analysis.memory.books import is_only_memory
+from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import summarize
@@ -111,6 +113,8 @@ class EfficiencyMethods:
         """
         check_positive("peak_tflops", peak_tflops)
         analyses = self._results.analyses(quick=True)
+        if is_only_memory(analyses):
+            raise MissingDataError(no_kernels(analyses.stated))
         if has_shapes(analyses):  # The host's trace then tells what is recomputed.
             analyses = self._results.analyses()
         elif flops_per_step is None:

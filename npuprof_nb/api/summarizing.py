@@ -86,12 +86,14 @@ def summarize(
     )
 
     memory = None
-    is_about_memory = analyses.usable("history") is not None or last_failure(analyses) is not None
+    is_about_memory = _is_about_memory(results)
     if is_about_memory or (with_memory and not results.source.is_slow("events")):
         with suppress(NpuprofError):
             memory = summarize_memory(analyses)
     if is_about_memory and memory is not None:
         absences = [*absences, *memory_wording.notes(memory)]
+        if memory.ran_out:
+            findings = results.advice(quick=True).on_memory()
 
     # The source's notes are asked for last, since each table that was read above can add to them.
     notes = [*results.source.notes(), *damage.values(), *audit.notes, *coverage.backend_notes(info), *notes, *absences]
@@ -115,6 +117,14 @@ def summarize(
         utilization=None if audit.confidence == "none" else used,
         memory=memory,
     )
+
+
+def _is_about_memory(results: Results) -> bool:
+    """Return whether a request for memory failed, or a snapshot was asked for, even where there can be none."""
+    analyses = results.analyses(quick=True)
+    if analyses.usable("history") is not None or last_failure(analyses) is not None:
+        return True
+    return any(note.code == "no_allocator_history" for note in results.source.notes())
 
 
 def _of_a_snapshot(results: Results) -> Summary:

@@ -53,7 +53,11 @@ def explain_foreign_file(file: Path) -> str | None:
     """Return what a file is that no format recognises, if people mistake its kind for a profile."""
     start = first_bytes(file)
     if not PICKLE_START.match(start):
-        return None
+        if file.suffix.lower() not in (".pickle", ".pkl"):
+            return None
+        return (
+            f"{file} is refused: it is no pickle of protocol 2 to 5, as a snapshot is. Write it with _dump_snapshot()."
+        )
     if names_code(start):
         return refusal_of_code(file)
     return (

@@ -52,7 +52,7 @@ def _on_leaks(memory: MemorySummary) -> str:
     text = f"{size(rate)} a step leak at {line(source)}"
     if len(memory.leaks) > 1:
         text += f", and more at {wording.counted(len(memory.leaks) - 1, 'other line')}"
-    if memory.steps_left is not None and memory.failure is None:
+    if memory.steps_left is not None and (memory.failure is None or memory.failure.went_on):
         text += f". At most {wording.counted(memory.steps_left, 'more step')} will fit"
     return f"{text}."
 
@@ -66,6 +66,8 @@ def on_the_failure(memory: MemorySummary, failure: Failure) -> list[str]:
         lines.append(free)
     if failure.cause == "fragmentation":
         lines.append("The free pieces would have been enough together, but none was alone.")
+        if failure.leaked_bytes:
+            lines.append(f"Besides, {_on_leaks(memory)}")
     elif failure.cause == "leak":
         lines.append(f"{_on_leaks(memory)} That had come to {size(failure.leaked_bytes)}.")
     elif failure.missing_bytes:
@@ -85,7 +87,7 @@ def _what_was_free(failure: Failure) -> str:
         parts.append(cached)
     text = f"Free were {' and '.join(parts)}." if parts else ""
     if failure.is_limited:
-        text += " The card itself had room, so a limit such as set_per_process_memory_fraction refused it."
+        text += " The card had more room, but the process is limited, as by set_per_process_memory_fraction."
     return text.strip()
 
 
@@ -95,7 +97,9 @@ def on_segments(found: Fragmentation) -> str:
     text = (
         f"In the end {size(found.reserved_bytes)} are reserved in {wording.counted(found.segments, kind)}, "
         f"{size(found.allocated_bytes)} allocated and {size(found.requested_bytes)} requested. "
-        f"The largest free block has {size(found.largest_free_bytes)}."
+    )
+    text += (
+        f"The largest free block has {size(found.largest_free_bytes)}." if found.largest_free_bytes else "None is free."
     )
     if found.requested_bytes > found.allocated_bytes:
         text += " What is requested includes blocks that were freed, and still wait for another stream."
@@ -110,19 +114,13 @@ def notes(memory: MemorySummary) -> list[Note]:
             f"These figures are of device {memory.device}, one of {len(memory.devices)}. select(device=) gives another."
         )
         found.append(Note("memory_of_one_device", text))
-    if not memory.has_history and memory.fragmentation is not None:
-        text = (
-            "The snapshot has no history, so it shows neither the peak nor leaks. "
-            "%%npu_memory and --snapshot record one."
-        )
-        found.append(Note("no_history", text))
-    elif memory.leaks is None:
+    if memory.leaks is None and memory.has_history:
         text = (
             f"Leaks were not looked for: that takes {FEWEST_STEPS} whole steps, and {memory.steps} can be told. "
             "Where no optimizer ends a step, call prof.step()."
         )
         found.append(Note("leaks_not_checked", text))
-    elif memory.steps_told_by in _STEPS_TOLD_BY:
+    elif memory.leaks is not None and memory.steps_told_by in _STEPS_TOLD_BY:
         text = f"No steps were marked. For leaks, a step is taken to be {_STEPS_TOLD_BY[memory.steps_told_by]}."
         found.append(Note("memory_steps_inferred", text))
     if memory.untracked_bytes > memory.peak_bytes / 10:

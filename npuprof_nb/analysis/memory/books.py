@@ -71,19 +71,46 @@ def _of_history(analyses: Analyses, history: pd.DataFrame) -> Ledger:
     residents = residents_of(analyses, device)
     blocks = roles.recognised(roles.judged(blocks), residents)
 
-    steps = _counted_steps(analyses, device)
-    if steps.count < FEWEST_STEPS:
-        failed_stack = None if failure is None or pd.isna(failure["call_stack"]) else failure["call_stack"]
-        steps = max(steps, inferred_steps(blocks, failed_stack), key=lambda bounds: bounds.count)
+    used = _with_moments(used, "event")
+    ran_out_at, failed_stack = _running_out(failure, "event", blocks, used)
+    steps = _or_inferred(_counted_steps(analyses, device), blocks, failed_stack)
     return Ledger(
         device=device,
         blocks=_with_every_label(blocks),
-        levels=_with_moments(used, "event"),
+        levels=used,
         steps=steps,
         counts_events=True,
         is_of_the_host=False,
         known=_known(blocks),
+        ran_out_at=ran_out_at,
     )
+
+
+def moment_of(failure: pd.Series, column: str, used: pd.DataFrame) -> int:
+    """Return when a request failed, by its `column`. One without that ended the recording of the levels in `used`."""
+    if pd.notna(failure[column]):
+        return int(failure[column])
+    return int(used["moment"].to_numpy().max(initial=BEFORE))
+
+
+def _running_out(
+    failure: pd.Series | None, column: str, blocks: pd.DataFrame, used: pd.DataFrame
+) -> tuple[int | None, str | None]:
+    """Return the moment and the stack of a failed request, unless the program went on after it."""
+    if failure is None:
+        return None, None
+    moment = moment_of(failure, column, used)
+    is_fatal = failure["is_fatal"] if pd.notna(failure["is_fatal"]) else not (blocks["start"] > moment).any()
+    if not is_fatal:
+        return None, None
+    return moment, None if pd.isna(failure["call_stack"]) else failure["call_stack"]
+
+
+def _or_inferred(marked: StepBounds, blocks: pd.DataFrame, failed_stack: str | None) -> StepBounds:
+    """Return the marked steps, unless they are too few and the allocations show more."""
+    if marked.count >= FEWEST_STEPS:
+        return marked
+    return max(marked, inferred_steps(blocks, failed_stack), key=lambda bounds: bounds.count)
 
 
 def _counted_steps(analyses: Analyses, device: int | None) -> StepBounds:
@@ -115,10 +142,11 @@ def _of_records(analyses: Analyses) -> Ledger:
     residents = residents_of(analyses, device, window)
     blocks = _with_residents(roles.recognised(blocks, residents[residents["moment"] == "end"]), residents, used)
 
+    ran_out_at, failed_stack = _running_out(last_failure(analyses), "time_ns", blocks, used)
     steps = _marked_steps(analyses, blocks)
-    if steps.count < FEWEST_STEPS:
+    if not analyses.is_selection:  # That has only some of the blocks from between its steps.
         outlined = blocks.assign(call_stack=blocks["source"].where(blocks["module"].isna()))
-        steps = max(steps, inferred_steps(outlined, None), key=lambda bounds: bounds.count)
+        steps = _or_inferred(steps, outlined, failed_stack and stacks.source_of(failed_stack))
     return Ledger(
         device=device,
         blocks=_with_every_label(blocks),
@@ -127,6 +155,7 @@ def _of_records(analyses: Analyses) -> Ledger:
         counts_events=False,
         is_of_the_host=bool(used["component"].isin([levels.HOST]).all()),
         known=_known(blocks),
+        ran_out_at=ran_out_at,
     )
 
 
@@ -162,9 +191,12 @@ def _marked_steps(analyses: Analyses, blocks: pd.DataFrame) -> StepBounds:
 
 
 def _step_bounds_ns(analyses: Analyses) -> Integers:
-    """Return when the first step began and when each ended, as far as the profile tells."""
+    """Return when the first step began and when each ended. Of a selection, it takes the most that are consecutive."""
     marks = analyses.host_times.marks
     if marks is not None:
+        if analyses.is_selection:
+            run = (marks["step"].sort_values().diff().fillna(1) > 1).cumsum()
+            marks = marks.loc[run.index[run == run.mode().iloc[-1]]]
         return np.sort(np.append(marks["start_ns"].min() - 1, end_ns(marks)))
     with suppress(NpuprofError):
         return np.sort(analyses.step_starts().to_numpy("int64"))

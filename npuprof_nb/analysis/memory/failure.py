@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.memory.books import last_failure, ledger_of
+from npuprof_nb.analysis.memory.books import last_failure, ledger_of, moment_of
 from npuprof_nb.analysis.memory.fragmentation import largest_free_at, segment_blocks
 from npuprof_nb.analysis.memory.leaks import leaks
 from npuprof_nb.analysis.memory.ledger import Ledger
 from npuprof_nb.analysis.memory.levels import on_device
-from npuprof_nb.analysis.memory.stacks import source_of
+from npuprof_nb.analysis.memory.stacks import phase_of, source_of
 from npuprof_nb.errors import MissingDataError
 
 # The free pieces, or a leak, are to blame only from these shares of the memory. Below them the card is simply full.
@@ -72,7 +72,7 @@ def failure_of(analyses: Analyses) -> Failure | None:
     if request is None:
         return None
     ledger = ledger_of(analyses)
-    moment = _moment_of(request, ledger)
+    moment = moment_of(request, "event" if ledger.counts_events else "time_ns", ledger.levels)
     requested, card_free = (_whole_or_none(request[column]) for column in ("requested_bytes", "device_free_bytes"))
     allocated, reserved = ledger.allocated_at(moment), ledger.reserved_at(moment)
     cached = None if reserved is None else max(reserved - allocated, 0)
@@ -89,29 +89,24 @@ def failure_of(analyses: Analyses) -> Failure | None:
     leaked, largest_free = _leaked_by(ledger, moment), None
     if ledger.counts_events:
         largest_free = largest_free_at(ledger, segment_blocks(analyses, ledger), moment)
-    went_on = not request["is_fatal"] if pd.notna(request["is_fatal"]) else (ledger.blocks["start"] > moment).any()
+    call_stack = "" if pd.isna(request["call_stack"]) else request["call_stack"]
+    cause = "size"
+    if phase_of(call_stack) != "setup":  # A model that does not even load needs more than the next piece.
+        cause = _cause(requested, missing, allocated, cached or 0, leaked)
     return Failure(
-        cause=_cause(requested if missing is None else missing, allocated, cached or 0, leaked),
+        cause=cause,
         moment=moment,
-        source=None if pd.isna(request["call_stack"]) else source_of(request["call_stack"]),
+        source=source_of(call_stack),
         requested_bytes=requested,
         allocated_bytes=allocated,
         unreserved_bytes=unreserved,
         is_limited=is_limited,
         cached_bytes=cached,
         largest_free_bytes=largest_free,
-        missing_bytes=missing,
+        missing_bytes=None if unreserved is None else missing,
         leaked_bytes=leaked,
-        went_on=bool(went_on),
+        went_on=ledger.ran_out_at is None,
     )
-
-
-def _moment_of(request: pd.Series, ledger: Ledger) -> int:
-    """Return when a request failed. Where that was not recorded, it is taken to follow the last allocation."""
-    stated = request["event" if ledger.counts_events else "time_ns"]
-    if pd.notna(stated):
-        return int(stated)
-    return int(ledger.blocks["start"].to_numpy().max(initial=ledger.peak_moment))
 
 
 def _leaked_by(ledger: Ledger, moment: int) -> int:
@@ -128,14 +123,17 @@ def _whole_or_none(value: object) -> int | None:
     return None if pd.isna(value) else int(value)  # type: ignore[call-overload]
 
 
-def _cause(missing_bytes: int | None, allocated_bytes: int, cached_bytes: int, leaked_bytes: int) -> str:
+def _cause(requested: int | None, missing: int | None, allocated: int, cached: int, leaked: int) -> str:
     """Blame the free pieces if together they would have met the request, and a leak if its memory would have.
 
-    Where both would, the leak is to blame unless the pieces are as much as half of it.
+    Where both would, a leak comes first if it is as large as the request or as the pieces. All sizes are in bytes.
     """
-    held_bytes = allocated_bytes + cached_bytes
-    if missing_bytes == 0 and cached_bytes >= max(_BLAMED_FREE_SHARE * held_bytes, leaked_bytes / 2, 1):
-        return "fragmentation"
-    if leaked_bytes >= max(_BLAMED_LEAKED_SHARE * held_bytes, missing_bytes or 0, 1):
+    held = allocated + cached
+    needed = (requested if missing is None else missing) or 0
+    leak_suffices = leaked >= max(_BLAMED_LEAKED_SHARE * held, needed, 1)
+    pieces_suffice = missing == 0 and cached >= max(_BLAMED_FREE_SHARE * held, 1)
+    if leak_suffices and (not pieces_suffice or leaked >= min(requested or 0, cached)):
         return "leak"
+    if pieces_suffice:
+        return "fragmentation"
     return "size"

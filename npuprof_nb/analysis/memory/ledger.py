@@ -52,6 +52,8 @@ class Ledger:
         True where the levels leave out whatever the kit neither saw allocated nor found in a model or an optimizer.
     known
         Which of ``source``, ``module`` and ``role`` were recorded.
+    ran_out_at
+        The moment of a failed request after which nothing more was allocated, if there is one.
     """
 
     device: int | None
@@ -61,6 +63,7 @@ class Ledger:
     counts_events: bool
     is_of_the_host: bool
     known: frozenset[str]
+    ran_out_at: int | None
 
     @property
     def peak_moment(self) -> int:

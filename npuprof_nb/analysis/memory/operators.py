@@ -8,7 +8,8 @@ import pandas as pd
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES
 from npuprof_nb.analysis.memory.ledger import BEFORE, labelled
 from npuprof_nb.analysis.memory.stacks import phase_of, source_of
-from npuprof_nb.model.columns import Integers, recode
+from npuprof_nb.model import ancestry
+from npuprof_nb.model.columns import Flags, Integers, recode
 from npuprof_nb.model.timelines import end_ns, positions_around
 
 
@@ -20,13 +21,19 @@ def described(
     of_block = descriptions.reindex(event).set_axis(blocks.index)
     phase = of_block["phase"]
     phase = labelled(phase, of_block["in_optimizer"].fillna(False) & phase.isin(["other"]), "optimizer")
-    stack_phase = recode(events["call_stack"], phase_of).array.take(event, allow_fill=True)
-    phase = labelled(phase, stack_phase.isin(["setup"]), "setup")
+    phase = labelled(phase, _is_in_setup(events)[event] & ~phase.isin(BACKWARD_PHASES), "setup")
     source = of_block["source"]
     if lines is not None and len(lines):
         exact = _exact_lines(blocks, events, of_block, lines)
         source = labelled(source, exact.notna(), exact)
     return blocks.assign(event=event, source=source, module=of_block["module"], phase=phase)
+
+
+def _is_in_setup(events: pd.DataFrame) -> Flags:
+    """Return which events ran while a module was built, moved or loaded. One more False follows, for the row -1."""
+    calls = events["name"].where(events["kind"].isin(["python"]))
+    sets_up = recode(events["call_stack"], phase_of).isin(["setup"]) | recode(calls, phase_of).isin(["setup"])
+    return ancestry.nearest(events, sets_up) >= 0
 
 
 def _allocating_events(blocks: pd.DataFrame, events: pd.DataFrame) -> Integers:

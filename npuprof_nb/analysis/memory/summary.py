@@ -50,6 +50,11 @@ class MemorySummary:
     fragmentation: Fragmentation | None
     failure: Failure | None
 
+    @property
+    def ran_out(self) -> bool:
+        """Whether a failed request ended the recorded code."""
+        return self.failure is not None and not self.failure.went_on
+
 
 def summarize_memory(analyses: Analyses) -> MemorySummary:
     """Gather the figures, or raise MissingDataError if memory was not recorded."""

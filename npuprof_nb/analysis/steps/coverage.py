@@ -37,7 +37,7 @@ _MOST_LISTED = 6
 def no_kernels(info: Info) -> Note:
     """Return the note on a capture without kernels, with a remedy that serves its framework."""
     if info.format == SNAPSHOT_FORMAT:
-        return Note("no_kernels", "A snapshot holds only memory. Compare two with diff, or capture with a profiler.")
+        return Note("no_kernels", "A snapshot holds only memory. For times, capture with %%npu_profile.")
     if "mindspore" in info.versions:
         return _NO_KERNELS_OF_MINDSPORE
     return NO_KERNELS

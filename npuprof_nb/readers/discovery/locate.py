@@ -220,7 +220,9 @@ def _pick(path: Path, profiles: list[Windows], rank: int | None) -> Windows:
     if not chosen:
         problem = f"holds no profile of rank {rank}. It holds"
     elif len({windows[0].rank for windows in chosen} - {None}) == len(chosen):
-        problem = f"holds {len(chosen)} ranks. Pick one with rank= in load (--rank), or open all with load_cluster"
+        problem = f"holds {len(chosen)} ranks. Pick one with rank= in load (--rank)"
+        if not all(profile.is_snapshot for windows in chosen for profile in windows):
+            problem += ", or open all with load_cluster"
     else:
         problem = f"holds {len(chosen)} profiles. Give the path of one (in an archive, after unpacking it)"
     raise ReadError(f"{path} {problem}:\n" + "\n".join(lines))

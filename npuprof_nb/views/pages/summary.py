@@ -21,8 +21,12 @@ _DATA_DECIMALS = 6
 
 
 def page(summary: Summary) -> Page:
-    """Lay out the summary: the verdict, split, findings, hotspots, steps and notes, and memory where it has that."""
-    if summary.memory is not None and summary.split is None and summary.hotspots is None:
+    """Lay out the summary: the verdict, split, findings, hotspots, steps and notes, and memory where it has that.
+
+    After running out of memory, it is all about that.
+    """
+    has_times = summary.split is not None or summary.hotspots is not None
+    if summary.memory is not None and (summary.memory.ran_out or not has_times):
         return memory_view.page(summary.memory, summary.info, summary.findings, summary.notes)
     parts = [
         *split_parts(summary),

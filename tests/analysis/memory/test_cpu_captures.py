@@ -8,6 +8,7 @@ import torch
 import npuprof_nb
 
 KIB = 1024
+WEIGHT_BYTES = 4 * (128 * 256 + 256 + 256 * 64 + 64)
 
 
 def network():
@@ -39,13 +40,33 @@ def test_roles_match_the_weights_and_adams_state(tmp_path, is_warm):
             output = train(model, optimizer)
     profile = prof.result
     roles = profile.peak_memory("role").set_index("role")["size_bytes"]
-    weight_bytes = 4 * (128 * 256 + 256 + 256 * 64 + 64)
-    assert (roles["weights"], roles["optimizer"]) == (weight_bytes, 2 * weight_bytes + 4 * 4)
-    assert profile.memory_at("role").set_index("role")["size_bytes"]["gradients"] == weight_bytes
+    assert (roles["weights"], roles["optimizer"]) == (WEIGHT_BYTES, 2 * WEIGHT_BYTES + 4 * 4)
+    assert profile.memory_at("role").set_index("role")["size_bytes"]["gradients"] == WEIGHT_BYTES
     for by in (None, "source", "module", "role"):
         assert profile.peak_memory(by)["size_bytes"].sum() == profile.memory["allocated_bytes"].max()
     assert roles["activations"] >= 512 * 256 * 4 + output.nbytes
     assert profile.leaks().empty
+
+
+def test_a_model_that_lives_only_within_the_capture_has_weights(tmp_path):
+    with npuprof_nb.record("L2", backend="cpu", dir=tmp_path) as prof:
+        train(*network()).detach_()
+    assert prof.result.peak_memory("role").set_index("role")["size_bytes"]["weights"] == WEIGHT_BYTES
+
+
+def test_kept_outputs_are_told_from_the_accumulating_gradients_of_their_line(tmp_path):
+    (model, optimizer), kept = network(), []
+    with npuprof_nb.record("L2", backend="cpu", dir=tmp_path) as prof:
+        for number in range(1, 9):
+            output = model(torch.ones(32, 128))
+            output.sum().backward()
+            kept.append(output.detach())
+            if number % 4 == 0:
+                optimizer.step()
+                optimizer.zero_grad()
+            prof.step()
+    assert prof.result.leaks().iloc[:, 1:].values.tolist() == [[output.nbytes, 8 * output.nbytes, 8]]
+    assert prof.result.select(steps=[0, 2, 4, 5, 6]).leaks()["bytes_per_step"].tolist() == [output.nbytes]
 
 
 def leaky_loop(model, optimizer):

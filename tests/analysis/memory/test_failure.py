@@ -1,6 +1,6 @@
 """The cause of running out of memory, and when expandable segments are advised."""
 
-from tests.analysis.memory.training import LEAK, MAIN, forward, loaded, step
+from tests.analysis.memory.training import LEAK, MAIN, SETUP, forward, loaded, step
 from tests.snapshots import MIB, Allocator
 
 
@@ -103,6 +103,38 @@ def test_a_loop_of_one_line_that_fills_the_card_is_a_leak(tmp_path):
             card.alloc(10 * MIB, LEAK, MAIN)
         card.oom(10 * MIB, failing, MAIN, device_free=2 * MIB)
         assert failure(loaded(tmp_path, card))["cause"] == cause
+
+
+def test_a_loop_that_has_ended_is_no_leak(tmp_path):
+    card = Allocator()
+    for _ in range(10):
+        for line in (3, 4):
+            card.alloc(20 * MIB, f"train.py({line}): <module>")
+    card.oom(300 * MIB, "train.py(6): <module>")
+    assert failure(loaded(tmp_path, card))["cause"] == "size"
+
+
+def test_a_line_that_gave_half_of_its_blocks_back_is_no_leak(tmp_path):
+    card = Allocator()
+    card.reserve(200 * MIB)
+    for address in [card.alloc(10 * MIB, LEAK, MAIN) for _ in range(20)][::2]:
+        card.free(address)
+    card.oom(30 * MIB, LEAK, MAIN)
+    assert failure(loaded(tmp_path, card))["cause"] == "fragmentation"
+
+
+def test_a_model_that_does_not_load_fails_by_size(tmp_path):
+    card = with_holes()
+    card.oom(50 * MIB, *SETUP)
+    assert failure(loaded(tmp_path, card))["cause"] == "size"
+
+
+def test_no_step_is_left_on_a_full_card(tmp_path):
+    card = leaking(5)
+    card.oom(30 * MIB, *forward(), device_free=20 * MIB)
+    profile = loaded(tmp_path, card)
+    assert profile.leaks().attrs["steps_left"] == 0
+    assert "more" not in profile.advise().set_index("rule")["finding"]["memory_growth"]
 
 
 def test_a_failure_that_the_program_survived_gives_the_steps_that_are_left(tmp_path):

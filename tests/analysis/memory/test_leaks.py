@@ -47,7 +47,16 @@ def collected_now_and_then(card, number, kept):
     kept.append(card.alloc(MIB, LEAK, MAIN))
 
 
+def one_of_each_batch(card, number, kept):
+    while kept:
+        card.free(kept.pop())
+    card.alloc(MIB, LEAK, MAIN)
+    kept += [card.alloc(2 * MIB, LEAK, MAIN) for _ in range(3 * (number % 2 == 0))]
+
+
 LEAKS = {
+    "under blocks that come and go": (10, one_of_each_batch, MIB, 10),
+    "in the last two of three steps": (3, in_steps({1, 2}), MIB, 2),
     "steady": (3, in_steps(range(3)), MIB, 3),
     "every third step": (12, in_steps(range(0, 12, 3)), MIB / 3, 4),
     "twice": (10, in_steps({0, 5}), MIB / 5, 2),
@@ -110,6 +119,32 @@ def test_a_loop_without_training_is_cut_where_its_lines_repeat(tmp_path):
         card.alloc(2 * MIB, LEAK, MAIN)
     found = loaded(tmp_path, card).leaks()
     assert (found[["source", "bytes_per_step"]].values.tolist(), found.attrs["steps"]) == ([[LEAK, 2 * MIB]], 4)
+
+
+def rounds(card, count, line, *, leaks):
+    """Run a loop of two lines from `line` on, of which the first keeps 1 MiB a round if it `leaks`."""
+    for _ in range(count):
+        kept = card.alloc(MIB, f"train.py({line}): <module>")
+        card.free(card.alloc(MIB, f"train.py({line + 1}): <module>"))
+        if not leaks:
+            card.free(kept)
+
+
+@pytest.mark.parametrize("leaks", [True, False])
+def test_only_the_last_loop_is_judged_and_not_one_that_filled_a_cache(tmp_path, leaks):
+    card = Allocator()
+    rounds(card, 32, 3, leaks=True)
+    rounds(card, 10, 12, leaks=leaks)
+    found = loaded(tmp_path, card).leaks()
+    assert (found["source"].tolist(), found.attrs["steps"]) == (["train.py(12): <module>"] * leaks, 10)
+
+
+def test_a_growing_tensor_is_found_where_the_old_one_is_still_alive_as_the_round_ends(tmp_path):
+    card, kept = Allocator(), []
+    for number in range(8):
+        card.free(card.alloc(MIB, "train.py(14): step", MAIN))
+        queue(1, lambda number: MIB * (number + 1))(card, number, kept)
+    assert loaded(tmp_path, card).leaks()["source"].tolist() == [LEAK]
 
 
 def test_the_layers_of_one_forward_pass_are_no_steps(tmp_path):

@@ -33,6 +33,7 @@ def final_blocks(segments: Rows, workspaces: dict[int, Integers]) -> pd.DataFram
     """Return the table ``segment_blocks``, with the further column `frames`.
 
     A workspace of torch_npu's counts as allocated, whatever its state, since no tensor can be given its memory.
+    `workspaces` has an entry for each device with a history. A segment that names no device is on the first of them.
     """
     blocks_of_segment = blocks_of(segments)
     counts = lengths(blocks_of_segment)
@@ -52,7 +53,8 @@ def final_blocks(segments: Rows, workspaces: dict[int, Integers]) -> pd.DataFram
     requested = integers(blocks, "requested_size", ABSENT)
     requested = check_sizes(np.where(requested == ABSENT, size, requested))
 
-    device, segment = integers(segments, "device", 0)[of_block], integers(segments, "address")[of_block]
+    device = integers(segments, "device", min(workspaces, default=0))[of_block]
+    segment = integers(segments, "address")[of_block]
     if device.min(initial=0) < 0:
         raise MalformedError("a segment's device is negative")
     pool = _pools(segments)[of_block]
