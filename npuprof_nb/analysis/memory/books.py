@@ -107,10 +107,13 @@ def _running_out(
 
 
 def _or_inferred(marked: StepBounds, blocks: pd.DataFrame, failed_stack: str | None) -> StepBounds:
-    """Return the marked steps, unless they are too few and the allocations show more."""
-    if marked.count >= FEWEST_STEPS:
+    """Return the host's marks, or the steps that the allocations show, or the kernels': the first that are enough."""
+    if marked.count >= FEWEST_STEPS and marked.told_by == "marks":
         return marked
-    return max(marked, inferred_steps(blocks, failed_stack), key=lambda bounds: bounds.count)
+    inferred = inferred_steps(blocks, failed_stack)
+    if inferred.count >= FEWEST_STEPS:
+        return inferred
+    return max(marked, inferred, key=lambda bounds: bounds.count)
 
 
 def _counted_steps(analyses: Analyses, device: int | None) -> StepBounds:
@@ -177,7 +180,7 @@ def _with_residents(blocks: pd.DataFrame, residents: pd.DataFrame, used: pd.Data
 
 
 def _marked_steps(analyses: Analyses, blocks: pd.DataFrame) -> StepBounds:
-    """Return the host's steps during which these blocks were allocated, but for a last one that has hardly begun."""
+    """Return the steps during which these blocks were allocated, but for a last one that has hardly begun."""
     start = blocks["start"].to_numpy()
     start = start[start > BEFORE]
     bounds = _step_bounds_ns(analyses)
@@ -187,7 +190,8 @@ def _marked_steps(analyses: Analyses, blocks: pd.DataFrame) -> StepBounds:
         return StepBounds(bounds[:0], "marks")
     if allocations[busy[-1]] < np.median(allocations[busy]) / 2:
         busy = busy[:-1]
-    return StepBounds(bounds[busy[0] : busy[-1] + 2], "marks")
+    told_by = "kernels" if analyses.host_times.marks is None else "marks"
+    return StepBounds(bounds[busy[0] : busy[-1] + 2], told_by)
 
 
 def _step_bounds_ns(analyses: Analyses) -> Integers:

@@ -22,7 +22,7 @@ NEVER = 2**62
 class StepBounds:
     """The moment before the first step, and the last moment of each whole step.
 
-    `told_by` is ``marks``, or what they were inferred from: ``optimizer``, ``backward`` or ``repetition``.
+    `told_by` is ``marks``, ``kernels``, or the allocations' ``optimizer``, ``backward`` or ``repetition``.
     """
 
     moments: Integers
