@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 import pyarrow as pa
+from pandas.api.typing import DataFrameGroupBy
 
 TEXT = pd.StringDtype("pyarrow")
 INTEGER = pd.Int64Dtype()
@@ -106,6 +107,17 @@ def map_distinct(values: pd.Series, function: Callable[[str], str | None]) -> pd
     return as_text(recode(values, function))
 
 
+def retyped(frame: pd.DataFrame, **dtypes: object) -> pd.DataFrame:
+    """Return ``frame.astype(dtypes)``, several times as fast, since the other columns are not taken apart."""
+    return frame.assign(**{name: frame[name].astype(dtype) for name, dtype in dtypes.items()})
+
+
+def aggregated(groups: DataFrameGroupBy, **how: tuple[str, str]) -> pd.DataFrame:
+    """Return ``groups.agg(**how)``, several times as fast for a small table. Each entry is a column and a function."""
+    columns = {name: groups[column].agg(function) for name, (column, function) in how.items()}
+    return pd.DataFrame(columns, index=next(iter(columns.values())).index)
+
+
 def typed_columns(names: str, *, integers: str = "", reals: str = "") -> dict[str, object]:
     """Return the dtype of each column, by the unit that ends its name. One without a unit is text unless listed."""
 
@@ -123,14 +135,24 @@ def with_columns(frame: pd.DataFrame, dtypes: Mapping[str, object]) -> pd.DataFr
     """Return `frame`, numbered from 0, with these columns first, typed and NA where absent, and its others after."""
     if not isinstance(frame.index, pd.RangeIndex) or not frame.index.equals(pd.RangeIndex(len(frame))):
         frame = frame.reset_index(drop=True)
+    if _begins_with(frame, dtypes) and not frame.attrs:
+        return frame.copy(deep=False)
+    given = dict(frame.items())
     columns = {}
     for name, dtype in dtypes.items():
-        if name in frame:
-            columns[name] = _as_dtype(frame[name], dtype)
+        if name in given:
+            columns[name] = _as_dtype(given.pop(name), dtype)
         else:
             columns[name] = _as_dtype(pd.Series(index=frame.index, dtype=dtype), dtype)
-    others = {name: frame[name] for name in frame if name not in columns}
-    return pd.DataFrame(columns | others, copy=False)
+    # Unless it is told the index, pandas joins those of all columns, which would take most of the time.
+    return pd.DataFrame(columns | given, index=frame.index, copy=False)
+
+
+def _begins_with(frame: pd.DataFrame, dtypes: Mapping[str, object]) -> bool:
+    """Return whether these are the first columns, with these dtypes. A categorical's does not tell that of its text."""
+    if frame.columns.tolist()[: len(dtypes)] != list(dtypes) or "category" in dtypes.values():
+        return False
+    return frame.dtypes.tolist()[: len(dtypes)] == list(dtypes.values())
 
 
 def _as_dtype(column: pd.Series, dtype: object) -> pd.Series:

@@ -48,7 +48,9 @@ def spans(rows: pd.DataFrame) -> tuple[Integers, Integers]:
 
 def covered_ns(rows: pd.DataFrame, start: Integers, end: Integers) -> Integers:
     """Return how many nanoseconds of each interval these events or kernels cover."""
-    cover_start, cover_end = intervals.disjoint(*spans(rows.sort_values("start_ns")))
+    own_start, own_end = spans(rows)
+    order = np.argsort(own_start)
+    cover_start, cover_end = intervals.disjoint(own_start[order], own_end[order])
     return intervals.overlap(start, end, cover_start, cover_end)
 
 

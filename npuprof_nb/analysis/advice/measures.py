@@ -50,11 +50,15 @@ def kernels_of_type(analyses: Analyses, pattern: str) -> pd.DataFrame:
     kernels = analyses.step_kernels
     types = kernels["type"].drop_duplicates()
     matching = types[types.str.fullmatch(pattern)]
+    if matching.empty:
+        return kernels.iloc[:0]  # Much quicker than a mask
     return kernels[kernels["type"].isin(matching)]
 
 
 def largest(rows: pd.DataFrame, labels: pd.Series) -> str | None:
     """Return the label whose rows take the most time, or None if no row has a label."""
+    if rows.empty:
+        return None
     totals = rows["duration_us"].groupby(labels.reindex(rows.index), observed=True).sum()
     if totals.empty:
         return None

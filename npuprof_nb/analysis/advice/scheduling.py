@@ -10,6 +10,7 @@ from npuprof_nb.analysis.advice.engines import remedies
 from npuprof_nb.analysis.advice.rule import Finding, family, on_devices
 from npuprof_nb.analysis.advice.serving_gaps import DECODING, serving_gaps
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.columns import aggregated
 from npuprof_nb.model.units import duration
 
 
@@ -82,7 +83,8 @@ def _waits(steps: pd.DataFrame) -> pd.DataFrame:
         after=decoding_batch.where(same_window).shift(-1).fillna(0),
     )
     runs = steps[is_prefill | steps["phase"].isin(["mixed"])].groupby("run")
-    waits = runs.agg(
+    waits = aggregated(
+        runs,
         phase=("phase", "first"),
         wait_us=("step_us", "sum"),
         longest=("step_us", "idxmax"),

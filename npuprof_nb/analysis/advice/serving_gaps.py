@@ -16,7 +16,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.layers.structure import Structure
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
 from npuprof_nb.analysis.steps.work import UNKNOWN
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, aggregated
 from npuprof_nb.model.cues import Cue
 
 # The causes of gaps that no particular work of the host explains.
@@ -129,7 +129,7 @@ def _passes(analyses: Analyses, kernels: pd.DataFrame) -> pd.DataFrame:
     keys = ["device", "step"]
     tells_the_model = kernels.groupby(keys)["is_of_the_model"].transform("any")
     model = kernels[kernels["is_of_the_model"] | ~tells_the_model]
-    passes = model.groupby(keys).agg(start=("start", "min"), end=("end", "max"), replayed=("replayed", "mean"))
+    passes = aggregated(model.groupby(keys), start=("start", "min"), end=("end", "max"), replayed=("replayed", "mean"))
     passes["attention_replayed"] = kernels[kernels["is_attention"]].groupby(keys)["replayed"].mean()
 
     steps = analyses.steps.rows.dropna(subset="step").fillna({"device": UNKNOWN}).drop_duplicates(keys)

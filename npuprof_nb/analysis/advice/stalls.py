@@ -65,7 +65,8 @@ def data_loading(analyses: Analyses) -> Finding | None:
 def device_wait(analyses: Analyses) -> Finding | None:
     """Report the gaps in which the next kernel is queued, so that the host is not to blame."""
     require(analyses.launches is not None)
-    cost = gap_cost(analyses, analyses.step_gaps.query("cause == 'device wait'"))
+    gaps = analyses.step_gaps
+    cost = gap_cost(analyses, gaps[gaps["cause"] == "device wait"])
     if cost.time_us < _NOTABLE_SHARE * analyses.split.step_us:
         return None
     return Finding(
@@ -81,7 +82,8 @@ def device_wait(analyses: Analyses) -> Finding | None:
 @rule("--level L0", on_devices)
 def copies(analyses: Analyses) -> Finding | None:
     """Report the gaps in which the device only copies."""
-    cost = gap_cost(analyses, analyses.step_gaps.query("cause == 'copy'"))
+    gaps = analyses.step_gaps
+    cost = gap_cost(analyses, gaps[gaps["cause"] == "copy"])
     if cost.time_us < _NOTABLE_SHARE * analyses.split.step_us:
         return None
     return Finding(

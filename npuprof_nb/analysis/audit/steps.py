@@ -53,7 +53,8 @@ def whole_steps(analyses: Analyses) -> Outcome:
         )
         return doubt("the first step's start was not recorded", Note("first_wait_unseen", text))
     count = steps.in_any_phase.count or steps.count
-    text = f"{count:,} of {max(len(steps.each()), count):,} step(s) are whole."
+    listed = rows["step"][~rows["flaw"].isin([flaws.UNUSED_DEVICE])].nunique()
+    text = f"{count:,} of {max(listed, count):,} step(s) are whole."
     if not steps.averaged["start_is_seen"].all():
         text += " What the device did before its first kernel was not recorded."
     return ok(text)
@@ -73,15 +74,15 @@ def _generates(analyses: Analyses) -> bool:
 def steps_alike(analyses: Analyses) -> Outcome:
     """Check that the averaged steps take about as long as each other, and that the devices are about as busy."""
     steps = analyses.steps
-    by_device = steps.averaged.groupby("device")[["computing_us", "step_us"]].sum()
-    computing = by_device["computing_us"] / by_device["step_us"]
+    by_device = steps.averaged.groupby("device")
+    computing = by_device["computing_us"].sum() / by_device["step_us"].sum()
     if computing.max() - computing.min() > _UNLIKE_DEVICES:
         text = (
             f"Device {computing.idxmax()} computes for {computing.max():.0%} of the time and device "
             f"{computing.idxmin()} for {computing.min():.0%}, so their mean stands for neither. Use select(device=)."
         )
         return doubt("the devices differ", Note("devices_differ", text))
-    length_us = steps.averaged.groupby("device")["step_us"].mean()
+    length_us = by_device["step_us"].mean()
     if length_us.max() > (1 + _LAGGING_SHARE) * length_us.min():
         text = (
             f"A step takes {duration(length_us.max())} on device {length_us.idxmax()} and {duration(length_us.min())} "

@@ -71,7 +71,7 @@ def _other_steps(ours: pd.DataFrame, theirs: pd.DataFrame) -> str | None:
 def _other_times(ours: pd.DataFrame, theirs: pd.DataFrame, share: float) -> str | None:
     """Word the problem if computing, or all work, differs by more than this share."""
     for words, columns in (("computing", ["computing_us"]), ("work", ["computing_us", "exposed_communication_us"])):
-        our_us, their_us = ours[columns].sum().sum(), theirs[columns].sum().sum()
+        our_us, their_us = (sum(table[column].sum() for column in columns) for table in (ours, theirs))
         if _differ(our_us, their_us, share):
             return f"The kernels give {our_us:,.1f} us of {words}, and the step times {their_us:,.1f} us"
     return None

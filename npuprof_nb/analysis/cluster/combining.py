@@ -16,7 +16,7 @@ from npuprof_nb.analysis.cluster.links import ENDS, with_global_ranks
 from npuprof_nb.analysis.cluster.stages import traced_stages
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import OptionError, ReadError
-from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.columns import INTEGER, TEXT, retyped
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import conform
@@ -148,7 +148,7 @@ def _stacked_experts(by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
     tables = [each.experts.assign(rank=rank) for rank, each in by_rank.items() if each.experts is not None]
     if not tables:
         return pd.DataFrame({"rank": [], "step": []}, dtype=INTEGER)
-    return pd.concat(tables, ignore_index=True).astype({"rank": INTEGER})
+    return retyped(pd.concat(tables, ignore_index=True), rank=INTEGER)
 
 
 def _stacked_calls(by_rank: Mapping[int, RankTables]) -> pd.DataFrame | None:

@@ -53,18 +53,19 @@ def pipe_ratios(kernels: pd.DataFrame) -> pd.DataFrame:
 
 def impossible_counters(kernels: pd.DataFrame) -> pd.Series:
     """Tell for each kernel whether one of its hardware counters is negative, or higher than it can be."""
-    longest_core_time_us = _CORE_TIME_FACTOR * kernels["duration_us"] + _CORE_TIME_SLACK_US
+    longest_core_time_us = _CORE_TIME_FACTOR * kernels["duration_us"].to_numpy() + _CORE_TIME_SLACK_US
     limits = {
         "aicore_time_us": longest_core_time_us,
         "aiv_time_us": longest_core_time_us,
         "cube_utilization_percent": _HIGHEST_PERCENT,
         **dict.fromkeys(pipe_ratios(kernels), _HIGHEST_RATIO),
     }
-    impossible = pd.Series(False, index=kernels.index)
+    impossible = np.zeros(len(kernels), bool)
     for name, limit in limits.items():
         if name in kernels and kernels[name].dtype == "float64":
-            impossible |= (kernels[name] > limit) | (kernels[name] < 0)
-    return impossible
+            values = kernels[name].to_numpy()
+            impossible |= (values > limit) | (values < 0)
+    return pd.Series(impossible, index=kernels.index)
 
 
 def mean_ratios(kernels: pd.DataFrame) -> pd.Series:

@@ -87,20 +87,23 @@ class _TypesAndShapes:
     """Compute kernels in groups by type and input shapes. Each method turns figures by kernel into figures by group."""
 
     def __init__(self, compute: pd.DataFrame) -> None:
-        self._keys = [compute["type"].fillna(compute["name"]), compute["input_shapes"]]
         self._durations = compute["duration_us"]
+        keys = [compute["type"].fillna(compute["name"]), compute["input_shapes"]]
+        groups = self._durations.groupby(keys, dropna=False)
+        self._sizes = groups.size()
+        self._numbers = groups.ngroup()  # To group by these is much quicker than by the texts.
 
     def count(self) -> pd.Series:
         """Return the number of kernels."""
-        return self._durations.groupby(self._keys, dropna=False).size().astype(INTEGER)
+        return self._sizes.astype(INTEGER)
 
     def total(self, values: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
         """Return the sum of the known values, or NaN where none is known."""
-        return values.groupby(self._keys, dropna=False).sum(min_count=1)
+        return values.groupby(self._numbers).sum(min_count=1).set_axis(self._sizes.index)
 
     def highest(self, values: pd.Series) -> pd.Series:
         """Return the highest of the known values."""
-        return values.groupby(self._keys, dropna=False).max()
+        return values.groupby(self._numbers).max().set_axis(self._sizes.index)
 
     def per_us(self, amounts: pd.Series) -> pd.Series:
         """Return the amount per microsecond, over the kernels whose amount is known."""

@@ -11,7 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis.device import convolution_flops, counters, work
 from npuprof_nb.analysis.device.peak import speedup
 from npuprof_nb.analysis.device.tensors import Shape, Tensors
-from npuprof_nb.model.columns import TEXT, as_text, distinct_rows
+from npuprof_nb.model.columns import TEXT, as_text, distinct_rows, retyped
 from npuprof_nb.model.families import Formula
 from npuprof_nb.model.vocabulary import ON_THE_CUBE, OTHER, family_of
 
@@ -50,7 +50,7 @@ def implied_work(kernels: pd.DataFrame, launched: pd.DataFrame | None) -> pd.Dat
     distinct = pd.DataFrame({name: as_text(column).fillna("") for name, column in distinct.items()}, dtype=TEXT)
     unpadded = _unpadded_elements(distinct)
     figures = [_figures(kernel, unpadded) for kernel in distinct.itertuples(index=False)]
-    table = pd.DataFrame(figures, columns=_FIGURES, dtype="float64").astype({"on_cube": bool, "is_a_bound": bool})
+    table = retyped(pd.DataFrame(figures, columns=_FIGURES, dtype="float64"), on_cube=bool, is_a_bound=bool)
     table = table.take(row_numbers).set_axis(compute.index)
     table["duration_us"] = compute["duration_us"]
     if shares is not None:

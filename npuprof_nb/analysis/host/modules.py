@@ -9,7 +9,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES, MODULE_PHASES, OUTSIDE, in_backward, module_tree
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers, aggregated, retyped
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def module_times(
     inside = _totals_by_path(pd.concat([forward, *later]))
     outside = _outside_modules(durations[is_compute & (owners < 0)])
     table = pd.concat([inside, outside], ignore_index=True)
-    table = table.astype({"path": TEXT, "phase": TEXT, "attribute": TEXT, "calls": INTEGER, "kernels": INTEGER})
+    table = retyped(table, path=TEXT, phase=TEXT, attribute=TEXT, calls=INTEGER, kernels=INTEGER)
     if instances:
         return table
     return table.drop(columns="attribute")
@@ -109,7 +109,8 @@ def _times_by_call(calls: _ModuleCalls, phase: str, owners: Integers, durations:
 
 def _totals_by_path(times_by_call: pd.DataFrame) -> pd.DataFrame:
     """Add up the calls of each path and phase, in the order of the paths' first calls and then of the phases."""
-    totals = times_by_call.groupby(["path", "phase"]).agg(
+    totals = aggregated(
+        times_by_call.groupby(["path", "phase"]),
         first_row=("row", "min"),
         calls=("row", "size"),
         kernels=("kernels", "sum"),

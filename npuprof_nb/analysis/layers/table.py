@@ -16,7 +16,7 @@ from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import INTEGER, Flags, Integers, as_text, coded, typed_columns, with_columns
+from npuprof_nb.model.columns import INTEGER, Flags, Integers, as_text, coded, retyped, typed_columns, with_columns
 from npuprof_nb.model.timelines import end_ns
 
 # A step that spans more than this many times its own time has holes, which a selection by range has left.
@@ -90,7 +90,7 @@ def _require_whole_timelines(structure: Structure, steps: Steps) -> None:
 
 def spans_of(steps: Steps) -> pd.DataFrame:
     """Return the device, window, step, phase, complete, start and end of each step, or of each timeline without ids."""
-    rows = steps.rows.fillna({"device": UNKNOWN, "window": 0}).astype({"device": "int64", "window": "int64"})
+    rows = retyped(steps.rows.fillna({"device": UNKNOWN, "window": 0}), device="int64", window="int64")
     rows = rows.assign(start=rows["start_ns"].to_numpy("int64"), end=end_ns(rows, "step_us"))
     if steps.has_ids:
         return rows[[*TIMELINE, "step", "phase", "complete", "start", "end"]].reset_index(drop=True)

@@ -10,7 +10,7 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
-from npuprof_nb.model.columns import distinct_rows, typed_columns, with_columns
+from npuprof_nb.model.columns import aggregated, distinct_rows, typed_columns, with_columns
 from npuprof_nb.model.families import CARRIER
 from npuprof_nb.model.intervals import spread
 
@@ -71,7 +71,7 @@ def typical_layer(analyses: Analyses, kind: str | None = None) -> pd.DataFrame:
 
     kernels = _kernels_of(analyses, drawn.index.to_numpy())
     by_slot = kernels.groupby("slot")
-    slots = by_slot.agg(place=("place", "median"), median_us=("duration_us", "median"), layers=("row", "size"))
+    slots = aggregated(by_slot, place=("place", "median"), median_us=("duration_us", "median"), layers=("row", "size"))
     slots = slots[slots["layers"] > len(drawn) / 2].sort_values("place", kind="stable")
     if slots.empty:
         raise MissingDataError(f"The {kind} layers have no kernel in common, so none is typical. See layers().")

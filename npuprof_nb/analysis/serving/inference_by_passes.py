@@ -7,7 +7,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.layers.sequence import NOWHERE, Sequence, or_else, place_of_largest
 from npuprof_nb.analysis.layers.structure import Structure
-from npuprof_nb.model.columns import Flags, Integers
+from npuprof_nb.model.columns import Flags, Integers, aggregated
 from npuprof_nb.model.cues import Cue
 
 _SAMPLING = Cue.SAMPLER | Cue.CHOICE
@@ -31,7 +31,8 @@ def passes_of(structure: Structure) -> pd.DataFrame:
     calls = calls.assign(
         timeline=sequence.timeline[anchors.begin], is_backward=anchors.is_backward, parts=anchors.parts
     )
-    passes = calls.groupby(np.cumsum(is_first) - 1).agg(
+    passes = aggregated(
+        calls.groupby(np.cumsum(is_first) - 1),
         timeline=("timeline", "first"),
         begin=("begin", "first"),
         end=("end", "last"),

@@ -36,7 +36,8 @@ def with_warm_up_apart(steps: Steps, host: HostTimes) -> Steps:
             named = covered_ns(warm_ups(host.events), start, end) > _MOSTLY * (end - start)
             warms_up = warms_up | (named & ~named.all())
         if host.launches is not None:
-            recorded_ns = host.launches.calls.query("in_graph")["start_ns"].to_numpy()
+            calls = host.launches.calls
+            recorded_ns = calls["start_ns"][calls["in_graph"]].to_numpy()
             records |= recorded_ns.searchsorted(start) < recorded_ns.searchsorted(end)
         if records.any() and not records[-1]:  # An engine runs each batch eagerly before it records it.
             warms_up = warms_up | (end <= end[records].max())

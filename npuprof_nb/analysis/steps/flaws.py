@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.analysis.steps.host import HostTimes
-from npuprof_nb.model.columns import TEXT
+from npuprof_nb.model.columns import TEXT, aggregated
 
 # Each flaw, as the words that follow "it".
 LACKS_KERNELS = "lacks kernels that the other steps have"
@@ -52,9 +52,8 @@ def is_of_an_unused_device(rows: pd.DataFrame) -> pd.Series:
 
 def _lacks_kernels(rows: pd.DataFrame) -> pd.Series:
     """Tell which rows are the stub of a run's last step, or a first step from before the device was traced."""
-    steps = rows.groupby(["run", "step"]).agg(
-        kernels=("kernels", "sum"), kernel_ns=("kernel_ns", "sum"), step_us=("step_us", "max")
-    )
+    by_step = rows.groupby(["run", "step"])
+    steps = aggregated(by_step, kernels=("kernels", "sum"), kernel_ns=("kernel_ns", "sum"), step_us=("step_us", "max"))
     has_kernels = steps["kernels"] > 0
     is_before_all = has_kernels.groupby("run").cumsum() == 0
     is_after_all = has_kernels[::-1].groupby("run").cumsum()[::-1] == 0
@@ -67,7 +66,7 @@ def _lacks_kernels(rows: pd.DataFrame) -> pd.Series:
     has_little = (working[["kernels", "kernel_ns"]] < share * usual[["kernels", "kernel_ns"]]).all(axis=1)
     is_no_stall = working["step_us"] < STALL_FACTOR * usual["step_us"]
     lacking |= (has_little & is_no_stall & is_outer).reindex(steps.index, fill_value=False)
-    return rows.join(lacking.rename("lacking"), on=["run", "step"])["lacking"]
+    return pd.Series(lacking.to_numpy(bool)[by_step.ngroup()], index=rows.index)
 
 
 def _usual_step(steps: pd.DataFrame, inner: pd.DataFrame) -> tuple[pd.Series, float]:
@@ -86,7 +85,7 @@ def _lost_kernels(rows: pd.DataFrame, host: HostTimes) -> pd.Series:
     """Tell which rows are of a step in which many launches have no kernel."""
     if host.launches is None or host.marks is None:
         return pd.Series(False, index=rows.index)
-    calls = host.launches.calls.query("not in_graph")
+    calls = host.launches.calls[~host.launches.calls["in_graph"]]
     lost_share = (~calls["has_kernel"]).groupby(host.step_at(calls["start_ns"])).mean()
     return rows["step"].isin(lost_share.index[lost_share > _LOST_SHARE])
 

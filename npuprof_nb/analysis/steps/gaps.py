@@ -11,7 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis.steps.host import NO_EVENT, Launches, events_named
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN
 from npuprof_nb.model import intervals
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers, aggregated
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import covered_ns, end_ns, spans
 
@@ -72,7 +72,7 @@ def _spanned_by_kernels(work: pd.DataFrame) -> pd.DataFrame:
     """Return each step's device, window, step, start and end, where it lasts until its own last kernel ends."""
     if (work["step"] != UNKNOWN).any():
         work = work[work["step"] != UNKNOWN]
-    steps = work.groupby([*TIMELINE, "step"]).agg(start=("start", "min"), end=("end", "max")).reset_index()
+    steps = aggregated(work.groupby([*TIMELINE, "step"]), start=("start", "min"), end=("end", "max")).reset_index()
     steps["end"] = steps.groupby(TIMELINE)["end"].cummax()
     previous_end = steps["end"].astype(INTEGER).groupby([steps[column] for column in TIMELINE]).shift()
     step = steps["step"].astype(INTEGER)
@@ -173,6 +173,8 @@ class _Causes:
         most_covered_ns = _GOOD_PART * (self._end - self._start)
         for activity, pattern in ACTIVITIES.items():
             calls = events_named(events, pattern)
+            if calls.empty:
+                continue
             filled_ns = self._covered_by(calls)
             wins = self._is_long & (filled_ns > most_covered_ns)
             if activity not in _HOLDING_UP_THE_DEVICE:

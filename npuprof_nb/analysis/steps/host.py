@@ -31,6 +31,8 @@ def events_named(events: pd.DataFrame, pattern: str) -> pd.DataFrame:
     """Return the events whose name contains a regular expression. Each distinct name is searched only once."""
     codes, names = pd.factorize(events["name"])
     matches = np.asarray(pd.Series(names).str.contains(pattern), bool)
+    if not matches.any():
+        return events.iloc[:0]  # Much quicker than a mask
     return events[matches[codes]]
 
 

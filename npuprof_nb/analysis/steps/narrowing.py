@@ -8,7 +8,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.steps.host import NO_EVENT, Launches
 from npuprof_nb.model import ancestry, intervals
-from npuprof_nb.model.columns import INTEGER, Flags
+from npuprof_nb.model.columns import INTEGER, Flags, aggregated
 
 # They stand for the open ends of an interval. The latest leaves room for arithmetic within int64.
 _EARLIEST_NS = 0
@@ -45,7 +45,7 @@ def unmarked_spans(steps: pd.DataFrame, kernels: pd.DataFrame, launches: Launche
         on_the_device = kernels[["step", "start_ns"]].assign(end=end_ns(kernels))
     else:
         on_the_device = steps[["step", "start_ns"]].assign(end=end_ns(steps.assign(duration_us=span_us(steps))))
-    spans = on_the_device.dropna().groupby("step").agg(start=("start_ns", "min"), end=("end", "max"))
+    spans = aggregated(on_the_device.dropna().groupby("step"), start=("start_ns", "min"), end=("end", "max"))
     spans = spans.astype("int64").sort_values("start")
     if launches is None or spans.empty:
         return spans

@@ -11,7 +11,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.steps.host import HostTimes
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN
-from npuprof_nb.model.columns import INTEGER
+from npuprof_nb.model.columns import INTEGER, aggregated, retyped
 from npuprof_nb.model.timelines import end_ns
 
 _STEP = ["window", "step"]
@@ -73,9 +73,11 @@ def by_step_ids(work: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
     one ends at the later of the host's end and its own last kernel.
     """
     own = work[work["step"] != UNKNOWN]
-    own = own.assign(length=own["end"] - own["start"]).groupby(["device", *_STEP])
-    own = own.agg(first=("start", "min"), last=("end", "max"), kernels=("start", "size"), kernel_ns=("length", "sum"))
-    own = own.astype({"first": INTEGER, "last": INTEGER}).reset_index()
+    by_step = own.assign(length=own["end"] - own["start"]).groupby(["device", *_STEP])
+    own = aggregated(
+        by_step, first=("start", "min"), last=("end", "max"), kernels=("start", "size"), kernel_ns=("length", "sum")
+    )
+    own = retyped(own, first=INTEGER, last=INTEGER).reset_index()
 
     steps = _steps_on_the_host(own, host)
     rows = own[["device"]].drop_duplicates().merge(steps, how="cross").merge(own, how="left", on=["device", *_STEP])
@@ -89,9 +91,8 @@ def by_step_ids(work: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
     rows["start_is_seen"] |= follows_recorded_work
     start = _later(rows["host_start"], previous_end).groupby(runs).cummax().groupby(runs).ffill()
     end_of_run = _later(_later(rows["host_end"], last_so_far), start)
-    return rows.assign(start=start, end=start.groupby(runs).shift(-1).fillna(end_of_run)).astype(
-        {"start": "int64", "end": "int64"}
-    )
+    end = start.groupby(runs).shift(-1).fillna(end_of_run)
+    return rows.assign(start=start.astype("int64"), end=end.astype("int64"))
 
 
 def _later(instants: pd.Series, others: pd.Series) -> pd.Series:
@@ -105,7 +106,7 @@ def _steps_on_the_host(own: pd.DataFrame, host: HostTimes) -> pd.DataFrame:
     Without the host's times, a run begins with its first kernel on any device and ends with its last. `marked_start`
     is the start as it was recorded, and `start_is_seen` tells whether the time before the first kernel is known.
     """
-    steps = own.groupby(_STEP).agg(first=("first", "min"), last=("last", "max")).reset_index()
+    steps = aggregated(own.groupby(_STEP), first=("first", "min"), last=("last", "max")).reset_index()
     if host.marks is not None:
         steps = _joined_with_marks(steps, host.marks)
     else:
@@ -180,24 +181,24 @@ def _end_of_earlier_work(rows: pd.DataFrame, work: pd.DataFrame) -> pd.Series:
 
     That step's kernels have no id. They precede the row's own on their streams, and show from the row's very start.
     """
-    firsts = rows.loc[~rows.duplicated(["device", "run"]), ["device", *_STEP, "host_start", "last"]]
-    firsts["host_start"] = rows["marked_start"].fillna(rows["host_start"])
     step = work["step"].astype(INTEGER).where(work["step"] != UNKNOWN)
     if not step.hasnans:
         return pd.Series(index=rows.index, dtype=INTEGER)
+    firsts = rows.loc[~rows.duplicated(["device", "run"]), ["device", *_STEP, "host_start", "last"]]
+    firsts["host_start"] = rows["marked_start"].fillna(rows["host_start"])
     streams = step.groupby([work[column] for column in (*TIMELINE, "stream")])
     next_step = streams.bfill().fillna(UNKNOWN)
     precedes_a_step = step.isna() & (streams.ffill().fillna(UNKNOWN) != next_step)
     earlier = work.assign(step=next_step.astype("int64"))[precedes_a_step.to_numpy(bool)]
-    earlier = earlier.groupby(["device", *_STEP]).agg(begins=("start", "min"), ends=("end", "max")).astype(INTEGER)
-    firsts = firsts.join(earlier, on=["device", *_STEP])
+    earlier = aggregated(earlier.groupby(["device", *_STEP]), begins=("start", "min"), ends=("end", "max"))
+    firsts = firsts.join(earlier.astype(INTEGER), on=["device", *_STEP])
     is_early = firsts["begins"] - firsts["host_start"] <= _EARLY_SHARE * (firsts["last"] - firsts["host_start"])
     return firsts["ends"].where((is_early & (firsts["ends"] < firsts["last"])).fillna(False)).reindex(rows.index)
 
 
 def evenly(work: pd.DataFrame, host: HostTimes, steps: int | None) -> pd.DataFrame:
     """Tile the time of kernels that have no step ids. It is cut into `steps` equal rows, or else one for a window."""
-    windows = work.groupby("window").agg(start=("start", "min"), end=("end", "max"), kernels=("start", "size"))
+    windows = aggregated(work.groupby("window"), start=("start", "min"), end=("end", "max"), kernels=("start", "size"))
     source = "kernels"
     if host.marks is not None and len(windows) == 1 and _are_near(host.marks, windows):
         source = "marks"

@@ -60,7 +60,7 @@ def _flaws(rows: pd.DataFrame) -> pd.Series:
         return flaw
     is_last = ~rows["run"].duplicated(keep="last")
     is_outer = ~rows["run"].duplicated() | is_last
-    usual = rows[["computing_us", "step_us"]].quantile(0.5, interpolation="higher")
+    usual = {name: rows[name].quantile(0.5, interpolation="higher") for name in ("computing_us", "step_us")}
     has_little = rows["computing_us"] < _LACKING_SHARE * usual["computing_us"]
     flaw[is_outer & has_little & (rows["step_us"] < STALL_FACTOR * usual["step_us"])] = LACKS_KERNELS
 

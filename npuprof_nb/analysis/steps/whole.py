@@ -13,7 +13,7 @@ from npuprof_nb.analysis.steps.host import HostTimes
 from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.vendor_steps import from_step_trace
 from npuprof_nb.analysis.steps.work import UNKNOWN, measured
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers, aggregated, retyped
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import end_ns
 
@@ -91,8 +91,9 @@ class Steps:
     @classmethod
     def of_rows(cls, rows: pd.DataFrame, *, are_counted: bool) -> Steps:
         """Take the steps from rows of `tiling` that have been measured."""
-        ids = rows[["device", "step"]].astype(INTEGER)
-        return cls(_finished(rows.assign(**ids.mask(ids == UNKNOWN))), are_counted)
+        ids = {name: rows[name].astype(INTEGER) for name in ("device", "step")}
+        rows = rows.assign(**{name: each.mask(each == UNKNOWN) for name, each in ids.items()})
+        return cls(_finished(rows), are_counted)
 
     @classmethod
     def of_step_trace(cls, step_trace: pd.DataFrame, count: int | None, host_step_us: float | None = None) -> Steps:
@@ -137,6 +138,8 @@ class Steps:
     @cached_property
     def phases(self) -> list[str]:
         """The known phases of the whole steps, that with the most time first."""
+        if self.rows["phase"].isna().all():
+            return []
         return self._whole.groupby("phase")["step_us"].sum().sort_values(ascending=False).index.tolist()
 
     @property
@@ -224,8 +227,9 @@ class Steps:
     def each(self) -> pd.DataFrame:
         """Return each step that has an id: its split as a mean over devices, whether it is complete, and its phase."""
         used = self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
-        how = dict.fromkeys(["step_us", *PARTS], "mean") | {"complete": "all", "phase": "first"}
-        return used.groupby("step").agg(how).reset_index()
+        means = {column: (column, "mean") for column in ("step_us", *PARTS)}
+        each = aggregated(used.groupby("step"), **means, complete=("complete", "all"), phase=("phase", "first"))
+        return each.reset_index()
 
     @cached_property
     def each_averaged(self) -> pd.DataFrame:
@@ -262,7 +266,7 @@ class Steps:
 
     @cached_property
     def _unused_devices(self) -> Integers:
-        return self.rows.loc[self.rows["flaw"].isin([flaws.UNUSED_DEVICE]), "device"].dropna().to_numpy("int64")
+        return self.rows["device"][self.rows["flaw"].isin([flaws.UNUSED_DEVICE])].dropna().to_numpy("int64")
 
     def covered(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.DataFrame:
         """Return the rows that the figures per step cover. If that is all of them, the table is not copied."""
@@ -297,4 +301,4 @@ def _finished(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.reset_index(drop=True).reindex(columns=[*TABLES["steps"].columns, *_PRIVATE_COLUMNS])
     flaw = rows["flaw"].astype(TEXT).mask(flaws.is_of_an_unused_device(rows), flaws.UNUSED_DEVICE)
     rows = rows.assign(flaw=flaw, complete=flaw.isna(), window=rows["window"].astype(INTEGER))
-    return conform("steps", rows.astype({"start_is_seen": bool}))
+    return conform("steps", retyped(rows, start_is_seen=bool))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, distinct_rows
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, distinct_rows, retyped
 
 
 def merge_statistics(statistics: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
@@ -51,7 +51,7 @@ def ranked_totals(durations: pd.Series, numbers: Integers, keys: pd.DataFrame, *
     group_of_duration = pd.Categorical.from_codes(by_key.ngroup().to_numpy()[numbers], range(by_key.ngroups))
     totals = durations.groupby(group_of_duration, observed=False).agg(count="size", total_us="sum", **how)
     totals = totals.set_axis(by_key.size().index)
-    totals = totals[totals["count"] > 0].astype({"count": INTEGER})
+    totals = retyped(totals[totals["count"] > 0], count=INTEGER)
     totals["share"] = totals["total_us"] / totals["total_us"].sum()
     return totals.sort_values("total_us", ascending=False, kind="stable").reset_index()
 

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, retyped
 from npuprof_nb.model.timelines import end_ns
 
 # What a call does
@@ -128,7 +128,7 @@ class NamedCalls:
 
     def _described(self, inner: Integers, outer: Integers) -> pd.DataFrame:
         calls = self._events[_COLUMNS].take(inner).reset_index(drop=True).fillna({"process": -1, "thread": -1})
-        calls = calls.astype(dict.fromkeys(["process", "thread", "start_ns"], "int64"))
+        calls = retyped(calls, process="int64", thread="int64", start_ns="int64")
         roles = [*_WAITS, READ, _QUEUED_WAIT]
         role_code = np.select([np.isin(outer, self._rows_by_role[role]) for role in roles], range(len(roles)))
         role = pd.Categorical.from_codes(role_code, roles)

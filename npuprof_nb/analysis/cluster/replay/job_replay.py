@@ -20,7 +20,7 @@ from npuprof_nb.analysis.cluster.replay.program import Program, program_of
 from npuprof_nb.analysis.cluster.replay.small_files import calls_from_step_times
 from npuprof_nb.analysis.cluster.replay.unrecorded import unrecorded_waits_us
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import Reals
+from npuprof_nb.model.columns import Reals, aggregated
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words
 
@@ -100,7 +100,9 @@ class JobReplay:
         step_us = self._job.loaded["step_us"].dropna()
         median_us = float(step_us.add(pd.Series(self._late_starts_us, dtype="float64"), fill_value=0).median())
         ends = self._program.calls[self._program.calls["is_end"]]
-        tracks = ends.groupby(["run", "track"]).agg(start_us=("common_origin_us", "first"), length_us=("end_us", "sum"))
+        tracks = aggregated(
+            ends.groupby(["run", "track"]), start_us=("common_origin_us", "first"), length_us=("end_us", "sum")
+        )
         latest = tracks.assign(end_us=tracks["start_us"] + tracks["length_us"]).groupby("run").max()
         span_us = float((latest["end_us"] - latest["start_us"]).sum()) / self._program.steps
         has_all_steps = self._program.steps == self._job.info.steps

@@ -14,7 +14,7 @@ from npuprof_nb.analysis.cluster.replay.meetings import NO_MEETING, paired_by_or
 from npuprof_nb.analysis.cluster.replay.queues import in_order_of_issue
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.columns import Flags, Integers, Reals, distinct_rows
+from npuprof_nb.model.columns import Flags, Integers, Reals, distinct_rows, retyped
 
 # Steps that follow each other are replayed as one run, of about this many calls on a rank. Runs go side by side.
 _CALLS_IN_A_RUN = 1000
@@ -83,7 +83,7 @@ class Program:
 
 def program_of(job: Job, calls: pd.DataFrame) -> Program:
     """Return the program of these calls of all ranks, or raise MissingDataError with the reason in a few words."""
-    calls = calls.astype({"rank": "int64", "step": "int64"})
+    calls = retyped(calls, rank="int64", step="int64")
     calls = calls.assign(stage=calls["rank"].map(job.stages).astype("int64"))
     rank_count = calls["rank"].nunique()
     if rank_count < 2:
