@@ -61,15 +61,18 @@ def run(*command: object, cwd: Path) -> None:
 
 
 def make_environment(version: str, folder: Path) -> Path:
-    """Make an environment from a Python on the path, pyenv's or conda-forge's, and return its interpreter."""
+    """Make an environment from conda-forge's Python, one on the path or pyenv's, and return its interpreter.
+
+    conda-forge's comes first, since it is built with LTO and PGO, and so is a fifth faster than pyenv's.
+    """
     name = f"python{version}"
-    for python in (shutil.which(name), *Path.home().glob(f".pyenv/versions/{version}.*/bin/{name}")):
-        if python and subprocess.run([python, "-m", "venv", folder], capture_output=True).returncode == 0:
+    commands = [["micromamba", "create", "-y", "-c", "conda-forge", f"python={version}", "pip", "-p"]]
+    for python in (name, *Path.home().glob(f".pyenv/versions/{version}.*/bin/{name}")):
+        commands.append([str(python), "-m", "venv"])
+    for command in commands:
+        if shutil.which(command[0]) and subprocess.run([*command, folder], capture_output=True).returncode == 0:
             return folder / "bin" / "python"
-    if not shutil.which("micromamba"):
-        raise SystemExit(f"This check needs {name} on the path, or micromamba to fetch it.")
-    run("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", f"python={version}", "pip", cwd=ROOT)
-    return folder / "bin" / "python"
+    raise SystemExit(f"This check needs {name} on the path, or micromamba to fetch it.")
 
 
 def install_and_use(python: Path, kit: str | Path, *others: str) -> None:
