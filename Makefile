@@ -16,9 +16,10 @@ test:
 	PIP_COMPILE=0 PYTHONDONTWRITEBYTECODE= $(MAKE) --jobs 3 installs lint pytest
 
 # Files go in their own order, which has the long ones early, and the tutorials fill the end.
+# tests/conftest.py makes each file a group, and one more of the tests that share the real profiles.
 # Threads of numpy and torch would only spin against the other worker.
 pytest: $(FRAMEWORKS)
-	OMP_NUM_THREADS=1 $(RUN) -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+	OMP_NUM_THREADS=1 $(RUN) -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder \
 		--nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg tests notebooks
 
 installs:

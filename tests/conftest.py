@@ -7,12 +7,14 @@ import shutil
 import signal
 import sys
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 import matplotlib
 import pytest
 from hypothesis import settings
 
+import npuprof_nb
 from tests import npu_standin
 
 matplotlib.use("Agg")
@@ -33,12 +35,29 @@ def marked_steps_us():
     return lengths | {s: float(Decimal(marks[s + 1]["ts"]) - Decimal(marks[s]["ts"])) for s in marks if s + 1 in marks}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Give each file to one worker, but all the tests that share the real profiles to the same one."""
+    if config.getoption("loadgroup", False):
+        for item in items:
+            shares = "real_profile" in getattr(item, "fixturenames", ())
+            item.add_marker(pytest.mark.xdist_group("real" if shares else item.nodeid.partition("::")[0]))
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk all of torch and pandas again.
 
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NPUPROF_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_cache(tmp_path_factory):
+    """Each new entry has the cache look over all the others, which is slow once there are hundreds."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NPUPROF_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
@@ -66,6 +85,16 @@ def real_profiles(shared):
 @pytest.fixture(scope="session")
 def real():
     return real_profiles(REPOSITORY.parent / "shared")
+
+
+@pytest.fixture(scope="session")
+def real_profile(real):
+    """A function that opens a real profile only once, so that tests share what has been worked out of it.
+
+    A test that patches the kit, or that depends on what has been read so far, opens its own.
+    """
+    opened = cache(npuprof_nb.load)
+    return lambda name, rank=None: opened(real / name, rank)
 
 
 @pytest.fixture(scope="session")

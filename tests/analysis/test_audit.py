@@ -10,6 +10,7 @@ from npuprof_nb import load
 from npuprof_nb.cli import main
 from tests.builders import record_file
 from tests.runs import EPOCH, GEMM, MS, Trace, ascend, codes, hcom, steady, task, write_csv, write_json
+from tests.samples import shared_sample
 from tests.views.widgets.test_explorer import screen
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
@@ -22,7 +23,7 @@ def problems(profile):
 
 @pytest.mark.parametrize("name", ["transformer", "transformer-l0", "transformer-gpu"])
 def test_healthy_profiles_stay_quiet(name):
-    profile = npuprof_nb.sample(name)
+    profile = shared_sample(name)
     assert (problems(profile), profile.to_dict()["confidence"]) == ({}, "sure")
     assert "doubt" not in repr(profile)
 
@@ -170,7 +171,7 @@ def test_records_of_memory_that_end_early(sample_copy):
 @pytest.mark.parametrize("name", ["step_trace_time.csv", "op_statistic.csv", "memory_record.csv", "kernel_details.csv"])
 def test_a_damaged_file_spoils_only_its_own_table(sample_copy, name):
     (sample_copy / OUTPUT / name).write_text("")
-    profile, healthy = load(sample_copy), npuprof_nb.sample()
+    profile, healthy = load(sample_copy), shared_sample()
     assert problems(profile) == {"files": "doubt"}
     assert [name in note for note in profile.notes if note.code == "file_damaged"] == [True]
     assert not {"not_recorded", "no_kernels", "no_kernel_files"} & set(codes(profile))

@@ -9,6 +9,7 @@ from npuprof_nb.analysis.host.attribution import user_frame
 from tests.analysis.scenes import Scene
 from tests.builders import cells, read_csv
 from tests.conftest import NOT_OVERLAPPED, SAMPLE_OUTPUT, marked_steps_us
+from tests.samples import shared_sample
 
 
 def two_layers():
@@ -91,7 +92,7 @@ def test_gaps_sum_to_the_free_time(steps):
     marks = marked_steps_us()
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "step_trace_time.csv") if not steps or int(row["Step"]) in steps]
     free_us = [marks[int(row["Step"])] - float(row["Computing"]) - float(row[NOT_OVERLAPPED]) for row in rows]
-    assert npuprof_nb.sample().select(steps=steps).gaps()["duration_us"].sum() == pytest.approx(sum(free_us))
+    assert shared_sample().select(steps=steps).gaps()["duration_us"].sum() == pytest.approx(sum(free_us))
 
 
 @pytest.mark.parametrize(
@@ -161,13 +162,13 @@ def test_peak_memory_sums_to_the_peak():
 
 
 def test_communication_adds_up_to_the_vendors_split():
-    table, vendor = npuprof_nb.sample().communication(), read_csv(SAMPLE_OUTPUT / "step_trace_time.csv")
+    table, vendor = shared_sample().communication(), read_csv(SAMPLE_OUTPUT / "step_trace_time.csv")
     expected = [sum(float(row[name]) for row in vendor) for name in ("Communication", "Communication(Not Overlapped)")]
     assert cells(table, "total_us", "exposed_us")[0] == pytest.approx(expected)
 
 
 def test_plots_show_the_tables_figures():
-    profile = npuprof_nb.sample()
+    profile = shared_sample()
     widths = sum(bar.get_width() for bar in profile.plot.modules(top=99).patches)
     assert 1000 * widths == pytest.approx(
         sum(float(row["Computing"]) for row in read_csv(SAMPLE_OUTPUT / "step_trace_time.csv")) / 3

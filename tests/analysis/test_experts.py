@@ -5,6 +5,7 @@ import pytest
 import npuprof_nb
 from data_samples.generator.serving import Server
 from tests.analysis.scenes import Scene
+from tests.samples import shared_sample
 
 DECODE = [1, 2, 4, 5, 6, 8, 9, 10]  # The start of step 0 was not recorded.
 TIMES = ["dispatch_us", "expert_us", "combine_us", "wait_us"]
@@ -18,7 +19,7 @@ def true_us(layer, types, field="duration_ns", rank=0):
 
 
 def test_the_samples_decode_waits_in_the_hot_layers_combine():
-    table = npuprof_nb.sample("moe-serving").experts()
+    table = shared_sample("moe-serving").experts()
     assert (table["layer"].tolist(), table.attrs["phase"]) == ([1, 2, 3, 4, 5], "decode")
     hot = table.set_index("layer").loc[3]
     assert hot["dispatch_us"] == pytest.approx(true_us(3, ["MoeDistributeDispatchV2"]))
@@ -30,7 +31,7 @@ def test_the_samples_decode_waits_in_the_hot_layers_combine():
 
 
 def test_the_advice_is_balancing_and_nothing_else_is_said_of_the_exchanges(tmp_path):
-    file = next(npuprof_nb.sample("moe-serving").info.path.rglob("kernel_details.csv"))
+    file = next(shared_sample("moe-serving").info.path.rglob("kernel_details.csv"))
     findings = npuprof_nb.load(shutil.copy(file, tmp_path)).advise().set_index("rule")
     assert findings.loc["expert_waiting", "where"] == "layer 3"
     assert "EPLB" in findings.loc["expert_waiting", "action"]

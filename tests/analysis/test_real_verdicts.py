@@ -2,8 +2,6 @@
 
 import pytest
 
-import npuprof_nb
-
 
 @pytest.mark.parametrize(
     ("name", "kernels", "total_us", "bound", "doubts"),
@@ -17,8 +15,8 @@ import npuprof_nb
         ("kineto/serving/vllm-piecewise.json.gz", 413, 156_008.506, "computing", []),
     ],
 )
-def test_kernels_and_verdict(real, name, kernels, total_us, bound, doubts):
-    profile = npuprof_nb.load(real / name)
+def test_kernels_and_verdict(real_profile, name, kernels, total_us, bound, doubts):
+    profile = real_profile(name)
     durations = profile.kernels.query("kind != 'copy'")["duration_us"]
     assert len(durations) == kernels
     assert total_us is None or durations.sum() == pytest.approx(total_us, abs=0.1)

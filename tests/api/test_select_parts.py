@@ -7,6 +7,7 @@ import npuprof_nb
 from npuprof_nb import MissingDataError, OptionError
 from tests.analysis.host.traces import Trace, training
 from tests.builders import cells, kernel_file
+from tests.samples import shared_sample
 
 SPLIT = ("step", "step_us", "computing_us", "exposed_communication_us", "free_us", "complete")
 
@@ -147,7 +148,7 @@ def test_the_parts_of_prefill_and_decode_are_not_averaged_together(served):
 
 
 def test_the_phases_of_a_lone_csv_keep_their_layers():
-    whole = npuprof_nb.sample("moe-serving")
+    whole = shared_sample("moe-serving")
     prefill = whole.select(phase="prefill")
     assert cells(prefill.steps, "step", "batch", "tokens") == [[3, 4, 512], [7, 4, 512]]
     layers = whole.layers().query("phase == 'prefill'").reset_index(drop=True)

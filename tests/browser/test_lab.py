@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 import npuprof_nb
 from tests.builders import kernel_file, kineto_file, launched, span
+from tests.samples import shared_cluster
 
 MARKUP = "<img src=http://example.invalid/x onerror=console.error(1)>$a$"
 OPEN = "import npuprof_nb\np = npuprof_nb.{}"
@@ -142,7 +143,7 @@ def test_a_notebook_that_was_sent_on_shows_its_summary_and_timeline(lab, page):
 
 
 def test_reports_read_without_scripts_or_requests_and_keep_names_as_text(page, browser, trace, tmp_path):
-    subjects = [npuprof_nb.load(trace), npuprof_nb.diff(trace, trace), npuprof_nb.sample_cluster()]
+    subjects = [npuprof_nb.load(trace), npuprof_nb.diff(trace, trace), shared_cluster()]
     plain = browser.new_page(java_script_enabled=False)
     requests = []
     plain.on("request", lambda request: requests.append(request.url))

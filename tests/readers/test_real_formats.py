@@ -89,8 +89,8 @@ def output(real, name):
 
 
 @pytest.mark.parametrize(("path", "rank", "count"), EVERY)
-def test_every_table_is_typed_or_missing_also_when_selected(real, path, rank, count):
-    profile = npuprof_nb.load(real / path, rank)
+def test_every_table_is_typed_or_missing_also_when_selected(real_profile, path, rank, count):
+    profile = real_profile(path, rank)
     assert "bounds the" in repr(profile)
     if count:
         assert profile.sql("SELECT count(*) AS n FROM kernels WHERE kind != 'copy'")["n"].item() == count
@@ -105,10 +105,10 @@ def test_every_table_is_typed_or_missing_also_when_selected(real, path, rank, co
 
 
 @pytest.mark.parametrize("name", KINETO)
-def test_kineto_agrees_with_json_load(real, name):
+def test_kineto_agrees_with_json_load(real, real_profile, name):
     path = real / "kineto" / f"{name}.json.gz"
     events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
-    counts, profile = Counter(event.get("cat") for event in events), npuprof_nb.load(path)
+    counts, profile = Counter(event.get("cat") for event in events), real_profile(f"kineto/{name}.json.gz")
     kernels = profile.kernels
     assert (kernels["kind"] == "copy").sum() == counts["gpu_memcpy"] + counts["gpu_memset"]
     total = sum(event["dur"] for event in events if event.get("cat") == "kernel")

@@ -12,6 +12,7 @@ from data_samples.generator.job import Job
 from npuprof_nb.model.info import Info
 from npuprof_nb.readers.redaction import Redactor
 from tests.builders import kineto_file, span
+from tests.samples import shared_sample
 
 SECRETS = ["zhangwei", "npu-node-17", "10.42.7.19", "s3cr3t-t0ken", "moonshot", "/home/"]
 FOLDER = "home/zhangwei/moonshot/npu-node-17_4242_20260115093000123_ascend_pt"
@@ -75,7 +76,7 @@ def test_the_figures_and_the_original_are_untouched(private, tmp_path):
 
 
 def test_reports_of_a_diff_and_a_cluster(private, tmp_path):
-    d = npuprof_nb.diff(npuprof_nb.sample(), private)
+    d = npuprof_nb.diff(shared_sample(), private)
     job = Job(dp=1).write(private.info.path.with_name("job"))
     (job / "rank1_ascend_pt/ASCEND_PROFILER_OUTPUT/communication.json").write_text("{")
     for each in (d, npuprof_nb.load_cluster(job)):

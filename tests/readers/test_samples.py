@@ -7,6 +7,7 @@ import pytest
 import npuprof_nb
 from tests.builders import read_csv
 from tests.conftest import REPOSITORY
+from tests.samples import shared_sample
 
 PROFILES = REPOSITORY / "data_samples" / "profiles"
 
@@ -23,7 +24,7 @@ def test_the_generator_reproduces_the_samples_within_3_mb(tmp_path):
 
 @pytest.mark.parametrize("name", ["transformer", "transformer-l0", "moe-serving", "moe-serving-unfused"])
 def test_samples_are_marked_as_simulated(name):
-    profile = npuprof_nb.sample(name)
+    profile = shared_sample(name)
     assert repr(profile).startswith("Simulated data")
     assert "Simulated data" in profile._repr_html_()
     assert profile.to_dict()["info"]["simulated"] is True
@@ -31,7 +32,7 @@ def test_samples_are_marked_as_simulated(name):
 
 def test_the_three_step_level0_sample_divides_by_three():
     (row,) = read_csv(next((PROFILES / "transformer-l0").rglob("step_trace_time.csv")))
-    split = npuprof_nb.sample("transformer-l0").to_dict()["split"]
+    split = shared_sample("transformer-l0").to_dict()["split"]
     record = json.loads(next((PROFILES / "transformer-l0").rglob("npuprof_record.json")).read_text())
     assert (split["computing_us"], split["step_us"]) == pytest.approx(
         (float(row["Computing"]) / 3, record["steps_us"] / 3)

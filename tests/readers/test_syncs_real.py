@@ -36,8 +36,8 @@ def of_the_host(profile):
 
 
 @pytest.mark.parametrize(("path", "rank"), WITH_WAITS)
-def test_no_wait_contradicts_the_times(real, path, rank):
-    profile = npuprof_nb.load(real / path, rank)
+def test_no_wait_contradicts_the_times(real_profile, path, rank):
+    profile = real_profile(path, rank)
     started_ns, ended_ns = profile.kernels["start_ns"], end_ns(profile.kernels)
     host = of_the_host(profile).dropna(subset="awaited_kernel")
     assert len(host) or edges(profile)
@@ -46,9 +46,9 @@ def test_no_wait_contradicts_the_times(real, path, rank):
 
 
 @pytest.mark.parametrize("path", ASCEND)
-def test_each_all_reduce_is_held_by_a_kernel_and_holds_one(real, path):
+def test_each_all_reduce_is_held_by_a_kernel_and_holds_one(real_profile, path):
     """The files have ten EVENT_WAIT tasks: two for masks of dropout, and two for each of four all-reduces."""
-    profile = npuprof_nb.load(real / path, 0)
+    profile = real_profile(path, 0)
     kernels = profile.kernels
     collectives = kernels.index[kernels["kind"] == "communication"].tolist()
     awaited, held = zip(*sorted(edges(profile)), strict=True)
@@ -57,16 +57,16 @@ def test_each_all_reduce_is_held_by_a_kernel_and_holds_one(real, path):
     assert kernels["name"][list(awaited)].str.contains("DropoutGenMask").sum() == 2
 
 
-def test_ascends_calls_alone_give_the_same_waits(real, tmp_path):
-    profile = npuprof_nb.load(real / "ascend/alexnet-text-level2", 0)
+def test_ascends_calls_alone_give_the_same_waits(real_profile, tmp_path):
+    profile = real_profile("ascend/alexnet-text-level2", 0)
     without_tasks = npuprof_nb.load(profile.to_perfetto(tmp_path / "perfetto.json"))
     assert set(without_tasks.syncs["source"]) == {"inferred"}
     assert edges(without_tasks) == edges(profile)
 
 
-def test_the_iterations_of_a_graph_each_have_their_waits(real):
+def test_the_iterations_of_a_graph_each_have_their_waits(real_profile):
     """Each of the three timelines has four EVENT_WAIT tasks, of which one is before the all-reduce and one after."""
-    profile = npuprof_nb.load(real / "ascend/mindspore-2023")
+    profile = real_profile("ascend/mindspore-2023")
     syncs, kind = profile.syncs, profile.kernels["kind"]
     assert len(syncs) == 12
     assert [(syncs[column].map(kind) == "communication").sum() for column in KERNELS] == [3, 3]
@@ -83,21 +83,21 @@ def test_the_hosts_waits_are_the_same_without_their_records(real, tmp_path, path
     assert cells(inferred, *columns) == cells(recorded, *columns)
 
 
-def test_kinetos_record_names_the_streams(real):
+def test_kinetos_record_names_the_streams(real_profile):
     """Stream 24 waits for an event on stream 20, whose last kernel is the second task. Its own next is the fifth."""
-    syncs = npuprof_nb.load(real / "kineto/syncs/event-sync-streams.json.gz").syncs
+    syncs = real_profile("kineto/syncs/event-sync-streams.json.gz").syncs
     assert cells(syncs, "stream", "awaited_stream", *KERNELS) == [[24, 20, 1, 4], [None, None, 5, None]]
 
 
 @pytest.mark.parametrize("rank", [0, 1])
-def test_each_process_of_an_nsight_export_has_its_own_waits(real, rank):
+def test_each_process_of_an_nsight_export_has_its_own_waits(real, real_profile, rank):
     query = """
         SELECT streamId FROM CUPTI_ACTIVITY_KIND_SYNCHRONIZATION WHERE syncType = 3
         AND globalPid IN (SELECT globalPid FROM CUPTI_ACTIVITY_KIND_KERNEL WHERE deviceId = ?)
     """
     with closing(sqlite3.connect(f"{(real / FSDP).resolve().as_uri()}?immutable=1", uri=True)) as connection:
         streams = connection.execute(query, [rank]).fetchall()
-    syncs = of_the_host(npuprof_nb.load(real / FSDP, rank))
+    syncs = of_the_host(real_profile(FSDP, rank))
     assert cells(syncs, "device", "awaited_stream") == [[rank, stream] for (stream,) in streams]
     assert syncs["awaited_kernel"].notna().all()
 

@@ -19,6 +19,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import npuprof_nb
 import npuprof_nb.cli
+from tests.samples import shared_cluster, shared_sample
 
 TABLES = (
     *("kernels", "op_statistic", "step_trace", "events", "launches", "operators", "api_statistic", "memory"),
@@ -44,8 +45,8 @@ def parameters(function):
 
 def objects():
     """One of everything that a public call returns."""
-    profile, cluster = npuprof_nb.sample(), npuprof_nb.sample_cluster()
-    diff = npuprof_nb.diff(profile, npuprof_nb.sample("transformer-gpu"))
+    profile, cluster = shared_sample(), shared_cluster()
+    diff = npuprof_nb.diff(profile, shared_sample("transformer-gpu"))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "profiler_config.json").write_text("{}")
         job = npuprof_nb.attach(folder)

@@ -12,6 +12,7 @@ import pytest
 import npuprof_nb
 from npuprof_nb.model.tables import TABLES
 from tests.release import surface
+from tests.samples import shared_cluster, shared_sample
 
 # The only examples that may be skipped: they need torch_npu and CANN, or a server.
 NEED_AN_NPU = {"parse", "RunningJob.capture", "RunningServer.capture"}
@@ -119,11 +120,12 @@ def test_each_column_of_a_result_is_named(instances):
 
 
 @pytest.mark.parametrize("name", ["npuprof_nb", *CALLABLES])
-def test_the_example_runs_as_it_stands(name, instances, tmp_path, monkeypatch):
+def test_the_example_runs_as_it_stands(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Each would take seconds to read the same 16 ranks.
-    if name.startswith("Cluster") and "sample_cluster()" in section(name, "Examples"):
-        monkeypatch.setattr(npuprof_nb, "sample_cluster", lambda: instances["Cluster"])
+    # Or each would read and analyse the same samples.
+    if name not in ("npuprof_nb", "sample", "sample_cluster"):
+        monkeypatch.setattr(npuprof_nb, "sample", shared_sample)
+        monkeypatch.setattr(npuprof_nb, "sample_cluster", shared_cluster)
     example = doctest.DocTestParser().get_doctest(section(name, "Examples"), {"__name__": "__main__"}, name, None, 0)
     assert any(line.want for line in example.examples), "no example shows a result"
     skips = any(line.options.get(doctest.SKIP) for line in example.examples)

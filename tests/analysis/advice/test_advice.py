@@ -14,6 +14,7 @@ from tests.analysis.advice.trainings import Training
 from tests.analysis.host.checkpoints import training
 from tests.analysis.scenes import Scene
 from tests.conftest import REPOSITORY
+from tests.samples import shared_sample
 
 GB = 1 << 30
 PYTORCHS = r"(?i:torch)|TASK_QUEUE|CPU_AFFINITY_CONF|DataLoader|NPUGraph|non_blocking|\.cpu\(|\.float\(|index_copy_"
@@ -278,7 +279,7 @@ def test_level0_gives_findings_and_lists_what_it_cannot_check():
 
 
 def test_the_samples_planted_problems_are_found_and_the_first_three_join_the_summary():
-    profile = npuprof_nb.sample()
+    profile = shared_sample()
     findings = profile.advise().set_index("rule")
     assert list(findings.index) == [
         "data_loading",

@@ -4,6 +4,7 @@ import pytest
 
 import npuprof_nb
 from tests.analysis.advice.servers import ATTENTION, Server
+from tests.samples import shared_sample
 
 MLP = "MatMulV3"
 
@@ -63,7 +64,7 @@ def test_one_layer_of_many_is_named_although_little_is_at_stake():
 
 
 def test_the_rank_with_the_hot_experts_has_the_outlier_and_those_that_wait_have_none():
-    waiting = npuprof_nb.sample("moe-serving")
+    waiting = shared_sample("moe-serving")
     assert outlier(waiting) is None
     found = outlier(npuprof_nb.load(waiting.info.path.with_name("rank2_ascend_pt")))
     assert found.where == "layer 3, GroupedMatmul"

@@ -6,6 +6,7 @@ import npuprof_nb
 from data_samples.generator import serving
 from tests.analysis.advice.servers import GAPS_IN_A_PASS, Server
 from tests.builders import kineto_file, launched, span
+from tests.samples import shared_sample
 
 SERVING_RULES = {"eager_decode", "graph_fallback", "scheduler_gaps", "prefill_stalls", "idle_server"}
 ON_GAPS = {*SERVING_RULES, "idle_device", "synchronisation"}
@@ -22,7 +23,7 @@ def test_healthy_serving_has_no_findings():
 
 @pytest.mark.parametrize("name", ["transformer", "transformer-l0", "transformer-gpu"])
 def test_training_neither_gets_nor_lacks_them(name):
-    findings = npuprof_nb.sample(name).advise()
+    findings = shared_sample(name).advise()
     assert not {*SERVING_RULES, "outlier_layer"} & {*findings["rule"], *findings.attrs["not_checked"]}
 
 
@@ -43,7 +44,7 @@ def test_a_lone_kernel_file_is_enough(tmp_path):
 
 
 def test_the_samples_planted_scheduler_gap_is_found():
-    found = findings_on_gaps(npuprof_nb.sample("moe-serving"))
+    found = findings_on_gaps(shared_sample("moe-serving"))
     assert found["at_stake_us"].to_dict() == {"scheduler_gaps": pytest.approx(900, rel=0.05)}
 
 
@@ -137,6 +138,6 @@ def test_a_mixed_step_stalls_only_if_it_is_long(tmp_path, mixed_us, at_stake_us)
     ("name", "rules"),
     [("qwen3-graph-decode", []), ("serving/sglang-qwen3-prefill", []), ("serving/vllm-piecewise", ["prefill_stalls"])],
 )
-def test_real_serving(real, name, rules):
-    findings = npuprof_nb.load(real / "kineto" / f"{name}.json.gz").advise()
+def test_real_serving(real_profile, name, rules):
+    findings = real_profile(f"kineto/{name}.json.gz").advise()
     assert [rule for rule in findings["rule"] if rule in {*ON_GAPS, "outlier_layer"}] == rules

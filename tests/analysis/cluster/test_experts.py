@@ -10,6 +10,7 @@ from data_samples.generator.moe_model import decode, prefill
 from data_samples.generator.serving import Server
 from npuprof_nb.api import rank_reduction
 from npuprof_nb.model.units import duration
+from tests.samples import shared_cluster
 
 
 def load(folder, **options):
@@ -32,7 +33,7 @@ DECODE = [0, 1, 2, 4, 5, 6, 8, 9, 10]
 
 @pytest.fixture(scope="module")
 def sample():
-    return npuprof_nb.sample_cluster("moe-serving")
+    return shared_cluster("moe-serving")
 
 
 @pytest.mark.parametrize(("phase", "steps"), [(None, DECODE), ("prefill", [3, 7])])
@@ -63,7 +64,7 @@ def test_what_a_job_lacks_is_refused(sample):
         sample.experts("train")
     with pytest.raises(npuprof_nb.OptionError, match="job, moe-serving"):
         npuprof_nb.sample_cluster("transformer")
-    dense = npuprof_nb.sample_cluster()
+    dense = shared_cluster()
     assert dense.to_dict()["experts"] is None
     with pytest.raises(npuprof_nb.MissingDataError, match="mixture of experts"):
         dense.experts()

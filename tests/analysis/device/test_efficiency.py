@@ -2,7 +2,6 @@
 
 import pytest
 
-import npuprof_nb
 from npuprof_nb.analysis.device.efficiency import rates_beyond
 from npuprof_nb.analysis.device.implied_work import implied_work
 from npuprof_nb.analysis.device.peak import Peak, peak_of, with_counters
@@ -123,8 +122,8 @@ def test_the_counters_give_the_peak_whatever_the_chip_is_called():
     ("path", "rank", "tflops"),
     [("alexnet-text-level1", 0, 353.9), ("mlp-cann9", None, 294.9), ("qwen3-pp2-dp2", 0, 270.3)],
 )
-def test_real_counters_give_the_known_peak_and_no_impossible_rate(real, path, rank, tflops):
-    kernels = npuprof_nb.load(real / "ascend" / path, rank).kernels
+def test_real_counters_give_the_known_peak_and_no_impossible_rate(real_profile, path, rank, tflops):
+    kernels = real_profile(f"ascend/{path}", rank).kernels
     assert with_counters(Peak(), kernels).tflops == pytest.approx(tflops, abs=0.05)
     assert impossible_rates(kernels, None, None).empty
 
@@ -232,8 +231,8 @@ def test_a_busy_scalar_pipe_bounds_a_kernel_in_which_no_other_is_busy():
     assert cells(profile.efficiency(), "bound") == [["scalar"]]
 
 
-def test_real_matmuls_with_an_out_argument(real):
-    table = npuprof_nb.load(real / "kineto/compiled-mm-mi300.json.gz").efficiency()
+def test_real_matmuls_with_an_out_argument(real_profile):
+    table = real_profile("kineto/compiled-mm-mi300.json.gz").efficiency()
     assert sorted(table["tflops"][table["type"].str.startswith("Cijk")]) == pytest.approx(
         [489.4, 540.6, 586.5], abs=0.1
     )

@@ -192,26 +192,26 @@ def test_the_command_takes_the_work_and_the_peak(level0, capsys):
     assert "peak is unknown" in capsys.readouterr().out
 
 
-def test_real_alexnet_has_the_work_of_its_layers_without_padding(real):
+def test_real_alexnet_has_the_work_of_its_layers_without_padding(real_profile):
     first = 55**2 * 64 * 3 * 11**2
     convolutions = first + 27**2 * 192 * 64 * 25 + 13**2 * 9 * (384 * 192 + 256 * 384 + 256 * 256)
     multiply_adds = convolutions + 4096 * (9216 + 4096 + 1000)
-    used = npuprof_nb.load(real / "ascend/alexnet-text-level1", 0).utilization()
+    used = real_profile("ascend/alexnet-text-level1", 0).utilization()
     assert used["flops_per_step"] == pytest.approx(32 * 2 * (3 * multiply_adds - first))  # The images get no gradient.
     assert (round(used["peak_tflops"], 1), used["coverage"], used["hfu"]) == (353.9, 1, used["mfu"])
 
 
-def test_real_bert_has_the_work_of_its_layers(real):
+def test_real_bert_has_the_work_of_its_layers(real_profile):
     tokens, width, layers = 141, 512, 4
     linear = layers * tokens * 12 * width**2 + tokens * width**2
     attention = layers * 2 * tokens**2 * width
     head = tokens * width * 30522
-    used = npuprof_nb.load(real / "kineto/bert-h100.json.gz").utilization()
+    used = real_profile("kineto/bert-h100.json.gz").utilization()
     assert used[["flops_per_step", "coverage"]].tolist() == pytest.approx([2 * (linear + attention + head), 1])
 
 
-def test_a_real_resnet_with_checkpointing(real):
-    used = npuprof_nb.load(real / "kineto/resnet-train-mi300.json.gz").utilization()
+def test_a_real_resnet_with_checkpointing(real_profile):
+    used = real_profile("kineto/resnet-train-mi300.json.gz").utilization()
     forward, first_layer = 1.814e9, 112**2 * 64 * 3 * 7**2  # The multiply-adds of ResNet-18 for one image
     assert used["flops_per_step"] == pytest.approx(10 * 2 * (3 * forward - first_layer), rel=0.001)
     assert 1.25 < used["hfu"] / used["mfu"] < 1.35

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from python_calamine import CalamineWorkbook
 
-import npuprof_nb
 from npuprof_nb import WriteError, diff
 from npuprof_nb.cli import main
 from tests import kernel
 from tests.analysis.diff.models import M, ascend, nsight, op
 from tests.analysis.diff.test_modules import GPU, NPU
+from tests.samples import shared_sample
 
 OF_OPERATOR = "Op Name|Op Count|Kernel List|Total Kernel Duration(us)|Total Kernel Duration(%)|Avg Kernel Duration(us)"
 COLUMNS = [
@@ -141,7 +141,7 @@ def test_the_magic_takes_paths_and_variables(two_ranks):
 
 
 def test_the_simulated_pair_shows_what_was_planted():
-    d = diff(npuprof_nb.sample(), npuprof_nb.sample("transformer-gpu"))
+    d = diff(shared_sample(), shared_sample("transformer-gpu"))
     assert repr(d).startswith("Simulated data")
     assert (
         d.modules["path"][:5].tolist()

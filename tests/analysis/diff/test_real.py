@@ -2,7 +2,7 @@
 
 import pytest
 
-from npuprof_nb import diff, load
+from npuprof_nb import diff
 from npuprof_nb.cli import main
 
 
@@ -16,9 +16,9 @@ def test_bert(real):
     assert modules["ratio"][0] == pytest.approx(113.656 / 37.408)
 
 
-def test_qwen_reconciles_with_the_kernels_from_before_its_step(real):
-    gpu = load(real / "kineto/qwen1.5-h100.json.gz")
-    d = diff(real / "kineto/qwen1.5-mi300.json.gz", gpu)
+def test_qwen_reconciles_with_the_kernels_from_before_its_step(real_profile):
+    gpu = real_profile("kineto/qwen1.5-h100.json.gz")
+    d = diff(real_profile("kineto/qwen1.5-mi300.json.gz"), gpu)
     earlier = gpu.kernels.query("kind == 'compute' and step.isna()")["duration_us"].sum()
     assert set(d.modules["match"]) == {"rule"}
     assert d.modules["baseline_self_us"].sum() + earlier == pytest.approx(45_432.698)
@@ -58,8 +58,8 @@ def test_alexnet_text_against_its_database(real):
         ("nsys/cuda-graph.sqlite", "overall operators"),
     ],
 )
-def test_a_profile_against_itself_is_exactly_one(real, path, recorded):
-    data = diff(real / path, real / path).to_dict()
+def test_a_profile_against_itself_is_exactly_one(real, real_profile, path, recorded):
+    data = diff(real_profile(path), real / path).to_dict()
     for name in recorded.split():
         assert 1 in [row["ratio"] for row in data[name] or []], name
     rows = [row for name in ("overall", "modules", "operators", "communication", "memory") for row in data[name] or []]
@@ -75,8 +75,8 @@ def test_ranks_without_kernels_are_compared_by_their_steps(real, tmp_path, capsy
     assert capsys.readouterr().out.count("takes as long as in the baseline") == 4
 
 
-def test_berts_attention_is_found_under_another_name(real):
-    layers = diff(real / "kineto/bert-mi300.json.gz", real / "kineto/bert-h100.json.gz").layers
+def test_berts_attention_is_found_under_another_name(real_profile):
+    layers = diff(real_profile("kineto/bert-mi300.json.gz"), real_profile("kineto/bert-h100.json.gz")).layers
     assert layers["count"].tolist() == layers["baseline_count"].tolist()
     assert layers["count"].sum() == 12
     worst = layers.loc[layers["delta_us"].idxmax()]

@@ -13,6 +13,7 @@ import npuprof_nb
 from npuprof_nb import MissingDataError, OptionError, RegressionError, diff
 from npuprof_nb.cli import main
 from tests.builders import cells, kineto_file, launched, span
+from tests.samples import shared_sample
 
 # Each kernel with its microseconds in decode.
 ATTENTION = [("gemm_qkv", 20), ("reshape_and_cache", 2), ("flash_fwd_kernel", 30), ("gemm_o", 10)]
@@ -232,7 +233,7 @@ def test_the_command_writes_them_and_fails_on_them(old, new, tmp_path, capsys):
 
 
 def test_the_simulated_engines_differ_in_the_planted_fusion():
-    ours, theirs = npuprof_nb.sample("moe-serving"), npuprof_nb.sample("moe-serving-unfused")
+    ours, theirs = shared_sample("moe-serving"), shared_sample("moe-serving-unfused")
     layers = diff(ours, theirs).layers
     assert cells(layers[layers["kernels"] != layers["baseline_kernels"]], "kernels", "baseline_kernels") == [
         ["split_qkv_rmsnorm_rope_kernel", "RmsNorm, RmsNorm, ApplyRotaryPosEmb"]

@@ -144,12 +144,12 @@ def test_nvtx_with_a_thread_that_launches_the_backward_pass(tmp_path):
     assert found == {"Forward": [1, 100, 30, 70], "backward": [1, 100, 70, 30], "reading": [1, 200, 0, 100]}
 
 
-def test_real_ascend_operators_are_not_taken_for_ranges(real):
+def test_real_ascend_operators_are_not_taken_for_ranges(real_profile):
     for name, rank in (("alexnet-text-level0", 0), ("alexnet-db-level1", 0), ("trace-2024", None), ("mlp-cann9", None)):
         with pytest.raises(MissingDataError, match="no ranges of your own"):
-            npuprof_nb.load(real / "ascend" / name, rank=rank).ranges()
+            real_profile(f"ascend/{name}", rank=rank).ranges()
 
 
-def test_a_real_step_has_all_of_its_kernels(real):
-    ranges = npuprof_nb.load(real / "kineto/serving/vllm-piecewise.json.gz").ranges()
+def test_a_real_step_has_all_of_its_kernels(real_profile):
+    ranges = real_profile("kineto/serving/vllm-piecewise.json.gz").ranges()
     assert ranges["device_us"].tolist() == pytest.approx([156_008.506], abs=1)

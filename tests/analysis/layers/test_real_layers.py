@@ -5,7 +5,6 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-import npuprof_nb
 from npuprof_nb import MissingDataError
 from npuprof_nb.api.profile import Profile
 from tests.analysis.scenes import Tables
@@ -28,19 +27,19 @@ def bare(profile, shapes=False):
     ("name", "description"),
     [(DECODE, ["decode", 32, 32]), (PREFILL, ["prefill", 15, 15360]), (PIECEWISE, ["mixed", 9 + 37, 8155 + 37])],
 )
-def test_phase_batch_and_tokens(real, name, description):
-    profile = npuprof_nb.load(real / name)
+def test_phase_batch_and_tokens(real_profile, name, description):
+    profile = real_profile(name)
     assert cells(profile.steps, "phase", "batch", "tokens") == [description]
     assert cells(bare(profile, shapes=True).steps, "batch", "tokens") == [description[1:]]
 
 
-def test_the_latency_of_a_queued_step_is_that_of_its_replay(real):
+def test_the_latency_of_a_queued_step_is_that_of_its_replay(real_profile):
     # The replay takes 9.66 ms, and its input a little more. It was queued for 463 ms behind unrecorded work.
-    assert 9660 < npuprof_nb.load(real / DECODE).serving()["median_us"].item() < 11_000
+    assert 9660 < real_profile(DECODE).serving()["median_us"].item() < 11_000
 
 
-def test_a_graph_capture_is_no_serving_step(real):
-    profile = npuprof_nb.load(real / "kineto/serving/sglang-qwen3-graph-capture.json.gz")
+def test_a_graph_capture_is_no_serving_step(real_profile):
+    profile = real_profile("kineto/serving/sglang-qwen3-graph-capture.json.gz")
     assert cells(profile.steps, "phase", "complete") == [[None, False]]
     with pytest.raises(MissingDataError, match="graph capture"):
         profile.serving()
@@ -58,8 +57,8 @@ def test_a_graph_capture_is_no_serving_step(real):
         ("ascend/qwen3-pp2-dp2", 2, 14, {"forward": 28, "backward": 28}),
     ],
 )
-def test_layer_counts(real, name, rank, layers, calls):
-    whole = npuprof_nb.load(real / name, rank)
+def test_layer_counts(real_profile, name, rank, layers, calls):
+    whole = real_profile(name, rank)
     for profile in (whole, bare(whole)):
         rows = profile.layers().dropna(subset="layer")
         assert sorted(set(rows["layer"])) == list(range(layers))
@@ -77,15 +76,15 @@ def test_layer_counts(real, name, rank, layers, calls):
         ("kineto/alexnet-forward-a100.json.gz", None),
     ],
 )
-def test_alexnet_has_no_repeated_layers(real, name, rank):
-    whole = npuprof_nb.load(real / name, rank)
+def test_alexnet_has_no_repeated_layers(real_profile, name, rank):
+    whole = real_profile(name, rank)
     for profile in (whole, bare(whole)):
         with pytest.raises(MissingDataError, match="no repeated layers"):
             profile.layers()
 
 
 @pytest.mark.parametrize("name", ["ascend/mlp-cann9", "ascend/mindspore-2023", "kineto/ddp-nccl.json.gz"])
-def test_inferred_steps_hold_the_work_of_the_marked_ones(real, name):
-    marked = npuprof_nb.load(real / name)
+def test_inferred_steps_hold_the_work_of_the_marked_ones(real_profile, name):
+    marked = real_profile(name)
     inferred = bare(marked, shapes=True).steps
     assert inferred["computing_us"].tolist() == pytest.approx(marked.steps["computing_us"].tolist(), rel=0.002)

@@ -2,8 +2,6 @@ import math
 
 import pytest
 
-import npuprof_nb
-
 TRACES = [
     *(f"ascend/alexnet-{kind}" for kind in ["text-level0", "text-level1", "text-level2", "db-level0", "db-level1"]),
     *("ascend/mlp-cann9", "ascend/trace-2024", "ascend/mindspore-2023", "kineto/dlrm-8-ranks.tar.gz"),
@@ -20,15 +18,13 @@ TRACES = [
 ]
 
 
-def first_rank(real, name):
-    return npuprof_nb.load(
-        real / name, rank=0 if any(job in name for job in ("/alexnet-t", "-db", "dlrm", "fsdp")) else None
-    )
+def first_rank(real_profile, name):
+    return real_profile(name, 0 if any(job in name for job in ("/alexnet-t", "-db", "dlrm", "fsdp")) else None)
 
 
 @pytest.mark.parametrize("name", TRACES)
-def test_the_dependencies_explain_each_real_step(real, name):
-    p = first_rank(real, name)
+def test_the_dependencies_explain_each_real_step(real_profile, name):
+    p = first_rank(real_profile, name)
     assert p.what_if({}).replay_error < 0.02
     assert p.what_if({"unknown": math.inf}).gain_us >= 0
     by_step = p.critical_path().groupby("step", dropna=False)["duration_us"].sum()
@@ -36,12 +32,12 @@ def test_the_dependencies_explain_each_real_step(real, name):
 
 
 @pytest.mark.parametrize("name", ["ascend/mlp-cann9", "kineto/bert-h100.json.gz", "kineto/ddp-nccl.json.gz"])
-def test_a_real_host_bound_step_gains_nothing_from_its_kernels(real, name):
-    p = first_rank(real, name)
+def test_a_real_host_bound_step_gains_nothing_from_its_kernels(real_profile, name):
+    p = first_rank(real_profile, name)
     assert p.what_if({"matmul": math.inf, "convolution": math.inf}).speedup < 1.005
     assert p.what_if({"host": 2}).speedup == pytest.approx(2, rel=0.01)
 
 
-def test_selecting_the_only_step_keeps_the_answer(real):
-    p = npuprof_nb.load(real / "kineto/qwen1.5-h100.json.gz")
+def test_selecting_the_only_step_keeps_the_answer(real_profile):
+    p = real_profile("kineto/qwen1.5-h100.json.gz")
     assert p.select(steps=6).what_if({"matmul": 2}).step_us == pytest.approx(p.what_if({"matmul": 2}).step_us, rel=0.01)

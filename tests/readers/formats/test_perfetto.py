@@ -84,8 +84,8 @@ def test_the_sample_reloads(tmp_path, ending):
 
 
 @pytest.mark.parametrize(("name", "rank"), [("ascend/alexnet-text-level1", 0), ("kineto/bert-h100.json.gz", None)])
-def test_real_profiles_reload_and_suit_perfetto(real, tmp_path, name, rank):
-    profile = npuprof_nb.load(real / name, rank)
+def test_real_profiles_reload_and_suit_perfetto(real_profile, tmp_path, name, rank):
+    profile = real_profile(name, rank)
     assert_reloads(profile, tmp_path / "trace.json")
     assert assert_perfetto_can_read(tmp_path / "trace.json") == len(profile.launches) > 0
 

@@ -63,8 +63,8 @@ def test_a_sample_and_a_selection_reopen_equal(tmp_path, name, steps, lacking):
 
 
 @pytest.mark.parametrize(("name", "rank", "lacking"), REAL)
-def test_real_profiles_reopen_equal(real, tmp_path, name, rank, lacking):
-    assert_reopens_equal(npuprof_nb.load(real / name, rank), tmp_path / "p.npuprof", lacking)
+def test_real_profiles_reopen_equal(real_profile, tmp_path, name, rank, lacking):
+    assert_reopens_equal(real_profile(name, rank), tmp_path / "p.npuprof", lacking)
 
 
 @pytest.mark.parametrize("name", ["alexnet-text-level1/rank0_ascend_pt", "mlp-cann9"])

@@ -7,6 +7,7 @@ import pytest
 import npuprof_nb
 from npuprof_nb.cli import main
 from tests.builders import kernel_file
+from tests.samples import shared_sample
 
 
 def headings(file):
@@ -14,7 +15,7 @@ def headings(file):
 
 
 def test_the_verdict_comes_first_and_the_capture_last(tmp_path):
-    profile = npuprof_nb.sample()
+    profile = shared_sample()
     found = headings(profile.report(tmp_path / "r.html"))
     assert found[:4] == [profile.to_dict()["verdict"], "Findings", "Plots", "Hotspots"]
     assert (len(found), found[-2:]) == (16, ["What was checked", "How it was captured"])
@@ -42,8 +43,8 @@ def test_many_long_names_stay_under_5_mb(tmp_path):
         ("kineto/bert-h100.json.gz", None, "307.197"),
     ],
 )
-def test_real_profiles_show_their_known_values(real, tmp_path, name, rank, figure):
-    assert figure in npuprof_nb.load(real / name, rank).report(tmp_path / "r.html").read_text()
+def test_real_profiles_show_their_known_values(real_profile, tmp_path, name, rank, figure):
+    assert figure in real_profile(name, rank).report(tmp_path / "r.html").read_text()
 
 
 def test_the_command_writes_an_executed_notebook_and_keeps_edits(sample_copy, tmp_path, capsys):
@@ -68,7 +69,7 @@ def test_the_ending_chooses_what_is_written(sample_copy, tmp_path):
 
 
 def test_a_servers_report_has_its_structure(tmp_path):
-    report = npuprof_nb.sample("moe-serving").report(tmp_path / "r.html")
+    report = shared_sample("moe-serving").report(tmp_path / "r.html")
     found = headings(report)
     assert found[3:8] == [
         "Serving",

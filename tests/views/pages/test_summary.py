@@ -5,6 +5,7 @@ import pytest
 
 import npuprof_nb
 from tests.builders import kernel_file, record_file
+from tests.samples import shared_sample
 
 
 def profile_of(tmp_path, kernels):
@@ -90,7 +91,7 @@ def test_long_names_that_would_look_alike_are_told_apart(tmp_path):
 
 
 def test_html_needs_nothing_that_an_untrusted_notebook_strips():
-    html = npuprof_nb.sample()._repr_html_()
+    html = shared_sample()._repr_html_()
     assert not re.search(r"<(style|script|svg|iframe|link)|var\(| id=|[\s\"]color:", html)
 
 

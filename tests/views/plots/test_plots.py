@@ -4,6 +4,7 @@ from matplotlib import pyplot
 import npuprof_nb
 from tests.analysis.advice.servers import LAYER, Server
 from tests.builders import kernel_file, kineto_file, span
+from tests.samples import shared_sample
 
 PLOTS = ["breakdown", "hotspots", "steps"]
 
@@ -57,7 +58,7 @@ def test_plots_draw_on_the_given_axes(profile, name):
 def test_plots_say_when_data_is_simulated_or_from_the_cpu(tmp_path, name):
     on_cpu = npuprof_nb.load(kineto_file(tmp_path / "t.json", [span("cpu_op", "aten::mm", 0, 5)]))
     assert "self time stands in" in getattr(on_cpu.plot, name)().get_title("left")
-    assert "Simulated" in getattr(npuprof_nb.sample("transformer-l0").plot, name)().get_title("left")
+    assert "Simulated" in getattr(shared_sample("transformer-l0").plot, name)().get_title("left")
 
 
 def legend(ax):

@@ -4,6 +4,7 @@ from pandas.testing import assert_frame_equal
 import npuprof_nb
 from tests.builders import cells, kernel_file, kineto_file, read_csv, span
 from tests.conftest import SAMPLE_OUTPUT
+from tests.samples import shared_sample
 
 TABS = ["Overview", "Hotspots", "Modules", "Memory", "Communication", "Findings", "Audit"]
 SERVING_TABS = ["Serving", "Layers", "Typical layer", "Experts", "Fusion"]
@@ -36,13 +37,13 @@ def screen(explorer):
     ],
 )
 def test_the_code_gives_the_table(tab, settings):
-    explorer = opened(npuprof_nb.sample(), tab, **settings)
+    explorer = opened(shared_sample(), tab, **settings)
     assert explorer.table.empty == (settings.get("name") == NO_SUCH_NAME)
     assert_frame_equal(eval(explorer.code, {"p": npuprof_nb.sample()}), explorer.table)
 
 
 def test_the_overview_gives_each_steps_start_to_the_nanosecond():
-    profile = npuprof_nb.sample()
+    profile = shared_sample()
     assert f">{profile.steps['start_ns'][1]}<" in screen(profile.explore())
 
 
@@ -50,7 +51,7 @@ def test_filters_narrow_the_kernels_and_a_pick_opens_them():
     rows = [row for row in read_csv(SAMPLE_OUTPUT / "kernel_details.csv") if row["Step Id"] == "7"]
     times = [float(row["Duration(us)"]) for row in rows if row["Type"] == "MatMulV3"]
     everything = sum(float(row["Duration(us)"]) for row in rows if not row["Name"].startswith("hcom"))
-    explorer = opened(npuprof_nb.sample(), "Hotspots", step=7, name="MATMUL", inspect=0)
+    explorer = opened(shared_sample(), "Hotspots", step=7, name="MATMUL", inspect=0)
     assert cells(explorer.table, "type", "count", "total_us", "share") == [
         ["MatMulV3", len(times), pytest.approx(sum(times)), pytest.approx(sum(times) / everything)]
     ]
@@ -59,7 +60,7 @@ def test_filters_narrow_the_kernels_and_a_pick_opens_them():
 
 
 def test_the_findings_say_what_they_gain():
-    explorer = opened(npuprof_nb.sample(), "Findings")
+    explorer = opened(shared_sample(), "Findings")
     assert "Gains about" in screen(explorer)
     assert explorer.table["gain_us"].dropna().is_monotonic_decreasing
 
@@ -79,7 +80,7 @@ def test_tabs_compute_when_opened(monkeypatch):
 
 @pytest.mark.parametrize("tab", ["Modules", "Memory"])
 def test_a_tab_without_data_names_the_level(tab):
-    explorer = opened(npuprof_nb.sample("transformer-l0"), tab)
+    explorer = opened(shared_sample("transformer-l0"), tab)
     assert "--level L2" in screen(explorer)
     with pytest.raises(npuprof_nb.MissingDataError):
         explorer.table  # noqa: B018
@@ -89,8 +90,8 @@ def test_a_tab_without_data_names_the_level(tab):
     ("name", "rank", "working"),
     [("ascend/alexnet-text-level1", 0, 7), ("ascend/qwen3-pp2-dp2", 0, 6), ("kineto/bert-h100.json.gz", None, 7)],
 )
-def test_real_profiles_fill_the_tabs_that_they_recorded(real, name, rank, working):
-    explorer, filled = opened(npuprof_nb.load(real / name, rank), "Hotspots", inspect=0), 0
+def test_real_profiles_fill_the_tabs_that_they_recorded(real_profile, name, rank, working):
+    explorer, filled = opened(real_profile(name, rank), "Hotspots", inspect=0), 0
     for tab in range(len(TABS)):
         explorer.controls["tab"].selected_index = tab
         filled += "<code>p." in screen(explorer)
@@ -100,7 +101,7 @@ def test_real_profiles_fill_the_tabs_that_they_recorded(real, name, rank, workin
 def test_tabs_on_structure_are_there_only_with_their_data(tmp_path):
     plain = npuprof_nb.load(kernel_file(tmp_path / "k.csv", [(1, "Add", 0, 5)]))
     assert list(plain.explore().controls["tab"].titles) == [*TABS, *REPLAY_TABS]
-    assert list(npuprof_nb.sample("moe-serving").explore().controls["tab"].titles) == [
+    assert list(shared_sample("moe-serving").explore().controls["tab"].titles) == [
         *TABS,
         *SERVING_TABS,
         *REPLAY_TABS,
@@ -112,7 +113,7 @@ def test_tabs_on_structure_are_there_only_with_their_data(tmp_path):
 
 
 def test_the_code_gives_the_tables_on_structure():
-    profile = npuprof_nb.sample("moe-serving")
+    profile = shared_sample("moe-serving")
     explorer = profile.explore()
     for tab in SERVING_TABS:
         explorer.controls["tab"].selected_index = len(TABS) + SERVING_TABS.index(tab)

@@ -9,6 +9,7 @@ from pandas.testing import assert_frame_equal
 import npuprof_nb
 from npuprof_nb.analysis.replay import graph
 from tests.builders import cells, kernel_file, kineto_file, launched, span
+from tests.samples import shared_sample
 from tests.views.widgets.test_explorer import opened
 
 MARKUP = "<b>it's</b>"
@@ -120,7 +121,7 @@ def test_the_tab_has_the_path_of_the_mean_step_or_of_one(streams):
 
 
 def test_both_tabs_follow_a_servers_phase():
-    profile = npuprof_nb.sample("moe-serving")
+    profile = shared_sample("moe-serving")
     prefill_us = profile.steps.query("phase == 'prefill' and complete")["step_us"].mean()
     explorer = opened(profile, "Critical path", phase="prefill", group="kind")
     assert explorer.table["total_us"].sum() == pytest.approx(prefill_us)
