@@ -63,7 +63,7 @@ class Ledger:
     counts_events: bool
     is_of_the_host: bool
     known: frozenset[str]
-    ran_out_at: int | None
+    ran_out_at: int | None = None
 
     @property
     def peak_moment(self) -> int:

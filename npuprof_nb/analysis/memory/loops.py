@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -14,6 +16,8 @@ FEWEST_STEPS = 3
 # One line that allocates less often may be setting up a model's layers.
 _FEWEST_ROUNDS_OF_ONE_LINE = 200
 _MODULE_CALL = "_call_impl"
+# One of these makes a given number of tensors, and then ends.
+_COMPREHENSION = re.compile(r"(?m): <(?:list|dict|set)comp>$")
 _DEEPEST = 64
 _NO_BOUNDS: Integers = np.zeros(0, "int64")
 
@@ -97,7 +101,7 @@ def _rounds_of_one_line(starts: Integers, call_stack: str, failed_stack: str | N
     is_a_loop = len(starts) >= _FEWEST_ROUNDS_OF_ONE_LINE
     if failed_stack is not None:
         is_a_loop = _innermost(failed_stack) == _innermost(call_stack)
-    if not is_a_loop or _MODULE_CALL in call_stack:
+    if not is_a_loop or _MODULE_CALL in call_stack or _COMPREHENSION.search(call_stack):
         return _NO_BOUNDS
     return np.append(starts[0] - 1, starts)
 

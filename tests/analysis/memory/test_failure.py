@@ -105,6 +105,14 @@ def test_a_loop_of_one_line_that_fills_the_card_is_a_leak(tmp_path):
         assert failure(loaded(tmp_path, card))["cause"] == cause
 
 
+def test_a_comprehension_that_fills_the_card_fails_by_size(tmp_path):
+    card, stack = Allocator(), ("train.py(4): <listcomp>", MAIN)
+    for _ in range(6):
+        card.alloc(10 * MIB, *stack)
+    card.oom(10 * MIB, *stack)
+    assert failure(loaded(tmp_path, card))["cause"] == "size"
+
+
 def test_a_loop_that_has_ended_is_no_leak(tmp_path):
     card = Allocator()
     for _ in range(10):
