@@ -151,7 +151,7 @@ def _moment(ledger: Ledger, event: object, time_us: object) -> int:
         raise OptionError("This profile has no snapshot, and so no events of one. Give time_us in place of event.")
     if ledger.levels.empty:
         raise MissingDataError("Memory was recorded, but nothing was allocated during the capture.")
-    first, last = (int(ledger.levels["moment"].iloc[row]) for row in (0, -1))
+    first, last = ledger.span
     if event is not None:
         return min(whole_number("event", event, 0), last)
     if time_us is None:

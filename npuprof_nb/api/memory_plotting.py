@@ -112,7 +112,7 @@ def ledger_plot(analyses: Analyses, by: str | None, chosen: int | None, *, ax: A
     ledger = ledger_of(analyses)
     if ledger.levels.empty:
         raise MissingDataError(_NOTHING_ALLOCATED)
-    if ledger.counts_events and len(ledger.levels) == 1:
+    if ledger.counts_events and not ledger.has_history:
         raise MissingDataError("This snapshot has no history to plot. %%npu_memory and --snapshot record one.")
     failure = failure_of(analyses)
     course = course_of_ledger(ledger, by, None if failure is None else failure.moment)

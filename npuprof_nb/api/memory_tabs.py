@@ -37,7 +37,7 @@ class MemoryContent:
         ledger = ledger_of(self._chosen(choice)[0]._results.analyses())
         if ledger.levels.empty:
             return Moments("event", last=0, peak=0)
-        first, last = (int(ledger.levels["moment"].iloc[row]) for row in (0, -1))
+        first, last = ledger.span
         if ledger.counts_events:
             return Moments("event", last=max(last, 0), peak=max(ledger.peak_moment, 0))
         return Moments("time (us)", last=math.ceil((last - first) / 1000), peak=(ledger.peak_moment - first) // 1000)
@@ -58,7 +58,7 @@ class MemoryContent:
         analyses = self._chosen(choice)[0]._results.analyses()
         ledger, moment = ledger_of(analyses), choice.moment
         if moment is not None and not ledger.counts_events:
-            moment = int(ledger.levels["moment"].iloc[0]) + 1000 * moment
+            moment = ledger.span[0] + 1000 * moment
         return canvas.pictures(partial(ledger_plot, analyses, MEMORY_GROUPINGS[choice.group], moment))
 
     def levels(self, choice: Choice) -> Answer:

@@ -37,7 +37,7 @@ def _in_full(call: str) -> str:
 def _allocations_over_time(profile: Profile, by: str | None = None) -> Sized:
     """Return who holds the peak, or nothing for a snapshot without a history, which has no plot."""
     ledger = ledger_of(profile._results.analyses())
-    if ledger.counts_events and len(ledger.levels) <= 1:
+    if ledger.counts_events and not ledger.has_history:
         return []
     return profile.peak_memory(by)
 

@@ -14,6 +14,7 @@ from npuprof_nb.capture.parsing import parse_captures, raw_captures
 from npuprof_nb.capture.profiler_log import error_lines, quote_log
 from npuprof_nb.capture.session import Session
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.model.info import SNAPSHOT_FORMAT
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.memory_record import SNAPSHOT_FILE, read_memory_record, write_memory_record
 from npuprof_nb.support.progress import tell
@@ -64,8 +65,7 @@ def load_snapshot_alone(folder: Path, profilers_problem: str = "") -> Profile:
     record = read_memory_record(folder)
     if record and profilers_problem:
         note = Note("snapshot_alone", f"The capture ended with only its snapshot to show. {profilers_problem}")
-        record.notes.append(str(note))
-        record.note_codes.append(note.code)
+        record.add_notes([note])
         with suppress(OSError):  # A full disk may be the problem.
             write_memory_record(folder, record)
     return load_and_remember(folder / SNAPSHOT_FILE)
@@ -88,7 +88,7 @@ class MemorySummary:
 
 def summary_of(profile: Profile, *, memory_only: bool) -> Profile | MemorySummary:
     """Return what to show of a capture. A Profile's own summary has its memory too, if there is any."""
-    if memory_only or profile.info.format == "snapshot":
+    if memory_only or profile.info.format == SNAPSHOT_FORMAT:
         return MemorySummary(profile)
     return profile
 

@@ -44,12 +44,14 @@ def present(profile: Any, *, quiet: bool, memory_only: bool = False) -> None:
         return
     # A damaged capture must fail the cell, and display would swallow the error.
     shown = summary_of(profile, memory_only=memory_only)
-    figures = None if isinstance(shown, MemorySummary) else shown.to_dict()
+    summary = None if isinstance(shown, MemorySummary) else shown._summary(None, None)
     if not quiet:
         display(shown)
         return
-    if figures and figures["kernels"] is None:
-        tell(figures["verdict"])
+    if summary and summary.kernel_counts is None:
+        from npuprof_nb.views.summary_wording import verdict  # It imports pandas, which %load_ext does without.
+
+        tell(verdict(summary))
     for note in profile.notes:
         if note.code in _SHORTFALLS:
             tell(note)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from npuprof_nb.readers.record import read_stored, write_stored
+from npuprof_nb.readers.record import StoresNotes, read_stored, write_stored
 
 MEMORY_FILE = "npuprof_memory.json"
 SNAPSHOT_FILE = "snapshot.pickle"
@@ -92,7 +92,7 @@ class Failure(msgspec.Struct, kw_only=True):
     call_stack: str | None = None
 
 
-class MemoryRecord(msgspec.Struct, kw_only=True):
+class MemoryRecord(msgspec.Struct, StoresNotes, kw_only=True):
     """What the kit saw of memory beside one window or one snapshot. docs/reference.md describes the fields.
 
     The fields from `backend` on are filled only beside a snapshot, since a window has a `Record` for them.

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.allocator import SEGMENT_ROUNDING_BYTES
 from npuprof_nb.model.columns import coded
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import conform
@@ -17,7 +18,6 @@ from npuprof_nb.readers.decode.files import OutOfMemoryError
 from npuprof_nb.readers.memory_record import MEMORY_FILE, Failure, MemoryRecord, read_memory_record
 
 # An error's message gives the size of the segment that a request needed, to three digits.
-_SEGMENT_ROUNDING_BYTES = 20 << 20
 _MESSAGE_ROUNDING = 0.01
 
 
@@ -104,7 +104,7 @@ def _row_of(fatal: Failure, failures: pd.DataFrame) -> int | None:
         last = last[last["device"].isin([fatal.device])]
     if fatal.requested_bytes is not None:
         size = last["requested_bytes"].astype("Float64")
-        most = size * (1 + _MESSAGE_ROUNDING) + _SEGMENT_ROUNDING_BYTES
+        most = size * (1 + _MESSAGE_ROUNDING) + SEGMENT_ROUNDING_BYTES
         agrees = (size * (1 - _MESSAGE_ROUNDING) <= fatal.requested_bytes) & (most >= fatal.requested_bytes)
         last = last[agrees.fillna(True)]
     return int(last.index[-1]) if len(last) else None

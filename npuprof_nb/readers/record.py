@@ -23,7 +23,25 @@ _TRIFLING_SHARE = 0.1
 _TRIFLING_US = 2000
 
 
-class Record(msgspec.Struct, kw_only=True):
+class StoresNotes:
+    """The methods of a record that has the fields `notes` and `note_codes`."""
+
+    __slots__ = ()
+    notes: list[str]
+    note_codes: list[str]
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        """Store these notes' texts and codes."""
+        for note in notes:
+            self.notes.append(str(note))
+            self.note_codes.append(note.code)
+
+    def coded_notes(self) -> list[Note]:
+        """Return the stored notes, with their codes."""
+        return restored(self.notes, self.note_codes)
+
+
+class Record(msgspec.Struct, StoresNotes, kw_only=True):
     """What the profiler's own files do not say. docs/reference.md describes the fields."""
 
     format_version: int = VERSION
@@ -46,23 +64,13 @@ class Record(msgspec.Struct, kw_only=True):
     simulated: bool = False
     cells: dict[str, int] = {}
 
-    def add_notes(self, notes: Iterable[Note]) -> None:
-        """Store these notes' texts and codes."""
-        for note in notes:
-            self.notes.append(str(note))
-            self.note_codes.append(note.code)
-
-    def coded_notes(self) -> list[Note]:
-        """Return the stored notes, with their codes."""
-        return restored(self.notes, self.note_codes)
-
     @property
     def ran_on(self) -> bool:
         """Whether more than a trifle ran between the last ``prof.step()`` and the end of the window."""
         return self.unfinished_us > max(_TRIFLING_SHARE * self.steps_us, _TRIFLING_US)
 
 
-class RunRecord(msgspec.Struct, kw_only=True):
+class RunRecord(msgspec.Struct, StoresNotes, kw_only=True):
     """What the files of msprof or nsys do not say of a run by the kit. It lies in the folder that holds them."""
 
     format_version: int = VERSION
@@ -75,10 +83,6 @@ class RunRecord(msgspec.Struct, kw_only=True):
     def of(cls, name: str | None, level: str | None, notes: list[Note]) -> RunRecord:
         """Return the record of a run with these notes."""
         return cls(name=name, level=level, notes=list(map(str, notes)), note_codes=[note.code for note in notes])
-
-    def coded_notes(self) -> list[Note]:
-        """Return the stored notes, with their codes."""
-        return restored(self.notes, self.note_codes)
 
 
 _Stored = TypeVar("_Stored", bound=msgspec.Struct)

@@ -6,6 +6,7 @@ from npuprof_nb.analysis.memory.failure import Failure
 from npuprof_nb.analysis.memory.fragmentation import Fragmentation
 from npuprof_nb.analysis.memory.loops import FEWEST_STEPS
 from npuprof_nb.analysis.memory.summary import MemorySummary
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import size
 from npuprof_nb.views import wording
@@ -22,6 +23,11 @@ _STEPS_TOLD_BY = {
 def line(source: str) -> str:
     """Return a line of code with as much of its path as fits."""
     return wording.short_path(source, SOURCE_WIDTH)
+
+
+def caveats(info: Info) -> list[str]:
+    """Return the caveats that bear on memory."""
+    return [caveat for caveat in wording.caveats(info) if caveat != wording.ON_CPU]
 
 
 def verdict(memory: MemorySummary) -> str:

@@ -137,18 +137,16 @@ class Advice:
         return None
 
     def _with_gain(self, rule: Rule, finding: Finding) -> Finding:
-        if rule in _OF_MEMORY:
-            return finding
         if rule.name not in self._gains_us:
-            self._gains_us[rule.name] = self._gain_us(finding, self._scopes[rule.name])
+            self._gains_us[rule.name] = self._gain_us(rule, finding)
         return replace(finding, gain_us=self._gains_us[rule.name])
 
-    def _gain_us(self, finding: Finding, analyses: Analyses) -> float | None:
+    def _gain_us(self, rule: Rule, finding: Finding) -> float | None:
         """Return what a replay of a finding's remedy gains, but no more than its bound. None is for no estimate."""
         if finding.remedy is None or finding.at_stake_us is None:
             return None
         try:
-            gain_us = finding.remedy(replay_of(analyses))
+            gain_us = finding.remedy(replay_of(self._scopes[rule.name]))
         except NpuprofError:
             return None
         if gain_us is None:

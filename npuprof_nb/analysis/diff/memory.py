@@ -12,15 +12,14 @@ from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.lines import Line, shared_names
 from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.memory.books import is_only_memory, last_failure, ledger_of
-from npuprof_nb.analysis.memory.holders import holders, require_known
+from npuprof_nb.analysis.memory.holders import holders
 from npuprof_nb.analysis.memory.ledger import UNTRACKED, Ledger
 from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.model.allocator import rounded_to_blocks
 from npuprof_nb.model.columns import INTEGER, TEXT, map_distinct
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 
-# A profiler's sizes are rounded up to a multiple of this, and a snapshot's are not.
-_BLOCK_BYTES = 512
 # CANN numbers each call of its operators, and only its text export marks them as its own.
 _CANN_MARKS = re.compile(r"^cann::|_\d+$")
 # From this share of a peak, what is from before the capture can mislead.
@@ -151,8 +150,7 @@ def _at_the_peak(side: Side, by: str) -> pd.Series:
     """Return what each line or role holds at a side's peak. It sums to that, on the host too."""
     with side.named_in_errors():
         ledger = ledger_of(side.analyses)
-        require_known(ledger, by)
-    held = holders(ledger, ledger.peak_moment, by).set_index(by)["size_bytes"].astype("float64")
+        held = holders(ledger, ledger.peak_moment, by).set_index(by)["size_bytes"].astype("float64")
     if rest_bytes := ledger.peak_bytes - held.sum():
         held = held.add(pd.Series({UNTRACKED if by == "source" else "other": rest_bytes}), fill_value=0)
     return held
@@ -175,7 +173,8 @@ def _by_line(sides: Sides) -> pd.DataFrame:
 def _lines(ledger: Ledger, *, with_work: bool) -> list[Line]:
     """Return each line with all that it allocated, at the peak or not."""
     blocks = ledger.blocks[["source", "name", "size_bytes"]].drop_duplicates()
-    rounded = -(-blocks["size_bytes"].astype("int64") // _BLOCK_BYTES)
+    # A profiler's sizes are rounded, and a snapshot's are not.
+    rounded = pd.Series(rounded_to_blocks(blocks["size_bytes"].to_numpy("int64")), index=blocks.index)
     sizes = rounded.groupby(blocks["source"], observed=True).unique()
     work = _operator_names(blocks).groupby(blocks["source"], observed=True).unique()
     return [

@@ -14,12 +14,11 @@ from npuprof_nb.analysis.memory.ledger import Ledger
 from npuprof_nb.analysis.memory.levels import on_device
 from npuprof_nb.analysis.memory.stacks import phase_of, source_of
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.allocator import SEGMENT_ROUNDING_BYTES
 
 # The free pieces, or a leak, are to blame only from these shares of the memory. Below them the card is simply full.
 _BLAMED_FREE_SHARE = 0.05
 _BLAMED_LEAKED_SHARE = 0.01
-# The allocator asks the card for up to this much more than the request.
-_SEGMENT_ROUNDING_BYTES = 20 * 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +77,7 @@ def failure_of(analyses: Analyses) -> Failure | None:
     cached = None if reserved is None else max(reserved - allocated, 0)
 
     unreserved, is_limited = card_free, False
-    if requested is not None and card_free is not None and card_free >= requested + _SEGMENT_ROUNDING_BYTES:
+    if requested is not None and card_free is not None and card_free >= requested + SEGMENT_ROUNDING_BYTES:
         within_the_limit = (usable_bytes(analyses, ledger) or 0) - (reserved or 0)
         is_limited = True
         unreserved = within_the_limit if 0 <= within_the_limit < card_free else None

@@ -10,10 +10,8 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory.ledger import Ledger
 from npuprof_nb.analysis.memory.levels import on_device
+from npuprof_nb.model.allocator import rounded_to_blocks
 from npuprof_nb.model.derived.memory import derive_segments
-
-# The allocator rounds each request up to a multiple of this.
-_BLOCK_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ def largest_free_at(ledger: Ledger, blocks: pd.DataFrame, moment: int) -> int | 
         return None
     alive = ledger.blocks[ledger.is_alive(moment)]
     address = alive["address"].to_numpy("int64")
-    rounded = -(-alive["size_bytes"].to_numpy("int64") // _BLOCK_BYTES) * _BLOCK_BYTES
+    rounded = rounded_to_blocks(alive["size_bytes"].to_numpy("int64"))
     first = segments["address"].to_numpy("int64")
     # A free stretch begins where a segment does or a block ends, and ends where a block begins or a segment ends.
     begins = np.sort(np.concatenate([first, address + rounded]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -66,6 +67,17 @@ class Ledger:
     ran_out_at: int | None = None
 
     @property
+    def has_history(self) -> bool:
+        """Whether more than one level was recorded. A snapshot without a history has only its last."""
+        return len(self.levels) > 1
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first and the last moment of the levels, of which there must be some."""
+        moments = self.levels["moment"]
+        return int(moments.iloc[0]), int(moments.iloc[-1])
+
+    @cached_property
     def peak_moment(self) -> int:
         """The first moment at which the most was allocated."""
         if self.levels.empty:

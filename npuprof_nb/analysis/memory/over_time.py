@@ -127,7 +127,7 @@ def _largest(held: dict[str, Integers], least_bytes: float) -> dict[str, Integer
 
 def _likely_largest(ledger: Ledger, blocks: pd.DataFrame, by: str) -> list[str]:
     """Return those who hold most at the peak, in the end, on average or in one block. The steadiest come first."""
-    first, last = (int(ledger.levels["moment"].iloc[row]) for row in (0, -1))
+    first, last = ledger.span
     size, start, end = blocks["size_bytes"].to_numpy("float64"), blocks["start"].to_numpy(), blocks["end"].to_numpy()
     lifetime = (end.clip(first, last + 1) - start.clip(first, last + 1)) / (last + 1 - first)
     peak = ledger.peak_moment

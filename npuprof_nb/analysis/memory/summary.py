@@ -75,7 +75,7 @@ def summarize_memory(analyses: Analyses) -> MemorySummary:
         device=ledger.device,
         devices=sorted(map(int, devices)),
         is_of_the_host=ledger.is_of_the_host,
-        has_history=len(ledger.levels) > 1,
+        has_history=ledger.has_history,
         peak_bytes=ledger.peak_bytes,
         peak_reserved_bytes=int(reserved.max()) if len(reserved) else None,
         usable_bytes=usable,

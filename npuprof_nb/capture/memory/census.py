@@ -51,7 +51,7 @@ class Census:
                 record.cards = cards_in_use()
         if self._errors:
             text = f"Some weights, gradients, optimizer state or cards could not be measured ({self._errors[0]})."
-            add_note(record, Note("census_incomplete", text))
+            record.add_notes([Note("census_incomplete", text)])
         return record
 
     def cancel(self) -> None:
@@ -100,9 +100,3 @@ class Census:
             yield
         except Exception as error:
             self._errors.append(f"{type(error).__name__}: {error}")
-
-
-def add_note(record: MemoryRecord, note: Note) -> None:
-    """Store a note's text and code in a record."""
-    record.notes.append(str(note))
-    record.note_codes.append(note.code)

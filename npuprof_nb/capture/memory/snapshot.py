@@ -15,7 +15,7 @@ from npuprof_nb.capture.backends.base import Backend, global_rank, world_size
 from npuprof_nb.capture.backends.cards import fullest_card
 from npuprof_nb.capture.cells import cell_numbers
 from npuprof_nb.capture.folders import fresh_folder
-from npuprof_nb.capture.memory.census import Census, add_note
+from npuprof_nb.capture.memory.census import Census
 from npuprof_nb.capture.memory.failure import failure_that_ends, is_on_a_card
 from npuprof_nb.capture.memory.history import AllocatorHistory
 from npuprof_nb.capture.memory.step_counts import StepCounts
@@ -120,8 +120,7 @@ class SnapshotCapture:
                 self.folder.rmdir()
                 return
             self._place_steps(self._record)
-            for note in notes:
-                add_note(self._record, note)
+            self._record.add_notes(notes)
             write_memory_record(self.folder, self._record)
 
     def _record_of(self, snapshot: dict[str, Any], failure: Failure | None) -> MemoryRecord:
@@ -142,14 +141,14 @@ class SnapshotCapture:
         record.versions = self._versions()
         record.cells = cell_numbers()
         if self.history.is_borrowed:
-            add_note(record, _BORROWED)
+            record.add_notes([_BORROWED])
         self._cards_with_steps = {
             number
             for number, events in enumerate(snapshot["device_traces"])
             if self.steps.fit(number, events, began_earlier=self.history.is_borrowed)
         }
         if self.steps.steps_run and any(each.device not in self._cards_with_steps for each in record.cards):
-            add_note(record, _STEPS_NOT_PLACED)
+            record.add_notes([_STEPS_NOT_PLACED])
         self._place_steps(record)
         return record
 

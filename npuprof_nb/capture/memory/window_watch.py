@@ -82,13 +82,10 @@ class WindowWatch:
         self.begin_if_due()
 
     def _finish(self, census: Census) -> MemoryRecord:
-        from npuprof_nb.capture.memory.census import add_note
-
         if self._clock is None:
             return census.finish()
         lines = self._clock.stop()  # First, since tracing would slow the census.
         record = census.finish()
         record.lines = lines
-        for note in self._clock.notes:
-            add_note(record, note)
+        record.add_notes(self._clock.notes)
         return record

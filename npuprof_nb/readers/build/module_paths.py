@@ -9,12 +9,10 @@ from functools import cache
 
 import pandas as pd
 
+from npuprof_nb.model.allocator import FORWARD, module_frames
 from npuprof_nb.model.columns import recode
 from npuprof_nb.readers.memory_record import Forward
 
-_FORWARD = "): forward"
-# The caller of an autograd Function's forward, which is no module's
-_APPLY = re.compile(r"autograd[\\/]function\.py\(\d+\): apply$")
 _FOLDER = re.compile(r".*[\\/]")
 
 
@@ -26,7 +24,7 @@ def module_paths(call_stacks: pd.Series, forwards: Iterable[Forward] = ()) -> pd
 
     @cache
     def module_of(frame: str) -> str:
-        file, _, line = frame.removesuffix(_FORWARD).rpartition("(")
+        file, _, line = frame.removesuffix(FORWARD).rpartition("(")
         around = [each for each in in_file[file] if line.isdecimal() and each.first_line <= int(line) <= each.last_line]
         if around:
             return max(around, key=lambda each: each.first_line).name
@@ -34,8 +32,6 @@ def module_paths(call_stacks: pd.Series, forwards: Iterable[Forward] = ()) -> pd
 
     def path_of(call_stack: str) -> str | None:
         frames = call_stack.split("\n")[::-1]
-        calls = zip(["", *frames], frames, strict=False)
-        forwards = [frame for caller, frame in calls if frame.endswith(_FORWARD) and not _APPLY.search(caller)]
-        return "/".join(map(module_of, forwards)) or None
+        return "/".join(module_of(frames[position]) for position in module_frames(frames)) or None
 
     return recode(call_stacks, path_of)

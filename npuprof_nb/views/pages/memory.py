@@ -21,8 +21,7 @@ _DATA_ROWS = 20
 def page(memory: MemorySummary, info: Info, findings: pd.DataFrame | None, notes: Sequence[str]) -> Page:
     """Lay out the verdict on memory, who holds it, the leaks, the findings and the notes."""
     all_parts = [*parts(memory), Findings(wording.findings(findings)), Lines(notes, bullets=True)]
-    caveats = [caveat for caveat in wording.caveats(info) if caveat != wording.ON_CPU]
-    return Page(memory_wording.verdict(memory), facts(memory, info), all_parts, caveats)
+    return Page(memory_wording.verdict(memory), facts(memory, info), all_parts, memory_wording.caveats(info))
 
 
 def facts(memory: MemorySummary, info: Info) -> list[str]:

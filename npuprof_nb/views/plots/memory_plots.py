@@ -13,7 +13,7 @@ from npuprof_nb.analysis.memory.ledger import UNTRACKED
 from npuprof_nb.analysis.memory.over_time import REST, Course
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import size, time_unit
-from npuprof_nb.views import wording
+from npuprof_nb.views import memory_wording, wording
 from npuprof_nb.views.plots import canvas
 
 # What a title calls each grouping
@@ -49,7 +49,7 @@ def lines(course: Course, info: Info, chosen: int | None, ax: Axes | None) -> Ax
         _draw_level(ax, course, place, name, colour)
     _draw_marks(ax, course, place, chosen)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
-    canvas.set_title(ax, "Memory of the framework", caveats(info))
+    canvas.set_title(ax, "Memory of the framework", memory_wording.caveats(info))
     return ax
 
 
@@ -70,13 +70,10 @@ def stacked(course: Course, by: str, info: Info, chosen: int | None, ax: Axes | 
     entries += [(line, str(line.get_label())) for line in _draw_level(ax, course, place, "reserved", "#6b7075")]
     _draw_marks(ax, course, place, chosen)
     canvas.legend_below(ax, entries, columns=2)
-    canvas.set_title(ax, f"Memory by {GROUPING_WORDS[by]}, with what each holds at the peak", caveats(info))
+    canvas.set_title(
+        ax, f"Memory by {GROUPING_WORDS[by]}, with what each holds at the peak", memory_wording.caveats(info)
+    )
     return ax
-
-
-def caveats(info: Info) -> list[str]:
-    """Return the caveats that bear on memory."""
-    return [caveat for caveat in wording.caveats(info) if caveat != wording.ON_CPU]
 
 
 def _colours(names: Sequence[str], by: str) -> list[str]:

@@ -13,8 +13,8 @@ from npuprof_nb.analysis.memory.segment_map import STATES, SegmentMap
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import size
-from npuprof_nb.views import wording
-from npuprof_nb.views.plots import canvas, memory_plots
+from npuprof_nb.views import memory_wording, wording
+from npuprof_nb.views.plots import canvas
 
 _COLOURS = {"allocated": "#2f7ed8", "pending": "#f08c1a", "free": "#d5d8dc"}
 _LARGEST_FREE = {"fill": False, "edgecolor": "#c9211e", "linewidth": 1.5}
@@ -51,7 +51,7 @@ def segments(layout: SegmentMap, totals: Fragmentation, device: int | None, info
     count = wording.counted(totals.segments, "expandable segment" if totals.is_expandable else "segment")
     place = "" if device is None else f" on device {device}"
     title = f"{size(totals.reserved_bytes)} reserved in {count}{place}, when the snapshot was taken"
-    canvas.set_title(ax, title, memory_plots.caveats(info))
+    canvas.set_title(ax, title, memory_wording.caveats(info))
     return ax
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
-from npuprof_nb.model.notes import Note, restored
+from npuprof_nb.model.notes import Note
 from npuprof_nb.readers import memory_tables
 from npuprof_nb.readers.build.cell_names import with_cell_names
 from npuprof_nb.readers.build.module_paths import module_paths
@@ -43,7 +43,7 @@ class Snapshot(Source):
         self._rank = rank
         self._is_recorded = record is not None
         self._record = record or MemoryRecord()
-        self._notes = [*notes, *restored(self._record.notes, self._record.note_codes)]
+        self._notes = [*notes, *self._record.coded_notes()]
         self._outcome: Content | str | None = None  # A text says why the file cannot be read.
 
     @property
