@@ -7,9 +7,8 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory.ledger import BEFORE, Ledger
+from npuprof_nb.model.allocator import module_frames
 from npuprof_nb.model.columns import Flags, Integers
-
-_FORWARD = "): forward"
 
 
 def is_within(paths: pd.Series, path: str) -> Flags:
@@ -61,7 +60,7 @@ def _first_by_stacks(blocks: pd.DataFrame, own: pd.DataFrame, depth: int) -> Fla
 def _place(call_stack: str, depth: int) -> tuple[str, str]:
     """Return the frames that called the module at some depth, and the frame of its forward method."""
     frames = call_stack.split("\n")[::-1]
-    forwards = [number for number, frame in enumerate(frames) if frame.endswith(_FORWARD)]
+    forwards = module_frames(frames)
     if depth >= len(forwards):
         return "", ""
     return "\n".join(frames[: forwards[depth]]), frames[forwards[depth]]

@@ -3,7 +3,9 @@
 import pytest
 
 from npuprof_nb import MissingDataError, OptionError
-from tests.analysis.memory.training import SETUP, forward, loaded, step
+from npuprof_nb.analysis.memory.books import ledger_of
+from npuprof_nb.analysis.memory.module_calls import blocks_by_call
+from tests.analysis.memory.training import CALL, SETUP, TORCH, forward, loaded, step
 from tests.snapshots import MIB, Allocator
 
 
@@ -67,6 +69,21 @@ def test_what_a_late_history_does_not_explain_comes_in_its_place_by_size(tmp_pat
     ]
     assert sizes(profile.memory_at("role")) == {"other": 20 * MIB}
     assert "memory_untracked" in [note.code for note in profile.notes]
+
+
+def test_a_functions_forward_is_no_module_in_a_path_or_in_a_call(tmp_path):
+    """Each of three blocks is called through an autograd Function, and allocates on two lines."""
+    function = ("wrap.py(3): forward", f"{TORCH}/autograd/function.py(575): apply", *forward())
+    card = Allocator()
+    for line in (4, 5) * 3:
+        card.alloc(MIB, f"block.py({line}): forward", CALL, *function)
+    profile = loaded(tmp_path, card)
+    assert sizes(profile.peak_memory("module")) == {"model.py/block.py": 6 * MIB}
+    for line in (4, 5, 5):
+        card.alloc(MIB, f"block.py({line}): forward", CALL, *function)
+    analyses = loaded(tmp_path, card)._results.analyses()
+    calls = blocks_by_call(analyses, ledger_of(analyses), "model.py/block.py")["call"]
+    assert calls.tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 3]
 
 
 def test_the_fullest_device_is_taken_unless_one_is_chosen(tmp_path):
