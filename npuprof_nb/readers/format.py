@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -60,6 +60,9 @@ class Format:
         Returns the profiles in a file, and none if the file lacks this format's own marks.
     in_folder
         For a format whose profile is a folder: returns it, or None. Its subfolders are then not searched.
+    among_entries
+        For a format whose profile is several files, of which one folder can hold many sets: returns the profiles that
+        a folder's entries make. The endings of such files stay out of `suffixes`, or each would be found again.
     explain_empty_folder
         For a folder in which nothing was found: returns what it lacks, if it has the look of one of this format's.
     """
@@ -68,6 +71,7 @@ class Format:
     suffixes: tuple[str, ...]
     in_file: Callable[[Path, ReadOptions], list[DiscoveredProfile]]
     in_folder: Callable[[Path, ReadOptions], DiscoveredProfile | None] | None = None
+    among_entries: Callable[[Sequence[Path], ReadOptions], list[DiscoveredProfile]] | None = None
     explain_empty_folder: Callable[[Path], str | None] | None = None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
@@ -9,12 +10,13 @@ from npuprof_nb.readers.decode.files import head
 from npuprof_nb.readers.decode.json_text import first_bytes
 from npuprof_nb.readers.decode.plain_pickle import PICKLE_START, names_code, refusal_of_code
 from npuprof_nb.readers.format import DiscoveredProfile, ReadOptions
-from npuprof_nb.readers.formats import ascend, kineto, mindspore_cpu, nsight, perfetto, saved, snapshot
+from npuprof_nb.readers.formats import ascend, kineto, mindspore_cpu, msmonitor, nsight, perfetto, saved, snapshot
 
 # The first to recognise a file gets it. Ascend is last, since any other file in its output folder stands for that.
 FORMATS = [
     saved.FORMAT,
     snapshot.FORMAT,
+    msmonitor.FORMAT,
     nsight.FORMAT,
     perfetto.FORMAT,
     kineto.FORMAT,
@@ -39,6 +41,11 @@ def in_folder(folder: Path, options: ReadOptions) -> DiscoveredProfile | None:
         if format.in_folder and (profile := format.in_folder(folder, options)):
             return profile
     return None
+
+
+def among_entries(entries: Sequence[Path], options: ReadOptions) -> list[DiscoveredProfile]:
+    """Return the profiles that several of a folder's files make together."""
+    return [each for format in FORMATS if format.among_entries for each in format.among_entries(entries, options)]
 
 
 def explain_empty_folder(folder: Path) -> str | None:

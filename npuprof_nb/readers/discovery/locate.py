@@ -154,7 +154,9 @@ def _search(path: Path, depth: int, options: ReadOptions, failures: Failures) ->
         elif profile := registry.in_folder(path, options):
             yield profile
         elif depth:
-            inside = [each for entry in visible_entries(path) for each in _search(entry, depth - 1, options, failures)]
+            entries = visible_entries(path)
+            inside = [each for entry in entries for each in _search(entry, depth - 1, options, failures)]
+            inside += registry.among_entries(entries, options)
             if inside:
                 yield from inside
             elif explanation := registry.explain_empty_folder(path):

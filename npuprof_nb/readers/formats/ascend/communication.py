@@ -17,6 +17,7 @@ from npuprof_nb.model.columns import INTEGER, Integers, coded, distinct_rows, ma
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.vocabulary import collective_type
+from npuprof_nb.readers.build.groups import group_id
 from npuprof_nb.readers.decode.numbers import scaled_to_integers
 
 TIME_COLUMNS = ("duration_us", "transit_us", "wait_us", "idle_us")
@@ -34,20 +35,6 @@ _FLOAT_ERROR_NS = 1000
 
 # What profiler_metadata.json says of each communication group, by `group_id`.
 _Groups = dict[str, dict[str, Any]]
-
-
-def group_id(name: str) -> str:
-    """Return the number by which CANN's files know a communication group: two 32-bit polynomial hashes of its name."""
-    high = _polynomial_hash(name, base=29)
-    low = _polynomial_hash(name, base=131)
-    return str(high << 32 | low)
-
-
-def _polynomial_hash(text: str, base: int) -> int:
-    value = 0
-    for character in text:
-        value = (value * base + ord(character)) % 2**32
-    return value
 
 
 @cache

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.readers.build.groups import group_id
 from npuprof_nb.readers.build.impossible_times import task_faults
 from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
-from npuprof_nb.readers.formats.ascend.communication import group_id
 
 # The kit's names for the database's columns. It stores the texts as ids.
 _TEXTS = {
