@@ -1,8 +1,8 @@
 """Profile PyTorch on Ascend NPUs from a notebook.
 
 Capture with ``%load_ext npuprof_nb`` and ``%%npu_profile``, or with `record`. Open files with `load` and
-`load_cluster`, and compare profiles with `diff` and `compare`. Prove a gain with `experiment` or `tune`. `sample`
-gives a simulated Profile to try things on.
+`load_cluster`, and compare profiles with `diff` and `compare`. Prove a gain with `experiment` or `tune`, and follow
+a long run with `watch` and `load_watch`. `sample` gives a simulated Profile to try things on.
 
 The names in ``__all__`` are the public API. The modules behind them are private and may change.
 
@@ -39,12 +39,14 @@ if TYPE_CHECKING:
     from npuprof_nb.api.experiment import Experiment
     from npuprof_nb.api.loading import load, read_kernel_details, read_op_statistic, read_step_trace, sample
     from npuprof_nb.api.profile import Profile
+    from npuprof_nb.api.watched_run import WatchedRun, load_watch
     from npuprof_nb.capture.attach import attach
     from npuprof_nb.capture.module_ranges import mark_modules
     from npuprof_nb.capture.parsing import parse
     from npuprof_nb.capture.recorder import last, record
     from npuprof_nb.experiments.experiment import experiment
     from npuprof_nb.experiments.tuning import tune
+    from npuprof_nb.live.watch import watch
     from npuprof_nb.views.widgets.panel import panel
 
 __version__ = "0.1.0"
@@ -62,6 +64,7 @@ __all__ = [
     "ReadError",
     "RegressionError",
     "Schedule",
+    "WatchedRun",
     "WriteError",
     "attach",
     "compare",
@@ -70,6 +73,7 @@ __all__ = [
     "last",
     "load",
     "load_cluster",
+    "load_watch",
     "mark_modules",
     "panel",
     "parse",
@@ -80,6 +84,7 @@ __all__ = [
     "sample",
     "sample_cluster",
     "tune",
+    "watch",
 ]
 
 _MODULES = {
@@ -95,6 +100,9 @@ _MODULES = {
     "Experiment": "api.experiment",
     "experiment": "experiments.experiment",
     "tune": "experiments.tuning",
+    "WatchedRun": "api.watched_run",
+    "load_watch": "api.watched_run",
+    "watch": "live.watch",
     "Profile": "api.profile",
     "last": "capture.recorder",
     "mark_modules": "capture.module_ranges",

@@ -33,6 +33,8 @@ is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is
 # The functions in which Dynamo traces: for torch.compile, and in newer releases for exports.
 _COMPILERS = ("_compile", "_fullgraph_capture_frame")
 _DYNAMO_FOLDER = torch._dynamo.__path__[0]
+# The function of torch.autograd that runs each backward pass. Before torch 2.3 there is only the public one.
+RUN_BACKWARD = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"
 
 
 def never_compiled(function: Function) -> Function:
@@ -176,10 +178,7 @@ def watching_backward(began: Callable[[], None], ended: Callable[[], None]) -> I
 
         return watched
 
-    name = "_engine_run_backward"
-    if not hasattr(torch.autograd, name):  # Before torch 2.3
-        name = "backward"
-    with patched(torch.autograd, name, wrap):
+    with patched(torch.autograd, RUN_BACKWARD, wrap):
         yield
 
 

@@ -18,8 +18,9 @@ class Info:
     path : Path
         The file or folder that was read.
     format : str
-        ``ascend-text``, ``ascend-db``, ``msprof``, ``kineto``, ``nsight``, ``mindspore-cpu``, ``snapshot`` for the
-        allocator's alone, or ``perfetto`` for the kit's own trace. A saved file keeps the format of its original.
+        ``ascend-text``, ``ascend-db``, ``msprof``, ``kineto``, ``nsight``, ``mindspore-cpu``, ``msmonitor``,
+        ``snapshot`` for the allocator's alone, or ``perfetto`` for the kit's own trace. A saved file keeps the format
+        of its original.
     backend : str
         ``npu``, ``cuda`` (ROCm too) or ``cpu``. On ``cpu``, operators' self time stands in for kernels. A snapshot
         that does not show whose it is has ``accelerator``.

@@ -30,6 +30,7 @@ DAMAGE = {
     "table_cut_off": Damage("a file may be cut off"),
     "header_repeated": Damage("a file may hold several captures"),
     "window_without_kernels": Damage("a window has lost its kernels"),
+    "monitor_without_collectives": Damage("the monitor recorded no collectives"),
     "wider_profile_damaged": Damage("the profile that it was selected from is damaged"),
     "wider_profile_spoilt": Damage("the profile that it was selected from is damaged", spoils_the_split=True),
     "slice_missing": Damage("a slice of a file is missing", spoils_the_split=True),

@@ -5,7 +5,7 @@ from matplotlib import pyplot
 
 import npuprof_nb
 from npuprof_nb import MissingDataError
-from npuprof_nb.analysis.host.attribution import user_frame
+from npuprof_nb.model.frames import user_frame
 from tests.analysis.scenes import Scene
 from tests.builders import cells, read_csv
 from tests.conftest import NOT_OVERLAPPED, SAMPLE_OUTPUT, marked_steps_us

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from npuprof_nb.analysis.host.attribution import user_frame
+from npuprof_nb.model.frames import user_frame
 from npuprof_nb.readers.build.cell_names import with_cell_names
 
 CELLS = {"/tmp/ipykernel_12/345.py": 7, "<ipython-input-8-0a1b>": 8}

@@ -7,9 +7,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.host.attribution import RECOMPUTE, user_frame
+from npuprof_nb.analysis.host.attribution import RECOMPUTE
 from npuprof_nb.analysis.memory.ledger import BEFORE, labelled
 from npuprof_nb.model.columns import recode
+from npuprof_nb.model.frames import user_frame
 
 # The work that a frame stands for. The innermost frame that stands for any decides.
 _WORK = re.compile(

@@ -36,7 +36,7 @@ def register_traits() -> None:
 def resolve_backend(asked: str) -> type[Backend]:
     """Return the backend of this name, or for ``auto`` the first that is present. One that is absent is an error."""
     if asked == "auto":
-        framework = _framework_in_use()
+        framework = framework_in_use()
     else:
         framework = BACKENDS[asked].framework
     torch = None
@@ -52,7 +52,7 @@ def resolve_backend(asked: str) -> type[Backend]:
     return backend.for_this_process()
 
 
-def _framework_in_use() -> str:
+def framework_in_use() -> str:
     """Return the first framework that is imported, or else the first that is installed, or else torch."""
     frameworks = list(dict.fromkeys(backend.framework for backend in BACKENDS.values()))
     for name in frameworks:

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import atexit
-import functools
-import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import product
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-from weakref import WeakSet
 
-from npuprof_nb.capture.backends import BACKENDS
 from npuprof_nb.capture.backends.base import Backend
+from npuprof_nb.capture.handed_over import HandedOverSession, drop_the_parents_session, has_own_profiler
 from npuprof_nb.capture.launch.process_tree import own_ancestors
 from npuprof_nb.capture.launch.reports import Report, write_report
 from npuprof_nb.capture.launch.sudden_ends import SuddenEnds
 from npuprof_nb.capture.memory.failure import failure_of
 from npuprof_nb.capture.recording import Recording
 from npuprof_nb.capture.session import Session
-from npuprof_nb.capture.shield import deferred_interrupt, replaced
+from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.errors import CaptureError, NpuprofError
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
@@ -35,8 +30,6 @@ _MOST_STEPS = 20
 _FIRST_STEPS_ONLY = Note(
     "first_steps_only", f"Only the first {_MOST_STEPS} steps were recorded. For others, give --skip-first and --active."
 )
-# Those that the kit has made, in this process or before it was forked
-_kits_profilers: WeakSet[Any] = WeakSet()
 
 
 class GuardedCapture:
@@ -100,10 +93,10 @@ class GuardedCapture:
         self._recording.start_profiler(self._start_session)
 
     def _start_session(self, options: CaptureOptions, folder: Path | None) -> Session:
-        _drop_the_parents_session()
-        if _has_own_profiler():
+        drop_the_parents_session()
+        if has_own_profiler():
             raise CaptureError(_OWN_PROFILER)
-        return _HandedOverSession(options, folder, self._step, self._give_way)
+        return HandedOverSession(options, folder, self._step, self._give_way)
 
     def _watch_sudden_ends(self) -> None:
         if self._is_watching or threading.current_thread() is not threading.main_thread():
@@ -126,7 +119,7 @@ class GuardedCapture:
         self._guarded("The profiler failed to stop", self._recording.end_open_step)
         self._stop_profiler()
         with suppress(Exception):
-            _drop_the_parents_session()
+            drop_the_parents_session()
 
     def _step(self, end_step: Callable[[], None]) -> None:
         """End a step, and stop the profiler if that fails or was the last to record."""
@@ -210,72 +203,3 @@ class GuardedCapture:
     def _send_report(self) -> None:
         with suppress(OSError):  # A full disk is no reason to end the program.
             write_report(Path(self._options.dir), self._report)
-
-
-class _HandedOverSession(Session):
-    """A session that hands the ending of each step to `guard`, and calls `give_way` before another profiler starts."""
-
-    def __init__(
-        self,
-        options: CaptureOptions,
-        folder: Path | None,
-        guard: Callable[[Callable[[], None]], None],
-        give_way: Callable[[], None],
-    ) -> None:
-        self._guard = guard
-        self._give_way = give_way
-        super().__init__(options, folder)
-
-    @property
-    def is_inherited(self) -> bool:
-        """Whether it was running in the process from which this one was forked."""
-        return Session.running is self and not self.is_running
-
-    def step(self, *arguments: Any, **options: Any) -> None:
-        """End the current step, within the guard."""
-        end_step = super().step
-        self._guard(lambda: end_step(*arguments, **options))
-
-    def start_over(self) -> None:
-        """Begin the steps again, within the guard."""
-        self._guard(super().start_over)
-
-    @contextmanager
-    def _rivals_kept_out(self) -> Iterator[None]:
-        """Give way to another profiler, where a plain session would raise an error in the program."""
-        _kits_profilers.add(self._backend.profiler)
-        methods = [(Session, "__init__"), *product(self._backend.rivals(), ("start", "__enter__"))]
-        with ExitStack() as patches:
-            for owner, name in methods:
-                if hasattr(owner, name):
-                    patches.enter_context(replaced(owner, name, self._after_giving_way(getattr(owner, name))))
-            yield
-
-    def _after_giving_way(self, start: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(start)
-        def start_alone(*arguments: Any, **options: Any) -> Any:
-            self._give_way()
-            return start(*arguments, **options)
-
-        return start_alone
-
-
-def _drop_the_parents_session() -> None:
-    """Stop the copy of a profiler that this process got by being forked."""
-    session = Session.running
-    if not isinstance(session, _HandedOverSession) or not session.is_inherited:
-        return
-    if session.backend.traits.has_device:
-        raise CaptureError(
-            "It was forked from a process that had opened the device, so it cannot use that. Start it with spawn."
-        )
-    session.abandon()
-
-
-def _has_own_profiler() -> bool:
-    """Return whether the program has made a profiler. One that waits for its window shows in no other way."""
-    extensions = [backend.torch_extension for backend in BACKENDS.values() if backend.torch_extension]
-    packages = [sys.modules.get(f"{package}.profiler") for package in ("torch", *extensions)]
-    # transfer_to_npu puts a function in the place of torch's class.
-    classes = tuple(package.profile for package in packages if package and isinstance(package.profile, type))
-    return any(issubclass(type(each), classes) and each not in _kits_profilers for each in gc.get_referrers(*classes))

@@ -12,9 +12,9 @@ from typing import Any
 
 from torch._C._dynamo.eval_frame import set_eval_frame
 
-from npuprof_nb.analysis.host.attribution import user_frame
 from npuprof_nb.capture.memory.running_frames import drop_copy_of_locals, running_frames
 from npuprof_nb.capture.torch_patches import never_compiled
+from npuprof_nb.model.frames import user_frame
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.memory_record import Lines
 

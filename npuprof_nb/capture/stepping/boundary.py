@@ -51,19 +51,28 @@ class Boundary:
         self.waits_for_ranges = True
         self._open_ranges: list[Any] = []
         self._is_in_compiled_call = False
+        self._is_watching = False
         self._watches_modules = False
         self._has_ended = False
 
     @contextmanager
-    def watching(self, *, ranges: bool) -> Iterator[None]:
-        """Follow backward, compiled code and, with `ranges`, those of ``record_function``, until the block ends."""
+    def taking_requests(self) -> Iterator[None]:
+        """End steps until the block ends. Unless `watching` too, only backward and other threads put them off."""
         with self._patches:
             self._patches.callback(self._end)
-            self._patches.enter_context(watching_backward(lambda: None, self.end_if_clear))
-            self._patches.enter_context(watching_compiled_calls(self._compiled_call_began, self._compiled_call_ended))
+            yield
+
+    @contextmanager
+    def watching(self, *, ranges: bool) -> Iterator[None]:
+        """Follow backward, compiled code and, with `ranges`, those of ``record_function``, until the block ends."""
+        with ExitStack() as patches:
+            patches.callback(self._stop_watching)
+            self._is_watching = True
+            patches.enter_context(watching_backward(lambda: None, self.end_if_clear))
+            patches.enter_context(watching_compiled_calls(self._compiled_call_began, self._compiled_call_ended))
             if ranges:
-                self._patches.enter_context(patched(record_function, "__enter__", self._opening_ranges))
-                self._patches.enter_context(patched(record_function, "__exit__", self._closing_ranges))
+                patches.enter_context(patched(record_function, "__enter__", self._opening_ranges))
+                patches.enter_context(patched(record_function, "__exit__", self._closing_ranges))
             yield
 
     def request(self, end_step: Callable[[], None], *, waits_for_ranges: bool = True) -> None:
@@ -95,7 +104,7 @@ class Boundary:
             return
         if self._is_safe() and not (self.waits_for_ranges and self._open_ranges):
             self.flush()
-        elif not in_backward() and not self._is_in_compiled_call:
+        elif not self._is_watching or not (in_backward() or self._is_in_compiled_call):
             self._watch_modules()
 
     def end_before_new_work(self) -> None:
@@ -106,12 +115,17 @@ class Boundary:
     def _end(self) -> None:
         self._has_ended = True
         self._due = None
+
+    def _stop_watching(self) -> None:
+        self._is_watching = self._is_in_compiled_call = False
         self._open_ranges.clear()
 
     def _is_safe(self) -> bool:
         return not (in_backward() or self._is_in_compiled_call or self.is_in_update())
 
     def _is_in_optimizer(self) -> bool:
+        if not self._open_ranges:
+            return False
         return any(marked.name.startswith(_OPTIMIZER_RANGE) for marked in self._open_ranges)
 
     def _compiled_call_began(self, _: object) -> None:

@@ -11,7 +11,7 @@ from npuprof_nb.model.notes import Note
 
 
 class Stepped(Protocol):
-    """What has its steps ended by a follower: a capture's session, or the clock of ``npuprof try``."""
+    """What has its steps ended by a follower: a capture's session, a watcher, or the clock of ``npuprof try``."""
 
     steps_are_provisional: bool
 

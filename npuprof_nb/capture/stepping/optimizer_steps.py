@@ -12,7 +12,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from npuprof_nb.capture.shield import replaced
-from npuprof_nb.capture.torch_patches import is_being_compiled, never_compiled
+from npuprof_nb.capture.torch_patches import in_compiled_code, is_being_compiled, never_compiled
 
 # DeepSpeed's engines and their methods, by module. One call may step the optimizer several times, or not at all.
 _ENGINE_METHODS = {
@@ -44,7 +44,9 @@ class OptimizerSteps:
         @never_compiled
         def hook(optimizer: object, *_: object) -> None:
             # Traced, it must add nothing. Dynamo then finds no graph in the end of a step, and runs that as it is.
-            if not is_being_compiled():
+            if not in_compiled_code():
+                self._after_optimizer(optimizer)
+            elif not is_being_compiled():
                 after_optimizer(optimizer)
 
         with self._hooks:

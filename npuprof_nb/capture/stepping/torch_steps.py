@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
 import torch
@@ -16,10 +16,14 @@ from npuprof_nb.model.notes import Note
 
 
 class TorchSteps(StepFollower):
-    """Ends steps as the option `step` says. ``auto`` counts the model's calls only until it sees a backward pass."""
+    """Ends steps as the option `step` says. ``auto`` counts the model's calls only until it sees a backward pass.
 
-    def __init__(self, session: Stepped, step: str) -> None:
+    Without `for_a_profiler` a step ends at once, which costs far less, except within `safe_for_a_profiler`.
+    """
+
+    def __init__(self, session: Stepped, step: str, *, for_a_profiler: bool = True) -> None:
         super().__init__(session, step)
+        self._is_for_a_profiler = for_a_profiler
         self._boundary = Boundary(missed=self._miss_step)
         self._optimizer = OptimizerSteps(self._optimizer_stepped)
         self._forward = ForwardSteps(self._boundary, self._end_model_step)
@@ -31,8 +35,10 @@ class TorchSteps(StepFollower):
 
     def __enter__(self) -> TorchSteps:
         with ExitStack() as hooks:
-            # The boundary is the innermost, so that it learns of a compiled call after the model's count has.
-            hooks.enter_context(self._boundary.watching(ranges=self._step != "manual"))
+            hooks.enter_context(self._boundary.taking_requests())
+            if self._is_for_a_profiler:
+                # The boundary is the innermost, so that it learns of a compiled call after the model's count has.
+                hooks.enter_context(self.safe_for_a_profiler())
             hooks.enter_context(self._optimizer_hooks)
             hooks.enter_context(self._forward_hooks)
             if self._step in ("auto", "optimizer"):
@@ -46,6 +52,10 @@ class TorchSteps(StepFollower):
 
     def __exit__(self, *_: object) -> None:
         self._hooks.close()
+
+    def safe_for_a_profiler(self) -> AbstractContextManager[None]:
+        """Return a context within which steps end only where a profiler can take them."""
+        return self._boundary.watching(ranges=self._step != "manual")
 
     @property
     def model(self) -> Callee:

@@ -17,6 +17,7 @@ import msgspec
 import torch
 
 from npuprof_nb.capture.backends.base import global_rank
+from npuprof_nb.capture.compilations import graphs_compiled
 from npuprof_nb.capture.launch.sudden_ends import SuddenEnds
 from npuprof_nb.experiments.devices import Card, cards_in_use, synchronize
 from npuprof_nb.experiments.programs.handover import (
@@ -27,7 +28,7 @@ from npuprof_nb.experiments.programs.handover import (
     WeightSample,
     write_timing,
 )
-from npuprof_nb.experiments.programs.readings import graphs_compiled, peak_memory, sample_weights
+from npuprof_nb.experiments.programs.readings import peak_memory, sample_weights
 
 if TYPE_CHECKING:
     from npuprof_nb.capture.stepping.torch_steps import TorchSteps

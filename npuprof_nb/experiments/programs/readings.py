@@ -30,11 +30,6 @@ def peak_memory() -> tuple[str | None, int | None]:
     return None, int(found[1]) * 1024
 
 
-def graphs_compiled() -> int:
-    """Return the number of graphs that torch.compile has made so far."""
-    return int(torch._dynamo.utils.counters["stats"]["unique_graphs"])
-
-
 def sample_weights(optimizer: object) -> tuple[list[int], list[float]]:
     """Return the size of each tensor that an optimizer updates, and some values from across each.
 

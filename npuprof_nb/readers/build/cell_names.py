@@ -9,13 +9,13 @@ from functools import partial
 import pandas as pd
 
 from npuprof_nb.model.columns import map_distinct, recode
+from npuprof_nb.model.frames import TOP_LEVEL, cell_frame
 
 # The columns of each table that can hold frames, one to a line
 _FRAME_COLUMNS: dict[str, tuple[str, ...]] = {"events": ("name", "call_stack")} | dict.fromkeys(
     ("operators", "history", "failures", "lines"), ("call_stack",)
 )
 _FRAME = re.compile(r"(?m)^(?P<file>.+)\((?P<line>\d+)\): (?P<function>.*)$")
-_TOP_LEVEL = "<module>"
 
 
 def with_cell_names(name: str, table: pd.DataFrame, cells: Mapping[str, int]) -> pd.DataFrame:
@@ -54,8 +54,6 @@ def _renamed(cells: Mapping[str, int], frame: re.Match[str], *, is_call: bool) -
     number = cells.get(frame["file"])
     if number is None:
         return frame[0]
-    if frame["function"] != _TOP_LEVEL:
-        return f"cell {number}, line {frame['line']}: {frame['function']}"
-    if is_call:
-        return f"cell {number}, line 1: {_TOP_LEVEL}"
-    return f"cell {number}, line {frame['line']}"
+    if is_call and frame["function"] == TOP_LEVEL:
+        return f"cell {number}, line 1: {TOP_LEVEL}"
+    return cell_frame(number, frame["line"], frame["function"])

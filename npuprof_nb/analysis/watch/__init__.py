@@ -1,0 +1,1 @@
+"""What the step times of a watched run show: incidents, and the routine that is none."""

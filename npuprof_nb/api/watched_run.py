@@ -1,0 +1,170 @@
+"""`WatchedRun`, the facade over the logs of a watched run, and `load_watch`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from npuprof_nb.analysis.watch.summary import RunAnalysis
+from npuprof_nb.analysis.watch.tables import steps_table
+from npuprof_nb.model.arguments import as_path, whole_number
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.watching import RunLogs
+from npuprof_nb.readers.watch.folder import LogFolder
+
+_MOST_RUNS = 10**6
+
+
+class WatchedRun:
+    """The step times of a run that is going on or over, and its incidents. Get it from `load_watch`.
+
+    Everything is answered from the logs as they then are. It displays as a verdict, the incidents and a chart.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> with npuprof_nb.watch("run") as w:
+    ...     for _ in range(30):
+    ...         w.step()
+    >>> run = npuprof_nb.load_watch("run")
+    >>> run.state, len(run.steps)
+    ('finished', 30)
+    """
+
+    def __init__(self, read: Callable[[], RunLogs]) -> None:
+        self._read = read
+        self._analysis: RunAnalysis | None = None
+
+    def _now(self) -> RunAnalysis:
+        """Return the analysis of the logs as they now are. It is the last one if they have not changed."""
+        run = self._read()
+        if self._analysis is None or _extent(run) != _extent(self._analysis.run):
+            self._analysis = RunAnalysis(run)
+        return self._analysis
+
+    @property
+    def folder(self) -> Path:
+        """The folder of the logs."""
+        return self._now().run.folder
+
+    @property
+    def state(self) -> str:
+        """``running``, ``finished``, ``failed``, ``killed``, or ``silent`` after a minute without a sign of life."""
+        return self._now().state
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """A row for each step of each rank. What was not measured is NA.
+
+        Columns
+        -------
+        rank, step, start_ns
+            Steps count from 0, and step 0 begins with the watch. The time is since the epoch, by the rank's own clock.
+        step_us
+            From the end of the step before to the end of this one, on the host.
+        device_us
+            The same on the card's clock, idle time included. It is the true pace where the host runs ahead.
+        data_us, gc_us
+            The loop's time in a DataLoader, and the process's in garbage collection.
+        allocated_bytes, reserved_bytes
+            What the card's allocator holds as the step ends.
+        host_bytes
+            The process's resident size, without files and shared memory.
+        wait_us
+            The time in collectives, or at the end of DDP's backward pass.
+        tokens_per_s
+            The rank's ``tokens_per_step`` over the step's time.
+        """
+        return steps_table(self._now().run.ranks)
+
+    def incidents(self) -> pd.DataFrame:
+        """List what has gone wrong, in the order in which it began.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``kind`` (``spike``, ``slowdown``, ``memory growth``, ``stall`` or ``slow rank``), ``rank`` (NA where no one
+            rank of a job is to blame), ``step``, ``lost_us``, ``evidence``, ``profile`` (the folder of a capture, or
+            NA), ``last_step``, ``ongoing``, ``cause`` (NA where the figures do not tell) and a stall's ``stacks``.
+
+        Examples
+        --------
+        >>> import time
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for step in range(40):
+        ...         time.sleep(0.2 if step == 30 else 0.001)
+        ...         w.step()
+        >>> w.incidents().nlargest(1, "lost_us")[["kind", "step"]].to_dict("records")
+        [{'kind': 'spike', 'step': 30}]
+        """
+        return self._now().incidents.table.copy()
+
+    def routine(self) -> pd.DataFrame:
+        """List the long steps that are no incidents, such as the warm-up, evaluations and checkpoints.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``what``, its first ``step``, the ``count`` of its occasions, ``every_steps`` (NA unless it is regular),
+            and what it added in ``total_us`` and at its longest (``longest_us``).
+
+        Examples
+        --------
+        >>> import time
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for step in range(1, 61):
+        ...         time.sleep(0.06 if step % 15 == 0 else 0.001)
+        ...         w.step()
+        >>> int(w.routine().set_index("what").loc["regular pause", "every_steps"])
+        15
+        """
+        return self._now().incidents.routine.copy()
+
+    @property
+    def notes(self) -> list[Note]:
+        """What could not be measured, written or read, as sentences. Each is a string with a `code`."""
+        return list(self._now().notes)
+
+
+def _extent(run: RunLogs) -> object:
+    """Return something that differs between two readings if either has anything that the other lacks."""
+    return [(log.count, len(log.events), log.state, log.seen_ns) for log in run.ranks], run.explanations, run.notes
+
+
+def load_watch(dir: str | os.PathLike[str], *, run: int = -1) -> WatchedRun:
+    """Open the logs of a watched run, with all of its ranks. The run may be going on, over, or killed.
+
+    Parameters
+    ----------
+    dir : str or path
+        The folder of the logs, or one log. Of a folder that holds such folders, the one written to last is opened.
+    run : int, default -1
+        Which run, where a job was started several times with one folder. 0 is the first, and -1 the newest.
+
+    Returns
+    -------
+    WatchedRun
+        It reads what is new whenever it is asked for anything.
+
+    Raises
+    ------
+    ReadError
+        If there is no log, or one is of a later format.
+
+    Examples
+    --------
+    >>> import npuprof_nb
+    >>> with npuprof_nb.watch("job") as w:
+    ...     for _ in range(3):
+    ...         w.step()
+    >>> npuprof_nb.load_watch("job").steps["step"].tolist()
+    [0, 1, 2]
+    """
+    folder = LogFolder(as_path("dir", dir, "a folder of logs"), whole_number("run", run, -_MOST_RUNS))
+    folder.read()
+    return WatchedRun(folder.read)

@@ -1,0 +1,1 @@
+"""Watching a run from within its process, with no profiler."""

@@ -1,0 +1,334 @@
+"""The watch of one process: its steps, its log, and the thread that writes it. No fault of these reaches the loop."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from npuprof_nb.analysis.watch import evidence
+from npuprof_nb.analysis.watch.causes import COMMUNICATION
+from npuprof_nb.analysis.watch.episodes import Episode
+from npuprof_nb.capture.backends import framework_in_use, import_torch
+from npuprof_nb.capture.backends.base import global_rank, world_size
+from npuprof_nb.capture.folders import fresh_folder
+from npuprof_nb.capture.session import Session
+from npuprof_nb.capture.stepping.follower import StepFollower
+from npuprof_nb.errors import CaptureError
+from npuprof_nb.live.log_writer import LogWriter
+from npuprof_nb.live.meter import Meter
+from npuprof_nb.live.stall_watch import StallWatch
+from npuprof_nb.live.trigger import Trigger
+from npuprof_nb.model.notes import Note
+from npuprof_nb.model.options import DEFAULT_DIR
+from npuprof_nb.model.watch_options import WatchOptions
+from npuprof_nb.model.watching import LOG_SUFFIX, Began, Ended, Mark, Noted, Ranked, Restarted, StepRow
+from npuprof_nb.support.processes import this_machine
+from npuprof_nb.support.progress import tell
+
+if TYPE_CHECKING:
+    from npuprof_nb.live.prometheus import Exporter
+    from npuprof_nb.live.slow_capture import SlowCaptures
+
+# The log is written after about this many steps, but no more often and no more seldom than this.
+_STEPS_PER_WRITE = 4
+_SHORTEST_TICK_S = 0.05
+_LONGEST_TICK_S = 0.5
+# At each of this many first steps, and then at every such step, the watcher looks for a new job or card.
+_LOOKING_STEPS = 3
+_LOOK_AGAIN_STEPS = 64
+_CLOSING_S = 5.0
+# After a loop that has ended well, its captures are given this long to be read.
+READING_S = 120.0
+_numbers = itertools.count()
+
+
+class Watcher:
+    """Watches from `start` until `stop`. A step follower takes it for a session.
+
+    Attributes
+    ----------
+    running
+        The watcher that is running in this process or in the one from which it was forked. There is at most one.
+    writer
+        The log, once the watch has started.
+    tells_slowdowns
+        Whether rank 0 prints a line as a slowdown begins.
+    """
+
+    running: ClassVar[Watcher | None] = None
+    is_scheduled = False
+    writer: LogWriter
+
+    def __init__(self, options: WatchOptions) -> None:
+        self.options = options
+        self.steps_are_provisional = False
+        self.tells_slowdowns = True
+        self.exporter: Exporter | None = None
+        self._pid = os.getpid()
+        self._thread = threading.get_ident()
+        self._member = (0, 1)
+        self._hooks = ExitStack()
+        self._meter = Meter(self._emit, self._device_failed)
+        self._stalls = StallWatch(self._meter)
+        self._trigger = Trigger()
+        self._follower = StepFollower(self, options.step)
+        self._captures: SlowCaptures | None = None
+        self._is_profiling: Callable[[], bool] = bool
+        self._was_profiling = False
+        self._is_stepping = False
+        self._noted: set[str] = set()
+        self._is_over = threading.Event()
+        self._scribe = threading.Thread(target=self._write_until_over, name="npuprof_nb watcher", daemon=True)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether this process has yet to stop it."""
+        return Watcher.running is self and self._pid == os.getpid()
+
+    @property
+    def steps_run(self) -> int:
+        """The number of steps that have ended."""
+        return self._meter.current[0]
+
+    def start(self) -> None:
+        """Begin to watch. The only error is CaptureError, within another watch."""
+        if Watcher.running and Watcher.running.is_running:
+            raise CaptureError("A watch is already running, and watches cannot be nested. Remove the inner one.")
+        if Watcher.running:
+            Watcher.running._abandon()
+        self._member = (global_rank() or 0, world_size() or 1)
+        self.writer = LogWriter(self._log_path(), self._began(), self._log_refused)
+        Watcher.running = self
+        with self._guarded("The watcher could not start"):
+            self._scribe.start()
+            self._follow()
+            self._is_stepping = True
+        if self.options.prometheus_port is not None:
+            with self._guarded("The figures are not served to Prometheus"):
+                from npuprof_nb.live.prometheus import Exporter
+
+                self.exporter = Exporter(self.options, self._member[0], self._meter, self._count_incidents)
+
+    def _follow(self) -> None:
+        has_torch = framework_in_use() == "torch" and _has_torch()
+        if has_torch:
+            from npuprof_nb.capture.stepping.torch_steps import TorchSteps
+
+            follower = TorchSteps(self, self.options.step, for_a_profiler=False)
+            self._follower = self._hooks.enter_context(follower)
+            self._is_profiling = sys.modules["torch"].autograd._profiler_enabled
+            if self.options.capture_slow:
+                from npuprof_nb.live.slow_capture import SlowCaptures
+
+                self._captures = SlowCaptures(self.writer.path, follower, self._meter, self.writer.add, self._note)
+        elif self.options.capture_slow:
+            self._note(Note("captures_given_up", "Nothing is captured, since capture_slow needs PyTorch."))
+        self._meter.start(has_torch=has_torch)
+
+    def stop(self, error: type[BaseException] | None = None, *, reading_s: float = 0) -> None:
+        """End the watch, and wait up to `reading_s` for the captures to be read. `error` is what ended the loop."""
+        if not self.is_running:
+            return
+        with self._guarded("The watcher failed as it stopped"):
+            self._follower.flush()
+            for note in self._follower.notes():
+                self._note(note, quietly=True)
+        self._is_stepping = False
+        closings = [self._hooks.close, self._meter.stop]
+        if self._captures:
+            closings.insert(0, self._captures.cancel)
+        if self.exporter:
+            closings.append(self.exporter.close)
+        for close in closings:
+            with self._guarded("The watcher failed as it stopped"):
+                close()
+        Watcher.running = None
+        try:
+            if self._captures:
+                self._captures.await_readers(reading_s)
+        finally:
+            self.writer.add(Ended(at_ns=time.time_ns(), error=error.__name__ if error else None))
+            self._is_over.set()
+            if self._scribe.is_alive():
+                self._scribe.join(_CLOSING_S)
+
+    def _abandon(self) -> None:
+        """In a forked child, take the parent's hooks off, and write nothing."""
+        self._is_stepping = False
+        self._hooks.close()
+        self._meter.abandon()
+
+    def step_called(self) -> None:
+        """End a step, since the program has said so."""
+        if self._is_stepping:
+            self._follower.step_called(False)
+
+    def mark(self, mark: Mark) -> None:
+        """Mark the current step."""
+        self._meter.mark(mark)
+
+    def catch_up(self) -> None:
+        """Take in the steps that the device has finished, if the loop's own thread is asking."""
+        if self.is_running and threading.get_ident() == self._thread:
+            self._meter.read_device()
+
+    def step(self, *, synchronize: bool = False) -> None:
+        """End the current step. After a fault, no more are counted."""
+        if not self._is_stepping or os.getpid() != self._pid:
+            return
+        try:
+            self._end_step()
+        except Exception as error:
+            self._is_stepping = False
+            self._failed(f"The watcher has stopped at step {self.steps_run:,}", error)
+            if self._captures:
+                with suppress(Exception):
+                    self._captures.cancel()
+
+    def _end_step(self) -> None:
+        is_profiling = self._is_profiling() or (Session.running is not None and not Session.running.is_done)
+        if is_profiling or self._was_profiling:
+            self._meter.mark(Mark.PROFILED)
+        self._was_profiling = is_profiling
+        step = self._meter.current[0]
+        step_ns = self._meter.end_step()
+        if step < _LOOKING_STEPS or step % _LOOK_AGAIN_STEPS == 0:
+            self._look_around()
+        slowdown = self._trigger.take_slowdown()
+        if slowdown:
+            slowdown = self._slowdown_began(slowdown)
+        if self._captures:
+            self._captures.step(step_ns / 1e3, self._trigger, slowdown)
+
+    def take_back_steps(self) -> None:
+        """Forget the steps that have ended."""
+        if not self._is_stepping or os.getpid() != self._pid:
+            return
+        with self._guarded("The watcher failed to count the steps anew"):
+            if self._captures:
+                self._captures.cancel()
+                self._captures.forget_healthy()
+            self._meter.restart()
+            self.writer.add(Restarted(at_ns=time.time_ns()))
+            self._trigger = Trigger()
+
+    def start_over(self) -> None:
+        """Forget the steps that have ended, and end step 0 here."""
+        self.take_back_steps()
+        self.step()
+
+    def _emit(self, row: StepRow) -> None:
+        self.writer.add(row)
+        self._trigger.add(row)
+
+    def _look_around(self) -> None:
+        self._meter.look_around()
+        member = (global_rank() or 0, world_size() or 1)
+        if member[1] > 1 == self._member[1]:
+            self._member = member
+            self.writer.add(Ranked(at_ns=time.time_ns(), rank=member[0], world_size=member[1]))
+
+    def _slowdown_began(self, slowdown: Episode) -> Episode | None:
+        """Tell of a slowdown. Return it unless this rank only waits for others, which is for rank 0 to capture."""
+        is_first_rank = self._member[0] == 0
+        if is_first_rank and self.tells_slowdowns:
+            self._tell(evidence.of_slowdown(slowdown, is_job=False, is_running=True))
+        if is_first_rank or slowdown.change.cause[0] != COMMUNICATION:
+            return slowdown
+        return None
+
+    def _count_incidents(self) -> dict[str, int]:
+        return {"slowdown": self._trigger.count, "stall": self._stalls.count}
+
+    def _write_until_over(self) -> None:
+        with self._guarded("The watcher has stopped writing its log"):
+            self.writer.flush()
+            while not self._is_over.wait(self._tick_s()):
+                if self._is_stepping and (stuck := self._stalls.look(self._trigger.usual_ns)):
+                    self._meter.release()
+                    self.writer.add(stuck)
+                entries = self.writer.flush()
+                if self.exporter:
+                    self.exporter.add(entries)
+            self.writer.close()
+
+    def _tick_s(self) -> float:
+        return min(max(_STEPS_PER_WRITE * (self._trigger.usual_ns or 0) / 1e9, _SHORTEST_TICK_S), _LONGEST_TICK_S)
+
+    def _log_path(self) -> Path:
+        host = re.sub(r"[^A-Za-z0-9]+", "_", socket.gethostname())
+        # A container's first process has the same pid at every start.
+        name = f"rank{self._member[0]}-{host}-{time.strftime('%Y%m%d-%H%M%S')}-{self._pid}-{next(_numbers)}"
+        return Path(self.options.dir or _default_folder(self._member[1]), name + LOG_SUFFIX)
+
+    def _began(self) -> Began:
+        return Began(
+            at_ns=time.time_ns(),
+            rank=self._member[0],
+            world_size=self._member[1],
+            host=socket.gethostname(),
+            machine=this_machine(),
+            pid=self._pid,
+            tokens_per_step=self.options.tokens_per_step,
+        )
+
+    @contextmanager
+    def _guarded(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failed(what, error)
+
+    def _failed(self, what: str, error: Exception) -> None:
+        problem = str(error) if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
+        self._note(Note("watcher_fault", f"{what}, and the program goes on. {problem}"))
+
+    def _device_failed(self, error: Exception) -> None:
+        self._failed("The device's times and memory are no longer read", error)
+
+    def _log_refused(self, error: OSError) -> None:
+        text = (
+            f"The log could not be written to {self.writer.path.parent}: {error.strerror or error}. The program goes "
+            "on, and the newest steps are kept in memory until it can be. Free some space, or name another folder."
+        )
+        self._note(Note("log_refused", text))
+
+    def _note(self, note: Note, *, quietly: bool = False) -> None:
+        if note not in self._noted:
+            self._noted.add(note)
+            self.writer.add(Noted(at_ns=time.time_ns(), code=note.code, text=str(note)))
+            if not quietly:
+                self._tell(note)
+
+    def _tell(self, message: str) -> None:
+        with suppress(OSError, ValueError):  # stderr may lead to the full disk, or be closed.
+            tell(message)
+
+
+def _has_torch() -> bool:
+    try:
+        import_torch()
+    except CaptureError:
+        return False
+    return True
+
+
+def _default_folder(ranks: int) -> Path:
+    """Return a fresh folder, or for a job one that all of its ranks choose alike, by the address at which they met."""
+    parent = Path(DEFAULT_DIR).absolute()
+    if ranks > 1:
+        address = "-".join(os.environ.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT"))
+        return parent / "-".join(["watch", *re.findall(r"[A-Za-z0-9]+", address)])
+    try:
+        return fresh_folder(parent, "watch")
+    except CaptureError:  # The writer will say why, and try again.
+        return parent / "watch"
