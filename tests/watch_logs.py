@@ -19,8 +19,8 @@ def event(name, at_ns=BEGAN_NS, **fields):
 def write_log(folder, step_ms, *, rank=0, world_size=1, began_ns=BEGAN_NS, events=(), ended=True, began=None, **others):
     """Write one rank's log and return its path.
 
-    `others` are columns: ``data_ms=`` and the like in milliseconds, and ``marks`` or ``*_bytes`` as they are. Each is one
-    value or one for each step, and NaN is unknown. `events` are lines from `event`, and `began` adds to the first.
+    `others` are columns: ``data_ms=`` and the like in milliseconds, and ``marks`` or ``*_bytes`` as they are. Each is
+    one value or one for each step, and NaN is unknown. `events` are lines from `event`, and `began` adds to the first.
     """
     step_ns = (np.asarray(step_ms, float) * 1e6).round().astype(np.int64)
     rows = dict.fromkeys(COLUMNS, -1) | {"step": np.arange(len(step_ns)), "step_ns": step_ns, "marks": 0}

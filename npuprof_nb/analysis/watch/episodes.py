@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from npuprof_nb.analysis.watch.bursts import burst_rows, with_bursts
 from npuprof_nb.analysis.watch.causes import Change, change_between, rank_to_blame
 from npuprof_nb.analysis.watch.levels import noise_of
 from npuprof_nb.analysis.watch.pace import Pace
-from npuprof_nb.analysis.watch.pauses import ALIKE, bursts, pauses_in, regular_families
-from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS, SlowdownSearch, Stretch, counts_as_slowdown
+from npuprof_nb.analysis.watch.pauses import ALIKE, pauses_in, regular_families
+from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS, SlowdownSearch, Stretch
 from npuprof_nb.model.watching import Mark
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ _LONGEST_WARM_UP = 400
 _COMMON_SHARE = 0.03
 _FEWEST_COMMON = 10
 _NEIGHBOURS = 64
+# Where this share of a slowdown's steps are long, they are the slowdown and no spikes within it.
+_MOSTLY_BURSTS = 0.2
 # A collection or a compilation is an incident however regular, since it can be avoided.
 _AVOIDABLE_SHARE = 0.5
 
@@ -84,11 +87,13 @@ class Episodes:
         self._pace = pace.where(is_judged)
         self.telling_marks = _rare_marks(self._pace.marks)
         noise = noise_of(self._pace.time)
-        search = SlowdownSearch(self._pace, noise, (self._pace.marks & self.telling_marks) > 0)
+        self._is_routine = (self._pace.marks & self.telling_marks) > 0
+        search = SlowdownSearch(self._pace, noise, self._is_routine)
         self._pauses = pauses_in(self._pace, search.expected, noise)
         self._pause_marks = self._pauses.marks & self.telling_marks
-        self._is_in_a_burst = np.zeros(len(self._pauses), bool)
-        self._stretches = sorted(search.slowdowns + self._bursts(search.slowdowns), key=lambda each: each.start)
+        self._stretches = with_bursts(self._pace, search, noise, self._is_routine)
+        for stretch in self._stretches:
+            stretch.comes_in_bursts |= self._pauses.is_long[stretch.start : stretch.stop].mean() >= _MOSTLY_BURSTS
 
     @cached_property
     def usual_us(self) -> float:
@@ -121,33 +126,26 @@ class Episodes:
     def _spikes(self) -> Integers:
         return self._sorted_pauses[1]
 
-    def _bursts(self, slowdowns: list[Stretch]) -> list[Stretch]:
-        """Return the slowdowns in which only every few steps are long, as with a loader that has several workers."""
-        pauses = self._pauses
-        unmarked = np.flatnonzero(self._pause_marks == 0)
-        found = []
-        for chain in bursts(pauses.start[unmarked], pauses.lost[unmarked]):
-            members = unmarked[chain]
-            start, last = int(pauses.start[members[0]]), int(pauses.start[members[-1]])
-            stop = min(last + (last - start) // (len(members) - 1), len(self._pace))
-            stop = max(stop, int(pauses.stop[members[-1]]))
-            if stop - start < FEWEST_STEPS or any(start < other.stop and other.start < stop for other in slowdowns):
-                continue
-            self._is_in_a_burst[members] = True
-            reference = self._neighbours(start, stop)
-            change = change_between(self._pace, reference, self._pace, self._rows_between(start, stop))
-            if counts_as_slowdown(change, stop - start):
-                found.append(Stretch(start, stop, change.time, change.usual, reference, comes_in_bursts=True))
-            else:
-                self._is_in_a_burst[members] = False
-        return found
+    def _rows_of(self, stretch: Stretch) -> tuple[Integers, Integers]:
+        """Return the rows of a slowdown and those that it is set against, both without their own spikes."""
+        rows = np.arange(stretch.start, stretch.stop)
+        if stretch.comes_in_bursts:
+            return burst_rows(self._pace, rows, self._is_routine), stretch.reference
+        return self._without_pauses(rows), self._without_pauses(stretch.reference)
 
-    def _rows_between(self, start: int, stop: int) -> Integers:
-        """Return the rows of a stretch, without its pauses unless those are the bursts that make it."""
-        rows = np.arange(start, stop)
-        is_paused = self._pauses.is_long[rows]
-        is_paused[is_paused] = ~self._is_in_a_burst[self._pauses.start.searchsorted(rows[is_paused], "right") - 1]
-        return rows if is_paused.all() else rows[~is_paused]
+    def _without_pauses(self, rows: Integers) -> Integers:
+        is_long = self._pauses.is_long[rows]
+        return rows if is_long.all() else rows[~is_long]
+
+    def _is_a_burst(self) -> Flags:
+        """Return which pauses are what makes a slowdown."""
+        is_in_a_slowdown = np.zeros(len(self._pace), bool)
+        for stretch in self._stretches:
+            if stretch.comes_in_bursts:
+                is_in_a_slowdown[self._rows_of(stretch)[0]] = True
+        is_extra = self._pauses.is_long & ~is_in_a_slowdown
+        extras_before = np.concatenate([[0], np.cumsum(is_extra)])
+        return extras_before[self._pauses.stop] == extras_before[self._pauses.start]
 
     def _neighbours(self, start: int, stop: int) -> Integers:
         """Return the plain steps before these rows, or else those after them."""
@@ -159,10 +157,7 @@ class Episodes:
 
     def _slowdown(self, stretch: Stretch) -> Episode:
         pace = self._pace
-        rows = self._rows_between(stretch.start, stretch.stop)
-        reference = stretch.reference
-        if not self._pauses.is_long[reference].all():
-            reference = reference[~self._pauses.is_long[reference]]
+        rows, reference = self._rows_of(stretch)
         change = change_between(pace, reference, pace, rows)
         step, last_step = int(pace.step[stretch.start]), int(pace.step[stretch.stop - 1])
         # The newest few steps may be a spike, or the pause between two bursts.
@@ -191,7 +186,7 @@ class Episodes:
     def _sorted_pauses(self) -> tuple[list[Routine], Integers]:
         """The routine among the pauses, and the positions of the spikes."""
         lost = self._pauses.lost
-        is_left = ~self._is_in_a_burst
+        is_left = ~self._is_a_burst()
         routine = []
         names = np.array([name_of_routine(marks) for marks in range(ROUTINE_MARKS + 1)])[self._pause_marks]
         for name in sorted(set(np.unique(names).tolist()) - {""}):

@@ -51,19 +51,32 @@ def _growth(rank: int, column: str, steps: Integers, sizes: Integers) -> Growth 
     while block >= _FEWEST_IN_A_BLOCK:
         left_over = len(sizes) % block
         floors = sizes[left_over:].reshape(-1, block).min(axis=1)
-        rises = np.diff(floors)
-        typical = np.median(rises[1 - _BLOCKS :])
-        is_rising = rises >= max(_LEAST_RISE * typical, 1)
-        if is_rising[-1] and is_rising[1 - _BLOCKS :].sum() >= _BLOCKS - 2:
-            is_flat_twice = ~is_rising[:-1] & ~is_rising[1:]
-            first = int(np.flatnonzero(is_flat_twice).max(initial=-2)) + 2
-            first += int(not is_rising[first])
-            if typical * (len(floors) - 1 - first) >= max(_LEAST_BYTES[column], _LEAST_SHARE * floors[first]):
-                begins, last_block = left_over + first * block, len(sizes) - block
-                per_step = float(typical) * (len(floors) - 1 - first) / int(steps[last_block] - steps[begins])
-                last_bytes = int(sizes[-_FEWEST_IN_A_BLOCK:].min())
-                return Growth(
-                    rank, column, int(steps[begins]), int(steps[-1]), int(floors[first]), last_bytes, per_step
-                )
+        if rising := _rising_end(floors, _LEAST_BYTES[column]):
+            first, rise = rising
+            step = int(steps[left_over + first * block])
+            per_step = rise * (len(floors) - 1 - first) / (int(steps[-block]) - step)
+            last_bytes = int(sizes[-_FEWEST_IN_A_BLOCK:].min())
+            return Growth(rank, column, step, int(steps[-1]), int(floors[first]), last_bytes, per_step)
         block //= 2
     return None
+
+
+def _rising_end(floors: Integers, least_bytes: int) -> tuple[int, float] | None:
+    """Return the block from which the floors rise to the end, and their typical rise, if they come to enough.
+
+    They must pass all earlier floors, since memory that is freed now and then also rises in between.
+    """
+    rises = np.diff(floors)
+    typical = float(np.median(rises[1 - _BLOCKS :]))
+    is_rising = rises >= max(_LEAST_RISE * typical, 1)
+    if not is_rising[-1] or is_rising[1 - _BLOCKS :].sum() < _BLOCKS - 2:
+        return None
+    is_flat_twice = ~is_rising[:-1] & ~is_rising[1:]
+    first = int(np.flatnonzero(is_flat_twice).max(initial=-2)) + 2
+    first += int(not is_rising[first])
+    falls = np.flatnonzero(rises < -_BLOCKS * typical / 2)
+    first = max(first, int(falls.max(initial=-1)) + 1)
+    grown = min(typical * (len(floors) - 1 - first), floors[-1] - floors[: first + 1].max())
+    if first >= len(floors) - _BLOCKS // 2 or grown < max(least_bytes, _LEAST_SHARE * floors[first]):
+        return None
+    return first, typical

@@ -133,7 +133,7 @@ class Job:
         return marks
 
 
-def lower_median(grid: Grid) -> Grid:
+def lower_median(grid: Grid | Reals) -> Grid:
     """Return the middle one of each column's known values, or the lower of the middle two. It is NaN without any."""
     middle = np.maximum((~np.isnan(grid)).sum(axis=0) - 1, 0) // 2
     return np.sort(grid.T, axis=1)[np.arange(grid.shape[1]), middle]

@@ -1,4 +1,4 @@
-"""Steps that are far longer than those around them, and which of them come regularly or in bursts."""
+"""Steps that are far longer than those around them, and which of them come regularly."""
 
 from __future__ import annotations
 
@@ -24,9 +24,6 @@ _MOST_PERIODS = 4
 _LEAST_COVERAGE = 0.7
 # A period may be this share off, as one that is set in minutes is.
 _PERIOD_TOLERANCE = 0.02
-_FEWEST_IN_A_BURST = 4
-# A loader with this many workers, which cannot keep up, makes every such step wait.
-_LONGEST_BURST_GAP = 32
 
 
 @dataclass(frozen=True)
@@ -102,21 +99,3 @@ def _regular_among(steps: Integers, all_steps: Integers, last_step: int) -> tupl
 
 def _is_near(wanted: Integers, steps: Integers, tolerance: int) -> Flags:
     return steps.searchsorted(wanted + tolerance, side="right") > steps.searchsorted(wanted - tolerance)
-
-
-def bursts(start: Integers, lost: Reals) -> list[Integers]:
-    """Return the positions of each chain of like pauses that come close together, where there were few such before."""
-    chains = np.split(np.arange(len(start)), np.flatnonzero(np.diff(start) > _LONGEST_BURST_GAP) + 1)
-    found = []
-    for chain in chains:
-        if len(chain) < _FEWEST_IN_A_BURST:
-            continue
-        typical = min(np.quantile(lost[chain], 0.75), np.sort(lost[chain])[-_FEWEST_IN_A_BURST])
-        members = chain[(lost[chain] * ALIKE >= typical) & (lost[chain] <= ALIKE * typical)]
-        if len(members) < _FEWEST_IN_A_BURST:
-            continue
-        gap = np.diff(start[members]).mean()
-        earlier = (lost[: members[0]] * ALIKE >= typical).sum()
-        if start[members[0]] >= _FEWEST_IN_A_BURST * gap * (earlier + 1):
-            found.append(members)
-    return found

@@ -14,7 +14,7 @@ from npuprof_nb.model.columns import Flags, Integers, Reals
 
 MOST_SLOW_RANKS = 32
 # Steps are judged in blocks. A rank is slow if it is late in so many, with no more than a few others between them.
-_BLOCK_STEPS = 5
+_BLOCK_STEPS = (5, 10, 20, 40)
 _FEWEST_BLOCKS = 3
 _LONGEST_GAP_BLOCKS = 3
 _LEAST_LATE_SHARE = 0.5
@@ -46,7 +46,7 @@ def slow_ranks(job: Job, is_judged: Flags) -> list[SlowRank]:
     if len(job.logs) < 2:
         return []
     places = np.flatnonzero(job.has_waits & is_judged)
-    if len(places) < _FEWEST_BLOCKS * _BLOCK_STEPS:
+    if len(places) < _FEWEST_BLOCKS * _BLOCK_STEPS[0]:
         return []
     return _Search(job, places).run()
 
@@ -60,15 +60,16 @@ class _Search:
         self._own = job.own[:, places]
         self._lead = np.nan_to_num(self._own - job.typical_own[places])
         self._wait = job.wait[:, places]
-        self._edges = np.linspace(0, len(places), len(places) // _BLOCK_STEPS + 1).astype(int)
-        block_lead = self._block_means(self._lead)
         share = _LEAST_LEAD_ON_A_DEVICE if (job.pace.device > 0).any() else _LEAST_LEAD_ON_THE_CPU
         self._least_lead = share * job.pace.time[places]
-        # Against the mean of all ranks, since the middle one's own lead is 0 by definition
-        moves = np.abs(np.diff(block_lead - block_lead.mean(axis=0), axis=1))
-        noise = float(np.quantile(np.median(moves, axis=1), 0.5, method="lower"))
-        least = np.maximum(self._block_means(self._least_lead[None]), _DEVIATIONS * noise)
-        self._is_late = block_lead >= least
+        for block in _BLOCK_STEPS:  # Longer blocks show a smaller lead through the noise, but miss a short one.
+            self._edges = np.linspace(0, len(places), len(places) // block + 1).astype(int)
+            block_lead = self._block_means(self._lead)
+            noise = _DEVIATIONS * _noise_of_leads(block_lead)
+            if noise <= np.median(self._least_lead) or len(places) < 8 * _FEWEST_BLOCKS * block:
+                break
+        block_lead -= lower_median(block_lead)
+        self._is_late = block_lead >= np.maximum(self._block_means(self._least_lead[None]), noise)
         is_late_in_step = np.repeat(self._is_late, np.diff(self._edges), axis=1)
         self._slowest_other = np.fmax.reduce(np.where(is_late_in_step, np.nan, self._own), axis=0)
         self._others_wait = lower_median(np.where(is_late_in_step, np.nan, self._wait))
@@ -112,7 +113,7 @@ class _Search:
             change=change,
             others_wait_us=others_wait_us,
             own_wait_us=own_wait_us,
-            is_ongoing=len(self._places) - span.stop < _BLOCK_STEPS,
+            is_ongoing=len(self._places) - span.stop < _BLOCK_STEPS[0],
         )
 
     def _own_pace(self, position: int, steps: Integers) -> tuple[Pace, Integers]:
@@ -121,6 +122,13 @@ class _Search:
         pace = pace_of_rank(log.columns, log.rank)
         rows = np.flatnonzero(np.isin(pace.step, steps) & ~np.isnan(pace.wait))
         return replace(pace, time=pace.time - pace.wait, wait=np.full(len(pace), np.nan)), rows
+
+
+def _noise_of_leads(block_lead: Reals) -> float:
+    """Return the standard deviation of a typical rank's lead over another, from how it moves from block to block."""
+    ranks = len(block_lead)
+    moves = np.abs(np.diff(block_lead - block_lead.mean(axis=0), axis=1))
+    return float(np.quantile(np.median(moves, axis=1), 0.5, method="lower")) * ranks / (ranks - 1)
 
 
 def _stretches(is_late: Flags) -> list[tuple[int, int]]:

@@ -69,6 +69,8 @@ class SlowdownSearch:
         The stretches that count, in order.
     expected
         For each step, the time that it should have taken if it is no spike.
+    usual
+        The same, if it is in no slowdown either.
     """
 
     def __init__(self, pace: Pace, noise: float, is_routine: Flags) -> None:
@@ -79,10 +81,12 @@ class SlowdownSearch:
         self._healthy_count = 0
         self._levels = np.empty(len(pace))
         self.expected: Reals = np.empty(len(pace))
+        self.usual: Reals = np.empty(len(pace))
         self.slowdowns: list[Stretch] = []
         slow: Stretch | None = None
         for level in levels_of(pace.time, noise):
-            self._levels[level.start : level.stop] = self.expected[level.start : level.stop] = level.time
+            rows = slice(level.start, level.stop)
+            self._levels[rows] = self.expected[rows] = self.usual[rows] = level.time
             if slow and slow.is_like(level.time):
                 slow.extend(level.stop, level.time)
                 continue
@@ -110,6 +114,7 @@ class SlowdownSearch:
         self._healthy_count += stop - start
 
     def _judge(self, slow: Stretch) -> None:
+        self.usual[slow.start : slow.stop] = slow.usual
         last = self.slowdowns[-1] if self.slowdowns else None
         if last and slow.start - last.stop < FEWEST_STEPS and last.is_like(slow.time):
             between = self.expected[last.stop : slow.start]
