@@ -98,7 +98,9 @@ def patched(owner: Any, name: str, wrap: Wrap) -> Iterator[None]:
         for compiler in _COMPILERS:
             if compile_frame := getattr(convert_frame, compiler, None):
                 _compiler_patch.enter_context(replaced(convert_frame, compiler, _without_patches(compile_frame)))
-    slot = _slots.setdefault((owner, name), _Slot(owner, name, getattr(owner, name)))
+    # Asked for a method, a class of pybind11's gives a function that would not bind again once it was put back.
+    original = vars(owner).get(name) or getattr(owner, name)
+    slot = _slots.setdefault((owner, name), _Slot(owner, name, original))
     slot.wraps.append(wrap)
     slot.apply()
     try:
