@@ -58,6 +58,8 @@ class Watcher:
     ----------
     running
         The watcher that is running in this process or in the one from which it was forked. There is at most one.
+    before_start
+        It is given each watcher that is about to start. That is how ``npuprof watch`` makes way for a program's own.
     writer
         The log, once the watch has started.
     tells_slowdowns
@@ -65,6 +67,7 @@ class Watcher:
     """
 
     running: ClassVar[Watcher | None] = None
+    before_start: ClassVar[Callable[[Watcher], None] | None] = None
     is_scheduled = False
     writer: LogWriter
 
@@ -101,6 +104,8 @@ class Watcher:
 
     def start(self) -> None:
         """Begin to watch. The only error is CaptureError, within another watch."""
+        if Watcher.before_start:
+            Watcher.before_start(self)
         if Watcher.running and Watcher.running.is_running:
             raise CaptureError("A watch is already running, and watches cannot be nested. Remove the inner one.")
         if Watcher.running:
