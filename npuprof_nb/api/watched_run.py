@@ -5,15 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from npuprof_nb.analysis.watch.summary import RunAnalysis
 from npuprof_nb.analysis.watch.tables import steps_table
+from npuprof_nb.api.following import follow
+from npuprof_nb.api.watch_display import RunDisplay
 from npuprof_nb.model.arguments import as_path, whole_number
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.watching import RunLogs
 from npuprof_nb.readers.watch.folder import LogFolder
+from npuprof_nb.support.output import Target, write_html
+from npuprof_nb.views.pages import watch as view
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_RUNS = 10**6
 
@@ -129,6 +137,167 @@ class WatchedRun:
     def notes(self) -> list[Note]:
         """What could not be measured, written or read, as sentences. Each is a string with a `code`."""
         return list(self._now().notes)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the step time by step, with the wait for data, garbage collection and communication, and the incidents.
+
+        The axis fits the times that last, so the warm-up or a huge spike runs off it. Profiled steps are blank.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If no step has ended.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for _ in range(30):
+        ...         w.step()
+        >>> w.plot().get_xlabel()
+        'Step'
+        """
+        return RunDisplay(self._now()).plot(ax)
+
+    def plot_memory(self, ax: Axes | None = None) -> Axes:
+        """Draw the device's allocated and reserved memory and the host's by step, for the fullest rank.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If no memory was measured.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for _ in range(30):
+        ...         w.step()
+        >>> w.plot_memory().get_ylabel()
+        'Memory in ...iB'
+        """
+        return RunDisplay(self._now()).plot_memory(ax)
+
+    def plot_ranks(self, ax: Axes | None = None) -> Axes:
+        """Draw a heat map of ranks by steps, of the time for which each rank worked and did not wait for the others.
+
+        Where no wait was seen it is the whole step's. Beyond 64 ranks, a row shows the slowest of several.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        MissingDataError
+            If no step has ended since the warm-up.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for _ in range(30):
+        ...         w.step()
+        >>> w.plot_ranks().get_ylabel()
+        'Rank'
+        """
+        return RunDisplay(self._now()).plot_ranks(ax)
+
+    def follow(self) -> None:
+        """Show the run as it goes on, until it is no longer ``running``. An interrupt only stops the following.
+
+        A notebook shows the chart, and a terminal text with sketches, both redrawn in place about once a second, or
+        less often where that takes long. A pipe gets a line for each new incident. The last page stays.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch("followed") as w:
+        ...     for _ in range(30):
+        ...         w.step()
+        >>> npuprof_nb.load_watch("followed").follow()
+        Finished after 30 steps. ...
+        """
+        follow(self._now)
+
+    def report(self, path: Target) -> Path:
+        """Write the verdict, the plots, the incidents, the routine and the notes as one HTML file that stands alone.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+
+        Returns
+        -------
+        pathlib.Path
+            The file.
+
+        Raises
+        ------
+        WriteError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for _ in range(30):
+        ...         w.step()
+        >>> print(w.report("watch.html"))
+        watch.html
+        """
+        return write_html(path, RunDisplay(self._now()).page(always_with_memory=True).as_document("Watched run"))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the run as plain data.
+
+        Returns
+        -------
+        dict
+            ``verdict``, ``state``, ``error``, ``folder``, the numbers of ``ranks`` and ``steps``, ``is_judged`` (the
+            steps are enough), ``elapsed_us``, ``step_us`` (the median), ``recent_us``, ``tokens_per_s``, ``shares``,
+            ``memory``, the rows of ``incidents`` and ``routine``, and ``notes``. What is unknown is None.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for _ in range(30):
+        ...         w.step()
+        >>> w.to_dict()["steps"]
+        30
+        """
+        return view.as_data(self._now().summary)
+
+    def __repr__(self) -> str:
+        return view.page(self._now().summary).as_text()
+
+    def _repr_html_(self) -> str | None:
+        return RunDisplay(self._now()).page().as_html()
 
 
 def _extent(run: RunLogs) -> object:

@@ -1,5 +1,6 @@
 """Progress bars and one-line messages, on stderr."""
 
+import multiprocessing
 import sys
 from typing import Any
 
@@ -11,12 +12,20 @@ def progress_bar(label: str, *, show: bool = True, **options: Any) -> Any:
 
     It is drawn only where someone is watching, so logs, pipes and notebooks that run unattended stay clean.
     """
-    if not (show and _is_watched()):
+    if not (show and is_watched()):
         options["disable"] = True  # Otherwise it stays unset, so that tqdm heeds TQDM_DISABLE.
     return tqdm(desc=label, delay=1, leave=False, **options)
 
 
-def _is_watched() -> bool:
+def is_in_kernel() -> bool:
+    """Return whether this process is a Jupyter kernel. A worker that was forked from one is not."""
+    ipython = sys.modules.get("IPython")
+    if ipython is None or multiprocessing.parent_process() is not None:
+        return False
+    return getattr(ipython.get_ipython(), "kernel", None) is not None
+
+
+def is_watched() -> bool:
     """Return whether stderr is a terminal, or a cell of a notebook that a person is running."""
     if type(sys.stderr).__module__.startswith("ipykernel."):
         # Front ends let a cell ask for input. nbclient, nbval and their like do not.

@@ -103,9 +103,13 @@ class Code:
 
 @dataclass(frozen=True)
 class Listing:
-    """Lines of source for the reader to paste, which a terminal shows too."""
+    """Lines that keep their layout, such as source to paste, which a terminal shows too.
+
+    With `folded`, the line that opens it, it starts closed, and a terminal leaves it out.
+    """
 
     text: str
+    folded: str | None = None
     kind = "listing"
 
 
@@ -121,11 +125,11 @@ class Page:
     parts: list[Part]
     caveats: list[str] = field(default_factory=list)
 
-    def as_text(self) -> str:
+    def as_text(self, width: int = _TEXT_WIDTH) -> str:
         """Return the page for a terminal, which leaves out headings, pictures and code."""
-        text = _wrapped([*self.caveats, self.verdict, " | ".join(self.facts)])
+        text = _wrapped([*self.caveats, self.verdict, " | ".join(self.facts)], width)
         for part in self.parts:
-            block = _as_text(part)
+            block = _as_text(part, width)
             if not block:
                 continue
             continues_the_part_above = isinstance(part, Lines) and not part.bullets
@@ -143,37 +147,37 @@ class Page:
         return render("report.html", page=self, title=title)
 
 
-def _wrapped(lines: Sequence[str], bullet: str = "") -> str:
+def _wrapped(lines: Sequence[str], width: int, bullet: str = "") -> str:
     """Wrap each line to the width of the text, with `bullet` before it."""
     indent = " " * len(bullet)
     wrapper = textwrap.TextWrapper(
-        _TEXT_WIDTH, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+        width, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
     )
     return "\n".join(wrapper.fill(wording.printable(line)) for line in lines)
 
 
-def _as_text(part: Part) -> str:
+def _as_text(part: Part, width: int) -> str:
     """Return a part as text, which is empty where a terminal has nothing to show of it."""
     if isinstance(part, Lines):
         if part.bullets:
-            return _wrapped(part.lines, "- ")
-        return _wrapped(part.lines)
+            return _wrapped(part.lines, width, "- ")
+        return _wrapped(part.lines, width)
     if isinstance(part, Findings) and part.rows:
-        return _findings_as_text(part)
+        return _findings_as_text(part, width)
     if isinstance(part, Grid):
         return _grid_as_text(part)
-    if isinstance(part, Listing):
+    if isinstance(part, Listing) and not part.folded:
         return "\n".join(map(wording.printable, part.text.splitlines()))
     return ""
 
 
-def _findings_as_text(findings: Findings) -> str:
+def _findings_as_text(findings: Findings, width: int) -> str:
     lines = [findings.title]
     for number, row in enumerate(findings.rows, 1):
         text = f"{row['stake']} {row['finding']} {row['action']}".strip()
         if row["where"]:
             text += f" Where: {row['where']}"
-        lines.append(_wrapped([text], f"{number}. "))
+        lines.append(_wrapped([text], width, f"{number}. "))
     return "\n".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""What widgets need of IPython: to display with a still copy for viewers that cannot run them, and ``%config``."""
+"""What live views need of IPython: an output that is redrawn, a widget with a still copy, and ``%config``."""
 
 from __future__ import annotations
 
@@ -21,6 +21,20 @@ def configured_magics() -> Any:
     if shell is None:
         return None
     return shell.magics_manager.registry.get("NpuProfile")
+
+
+class Redrawn:
+    """One output, in the cell that runs when it is first shown. Any thread may then redraw it, during any cell."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def show(self, bundle: dict[str, str]) -> None:
+        """Show data by MIME type, in place of what was shown before."""
+        if self._handle is None:
+            self._handle = display(bundle, raw=True, display_id=True)
+        else:
+            self._handle.update(bundle, raw=True)
 
 
 class Live(ABC):
