@@ -121,7 +121,7 @@ class Recorder:
     def __enter__(self) -> Recorder:
         if self._used:
             raise CaptureError("A recorder captures once. Call npuprof_nb.record again for another capture.")
-        if self._options.step == "auto" and block_calls_step(sys._getframe(1)):
+        if self._options.step == "auto" and block_calls_step(sys._getframe(1), "record"):
             self._options = replace(self._options, step="manual")
         if self._options.records_rank(global_rank() or 0):
             self._start()

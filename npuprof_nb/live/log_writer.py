@@ -11,7 +11,7 @@ from io import FileIO
 from pathlib import Path
 
 from npuprof_nb.model.watching import SIGN_OF_LIFE_S, Alive, Began, Event, StepRow
-from npuprof_nb.readers.watch.lines import encode_lines
+from npuprof_nb.readers.watch.lines import LASTING_LINE, encode_lines
 
 # While the disk hangs, so many lines wait. While it refuses them, so many bytes do. The oldest are then dropped.
 _MOST_QUEUED = 100_000
@@ -102,7 +102,8 @@ class LogWriter:
                 file.close()
 
     def _drop_oldest(self) -> None:
-        """Keep the first line, which may be the log's own or half written, and the newest."""
+        """Keep the first line, which may be the log's own or half written, the newest, and those that last."""
         if len(self._unwritten) > _MOST_UNWRITTEN_BYTES:
             second_line = self._unwritten.index(b"\n") + 1
-            del self._unwritten[second_line : self._unwritten.index(b"\n", -_MOST_UNWRITTEN_BYTES // 2) + 1]
+            oldest = slice(second_line, self._unwritten.index(b"\n", -_MOST_UNWRITTEN_BYTES // 2) + 1)
+            self._unwritten[oldest] = b"".join(LASTING_LINE.findall(self._unwritten[oldest]))

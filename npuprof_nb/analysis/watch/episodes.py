@@ -93,7 +93,15 @@ class Episodes:
         self._pause_marks = self._pauses.marks & self.telling_marks
         self._stretches = with_bursts(self._pace, search, noise, self._is_routine)
         for stretch in self._stretches:
-            stretch.comes_in_bursts |= self._pauses.is_long[stretch.start : stretch.stop].mean() >= _MOSTLY_BURSTS
+            if (
+                not stretch.comes_in_bursts
+                and self._pauses.is_long[stretch.start : stretch.stop].mean() >= _MOSTLY_BURSTS
+            ):
+                # Every other step is long, and a level may have missed the first or the last of them.
+                stretch.comes_in_bursts = True
+                stretch.start -= 2 * int(self._pauses.is_long[stretch.start - 2])
+                stretch.stop += 2 * int(self._pauses.is_long[stretch.stop : stretch.stop + 2].any())
+                stretch.stop = min(stretch.stop, len(self._pace))
 
     @cached_property
     def usual_us(self) -> float:

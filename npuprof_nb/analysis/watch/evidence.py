@@ -59,6 +59,13 @@ def of_slowdown(slowdown: Episode, *, is_job: bool, is_running: bool) -> str:
     return f"{text}{_waited_for(slowdown.rank, is_job)} {_cause(change)}"
 
 
+def with_capture(text: str, captured: str) -> str:
+    """Return the evidence of an incident with what `of_capture` has given, which may tell what the figures do not."""
+    if not captured:
+        return text
+    return text.removesuffix(f" {_NO_CAUSE}") + captured
+
+
 def of_capture(capture: Captured, explanation: str | None) -> str:
     """Return what a capture adds, with a space before it."""
     text = ""

@@ -51,18 +51,19 @@ def _growth(rank: int, column: str, steps: Integers, sizes: Integers) -> Growth 
     while block >= _FEWEST_IN_A_BLOCK:
         left_over = len(sizes) % block
         floors = sizes[left_over:].reshape(-1, block).min(axis=1)
-        if rising := _rising_end(floors, _LEAST_BYTES[column]):
-            first, rise = rising
-            step = int(steps[left_over + first * block])
-            per_step = rise * (len(floors) - 1 - first) / (int(steps[-block]) - step)
+        first = _start_of_rise(floors, _LEAST_BYTES[column])
+        if first is not None:
+            first_steps = steps[left_over + first * block :: block]
+            step = int(first_steps[0])
+            per_step = float(np.median(np.diff(floors[first:]) / np.diff(first_steps)))
             last_bytes = int(sizes[-_FEWEST_IN_A_BLOCK:].min())
             return Growth(rank, column, step, int(steps[-1]), int(floors[first]), last_bytes, per_step)
         block //= 2
     return None
 
 
-def _rising_end(floors: Integers, least_bytes: int) -> tuple[int, float] | None:
-    """Return the block from which the floors rise to the end, and their typical rise, if they come to enough.
+def _start_of_rise(floors: Integers, least_bytes: int) -> int | None:
+    """Return the block from which the floors rise to the end, if they come to enough.
 
     They must pass all earlier floors, since memory that is freed now and then also rises in between.
     """
@@ -79,4 +80,4 @@ def _rising_end(floors: Integers, least_bytes: int) -> tuple[int, float] | None:
     grown = min(typical * (len(floors) - 1 - first), floors[-1] - floors[: first + 1].max())
     if first >= len(floors) - _BLOCKS // 2 or grown < max(least_bytes, _LEAST_SHARE * floors[first]):
         return None
-    return first, typical
+    return first

@@ -14,16 +14,18 @@ def calls_step(tree: ast.AST, name: str) -> bool:
     return any(node.attr == "step" and ast.unparse(node.value) == name for node in attributes)
 
 
-def block_calls_step(frame: FrameType) -> bool:
+def block_calls_step(frame: FrameType, opener: str) -> bool:
     """Return whether the ``with`` statement that a frame is entering calls ``step`` of something that it opens.
 
-    It is False where the source cannot be had.
+    Where it opens several things, and one of them by the function `opener`, only that one counts. It is False where the
+    source cannot be had.
     """
     statement = _with_statement_at(frame)
     if statement is None:
         return False
+    items = [item for item in statement.items if f"{opener}(" in ast.unparse(item.context_expr)] or statement.items
     # That is the name after `as`, or else the expression itself, as in `with prof:`.
-    names = (ast.unparse(item.optional_vars or item.context_expr) for item in statement.items)
+    names = (ast.unparse(item.optional_vars or item.context_expr) for item in items)
     return any(calls_step(statement, name) for name in names)
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from npuprof_nb.live.gauges.waits import EventPair
 
 # To read an event, torch_npu first lets its queue of launches run empty. So events are read in batches.
-_READING_INTERVAL_NS = 250_000_000
+_READING_INTERVAL_NS = 100_000_000
 _BATCH_STEPS = 64
 # Beyond this many unread steps, the oldest go without a device time. A card has only so many events.
 _MOST_PENDING_STEPS = 512

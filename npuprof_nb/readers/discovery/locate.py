@@ -9,6 +9,7 @@ from pathlib import Path
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.arguments import as_path
+from npuprof_nb.model.watching import LOG_SUFFIX
 from npuprof_nb.readers import registry
 from npuprof_nb.readers.decode.encoding import WRONG_ENCODING_REMEDY
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading, visible_entries
@@ -100,6 +101,10 @@ def find_profiles(path: Path, options: ReadOptions) -> list[Windows]:
         return profiles
     if path.is_file() and (explanation := registry.explain_foreign_file(path)):
         raise ReadError(explanation)
+    if path.suffix == LOG_SUFFIX or any(path.glob(f"*{LOG_SUFFIX}")):
+        raise ReadError(
+            f"{path} is from a watch, and no profile. Open it with npuprof_nb.load_watch or `npuprof watch`."
+        )
     problem = "holds no profile" if path.is_dir() else "is not a profile"
     if options.encoding:
         raise ReadError(f"{path} {problem} when read as {options.encoding}. {WRONG_ENCODING_REMEDY}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 import msgspec
@@ -9,6 +10,8 @@ import msgspec
 from npuprof_nb.model.watching import Event, StepRow
 
 EVENT_PREFIX = b"#"
+# The events that say something of the whole run, of which there are only a few
+LASTING_LINE = re.compile(rb'#\{"event":"(?:noted|ranked|restarted|captured)".*\n')
 _ROW = b",".join([b"%d"] * len(StepRow._fields)) + b"\n"
 
 

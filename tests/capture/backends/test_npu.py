@@ -303,6 +303,36 @@ def test_the_programs_own_history_stays_on_and_a_reset_costs_only_the_steps(kern
     assert record.note_codes == ["history_was_on", "history_without_steps"]
 
 
+WATCHED = """
+held = [torch.empty(1000, device="npu")]
+with npuprof_nb.watch({!r}, capture_slow=True) as watched:
+    for step in range(85):
+        work()
+        held.append(torch.empty(100_000, device="npu"))
+        if step >= 55:
+            time.sleep(0.03)
+        watched.step()
+del held
+"""
+
+
+def test_a_watch_reads_the_cards_events_and_allocator_and_waits_for_it_only_in_a_capture(
+    kernel, tmp_path, tmp_path_factory
+):
+    """The stand-in's events hold the host's time."""
+    calls = tmp_path_factory.getbasetemp() / "cann.log"
+    before = calls.read_text()
+    assert kernel.run(WATCHED.format(str(tmp_path)), attended=False).status == "ok"
+    assert "waits for card" not in calls.read_text().removeprefix(before).partition("aclprofInit")[0]
+    run = npuprof_nb.load_watch(tmp_path)
+    steps, incidents = run.steps, run.incidents().set_index("kind")
+    assert steps["device_us"].sum() == pytest.approx(steps["step_us"].sum(), rel=0.05)
+    assert set(steps["allocated_bytes"].diff().dropna()) == {400_384}  # 400,000 and 32 of padding, in blocks of 512
+    assert "on the device grows by 0.4 MiB a step" in incidents.loc["memory growth", "evidence"]
+    assert "line 8 (`time.sleep(0.03)`). Beside a healthy profile" in incidents.loc["slowdown", "evidence"]
+    assert npuprof_nb.load(incidents.loc["slowdown", "profile"]).info.format == "ascend-text"
+
+
 def test_the_npu_is_chosen_although_transfer_to_npu_fakes_cuda(kernel, tmp_path):
     """That cannot be undone, so only tests that want it follow in this kernel."""
     kernel.ok("from torch_npu.contrib import transfer_to_npu")
