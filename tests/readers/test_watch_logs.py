@@ -90,10 +90,10 @@ def test_what_cannot_be_opened(tmp_path):
         load_watch(tmp_path)
 
 
-def test_load_points_to_load_watch(tmp_path):
+def test_load_says_what_a_log_is(tmp_path):
     path = write_log(tmp_path, [1])
     for given in (path, tmp_path):
-        with pytest.raises(ReadError, match="Open it with npuprof_nb.load_watch"):
+        with pytest.raises(ReadError, match="is from a watch"):
             npuprof_nb.load(given)
 
 

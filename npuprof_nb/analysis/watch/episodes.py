@@ -89,7 +89,7 @@ class Episodes:
         noise = noise_of(self._pace.time)
         self._is_routine = (self._pace.marks & self.telling_marks) > 0
         search = SlowdownSearch(self._pace, noise, self._is_routine)
-        self._pauses = pauses_in(self._pace, search.expected, noise)
+        self._pauses = pauses_in(self._pace, search.expected, noise, self._is_routine)
         self._pause_marks = self._pauses.marks & self.telling_marks
         self._stretches = with_bursts(self._pace, search, noise, self._is_routine)
         for stretch in self._stretches:

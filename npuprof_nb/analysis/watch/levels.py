@@ -16,8 +16,10 @@ _SHORTEST = 3
 _GAIN_IN_VARIANCES = 16
 _LEAST_GAIN = 0.02
 _FIRST_STEPS = 200
-# The median distance between two draws of a normal distribution, in standard deviations
+# The median distance between two draws of a normal distribution, and its first quartile, in standard deviations
 _MEDIAN_DISTANCE = 0.954
+_QUARTILE_DISTANCE = 0.451
+_ALLOWANCE = 1.25
 
 
 class Level(NamedTuple):
@@ -31,12 +33,16 @@ class Level(NamedTuple):
 def noise_of(times: Reals) -> float:
     """Return how much neighbouring steps differ, as a standard deviation of logarithms.
 
-    It is the lesser of that over the whole run and over its first steps, since a fault may make later steps uneven.
+    Frequent long steps would inflate that. So the run's first steps count instead, or its most even ones, where those
+    differ clearly less.
     """
     if len(times) < 2:
         return 0.0
     distances = np.abs(np.diff(np.log(times)))
-    return float(min(np.median(distances), 1.25 * np.median(distances[:_FIRST_STEPS]))) / _MEDIAN_DISTANCE
+    overall = np.median(distances) / _MEDIAN_DISTANCE
+    at_first = np.median(distances[:_FIRST_STEPS]) / _MEDIAN_DISTANCE
+    between_bursts = np.quantile(distances, 0.25) / _QUARTILE_DISTANCE
+    return float(min(overall, _ALLOWANCE * at_first, _ALLOWANCE**2 * between_bursts))
 
 
 def levels_of(times: Reals, noise: float) -> list[Level]:

@@ -46,10 +46,11 @@ def runs_of(flags: Flags) -> tuple[Integers, Integers]:
     return edges[::2], edges[1::2]
 
 
-def pauses_in(pace: Pace, expected: Reals, noise: float) -> Pauses:
-    """Return the runs of steps that take far longer than expected."""
+def pauses_in(pace: Pace, expected: Reals, noise: float, is_routine: Flags) -> Pauses:
+    """Return the runs of steps that take far longer than expected. One with routine need not stand out of the noise."""
     excess = pace.time - expected
-    is_long = (pace.time > expected * max(_LEAST_RATIO, math.exp(_DEVIATIONS * noise))) & (excess > _LEAST_US)
+    least_ratio = np.where(is_routine, _LEAST_RATIO, max(_LEAST_RATIO, math.exp(_DEVIATIONS * noise)))
+    is_long = (pace.time > expected * least_ratio) & (excess > _LEAST_US)
     start, stop = runs_of(is_long)
     if not len(start):
         return Pauses(start, stop, np.empty(0), np.empty(0, np.int64), is_long)

@@ -321,6 +321,7 @@ def test_a_watch_reads_the_cards_events_and_allocator_and_waits_for_it_only_in_a
 ):
     """The stand-in's events hold the host's time."""
     calls = tmp_path_factory.getbasetemp() / "cann.log"
+    calls.touch()
     before = calls.read_text()
     assert kernel.run(WATCHED.format(str(tmp_path)), attended=False).status == "ok"
     assert "waits for card" not in calls.read_text().removeprefix(before).partition("aclprofInit")[0]
@@ -329,7 +330,7 @@ def test_a_watch_reads_the_cards_events_and_allocator_and_waits_for_it_only_in_a
     assert steps["device_us"].sum() == pytest.approx(steps["step_us"].sum(), rel=0.05)
     assert set(steps["allocated_bytes"].diff().dropna()) == {400_384}  # 400,000 and 32 of padding, in blocks of 512
     assert "on the device grows by 0.4 MiB a step" in incidents.loc["memory growth", "evidence"]
-    assert "line 8 (`time.sleep(0.03)`). Beside a healthy profile" in incidents.loc["slowdown", "evidence"]
+    assert "line 7 (`time.sleep(0.03)`). Beside a healthy profile" in incidents.loc["slowdown", "evidence"]
     assert npuprof_nb.load(incidents.loc["slowdown", "profile"]).info.format == "ascend-text"
 
 
