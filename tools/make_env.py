@@ -43,7 +43,7 @@ def main() -> None:
         raise SystemExit("npuprof_nb needs Python 3.10 or later. Name one with: make PYTHON=python3.10")
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True, symlinks=True)
-    extras = ",".join(["notebook", "cluster", "dev", *sys.argv[1:]])
+    extras = ",".join(["notebook", "cluster", "prometheus", "dev", *sys.argv[1:]])
     kit = ["--editable", f".[{extras}]"]
     pip = [str(PYTHON), "-m", "pip", "install"]
     if importlib.util.find_spec("torch_npu"):
