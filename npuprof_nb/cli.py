@@ -9,11 +9,24 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from npuprof_nb import __version__
-from npuprof_nb.commands import cluster, compare, config, diff, doctor, parse, report, run, summary, try_, what_if
+from npuprof_nb.commands import (
+    cluster,
+    compare,
+    config,
+    diff,
+    doctor,
+    parse,
+    report,
+    run,
+    summary,
+    try_,
+    watch,
+    what_if,
+)
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.support.stages import logging_to_stderr, stage
 
-_COMMANDS = (summary, what_if, report, diff, compare, cluster, parse, run, try_, config, doctor)
+_COMMANDS = (summary, what_if, report, diff, compare, cluster, parse, run, watch, try_, config, doctor)
 _VERBOSE_HELP = "log to stderr which files are chosen, and how long each stage takes"
 # Exit statuses. The last three are what argparse and a shell would give.
 _FAILED = 1
@@ -71,7 +84,13 @@ def _run(arguments: argparse.Namespace) -> int:
 def _parse(words: list[str]) -> argparse.Namespace:
     """Parse the words. A program after ``--`` is kept from argparse, which would drop a further ``--``."""
     subcommand = next((word for word in words if not word.startswith("-")), None)
-    if subcommand not in ("run", "try") or "--" not in words:
+    if subcommand == "watch" and "--" not in words:
+        parser = _parser()
+        arguments, others = parser.parse_known_args(words)
+        if others:
+            parser.error(f"unrecognized arguments: {' '.join(others)}. {watch.WHERE_A_PROGRAM_GOES}")
+        return arguments
+    if subcommand not in ("run", "try", "watch") or "--" not in words:
         return _parser().parse_args(words)
     cut = words.index("--")
     arguments = _parser().parse_args(words[:cut])

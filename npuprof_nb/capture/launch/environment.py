@@ -10,8 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from npuprof_nb.capture.launch.reports import SETTINGS_VARIABLE
+from npuprof_nb.errors import OptionError
 
 TUNING = {"TASK_QUEUE_ENABLE": "2", "CPU_AFFINITY_CONF": "1"}
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, str]:
+    """Return the variables that the values of ``--env`` set."""
+    variables = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not name or not equals:
+            raise OptionError(f"--env takes NAME=VALUE, not {assignment!r}.")
+        variables[name] = value
+    return variables
 
 
 def users_variables(given: Mapping[str, str], *, tuning: bool) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 from npuprof_nb.capture.backends import BACKENDS
 from npuprof_nb.capture.flags import add_capture_flags
 from npuprof_nb.capture.folders import fresh_folder
-from npuprof_nb.capture.launch.environment import TUNING, users_variables, with_the_kit
+from npuprof_nb.capture.launch.environment import TUNING, parse_assignments, users_variables, with_the_kit
 from npuprof_nb.capture.launch.gathering import load_workers
 from npuprof_nb.capture.launch.outside_tools import OUTSIDE_TOOLS, OutsideTool, run_wrapped
 from npuprof_nb.capture.launch.preflight import require_command, require_runnable
@@ -93,7 +93,7 @@ class Launch:
             raise OptionError("Give the program after --, as in: --level L1 --skip-first 20 -- python train.py")
         if flags["tuning"] and flags["no_tuning"]:
             raise OptionError("--tuning and --no-tuning contradict each other. Drop one of them.")
-        variables = _parse_assignments(flags["env"])
+        variables = parse_assignments(flags["env"])
         tool = OUTSIDE_TOOLS.get(choose("tool", flags["tool"], TOOLS))
         defaults = defaults or {}
         notes = []
@@ -114,17 +114,6 @@ class Launch:
 
 def _asks_for_a_profiler(settings: Mapping[str, Any]) -> bool:
     return any(settings.get(name) is not None for name in SETTINGS if name not in ("snapshot", *HISTORY_OPTIONS))
-
-
-def _parse_assignments(assignments: list[str]) -> dict[str, str]:
-    """Return the variables that the values of ``--env`` set."""
-    variables = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not name or not equals:
-            raise OptionError(f"--env takes NAME=VALUE, not {assignment!r}.")
-        variables[name] = value
-    return variables
 
 
 def _refuse_what_cannot_be_followed(tool: OutsideTool, options: CaptureOptions) -> None:

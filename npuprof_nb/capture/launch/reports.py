@@ -20,7 +20,8 @@ class Report(msgspec.Struct, kw_only=True):
     Attributes
     ----------
     folder
-        The name of the folder that holds its windows and its snapshot, if it has any.
+        The name of the folder that holds its windows and its snapshot, if it has any. Under ``npuprof watch``, the
+        path of the folder to which a watch of the program's own logs.
     steps_run
         The steps that it had ended, recorded or not, when it stopped its profiler. None if it never did.
     is_recording

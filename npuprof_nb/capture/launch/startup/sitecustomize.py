@@ -1,4 +1,4 @@
-"""Python imports this at the start of each process of ``npuprof run`` or ``try``, since its folder is on PYTHONPATH.
+"""Python imports this from PYTHONPATH at the start of each process of ``npuprof run``, ``watch`` or ``try``.
 
 It waits for the program to import torch, and uses only the standard library until then.
 """
