@@ -35,6 +35,8 @@ OWNERS = {
     "Schedule": "model.schedule:Schedule",
     "panel()": "views.widgets.panel:Panel",
     "record()": "capture.recorder:Recorder",
+    "watch()": "live.watch:Watch",
+    "WatchedRun": "api.watched_run:WatchedRun",
     "attach()": "capture.attach.job:RunningJob",
     "attach(url)": "capture.attach.server:RunningServer",
 }
