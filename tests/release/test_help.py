@@ -16,8 +16,9 @@ from tests.samples import shared_cluster, shared_sample
 
 # The only examples that may be skipped: they need torch_npu and CANN, or a server.
 NEED_AN_NPU = {"parse", "RunningJob.capture", "RunningServer.capture"}
+CALLBACKS = [f"{module}.{kind}Callback" for module in ("lightning", "transformers") for kind in ("Profiler", "Watch")]
 # A class that users get from a call, and never make themselves, documents no parameters.
-MADE_BY_USERS = {"Schedule", "lightning.ProfilerCallback", "transformers.ProfilerCallback"}
+MADE_BY_USERS = {"Schedule", *CALLBACKS}
 OWNERS = {
     "Profile": "api.profile:Profile",
     "Profile.info": "model.info:Info",
@@ -40,7 +41,6 @@ OWNERS = {
     "attach()": "capture.attach.job:RunningJob",
     "attach(url)": "capture.attach.server:RunningServer",
 }
-CALLBACKS = ("lightning.ProfilerCallback", "transformers.ProfilerCallback")
 
 
 def imported(place):
