@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import Any
 
 # The lowest priority is taken before anything is imported, and the kit is found wherever this process found it.
+# Linux may share the cores out between sessions first, and then only the niceness of the new session's group counts.
 _IN_THE_BACKGROUND = """
-import importlib, os, sys
+import contextlib, importlib, os, sys
 if hasattr(os, "nice"):
     os.nice(19)
+with contextlib.suppress(OSError), open("/proc/self/autogroup", "w") as group:
+    group.write("19")
 sys.path[0] = sys.argv[1]
 importlib.import_module(sys.argv[2]).main(*sys.argv[3:])
 """
