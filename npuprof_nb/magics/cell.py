@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from types import CodeType
 from typing import Any
 
@@ -33,13 +34,18 @@ class Cell:
         source = f"#{magic_line}\n" + _leading_newlines(body) + shell.transform_cell(body)
         self._filename = shell.compile.cache(source, _execution_count(shell), raw_code=source)
         tree = shell.transform_ast(shell.compile.ast_parse(source, filename=self._filename))
-        # A nested magic's body is a string, so that is searched as text.
-        nested_magic_calls_step = "_magic(" in source and "prof.step(" in source
-        self.calls_step = calls_step(tree, "prof") or nested_magic_calls_step
+        self._source, self._tree = source, tree
+        self.calls_step = self.calls_step_of("prof")
         if needs_value:
             self._codes = self._compile_statements(_with_last_value_shown(tree.body), "last_expr")
         else:
             self._codes = self._compile_statements(tree.body, shell.ast_node_interactivity)
+
+    def calls_step_of(self, name: str) -> bool:
+        """Return whether the body uses ``step`` of the variable with this name."""
+        # A nested magic's body is a string, so that is searched as text. A line in it begins after an escape.
+        in_text = re.search(rf"(\\[nt]|[^\w.]){re.escape(name)}\.step\(", self._source)
+        return calls_step(self._tree, name) or ("_magic(" in self._source and in_text is not None)
 
     def _compile_statements(self, statements: list[ast.stmt], interactivity: str) -> list[CodeType]:
         """Return the code of the statements, and apart from it that of a last expression whose value is to be shown."""

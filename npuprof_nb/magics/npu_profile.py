@@ -10,7 +10,6 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
-from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from IPython.core.magic import cell_magic, magics_class, no_var_expand
 from IPython.display import display
@@ -19,15 +18,16 @@ from npuprof_nb.capture.recorder import Recorder
 from npuprof_nb.errors import CaptureError, OptionError
 from npuprof_nb.magics.cell import Cell
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line, scheduled_by
-from npuprof_nb.magics.results import plain_errors, present
+from npuprof_nb.magics.results import cell_value, plain_errors, present
 from npuprof_nb.magics.settings import WithSettings
 from npuprof_nb.model.options import HISTORY_OPTIONS, CaptureOptions, refuse_endless_loop
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import options_from
 
 # How IPython begins the call that it makes of a magic, and what a cell that awaits gets in its place.
-_CALL = re.compile(r"get_ipython\(\)\.run_cell_magic\((?='npu_(?:profile|memory)', )")
+_CALL = re.compile(r"get_ipython\(\)\.run_cell_magic\((?='npu_(profile|memory|watch)', )")
 _AWAITED_CALL = "await get_ipython().magics_manager.registry['NpuProfile'].profile_awaiting("
+_AWAITED_WATCH = "await get_ipython().magics_manager.registry['NpuWatch'].watch_awaiting("
 _ABSENT = object()
 
 
@@ -111,13 +111,6 @@ def _refuse_conflicts_with_loop(options: CaptureOptions, cell: Cell) -> None:
         raise OptionError("With --loop each run of the cell is a step. Remove prof.step(), or --loop.")
 
 
-def _shown(value: Any, cell: str) -> Any:
-    """Return the value of the cell's last expression, or None if a semicolon hides it."""
-    if DisplayHook.semicolon_at_end_of_expression(cell):
-        return None
-    return value
-
-
 @magics_class
 class NpuProfile(WithSettings):
     """``%%npu_profile`` and ``%%npu_memory``, and the defaults of their flags."""
@@ -168,7 +161,7 @@ class NpuProfile(WithSettings):
         with capture:
             for _ in capture.runs():
                 value = body.run()
-        return _shown(value, cell)
+        return cell_value(value, cell)
 
     async def profile_awaiting(self, magic: str, line: str, cell: str) -> Any:
         """Do as the magic of this name does, for a cell that awaits. `route_awaiting_cell` sends such cells here."""
@@ -177,7 +170,7 @@ class NpuProfile(WithSettings):
         with capture:
             for _ in capture.runs():
                 value = await body.run_awaiting()
-        return _shown(value, cell)
+        return cell_value(value, cell)
 
     def _prepare(self, magic: str, line: str, cell: str) -> tuple[_Capture, Cell]:
         """Check the flags and compile the cell, before any profiler starts."""
@@ -192,7 +185,7 @@ class NpuProfile(WithSettings):
             return _Capture(namespace, flags, self.defaults(), body, history_only=magic == "npu_memory"), body
 
     def route_awaiting_cell(self, lines: list[str]) -> list[str]:
-        """Return a cell's lines, with a call of a magic changed to one of `profile_awaiting` if its body awaits.
+        """Return a cell's lines, with a call of a magic changed to one of its awaiting twin if its body awaits.
 
         It is an input transformer of the shell, since a magic itself cannot await.
         """
@@ -205,6 +198,8 @@ class NpuProfile(WithSettings):
             awaits = self.shell.should_run_async(body, transformed_cell=self.shell.transform_cell(body))
         except (SyntaxError, ValueError):
             return lines
-        if awaits:
-            return [_AWAITED_CALL + rest_of_call]
-        return lines
+        if not awaits:
+            return lines
+        if call[1] == "watch":
+            return [_AWAITED_WATCH + rest_of_call]
+        return [_AWAITED_CALL + rest_of_call]

@@ -14,6 +14,7 @@ from npuprof_nb.api.flags import add_diff_flags
 from npuprof_nb.capture.flags import add_capture_flags, add_doctor_flags, add_history_flags
 from npuprof_nb.capture.launch.program import add_run_flags
 from npuprof_nb.errors import OptionError
+from npuprof_nb.live.flags import add_watch_flags
 from npuprof_nb.magics.words import split_words
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.model.schedule import Schedule
@@ -96,7 +97,11 @@ def _parsers() -> dict[str, _Parser]:
     trial.add_argument("--profile", metavar="LEVEL", help="capture each variant at L0, L1 or L2, for e.diff(NAME)")
     trial.add_argument("-o", "--output", metavar="NAME", help="store the Experiment in this variable")
 
-    return {parser.prog: parser for parser in (profile, memory, run, panel, doctor, diff, trial)}
+    watch = _Parser("%%npu_watch")
+    add_watch_flags(watch)
+    watch.add_argument("-o", "--output", metavar="NAME", help="store the watch in this variable (default w)")
+
+    return {parser.prog: parser for parser in (profile, memory, run, panel, doctor, diff, trial, watch)}
 
 
 PARSERS = _parsers()

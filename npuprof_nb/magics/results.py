@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from IPython.display import display
 
@@ -35,6 +36,13 @@ def plain_errors() -> Iterator[None]:
         text = f"{type(error).__name__}: {error}"
         error._render_traceback_ = lambda: [text]  # type: ignore[attr-defined]
         raise
+
+
+def cell_value(value: Any, cell: str) -> Any:
+    """Return the value of the cell's last expression, or None if a semicolon hides it."""
+    if DisplayHook.semicolon_at_end_of_expression(cell):
+        return None
+    return value
 
 
 def present(profile: Any, *, quiet: bool, memory_only: bool = False) -> None:

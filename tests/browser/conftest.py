@@ -85,14 +85,17 @@ class Lab:
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
 
-    def run(self, page, *cells):
-        """Open a new notebook of these cells, and run them all."""
+    def run(self, page, *cells, wait=True):
+        """Open a new notebook of these cells, and run them all. Unless `wait`, return while they run."""
         name = f"{secrets.token_hex(4)}.ipynb"
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
         notebook.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, self.folder / name)
         self.open(page, name)
-        self.command(page, "notebook:run-all-cells")
+        if wait:
+            self.command(page, "notebook:run-all-cells")
+        else:
+            page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
         return name
 
     @staticmethod

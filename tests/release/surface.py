@@ -50,6 +50,9 @@ def objects():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "profiler_config.json").write_text("{}")
         job = npuprof_nb.attach(folder)
+        with npuprof_nb.watch(folder) as watch:
+            watch.step()
+        watched_run = npuprof_nb.load_watch(folder)
     return {
         "Profile": profile,
         "Profile.info": profile.info,
@@ -67,6 +70,8 @@ def objects():
         "Schedule": npuprof_nb.Schedule(),
         "panel()": npuprof_nb.panel(),
         "record()": npuprof_nb.record(),
+        "watch()": watch,
+        "WatchedRun": watched_run,
         "attach()": job,
         "attach(url)": npuprof_nb.attach("http://127.0.0.1:8000"),  # That sends nothing.
     }

@@ -46,7 +46,7 @@ def verdict(summary: RunSummary) -> str:
             "Running, and no step has ended yet." if summary.state == "running" else f"{state} before any step ended."
         )
     if len(summary.incidents):
-        return f"{text} {_most_pressing(summary.incidents)}"
+        return f"{text} {_most_pressing(summary.incidents, is_job=summary.ranks > 1)}"
     if not summary.steps:
         return text
     if not summary.is_judged:
@@ -54,11 +54,14 @@ def verdict(summary: RunSummary) -> str:
     return f"{text} No incident."
 
 
-def _most_pressing(incidents: pd.DataFrame) -> str:
+def _most_pressing(incidents: pd.DataFrame, *, is_job: bool) -> str:
     incident = next(most_pressing_first(incidents).itertuples())
     text = _what_happened(incident)
-    if pd.notna(incident.cause):
-        text += f" ({incident.cause})"
+    details = [incident.cause] if pd.notna(incident.cause) else []
+    if is_job and pd.notna(incident.rank) and incident.kind != SLOW_RANK:
+        details.insert(0, f"rank {incident.rank}")
+    if details:
+        text += f" ({', '.join(details)})"
     if incident.lost_us > 0:
         text += f", which {'has lost' if incident.ongoing else 'lost'} {_span(incident.lost_us)}"
     if len(incidents) > 1:
@@ -84,8 +87,10 @@ def _what_happened(incident: Any) -> str:
 
 def _span(us: float) -> str:
     """Return a time that may be as long as a run, such as ``3 h 05 min``."""
-    if us < _MINUTES_FROM_S * 1e6:
+    if us < 1e6:
         return duration(us)
+    if us < _MINUTES_FROM_S * 1e6:
+        return f"{us / 1e6:.1f} s"
     minutes, seconds = divmod(round(us / 1e6), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
