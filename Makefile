@@ -54,6 +54,7 @@ bench: $(FRAMEWORKS)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.overhead)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.predictions)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.verdicts)
+	$(if $(GROUPS),,$(RUN) -m benchmarks.watching)
 
 # The kit and all that it needs, for a host without a network. Wheels only, so this fails where one lacks a build.
 # Run it with the host's version of Python, since some dependencies are needed only by some versions.

@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import npuprof_nb
 from benchmarks.measure import measure_command
+from npuprof_nb.capture.backends import resolve_backend
+from npuprof_nb.live.gauges.waits import WaitGauge
 from npuprof_nb.model.watching import Began, Ended, Mark, StepRow
 from npuprof_nb.readers.watch.lines import encode_lines
 
@@ -53,7 +55,7 @@ class Training:
         return (time.perf_counter() - began) * 1e6 / (epochs * 500)
 
 
-def _added_us(folder: Path, loop: Callable[[Callable[[], None]], float], rounds: int = 60) -> str:
+def _added_us(folder: Path, loop: Callable[[Callable[[], None]], float], rounds: int) -> str:
     """Return the median over paired rounds of what a watch adds to a loop's mean step, its writing thread included."""
     bare, added = [], []
     for number in range(rounds):
@@ -76,11 +78,43 @@ def _empty_loop(end_step: Callable[[], None], steps: int = 20_000) -> float:
     return (time.perf_counter() - began) * 1e6 / steps
 
 
+def _cold_calls_us(training: Training) -> float:
+    """Return the median time of the two calls that a watch hooks, where the step's work has emptied the caches."""
+    large = torch.ones(8 * 2**20)
+    lengths = []
+    batches = iter(training.loader)
+    training.optimizer.zero_grad()
+    for _ in range(500):
+        large.mul_(1)
+        began = time.perf_counter()
+        training.optimizer.step()
+        next(batches)
+        lengths.append(time.perf_counter() - began)
+    return statistics.median(lengths) * 1e6
+
+
 def overhead(folder: Path) -> Iterator[str]:
-    """What a watch adds to a step."""
+    """What a watch adds to a step. Where there is a card, a tensor on it brings the card's gauge in."""
+    card = torch.empty(1, device=resolve_backend("auto").traits.name)
+    yield f"On {card.device.type}"
     training = Training(16)
     yield f"w.step() in an empty loop: {_added_us(folder, _empty_loop, rounds=10)}"
-    yield f"Steps that follow the optimizer, with a DataLoader: {_added_us(folder, lambda _: training.run())}"
+    yield f"Steps that follow the optimizer, with a DataLoader: {_added_us(folder, lambda _: training.run(4), 40)}"
+    yield f"The same with cold caches: {_added_us(folder, lambda _: _cold_calls_us(training), rounds=10)}"
+    yield f"In a job, timing DDP's wait adds {_ddp_added_us():.0f} us more"
+
+
+def _ddp_added_us() -> float:
+    """Return what the gauge of waits adds to a step, in a job of one rank, which has no waits of its own to vary."""
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    training, added = Training(16, ddp=True), []
+    for _ in range(30):
+        bare_us = training.run()
+        with ExitStack() as hooks:
+            WaitGauge(hooks)
+            added.append(training.run() - bare_us)
+    torch.distributed.destroy_process_group()
+    return statistics.median(added)
 
 
 def memory(folder: Path) -> Iterator[str]:
@@ -102,7 +136,7 @@ def _write_log(path: Path, began: Began, columns: dict[str, Reals | float]) -> N
     step_ns = np.asarray(columns["step_ns"])
     known = {"step": np.arange(len(step_ns)), "start_ns": step_ns.cumsum() - step_ns} | columns
     values = [
-        np.broadcast_to(known.get(name, StepRow._field_defaults.get(name)), len(step_ns)) for name in StepRow._fields
+        np.broadcast_to(known.get(name, StepRow._field_defaults.get(name, 0)), len(step_ns)) for name in StepRow._fields
     ]
     rows = np.column_stack(values).astype(np.int64)
     rows[:, 1] += began.at_ns

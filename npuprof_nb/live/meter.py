@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from time import perf_counter_ns, thread_time_ns
 from typing import TYPE_CHECKING, Any
@@ -17,12 +17,15 @@ if TYPE_CHECKING:
     from npuprof_nb.live.gauges.loop import LoopGauges
     from npuprof_nb.live.gauges.waits import EventPair, WaitGauge
 
-# Memory is read at each of the first steps. From then on, at most this often on the host and on the device.
-_FIRST_STEPS = 100
-_HOST_MEMORY_INTERVAL_NS = 2_000_000
-_DEVICE_MEMORY_INTERVAL_NS = 20_000_000
-# No compilation is quicker.
-_SHORTEST_COMPILATION_NS = 10_000_000
+# Memory is read at each of the first steps, at every few from then on, and at any that is slower than the one before.
+_FIRST_STEPS = 128
+_MEMORY_STEPS = 4
+_SLOWER = 1.25
+# No compilation is quicker, and no emptying of the allocator's cache.
+_SHORTEST_UPSET_NS = 2_000_000
+# A thread that has been off its core for less is not asked why. That time then counts for a later step.
+_SHORTEST_PREEMPTION_NS = 100_000
+_NO_SIZES = (UNKNOWN, UNKNOWN, UNKNOWN)
 
 
 class Meter:
@@ -48,9 +51,8 @@ class Meter:
         self._marks = 0
         self._graphs = 0
         self._count_graphs: Callable[[], int] = int
-        self._host_read_ns = self._device_read_ns = 0
         self._epoch_ns = time.time_ns() - perf_counter_ns()
-        self._totals = (0, 0, 0)
+        self._cpu_total_ns = self._last_step_ns = 0
         self.current = (0, perf_counter_ns())
 
     def start(self, *, has_torch: bool) -> None:
@@ -66,7 +68,9 @@ class Meter:
             self._count_graphs = graphs_compiled
             self._graphs = graphs_compiled()
             self.look_around()
-        self._totals = (self._host.gc_ns, thread_time_ns(), self._host.preempted_ns())
+        self._host.gc_ns = 0
+        self._host.take_preempted_ns()
+        self._cpu_total_ns = thread_time_ns()
         self.current = (0, perf_counter_ns())
 
     def stop(self) -> None:
@@ -115,51 +119,55 @@ class Meter:
         return self._epoch_ns + counter_ns
 
     def end_step(self) -> int:
-        """End the current step, and return its length on the host in nanoseconds."""
-        now = perf_counter_ns()
+        """End the current step, and return its length on the host in nanoseconds.
+
+        This runs with cold caches, where each call costs a microsecond and each reading of a file several.
+        """
+        now, cpu_total_ns = perf_counter_ns(), thread_time_ns()
         step, began = self.current
         self.current = (step + 1, now)
-        step_ns = max(now - began, 1)
-        gc_before, cpu_before, preempted_before = self._totals
-        gc_ns, cpu_ns, preempted_ns = self._totals = (self._host.gc_ns, thread_time_ns(), self._host.preempted_ns())
+        step_ns = now - began or 1
+        cpu_ns, self._cpu_total_ns = cpu_total_ns - self._cpu_total_ns, cpu_total_ns
+        gc_ns, self._host.gc_ns = self._host.gc_ns, 0
         marks, self._marks = self._marks, 0
-        data_ns = wait_ns = allocated = reserved = host_bytes = UNKNOWN
-        waits: list[EventPair] = []
+        preempted_ns = self._host.no_preemption
+        if step_ns - cpu_ns > _SHORTEST_PREEMPTION_NS:
+            preempted_ns = self._host.take_preempted_ns()
+        data_ns = wait_ns = UNKNOWN
+        waits: Sequence[EventPair] = ()
         if loop := self._loop:
-            data_ns, marks = loop.data_ns, marks | loop.marks
-            loop.data_ns, loop.marks = min(data_ns, 0), 0
+            data_ns, marks, loop.marks = loop.data_ns, marks | loop.marks, 0
+            if data_ns > 0:
+                loop.data_ns = 0
         if self._waits:
             wait_ns, waits = self._waits.end_step(step + 1)
-        if step_ns > _SHORTEST_COMPILATION_NS and self._has_compiled():
-            marks |= Mark.COMPILED
-        if step < _FIRST_STEPS or now - self._host_read_ns >= _HOST_MEMORY_INTERVAL_NS:
-            self._host_read_ns = now
-            host_bytes = self._host.host_bytes()
-        if self._device and (step < _FIRST_STEPS or now - self._device_read_ns >= _DEVICE_MEMORY_INTERVAL_NS):
-            self._device_read_ns = now
-            allocated, reserved, has_retried = self._guarded(self._device.memory) or (UNKNOWN, UNKNOWN, False)
-            if has_retried:
-                marks |= Mark.ALLOCATOR_RETRY
-        row = StepRow(
-            step,
-            self._epoch_ns + began,
-            step_ns,
-            UNKNOWN,
-            data_ns,
-            gc_ns - gc_before,
-            wait_ns,
-            cpu_ns - cpu_before,
-            UNKNOWN if preempted_ns == UNKNOWN else preempted_ns - preempted_before,
-            allocated,
-            reserved,
-            host_bytes,
-            marks,
-        )
+        sizes = _NO_SIZES
+        is_slower = step_ns > _SLOWER * self._last_step_ns + _SHORTEST_UPSET_NS
+        self._last_step_ns = step_ns
+        if step < _FIRST_STEPS or step % _MEMORY_STEPS == 0 or is_slower:
+            sizes, upsets = self._read_memory()
+            marks |= upsets
+        # In the order of the row's fields. Its own constructor would be one more call.
+        figures = (step, self._epoch_ns + began, step_ns, UNKNOWN, data_ns, gc_ns, wait_ns, cpu_ns, preempted_ns)
+        row = tuple.__new__(StepRow, (*figures, *sizes, marks))
         if self._device:
             self._guarded(self._device.end_step, row, waits, now)
         else:
             self._emit(row)
         return step_ns
+
+    def _read_memory(self) -> tuple[tuple[int, int, int], int]:
+        """Return the row's three sizes, and the marks of a compilation or an allocator's retry since the last call."""
+        allocated, reserved, has_retried = UNKNOWN, UNKNOWN, False
+        if self._device and (memory := self._guarded(self._device.memory)):
+            allocated, reserved, has_retried = memory
+        marks = 0
+        if has_retried:
+            marks |= Mark.ALLOCATOR_RETRY
+        graphs_before, self._graphs = self._graphs, self._count_graphs()
+        if self._graphs > graphs_before:
+            marks |= Mark.COMPILED
+        return (allocated, reserved, self._host.host_bytes()), marks
 
     def restart(self) -> None:
         """Make the current step step 0."""
@@ -175,10 +183,6 @@ class Meter:
         """Hand on the steps that are held for their device time, without it. Any thread may ask."""
         if device := self._device:
             device.release()
-
-    def _has_compiled(self) -> bool:
-        before, self._graphs = self._graphs, self._count_graphs()
-        return self._graphs > before
 
     def _record_event(self) -> Any:
         return self._device and self._guarded(self._device.record_event)

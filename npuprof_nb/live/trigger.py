@@ -13,6 +13,7 @@ from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS, LEAST_LOST_US, LEA
 from npuprof_nb.model.watching import Mark, StepRow
 
 _REMEMBERED_STEPS = 256
+_USUAL_OF_STEPS = 128
 # The usual step is worked out anew at each of this many first steps, and then at every such step.
 _REFRESH_STEPS = 64
 _PROFILED = int(Mark.PROFILED)
@@ -29,38 +30,38 @@ class Trigger:
         The typical step of late, or None before the second.
     count
         The number of slowdowns so far.
+    found
+        The newest of them, until the caller sets this to None.
     """
 
     def __init__(self) -> None:
         self.usual_ns: float | None = None
         self.count = 0
         self._rows: deque[StepRow] = deque(maxlen=_REMEMBERED_STEPS)
-        self._times: deque[int] = deque(maxlen=_REMEMBERED_STEPS)
+        self._times: deque[int] = deque(maxlen=_USUAL_OF_STEPS)
         self._lost_ns = self._judged_at_lost_ns = 0.0
         self._losing_steps = self._judged_at_step = 0
         self._last_slow_step = -1
-        self._found: Episode | None = None
+        self.found: Episode | None = None
 
     @property
     def is_calm(self) -> bool:
         """Whether the run has had no slowdown, and none seems to be beginning."""
         return not self.count and self._lost_ns < LEAST_LOST_US * 1e3
 
-    def take_slowdown(self) -> Episode | None:
-        """Return the slowdown that has been noticed since the last call, if any."""
-        found, self._found = self._found, None
-        return found
-
     def add(self, row: StepRow) -> None:
         """Take in a step."""
         self._rows.append(row)
-        if not row.step or row.marks & _PROFILED:
+        step, _, step_ns, device_ns = row[:4]
+        if not step or row.marks & _PROFILED:
             return
-        time_ns = row.device_ns if row.device_ns > 0 else row.step_ns
+        time_ns = device_ns if device_ns > 0 else step_ns
         self._times.append(time_ns)
-        if self.usual_ns is None or row.step < _REFRESH_STEPS or row.step % _REFRESH_STEPS == 0:
+        if self.usual_ns is None or step < _REFRESH_STEPS or step % _REFRESH_STEPS == 0:
             self.usual_ns = sorted(self._times)[len(self._times) // 2]
         excess_ns = time_ns - LEAST_RATIO * self.usual_ns
+        if excess_ns <= 0 and not self._losing_steps:
+            return
         self._lost_ns += min(excess_ns, max(_MOST_OF_ONE_STEP * self.usual_ns, LEAST_LOST_US * 1e3))
         if self._lost_ns <= 0:
             self._forget_losses()
@@ -87,11 +88,11 @@ class Trigger:
             return
         newest = slowdowns[-1]
         if newest.step > self._last_slow_step:
-            self._found = newest
+            self.found = newest
             self.count += 1
         self._last_slow_step = newest.last_step
         # From here on the slow pace is the usual one, so that only a further slowdown is judged.
         slow_steps = min(newest.last_step - newest.step + 1, len(self._times))
-        self._times = deque(islice(self._times, len(self._times) - slow_steps, None), maxlen=_REMEMBERED_STEPS)
+        self._times = deque(islice(self._times, len(self._times) - slow_steps, None), maxlen=_USUAL_OF_STEPS)
         self.usual_ns = newest.change.time * 1e3
         self._forget_losses()

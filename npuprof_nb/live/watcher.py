@@ -44,7 +44,7 @@ _SHORTEST_TICK_S = 0.05
 _LONGEST_TICK_S = 0.5
 # At each of this many first steps, and then at every such step, the watcher looks for a new job or card.
 _LOOKING_STEPS = 3
-_LOOK_AGAIN_STEPS = 64
+_LOOK_AGAIN_STEPS = 128
 _CLOSING_S = 5.0
 # After a loop that has ended well, its captures are given this long to be read.
 READING_S = 120.0
@@ -168,7 +168,6 @@ class Watcher:
 
     def _abandon(self) -> None:
         """In a forked child, take the parent's hooks off, and write nothing."""
-        self._is_stepping = False
         self._hooks.close()
         self._meter.abandon()
 
@@ -188,10 +187,20 @@ class Watcher:
 
     def step(self, *, synchronize: bool = False) -> None:
         """End the current step. After a fault, no more are counted."""
-        if not self._is_stepping or os.getpid() != self._pid:
+        if not self._is_stepping:
             return
         try:
-            self._end_step()
+            if Session.running or self._was_profiling or self._is_profiling():
+                self._mark_if_profiled()
+            step = self._meter.current[0]
+            step_ns = self._meter.end_step()
+            if step < _LOOKING_STEPS or step % _LOOK_AGAIN_STEPS == 0:
+                self._look_around()
+            if slowdown := self._trigger.found:
+                self._trigger.found = None
+                slowdown = self._slowdown_began(slowdown)
+            if self._captures:
+                self._captures.step(step_ns / 1e3, self._trigger, slowdown)
         except Exception as error:
             self._is_stepping = False
             self._failed(f"The watcher has stopped at step {self.steps_run:,}", error)
@@ -199,24 +208,16 @@ class Watcher:
                 with suppress(Exception):
                     self._captures.cancel()
 
-    def _end_step(self) -> None:
+    def _mark_if_profiled(self) -> None:
+        """Mark a step that ends under any profiler, and the next, in which that may stop and write its files."""
         is_profiling = self._is_profiling() or (Session.running is not None and not Session.running.is_done)
         if is_profiling or self._was_profiling:
             self._meter.mark(Mark.PROFILED)
         self._was_profiling = is_profiling
-        step = self._meter.current[0]
-        step_ns = self._meter.end_step()
-        if step < _LOOKING_STEPS or step % _LOOK_AGAIN_STEPS == 0:
-            self._look_around()
-        slowdown = self._trigger.take_slowdown()
-        if slowdown:
-            slowdown = self._slowdown_began(slowdown)
-        if self._captures:
-            self._captures.step(step_ns / 1e3, self._trigger, slowdown)
 
     def take_back_steps(self) -> None:
         """Forget the steps that have ended."""
-        if not self._is_stepping or os.getpid() != self._pid:
+        if not self._is_stepping:
             return
         with self._guarded("The watcher failed to count the steps anew"):
             if self._captures:
@@ -317,6 +318,16 @@ class Watcher:
     def _tell(self, message: str) -> None:
         with suppress(OSError, ValueError):  # stderr may lead to the full disk, or be closed.
             tell(message)
+
+
+def _count_no_steps_in_child() -> None:
+    """Keep the steps of a forked child, such as a data loader's worker, from counting as its parent's."""
+    if Watcher.running:
+        Watcher.running._is_stepping = False
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_count_no_steps_in_child)
 
 
 def _has_torch() -> bool:

@@ -98,8 +98,8 @@ def _without_strays(members: Integers, starts: Integers) -> Integers:
 
 def _longer_bursts(pace: Pace, is_routine: Flags) -> Iterator[Stretch]:
     """Yield where the sums of blocks of steps have risen, as they do when bursts that were always there grow."""
-    kept = np.flatnonzero(~is_routine)
-    kept = kept[: len(kept) - len(kept) % _BLOCK_STEPS].reshape(-1, _BLOCK_STEPS)
+    rows = np.flatnonzero(~is_routine)
+    kept = rows[: len(rows) - len(rows) % _BLOCK_STEPS].reshape(-1, _BLOCK_STEPS)
     if len(kept) < 2 * FEWEST_STEPS:
         return
     firsts = Pace(*(getattr(pace, each.name)[kept[:, 0]] for each in fields(pace)))

@@ -30,6 +30,8 @@ _LEAST_SPIKE_US = 20e3
 # Whatever is slow among this many first steps is warm-up, as graphs are compiled and buckets rebuilt.
 _EARLY_STEPS = 5
 _LONGEST_WARM_UP = 400
+# A warm-up that adds less than this share of one step is not listed.
+_LEAST_WARM_UP = 0.5
 # Where over this share of the steps are long, and there are this many of them, that is how the run is.
 _COMMON_SHARE = 0.03
 _FEWEST_COMMON = 10
@@ -241,7 +243,8 @@ class Episodes:
         if self.warm_up_steps:
             settled = np.median(self._pace.time[:_NEIGHBOURS])
             excess = np.maximum(whole.time[: self.warm_up_steps] - settled, 0)
-            found.append(Routine(WARM_UP, whole.step[: self.warm_up_steps], float(excess.sum()), float(excess.max())))
+            if excess.sum() > _LEAST_WARM_UP * settled:
+                found.append(Routine(WARM_UP, whole.step[: len(excess)], float(excess.sum()), float(excess.max())))
         profiled = np.flatnonzero(self._is_profiled)
         profiled = profiled[profiled >= self.warm_up_steps]
         if len(profiled):

@@ -51,25 +51,25 @@ def _growth(rank: int, column: str, steps: Integers, sizes: Integers) -> Growth 
     while block >= _FEWEST_IN_A_BLOCK:
         left_over = len(sizes) % block
         floors = sizes[left_over:].reshape(-1, block).min(axis=1)
-        first = _start_of_rise(floors, _LEAST_BYTES[column])
+        first_steps = steps[left_over::block]
+        first = _start_of_rise(floors, first_steps, _LEAST_BYTES[column])
         if first is not None:
-            first_steps = steps[left_over + first * block :: block]
-            step = int(first_steps[0])
-            per_step = float(np.median(np.diff(floors[first:]) / np.diff(first_steps)))
+            step = int(first_steps[first])
+            per_step = float(np.median(np.diff(floors[first:]) / np.diff(first_steps[first:])))
             last_bytes = int(sizes[-_FEWEST_IN_A_BLOCK:].min())
             return Growth(rank, column, step, int(steps[-1]), int(floors[first]), last_bytes, per_step)
         block //= 2
     return None
 
 
-def _start_of_rise(floors: Integers, least_bytes: int) -> int | None:
+def _start_of_rise(floors: Integers, steps: Integers, least_bytes: int) -> int | None:
     """Return the block from which the floors rise to the end, if they come to enough.
 
     They must pass all earlier floors, since memory that is freed now and then also rises in between.
     """
-    rises = np.diff(floors)
+    rises = np.diff(floors) / np.diff(steps)
     typical = float(np.median(rises[1 - _BLOCKS :]))
-    is_rising = rises >= max(_LEAST_RISE * typical, 1)
+    is_rising = (rises > 0) & (rises >= _LEAST_RISE * typical)
     if not is_rising[-1] or is_rising[1 - _BLOCKS :].sum() < _BLOCKS - 2:
         return None
     is_flat_twice = ~is_rising[:-1] & ~is_rising[1:]
@@ -77,7 +77,7 @@ def _start_of_rise(floors: Integers, least_bytes: int) -> int | None:
     first += int(not is_rising[first])
     falls = np.flatnonzero(rises < -_BLOCKS * typical / 2)
     first = max(first, int(falls.max(initial=-1)) + 1)
-    grown = min(typical * (len(floors) - 1 - first), floors[-1] - floors[: first + 1].max())
+    grown = min(typical * (steps[-1] - steps[first]), floors[-1] - floors[: first + 1].max())
     if first >= len(floors) - _BLOCKS // 2 or grown < max(least_bytes, _LEAST_SHARE * floors[first]):
         return None
     return first

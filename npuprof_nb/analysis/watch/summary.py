@@ -29,7 +29,7 @@ class RunSummary:
     Attributes
     ----------
     state, error
-        As for one rank's log, and the name of the error that ended a rank.
+        As for one rank's log, and the name of the error that ended a rank first.
     steps, elapsed_us
         How far the furthest rank has come, and the longest that any has been watched.
     step_us, recent_us
@@ -96,7 +96,7 @@ class RunAnalysis:
         return RunSummary(
             folder=self.run.folder,
             state=self.state,
-            error=next((event.error for log in logs for event in log.events_of(Ended) if event.error), None),
+            error=self._first_error(),
             ranks=len(logs),
             steps=int(pace.step[-1]) + 1 if len(pace) else 0,
             elapsed_us=max(log.seen_ns - log.began.at_ns for log in logs) / 1e3,
@@ -110,6 +110,14 @@ class RunAnalysis:
             routine=self.incidents.routine,
             notes=self.notes,
         )
+
+    def _first_error(self) -> str | None:
+        """Return the error that ended a rank first. Those of the others follow from it."""
+        ends = [(end.at_ns, end.error, log.rank) for log in self.run.ranks for end in log.events_of(Ended) if end.error]
+        if not ends:
+            return None
+        _, error, rank = min(ends)
+        return f"{error} on rank {rank}" if len(self.run.ranks) > 1 else error
 
     def _shares(self) -> dict[str, float]:
         shares = {}

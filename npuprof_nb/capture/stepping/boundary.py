@@ -87,6 +87,10 @@ class Boundary:
             self._watch_modules()
         self.end_if_clear()
 
+    def is_clear_at_once(self) -> bool:
+        """Return whether a step could end here without a request, which is the quicker way where nothing is watched."""
+        return not (self._is_watching or self._due or in_backward()) and threading.get_ident() == self._thread
+
     def cancel(self) -> None:
         """Forget a step that is waiting."""
         self._due = None
@@ -124,8 +128,6 @@ class Boundary:
         return not (in_backward() or self._is_in_compiled_call or self.is_in_update())
 
     def _is_in_optimizer(self) -> bool:
-        if not self._open_ranges:
-            return False
         return any(marked.name.startswith(_OPTIMIZER_RANGE) for marked in self._open_ranges)
 
     def _compiled_call_began(self, _: object) -> None:

@@ -19,6 +19,7 @@ _ENGINE_METHODS = {
     "deepspeed.runtime.engine": ("DeepSpeedEngine", "step"),
     "deepspeed.runtime.pipe.engine": ("PipelineEngine", "train_batch"),
 }
+_PLAIN_BASES = (torch.optim.Optimizer,)
 
 
 class _UnknownEngine:
@@ -62,10 +63,10 @@ class OptimizerSteps:
 
     def _after_optimizer(self, optimizer: object) -> None:
         """Count an optimizer's step, unless it is part of an engine's, or of that of its own subclass."""
-        if self.is_in_update() or _is_step_of_a_base_class(optimizer):
+        if (self._engines_wrapped and self.is_in_update()) or _is_step_of_a_base_class(optimizer):
             return
         # DeepSpeed may have been imported after the capture began.
-        wrapped_just_now = not self._engines_wrapped and self._wrap_engines()
+        wrapped_just_now = not self._engines_wrapped and "deepspeed" in sys.modules and self._wrap_engines()
         if wrapped_just_now and _in_engine_step():
             self._has_unwrapped_call = True
             self._stepped(_UnknownEngine())
@@ -103,6 +104,8 @@ class OptimizerSteps:
 
 def _is_step_of_a_base_class(optimizer: object) -> bool:
     """Return whether this step was called by the same optimizer's, as ``super().step()``. torch hooks both."""
+    if type(optimizer).__bases__ == _PLAIN_BASES:
+        return False
     hooked = [kind for kind in type(optimizer).__mro__ if hasattr(vars(kind).get("step"), "hooked")]
     if len(hooked) < 2:
         return False

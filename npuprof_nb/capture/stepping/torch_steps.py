@@ -104,4 +104,7 @@ class TorchSteps(StepFollower):
             self._has_optimizer_stepped = True
             self._forward_hooks.close()
             self._boundary.cancel()
+        elif self._boundary.is_clear_at_once():
+            self._end_optimizer_step()
+            return
         self._boundary.request(self._end_optimizer_step)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npuprof_nb.capture.backends import BACKENDS
@@ -27,7 +27,7 @@ class _Pending(NamedTuple):
     row: StepRow
     began: Any
     ended: Any
-    waits: list[EventPair]
+    waits: Sequence[EventPair]
 
 
 class DeviceGauge:
@@ -82,12 +82,14 @@ class DeviceGauge:
     def _statistics(self) -> dict[str, Any]:
         return self._devices.memory_stats_as_nested_dict(self._card)
 
-    def end_step(self, row: StepRow, waits: list[EventPair], now_ns: int) -> None:
+    def end_step(self, row: StepRow, waits: Sequence[EventPair], now_ns: int) -> None:
         """Mark the end of a step on the card, and read the earlier steps if that is due."""
         with self._lock:
-            self._pending.append(_Pending(row, self._boundary, None, waits))  # So that a fault cannot lose it
-            self._boundary = self._record(self._stream)
-            self._pending[-1] = self._pending[-1]._replace(ended=self._boundary)
+            began, self._boundary = self._boundary, None
+            try:
+                self._boundary = self._record(self._stream)
+            finally:  # A fault must not lose the step.
+                self._pending.append(_Pending(row, began, self._boundary, waits))
             if now_ns - self._read_at_ns >= _READING_INTERVAL_NS or len(self._pending) % _BATCH_STEPS == 0:
                 self._read_at_ns = now_ns
                 self.read()

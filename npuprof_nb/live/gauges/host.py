@@ -15,11 +15,20 @@ _LINE_BYTES = 128
 
 
 class HostGauges:
-    """Running totals, and the process's size. Only Linux tells the size, and the time spent waiting for a core."""
+    """Only Linux tells the process's size, and the time that its thread has waited for a core.
+
+    Attributes
+    ----------
+    gc_ns
+        The time in garbage collection since this was last set to 0.
+    no_preemption
+        What to log for a thread that has not left its core: 0, or UNKNOWN where no other value could be logged.
+    """
 
     def __init__(self) -> None:
         self.gc_ns = 0
-        self._collecting_since = 0
+        self.no_preemption = UNKNOWN
+        self._collecting_since = self._preempted_total_ns = 0
         self._schedule: int | None = None
         self._sizes: int | None = None
 
@@ -28,6 +37,7 @@ class HostGauges:
         """Measure the calling thread until the block ends."""
         with ExitStack() as opened:
             self._schedule = _opened("/proc/thread-self/schedstat", opened)
+            self.no_preemption = UNKNOWN if self._schedule is None else 0
             self._sizes = _opened("/proc/self/statm", opened)
             gc.callbacks.append(self.on_collection)
             opened.callback(gc.callbacks.remove, self.on_collection)
@@ -40,11 +50,13 @@ class HostGauges:
         elif self._collecting_since:
             self.gc_ns += perf_counter_ns() - self._collecting_since
 
-    def preempted_ns(self) -> int:
-        """Return for how long the thread has been ready to run and had no core."""
+    def take_preempted_ns(self) -> int:
+        """Return for how long the thread has been ready to run and had no core, since the last call."""
         if self._schedule is None:
             return UNKNOWN
-        return int(os.pread(self._schedule, _LINE_BYTES, 0).split()[1])
+        before = self._preempted_total_ns
+        self._preempted_total_ns = int(os.pread(self._schedule, _LINE_BYTES, 0).split()[1])
+        return self._preempted_total_ns - before
 
     def host_bytes(self) -> int:
         """Return the process's resident size without files and shared memory, which a mapped dataset would swell."""

@@ -95,7 +95,9 @@ def run_logs(files: list[LogFile], ranks: list[RankLog], notes: list[Note]) -> R
         text = f"{count:,} damaged line(s) of {ranks_in_words(file.rank for file in damaged)} are left out."
         notes = [*notes, Note("log_damaged", text)]
     if any(file.dropped_steps for file in files):
-        text = f"Only the last {max(log.count for log in ranks):,} steps are shown here. load_watch reads them all."
+        text = (
+            f"Only the last {max(log.count for log in ranks):,} steps are shown here. load_watch reads the whole log."
+        )
         notes = [*notes, Note("newest_steps_only", text)]
     explanations = {}
     for name in {event.folder for log in ranks for event in log.events_of(Captured) if event.folder}:
