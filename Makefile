@@ -64,7 +64,7 @@ wheelhouse:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build/wheelhouse .
 	$(PYTHON) -m pip download --quiet --dest build/wheelhouse --only-binary :all: \
 		--platform manylinux2014_$(ARCH) --platform manylinux_2_28_$(ARCH) \
-		"$$(ls build/wheelhouse/*.whl)[notebook,cluster]" "numpy==1.26.*"
+		"$$(ls build/wheelhouse/*.whl)[notebook,cluster,prometheus]" "numpy==1.26.*"
 
 samples: $(READY)
 	rm -rf data_samples/profiles

@@ -52,3 +52,13 @@ def test_a_version_1_record_opens_whole(tmp_path):
     assert cells(profile.kernels, "step") == [[2], [3], [None]]
     assert profile.to_dict()["host_step_us"] == pytest.approx(71.667 / 2, abs=0.001)
     assert profile.notes[0].startswith("The loop ended early, after 4 steps of the 5")
+
+
+def test_a_version_1_log_of_a_watch_opens_whole():
+    """It is made up: 40 steps of 100 ms, of which step 12 took 3 s more, and those from 20 on twice as long."""
+    run = npuprof_nb.load_watch(HERE / "watch_version_1")
+    assert run.steps.iloc[0].tolist() == [1, 0, 18 * 10**17, 1e5, 1e5, 1e3, 1, 512, 1024, 2048, 2, 1000]
+    assert (len(run.steps), run.state, run.to_dict()["error"], run.notes[0]) == (40, "failed", "KeyError", "A note.")
+    stall, slowdown = run.incidents().itertuples()
+    assert (stall.kind, stall.step, stall.stacks) == ("stall", 12, "Thread MainThread")
+    assert slowdown.evidence.endswith("100.0 ms more a step at train.py(7): load (`file.read()`). An explanation.")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -138,8 +140,16 @@ def _incident_row(incident: Any) -> dict[str, str]:
         "stake": f"{stake}.",
         "finding": wording.shorten(incident.evidence, _SENTENCES_WIDTH),
         "action": _WHERE_STACKS_ARE if _has_stacks(incident) else "",
-        "where": wording.shorten(incident.profile, _SENTENCES_WIDTH) if pd.notna(incident.profile) else "",
+        "where": wording.shorten(_from_here(incident.profile), _SENTENCES_WIDTH) if pd.notna(incident.profile) else "",
     }
+
+
+def _from_here(folder: str | Path) -> str:
+    """Return a folder as it is named from the working one, if it lies below that."""
+    with suppress(ValueError, OSError):
+        if Path(folder) != Path.cwd():
+            return str(Path(folder).relative_to(Path.cwd()))
+    return str(folder)
 
 
 def _has_stacks(incident: Any) -> bool:
@@ -178,7 +188,7 @@ def _closing_lines(summary: RunSummary) -> list[str]:
     lines = [wording.shorten(note, _SENTENCES_WIDTH) for note in summary.notes[:_MOST_NOTES]]
     if more := len(summary.notes) - len(lines):
         lines.append(f"And {wording.counted(more, 'more note')}.")
-    return [*lines, f"The logs' folder is {wording.printable(summary.folder)}"]
+    return [*lines, f"The logs' folder is {wording.printable(_from_here(summary.folder))}"]
 
 
 def page(summary: RunSummary, charts: Sequence[Part] = ()) -> Page:
