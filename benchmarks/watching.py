@@ -135,9 +135,7 @@ def _write_log(path: Path, began: Began, columns: dict[str, Reals | float]) -> N
     """Write a simulated log. Times are in nanoseconds."""
     step_ns = np.asarray(columns["step_ns"])
     known = {"step": np.arange(len(step_ns)), "start_ns": step_ns.cumsum() - step_ns} | columns
-    values = [
-        np.broadcast_to(known.get(name, StepRow._field_defaults.get(name, 0)), len(step_ns)) for name in StepRow._fields
-    ]
+    values = [np.broadcast_to((StepRow._field_defaults | known)[name], len(step_ns)) for name in StepRow._fields]
     rows = np.column_stack(values).astype(np.int64)
     rows[:, 1] += began.at_ns
     path.write_bytes(encode_lines([began, *map(StepRow._make, rows.tolist()), Ended(at_ns=int(rows[-1, 1]))]))

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from npuprof_nb.live.watch import Watch
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.watch_options import LOOPBACK, WatchOptions
 from npuprof_nb.model.watching import Mark
 
@@ -35,11 +36,14 @@ class TrainingWatch:
         """Leave the watch out of a pickle, such as a trainer makes of its callbacks when it spawns processes."""
         return vars(self) | {"_watch": None, "_is_watching": False}
 
-    def _begin(self) -> None:
-        """Start a watch, after ending any of this callback's that is still running."""
+    def _begin(self, trainers_step: int) -> None:
+        """Start a watch, after ending any of this callback's that is still running. The trainer may have resumed."""
         self._end(RuntimeError())  # A trainer starts over when it retries with a smaller batch.
         self._watch = Watch(self._options).__enter__()
         self._is_watching = True
+        if trainers_step and self._watch._watcher:
+            text = f"The training was resumed. Add {trainers_step:,} to a step here to get the trainer's own number."
+            self._watch._watcher.note(Note("training_resumed", text))
 
     def _step(self) -> None:
         """End a step, without waiting for the device."""

@@ -151,7 +151,7 @@ class WatchCallback(TrainingWatch, *_BASES):  # type: ignore[misc]
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         """Start the watch. Lightning calls this and the other hooks."""
         self._global_step = trainer.global_step
-        self._begin()
+        self._begin(trainer.global_step)
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         """End a step, if an optimizer has stepped in this batch."""

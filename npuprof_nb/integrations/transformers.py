@@ -168,9 +168,9 @@ class WatchCallback(TrainingWatch, TrainerCallback):
         self.__dict__ = state
         _guard_training_for(self)
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Start the watch. The Trainer calls this and the other hooks."""
-        self._begin()
+        self._begin(state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """End a step, and mark the next for what the Trainer is about to do."""

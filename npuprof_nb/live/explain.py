@@ -16,7 +16,7 @@ from npuprof_nb.readers.record import write_stored
 
 # A part is named if it has this share of what the step has gained.
 _LEAST_SHARE = 0.3
-_PARTS = {"computing": "computing", "exposed_communication": "exposed communication", "free": "free time"}
+_PARTS = {"computing": "computing", "exposed_communication": "exposed communication", "free": "waiting for the host"}
 _OUTSIDE = "(outside modules)"
 
 
@@ -47,7 +47,7 @@ def in_words(slow: Diff) -> str:
     if not gained_us > 0:
         return "Under the profiler, these steps were no slower than the healthy ones."
     part = overall.reindex(list(_PARTS)).idxmax()
-    text = f"Beside a healthy profile, {_PARTS[part]} takes {duration(overall[part])} more a step"
+    text = f"Under the profiler, {_PARTS[part]} takes {duration(overall[part])} more a step than when healthy"
     if part == "computing" and (culprit := _grown_module(slow, gained_us) or _grown_operator(slow, gained_us)):
         text += f", {culprit}"
     return f"{text}."

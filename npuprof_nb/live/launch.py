@@ -36,6 +36,7 @@ _NO_STEP_ENDED = (
     "backward with each call of the model. --step forward counts those calls in any loop. For other steps, use "
     "npuprof_nb.watch in the script, and call its step()."
 )
+_LOG_CUT_SHORT = "The program ended well, but a log has no end, and so reads as killed. Check whether the disk is full."
 _ENDED_TOO_SOON = "No step was seen, since the program ended before its first step did."
 
 
@@ -113,6 +114,8 @@ def _result(ending: Ending, folder: Path, reports: list[Report], *, has_logged: 
             run = load_watch(folder)
         except NpuprofError as error:
             return WatchResult(ending, folder, problem=str(error))
+        if run.state == "killed" and not ending.status and not ending.was_interrupted:
+            problems = f"{problems}\n{_LOG_CUT_SHORT}".strip()
         if run.to_dict()["steps"]:
             return WatchResult(ending, folder, run, problems)
     return WatchResult(ending, folder, problem=problems or _why_no_step(ending, has_begun=bool(reports)))

@@ -52,7 +52,7 @@ class Meter:
         self._graphs = 0
         self._count_graphs: Callable[[], int] = int
         self._epoch_ns = time.time_ns() - perf_counter_ns()
-        self._cpu_total_ns = self._last_step_ns = 0
+        self._cpu_total_ns = self._last_step_ns = self._last_batches = 0
         self.current = (0, perf_counter_ns())
 
     def start(self, *, has_torch: bool) -> None:
@@ -97,6 +97,8 @@ class Meter:
             self._waits = WaitGauge(self._hooks)
         if self._device is None and not self._has_device_failed:
             self._device = self._guarded(DeviceGauge.of_the_model, self._emit)
+        if self._waits:
+            self._waits.look_for_functional_collectives()
         if self._waits and self._device:
             self._waits.record_event = self._record_event
 
@@ -138,7 +140,9 @@ class Meter:
         if loop := self._loop:
             data_ns, marks, loop.marks = loop.data_ns, marks | loop.marks, 0
             if data_ns > 0:
-                loop.data_ns = 0
+                if loop.batches > self._last_batches > 0:  # As after an update that a GradScaler has skipped
+                    marks |= Mark.EXTRA_BATCHES
+                self._last_batches, loop.batches, loop.data_ns = loop.batches, 0, 0
         if self._waits:
             wait_ns, waits = self._waits.end_step(step + 1)
         sizes = _NO_SIZES

@@ -57,8 +57,13 @@ def _is_the_users(file: str) -> bool:
 def _users_lines(frame: FrameType | None) -> Iterator[Line]:
     while frame:
         if _is_the_users(frame.f_code.co_filename):
-            yield Line(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+            yield Line(frame.f_code.co_filename, frame.f_lineno or 0, _function_of(frame))
         frame = frame.f_back
+
+
+def _function_of(frame: FrameType) -> str:
+    """Return the name of a frame's function, after its class from Python 3.11 on."""
+    return getattr(frame.f_code, "co_qualname", frame.f_code.co_name).rpartition("<locals>.")[2]
 
 
 def stacks_now(loop_thread: int) -> tuple[list[str], str]:

@@ -7,12 +7,11 @@ from time import perf_counter_ns
 
 from npuprof_nb.live.meter import Meter
 from npuprof_nb.live.stacks import stacks_now
-from npuprof_nb.model.watching import Stuck
+from npuprof_nb.model.watching import SHORTEST_STALL_NS, Stuck
 
-# A step is stuck once it has taken this long, and this many times as long as is usual.
-SHORTEST_STALL_NS = 2_000_000_000
+# A step is stuck once it has taken this many times as long as is usual.
 _TIMES_THE_USUAL = 10
-# The same while nothing is usual yet
+# Or this long, while nothing is usual yet
 _FIRST_STEPS_NS = 30_000_000_000
 
 

@@ -146,7 +146,7 @@ class Watcher:
         with self._guarded("The watcher failed as it stopped"):
             self._follower.flush()
             for note in self._follower.notes():
-                self._note(note, quietly=True)
+                self.note(note.rewritten(lambda text: text.replace("prof.step()", "the watch's step()")))
         self._is_stepping = False
         closings = [self._hooks.close, self._meter.stop]
         if self._captures:
@@ -157,11 +157,12 @@ class Watcher:
             with self._guarded("The watcher failed as it stopped"):
                 close()
         Watcher.running = None
+        ended = Ended(at_ns=time.time_ns(), error=error.__name__ if error else None)
         try:
             if self._captures:
                 self._captures.await_readers(reading_s)
         finally:
-            self.writer.add(Ended(at_ns=time.time_ns(), error=error.__name__ if error else None))
+            self.writer.add(ended)
             self._is_over.set()
             if self._scribe.is_alive():
                 self._scribe.join(_CLOSING_S)
@@ -246,9 +247,11 @@ class Watcher:
     def _slowdown_began(self, slowdown: Episode) -> Episode | None:
         """Tell of a slowdown. Return it unless this rank only waits for others, which is for rank 0 to capture."""
         is_first_rank = self._member[0] == 0
+        only_waits = slowdown.change.cause[0] == COMMUNICATION
         if is_first_rank and self.tells_slowdowns:
-            self._tell(evidence.of_slowdown(slowdown, is_job=False, is_running=True))
-        if is_first_rank or slowdown.change.cause[0] != COMMUNICATION:
+            text = evidence.of_slowdown(slowdown, is_job=False, is_running=True)
+            self._tell(f"{text} If a slow rank is behind that, `npuprof watch DIR` names it." if only_waits else text)
+        if is_first_rank or not only_waits:
             return slowdown
         return None
 
@@ -308,12 +311,17 @@ class Watcher:
         )
         self._note(Note("log_refused", text))
 
-    def _note(self, note: Note, *, quietly: bool = False) -> None:
+    def note(self, note: Note) -> None:
+        """Add a note to the log, unless it is there."""
         if note not in self._noted:
             self._noted.add(note)
             self.writer.add(Noted(at_ns=time.time_ns(), code=note.code, text=str(note)))
-            if not quietly:
-                self._tell(note)
+
+    def _note(self, note: Note) -> None:
+        """Tell of a new note at once, and log it."""
+        if note not in self._noted:
+            self._tell(note)
+        self.note(note)
 
     def _tell(self, message: str) -> None:
         with suppress(OSError, ValueError):  # stderr may lead to the full disk, or be closed.

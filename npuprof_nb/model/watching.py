@@ -24,6 +24,8 @@ EXPLANATION_FILE = "npuprof_explanation.json"
 UNKNOWN = -1
 # A watcher that has nothing else to write says this often that it is alive.
 SIGN_OF_LIFE_S = 10
+# No step counts as stuck before it has taken this long.
+SHORTEST_STALL_NS = 2_000_000_000
 
 
 class StepRow(NamedTuple):
@@ -56,6 +58,7 @@ class Mark(IntFlag):
     PROFILED = 8
     COMPILED = 16
     ALLOCATOR_RETRY = 32
+    EXTRA_BATCHES = 64
 
 
 class Event(msgspec.Struct, kw_only=True, tag_field="event", tag=str.lower):

@@ -113,13 +113,14 @@ def test_a_step_is_marked_before_the_trainer_evaluates_and_a_retry_starts_anew(t
     from npuprof_nb.integrations.transformers import WatchCallback
 
     callback = WatchCallback(tmp_path, tokens_per_step=8)
-    callback.on_train_begin()
+    callback.on_train_begin(None, SimpleNamespace(global_step=0), None)
     first_try = callback.result
-    callback.on_train_begin()
+    callback.on_train_begin(None, SimpleNamespace(global_step=120), None)
     for is_due in (True, False, False):
         callback.on_step_end(None, None, SimpleNamespace(should_evaluate=is_due, should_save=False))
     callback.on_train_end()
     assert (first_try.state, marked(callback.result, EVALUATION)) == ("failed", [1])
     assert callback.result.steps["tokens_per_s"].notna().all()
+    assert (first_try.notes, "Add 120 to a step" in callback.result.notes[0]) == ([], True)
     with pytest.raises(OptionError, match="tokens_per_step"):
         WatchCallback(tokens_per_step=0)

@@ -107,7 +107,21 @@ def test_ddps_wait_is_timed_without_the_backward_pass_itself(waits):
     assert 0.03 * SECOND < waits.end_step(1)[0] < 0.3 * SECOND
 
 
-def test_on_a_card_many_waits_are_timed_only_in_every_eighth_step(waits, card):
+def test_the_waits_for_futures_and_for_functional_collectives_are_seen(waits):
+    from torch.distributed import _functional_collectives as functional
+
+    waits.look_for_functional_collectives()
+    result = functional.all_reduce(torch.ones(1), "sum", distributed.group.WORLD)
+    assert waits.end_step(1)[0] == UNKNOWN
+    assert (result + 1).item() == 2
+    assert waits.end_step(2)[0] > 0
+    future = torch.futures.Future()
+    threading.Timer(0.03, future.set_result, [1]).start()
+    future.wait()
+    assert waits.end_step(3)[0] > 0.01 * SECOND
+
+
+def test_on_a_card_many_waits_are_timed_only_in_every_seventh_step(waits, card):
     rows = []
     gauge = DeviceGauge(card, 0, rows.append)
 
@@ -121,4 +135,4 @@ def test_on_a_card_many_waits_are_timed_only_in_every_eighth_step(waits, card):
             distributed.all_reduce(torch.ones(1))
         wait_ns, pairs = waits.end_step(step + 1)
         gauge.end_step(StepRow(step, 0, 1, wait_ns=wait_ns), pairs, (step + 1) * SECOND)
-    assert {row.step: row.wait_ns for row in rows if row.wait_ns != UNKNOWN} == {0: 10 * SECOND, 8: 10 * SECOND}
+    assert {row.step: row.wait_ns for row in rows if row.wait_ns != UNKNOWN} == {0: 10 * SECOND, 7: 10 * SECOND}

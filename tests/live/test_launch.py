@@ -106,7 +106,8 @@ def test_only_the_process_that_trains_has_a_log_and_that_tells_how_it_ended(play
     assert run.steps["tokens_per_s"].notna().all() == name.startswith("watches_itself")
 
 
-def test_the_page_is_printed_at_the_end(played):
+def test_the_page_is_printed_at_the_end(played, monkeypatch):
+    monkeypatch.chdir(played["folder"])
     assert played["output"] == f"\n{npuprof_nb.load_watch(played['folder'] / 'logs')}\n"
 
 

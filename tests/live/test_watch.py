@@ -65,7 +65,8 @@ def test_a_loader_that_turns_slow_is_reported_within_20_steps_and_its_capture_na
     assert (slowdown.step, slowdown.cause) == (pytest.approx(200, abs=2), "data loading")
     assert slowdown.lost_us == pytest.approx(30 * 25e3, rel=0.3)
     line = Samples.__getitem__.__code__.co_firstlineno + 2
-    assert f"test_watch.py({line}): __getitem__ (`time.sleep(0.025)`). Beside a healthy profile" in slowdown.evidence
+    assert f"test_watch.py({line}): " in slowdown.evidence
+    assert "__getitem__ (`time.sleep(0.025)`). Under the profiler, waiting for the host" in slowdown.evidence
     assert npuprof_nb.load(slowdown.profile).advise()["rule"][0] == "data_loading"
 
 
@@ -147,6 +148,15 @@ def test_steps_are_those_of_record(train, tmp_path):
             compiled_step()
     assert [len(manual.steps), counted_at_first, len(evaluates_first.steps), len(compiled.steps)] == [3, 9, 2, 4]
     assert len(load_watch(tmp_path / "evaluates first").steps) == 2
+
+
+def test_an_update_that_is_skipped_is_no_spike(train, tmp_path):
+    with watch(tmp_path) as w:
+        for index, batch in enumerate(DataLoader(Samples(12, slow_from=0))):
+            if index != 8:
+                train(batch)
+    assert 8 not in w.incidents()["step"].tolist()
+    assert w.routine().set_index("what").loc["extra batches", "step"] == 8
 
 
 def test_an_optimizer_that_steps_within_backward(train, tmp_path):

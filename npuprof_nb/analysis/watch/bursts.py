@@ -15,7 +15,7 @@ import numpy as np
 from npuprof_nb.analysis.watch.causes import change_between
 from npuprof_nb.analysis.watch.levels import noise_of
 from npuprof_nb.analysis.watch.pace import PARTS, Pace
-from npuprof_nb.analysis.watch.pauses import ALIKE, runs_of
+from npuprof_nb.analysis.watch.pauses import ALIKE, Pauses, runs_of
 from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS, SlowdownSearch, Stretch, counts_as_slowdown
 
 if TYPE_CHECKING:
@@ -32,11 +32,15 @@ _REFERENCE_STEPS = 256
 # Between bursts, steps take no more than this many times as long as before.
 _CALM_RATIO = 1.5
 _BLOCK_STEPS = 16
+# Bursts that come at random may be this many of their mean gaps apart.
+_LONGEST_UNEVEN_GAP = 8
+# Where this share of a level's steps are long, they are the slowdown and no spikes within it.
+_MOSTLY_BURSTS = 0.2
 
 
-def with_bursts(pace: Pace, search: SlowdownSearch, noise: float, is_routine: Flags) -> list[Stretch]:
+def with_bursts(search: SlowdownSearch, pauses: Pauses, noise: float, is_routine: Flags) -> list[Stretch]:
     """Return the search's slowdowns and those that come in bursts, in order. The latter replace their own pieces."""
-    found = search.slowdowns
+    pace, found = pauses.pace, search.slowdowns
     for stretch in [*_new_bursts(pace, search.usual, noise, is_routine), *_longer_bursts(pace, is_routine)]:
         others = [each for each in found if each.stop <= stretch.start or stretch.stop <= each.start]
         overlapping = [each for each in found if stretch.start < each.stop and each.start < stretch.stop]
@@ -51,6 +55,12 @@ def with_bursts(pace: Pace, search: SlowdownSearch, noise: float, is_routine: Fl
         )
         if is_calm_between and not is_explained and counts_as_slowdown(change, stretch.count):
             found = [*others, stretch]
+    for stretch in found:
+        if not stretch.comes_in_bursts and pauses.is_long[stretch.start : stretch.stop].mean() >= _MOSTLY_BURSTS:
+            # Every other step is long, and the level may have missed the first or the last of them.
+            stretch.comes_in_bursts = True
+            stretch.start -= 2 * int(pauses.is_long[stretch.start - 2])
+            stretch.stop = min(stretch.stop + 2 * int(pauses.is_long[stretch.stop :][:2].any()), len(pace))
     return sorted(found, key=lambda each: each.start)
 
 
@@ -76,24 +86,34 @@ def _new_bursts(pace: Pace, usual: Reals, noise: float, is_routine: Flags) -> It
     first_of_chains = np.flatnonzero(np.diff(starts, prepend=-2 * _LONGEST_GAP) > _LONGEST_GAP)
     lengths = np.diff(first_of_chains, append=len(starts))
     is_chain = lengths >= _FEWEST_BURSTS
+    last_taken = -1
     for first, length in zip(first_of_chains[is_chain].tolist(), lengths[is_chain].tolist(), strict=True):
+        if first <= last_taken:
+            continue
         chain = np.arange(first, first + length)
         typical = min(np.quantile(lost[chain], 0.75), np.sort(lost[chain])[-_FEWEST_BURSTS])
-        members = _without_strays(chain[lost[chain] * ALIKE >= typical], starts)
+        like = np.flatnonzero(lost * ALIKE >= typical)
+        members = _whole_chain(np.intersect1d(chain, like), like, starts)
+        last_taken = members[-1]
         if len(members) < _FEWEST_BURSTS:
             continue
         start, gap = int(starts[members[0]]), np.diff(starts[members]).mean()
         stop = min(int(starts[members[-1]] + gap), len(pace))
-        earlier = (lost[: members[0]] * ALIKE >= typical).sum()
+        earlier = like.searchsorted(members[0])
         if start >= _FEWEST_BURSTS * gap * (earlier + 1) and stop - start >= FEWEST_STEPS:
             yield _stretch(pace, start, stop, np.arange(max(start - _REFERENCE_STEPS, 0), start))
 
 
-def _without_strays(members: Integers, starts: Integers) -> Integers:
-    """Return a chain without the long steps at its ends that are further from it than its bursts are apart."""
+def _whole_chain(members: Integers, like: Integers, starts: Integers) -> Integers:
+    """Return those of the like bursts that continue these at their own rate, which may be uneven."""
     gaps = np.diff(starts[members])
-    close = np.flatnonzero(gaps <= 2 * np.median(gaps))
-    return members[close[0] : close[-1] + 2]
+    is_even = (np.abs(gaps - np.median(gaps)) <= 1).mean() >= 0.6
+    longest_gap = 2 * np.median(gaps) + 1 if is_even else _LONGEST_UNEVEN_GAP * gaps.mean()
+    chain_numbers = np.cumsum(np.diff(starts[like], prepend=0) > longest_gap)
+    # Within the chain as it was found, a gap is where a pause of another kind has taken a burst's place.
+    close = np.flatnonzero(gaps <= longest_gap)
+    first, last = chain_numbers[like.searchsorted(members[[close[0], close[-1] + 1]])]
+    return like[(chain_numbers >= first) & (chain_numbers <= last)]
 
 
 def _longer_bursts(pace: Pace, is_routine: Flags) -> Iterator[Stretch]:

@@ -22,10 +22,10 @@ BLOCKED = "blocked"
 COMPILATION = "compilation"
 ALLOCATOR = "allocator"
 # A part explains a change of which it is at least this share.
-_EXPLAINS = 0.5
+EXPLAINS = 0.5
 # One rank is to blame if it came last in this share of the time lost.
 _MOSTLY = 0.7
-# On a device, the waits of only every eighth step may be known.
+# On a device, the waits of only every seventh step may be known.
 _LEAST_TOLD = 0.05
 
 
@@ -67,7 +67,7 @@ class Change:
         if not self.is_on_a_device:  # A host that waits for a device may spin or sleep, so neither tells anything.
             candidates |= {COMPUTING: "cpu", BLOCKED: "blocked"}
         for cause, part in candidates.items():
-            if self.parts[part] >= _EXPLAINS * self.excess:
+            if self.parts[part] >= EXPLAINS * self.excess:
                 return cause, min(self.parts[part], self.excess)
         return None, 0.0
 
@@ -83,7 +83,7 @@ def change_between(usual: Pace, usual_rows: Integers, pace: Pace, rows: Integers
     marks = Mark(0)
     for mark in (Mark.COMPILED, Mark.ALLOCATOR_RETRY):
         marked = (pace.marks[rows] & mark) > 0
-        if pace.time[rows][marked].sum() >= _EXPLAINS * pace.time[rows].sum():
+        if pace.time[rows][marked].sum() >= EXPLAINS * pace.time[rows].sum():
             marks |= mark
     return Change(usual_time, time, parts, marks, is_on_a_device=bool((usual.device[usual_rows] > 0).any()))
 
@@ -101,7 +101,7 @@ def rank_to_blame(pace: Pace, rows: Integers, usual: float) -> int:
     if excess[is_told].sum() <= _LEAST_TOLD * excess.sum():
         return NO_RANK
     ranks, which = np.unique(pace.rank[rows][is_told], return_inverse=True)
-    blame = np.bincount(which, np.where(lead >= _EXPLAINS * excess, excess, 0)[is_told])
+    blame = np.bincount(which, np.where(lead >= EXPLAINS * excess, excess, 0)[is_told])
     if blame.max() < _MOSTLY * excess[is_told].sum():
         return NO_RANK
     return int(ranks[blame.argmax()])

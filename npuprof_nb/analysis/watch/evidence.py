@@ -40,11 +40,14 @@ def of_spike(spike: Episode, *, is_job: bool) -> str:
     """Return what was seen in a spike."""
     change = spike.change
     text = f"Step {spike.step:,} took {duration(change.time)}"
-    if spike.last_step > spike.step:
+    if spike.spikes > 1:
+        span = _span(spike.step, spike.last_step, is_open=False)
+        text = f"{span} there were {spike.spikes:,} spikes, whose steps took {duration(change.time)} on average"
+    elif spike.last_step > spike.step:
         text = f"Steps {spike.step:,} to {spike.last_step:,} took {duration(change.time)} each"
     text += f", against {duration(change.usual)}."
     if spike.unlike:
-        text += f" Its {spike.unlike} took far longer than the others."
+        text += f" Its {spike.unlike} took far longer than the first ones did."
     return f"{text}{_waited_for(spike.rank, is_job)} {_cause(change)}"
 
 
@@ -95,8 +98,8 @@ def of_growth(fastest: Growth, ranks: list[int], *, is_job: bool) -> str:
         what = "The memory allocated on the device"
         remedy = "%%npu_memory names the line whose tensors are kept."
     text = (
-        f"{what} grows by {size(fastest.bytes_per_step)} a step, from {size(fastest.first_bytes)} at step "
-        f"{fastest.step:,} to {size(fastest.last_bytes)} at step {fastest.last_step:,}."
+        f"{what} grows by {size(fastest.bytes_per_step)} a step. Its floor rose from {size(fastest.first_bytes)} "
+        f"at step {fastest.step:,} to {size(fastest.last_bytes)} at step {fastest.last_step:,}."
     )
     if is_job:
         text += f" That is on rank {fastest.rank}."

@@ -27,6 +27,10 @@ INCIDENT_COLUMNS = typed_columns(
     "kind rank step lost_us evidence profile last_step ongoing cause stacks", integers="rank last_step"
 ) | {"ongoing": bool}
 ROUTINE_COLUMNS = typed_columns("what step count every_steps total_us longest_us", integers="every_steps")
+# A longer warm-up may be one rank's fault.
+_SHARED_WARM_UP_STEPS = 5
+# A slow stretch that does not count gets a note from this much time lost.
+_NOTEWORTHY_US = 500e3
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,9 @@ class Incidents:
                 f"Only the {MOST_SPIKES} costliest spikes are listed. {count:,} more lost {duration(lost_us)} in all."
             )
             notes.append(Note("more_spikes", text))
+        if (doubted := self.episodes.doubted) and doubted.lost_us >= _NOTEWORTHY_US:
+            text = evidence.of_slowdown(doubted, is_job=self._is_job, is_running=self._is_running)
+            notes.append(Note("slowdown_doubted", f"{text} A busy host can do as much, so it is not an incident."))
         if len(self._slow_ranks) > MOST_SLOW_RANKS:
             text = (
                 f"Only the costliest {MOST_SLOW_RANKS} of {len(self._slow_ranks):,} slow ranks' stretches are listed."
@@ -101,7 +108,7 @@ class Incidents:
     @cached_property
     def _slow_ranks(self) -> list[SlowRank]:
         is_judged = (self._job.pace.marks & (Mark.PROFILED | self.episodes.telling_marks)) == 0
-        is_judged[: self.episodes.warm_up_steps] = False
+        is_judged[: min(self.episodes.warm_up_steps, _SHARED_WARM_UP_STEPS)] = False
         return slow_ranks(self._job, is_judged)
 
     def _rank(self, blamed: int) -> int | None:

@@ -91,7 +91,7 @@ class Job:
             figures,
             time=np.maximum(time, 1e-3).astype(float),
             wait=wait.astype(float),
-            marks=self._marks(),
+            marks=self._marks(figures.marks),
             rank=self.ranks[last],
             lead=lead.astype(float),
         )
@@ -124,13 +124,13 @@ class Job:
                 columns[name][places] = own[name][rows]
         return columns
 
-    def _marks(self) -> Integers:
-        """Return the marks of any rank. A profiler that ends holds the other ranks up in the next step as well."""
+    def _marks(self, of_last_rank: Integers) -> Integers:
+        """Return the marks of the rank that came last if that is known, or else of any. A profiler's always count."""
         marks = np.zeros(len(self.steps), np.int64)
         for log in self.logs:
             marks[self._places(log)] |= log.columns["marks"]
-        marks[1:] |= marks[:-1] & Mark.PROFILED
-        return marks
+        marks[1:] |= marks[:-1] & Mark.PROFILED  # One that ends holds the other ranks up in the next step as well.
+        return np.where(self.has_waits, of_last_rank | marks & Mark.PROFILED, marks)
 
 
 def lower_median(grid: Grid | Reals) -> Grid:

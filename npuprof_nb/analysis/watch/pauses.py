@@ -1,14 +1,16 @@
-"""Steps that are far longer than those around them, and which of them come regularly."""
+"""Steps that are far longer than those around them."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npuprof_nb.analysis.watch.pace import Pace
+from npuprof_nb.analysis.watch.causes import EXPLAINS
+from npuprof_nb.analysis.watch.pace import NO_RANK, Pace
 
 if TYPE_CHECKING:
     from npuprof_nb.model.columns import Flags, Integers, Reals
@@ -19,84 +21,60 @@ _DEVIATIONS = 5
 _LEAST_US = 5e3
 # Pauses are alike if neither costs over this many times as much as the other.
 ALIKE = 3
-_FEWEST_REGULAR = 3
-_MOST_PERIODS = 4
-_LEAST_COVERAGE = 0.7
-# A period may be this share off, as one that is set in minutes is.
-_PERIOD_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
 class Pauses:
-    """Runs of long steps, from row `start` up to `stop`, with the time that each lost and the marks of its steps."""
+    """The runs of a pace's long steps, each from row `start` up to `stop`. `expected` has a time for every step."""
 
+    pace: Pace
+    expected: Reals
+    is_long: Flags
     start: Integers
     stop: Integers
-    lost: Reals
-    marks: Integers
-    is_long: Flags
+
+    @classmethod
+    def of(cls, pace: Pace, expected: Reals, noise: float, is_routine: Flags) -> Pauses:
+        """Return the steps that take far longer than expected. One with routine need not stand out of the noise."""
+        least_ratio = np.where(is_routine, _LEAST_RATIO, max(_LEAST_RATIO, math.exp(_DEVIATIONS * noise)))
+        is_long = (pace.time > expected * least_ratio) & (pace.time - expected > _LEAST_US)
+        return cls(pace, expected, is_long, *runs_of(is_long))
 
     def __len__(self) -> int:
         return len(self.start)
+
+    @cached_property
+    def lost(self) -> Reals:
+        """The time that each has lost."""
+        return self.total(self.pace.time - self.expected)
+
+    @cached_property
+    def marks(self) -> Integers:
+        """The marks of any of each one's steps."""
+        return np.bitwise_or.reduceat(np.where(self.is_long, self.pace.marks, 0), self.start)
+
+    @cached_property
+    def rank(self) -> Integers:
+        """The rank whose lateness made each one's first step long, or NO_RANK."""
+        excess = self.pace.time[self.start] - self.expected[self.start]
+        return np.where(self.pace.lead[self.start] >= EXPLAINS * excess, self.pace.rank[self.start], NO_RANK)
+
+    def total(self, values: Reals | Flags) -> Reals:
+        """Return the sum of a figure over each one's steps."""
+        return np.add.reduceat(np.where(self.is_long, np.nan_to_num(values), 0.0), self.start)
+
+    def is_due_to(self, part: Reals) -> Flags:
+        """Return which are mostly made of a part of the step, such as its wait for data."""
+        usual = np.nan_to_num(part[~self.is_long])
+        return self.total(part - (np.median(usual) if len(usual) else 0)) >= EXPLAINS * self.lost
+
+    def rows(self, positions: Integers) -> Integers:
+        """Return the rows of some of them."""
+        counts = self.stop[positions] - self.start[positions]
+        return np.repeat(self.stop[positions] - counts.cumsum(), counts) + np.arange(counts.sum())
 
 
 def runs_of(flags: Flags) -> tuple[Integers, Integers]:
     """Return where each run of True starts, and where it stops."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return edges[::2], edges[1::2]
-
-
-def pauses_in(pace: Pace, expected: Reals, noise: float, is_routine: Flags) -> Pauses:
-    """Return the runs of steps that take far longer than expected. One with routine need not stand out of the noise."""
-    excess = pace.time - expected
-    least_ratio = np.where(is_routine, _LEAST_RATIO, max(_LEAST_RATIO, math.exp(_DEVIATIONS * noise)))
-    is_long = (pace.time > expected * least_ratio) & (excess > _LEAST_US)
-    start, stop = runs_of(is_long)
-    if not len(start):
-        return Pauses(start, stop, np.empty(0), np.empty(0, np.int64), is_long)
-    lost = np.add.reduceat(np.where(is_long, excess, 0), start)
-    return Pauses(start, stop, lost, np.bitwise_or.reduceat(np.where(is_long, pace.marks, 0), start), is_long)
-
-
-def regular_families(steps: Integers, lost: Reals, last_step: int) -> list[tuple[int, Integers]]:
-    """Return each period at which like pauses come until the end of the run, with the positions of those pauses."""
-    families: list[tuple[int, Integers]] = []
-    is_left = np.ones(len(steps), bool)
-    # The costliest are tried first, so that small pauses among them cannot hide their period.
-    while len(families) < _MOST_PERIODS and is_left.sum() >= _FEWEST_REGULAR:
-        left = np.flatnonzero(is_left)
-        typical = np.sort(lost[left])[-_FEWEST_REGULAR]
-        like = left[(lost[left] * ALIKE >= typical) & (lost[left] <= ALIKE * typical)]
-        found = _regular_among(steps[like], steps[lost * ALIKE >= typical], last_step)
-        if found:
-            families.append((found[0], like[found[1]]))
-            is_left[like[found[1]]] = False
-        else:
-            is_left &= lost * 2 < typical
-    return families
-
-
-def _regular_among(steps: Integers, all_steps: Integers, last_step: int) -> tuple[int, Flags] | None:
-    """Return the period of some of these steps, and which those are. Any of `all_steps` can fill a place in the row."""
-    gaps = np.concatenate([steps[distance:] - steps[:-distance] for distance in (1, 2, 3)])
-    periods, counts = np.unique(gaps, return_counts=True)
-    for period in periods[np.argsort(-counts, kind="stable")[:8]].tolist():
-        tolerance = int(period * _PERIOD_TOLERANCE)
-        is_member = _is_near(steps + period, all_steps, tolerance) | _is_near(steps - period, all_steps, tolerance)
-        if not tolerance and is_member.any():  # Two stray pauses may be a period apart by chance.
-            is_member = steps % period == np.bincount(steps[is_member] % period).argmax()
-        members = steps[is_member]
-        if len(members) < _FEWEST_REGULAR - 1:
-            continue
-        filled = len(members)
-        if not tolerance:
-            filled = int((all_steps[all_steps >= members[0]] % period == members[0] % period).sum())
-        places = (last_step - members[0]) // period + 1
-        needed = _FEWEST_REGULAR + (members[0] > 2 * period)
-        if needed <= filled <= places + 1 and filled >= _LEAST_COVERAGE * places:
-            return period, is_member
-    return None
-
-
-def _is_near(wanted: Integers, steps: Integers, tolerance: int) -> Flags:
-    return steps.searchsorted(wanted + tolerance, side="right") > steps.searchsorted(wanted - tolerance)

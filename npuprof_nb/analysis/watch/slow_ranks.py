@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npuprof_nb.analysis.watch.causes import Change, change_between
-from npuprof_nb.analysis.watch.job import Job, lower_median
+from npuprof_nb.analysis.watch.job import Grid, Job, lower_median
 from npuprof_nb.analysis.watch.pace import Pace, pace_of_rank
 from npuprof_nb.analysis.watch.pauses import runs_of
 from npuprof_nb.model.columns import Flags, Integers, Reals
@@ -93,7 +93,7 @@ class _Search:
         span = slice(start + int(late[0]), start + int(late[-1]) + 1)
         steps = self._job.steps[self._places[span]]
         behind = np.nan_to_num(self._own[position, span] - self._slowest_other[span])
-        lost_us = float(behind.mean(dtype=float)) * (int(steps[-1] - steps[0]) + 1)
+        lost_us = self._lost_in_all_steps(behind, self._places[span])
         others_wait_us = float(np.nan_to_num(self._others_wait[span]).mean())
         own_wait_us = float(np.nan_to_num(self._wait[position, span]).mean())
         if lost_us < _LEAST_LOST_US or others_wait_us - own_wait_us < self._lead[position, span].mean() / 2:
@@ -115,6 +115,16 @@ class _Search:
             own_wait_us=own_wait_us,
             is_ongoing=len(self._places) - span.stop < _BLOCK_STEPS[0],
         )
+
+    def _lost_in_all_steps(self, behind: Grid, places: Integers) -> float:
+        """Return the time lost over a span, given that in some of its steps. Those may be slower than the others."""
+        pace = self._job.pace
+        between = np.arange(places[0], places[-1] + 1)
+        unseen = between[~self._job.has_waits[between]]
+        usual = pace.time[places].mean() - behind.mean(dtype=float)
+        lost_unseen = np.minimum(pace.time[unseen] - usual, behind.max()).sum()
+        unjudged = len(between) - len(places) - len(unseen)
+        return float(behind.sum(dtype=float) + max(lost_unseen, 0) + unjudged * behind.mean(dtype=float))
 
     def _own_pace(self, position: int, steps: Integers) -> tuple[Pace, Integers]:
         """Return a rank's pace without its waits, and its rows for these steps."""

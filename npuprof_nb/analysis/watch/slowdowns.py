@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # A slowdown has at least this many steps, follows at least so many healthy ones, and is this many times as slow.
 FEWEST_STEPS = 10
-FEWEST_HEALTHY_STEPS = 10
+FEWEST_HEALTHY_STEPS = 5
 LEAST_RATIO = 1.15
 LEAST_LOST_US = 50e3
 # Once begun, it lasts while the steps are this slow.
@@ -33,7 +33,7 @@ _DOUBTFUL_ON_THE_CPU = (1.75, 3e6)
 _DOUBTFUL_ON_A_DEVICE = (LEAST_RATIO, 1e6)
 
 
-@dataclass
+@dataclass(eq=False)
 class Stretch:
     """Steps from `start` up to `stop` that take `time`, against `usual` in the healthy rows `reference`."""
 
@@ -67,6 +67,8 @@ class SlowdownSearch:
     ----------
     slowdowns
         The stretches that count, in order.
+    doubted
+        Those that are slow beyond the noise, but no more than the host's own changes of speed can make them.
     expected
         For each step, the time that it should have taken if it is no spike.
     usual
@@ -83,6 +85,7 @@ class SlowdownSearch:
         self.expected: Reals = np.empty(len(pace))
         self.usual: Reals = np.empty(len(pace))
         self.slowdowns: list[Stretch] = []
+        self.doubted: list[Stretch] = []
         slow: Stretch | None = None
         for level in levels_of(pace.time, noise):
             rows = slice(level.start, level.stop)
@@ -122,9 +125,12 @@ class SlowdownSearch:
             last.extend(slow.stop, slow.time)
         elif slow.count < FEWEST_STEPS:
             self.expected[slow.start : slow.stop] = slow.usual
-        elif self._is_beyond_noise(slow) and counts_as_slowdown(self._change(slow), slow.count):
+        elif not self._is_beyond_noise(slow):
+            self._add_healthy(slow.start, slow.stop)
+        elif counts_as_slowdown(self._change(slow), slow.count):
             self.slowdowns.append(slow)
         else:
+            self.doubted.append(slow)
             self._add_healthy(slow.start, slow.stop)
 
     def _is_beyond_noise(self, slow: Stretch) -> bool:

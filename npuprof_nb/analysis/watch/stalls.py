@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from npuprof_nb.analysis.watch.episodes import Episode, Episodes, name_of_routine
+from npuprof_nb.analysis.watch.episodes import Episode, Episodes
 from npuprof_nb.analysis.watch.pace import NO_RANK
 from npuprof_nb.analysis.watch.pauses import ALIKE
-from npuprof_nb.model.watching import RankLog, Stuck
+from npuprof_nb.analysis.watch.routine import name_of_routine
+from npuprof_nb.model.watching import Mark, RankLog, Stuck
 
 # An evaluation, a checkpoint or a first step with nothing to compare it to may take this long.
 _LONGEST_UNKNOWN_US = 600e6
@@ -49,6 +50,8 @@ class Stalls:
 
     def behind(self, spike: Episode) -> Stall | None:
         """Return the stall that a spike was, if any rank was seen to be stuck for most of it."""
+        if spike.spikes > 1:
+            return None
         by_rank: dict[int, Stuck] = {}
         for step in range(spike.step - 1, spike.last_step + _STEPS_APART + 1):
             for rank, stuck in self._ended.get(step, {}).items():
@@ -78,7 +81,8 @@ class Stalls:
         marks = 0
         for stuck in self._open.values():
             marks |= stuck.marks
-        name = name_of_routine(marks & episodes.telling_marks)
+        marks &= episodes.telling_marks
+        name = name_of_routine(marks)
         allowed = [
             ALIKE * routine.longest_us
             for routine in episodes.routine
@@ -86,7 +90,7 @@ class Stalls:
         ]
         if allowed:
             return max(allowed)
-        if step == 0 or name not in ("", "new epoch"):
+        if step == 0 or marks & (Mark.EVALUATION | Mark.CHECKPOINT):
             return _LONGEST_UNKNOWN_US
         return 0.0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.watch.incidents import SLOW_RANK, STALL
+from npuprof_nb.analysis.watch.incidents import SLOW_RANK, SPIKE, STALL
 
 # The scale of a heat map spans at least this factor, so that noise stays pale.
 _LEAST_RANGE = 1.3
@@ -17,6 +17,11 @@ def most_pressing_first(incidents: pd.DataFrame) -> pd.DataFrame:
     """Return the incidents with a present stall first, then the others that go on, then the rest, each by its cost."""
     keyed = incidents.assign(is_stuck=incidents["ongoing"] & (incidents["kind"] == STALL))
     return keyed.sort_values(["is_stuck", "ongoing", "lost_us"], ascending=False)[incidents.columns]
+
+
+def lost_in_pauses_us(incidents: pd.DataFrame) -> float:
+    """Return the time lost in all spikes and stalls, no two of which share a step."""
+    return float(incidents.loc[incidents["kind"].isin([SPIKE, STALL]), "lost_us"].sum())
 
 
 def new_incidents(incidents: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:

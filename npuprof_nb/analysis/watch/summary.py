@@ -12,6 +12,7 @@ import pandas as pd
 from npuprof_nb.analysis.watch import tables
 from npuprof_nb.analysis.watch.incidents import Incidents
 from npuprof_nb.analysis.watch.job import Job
+from npuprof_nb.analysis.watch.routine import CAPTURE, WARM_UP
 from npuprof_nb.analysis.watch.slowdowns import FEWEST_HEALTHY_STEPS, FEWEST_STEPS
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.units import ranks_in_words
@@ -19,6 +20,7 @@ from npuprof_nb.model.watching import BYTES_FIELDS, Ended, Mark, Noted, RunLogs
 
 # A run's state is the first of these that any of its ranks has.
 _STATES = ("running", "killed", "failed", "silent", "finished")
+_STOPS = {"killed": "Gone without ending the log", "silent": "Silent for over a minute", "failed": "Ended by an error"}
 _RECENT_STEPS = 20
 
 
@@ -38,6 +40,8 @@ class RunSummary:
         Over all ranks and all steps after the warm-up, pauses included.
     shares
         Of the time after the warm-up, the share of ``data``, ``gc`` and ``wait`` on the mean rank, where measured.
+    routine_share
+        The share of that time which evaluations, checkpoints and other routine have added.
     memory
         The most ``allocated_bytes``, ``reserved_bytes`` and ``host_bytes`` at any rank's last reading, where measured.
     is_judged
@@ -47,6 +51,7 @@ class RunSummary:
     folder: Path
     state: str
     error: str | None
+    killed_ranks: list[int]
     ranks: int
     steps: int
     elapsed_us: float
@@ -54,6 +59,7 @@ class RunSummary:
     recent_us: float | None
     tokens_per_s: float | None
     shares: dict[str, float]
+    routine_share: float
     memory: dict[str, int]
     is_judged: bool
     incidents: pd.DataFrame
@@ -92,11 +98,13 @@ class RunAnalysis:
         logs, pace, episodes = self.run.ranks, self._job.pace, self.incidents.episodes
         settled = pace.time[episodes.warm_up_steps :]
         unprofiled = settled[(pace.marks[episodes.warm_up_steps :] & Mark.PROFILED) == 0]
+        lasting_routine = [each for each in episodes.routine if each.what not in (WARM_UP, CAPTURE)]
         tokens = sum(log.began.tokens_per_step or 0 for log in logs)
         return RunSummary(
             folder=self.run.folder,
             state=self.state,
             error=self._first_error(),
+            killed_ranks=[log.rank for log in logs if log.state == "killed"],
             ranks=len(logs),
             steps=int(pace.step[-1]) + 1 if len(pace) else 0,
             elapsed_us=max(log.seen_ns - log.began.at_ns for log in logs) / 1e3,
@@ -104,6 +112,7 @@ class RunAnalysis:
             recent_us=float(unprofiled[-_RECENT_STEPS:].mean()) if len(unprofiled) else None,
             tokens_per_s=tokens * 1e6 / float(settled.mean()) if tokens and len(settled) else None,
             shares=self._shares(),
+            routine_share=sum(each.total_us for each in lasting_routine) / max(float(settled.sum()), 1.0),
             memory=self._memory(),
             is_judged=len(unprofiled) >= FEWEST_HEALTHY_STEPS + FEWEST_STEPS,
             incidents=self.incidents.table,
@@ -117,19 +126,20 @@ class RunAnalysis:
         if not ends:
             return None
         _, error, rank = min(ends)
-        return f"{error} on rank {rank}" if len(self.run.ranks) > 1 else error
+        is_shared = len(ends) == len(self.run.ranks) and len({end[1] for end in ends}) == 1
+        return error if is_shared else f"{error} on rank {rank}"
 
     def _shares(self) -> dict[str, float]:
         shares = {}
         for part in ("data", "gc", "wait"):
-            part_ns = whole_ns = 0
+            part_ns = whole_ns = 0.0
             for log in self._job.logs:
                 values = log.columns[f"{part}_ns"]
                 counts = (values >= 0) & (log.columns["step"] >= self.incidents.episodes.warm_up_steps)
-                part_ns += int(values.sum(where=counts))
-                whole_ns += int(log.columns["step_ns"].sum(where=counts))
+                part_ns += values.sum(where=counts, dtype=float)
+                whole_ns += log.columns["step_ns"].sum(where=counts, dtype=float)
             if whole_ns:
-                shares[part] = min(part_ns / whole_ns, 1.0)
+                shares[part] = min(float(part_ns / whole_ns), 1.0)
         return shares
 
     def _memory(self) -> dict[str, int]:
@@ -164,12 +174,15 @@ class RunAnalysis:
             )
             notes.append(Note("watch_ranks_missing", text))
         if len(self._job.logs) > 1 and not self._job.has_waits.any():
-            text = "No wait for other ranks was seen in the steps, so a slow rank cannot be told. Capture the job."
+            blind = [log.rank for log in self._job.logs if (log.columns["wait_ns"] < 0).all()] or self._job.ranks
+            text = (
+                f"The waits of {ranks_in_words(blind)} were not seen, so a slow rank cannot be told. Capture the job."
+            )
             notes.append(Note("waits_unseen", text))
-        for state, what in {"killed": "was killed", "silent": "has fallen silent", "failed": "has failed"}.items():
+        for state, what in _STOPS.items():
             ranks = [log.rank for log in logs if log.state == state]
             if 0 < len(ranks) < len(logs):
-                notes.append(Note("ranks_stopped", f"The process of {ranks_in_words(ranks)} {what}."))
+                notes.append(Note("ranks_stopped", f"{what}: {ranks_in_words(ranks)}."))
         if gaps := [log.rank for log in self._job.logs if np.ptp(log.columns["step"]) >= log.count]:
             text = f"Some steps of {ranks_in_words(gaps)} are missing from the log, as after a full disk."
             notes.append(Note("watch_steps_missing", text))

@@ -27,13 +27,13 @@ class LoopGauges:
     ----------
     data_ns
         The loop's time in a DataLoader since this was last set to 0. It is UNKNOWN until there has been any.
-    marks
-        What has happened since this was last set to 0.
+    marks, batches
+        What has happened, and how often a DataLoader was asked, since each was last set to 0.
     """
 
     def __init__(self, hooks: ExitStack) -> None:
         self.data_ns = UNKNOWN
-        self.marks = 0
+        self.marks = self.batches = 0
         self._hooks = hooks
         self._thread = get_ident()
         self._is_loading = False
@@ -65,6 +65,7 @@ class LoopGauges:
                 self._is_loading = False
                 self.data_ns = max(self.data_ns, 0) + perf_counter_ns() - began
                 self.marks |= mark
+                self.batches += 1
 
         return timed
 

@@ -6,6 +6,7 @@ On a device the host does not wait, but the stream does. There each wait is also
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
@@ -24,8 +25,9 @@ _COLLECTIVE = re.compile(
     r"_?(all_?reduce|all_?gather|all_?to_?all|reduce|broadcast|gather|scatter|send|recv|(monitored_)?barrier)(_\w+)?"
 )
 # A step with more waits than this has them timed on the device only in every so many steps, the same on each rank.
+# That is an odd number, since programs do extra work in every second, fourth or tenth step.
 _FEW_WAITS = 8
-_SAMPLING_STEPS = 8
+_SAMPLING_STEPS = 7
 EventPair = tuple[Any, Any]
 
 
@@ -40,6 +42,8 @@ class WaitGauge:
 
     def __init__(self, hooks: ExitStack) -> None:
         self.record_event: Callable[[], Any] | None = None
+        self._hooks = hooks
+        self._sees_functional = False
         self._thread = get_ident()
         self._wait_ns = UNKNOWN
         self._count = 0
@@ -50,12 +54,21 @@ class WaitGauge:
         self._expects_reduction = False
         group = distributed.ProcessGroup
         waiting = [(group, name) for name in dir(group) if _COLLECTIVE.fullmatch(name)]
-        waiting += [(torch._C._distributed_c10d.Work, "wait"), (distributed, "_broadcast_coalesced")]
+        waiting += [(torch._C._distributed_c10d.Work, "wait"), (torch._C.Future, "wait")]
+        waiting.append((distributed, "_broadcast_coalesced"))
         for owner, name in waiting:
             if hasattr(owner, name):
                 hooks.enter_context(patched(owner, name, self._timing))
         hooks.enter_context(patched(distributed.Reducer, "prepare_for_backward", self._expecting_reduction))
         hooks.enter_context(patched(torch.autograd, RUN_BACKWARD, self._timing_backward))
+
+    def look_for_functional_collectives(self) -> None:
+        """Also time the waits for the results of those that DTensor uses, once they have been imported."""
+        result = getattr(sys.modules.get("torch.distributed._functional_collectives"), "AsyncCollectiveTensor", None)
+        if result and not self._sees_functional:
+            self._sees_functional = True
+            for name in {"wait", "trigger_wait"} & vars(result).keys():
+                self._hooks.enter_context(patched(result, name, self._timing))
 
     @property
     def is_waiting(self) -> bool:

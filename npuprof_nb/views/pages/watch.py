@@ -9,10 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.watch.incidents import MEMORY_GROWTH, SLOW_RANK, STALL
-from npuprof_nb.analysis.watch.standouts import most_pressing_first
+from npuprof_nb.analysis.watch.incidents import MEMORY_GROWTH, SLOW_RANK, SPIKE, STALL
+from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS
+from npuprof_nb.analysis.watch.standouts import lost_in_pauses_us, most_pressing_first
 from npuprof_nb.analysis.watch.summary import RunSummary
-from npuprof_nb.model.units import duration, size
+from npuprof_nb.model.units import duration, ranks_in_words, size
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Findings, Grid, Lines, Listing, Page, Part, Row
@@ -25,6 +26,7 @@ _SENTENCES_WIDTH = 1500
 _STACKS_WIDTH = 20_000
 # From this many seconds, a time is given in minutes or hours.
 _MINUTES_FROM_S = 120
+_LARGE_SHARE = 0.2
 
 _STATES = {"running": "Running", "finished": "Finished", "failed": "Failed", "killed": "Killed", "silent": "Silent"}
 _SHARES = {"data": "waiting for data", "gc": "garbage collection", "wait": "waiting for ranks"}
@@ -35,10 +37,12 @@ _WHERE_STACKS_ARE = 'The stack of every thread is under "stacks", in incidents()
 
 
 def verdict(summary: RunSummary) -> str:
-    """Return how the run stands, and its most pressing incident. Lost times may overlap, so they are never added."""
+    """Return how the run stands, and its most pressing incident. Only lost times that cannot overlap are added."""
     state = _STATES[summary.state]
     if summary.state == "failed" and summary.error:
         state += f" with {wording.shorten(summary.error, _NAME_WIDTH)}"
+    if summary.state == "killed" and len(summary.killed_ranks) < summary.ranks:
+        state += f" on {ranks_in_words(summary.killed_ranks)}"
     if summary.state == "running":
         text = f"{state}, {wording.counted(summary.steps, 'step')} so far."
     else:
@@ -53,6 +57,8 @@ def verdict(summary: RunSummary) -> str:
         return text
     if not summary.is_judged:
         return f"{text} That is too few steps to judge."
+    if summary.routine_share >= _LARGE_SHARE:
+        return f"{text} No incident, but routine takes {wording.percent(summary.routine_share)} of the time."
     return f"{text} No incident."
 
 
@@ -67,13 +73,17 @@ def _most_pressing(incidents: pd.DataFrame, *, is_job: bool) -> str:
     if incident.lost_us > 0:
         text += f", which {'has lost' if incident.ongoing else 'lost'} {_span(incident.lost_us)}"
     if len(incidents) > 1:
-        return f"{text}. {wording.counted(len(incidents) - 1, 'other incident')}."
+        text += f". {wording.counted(len(incidents) - 1, 'other incident')}"
+    if (all_pauses_us := lost_in_pauses_us(incidents)) > 2 * incident.lost_us > 0:
+        text += f". All spikes and stalls have lost {_span(all_pauses_us)}"
     return f"{text}."
 
 
 def _what_happened(incident: Any) -> str:
     """Return an incident's kind and its steps, as in ``A slowdown since step 200``."""
     what = f"A {incident.kind}"
+    if incident.kind == SPIKE and incident.last_step - incident.step >= FEWEST_STEPS:
+        what = "Spikes"
     if incident.kind == MEMORY_GROWTH:
         what = "Memory growth"
     if incident.kind == SLOW_RANK:

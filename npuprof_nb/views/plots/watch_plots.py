@@ -123,6 +123,8 @@ def _finish(ax: Axes, edges: Reals, incidents: pd.DataFrame) -> None:
         else:
             heights = np.full(len(steps), _MARKER_HEIGHT)
             ax.plot(steps, heights, _MARKERS[kind], color=_ALERT, markeredgecolor="white", ms=9, clip_on=False, **style)
+            last_steps = found["last_step"].to_numpy("float64")
+            ax.hlines(heights, steps, last_steps, _ALERT, "dotted", transform=along_the_top)  # A series goes on so far.
     ax.set_xlim(edges[0], max([edges[-1], *(incidents["step"] + 0.5)]))  # A stall's step may not have ended.
     label_steps(ax)
     ax.grid(axis="y", alpha=0.3)

@@ -111,10 +111,10 @@ def test_a_loader_whose_workers_fall_behind_is_one_slowdown(opened, workers):
     assert slowdown.lost_us == pytest.approx(extra.sum() * 1e3, rel=0.05)
 
 
-def test_bursts_that_were_always_there_are_no_incident_until_they_grow(opened):
+def test_bursts_that_were_always_there_are_one_series_of_spikes_until_they_grow(opened):
     extra = added(1600, slice(0, None, 8), 400) + added(1600, slice(800, None, 8), 400)
-    assert found(opened((noisy(1600) + extra)[:800], data_ms=extra[:800])) == []
-    (slowdown,) = opened(noisy(1600) + extra, data_ms=extra).incidents().itertuples()
+    assert found(opened((noisy(1600) + extra)[:800], data_ms=extra[:800])) == [("spike", 8, 792)]
+    _, slowdown = opened(noisy(1600) + extra, data_ms=extra).incidents().itertuples()
     assert slowdown.step == pytest.approx(800, abs=16)
     assert slowdown.lost_us == pytest.approx(100 * 400e3, rel=0.05)
 
@@ -122,6 +122,8 @@ def test_bursts_that_were_always_there_are_no_incident_until_they_grow(opened):
 def test_a_core_that_is_slower_for_a_while_is_no_incident_but_a_sleep_as_long_is(opened):
     step_ms = noisy(1000, 4) * (1 + added(1000, slice(400, 600), 0.6))
     assert found(opened(step_ms, device_ms=np.nan, cpu_ms=step_ms, preempted_ms=0)) == []
+    slower = opened(2 * step_ms, device_ms=np.nan, cpu_ms=2 * step_ms, preempted_ms=0)
+    assert (found(slower), [note.code for note in slower.notes]) == ([], ["slowdown_doubted"])
     asleep = opened(step_ms, device_ms=np.nan, cpu_ms=noisy(1000, 4), preempted_ms=0)
     assert found(asleep) == [("slowdown", 400, 599)]
     assert asleep.incidents()["cause"][0] == "blocked"
@@ -167,7 +169,7 @@ def test_a_frequent_regular_pause_is_routine(opened, period):
 
 
 def test_a_pause_that_comes_by_the_clock_is_routine(opened):
-    assert found(opened(noisy(5500) + added(5500, [1000, 2006, 2998, 4003, 5001], 9000))) == []
+    assert found(opened(noisy(5500) + added(5500, [970, 1980, 2930, 3950, 4910], 9000))) == []
 
 
 def test_regular_collections_and_compilations_are_incidents(opened):
@@ -183,8 +185,51 @@ def test_long_steps_that_are_common_are_how_the_run_is(opened):
     assert "uneven steps" in set(run.routine()["what"])
 
 
+@pytest.mark.parametrize(("ms", "columns"), [(1500, {}), (200, {"data_ms": 1})])
+def test_frequent_hangs_and_waits_for_data_are_one_series_of_spikes(opened, ms, columns):
+    extra = ms * (np.random.default_rng(1).random(2000) < 0.08)
+    run = opened(noisy(2000) + extra, **dict.fromkeys(columns, extra))
+    (series,) = run.incidents().itertuples()
+    assert (series.kind, series.lost_us) == ("spike", pytest.approx(extra[5:].sum() * 1e3, rel=0.02))
+    assert "regular pause" not in set(run.routine()["what"])
+
+
+def test_hiccups_that_begin_at_some_step_are_one_slowdown(opened):
+    extra = added(1500, slice(500, None), 1500) * (np.random.default_rng(3).random(1500) < 0.08)
+    (slowdown,) = opened(noisy(1500) + extra).incidents().itertuples()
+    assert (slowdown.kind, slowdown.lost_us) == ("slowdown", pytest.approx(extra.sum() * 1e3, rel=0.03))
+
+
+def test_batches_that_are_sorted_by_length_in_groups_are_no_slowdowns(opened):
+    run = opened(noisy(500) * np.tile(np.linspace(3, 1, 50), 10))
+    assert found(run) == []
+    assert run.routine().query("what == 'uneven steps'")["every_steps"].tolist()[0] == 50
+
+
+def test_slowdowns_at_one_period_are_still_slowdowns(opened):
+    run = opened(noisy(800) * np.tile(np.repeat([1, 3], 100), 4))
+    assert found(run) == [("slowdown", step, step + 99) for step in (100, 300, 500, 700)]
+
+
+def test_checkpoints_that_have_become_slow_are_spikes_however_many(opened):
+    places = np.arange(40, 300, 40)
+    run = opened(noisy(300) + added(300, places[3:], 3000), marks=added(300, places, logs.CHECKPOINT))
+    assert found(run) == [("spike", step, step) for step in places[3:]]
+
+
+def test_a_new_epoch_excuses_only_its_wait_for_data(opened):
+    marks, extra = added(300, [100, 200], logs.NEW_EPOCH), added(300, [100, 200], 900)
+    run = opened(noisy(300) + extra, marks=marks, data_ms=added(300, 100, 900))
+    assert (found(run), run.routine()["what"].tolist()) == ([("spike", 200, 200)], ["new epoch"])
+
+
+def test_faults_in_the_first_steps_are_no_warm_up(opened):
+    assert found(opened(noisy(200) + added(200, 3, 4000))) == [("spike", 3, 3)]
+    assert found(opened(noisy(200) + added(200, slice(8, None), 300))) == [("slowdown", 8, 199)]
+
+
 def test_only_the_costliest_spikes_are_listed(opened):
-    places = 50 + np.random.default_rng(2).integers(40, 160, 130).cumsum()
+    places = 50 + np.random.default_rng(2).integers(80, 300, 130).cumsum()
     run = opened(noisy(places[-1] + 9) + added(places[-1] + 9, places, np.arange(130) * 10 + 500))
     assert run.incidents()["step"].tolist() == places[30:].tolist()
     assert [note.code for note in run.notes] == ["more_spikes"]

@@ -94,6 +94,32 @@ def test_a_checkpoint_on_one_rank_is_routine_for_the_job(tmp_path):
     assert blamed(tmp_path) == []
 
 
+def test_another_ranks_pauses_are_no_routine_however_regular_or_whatever_rank_0_does(tmp_path):
+    own, marks = own_times(4, 600), np.zeros((4, 600))
+    own[2, 49::50] += 900
+    own[1, 333] += 1900
+    marks[0, 333] = CHECKPOINT
+    write_job(tmp_path, own, marks=marks)
+    assert blamed(tmp_path) == [("spike", 2), ("spike", 1)]
+
+
+def test_a_rank_that_is_slow_at_first_is_no_warm_up(tmp_path):
+    own = own_times(4, 70)
+    own[1, :30] += 100
+    write_job(tmp_path, own)
+    assert blamed(tmp_path) == [("slow rank", 1)]
+
+
+def test_a_rank_that_is_slow_only_in_the_steps_whose_waits_are_timed_is_charged_for_those(tmp_path):
+    own, is_timed = own_times(4, 700, noise=0.001), np.arange(700) % 7 == 0
+    own[2, is_timed] += 40
+    step_ms = own.max(axis=0) + 1
+    for rank in range(4):
+        wait_ms = np.where(is_timed, step_ms - own[rank], np.nan)
+        write_log(tmp_path, step_ms, rank=rank, world_size=4, device_ms=step_ms, wait_ms=wait_ms)
+    assert npuprof_nb.load_watch(tmp_path).incidents()["lost_us"].tolist() == [pytest.approx(99 * 40e3, rel=0.03)]
+
+
 def test_without_waits_no_rank_is_called_slow_and_a_note_says_so(tmp_path):
     for rank in range(3):
         write_log(tmp_path, noisy(100, 100 + 50 * rank), rank=rank, world_size=3)

@@ -330,7 +330,7 @@ def test_a_watch_reads_the_cards_events_and_allocator_and_waits_for_it_only_in_a
     assert steps["device_us"].sum() == pytest.approx(steps["step_us"].sum(), rel=0.05)
     assert set(steps["allocated_bytes"].diff().dropna()) == {400_384}  # 400,000 and 32 of padding, in blocks of 512
     assert "on the device grows by 0.4 MiB a step" in incidents.loc["memory growth", "evidence"]
-    assert "line 7 (`time.sleep(0.03)`). Beside a healthy profile" in incidents.loc["slowdown", "evidence"]
+    assert "line 7 (`time.sleep(0.03)`). Under the profiler" in incidents.loc["slowdown", "evidence"]
     assert npuprof_nb.load(incidents.loc["slowdown", "profile"]).info.format == "ascend-text"
 
 
