@@ -68,7 +68,8 @@ class Episodes:
         search = SlowdownSearch(self._pace, noise, self._is_routine)
         self._doubted = search.doubted
         self._pauses = Pauses.of(self._pace, search.expected, noise, self._is_routine)
-        self._stretches = with_bursts(search, self._pauses, noise, self._is_routine)
+        stretches = with_bursts(search, self._pauses, noise, self._is_routine)
+        self._stretches = [each for each in stretches if self._slowdown(each).lost_us > 0]
         self._cycle: list[Routine] = []
         if cycle := cycle_among(self._stretches, pace, self._pace):
             self._stretches = [each for each in self._stretches if each not in cycle[0]]
@@ -164,9 +165,12 @@ class Episodes:
         is_ongoing = len(pace) - stretch.stop < FEWEST_STEPS // 2
         if stretch.stop == len(pace):
             last_step = int(self._whole.step[-1])
-        steps = int(self._whole.step.searchsorted(last_step, "right") - self._whole.step.searchsorted(step))
+        times = self._whole.time[
+            self._whole.step.searchsorted(step) : self._whole.step.searchsorted(last_step, "right")
+        ]
+        lost_us = min(change.excess * len(times), float((times - change.usual).sum()))
         rank = rank_to_blame(pace, rows, change.usual)
-        return Episode(step, last_step, change.excess * steps, change, rank, is_ongoing, stretch.comes_in_bursts)
+        return Episode(step, last_step, lost_us, change, rank, is_ongoing, stretch.comes_in_bursts)
 
     def _spike(self, positions: Integers) -> Episode:
         pace, rows = self._pace, self._pauses.rows(positions)

@@ -205,7 +205,7 @@ class Incidents:
         """Return what the steps from this one on have lost in which the allocator had run out of memory."""
         pace = self._job.pace
         retried = ((pace.marks & Mark.ALLOCATOR_RETRY) > 0) & (pace.step >= first_step)
-        return float(np.maximum(pace.time[retried] - self.episodes.usual_us, 0).sum())
+        return float(np.fmax(pace.time[retried] - self.episodes.usual_us, 0).sum())
 
 
 def _is_part_of(spike: Episode, slow: SlowRank) -> bool:

@@ -52,7 +52,7 @@ def near_period(steps: Integers) -> tuple[int, Flags] | None:
 
 
 def _by_the_clock(steps: Integers, last_step: int) -> tuple[int, Flags] | None:
-    found = near_period(steps)
+    found = near_period(steps) if len(steps) >= _FEWEST else None
     if found is None:
         return None
     period, is_member = found
