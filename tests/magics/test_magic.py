@@ -44,6 +44,12 @@ def test_nested_magics(kernel, body):
     assert kernel.value("y") == 1
 
 
+def test_a_watched_cell_may_await(kernel):
+    body = "import asyncio\nawait asyncio.sleep(0)\nawaited.step()"
+    assert kernel.run(f"%%npu_watch -o awaited\n{body}", attended=False).status == "ok"
+    assert kernel.value("len(awaited.steps)") == 1
+
+
 def test_top_level_await(kernel):
     body = "import asyncio\nz = await asyncio.sleep(0.01, 6)\nwork()\nawait asyncio.sleep(0, z * 7)"
     reply = kernel.ok(f"{MAGIC} -o p\n{body}")

@@ -60,11 +60,6 @@ def test_a_cell_that_assigns_w_and_fails_keeps_both(shell):
     assert (shell.user_ns["w"], shell.user_ns["_watch"].to_dict()["error"]) == (5, "ZeroDivisionError")
 
 
-def test_a_cell_may_await(shell):
-    shell.run_cell("%%npu_watch\nimport asyncio\nawait asyncio.sleep(0)\nw.step();").raise_error()
-    assert len(shell.user_ns["w"].steps) == 1
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [("--capture-slo", "did you mean --capture-slow"), ("--tokens-per-step 0", "tokens_per_step"), ("-o 1", "-o")],
