@@ -33,11 +33,16 @@ def main(slow: str, healthy: str) -> None:
 
 
 def _parsed(folder: Path) -> Profile:
+    """Return the steps of a capture that can be compared, after parsing it if that is needed."""
     if raw := raw_captures(folder):
         with (folder / ".lock").open("w") as lock:  # The reader of an earlier slowdown may be at the healthy one.
             fcntl.flock(lock, fcntl.LOCK_EX)
             parse_captures([capture for capture in raw if not is_parsed(capture)], progress=False)
-    return load(folder)
+    profile = load(folder)
+    steps = profile.steps["step"].dropna().unique().tolist()
+    if len(steps) < 2:
+        return profile
+    return profile.select(steps=steps[1:])  # The first holds the start of the tracer of stacks, which can take long.
 
 
 def in_words(slow: Diff) -> str:

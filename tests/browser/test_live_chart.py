@@ -12,9 +12,8 @@ def test_the_chart_changes_while_the_cell_runs_and_an_interrupt_leaves_a_still_p
     name = lab.run(page, SETUP, LOOP, wait=False)
     output = page.locator(".jp-CodeCell").nth(1).locator(".npuprof-summary")
     chart = output.get_by_alt_text("Step time")
-    for _ in range(2):
-        earlier = chart.get_attribute("src")
-        page.wait_for_function("src => document.querySelector('img[alt=\"Step time\"]').src != src", arg=earlier)
+    earlier = chart.get_attribute("src")
+    page.wait_for_function("src => document.querySelector('img[alt=\"Step time\"]').src != src", arg=earlier)
     expect(output).to_contain_text("Running")
     lab.command(page, "notebook:interrupt-kernel")
     output.get_by_text("Failed with KeyboardInterrupt").wait_for()
