@@ -13,10 +13,10 @@ from npuprof_nb.capture.memory.failure import failure_of
 from npuprof_nb.capture.recording import Recording
 from npuprof_nb.capture.results import MemorySummary, newest_profile
 from npuprof_nb.capture.stepping.step_calls import block_calls_step
-from npuprof_nb.errors import CaptureError, NpuprofError
+from npuprof_nb.errors import CaptureError
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions
-from npuprof_nb.support.progress import tell
+from npuprof_nb.support.progress import error_in_words, tell
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
@@ -156,7 +156,7 @@ class Recorder:
             recording.finish(kind, failure_of(error))
             self._result = recording.load(progress=self._progress)
         except Exception as problem:
-            self._why_no_result = _in_words(problem)
+            self._why_no_result = error_in_words(problem)
             if error is None:
                 raise
             # The user's own error comes first, so this one is only printed.
@@ -177,13 +177,7 @@ class Recorder:
         try:
             self._show(MemorySummary(profile))
         except Exception as problem:  # The user's own error must go through.
-            tell(f"The summary of memory cannot be shown. {_in_words(problem)}")
-
-
-def _in_words(problem: Exception) -> str:
-    if isinstance(problem, NpuprofError):
-        return str(problem)
-    return f"{type(problem).__name__}: {problem}"
+            tell(f"The summary of memory cannot be shown. {error_in_words(problem)}")
 
 
 def record(level: str = DEFAULT_LEVEL, **options: Any) -> Recorder:

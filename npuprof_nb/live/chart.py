@@ -8,14 +8,14 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from npuprof_nb.analysis.watch.summary import RunAnalysis
 from npuprof_nb.api.watch_display import RunDisplay
 from npuprof_nb.live.watcher import Watcher
 from npuprof_nb.model.watching import RunLogs
 from npuprof_nb.support.processes import start_in_background
-from npuprof_nb.support.progress import is_watched, tell
+from npuprof_nb.support.progress import is_watched, tell_if_possible
 from npuprof_nb.views.pages.watch import page_before_steps
 from npuprof_nb.views.widgets.live import Redrawn
 
@@ -92,5 +92,4 @@ class LiveChart:
             yield
         except Exception as error:
             self._watcher.tells_slowdowns = True
-            with suppress(OSError, ValueError):  # stderr may be closed.
-                tell(f"{what}, and the program goes on. {type(error).__name__}: {error}")
+            tell_if_possible(f"{what}, and the program goes on. {type(error).__name__}: {error}")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from dataclasses import fields
 
-from npuprof_nb.model.watch_options import LOOPBACK, STEP_KINDS, WatchOptions
+from npuprof_nb.model.options import STEP_KINDS
+from npuprof_nb.model.watch_options import LOOPBACK, WatchOptions
 
 
 def add_watch_flags(parser: argparse.ArgumentParser) -> None:

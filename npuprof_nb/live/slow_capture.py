@@ -33,6 +33,7 @@ from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.units import size
 from npuprof_nb.model.watching import Captured, Event, Mark
 from npuprof_nb.support.processes import start_in_background
+from npuprof_nb.support.progress import error_in_words
 
 MOST_SLOW_CAPTURES = 3
 LARGEST_CAPTURE_BYTES = 1 << 30
@@ -126,7 +127,7 @@ class SlowCaptures:
             self._running = None
         except Exception as error:
             self._running = None
-            self._give_up(str(error) if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}")
+            self._give_up(error_in_words(error))
 
     def _give_up(self, why: str) -> None:
         self._is_given_up = True

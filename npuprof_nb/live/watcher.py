@@ -32,7 +32,7 @@ from npuprof_nb.model.options import DEFAULT_DIR
 from npuprof_nb.model.watch_options import WatchOptions
 from npuprof_nb.model.watching import LOG_SUFFIX, Began, Ended, Mark, Noted, Ranked, Restarted, StepRow
 from npuprof_nb.support.processes import this_machine
-from npuprof_nb.support.progress import tell
+from npuprof_nb.support.progress import error_in_words, tell_if_possible
 
 if TYPE_CHECKING:
     from npuprof_nb.live.prometheus import Exporter
@@ -110,7 +110,7 @@ class Watcher:
             raise CaptureError("A watch is already running, and watches cannot be nested. Remove the inner one.")
         if Watcher.running:
             Watcher.running._abandon()
-        self._member = (global_rank() or 0, world_size() or 1)
+        self._member = _rank_and_world_size()
         self.writer = LogWriter(self._log_path(), self._began(), self._log_refused)
         Watcher.running = self
         with self._guarded("The watcher could not start"):
@@ -134,9 +134,11 @@ class Watcher:
             if self.options.capture_slow:
                 from npuprof_nb.live.slow_capture import SlowCaptures
 
-                self._captures = SlowCaptures(self.writer.path, follower, self._meter, self.writer.add, self._note)
+                self._captures = SlowCaptures(
+                    self.writer.path, follower, self._meter, self.writer.add, self._tell_and_note
+                )
         elif self.options.capture_slow:
-            self._note(Note("captures_given_up", "Nothing is captured, since capture_slow needs PyTorch."))
+            self._tell_and_note(Note("captures_given_up", "Nothing is captured, since capture_slow needs PyTorch."))
         self._meter.start(has_torch=has_torch)
 
     def stop(self, error: type[BaseException] | None = None, *, reading_s: float = 0) -> None:
@@ -239,7 +241,7 @@ class Watcher:
 
     def _look_around(self) -> None:
         self._meter.look_around()
-        member = (global_rank() or 0, world_size() or 1)
+        member = _rank_and_world_size()
         if member[1] > 1 == self._member[1]:
             self._member = member
             self.writer.add(Ranked(at_ns=time.time_ns(), rank=member[0], world_size=member[1]))
@@ -250,7 +252,9 @@ class Watcher:
         only_waits = slowdown.change.cause[0] == COMMUNICATION
         if is_first_rank and self.tells_slowdowns:
             text = evidence.of_slowdown(slowdown, is_job=False, is_running=True)
-            self._tell(f"{text} If a slow rank is behind that, `npuprof watch DIR` names it." if only_waits else text)
+            tell_if_possible(
+                f"{text} If a slow rank is behind that, `npuprof watch DIR` names it." if only_waits else text
+            )
         if is_first_rank or not only_waits:
             return slowdown
         return None
@@ -298,8 +302,7 @@ class Watcher:
             self._failed(what, error)
 
     def _failed(self, what: str, error: Exception) -> None:
-        problem = str(error) if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
-        self._note(Note("watcher_fault", f"{what}, and the program goes on. {problem}"))
+        self._tell_and_note(Note("watcher_fault", f"{what}, and the program goes on. {error_in_words(error)}"))
 
     def _device_failed(self, error: Exception) -> None:
         self._failed("The device's times and memory are no longer read", error)
@@ -309,7 +312,7 @@ class Watcher:
             f"The log could not be written to {self.writer.path.parent}: {error.strerror or error}. The program goes "
             "on, and the newest steps are kept in memory until it can be. Free some space, or name another folder."
         )
-        self._note(Note("log_refused", text))
+        self._tell_and_note(Note("log_refused", text))
 
     def note(self, note: Note) -> None:
         """Add a note to the log, unless it is there."""
@@ -317,15 +320,11 @@ class Watcher:
             self._noted.add(note)
             self.writer.add(Noted(at_ns=time.time_ns(), code=note.code, text=str(note)))
 
-    def _note(self, note: Note) -> None:
+    def _tell_and_note(self, note: Note) -> None:
         """Tell of a new note at once, and log it."""
         if note not in self._noted:
-            self._tell(note)
+            tell_if_possible(note)
         self.note(note)
-
-    def _tell(self, message: str) -> None:
-        with suppress(OSError, ValueError):  # stderr may lead to the full disk, or be closed.
-            tell(message)
 
 
 def _count_no_steps_in_child() -> None:
@@ -336,6 +335,10 @@ def _count_no_steps_in_child() -> None:
 
 if os.name == "posix":
     os.register_at_fork(after_in_child=_count_no_steps_in_child)
+
+
+def _rank_and_world_size() -> tuple[int, int]:
+    return global_rank() or 0, world_size() or 1
 
 
 def _has_torch() -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import heapq
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npuprof_nb.model.columns import Integers
+if TYPE_CHECKING:  # A watcher uses this in the training process, which need not import pandas.
+    from npuprof_nb.model.columns import Flags, Integers
 
 
 def disjoint(start: Integers, end: Integers) -> tuple[Integers, Integers]:
@@ -35,6 +37,12 @@ def overlap(start: Integers, end: Integers, cover_start: Integers, cover_end: In
         return np.where(last >= 0, total[last] - np.maximum(cover_end[last] - instant, 0), 0)
 
     return covered_before(end) - covered_before(start)
+
+
+def runs_of(flags: Flags) -> tuple[Integers, Integers]:
+    """Return where each run of True starts, and where it stops."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return edges[::2], edges[1::2]
 
 
 def spread(begin: Integers, end: Integers) -> tuple[Integers, Integers]:

@@ -20,6 +20,7 @@ from npuprof_nb.model.schedule import Schedule
 DEFAULT_LEVEL = "L0"
 DEFAULT_DIR = "./npu-profiling"
 BACKENDS = ("auto", *KNOWN_BACKENDS)
+STEP_KINDS = ("auto", "manual", "optimizer", "forward")
 PROFILER_LEVELS = ("Level0", "Level1", "Level2")
 METRICS = (
     "PipeUtilization",
@@ -85,7 +86,7 @@ class CaptureOptions:
         "what ends a step: prof.step(), an optimizer's step, or a call of the outermost module; "
         "auto (the default) takes the first of these that the code has",
         "auto",
-        choices=("auto", "manual", "optimizer", "forward"),
+        choices=STEP_KINDS,
     )
     ranks: str | int | Iterable[int] | None = _option(
         "the global ranks to record, such as 0,4-7 or all", type=str, metavar="RANKS"

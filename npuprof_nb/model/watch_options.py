@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import as_path, choose, number_within, shown, switch, whole_number
+from npuprof_nb.model.options import STEP_KINDS
 
 LOOPBACK = "127.0.0.1"
-STEP_KINDS = ("auto", "manual", "optimizer", "forward")
 _HIGHEST_PORT = 65535
 
 

@@ -2,9 +2,12 @@
 
 import multiprocessing
 import sys
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
+
+from npuprof_nb.errors import NpuprofError
 
 
 def progress_bar(label: str, *, show: bool = True, **options: Any) -> Any:
@@ -37,3 +40,16 @@ def is_watched() -> bool:
 def tell(message: str) -> None:
     """Print one line for the user, apart from any result."""
     print(f"npuprof_nb: {message}", file=sys.stderr)
+
+
+def tell_if_possible(message: str) -> None:
+    """Print such a line within a program that must go on, though its stderr may be closed or lead to a full disk."""
+    with suppress(OSError, ValueError):
+        tell(message)
+
+
+def error_in_words(error: Exception) -> str:
+    """Return an error's message, after the name of its class unless it is one of the kit's."""
+    if isinstance(error, NpuprofError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

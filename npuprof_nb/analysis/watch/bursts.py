@@ -15,8 +15,9 @@ import numpy as np
 from npuprof_nb.analysis.watch.causes import change_between
 from npuprof_nb.analysis.watch.levels import noise_of
 from npuprof_nb.analysis.watch.pace import PARTS, Pace
-from npuprof_nb.analysis.watch.pauses import ALIKE, Pauses, runs_of
+from npuprof_nb.analysis.watch.pauses import ALIKE, Pauses
 from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS, SlowdownSearch, Stretch, counts_as_slowdown
+from npuprof_nb.model.intervals import runs_of
 
 if TYPE_CHECKING:
     from npuprof_nb.model.columns import Flags, Integers, Reals

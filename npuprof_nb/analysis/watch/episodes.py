@@ -54,7 +54,13 @@ class Episode:
 
 
 class Episodes:
-    """What a pace shows. The steps of the warm-up, and those under a profiler, are not judged."""
+    """What a pace shows. The steps of the warm-up, and those under a profiler, are not judged.
+
+    Attributes
+    ----------
+    slowdowns
+        The lasting slowdowns, in order.
+    """
 
     def __init__(self, pace: Pace) -> None:
         self._whole = pace
@@ -69,21 +75,18 @@ class Episodes:
         self._doubted = search.doubted
         self._pauses = Pauses.of(self._pace, search.expected, noise, self._is_routine)
         stretches = with_bursts(search, self._pauses, noise, self._is_routine)
-        self._stretches = [each for each in stretches if self._slowdown(each).lost_us > 0]
+        measured = {stretch: self._slowdown(stretch) for stretch in stretches}
+        self._stretches = [each for each in stretches if measured[each].lost_us > 0]
         self._cycle: list[Routine] = []
         if cycle := cycle_among(self._stretches, pace, self._pace):
             self._stretches = [each for each in self._stretches if each not in cycle[0]]
             self._cycle = [cycle[1]]
+        self.slowdowns = [measured[each] for each in self._stretches]
 
     @cached_property
     def usual_us(self) -> float:
         """The median of the judged steps, or NaN where there is none."""
         return float(np.median(self._pace.time)) if len(self._pace) else math.nan
-
-    @cached_property
-    def slowdowns(self) -> list[Episode]:
-        """The lasting slowdowns, in order."""
-        return [self._slowdown(stretch) for stretch in self._stretches]
 
     @property
     def doubted(self) -> Episode | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from npuprof_nb.analysis.watch.causes import EXPLAINS
 from npuprof_nb.analysis.watch.pace import NO_RANK, Pace
+from npuprof_nb.model.intervals import runs_of, spread
 
 if TYPE_CHECKING:
     from npuprof_nb.model.columns import Flags, Integers, Reals
@@ -70,11 +71,4 @@ class Pauses:
 
     def rows(self, positions: Integers) -> Integers:
         """Return the rows of some of them."""
-        counts = self.stop[positions] - self.start[positions]
-        return np.repeat(self.stop[positions] - counts.cumsum(), counts) + np.arange(counts.sum())
-
-
-def runs_of(flags: Flags) -> tuple[Integers, Integers]:
-    """Return where each run of True starts, and where it stops."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return edges[::2], edges[1::2]
+        return spread(self.start[positions], self.stop[positions])[0]

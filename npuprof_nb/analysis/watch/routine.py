@@ -157,8 +157,10 @@ class SortedPauses:
         is_marked = [pauses.marks & mark > 0 for mark in (Mark.COMPILED, Mark.ALLOCATOR_RETRY)]
         avoidable = [*is_marked, pauses.is_due_to(pace.gc), is_loading]
         self.faults = np.select(avoidable, range(1, len(avoidable) + 1))
+        marked_rows = np.flatnonzero(pace.marks & telling_marks)
+        marked_names = _names(pace.marks[marked_rows] & telling_marks)
         for name in sorted(set(self.names.tolist()) - {""}):
-            self._take_marked(name, _names(pace.marks & telling_marks) == name)
+            self._take_marked(name, marked_rows[marked_names == name][:_FIRST_OCCASIONS])
         self._is_left &= pauses.lost >= LEAST_SPIKE_US
         # Rank 0 logs and saves for all, so only its pauses can be the program's design.
         may_be_meant = (self.names == "") & (self.faults == 0) & (pauses.rank <= 0)
@@ -180,11 +182,10 @@ class SortedPauses:
             if not from_the_start or self._steps[candidates[members[0]]] <= 1.5 * period:
                 self._take(what, candidates[members], period)
 
-    def _take_marked(self, name: str, has_mark: Flags) -> None:
+    def _take_marked(self, name: str, first_rows: Integers) -> None:
         """Take the occasions of a routine that are not far longer than its first ones, quick ones included."""
         pauses = self._pauses
         members = np.flatnonzero(self.names == name)
-        first_rows = np.flatnonzero(has_mark)[:_FIRST_OCCASIONS]
         first_costs = np.maximum(pauses.pace.time[first_rows] - pauses.expected[first_rows], 0)
         usual = np.array([np.inf, *(np.median(first_costs[: count + 1]) for count in range(len(first_rows)))])
         usual = usual[first_rows.searchsorted(pauses.start[members])]

@@ -9,8 +9,8 @@ import numpy as np
 from npuprof_nb.analysis.watch.causes import Change, change_between
 from npuprof_nb.analysis.watch.job import Grid, Job, lower_median
 from npuprof_nb.analysis.watch.pace import Pace, pace_of_rank
-from npuprof_nb.analysis.watch.pauses import runs_of
 from npuprof_nb.model.columns import Flags, Integers, Reals
+from npuprof_nb.model.intervals import runs_of
 
 MOST_SLOW_RANKS = 32
 # Steps are judged in blocks. A rank is slow if it is late in so many, with no more than a few others between them.

@@ -24,6 +24,7 @@ from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.intervals import runs_of
 from npuprof_nb.model.units import duration, time_unit
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import wording
@@ -163,8 +164,7 @@ def _axis_end(longest_us: float, unit_us: float, room: float) -> float:
 
 def _band(ax: Axes, is_of_the_sort: np.ndarray, colour: str, label: str) -> Artist:
     """Colour the top of the axes over each run of the chosen columns."""
-    edges = np.flatnonzero(np.diff(is_of_the_sort, prepend=False, append=False))
-    runs = [(first - 0.5, stop - first) for first, stop in edges.reshape(-1, 2).tolist()]
+    runs = [(first - 0.5, stop - first) for first, stop in zip(*runs_of(is_of_the_sort), strict=True)]
     heights = (1 - _BAND_HEIGHT, _BAND_HEIGHT)
     return ax.broken_barh(
         runs, heights, transform=ax.get_xaxis_transform(), color=colour, linewidth=0, snap=False, label=label
