@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from importlib import import_module
 
 from npuprof_nb import __version__
-from npuprof_nb.commands import (
-    cluster,
-    compare,
-    config,
-    diff,
-    doctor,
-    parse,
-    report,
-    run,
-    summary,
-    try_,
-    watch,
-    what_if,
-)
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.support.stages import logging_to_stderr, stage
 
-_COMMANDS = (summary, what_if, report, diff, compare, cluster, parse, run, watch, try_, config, doctor)
+# The module of each subcommand, in the order of the help
+_COMMANDS = {
+    "summary": "summary",
+    "what-if": "what_if",
+    "report": "report",
+    "diff": "diff",
+    "compare": "compare",
+    "cluster": "cluster",
+    "parse": "parse",
+    "run": "run",
+    "watch": "watch",
+    "try": "try_",
+    "config": "config",
+    "doctor": "doctor",
+}
 _VERBOSE_HELP = "log to stderr which files are chosen, and how long each stage takes"
 # Exit statuses. The last three are what argparse and a shell would give.
 _FAILED = 1
@@ -39,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run ``npuprof`` with these words, or those of the command line, and return its exit status."""
     if argv is None:
         argv = sys.argv[1:]
+        atexit.register(gc.freeze)  # Python would search all objects for garbage, several times, as it exits.
     try:
         try:
             return _run(_parse(list(argv)))
@@ -84,28 +88,35 @@ def _run(arguments: argparse.Namespace) -> int:
 def _parse(words: list[str]) -> argparse.Namespace:
     """Parse the words. A program after ``--`` is kept from argparse, which would drop a further ``--``."""
     subcommand = next((word for word in words if not word.startswith("-")), None)
+    parser = _parser(words)
     if subcommand == "watch" and "--" not in words:
-        parser = _parser()
+        from npuprof_nb.commands import watch
+
         arguments, others = parser.parse_known_args(words)
         if others:
             parser.error(f"unrecognized arguments: {' '.join(others)}. {watch.WHERE_A_PROGRAM_GOES}")
         return arguments
     if subcommand not in ("run", "try", "watch") or "--" not in words:
-        return _parser().parse_args(words)
+        return parser.parse_args(words)
     cut = words.index("--")
-    arguments = _parser().parse_args(words[:cut])
+    arguments = parser.parse_args(words[:cut])
     arguments.command = words[cut + 1 :] or arguments.command
     return arguments
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(words: list[str]) -> argparse.ArgumentParser:
+    """Return the parser. If the words begin with a subcommand it knows only that, and imports no other."""
+    modules = list(_COMMANDS.values())
+    if words and words[0] in _COMMANDS:
+        modules = [_COMMANDS[words[0]]]
     parser = argparse.ArgumentParser(
         prog="npuprof", description="Capture and read profiles of PyTorch on Ascend NPUs and GPUs."
     )
     parser.add_argument("--version", action="version", version=f"npuprof {__version__}")
     parser.add_argument("-v", "--verbose", action="store_true", help=_VERBOSE_HELP)
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in _COMMANDS:
+    for module in modules:
+        command = import_module(f"npuprof_nb.commands.{module}")
         subparser = command.add_parser(subcommands)
         subparser.add_argument("--json", action="store_true", help="print JSON instead of text")
         # Without a default of its own, it leaves a -v before the subcommand as it is.

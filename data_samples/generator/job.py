@@ -82,6 +82,11 @@ class _Run:
         self.collectives: dict[int, dict[str, Any]] = {rank: {} for rank in self.ranks}
         self.links: dict[int, dict[str, Any]] = {rank: {} for rank in self.ranks}
         self.calls: dict[str, int] = defaultdict(int)
+        self.groups_of: dict[int, dict[str, Any]] = {rank: {} for rank in self.ranks}
+        for kind in _TRAFFIC:
+            for name, members in self.groups(kind):
+                for rank in members:
+                    self.groups_of[rank][name] = {"group_name": kind, "global_ranks": members}
 
     def groups(self, kind: str) -> Iterator[tuple[str, list[int]]]:
         """Yield the name and the members of each ``tp``, ``dp`` or ``pp`` group."""
@@ -189,14 +194,9 @@ class _Run:
 
     def metadata(self, rank: int) -> dict[str, Any]:
         """Return the job's layout, and the groups of which a rank is a member."""
-        groups = {}
-        for kind in _TRAFFIC:
-            for name, members in self.groups(kind):
-                if rank in members:
-                    groups[name] = {"group_name": kind, "global_ranks": members}
         return {
             "distributed_args": {"pipeline_model_parallel_size": self.job.pp, "world_size": len(self.ranks)},
-            "parallel_group_info": groups,
+            "parallel_group_info": self.groups_of[rank],
         }
 
 

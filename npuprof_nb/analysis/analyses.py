@@ -33,13 +33,14 @@ from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.chips import stated_tflops
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
+from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.recordable import require_recordable
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import require_start_times
 
 # What is remembered of the steps in the means, and not of the whole capture.
-_OF_ONE_PHASE = ("basis", "step_kernels", "step_gaps")
+_OF_ONE_PHASE = ("basis", "step_kernels", "step_gaps", "step_modules")
 
 
 class Files(Protocol):
@@ -263,9 +264,14 @@ class Analyses:
         return compute.assign(type=compute["type"].fillna(compute["name"]), step=self.basis.step_of(compute))
 
     @cached_property
+    def event_attribution(self) -> attribution.Attribution:
+        """To which call of a module and which phase each host event belongs."""
+        return attribution.Attribution(self.table("events"))
+
+    @cached_property
     def event_descriptions(self) -> pd.DataFrame:
         """For each host event, its operator, module and line. `attribution.describe_events` lists the columns."""
-        return attribution.describe_events(self.table("events"))
+        return attribution.describe_events(self.event_attribution)
 
     @cached_property
     def launched(self) -> pd.DataFrame:
@@ -285,7 +291,7 @@ class Analyses:
         require_recordable(self.stated, "modules")
         with suppress(MissingDataError):
             events = self.table("events")
-            if (events["kind"] == "module").any():
+            if among(events["kind"], ["module"]).any():
                 return events
         raise MissingDataError(
             "This profile has no module ranges. Capture with --modules, or with --level L2. "
@@ -294,9 +300,14 @@ class Analyses:
 
     def modules(self, *, instances: bool = False, only_steps: bool = False) -> pd.DataFrame:
         """Return the compute time by module. With `only_steps`, only of the kernels that per-step figures cover."""
-        events = self.module_events()
+        self.module_events()
         kernels = self.step_kernels if only_steps else self.kernels
-        return module_times(events, kernels, self.launched.loc[kernels.index], instances=instances)
+        return module_times(self.event_attribution, kernels, self.table("launches"), instances=instances)
+
+    @cached_property
+    def step_modules(self) -> pd.DataFrame:
+        """The `modules` of the kernels that per-step figures cover."""
+        return self.modules(only_steps=True)
 
     def attributed(self, by: object) -> pd.DataFrame:
         """Return the kernels, with the column `by` added where that comes from the host."""

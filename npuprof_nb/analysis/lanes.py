@@ -18,6 +18,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.model_lanes import FACTS, LABELS, steps_and_layers
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.text_codes import text_codes
 from npuprof_nb.model.timelines import StreamGroup, spans, stream_groups
 
 MAX_LANES = 120
@@ -139,10 +140,8 @@ class Lanes:
         self._last_search: _Search | None = None
 
         tables = [table for table in (events, kernels, self._stretches) if len(table)]
-        self.name_codes, names = pd.factorize(pd.concat([table["name"] for table in tables]).fillna(""))
-        self.kind_codes, kinds = pd.factorize(pd.concat([table["kind"] for table in tables]))
-        self.names = names.tolist()
-        self.kinds = kinds.tolist()
+        self.name_codes, self.names = _joined_codes([table["name"] for table in tables])
+        self.kind_codes, self.kinds = _joined_codes([table["kind"] for table in tables])
 
         start, end = _spans_of_items(events, kernels)
         origin = self._origin(start)
@@ -171,27 +170,29 @@ class Lanes:
         """The part of `lane_of` that is the kernels'. On the CPU it is empty."""
         return self.lane_of[self._first_kernel : self._first_stretch].astype("int64")
 
-    def _codes_of(self, kinds: list[str]) -> list[int]:
-        return [code for code, kind in enumerate(self.kinds) if kind in kinds]
+    def _is_among(self, kinds: list[str]) -> npt.NDArray[np.bool_]:
+        """Tell for each code of a kind whether it is one of these."""
+        return np.array([kind in kinds for kind in self.kinds], bool)
 
     def _origin(self, start: Integers) -> int:
         """Return the first start of an event or a kernel. Python's calls count only if there is nothing else."""
-        is_python = np.isin(self.kind_codes[: len(start)], self._codes_of(["python"]))
+        is_python = self._is_among(["python"])[self.kind_codes[: len(start)]]
         if is_python.all():
             return start.min()
         return start[~is_python].min()
 
     def _host_groups(self, *, python: bool) -> Iterator[_Group]:
         """Yield the events of each thread by label. Threads that mark steps come first, and then the earliest."""
-        is_step = np.isin(self.kind_codes, self._codes_of(["step"]))
+        is_step = self._is_among(["step"])[self.kind_codes]
         threads = self._events.groupby(["process", "thread"], sort=False).indices
         position = {key: (not is_step[rows].any(), rows[0]) for key, rows in threads.items()}
         for process, thread in sorted(threads, key=lambda key: position[key]):
             rows = threads[process, thread]
+            kind_codes = self.kind_codes[rows]
             for label, kinds in _HOST_LABELS.items():
                 if label == "Python" and not python:
                     continue
-                items = rows[np.isin(self.kind_codes[rows], self._codes_of(kinds))]
+                items = rows[self._is_among(kinds)[kind_codes]]
                 if len(items):
                     yield _Group(f"Thread {thread}", label, items)
 
@@ -322,6 +323,18 @@ class Lanes:
             facts["launched by"] = launcher["operator"]
             facts |= _place_in_the_program(launcher)
         return facts
+
+
+def _joined_codes(columns: list[pd.Series]) -> tuple[Integers, list[str]]:
+    """Return each row's position in a list of the distinct texts of all these columns, and that list. NA is empty."""
+    position_of: dict[str, int] = {}
+    parts = []
+    for column in columns:
+        codes, distinct = text_codes(column)
+        texts = [*distinct.tolist(), ""] if column.hasnans else distinct.tolist()
+        positions = [position_of.setdefault(text, len(position_of)) for text in texts]
+        parts.append(np.array(positions, "int64")[codes])
+    return np.concatenate(parts), list(position_of)
 
 
 def _spans_of_items(events: pd.DataFrame, kernels: pd.DataFrame) -> tuple[Integers, Integers]:

@@ -13,6 +13,7 @@ from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.columns import to_frame
 from npuprof_nb.model.tables import PUBLIC_TABLES
+from npuprof_nb.support.workers import cores
 
 # In this order: each of the last two forbids setting those before it.
 _SEAL = """
@@ -37,7 +38,7 @@ def run_sql(
         raise OptionError(f"query must be a text of SQL, not {shown(query)}.")
     if isinstance(parameters, str | bytes) or not isinstance(parameters, Sequence | Mapping | None):
         raise OptionError(f"parameters must be a list or a dict of values, not {shown(parameters)}.")
-    with duckdb.connect() as connection:
+    with duckdb.connect(config={"threads": cores()}) as connection:
         connection.execute(_SEAL)
         unread = set(PUBLIC_TABLES)
         while True:
@@ -49,7 +50,7 @@ def run_sql(
             except (duckdb.Error, OSError, pa.ArrowException) as error:
                 name = _table_to_read(error, unread)
             unread.remove(name)
-            connection.register(name, pa.Table.from_pandas(table(name), preserve_index=False))
+            connection.register(name, pa.Table.from_pandas(table(name), preserve_index=False, nthreads=1))
 
 
 def _table_to_read(error: Exception, unread: set[str]) -> str:

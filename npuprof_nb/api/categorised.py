@@ -20,6 +20,7 @@ from npuprof_nb.model.parts import SOME_COLUMNS, Part
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.vocabulary import CATEGORIES
 from npuprof_nb.readers.build.kernel_names import classify
+from npuprof_nb.readers.cache import CachedTrace
 from npuprof_nb.readers.discovery.archive import Archive
 from npuprof_nb.readers.formats.saved import SavedProfile
 from npuprof_nb.readers.source import Source, WrappingSource
@@ -84,6 +85,15 @@ class Categorised(WrappingSource):
     def notes(self) -> list[Note]:
         """Return the other source's notes, and those on the user's categories."""
         return distinct([*self._inner.notes(), *self._notes])
+
+    def large_trace(self) -> CachedTrace | None:
+        """Return the other source's, with the user's categories."""
+        trace = self._inner.large_trace()
+        if trace is None:
+            return None
+        return trace.also_depending_on(
+            [(each.pattern.pattern, each.pattern.flags, each.category) for each in self._given]
+        )
 
     def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
         if name == "kernels":

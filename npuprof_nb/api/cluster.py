@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -19,7 +19,6 @@ from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.cluster_plots import ClusterPlots
 from npuprof_nb.api.job_estimate import JobEstimate
-from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.reduction import as_executor, locate_job, read_job
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import choose, shown, switch, whole_number, whole_numbers
@@ -30,11 +29,13 @@ from npuprof_nb.readers.decode.encoding import checked_encoding
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked
 from npuprof_nb.readers.discovery.ranks import RankLocation
 from npuprof_nb.readers.format import ReadOptions
-from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.samples import DEFAULT_JOB, job_path
 from npuprof_nb.support.output import Target, write_html
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages import cluster as view
+
+if TYPE_CHECKING:
+    from npuprof_nb.api.profile import Profile
 
 # A report has a heatmap for each transport, up to this many.
 _MOST_HEATMAPS = 4
@@ -420,6 +421,8 @@ class Cluster:
 
     def __getitem__(self, rank: int) -> Profile:
         """Open the whole Profile of a rank."""
+        from npuprof_nb.api.profile import Profile  # Judging a job needs few of its imports.
+
         place = self._places.get(whole_number("rank", rank, 0))
         if place is None:
             raise OptionError(
@@ -532,6 +535,8 @@ def sample_cluster(name: str = DEFAULT_JOB) -> Cluster:
 
 def _redacted(job: Job) -> Job:
     """Return the job without host names, user names, folders and addresses."""
+    from npuprof_nb.readers.redaction import Redactor
+
     redactor = Redactor([job.info], job.ranks["path"].dropna())
     return replace(
         job,

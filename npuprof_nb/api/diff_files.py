@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,21 @@ from typing import Any
 import pandas as pd
 
 from npuprof_nb.analysis.diff.vendor_sheet import BASELINE, PROFILE, one_side
+from npuprof_nb.analysis.memory.books import ledger_of
 from npuprof_nb.api.diff import Diff, diff
 from npuprof_nb.api.flags import check_report_flags, parsed_aliases
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.rank_pairs import Given, Rank, pair_ranks
-from npuprof_nb.errors import OptionError, RegressionError, WriteError
+from npuprof_nb.api.results import Results
+from npuprof_nb.errors import NpuprofError, OptionError, RegressionError, WriteError
 from npuprof_nb.model.arguments import number_within
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.units import ranks_in_words
 from npuprof_nb.readers.decode.encoding import checked_encoding
-from npuprof_nb.readers.discovery.locate import existing_path, open_source
-from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.support.output import writing
 from npuprof_nb.support.progress import tell
 from npuprof_nb.support.stages import stage
-from npuprof_nb.support.workers import cores, processes
+from npuprof_nb.support.workers import cores
 from npuprof_nb.views.excel import write_workbook
 
 # The parsed flags of `flags.add_diff_flags`.
@@ -60,8 +61,10 @@ def compare_ranks(flags: _Flags) -> Iterator[RankComparison]:
     failed = []
     while pairing.pairs:
         ours, theirs = pairing.pairs.pop(0)  # Each pair is taken out of the list, so that its tables are freed.
-        if not isinstance(given_baseline, Profile):
-            _read_side_by_side(ours, theirs, str(given_baseline), encoding)
+        if not isinstance(given, Profile) and not isinstance(
+            given_baseline, Profile
+        ):  # Two Profiles may share a source.
+            _read_side_by_side(ours.profile._results, theirs.profile._results)
         compared = _compare(ours, theirs, flags)
         if compared.regression:
             failed.append(compared.rank)
@@ -87,19 +90,24 @@ def _two_sides(flags: _Flags) -> tuple[Given, Given]:
     return sides[0], sides[1]
 
 
-def _read_side_by_side(ours: Rank, theirs: Rank, baseline_path: str, encoding: str | None) -> None:
-    """Where both sides have a large trace, read the profile's while a worker puts the baseline's in the cache."""
-    our_source = ours.profile._results.source
-    their_source = theirs.profile._results.source
-    if cores() > 1 and our_source.is_slow("events") and their_source.is_slow("events"):
-        with processes(1) as pool:
-            cached = pool.submit(_cache_events, baseline_path, theirs.number, encoding)
-            our_source.table("events", missing_ok=True)
-            cached.exception()  # Only wait. Whatever failed there is tried again here, and reported then.
+def _read_side_by_side(ours: Results, theirs: Results) -> None:
+    """Read and analyse the profile while a thread does the same for the baseline."""
+    if cores() == 1:
+        return
+    thread = ThreadPoolExecutor(1)
+    of_the_baseline = thread.submit(_read_ahead, theirs)
+    thread.shutdown(wait=False)  # An interrupt need not wait for it.
+    _read_ahead(ours)
+    of_the_baseline.result()
 
 
-def _cache_events(path: str, rank: int, encoding: str | None) -> None:
-    open_source(existing_path(path), rank, ReadOptions(encoding)).table("events", missing_ok=True)
+def _read_ahead(results: Results) -> None:
+    """Work out what a comparison needs of one side alone. Whatever fails is tried again, and reported, later."""
+    with suppress(NpuprofError):
+        analyses = results.analyses()
+        analyses.table("events", missing_ok=True)
+        results.audit(quick=False)
+        ledger_of(analyses)
 
 
 def _compare(ours: Rank, theirs: Rank, flags: _Flags) -> RankComparison:

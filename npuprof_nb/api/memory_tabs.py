@@ -11,7 +11,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.memory.books import ledger_of
 from npuprof_nb.analysis.memory.summary import summarize_memory
-from npuprof_nb.api.memory_plotting import ledger_plot, memory_pictures
+from npuprof_nb.api import drawings, memory_drawings
 from npuprof_nb.views import memory_wording, wording
 from npuprof_nb.views.pages import memory as memory_view
 from npuprof_nb.views.pages.page import Lines, Part
@@ -59,7 +59,8 @@ class MemoryContent:
         ledger, moment = ledger_of(analyses), choice.moment
         if moment is not None and not ledger.counts_events:
             moment = ledger.span[0] + 1000 * moment
-        return canvas.pictures(partial(ledger_plot, analyses, MEMORY_GROUPINGS[choice.group], moment))
+        gather = partial(memory_drawings.of_ledger, analyses, MEMORY_GROUPINGS[choice.group], moment)
+        return canvas.pictures(*drawings.available(gather))
 
     def levels(self, choice: Choice) -> Answer:
         """Return the table behind a snapshot's overview."""
@@ -72,7 +73,7 @@ class MemoryContent:
         memory = summarize_memory(results.analyses())
         return [
             Lines([memory_wording.verdict(memory)], strong=True),
-            *memory_pictures(results, most=1),
+            *canvas.pictures(*memory_drawings.over_time(results, most=1)),
             *memory_view.parts(memory),
             Lines(memory_wording.notes(memory), bullets=True),
         ]

@@ -1,26 +1,11 @@
-"""`Profile.plot`: gathers the figures for each plot."""
+"""`Profile.plot`: a method for each plot."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import asdict, replace
-
-import pandas as pd
 from matplotlib.axes import Axes
 
-from npuprof_nb.analysis.analyses import Analyses
-from npuprof_nb.analysis.device.peak import peak_of
-from npuprof_nb.analysis.lanes import Lanes
-from npuprof_nb.analysis.layers.means import mean_layers
-from npuprof_nb.analysis.layers.typical import typical_layer
-from npuprof_nb.analysis.path_lanes import PathLanes
-from npuprof_nb.analysis.steps.whole import SERVING_PHASES
+from npuprof_nb.api import drawings
 from npuprof_nb.api.memory_plotting import MemoryPlots
-from npuprof_nb.errors import MissingDataError, OptionError
-from npuprof_nb.model.arguments import number_within, switch, whole_number
-from npuprof_nb.model.info import Info
-from npuprof_nb.views import wording
-from npuprof_nb.views.plots import layer_plots, profile_plots, timeline_plot
 
 
 class Plots(MemoryPlots):
@@ -66,10 +51,9 @@ class Plots(MemoryPlots):
         >>> [label.get_text() for label in ax.texts]
         ['36.0 ms (74.6%)', '3.39 ms (7.0%)', '8.87 ms (18.4%)']
         """
-        analyses = self._results.analyses(quick=True)
-        return profile_plots.breakdown(analyses.split, analyses.info, _basis(analyses), ax)
+        return drawings.breakdown(self._results)(ax=ax)
 
-    def hotspots(self, by: str = "type", top: int | None = 10, *, ax: Axes | None = None) -> Axes:
+    def hotspots(self, by: str = "type", top: int | None = drawings.TOP_HOTSPOTS, *, ax: Axes | None = None) -> Axes:
         """Plot the groups of compute kernels that take the most time in a step.
 
         Parameters
@@ -97,9 +81,7 @@ class Plots(MemoryPlots):
         >>> [label.get_text() for label in ax.get_yticklabels()]
         ['matmul', 'optimizer']
         """
-        table = self._results.hotspots_per_step(by, top)
-        analyses = self._results.analyses(quick=True)
-        return profile_plots.hotspots(table, analyses.info, _basis(analyses), ax)
+        return drawings.hotspots(self._results, by, top)(ax=ax)
 
     def steps(self, *, ax: Axes | None = None) -> Axes:
         """Plot the split of each step as a stacked bar.
@@ -128,16 +110,7 @@ class Plots(MemoryPlots):
         >>> [label.get_text() for label in ax.get_xticklabels()]
         ['6', '7', '8']
         """
-        analyses = self._results.analyses(quick=True)
-        info = _averaged(analyses)
-        split = analyses.split
-        table = analyses.steps.each()
-        labels = [_step_label(step, is_whole) for step, is_whole in zip(table["step"], table["complete"], strict=True)]
-        phases = table["phase"].where(table["phase"].isin(SERVING_PHASES), "").tolist()
-        if table.empty:
-            table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
-            labels = [f"{wording.basis(info)} (no step ids)"]
-        return profile_plots.steps(table, labels, phases, info, analyses.basis.devices, ax)
+        return drawings.steps(self._results)(ax=ax)
 
     def layers(self, *, ax: Axes | None = None) -> Axes:
         """Plot the mean split of each layer as a stacked bar, in the order in which the layers run.
@@ -166,8 +139,7 @@ class Plots(MemoryPlots):
         >>> ax.get_title("left").splitlines()[0]
         'Time by layer in decode steps'
         """
-        analyses = self._results.analyses(quick=True)
-        return layer_plots.layers(mean_layers(analyses), analyses.info, ax)
+        return drawings.layers(self._results)(ax=ax)
 
     def typical_layer(self, kind: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Plot the kernels of `Profile.typical_layer` in order, each in the colour of its role.
@@ -199,10 +171,9 @@ class Plots(MemoryPlots):
         >>> [label.get_text() for label in ax.get_legend().get_texts()][:2]
         ['attention', 'attention projection']
         """
-        analyses = self._results.analyses(quick=True)
-        return layer_plots.typical_layer(typical_layer(analyses, kind), analyses.info, ax)
+        return drawings.typical_layer(self._results, kind)(ax=ax)
 
-    def modules(self, top: int = 12, *, ax: Axes | None = None) -> Axes:
+    def modules(self, top: int = drawings.TOP_MODULES, *, ax: Axes | None = None) -> Axes:
         """Plot the modules with the most compute time of their own in a step, forward and backward.
 
         Parameters
@@ -228,12 +199,7 @@ class Plots(MemoryPlots):
         >>> [label.get_text() for label in ax.get_yticklabels()]
         ['Transformer/Linear']
         """
-        analyses = self._results.analyses()
-        by_phase = analyses.modules(only_steps=True).pivot(index="path", columns="phase", values="self_us")
-        per_step = by_phase.fillna(0) / analyses.divisor
-        totals = per_step.sum(axis=1)
-        largest = totals[totals > 0].nlargest(whole_number("top", top, 1))
-        return profile_plots.modules(per_step.loc[largest.index], analyses.info, _basis(analyses), ax)
+        return drawings.modules(self._results, top)(ax=ax)
 
     def roofline(
         self, peak_tflops: float | None = None, peak_gb_s: float | None = None, *, ax: Axes | None = None
@@ -267,14 +233,7 @@ class Plots(MemoryPlots):
         >>> ax.get_legend().get_texts()[-1].get_text().strip()
         'peak, 320 TFLOP/s'
         """
-        analyses = self._results.analyses()
-        peak = peak_of(analyses.info.device, peak_tflops, peak_gb_s)
-        table = analyses.efficiency(peak)
-        shown = table.query("tflops > 0 and bandwidth_gb_s > 0").sort_values("total_us", ascending=False, kind="stable")
-        if shown.empty:
-            raise MissingDataError("No kernel's arithmetic can be told from its shapes. Capture with --level L1.")
-        share = shown["total_us"].sum() / table["total_us"].sum()
-        return profile_plots.roofline(shown, share, analyses.peak(peak), analyses.info, ax)
+        return drawings.roofline(self._results, peak_tflops, peak_gb_s)(ax=ax)
 
     def timeline(
         self,
@@ -317,32 +276,4 @@ class Plots(MemoryPlots):
         >>> ax.get_xlabel()
         'Time in ms'
         """
-        analyses = self._results.analyses()
-        lanes = Lanes(analyses, python=switch("python", python))
-        start_ns: float = 0
-        end_ns: float = lanes.length_ns
-        if start_us is not None:
-            start_ns = number_within("start_us", start_us, 0, lanes.length_ns / 1000) * 1000
-        if end_us is not None:
-            end_ns = number_within("end_us", end_us, 0, math.inf) * 1000
-        if end_ns <= start_ns:
-            raise OptionError("end_us must be later than start_us.")
-        path = None
-        if switch("critical_path", critical_path):
-            path = PathLanes(analyses, lanes)
-        return timeline_plot.draw(lanes, start_ns, end_ns, self._results.info, ax, path)
-
-
-def _averaged(analyses: Analyses) -> Info:
-    """Return what was captured, with the number of steps that the means are of."""
-    return replace(analyses.info, steps=analyses.basis.count)
-
-
-def _basis(analyses: Analyses) -> str:
-    return wording.basis(_averaged(analyses), analyses.basis.devices, analyses.basis.phase)
-
-
-def _step_label(step: int, is_whole: bool) -> str:
-    if is_whole:
-        return str(step)
-    return f"{step}\nnot whole"
+        return drawings.timeline(self._results, start_us, end_us, python=python, critical_path=critical_path)(ax=ax)

@@ -18,7 +18,6 @@ from npuprof_nb.api.efficiency_methods import EfficiencyMethods
 from npuprof_nb.api.memory_methods import MemoryMethods
 from npuprof_nb.api.range_methods import RangeMethods
 from npuprof_nb.api.replay_methods import ReplayMethods
-from npuprof_nb.api.reporting import write_report
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.selection import selected
 from npuprof_nb.api.serving_methods import ServingMethods
@@ -33,6 +32,7 @@ from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.output import HTML_SUFFIXES, Target, target_path
 from npuprof_nb.views.pages import summary as summary_view
+from npuprof_nb.views.plots.painter import Painter
 
 if TYPE_CHECKING:
     from npuprof_nb.api.plotting import Plots
@@ -181,7 +181,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
         19  Transformer/Linear  backward  26392.022
         22   (outside modules)     other  14951.716
         """
-        return self._results.analyses().modules(instances=switch("instances", instances))
+        return self._results.modules(instances=switch("instances", instances))
 
     def gaps(self) -> pd.DataFrame:
         """List each stretch in which the device was idle, with its cause. The gaps sum to the free time of `steps`.
@@ -497,8 +497,10 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
         >>> print(npuprof_nb.sample("transformer-l0").report("run.html", redact=True))
         run.html
         """
+        from npuprof_nb.api.reporting import write_report  # Nothing else needs its imports.
+
         target = target_path(path, *HTML_SUFFIXES)
-        return write_report(self._results_to_share(redact), target)
+        return write_report(self._results_to_share(redact), target, Painter())
 
     def save(self, path: Target, redact: bool = False) -> Path:
         """Write every table to one compact file, which `load` reopens in this and every later release.

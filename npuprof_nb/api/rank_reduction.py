@@ -1,14 +1,16 @@
-"""One rank reduced to the small tables of which a job is made. This runs in a worker."""
+"""Ranks reduced to the small tables of which a job is made. This runs in a worker."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.alignment import meeting_times
-from npuprof_nb.analysis.cluster.job import COUNTED, RankSteps, RankTables
+from npuprof_nb.analysis.cluster.job import COUNTED
+from npuprof_nb.analysis.cluster.reduced import Rank, RankSteps, ReducedRanks, step_rows
 from npuprof_nb.analysis.cluster.replay.calls import calls_of
 from npuprof_nb.analysis.serving.expert_kernels import suggests_experts
 from npuprof_nb.analysis.serving.experts import visits_of_whole_steps
@@ -49,30 +51,47 @@ def hides_experts(place: RankLocation) -> bool | None:
     return kernels is not None and suggests_experts(kernels)
 
 
-def reduce_rank(place: RankLocation, thorough: bool, phase: str | None = None) -> RankTables:
-    """Return one rank's small tables, or its status and a note if it cannot be read.
+def reduce_ranks(places: Sequence[RankLocation], thorough: bool, phase: str | None = None) -> ReducedRanks:
+    """Return some ranks with their small tables. One that cannot be read has its status and a note.
 
-    If `thorough`, or without the vendor's table of step times, its steps and its audit are those of its Profile,
+    If `thorough`, or without the vendor's table of step times, a rank's steps and its audit are those of its Profile,
     and its experts and its calls are measured. Otherwise no more than the small files is read. Its figures are of
     `phase`, if it has such steps.
     """
+    return ReducedRanks.joined(_reduced_or_left_out(place, thorough, phase) for place in places)
+
+
+def failed(place: RankLocation, error: BaseException) -> ReducedRanks:
+    """Return a rank whose worker has met an error that is none of the kit's, or has died."""
+    remedy = "Check that the workers have this release of npuprof_nb, and enough memory."
+    note = Note("worker_failed", f"Its worker failed: {type(error).__name__}: {error}. {remedy}")
+    return _left_out(place, "failed", [note])
+
+
+def _left_out(place: RankLocation, status: str, notes: list[Note]) -> ReducedRanks:
+    return ReducedRanks({place.number: Rank(place.path, status, notes)})
+
+
+def _reduced_or_left_out(place: RankLocation, thorough: bool, phase: str | None) -> ReducedRanks:
     try:
-        with stage("Reading rank %s", place.rank or 0):
+        with stage("Reading rank %s", place.number):
             return _reduce(place, thorough, phase)
     except NpuprofError as error:
-        return RankTables(place.path, place.status, [Note("rank_unreadable", str(error))])
+        return _left_out(place, place.status, [Note("rank_unreadable", str(error))])
+    except Exception as error:  # One rank must not lose the others.
+        return failed(place, error)
 
 
-def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> RankTables:
+def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> ReducedRanks:
     results = Results(Categorised(place.open()))
     tables, notes = _small_tables(results.catalog)
     info = results.catalog.info
     if info.cut_off:
         problem = Note("trace_cut_off", f"{place.path} is cut off. Copy or export it again.")
-        return RankTables(place.path, "corrupt", [problem])
+        return _left_out(place, "corrupt", [problem])
     if not tables:
         problem = Note("no_step_times", f"{place.path} holds neither step times nor collectives.")
-        return RankTables(place.path, "missing", [problem, *notes])
+        return _left_out(place, "missing", [problem, *notes])
 
     experts = meetings = calls = None
     if "step_trace" in tables and (thorough or not _has_vendor_steps(results.catalog)):
@@ -90,13 +109,13 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> RankTable
     if steps.split is not None:
         notes += step_notes(info, steps)
     pipeline, stages = pipeline_of(info.metadata)
-    return RankTables(
+    rank = Rank(
         place.path,
         "ok",
         [note for note in distinct(notes) if note.code not in _NOT_OF_THE_JOB],
         info=replace(info, steps=steps.count, metadata={}),
-        tables=tables,
-        steps=RankSteps.of(steps),
+        has_collectives="collectives" in tables,
+        steps=RankSteps(steps.split, steps.divisor, steps.phase),
         problems=problems,
         pipeline=pipeline,
         stages=stages,
@@ -105,6 +124,7 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> RankTable
         meetings=meetings,
         calls=calls,
     )
+    return ReducedRanks.of_one(place.number, rank, tables | {"steps": step_rows(steps)})
 
 
 def _small_tables(catalog: Catalog) -> tuple[dict[str, pd.DataFrame], list[Note]]:
@@ -158,7 +178,7 @@ def _calls(analyses: Analyses) -> pd.DataFrame | None:
 def _evident_problems(steps: Steps, notes: list[Note]) -> list[Outcome]:
     """Return what an audit would find without reading any further file."""
     problems = [noted_damage(note) for note in notes if note.code in DAMAGE]
-    if not steps.rows["complete"].any():
+    if not steps.rows["complete"].to_numpy().any():
         text = "No step is whole. The figures are of the steps as they are."
         problems.append(doubt("no step is whole", Note("no_whole_step", text)))
     return problems
@@ -166,4 +186,7 @@ def _evident_problems(steps: Steps, notes: list[Note]) -> list[Outcome]:
 
 def _placed_in(steps: Steps, table: pd.DataFrame) -> pd.DataFrame:
     """Return a table in which each row has its step where that can be told, and says whether the means cover it."""
-    return table.assign(step=steps.step_of(table), **{COUNTED: steps.covers(table)})
+    placed = table.assign(**{COUNTED: steps.covers(table).to_numpy()})
+    if steps.are_inferred or table["step"].array.isna().any():
+        placed["step"] = steps.step_of(table)
+    return placed

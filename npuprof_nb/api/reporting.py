@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -23,31 +24,44 @@ from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.gaps import by_cause
 from npuprof_nb.analysis.steps.summary import Summary, divide_totals
+from npuprof_nb.api import drawings, memory_drawings
 from npuprof_nb.api.results import Results
-from npuprof_nb.api.summarizing import all_notes, has_several_steps, summarize
+from npuprof_nb.api.summarizing import all_notes, summarize
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.readers.cache import storing_meanwhile
 from npuprof_nb.support.output import write_html
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import memory_wording
 from npuprof_nb.views.pages import report
-from npuprof_nb.views.pages.page import Part
+from npuprof_nb.views.plots.canvas import Drawing
+from npuprof_nb.views.plots.painter import Painter, Painting
 
 
-def write_report(results: Results, target: Path) -> Path:
+def write_report(results: Results, target: Path, painter: Painter) -> Path:
     """Write a profile's report as one HTML file, and return its path. It reads the trace, however large."""
-    with suppress(ReadError):  # The summary then says what is wrong with the trace.
-        results.catalog.table("events", missing_ok=True)
-    summary = summarize(results)
+    with storing_meanwhile():
+        with suppress(ReadError):  # The summary then says what is wrong with the trace.
+            results.catalog.table("events", missing_ok=True)
+        results.analyses().usable("launches")
     if is_only_memory(results.analyses()):
-        page = report.snapshot_page(summary, _memory_section(results, summary, pictures=2), summary.notes)
-        return write_html(target, page.as_document("Memory"))
+        summary = summarize(results)
+        section = _memory_section(results, summary, _begin_memory(results, painter, most=2))
+        return write_html(target, report.snapshot_page(summary, section, summary.notes).as_document("Memory"))
+
+    # The plots come first, so that a worker can draw them while the rest is worked out.
+    results.info, results.audit(quick=True)
+    paintings = [painter.begin(drawings.available(partial(gather, results))) for gather in _plots(results)]
+    memory_painting = _begin_memory(results, painter, most=1)
+    summary = summarize(results)
     findings = None
     if summary.split is not None:
         findings = results.advice(quick=False).findings(with_gains=is_quick_to_replay(results.analyses()))
     tables, damage = _report_tables(results)
-    memory, on_memory = _memory_if_recorded(results, summary)
-    pictures = _report_pictures(results, summary, with_memory=memory is None)
+    memory, on_memory = _memory_if_recorded(results, summary, memory_painting)
+    if memory is None:  # The profile may still have the levels of its memory.
+        paintings.append(painter.begin(drawings.available(partial(memory_drawings.memory, results))))
+    pictures = [picture for painting in paintings for picture in painting.pictures()]
     notes = distinct([*all_notes(results, summary), *damage, *on_memory])
     page = report.page(summary, findings, pictures, tables, memory, notes)
     return write_html(target, page.as_document("Profile"))
@@ -70,7 +84,7 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
         "fusion": lambda: fusion_candidates(analyses),
         "hotspots": lambda: results.hotspots_per_step("type"),
         "sources": lambda: results.hotspots_per_step("source"),
-        "modules": lambda: for_one_step(analyses.modules(only_steps=True)),
+        "modules": lambda: for_one_step(analyses.step_modules),
         "gaps": lambda: for_one_step(by_cause(analyses.step_gaps)),
         "critical path": lambda: by_kind(analyses, critical_path(analyses)),
         "efficiency": lambda: analyses.efficiency(peak_of(analyses.info.device, None, None)),
@@ -90,26 +104,28 @@ def _report_tables(results: Results) -> tuple[dict[str, pd.DataFrame], list[Note
     return tables, damage
 
 
-def _report_pictures(results: Results, summary: Summary, *, with_memory: bool) -> list[Part]:
-    """Return the plots. That of memory is for a profile that has its levels, and too little for a section on it."""
-    from npuprof_nb.api.plotting import Plots  # matplotlib is slow to import.
-    from npuprof_nb.views.plots.canvas import pictures
-
-    plot = Plots(results)
-    drawn = []
-    if has_several_steps(summary):
-        drawn += pictures(plot.steps)
-    drawn += pictures(plot.timeline, plot.layers, plot.typical_layer)
-    drawn += pictures(plot.hotspots, plot.modules, plot.roofline)
-    if with_memory:
-        drawn += pictures(plot.memory)
-    return drawn
+def _plots(results: Results) -> list[Callable[[Results], Drawing]]:
+    """Return what gathers each plot of time, in the report's order."""
+    plots: list[Callable[[Results], Drawing]] = []
+    with suppress(MissingDataError, ReadError):
+        if len(results.analyses(quick=True).steps.each()) > 1:
+            plots.append(drawings.steps)
+    plots += [drawings.timeline, drawings.layers, drawings.typical_layer]
+    return [*plots, drawings.hotspots, drawings.modules, drawings.roofline]
 
 
-def _memory_if_recorded(results: Results, summary: Summary) -> tuple[report.MemorySection | None, list[Note]]:
+def _begin_memory(results: Results, painter: Painter, most: int) -> Painting:
+    """Begin up to `most` pictures of memory over time, and one of the segments."""
+    segments = drawings.available(partial(memory_drawings.segments, results))
+    return painter.begin([*memory_drawings.over_time(results, most), *segments])
+
+
+def _memory_if_recorded(
+    results: Results, summary: Summary, painting: Painting
+) -> tuple[report.MemorySection | None, list[Note]]:
     """Return the section on memory with its notes, or else no section, and a note if a damaged file prevents it."""
     try:
-        section = _memory_section(results, summary, pictures=1)
+        section = _memory_section(results, summary, painting)
     except MissingDataError:
         return None, []
     except ReadError as error:
@@ -118,15 +134,11 @@ def _memory_if_recorded(results: Results, summary: Summary) -> tuple[report.Memo
 
 
 @stage("Summing up the memory")
-def _memory_section(results: Results, summary: Summary, pictures: int) -> report.MemorySection:
-    """Gather the section on memory, with up to this many pictures of it over time, and one of the segments."""
-    from npuprof_nb.api.memory_plotting import MemoryPlots, memory_pictures  # matplotlib is slow to import.
-    from npuprof_nb.views.plots import canvas
-
+def _memory_section(results: Results, summary: Summary, painting: Painting) -> report.MemorySection:
+    """Gather the section on memory."""
     memory = summary.memory or summarize_memory(results.analyses())
     allocations = None
     if memory.by_source is None:
         ledger = ledger_of(results.analyses())
         allocations = holders(ledger, ledger.peak_moment)
-    drawn = [*memory_pictures(results, pictures), *canvas.pictures(MemoryPlots(results).segments)]
-    return report.MemorySection(memory, drawn, allocations)
+    return report.MemorySection(memory, painting.pictures(), allocations)

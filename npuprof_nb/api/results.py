@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
-from npuprof_nb.analysis.advice import Advice
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit import audit
 from npuprof_nb.analysis.device.hotspots import (
@@ -14,15 +15,21 @@ from npuprof_nb.analysis.device.hotspots import (
     hotspots_from_statistic,
     kernel_columns,
 )
-from npuprof_nb.analysis.steps.summary import divide_totals
+from npuprof_nb.analysis.steps.summary import Summary, divide_totals
+from npuprof_nb.api.kept import KeptResults
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import SOME_COLUMNS
 from npuprof_nb.model.recordable import require_recordable
+from npuprof_nb.readers.cache import storing_meanwhile
 from npuprof_nb.readers.catalog import Catalog
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.stages import stage
+
+if TYPE_CHECKING:
+    from npuprof_nb.analysis.advice import Advice
 
 
 class Results:
@@ -31,9 +38,12 @@ class Results:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.catalog = Catalog(source)
+        self.kept = KeptResults(source)
         self._analyses: dict[bool, Analyses] = {}  # By whether they skip the trace
         self._advice: dict[Analyses, Advice] = {}
         self._audits: dict[Analyses, Audit] = {}
+        # Each with the source's notes of that time, since a table that is read later can add to them.
+        self.summaries: dict[Analyses, tuple[Summary, list[Note]]] = {}
 
     @property
     def info(self) -> Info:
@@ -68,10 +78,22 @@ class Results:
 
     def advice(self, *, quick: bool) -> Advice:
         """Return the rules' findings over the analyses. `quick` is as in `analyses`."""
+        from npuprof_nb.analysis.advice import Advice  # The rules are slow to import, and a comparison needs none.
+
         analyses = self.analyses(quick=quick)
         if analyses not in self._advice:
             self._advice[analyses] = Advice(analyses)
         return self._advice[analyses]
+
+    def modules(self, *, instances: bool) -> pd.DataFrame:
+        """Return the compute time of the whole capture by module, as a copy that the caller may change."""
+
+        def build() -> pd.DataFrame:
+            with storing_meanwhile():
+                self.source.expect_attribution()
+                return self.analyses().modules(instances=instances)
+
+        return self.kept.table(f"modules {instances}", build).copy()
 
     def hotspots(self, by: str, top: int | None, only: KernelFilter) -> pd.DataFrame:
         """Return the hotspots of the whole capture: from the kernels, or else from the vendor's statistics."""

@@ -14,6 +14,7 @@ from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.snapshot_selection import SnapshotSelection
+from npuprof_nb.api.wider import SelectedEvents, Wider
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.columns import Flags
 from npuprof_nb.model.derived.step_trace import derive_step_trace
@@ -40,12 +41,12 @@ class Selection(Source):
     def __init__(self, whole: Results, choice: Choice) -> None:
         super().__init__()
         self._whole = whole
+        self._wider = Wider(whole)
         self._choice = choice
         self._kept_rows: dict[str, Flags] = {}
 
         # Inferred steps can get other ids once a large trace is read, so those that were chosen from are kept.
-        basis = whole.analyses(quick=not choice.cuts_steps).basis
-        self._basis = Steps(basis.rows, basis.are_counted)
+        basis = self._basis = self._wider.basis(quick=not choice.cuts_steps)
         self._chosen = choice.rows_of(basis.rows)
         # A lone device is not filtered, since ROCm numbers it differently in its kernels and its memory events.
         self._device = choice.device if basis.rows["device"].nunique() > 1 else None
@@ -85,7 +86,7 @@ class Selection(Source):
         """Return the wider profile's Info, with the number of steps that were selected."""
         if "steps" not in self._narrowed:
             return self._whole.info
-        return replace(self._whole.info, steps=self._steps["step"].nunique() or None)
+        return replace(self._whole.catalog.info, steps=self._steps["step"].nunique() or None)
 
     def recorded(self) -> set[str]:
         """Return what the wider profile recorded."""
@@ -107,16 +108,17 @@ class Selection(Source):
     def notes(self) -> list[Note]:
         """Return the notes on the wider profile's files, one if those contradict each other, and one on a cut."""
         notes = self._whole.source.notes()
+        damage = self._wider.damage()
         if self._cut is not None and self._cut.is_cut.any():
             text = (
                 f"This is only {self._choice.part} of a wider profile. Where a step is not complete, its figures are "
                 "those of its part in that."
             )
             notes = [Note("part_of_steps", text), *notes]
-        for problem in self._whole.audit(quick=True).problems:
-            if problem.is_damage and problem.detail not in notes:
-                text = f"In the profile that this was selected from: {problem.detail}"
-                if problem.status == "failed":
+        for words, spoils_the_split in damage:
+            if words not in notes:
+                text = f"In the profile that this was selected from: {words}"
+                if spoils_the_split:
                     return [*notes, Note("wider_profile_spoilt", text)]
                 return [*notes, Note("wider_profile_damaged", text)]
         return notes
@@ -137,9 +139,12 @@ class Selection(Source):
                 return None
             self._refuse_unless_derivable(name)
             return None
-        # What only a snapshot gives covers all steps, and is derived anew for a device.
-        holder = self._whole.source if name in MEMORY_TABLES else self._whole.catalog
-        table = holder.table(name, missing_ok=True)
+        if name == "events" and self._events_read_alone is not None:
+            return self._events_read_alone.table
+        if name in MEMORY_TABLES:  # What only a snapshot gives covers all steps, and is derived anew for a device.
+            table = self._whole.source.table(name, missing_ok=True)
+        else:
+            table = self._wider.table(name)
         if table is None:
             return None
         if "steps" in self._narrowed and "step" in table and name not in ("kernels", "collectives"):
@@ -161,15 +166,14 @@ class Selection(Source):
         """Return the selected rows of the wider profile's steps or gaps."""
         if self._cut is not None:
             return self._cut.steps if name == "steps" else self._cut.gaps
-        analyses = self._whole.analyses(quick=quick)
-        rows = self._rows_on_the_device(self._basis if self._basis.are_inferred else analyses.steps)
+        rows = self._rows_on_the_device(self._basis if self._basis.are_inferred else self._wider.steps(quick=quick))
         if self._choice.names_steps:
             rows = rows[narrowing.in_steps(rows, self._chosen)]
         if name == "steps":
             return rows.reset_index(drop=True)
+        gaps = self._wider.gaps(quick=quick)
         if self._basis.are_inferred:
-            return cutting.gaps_of_steps(analyses.gaps, rows)
-        gaps = analyses.gaps
+            return cutting.gaps_of_steps(gaps, rows)
         keep = narrowing.on_device(gaps, self._device)
         if self._choice.names_steps:
             keep = keep & narrowing.in_steps(gaps, self._chosen)
@@ -203,8 +207,10 @@ class Selection(Source):
 
     def _kept(self, name: str) -> Flags:
         """Return which rows of a table belong to the selection."""
+        if name == "events" and self._events_read_alone is not None:
+            return self._events_read_alone.is_kept
         if name not in self._kept_rows:
-            table = self._whole.catalog.table(name, missing_ok=True)
+            table = self._wider.table(name)
             if table is None:
                 return np.zeros(0, bool)
             keep = narrowing.on_device(table, self._device_in(name))
@@ -245,6 +251,14 @@ class Selection(Source):
         if self._cut is not None:
             return self._cut.tasks
         return narrowing.in_steps(self._with_step_ids(self._whole.catalog.table("kernels")), self._chosen)
+
+    @cached_property
+    def _events_read_alone(self) -> SelectedEvents | None:
+        """The events of a few marked steps, where those can be read from the cache without the others."""
+        are_few = len(self._chosen) <= len(self._basis.rows) / 2
+        if not (self._choice.names_steps and self._cut is None and are_few and len(self._marks)):
+            return None
+        return self._wider.events_of_steps(self._step_spans, lambda: self._kept("kernels"))
 
     def _events(self, events: pd.DataFrame) -> Flags:
         """Return which events are kept: those of the selection's time on the host, and all that its kernels need."""
@@ -289,7 +303,7 @@ class Selection(Source):
     @cached_property
     def _marks(self) -> pd.DataFrame:
         """The host's marks of the chosen steps."""
-        marks = self._whole.catalog.table("step_marks", missing_ok=True)
+        marks = self._wider.table("step_marks")
         if marks is None or self._basis.are_inferred:
             return conform("step_marks")
         return marks[marks["step"].isin(self._chosen["step"])]

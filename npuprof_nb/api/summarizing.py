@@ -33,7 +33,6 @@ _GAINS_SKIPPED = Note(
 )
 
 
-@stage("Summing up")
 def summarize(
     results: Results,
     peak_tflops: float | None = None,
@@ -46,6 +45,21 @@ def summarize(
     `peak_tflops` and `flops_per_step` are as in `Profile.utilization`. Memory is summed up where there is a snapshot
     or a request for it failed, and with `with_memory` wherever it was recorded.
     """
+    if peak_tflops is not None or flops_per_step is not None or with_memory:
+        return _gathered(results, peak_tflops, flops_per_step, with_memory=with_memory)
+    # A notebook asks for the plain one twice, for its text and its HTML.
+    analyses = results.analyses(quick=True)
+    summary, notes_then = results.summaries.get(analyses, (None, None))
+    if summary is None or notes_then != results.source.notes():
+        summary = _gathered(results, None, None, with_memory=False)
+        results.summaries[analyses] = summary, results.source.notes()
+    return summary
+
+
+@stage("Summing up")
+def _gathered(
+    results: Results, peak_tflops: float | None, flops_per_step: float | None, *, with_memory: bool
+) -> Summary:
     analyses = results.analyses(quick=True)
     if is_only_memory(analyses):
         return _of_a_snapshot(results)

@@ -7,10 +7,10 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import npuprof_nb
 from npuprof_nb.api.flags import add_encoding_flag
 from npuprof_nb.commands.shared import print_json
 from npuprof_nb.errors import OptionError
+from npuprof_nb.support.garbage import first_imports
 from npuprof_nb.support.output import HTML_SUFFIXES, target_path
 
 _CONNECT_TIMEOUT_S = 10
@@ -34,8 +34,11 @@ def run(arguments: argparse.Namespace) -> None:
         target_path(arguments.output, *HTML_SUFFIXES)  # A bad name is refused before the ranks are read.
     elif arguments.redact:
         raise OptionError("--redact applies to the report. Add -o FILE.html.")
+    with first_imports():
+        from npuprof_nb.api.cluster import load_cluster
+
     with _dask_client(arguments.scheduler) as client:
-        cluster = npuprof_nb.load_cluster(arguments.path, client, stages=arguments.stages, encoding=arguments.encoding)
+        cluster = load_cluster(arguments.path, client, stages=arguments.stages, encoding=arguments.encoding)
     if arguments.json:
         print_json(cluster.to_dict())
     else:

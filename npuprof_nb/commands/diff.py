@@ -9,6 +9,7 @@ from typing import Any
 from npuprof_nb.api.flags import add_diff_flags
 from npuprof_nb.commands.shared import print_json
 from npuprof_nb.errors import RegressionError
+from npuprof_nb.support.garbage import first_imports
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
@@ -22,7 +23,8 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
 
 def run(arguments: argparse.Namespace) -> int:
     """Compare each pair of ranks, and return 1 if any is slower than allowed, or if a limit cannot cover them all."""
-    from npuprof_nb.api.diff_files import compare_ranks
+    with first_imports():
+        from npuprof_nb.api.diff_files import compare_ranks
 
     ranks = []
     status = 0

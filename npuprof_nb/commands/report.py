@@ -9,7 +9,9 @@ from typing import Any
 import npuprof_nb
 from npuprof_nb.commands.shared import add_profile_arguments, print_json
 from npuprof_nb.errors import OptionError
+from npuprof_nb.support.garbage import first_imports
 from npuprof_nb.support.output import HTML_SUFFIXES, target_path
+from npuprof_nb.views.plots.painter import quickest_painter
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
@@ -33,18 +35,24 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _write(arguments: argparse.Namespace) -> Path:
     """Write the kind of file that the output's ending calls for."""
-    from npuprof_nb.api.notebook import write_notebook
-
     target = target_path(arguments.output, *HTML_SUFFIXES, ".ipynb", ".npuprof", ".json", ".json.gz")
     ending = target.suffix.lower()
     options = {"rank": arguments.rank, "encoding": arguments.encoding}
-    profile = npuprof_nb.load(arguments.path, **options)
     if ending in HTML_SUFFIXES:
-        return profile.report(target, arguments.redact)
+        with quickest_painter() as painter:  # Its worker starts up while this process imports pandas.
+            with first_imports():
+                from npuprof_nb.api.loading import load
+                from npuprof_nb.api.reporting import write_report
+
+            profile = load(arguments.path, **options)
+            return write_report(profile._results_to_share(arguments.redact), target, painter)
+    profile = npuprof_nb.load(arguments.path, **options)
     if ending == ".npuprof":
         return profile.save(target, arguments.redact)
     if arguments.redact:
         raise OptionError("--redact applies to .html and .npuprof. Write a redacted .npuprof, and make this from that.")
     if ending == ".ipynb":
+        from npuprof_nb.api.notebook import write_notebook
+
         return write_notebook(profile, arguments.path, options, target)
     return profile.to_perfetto(target)

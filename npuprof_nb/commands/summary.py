@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-import npuprof_nb
 from npuprof_nb.commands.shared import add_profile_arguments, print_json
+from npuprof_nb.support.garbage import first_imports
 
 
 def add_parser(subcommands: Any) -> argparse.ArgumentParser:
@@ -22,9 +22,11 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
 
 def run(arguments: argparse.Namespace) -> None:
     """Print the summary of one profile."""
-    from npuprof_nb.views.pages import summary as summary_view  # It imports pandas, which --help does without.
+    with first_imports():  # They bring in pandas, which --help does without.
+        from npuprof_nb.api.loading import load
+        from npuprof_nb.views.pages import summary as summary_view
 
-    profile = npuprof_nb.load(arguments.path, arguments.rank, encoding=arguments.encoding)
+    profile = load(arguments.path, arguments.rank, encoding=arguments.encoding)
     summary = profile._summary(arguments.peak_tflops, arguments.flops_per_step, with_memory=arguments.json)
     if arguments.json:
         print_json(summary_view.as_data(summary))

@@ -72,6 +72,8 @@ class SlowCaptures:
         self._healthy_lines: LineTimes | None = None
         self._healthy_folder: Path | None = None
         self._healthy_usual_ns = 0.0
+        # The first steps that are judged after the healthy lines were sampled, and after the healthy profile.
+        self._step_after_lines = self._step_after_profile = 0
         self._readers: list[subprocess.Popen[bytes]] = []
         self._is_own_call = self._has_rival = False
         self._session: Session | None = None
@@ -88,7 +90,7 @@ class SlowCaptures:
             self._begin(self._slow(slowdown))
         elif self._is_healthy_one_due(trigger):
             self._healthy_usual_ns = trigger.usual_ns or 0.0
-            self._begin(self._healthy())
+            self._begin(self._healthy(trigger))
 
     def cancel(self) -> None:
         """End the capture that is under way, and keep what it has recorded."""
@@ -98,9 +100,8 @@ class SlowCaptures:
 
     def forget_healthy(self) -> None:
         """Remove the healthy capture, since its steps have turned out to be no steps of the training."""
-        if self._healthy_folder:
-            shutil.rmtree(self._healthy_folder, ignore_errors=True)
-        self._healthy_count, self._healthy_lines, self._healthy_folder = 0, None, None
+        self._remove_healthy_profile()
+        self._healthy_count, self._healthy_lines = 0, None
 
     def await_readers(self, seconds: float) -> None:
         """Wait for the processes that read the captures, but no longer than this. They go on by themselves."""
@@ -133,20 +134,36 @@ class SlowCaptures:
         self._is_given_up = True
         self._note(Note("captures_given_up", f"No more is captured from step {self._meter.current[0]:,} on. {why}"))
 
-    def _healthy(self) -> _Capture:
+    def _healthy(self, trigger: Trigger) -> _Capture:
+        def is_enough(lines: LineTimes) -> bool:
+            return lines.steps_us >= _HEALTHY_SAMPLES_US or trigger.count > 0
+
+        def keep(folder: Path) -> None:
+            self._remove_healthy_profile()
+            self._healthy_folder, self._step_after_profile = folder, self._meter.current[0] + 1
+
         self._healthy_count += 1
         with self._ready_for_a_profiler():
-            lines = yield from _sampled(lambda lines: lines.steps_us >= _HEALTHY_SAMPLES_US, _MOST_HEALTHY_STEPS)
-            self._healthy_lines = lines
-
-            def keep(folder: Path) -> None:
-                if self._healthy_folder:
-                    shutil.rmtree(self._healthy_folder, ignore_errors=True)
-                self._healthy_folder = folder
-
+            lines = yield from _sampled(is_enough, _MOST_HEALTHY_STEPS)
+            if trigger.count or (self._healthy_lines and not trigger.is_calm):
+                return  # These steps were slow, or may have been and there are better ones.
+            self._healthy_lines, self._step_after_lines = lines, self._meter.current[0]
             yield from self._profiled("healthy", lines.step_us, keep)
 
+    def _remove_healthy_profile(self) -> None:
+        if self._healthy_folder:
+            shutil.rmtree(self._healthy_folder, ignore_errors=True)
+        self._healthy_folder = None
+
+    def _discard_what_was_not_healthy(self, slowdown: Episode) -> None:
+        """Drop the healthy lines or profile if a slowdown began in their steps, or may have done so unseen."""
+        if slowdown.step < self._step_after_lines:
+            self._healthy_lines = None
+        if slowdown.step <= self._step_after_profile:
+            self._remove_healthy_profile()
+
     def _slow(self, slowdown: Episode) -> _Capture:
+        self._discard_what_was_not_healthy(slowdown)
         usual_us = slowdown.change.usual
         found: dict[str, Any] = {"step": self._meter.current[0], "slowdown_step": slowdown.step}
         with self._ready_for_a_profiler():

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Flags, Integers
 
 
 def positions(ids: pd.Series) -> Integers:
@@ -14,20 +14,28 @@ def positions(ids: pd.Series) -> Integers:
     return ids.to_numpy("int64", na_value=-1)
 
 
-def nearest(events: pd.DataFrame, wanted: pd.Series) -> Integers:
+def as_ids(rows: Integers) -> pd.arrays.IntegerArray:
+    """Return row numbers as event ids, with NA for -1."""
+    return pd.arrays.IntegerArray(rows.astype("int64"), rows < 0)
+
+
+def nearest(events: pd.DataFrame, wanted: pd.Series | Flags) -> Integers:
     """Return for each event its own row if it is wanted, else that of its innermost wanted ancestor, else -1.
 
     One more -1 follows, so that the result can itself be indexed with -1.
     """
-    is_wanted = wanted.to_numpy(bool)
-    pointer = np.where(is_wanted, np.arange(len(events)), positions(events["parent"]))
-    pointer = np.append(pointer, -1)
+    is_wanted = np.asarray(wanted, bool)
+    own_rows = np.flatnonzero(is_wanted)
+    if not len(own_rows):
+        return np.full(len(events) + 1, -1)
+    pointer = np.append(positions(events["parent"]), -1)
+    pointer[own_rows] = own_rows
     ends_the_walk = np.append(is_wanted, True)
     unsettled = np.flatnonzero(~ends_the_walk[pointer])
     while len(unsettled):  # Each pass halves what is left of the way.
         further = pointer[pointer[unsettled]]
         pointer[unsettled] = further
-        unsettled = unsettled[~ends_the_walk[further]]
+        unsettled = unsettled.compress(~ends_the_walk[further])
     return pointer
 
 

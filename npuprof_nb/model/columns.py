@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.extensions import ExtensionArray
 from pandas.api.typing import DataFrameGroupBy
 
 TEXT = pd.StringDtype("pyarrow")
@@ -18,6 +21,8 @@ _INT64_LIMIT = 2**63
 Integers = npt.NDArray[np.int64]
 Reals = npt.NDArray[np.float64]
 Flags = npt.NDArray[np.bool_]
+# A column without its labels. On a small table, work on these takes a fraction of the time that a Series does.
+Values: TypeAlias = npt.NDArray[Any] | ExtensionArray
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -30,24 +35,52 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def _spelt_out(categorical: pd.Series) -> pd.Series:
-    texts = pa.array(categorical.array.categories.astype(TEXT).array)
-    codes = categorical.array.codes
+    texts = pa.array(categorical.array.categories.array.astype(TEXT, copy=False))
+    return pd.Series(_taken(texts, categorical.array.codes), index=categorical.index, name=categorical.name, copy=False)
+
+
+def spelt(texts: Sequence[str | None], codes: npt.NDArray[np.integer]) -> ExtensionArray:
+    """Return ``texts[codes]`` as text. The code -1 gives NA."""
+    return _taken(pa.array(texts, _STORED_TEXT, from_pandas=True), codes)
+
+
+def _taken(texts: pa.Array | pa.ChunkedArray, codes: npt.NDArray[np.integer]) -> ExtensionArray:
     is_absent = None
     if codes.min(initial=0) < 0:
         is_absent = codes < 0
-    rows = texts.take(pa.array(codes, mask=is_absent))
-    return pd.Series(to_series(rows).array, index=categorical.index, name=categorical.name, copy=False)
+    return to_values(texts.take(pa.array(codes, mask=is_absent)))
 
 
 def to_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
     """Return an Arrow column with the dtype that the canonical tables use for its type."""
+    return pd.Series(to_values(column), copy=False)
+
+
+def to_values(column: pa.Array | pa.ChunkedArray) -> Values:
+    """Return the values of `to_series`."""
     if column.type == pa.float64():
-        return pd.Series(_writable(column), copy=False)
+        return _writable(column)
+    if column.type == _STORED_TEXT:
+        return TEXT.__from_arrow__(column)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        return pd.Series(TEXT.__from_arrow__(column.cast(_STORED_TEXT)), copy=False)
+        return TEXT.__from_arrow__(column.cast(_STORED_TEXT))
     if column.type == pa.int64():
-        return pd.Series(_nullable_integers(column), copy=False)
+        return _nullable_integers(column)
     return column.to_pandas()
+
+
+def values_of(column: pd.Series) -> Values:
+    """Return a column's own values, which must not be changed."""
+    if isinstance(column.dtype, np.dtype):
+        return column.to_numpy()
+    return column.array
+
+
+def reals_of(column: pd.Series) -> Reals:
+    """Return a column of numbers as floats, with NaN for NA. They must not be changed."""
+    if column.dtype == REAL:
+        return column.to_numpy()
+    return column.to_numpy(REAL, na_value=np.nan)
 
 
 def _nullable_integers(column: pa.Array | pa.ChunkedArray) -> pd.arrays.IntegerArray:
@@ -63,7 +96,7 @@ def _writable(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """Return an Arrow table with the dtypes that the canonical tables use."""
-    return pd.DataFrame({name: to_series(table[name]) for name in table.column_names}, copy=False)
+    return pd.DataFrame({name: to_values(table[name]) for name in table.column_names}, copy=False)
 
 
 def coded(texts: Iterable[str | None], codes: npt.NDArray[np.integer]) -> pd.Categorical:
@@ -74,16 +107,40 @@ def coded(texts: Iterable[str | None], codes: npt.NDArray[np.integer]) -> pd.Cat
     return pd.Categorical.from_codes(category_of_code[codes], categories, validate=False)
 
 
-def distinct_rows(columns: Iterable[pd.Series]) -> tuple[Integers, Integers]:
+def factorized(column: pd.Series | Values) -> tuple[Integers, Values]:
+    """Return ``pd.factorize(column)``, without the cost of making an Index of the distinct values."""
+    values = values_of(column) if isinstance(column, pd.Series) else column
+    if values.dtype != TEXT:
+        return pd.factorize(values)
+    encoded = pc.dictionary_encode(pa.array(values))
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.combine_chunks()
+    codes = encoded.indices
+    if codes.null_count:
+        codes = codes.fill_null(-1)
+    return codes.to_numpy().astype("int64"), to_values(encoded.dictionary)
+
+
+def listed(values: Values) -> list[Any]:
+    """Return values as Python's own, with None for NA."""
+    if values.dtype == TEXT:
+        return pa.array(values).to_pylist()
+    return [None if value is pd.NA else value for value in values.tolist()]
+
+
+def distinct_rows(columns: Iterable[pd.Series | Values]) -> tuple[Integers, Integers]:
     """Return a number for each row, shared by rows that are equal, and the first row with each number. NA equals NA."""
     # A row's key has one digit for each column, in a base that fits that column's values.
     keys: Integers | int = 0
     possible_keys = 1
     for column in columns:
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            codes, distinct = column.array.codes, column.array.categories
+        values = values_of(column) if isinstance(column, pd.Series) else column
+        if isinstance(values, pd.Categorical):
+            codes, distinct = values.codes, values.categories
         else:
-            codes, distinct = pd.factorize(column)
+            codes, distinct = factorized(values)
+            if len(distinct) == len(codes):  # This column alone tells all rows apart.
+                return codes, np.arange(len(codes))
         base = len(distinct) + 1  # One more for NA, whose code is -1
         if possible_keys * base >= _INT64_LIMIT:
             keys = pd.factorize(keys)[0]
@@ -98,13 +155,19 @@ def distinct_rows(columns: Iterable[pd.Series]) -> tuple[Integers, Integers]:
 
 def recode(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
     """Apply `function` once per distinct value, however long the column. The result is categorical."""
-    codes, distinct = pd.factorize(values)
-    return pd.Series(coded([function(value) for value in distinct.tolist()], codes), index=values.index)
+    codes, distinct = factorized(values)
+    return pd.Series(coded([function(value) for value in listed(distinct)], codes), index=values.index)
 
 
 def map_distinct(values: pd.Series, function: Callable[[str], str | None]) -> pd.Series:
     """Apply `function` once per distinct value, as `recode` does, and return the result as text."""
-    return as_text(recode(values, function))
+    return pd.Series(mapped(values, function), index=values.index, copy=False)
+
+
+def mapped(column: pd.Series | Values, function: Callable[[str], str | None]) -> ExtensionArray:
+    """Return the values of `map_distinct`."""
+    codes, distinct = factorized(column)
+    return spelt([function(value) for value in listed(distinct)], codes)
 
 
 def retyped(frame: pd.DataFrame, **dtypes: object) -> pd.DataFrame:
@@ -137,15 +200,30 @@ def with_columns(frame: pd.DataFrame, dtypes: Mapping[str, object]) -> pd.DataFr
         frame = frame.reset_index(drop=True)
     if _begins_with(frame, dtypes) and not frame.attrs:
         return frame.copy(deep=False)
-    given = dict(frame.items())
-    columns = {}
+    return typed_frame(dict(frame.items()), dtypes, len(frame))
+
+
+def typed_frame(given: Mapping[str, pd.Series | Values], dtypes: Mapping[str, object], length: int) -> pd.DataFrame:
+    """Return `with_columns` of a table that has yet to be made. Any Series must be numbered from 0."""
+    columns = dict.fromkeys(dtypes) | dict(given)
     for name, dtype in dtypes.items():
-        if name in given:
-            columns[name] = _as_dtype(given.pop(name), dtype)
-        else:
-            columns[name] = _as_dtype(pd.Series(index=frame.index, dtype=dtype), dtype)
+        columns[name] = _as_dtype(given[name], dtype) if name in given else unknown(dtype, length)
+    for name, column in columns.items():
+        if isinstance(column, np.ndarray):  # pandas 3 lends out a column's values as read-only.
+            columns[name] = np.require(column, requirements="W")
     # Unless it is told the index, pandas joins those of all columns, which would take most of the time.
-    return pd.DataFrame(columns | given, index=frame.index, copy=False)
+    return pd.DataFrame(columns, index=pd.RangeIndex(length), copy=False)
+
+
+def unknown(dtype: object, length: int) -> Values:
+    """Return so many NA of a dtype."""
+    if dtype is INTEGER:
+        return pd.arrays.IntegerArray(np.zeros(length, "int64"), np.ones(length, bool))
+    if dtype is TEXT:
+        return to_values(pa.nulls(length, _STORED_TEXT))
+    if dtype == REAL:
+        return np.full(length, np.nan)
+    return _as_dtype(pd.Series(index=pd.RangeIndex(length), dtype=dtype), dtype)
 
 
 def _begins_with(frame: pd.DataFrame, dtypes: Mapping[str, object]) -> bool:
@@ -155,13 +233,15 @@ def _begins_with(frame: pd.DataFrame, dtypes: Mapping[str, object]) -> bool:
     return frame.dtypes.tolist()[: len(dtypes)] == list(dtypes.values())
 
 
-def _as_dtype(column: pd.Series, dtype: object) -> pd.Series:
+def _as_dtype(column: pd.Series | Values, dtype: object) -> pd.Series | Values:
     """Convert a column, without the copy that pandas 2 makes even where the dtype is already right."""
     if dtype == "category":
-        categorical = column.astype(dtype)
+        categorical = pd.Series(column, copy=False).astype(dtype)
         return categorical.cat.rename_categories(categorical.cat.categories.astype(TEXT))
-    if dtype is TEXT:
-        return as_text(column)
     if column.dtype == dtype:
         return column
+    if not isinstance(column, pd.Series):
+        column = pd.Series(column, copy=False)
+    if dtype is TEXT:
+        return as_text(column)
     return column.astype(dtype)

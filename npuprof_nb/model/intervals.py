@@ -6,9 +6,10 @@ import heapq
 from typing import TYPE_CHECKING
 
 import numpy as np
+import numpy.typing as npt
 
 if TYPE_CHECKING:  # A watcher uses this in the training process, which need not import pandas.
-    from npuprof_nb.model.columns import Flags, Integers
+    from npuprof_nb.model.columns import Flags, Integers, Reals
 
 
 def disjoint(start: Integers, end: Integers) -> tuple[Integers, Integers]:
@@ -52,41 +53,72 @@ def spread(begin: Integers, end: Integers) -> tuple[Integers, Integers]:
     return np.arange(len(stretch)) - (np.cumsum(length) - length - begin)[stretch], stretch
 
 
+def turns(keys: Integers) -> Integers:
+    """Return for each key how often it has come before."""
+    order = np.argsort(keys, kind="stable")
+    in_order = keys[order]
+    begins_a_run = np.append(True, in_order[1:] != in_order[:-1])[: len(keys)]
+    places = np.arange(len(keys))
+    turn = np.empty_like(places)
+    turn[order] = places - np.maximum.accumulate(places * begins_a_run)
+    return turn
+
+
 def containers(process: Integers, thread: Integers, start: Integers, end: Integers) -> Integers:
     """Return for each interval the position of the innermost other one on its thread that contains it, or -1.
 
     They need not be sorted. Of two equal ones the earlier contains the later. Those that only overlap are unrelated.
     """
-    if _is_outermost_first(start, end):
-        order = np.lexsort((thread, process))
-    else:
-        order = np.lexsort((-end, start, thread, process))
-    process, thread, end = process[order], thread[order], end[order]
+    order = by_start(start, end)
+    track = _tracks(process, thread)[order]
+    order = order[np.argsort(track, kind="stable")]
+    track = np.sort(track, kind="stable")
+    reach = np.append(end[order], np.iinfo("int64").max)  # The pointer -1 fits all.
+    end = reach[:-1]
     # The container is the nearest earlier interval that ends no sooner. Each interval starts by pointing at its
     # predecessor and takes over that one's pointer until it fits, which settles all in a few dozen passes.
     pointer = np.arange(len(order)) - 1
-    begins_a_thread = (process[1:] != process[:-1]) | (thread[1:] != thread[:-1])
-    pointer[1:][begins_a_thread] = -1
-    unsettled = np.arange(len(order))
+    pointer[1:][track[1:] != track[:-1]] = -1
+    unsettled = np.flatnonzero(reach[pointer] < end)
     while len(unsettled):
-        outlasts_its_candidate = (pointer[unsettled] >= 0) & (end[pointer[unsettled]] < end[unsettled])
-        unsettled = unsettled[outlasts_its_candidate]
-        pointer[unsettled] = pointer[pointer[unsettled]]
+        candidates = pointer[pointer[unsettled]]
+        pointer[unsettled] = candidates
+        unsettled = unsettled.compress(reach[candidates] < end[unsettled])
     container = np.empty(len(order), "int64")
-    container[order] = np.where(pointer >= 0, order[pointer], -1)
+    container[order] = np.append(order, -1)[pointer]
     return container
 
 
-def _is_outermost_first(start: Integers, end: Integers) -> bool:
-    """Return whether intervals are sorted by start, with the longer first of two that start together."""
-    starts_later = start[1:] > start[:-1]
-    starts_together_and_fits = (start[1:] == start[:-1]) & (end[1:] <= end[:-1])
-    return bool((starts_later | starts_together_and_fits).all())
+def _tracks(process: Integers, thread: Integers) -> npt.NDArray[np.unsignedinteger]:
+    """Return a number for each pair of a process and a thread. It is narrow, since NumPy sorts those in one pass."""
+    track = np.zeros(len(thread), "int64")
+    for ids in (process, thread):
+        after_a_change = ids[1:][ids[1:] != ids[:-1]]
+        if len(after_a_change):
+            distinct = np.union1d(after_a_change, ids[:1])
+            track = track * len(distinct) + np.searchsorted(distinct, ids)
+    return track.astype(np.min_scalar_type(track.max(initial=0)))
+
+
+def by_start(start: Integers, extent: Integers | Reals) -> Integers:
+    """Return the stable order by start, with the greater `extent`, an end or a length, first where starts tie."""
+    order, tied = sorted_with_ties(start)
+    rows = order[tied]
+    order[tied] = rows[np.lexsort((-extent[rows], start[rows]))]
+    return order
+
+
+def sorted_with_ties(start: Integers) -> tuple[Integers, Integers]:
+    """Return the stable order by start, and the places in it of those that share their start with another."""
+    order = np.argsort(start, kind="stable")
+    in_order = start[order]
+    ties_with_the_next = np.append(in_order[1:] == in_order[:-1], False)
+    return order, np.flatnonzero(ties_with_the_next | np.roll(ties_with_the_next, 1))
 
 
 def outermost_first(rows: Integers, start: Integers, end: Integers) -> Integers:
     """Return these positions in the order that `layers` needs: by start, and the longer first where starts tie."""
-    return rows[np.lexsort((-end[rows], start[rows]))]
+    return rows[by_start(start[rows], end[rows])]
 
 
 def split_by_layer(rows: Integers, layer: Integers) -> list[Integers]:

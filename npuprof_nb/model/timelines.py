@@ -32,14 +32,6 @@ def require_start_times(kernels: pd.DataFrame) -> pd.DataFrame:
     return kernels
 
 
-def timelines(kernels: pd.DataFrame) -> list[pd.DataFrame]:
-    """Return the kernels of each device and window in order of time. Those of the kind ``copy`` are left out."""
-    columns = ["device", "window", "step", "kind", "name", "start_ns", "duration_us", INCLUSIVE]
-    work = require_start_times(kernels.filter(columns)[kernels["kind"] != "copy"])
-    in_order = work.sort_values("start_ns", kind="stable")
-    return [rows for _, rows in in_order.groupby(["device", "window"], dropna=False)]
-
-
 def spans(rows: pd.DataFrame) -> tuple[Integers, Integers]:
     """Return the starts and ends of kernels, events or gaps."""
     duration = INCLUSIVE if INCLUSIVE in rows else "duration_us"

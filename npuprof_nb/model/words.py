@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from itertools import accumulate
 
 # A word is an acronym, a run of small letters with or without a capital, or a number. The V of a version is no part of
 # the acronym before it, as in TopKV2.
@@ -23,16 +24,15 @@ def phrases(name: str) -> frozenset[str]:
     earliest_end = len(words)
     while earliest_end > 1 and _AFTERTHOUGHT.fullmatch(words[earliest_end - 1]):
         earliest_end -= 1
-    found = set()
-    for start in range(len(words)):
-        for end in range(start + 1, min(start + _MOST_WORDS_IN_A_PHRASE, len(words)) + 1):
-            phrase = "".join(words[start:end])
-            spellings = [phrase]
-            if start == 0:
-                spellings.append(f"^{phrase}")
-            found.update(spellings)
-            if end >= earliest_end:
-                found.update(f"{spelling}$" for spelling in spellings)
+    joined = "".join(words)
+    bounds = [0, *accumulate(map(len, words))]
+    found: set[str] = set()
+    for length in range(1, min(_MOST_WORDS_IN_A_PHRASE, len(words)) + 1):
+        in_order = [joined[start:end] for start, end in zip(bounds, bounds[length:], strict=False)]
+        found.update(in_order, [f"^{in_order[0]}"])
+        found.update(f"{phrase}$" for phrase in in_order[max(earliest_end - length, 0) :])
+        if length >= earliest_end:
+            found.add(f"^{in_order[0]}$")
     return frozenset(found)
 
 

@@ -1,70 +1,55 @@
 """What was derived from a trace, kept as Parquet in the user's cache folder.
 
-The cache only ever saves time: whatever goes wrong with it, the trace is read again. An entry is a folder that is
-written under another name and then renamed, so other processes see it whole or not at all.
+The cache only ever saves time: whatever goes wrong with it, the trace is read again.
 """
 
 from __future__ import annotations
 
+import fnmatch
 import hashlib
-import json
 import os
 import re
 import shutil
-import tempfile
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import platformdirs
-import pyarrow as pa
-import pyarrow.parquet as parquet
 
-from npuprof_nb.model.columns import to_frame
+from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.notes import AddNote, Note
+from npuprof_nb.readers import cached_table
+from npuprof_nb.readers.cache_entries import TROUBLE, StoredEntry, cache_folder, read_entry, store
 from npuprof_nb.readers.decode.files import enough_memory, reading
 from npuprof_nb.readers.decode.watched import WatchedFiles, state_of
 from npuprof_nb.support.stages import logger, stage
+from npuprof_nb.support.workers import cores
 
-DEFAULT_LIMIT_MB = 10_000
-# An entry is named by two digests: which trace it is of, and the state of that trace and of the kit's code.
-_ENTRY = re.compile(r"trace-[0-9a-f]{20}-[0-9a-f]{20}")
-_DRAFT_PREFIX = ".trace-draft-"
-_ABANDONED_AFTER_S = 3600
-_INDEX = "index.json"
+LARGE_BYTES = 4_000_000
 # An archive is unpacked to a new place each time, under a name that tells the archive and its state.
 _UNPACKED = re.compile(r".*npuprof-archive-(?P<archive>[0-9a-f]{20})-(?P<state>[0-9a-f]{20})-[^/\\]*(?P<member>.*)")
-_TROUBLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
+# Within `storing_meanwhile`, this takes the job of storing an entry, and whom to tell if that fails.
+_MEANWHILE: ContextVar[Callable[[Callable[[], Note | None], AddNote], None] | None] = ContextVar("store", default=None)
 
 
 @dataclass(frozen=True)
 class TraceTables:
-    """What a reader derives from a trace: tables, and a few facts that JSON can hold."""
+    """What is derived from a trace: tables, and a few facts that JSON can hold. They are stored if `is_lasting`."""
 
     tables: dict[str, pd.DataFrame | None]
     facts: dict[str, Any]
+    is_lasting: bool = True
 
-
-@dataclass(frozen=True)
-class _StoredEntry:
-    """An entry's folder, and its index: the names of its tables, its facts, and the code and text of each note."""
-
-    folder: Path
-    tables: list[str]
-    facts: dict[str, Any]
-    notes: list[tuple[str, str]]
-
-    def table(self, name: str) -> pd.DataFrame | None:
-        """Read a table, or return None if the trace gave none of this name."""
-        if name not in self.tables:
-            return None
-        with (self.folder / f"{name}.parquet").open("rb") as stream:
-            return to_frame(parquet.ParquetFile(stream, page_checksum_verification=True).read())
+    @classmethod
+    def with_rows(cls, tables: Mapping[str, pd.DataFrame | None], facts: dict[str, Any]) -> TraceTables:
+        """Return those of the tables that have rows, with the facts."""
+        return cls({name: table for name, table in tables.items() if table is not None and len(table)}, facts)
 
 
 def _digest(*parts: object) -> str:
@@ -82,13 +67,12 @@ def identity(path: Path) -> tuple[str, str]:
 @cache
 def _code_digest() -> str:
     """Return a digest of all of the kit's code, since an entry is only as good as the code that wrote it."""
-    package = Path(__file__).parents[1]
-    return _digest(*(file.read_bytes() for file in sorted(package.rglob("*.py"))))
-
-
-def cache_folder() -> Path:
-    """Return the folder that ``NPUPROF_CACHE`` names, or else the kit's own in the user's cache folder."""
-    return Path(os.environ.get("NPUPROF_CACHE") or platformdirs.user_cache_dir("npuprof_nb")).expanduser()
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(fnmatch.filter(names, "*.py")):
+            digest.update(Path(folder, name).read_bytes())
+    return digest.hexdigest()
 
 
 class CachedTrace:
@@ -108,11 +92,38 @@ class CachedTrace:
         self._note = note
         self._variant = variant
         self._built: TraceTables | None = None
+        self._others: tuple[object, ...] = ()
+        self._doing = "Parsing"
+
+    def also_depending_on(self, *others: object) -> CachedTrace:
+        """Return the same entry, whose `further` ones depend on these things too."""
+        same = copy(self)
+        same._others = (*self._others, *others)
+        return same
+
+    def further(self, name: str, build: Callable[[AddNote], TraceTables]) -> CachedTrace:
+        """Return another entry, for what `build` derives from this one's tables. It needs none of the files."""
+        second = copy(self)
+        vars(second).pop("_stored", None)
+        second._watched, second._build, second._built = WatchedFiles([]), build, None
+        second._variant = repr((self._variant, self._others, name))
+        second._doing = f"Deriving {name} from"
+        return second
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the files are so large that results which need all of them are worth keeping."""
+        return self._watched.size >= LARGE_BYTES
+
+    @property
+    def is_only_in_the_cache(self) -> bool:
+        """Whether the tables are in the cache, and were not built by this object."""
+        return self._built is None and self._stored is not None
 
     @property
     def is_ready(self) -> bool:
         """Whether the trace itself need not be read."""
-        return self._built is not None or _read_entry(self._entry()) is not None
+        return self._built is not None or read_entry(self._entry()) is not None
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -128,9 +139,16 @@ class CachedTrace:
                 return self._stored.table(name)
             except MemoryError:  # Arrow's own is among the troubles, but the entry is sound.
                 raise
-            except _TROUBLE:
+            except TROUBLE:
                 shutil.rmtree(self._stored.folder, ignore_errors=True)
         return self._derive().tables.get(name)
+
+    def events_around(self, spans: pd.DataFrame, ids: Integers) -> pd.DataFrame | None:
+        """Return `cached_table.events_around` of the stored events, or None if they cannot be read."""
+        with suppress(*TROUBLE):
+            if stored := self._stored:
+                return cached_table.events_around(stored.file("events"), stored.block_times, spans, ids)
+        return None
 
     def _names(self) -> str:
         return ", ".join(file.name for file in self._files)
@@ -141,9 +159,9 @@ class CachedTrace:
         return cache_folder() / f"trace-{_digest(which_files, self._variant)}-{_digest(states, _code_digest())}"
 
     @cached_property
-    def _stored(self) -> _StoredEntry | None:
+    def _stored(self) -> StoredEntry | None:
         """The entry in the cache, if there is one. Its notes are passed on when it is found."""
-        stored = _read_entry(self._entry())
+        stored = read_entry(self._entry())
         if stored is None:
             return None
         with suppress(OSError):
@@ -158,80 +176,45 @@ class CachedTrace:
         if self._built is not None:
             return self._built
         notes: list[Note] = []
-        with stage("Parsing %r", self._names()), self._watched.unchanged(), enough_memory(self._files[0]):
+        with stage(f"{self._doing} %r", self._names()), self._watched.unchanged(), enough_memory(self._files[0]):
             built = self._build(notes.append)
         self._built = built
         for note in notes:
             self._note(note)
-        try:
-            _store(self._entry(), built, notes)
-        except (*_TROUBLE, MemoryError) as error:
-            text = f"The trace could not be cached ({error}), and will be read again next time. See NPUPROF_CACHE."
-            self._note(Note("not_cached", text))
+        if not built.is_lasting:
+            return built
+        storing = partial(_stored_or_why_not, self._entry(), built, notes)
+        if (meanwhile := _MEANWHILE.get()) is not None:
+            meanwhile(storing, self._note)
+        elif failure := storing():
+            self._note(failure)
         return built
 
 
-def _read_entry(entry: Path) -> _StoredEntry | None:
-    """Read an entry's index, or return None if it is absent or damaged."""
-    with suppress(*_TROUBLE):
-        index = json.loads((entry / _INDEX).read_bytes())
-        return _StoredEntry(entry, index["tables"], index["facts"], index["notes"])
-    return None
-
-
-def _store(entry: Path, derived: TraceTables, notes: list[Note]) -> None:
-    """Write an entry, unless it alone exceeds the cache's limit, and then make room."""
-    limit_bytes = float(os.environ.get("NPUPROF_CACHE_MB") or DEFAULT_LIMIT_MB) * 1e6
-    if limit_bytes <= 0:
+@contextmanager
+def storing_meanwhile() -> Iterator[None]:
+    """Have another thread write the entries that are built within a block. They are written when the block ends."""
+    if cores() == 1:
+        yield
         return
-    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=entry.parent))
-    try:
-        _write_entry(draft, derived, notes)
-        if _size(draft) <= limit_bytes:
-            if _read_entry(entry) is None:
-                shutil.rmtree(entry, ignore_errors=True)
-            with suppress(OSError):  # Another process was quicker, with the same content.
-                draft.rename(entry)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    _tidy(entry, limit_bytes)
+    writings: list[tuple[Future[Note | None], AddNote]] = []
+    with ThreadPoolExecutor(1) as pool:
+        earlier = _MEANWHILE.set(lambda storing, note: writings.append((pool.submit(storing), note)))
+        try:
+            yield
+        finally:
+            _MEANWHILE.reset(earlier)
+    for writing, note in writings:
+        if failure := writing.result():
+            note(failure)
 
 
-def _write_entry(folder: Path, derived: TraceTables, notes: list[Note]) -> None:
+def _stored_or_why_not(entry: Path, derived: TraceTables, notes: list[Note]) -> Note | None:
+    """Store an entry. If that fails, return the note which says so."""
     tables = {name: table for name, table in derived.tables.items() if table is not None}
-    for name, table in tables.items():
-        with (folder / f"{name}.parquet").open("wb") as stream:
-            parquet.write_table(pa.Table.from_pandas(table, preserve_index=False), stream, write_page_checksum=True)
-    index = {"tables": list(tables), "facts": derived.facts, "notes": [(note.code, note) for note in notes]}
-    (folder / _INDEX).write_text(json.dumps(index))
-
-
-def _size(entry: Path) -> int:
-    return sum(file.stat().st_size for file in entry.iterdir())
-
-
-def _tidy(newest: Path, limit_bytes: float) -> None:
-    """Drop abandoned drafts, earlier states of the same trace, and the least recently used beyond the limit."""
-    room = limit_bytes
-    others = []
-    for path in newest.parent.iterdir():
-        with suppress(OSError):  # Another process may be tidying too.
-            last_used = path.stat().st_mtime
-            if path.name.startswith(_DRAFT_PREFIX) and last_used < time.time() - _ABANDONED_AFTER_S:
-                shutil.rmtree(path)
-            elif path == newest:
-                room -= _size(path)
-            elif _ENTRY.fullmatch(path.name) and _trace_digest(path) == _trace_digest(newest):
-                shutil.rmtree(path)
-            elif _ENTRY.fullmatch(path.name):
-                others.append((last_used, _size(path), path))
-    for _, size, path in sorted(others, reverse=True):
-        room -= size
-        if room < 0:
-            shutil.rmtree(path, ignore_errors=True)
-
-
-def _trace_digest(entry: Path) -> str:
-    """Return the part of an entry's name that says which trace it is of."""
-    return entry.name.split("-")[1]
+    try:
+        store(entry, tables, derived.facts, notes)
+    except (*TROUBLE, MemoryError) as error:
+        text = f"The trace could not be cached ({error}), and will be read again next time. See NPUPROF_CACHE."
+        return Note("not_cached", text)
+    return None

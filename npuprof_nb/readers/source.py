@@ -6,11 +6,13 @@ from abc import abstractmethod
 
 import pandas as pd
 
+from npuprof_nb.errors import ReadError
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import Part
 from npuprof_nb.model.tables import conform
+from npuprof_nb.readers.cache import CachedTrace
 from npuprof_nb.readers.decode.files import enough_memory
 
 
@@ -25,6 +27,7 @@ class Source(TableHolder):
     def __init__(self) -> None:
         self._notes: list[Note] = []
         self._tables: dict[str, pd.DataFrame | None] = {}
+        self._has_failed = False
 
     @abstractmethod
     def info(self) -> Info:
@@ -50,6 +53,16 @@ class Source(TableHolder):
         """Return whether reading a table means a wait that a summary, having other files, should not cause."""
         return False
 
+    def expect_attribution(self) -> None:
+        """Take the hint that both the kernels and the events are about to be asked for."""
+
+    def large_trace(self) -> CachedTrace | None:
+        """Return the cached trace that holds the events as they are, if it is large and no file has failed to be read.
+
+        It must be `also_depending_on` everything else that the tables depend on, or else the answer is None.
+        """
+        return None
+
     def note(self, note: Note) -> None:
         """Tell the user of something that was skipped or repaired."""
         self._notes.append(note)
@@ -65,12 +78,16 @@ class Source(TableHolder):
     def _look_up(self, name: str, part: Part | None) -> pd.DataFrame | None:
         if name in self._tables:
             return self._tables[name]
-        with enough_memory(f"the table {name}"):
-            if part is not None:
-                return self.read_part(name, part)
-            frame = self.read(name)
-            if frame is not None:
-                frame = conform(name, frame)
+        try:
+            with enough_memory(f"the table {name}"):
+                if part is not None:
+                    return self.read_part(name, part)
+                frame = self.read(name)
+                if frame is not None:
+                    frame = conform(name, frame)
+        except ReadError:
+            self._has_failed = True
+            raise
         self._tables[name] = frame
         return frame
 
@@ -100,3 +117,7 @@ class WrappingSource(Source):
     def is_slow(self, name: str) -> bool:
         """Return whether the other source is slow to read a table."""
         return self._inner.is_slow(name)
+
+    def expect_attribution(self) -> None:
+        """Pass the hint on to the other source."""
+        self._inner.expect_attribution()

@@ -1,12 +1,18 @@
 """The HTML templates. Every value is escaped."""
 
-from functools import cache
+from __future__ import annotations
 
-import jinja2
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import jinja2
 
 
 @cache
 def _environment() -> jinja2.Environment:
+    import jinja2  # A command that prints text does without it.
+
     loader = jinja2.PackageLoader("npuprof_nb.views")
     return jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined

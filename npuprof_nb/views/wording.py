@@ -98,7 +98,10 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 def printable(text: object) -> str:
     """Return text with spaces in place of the control characters that would move a terminal's cursor."""
-    return "".join(character if character.isprintable() else " " for character in str(text))
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def shorten(name: object, width: int) -> str:

@@ -15,6 +15,13 @@ def test_summary_prints_what_a_notebook_shows(sample_copy, capsys):
     assert capsys.readouterr().out == f"{npuprof_nb.sample()!r}\n"
 
 
+def test_help_on_one_command_imports_neither_pandas_nor_another_command():
+    program = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import npuprof_nb.__main__"
+    printed = subprocess.check_output([sys.executable, "-c", program, "report", "--help"], text=True).split()
+    assert "npuprof_nb.commands.report" in printed
+    assert not {"pandas", "npuprof_nb.commands.diff"} & set(printed)
+
+
 def test_json(sample_copy, capsys):
     assert main(["summary", str(sample_copy), "--rank", "0", "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)

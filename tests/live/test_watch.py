@@ -70,6 +70,27 @@ def test_a_loader_that_turns_slow_is_reported_within_20_steps_and_its_capture_na
     assert "data_loading" in npuprof_nb.load(slowdown.profile).advise()["rule"].tolist()
 
 
+def test_a_second_healthy_capture_that_runs_into_a_slowdown_does_not_replace_the_first(train, tmp_path):
+    with watch(tmp_path, capture_slow=True) as w:
+        for step, batch in enumerate(DataLoader(Samples(160, slow_from=135))):
+            train(batch)
+            time.sleep(0.01 * (step < 50))  # The usual step is next worked out at 128, and has become faster.
+    (healthy,) = tmp_path.glob("captures/*-healthy")
+    assert int(healthy.name.split("-step")[1].split("-")[0]) < 135
+    assert "__getitem__ (`time.sleep(0.025)`)" in of_kind(w, "slowdown")["evidence"].iloc[-1]
+
+
+@pytest.mark.parametrize("slow_from", [22, 31])
+def test_a_first_capture_that_a_slowdown_overlaps_does_not_pass_for_healthy(train, tmp_path, slow_from):
+    with watch(tmp_path, capture_slow=True) as w:
+        for batch in DataLoader(Samples(60, slow_from)):
+            train(batch)
+    (slowdown,) = of_kind(w, "slowdown").itertuples()
+    assert slowdown.cause == "data loading"
+    assert "than when healthy" not in slowdown.evidence
+    assert not list(tmp_path.glob("captures/*-healthy"))
+
+
 def test_a_healthy_run_of_2000_steps_has_no_lasting_incident(train, tmp_path):
     with watch(tmp_path, tokens_per_step=4) as w:
         began_ns = time.time_ns()

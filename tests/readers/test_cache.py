@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import npuprof_nb
-from npuprof_nb.readers import cache
+from npuprof_nb.readers import cached_table
 from npuprof_nb.readers.decode import trace_table
 from npuprof_nb.readers.formats.ascend import text_export
 from tests.builders import kineto_file, span
@@ -73,7 +73,7 @@ def test_a_full_disk_costs_only_a_note(folder, tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(cache.parquet, "write_table", full)
+    monkeypatch.setattr(cached_table.parquet, "write_table", full)
     profile = npuprof_nb.load(trace(tmp_path))
     assert len(profile.kernels) == 1
     assert "No space left" in profile.notes[0]
@@ -93,16 +93,16 @@ def test_a_kill_while_writing_leaves_only_a_draft_that_is_tidied_later(folder, t
 
 
 def test_two_writers_of_one_entry(folder, tmp_path, monkeypatch):
-    path, write = trace(tmp_path), cache.parquet.write_table
+    path, write = trace(tmp_path), cached_table.parquet.write_table
 
     def overtaken(*arguments, **options):
-        monkeypatch.setattr(cache.parquet, "write_table", write)
+        monkeypatch.setattr(cached_table.parquet, "write_table", write)
         assert total(path) == 5
         write(*arguments, **options)
 
-    monkeypatch.setattr(cache.parquet, "write_table", overtaken)
+    monkeypatch.setattr(cached_table.parquet, "write_table", overtaken)
     assert not any("cache" in note for note in npuprof_nb.load(path).notes)
-    assert cache.parquet.write_table is write, "the second writer never ran"
+    assert cached_table.parquet.write_table is write, "the second writer never ran"
     assert len(list(folder.iterdir())) == 1
 
 
@@ -119,6 +119,13 @@ def test_the_least_recently_used_goes_first_and_other_files_stay(folder, reads, 
         total(path)
     assert reads == ["a.json", "b.json", "c.json", "b.json"]
     assert (folder / "mine").exists()
+
+
+def test_a_limit_that_is_no_number_is_named(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUPROF_CACHE_MB", "lots")
+    profile = npuprof_nb.load(trace(tmp_path, "a.json"))
+    assert len(profile.kernels)
+    assert any("NPUPROF_CACHE_MB must be a number of megabytes, not 'lots'" in note for note in profile.notes)
 
 
 def test_a_large_trace_is_skipped_until_it_is_asked_for(folder, reads, sample_copy, monkeypatch):

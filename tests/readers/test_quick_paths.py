@@ -1,6 +1,7 @@
 """The short cuts that large files take must give what the careful ways give."""
 
 import json
+import threading
 
 import pytest
 from pandas.testing import assert_frame_equal
@@ -55,7 +56,7 @@ def test_a_trace_reads_the_same_in_small_batches_and_indented(sample_copy, monke
     expected = npuprof_nb.sample().events
     trace.write_text(json.dumps(json.loads(trace.read_text()), indent=1))
     monkeypatch.setattr("npuprof_nb.readers.decode.trace_stream.CHUNK_BYTES", 20_000)
-    monkeypatch.setattr(trace_table, "_BATCH_EVENTS", 100)
+    monkeypatch.setattr("npuprof_nb.support.threads.MANY_ROWS", 100)
     assert_frame_equal(npuprof_nb.load(sample_copy).events, expected)
 
 
@@ -80,7 +81,12 @@ def test_the_sides_of_a_diff_are_read_side_by_side(sample_copy, tmp_path, monkey
     monkeypatch.setattr("npuprof_nb.api.diff_files.cores", lambda: 2)
     monkeypatch.setenv("NPUPROF_CACHE", str(tmp_path / "cache"))
     read, stream = [], trace_table.TraceStream
-    monkeypatch.setattr(trace_table, "TraceStream", lambda path, *more: read.append(path) or stream(path, *more))
+
+    def noting_the_thread(path, *more):
+        read.append((path.parent, threading.current_thread() is threading.main_thread()))
+        return stream(path, *more)
+
+    monkeypatch.setattr(trace_table, "TraceStream", noting_the_thread)
     assert main(["diff", str(sample_copy), str(SAMPLE_OUTPUT), "--output_path", str(tmp_path)]) == 0
     assert "takes as long as in the baseline" in capsys.readouterr().out
-    assert read == [sample_copy / OUTPUT / "trace_view.json"]
+    assert sorted(read) == sorted([(sample_copy / OUTPUT, True), (SAMPLE_OUTPUT, False)])

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.alignment import shifts_of_marked_steps, step_shifts
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
-from npuprof_nb.analysis.cluster.job import COUNTED, STEP_COLUMNS, Job, RankSteps, RankTables, with_job_steps
+from npuprof_nb.analysis.cluster.job import COUNTED, STEP_COLUMNS, Job, with_job_steps
 from npuprof_nb.analysis.cluster.links import ENDS, with_global_ranks
+from npuprof_nb.analysis.cluster.reduced import Rank, RankSteps, ReducedRanks, Stack
 from npuprof_nb.analysis.cluster.stages import traced_stages
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import OptionError, ReadError
@@ -44,17 +46,18 @@ class _JobSize:
         return bool(self.stated) or self.count == self.linked
 
 
-def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], stages: int | None) -> Job:
+def combine(path: Path, all_ranks: ReducedRanks, notes: list[Note], stages: int | None) -> Job:
     """Return the job of these ranks. `notes` are on the search for them, and `stages` overrides what they say."""
+    by_rank = all_ranks.by_rank
     infos = {rank: reduced.info for rank, reduced in by_rank.items() if reduced.info}
     if not infos:
         first = next(iter(by_rank.values()))
         raise ReadError(f"No rank at {path} can be read. {first.notes[0]}")
-    step_trace = _stacked("step_trace", by_rank)
-    collectives = _stacked("collectives", by_rank)
-    links = with_global_ranks(_stacked("links", by_rank))
+    step_trace = _stacked("step_trace", all_ranks)
+    collectives = _stacked("collectives", all_ranks)
+    links = with_global_ranks(_stacked("links", all_ranks))
     size = _job_size(infos, links, highest_rank=max(by_rank))
-    spoilt = [rank for rank in infos if any(each.status == "failed" for each in by_rank[rank].problems)]
+    spoilt = {rank for rank in infos if any(each.status == "failed" for each in by_rank[rank].problems)}
     uncounted = _without_step_marks({rank: info for rank, info in infos.items() if rank not in spoilt})
     phase = main_phase(by_rank.values())
     of_other_phase = [rank for rank in infos if is_of_another_phase(by_rank[rank], phase)]
@@ -89,7 +92,7 @@ def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], st
         collectives=collectives,
         links=links,
         notes=all_notes,
-        steps=with_job_steps(_stacked_steps(steps), shifts),
+        steps=with_job_steps(_stacked_steps(all_ranks, set_aside), shifts),
         divisors=pd.Series({rank: each.divisor for rank, each in steps.items()}, dtype="float64"),
         doubts=_doubts(by_rank, uncounted),
         phase=phase,
@@ -99,13 +102,13 @@ def combine(path: Path, by_rank: Mapping[int, RankTables], notes: list[Note], st
     )
 
 
-def main_phase(ranks: Iterable[RankTables]) -> str | None:
+def main_phase(ranks: Iterable[Rank]) -> str | None:
     """Return the phase that most ranks' figures are of, or None if no rank's phase is known."""
     phases = Counter(rank.steps.phase for rank in ranks if rank.steps and rank.steps.phase)
     return max(phases, key=phases.__getitem__, default=None)
 
 
-def is_of_another_phase(rank: RankTables, phase: str | None) -> bool:
+def is_of_another_phase(rank: Rank, phase: str | None) -> bool:
     """Tell whether a rank's figures are known to be of another phase than this."""
     return rank.steps is not None and rank.steps.phase not in (phase, None)
 
@@ -118,7 +121,7 @@ def _without_step_marks(infos: Mapping[int, Info]) -> list[int]:
     return uncounted
 
 
-def _doubts(by_rank: Mapping[int, RankTables], uncounted: list[int]) -> dict[str, list[int]]:
+def _doubts(by_rank: Mapping[int, Rank], uncounted: list[int]) -> dict[str, list[int]]:
     """Return the ranks that have each reason for doubt, with the failures first."""
     doubts = defaultdict(list)
     for status in ("failed", "doubt"):
@@ -130,33 +133,34 @@ def _doubts(by_rank: Mapping[int, RankTables], uncounted: list[int]) -> dict[str
     return dict(doubts)
 
 
-def _stacked(name: str, by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
+def _stacked(name: str, ranks: ReducedRanks) -> pd.DataFrame:
     """Return one table of all ranks, after a column `rank`."""
-    tables = {rank: reduced.tables[name] for rank, reduced in by_rank.items() if len(reduced.tables.get(name, ()))}
-    stacked = _with_ranks(name, tables)
-    if name != "step_trace" and not tables:
+    stacked = _with_ranks(name, ranks.tables.get(name))
+    if name != "step_trace" and name not in ranks.tables:
         stacked[COUNTED] = pd.Series(dtype=bool)
     return stacked
 
 
-def _stacked_steps(steps: Mapping[int, RankSteps]) -> pd.DataFrame:
-    tables = {rank: each.rows for rank, each in steps.items() if len(each.rows)}
-    return _with_ranks("steps", tables)[["rank", *STEP_COLUMNS]]
+def _stacked_steps(ranks: ReducedRanks, set_aside: set[int]) -> pd.DataFrame:
+    stack = ranks.tables.get("steps")
+    if stack is not None:
+        stack = stack.without(set_aside)
+    return _with_ranks("steps", stack)[["rank", *STEP_COLUMNS]]
 
 
-def _stacked_experts(by_rank: Mapping[int, RankTables]) -> pd.DataFrame:
+def _stacked_experts(by_rank: Mapping[int, Rank]) -> pd.DataFrame:
     tables = [each.experts.assign(rank=rank) for rank, each in by_rank.items() if each.experts is not None]
     if not tables:
         return pd.DataFrame({"rank": [], "step": []}, dtype=INTEGER)
     return retyped(pd.concat(tables, ignore_index=True), rank=INTEGER)
 
 
-def _stacked_calls(by_rank: Mapping[int, RankTables]) -> pd.DataFrame | None:
+def _stacked_calls(by_rank: Mapping[int, Rank]) -> pd.DataFrame | None:
     """Return the calls of the ranks that communicate, or None unless the kernels of each of those gave them."""
     tables = [by_rank[rank].calls for rank in sorted(by_rank)]
     if all(table is None for table in tables):
         return None
-    if any(each.calls is None and "collectives" in each.tables for each in by_rank.values()):
+    if any(each.calls is None and each.has_collectives for each in by_rank.values()):
         return None
     ranked = [table.assign(rank=rank) for rank, table in zip(sorted(by_rank), tables, strict=True) if table is not None]
     return pd.concat(ranked, ignore_index=True)
@@ -176,13 +180,11 @@ def _stages_of_traces(
     return stages if stages.keys() >= set(ranks) else {}
 
 
-def _with_ranks(name: str, tables: Mapping[int, pd.DataFrame]) -> pd.DataFrame:
-    rows = None
-    if tables:
-        rows = pd.concat(tables.values())
-    stacked = conform(name, rows)
-    owners = pd.Series(list(tables), dtype=INTEGER).repeat([len(table) for table in tables.values()])
-    stacked.insert(0, "rank", owners.array)
+def _with_ranks(name: str, stack: Stack | None) -> pd.DataFrame:
+    if stack is None:
+        stack = Stack(pd.DataFrame(), np.zeros(0, "int64"))
+    stacked = conform(name, stack.rows)
+    stacked.insert(0, "rank", pd.array(stack.owners, INTEGER))
     return stacked
 
 
@@ -203,7 +205,7 @@ def _job_info(path: Path, infos: Mapping[int, Info], size: _JobSize) -> Info:
 
 
 def _ranks_table(
-    by_rank: Mapping[int, RankTables],
+    by_rank: Mapping[int, Rank],
     infos: Mapping[int, Info],
     steps: Mapping[int, RankSteps],
     step_trace: pd.DataFrame,
@@ -230,7 +232,7 @@ def _ranks_table(
     return pd.DataFrame(columns).reset_index()
 
 
-def _stage_of_ranks(by_rank: Mapping[int, RankTables], size: int, given: int | None) -> pd.Series:
+def _stage_of_ranks(by_rank: Mapping[int, Rank], size: int, given: int | None) -> pd.Series:
     """Return each rank's pipeline stage: as stated, by the pipeline groups where they are listed, or by blocks.
 
     The blocks stand in for ranks that no group lists, unless a group contradicts them.
@@ -257,7 +259,7 @@ def _stages_as_blocks(size: int, stages: int) -> dict[int, int]:
     return {rank: rank // ranks_per_stage for rank in range(size)}
 
 
-def _notes_on_size(size: _JobSize, by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
+def _notes_on_size(size: _JobSize, by_rank: Mapping[int, Rank]) -> Iterator[Note]:
     if not size.is_known:
         yield Note(
             "world_size_unknown",
@@ -272,7 +274,7 @@ def _notes_on_size(size: _JobSize, by_rank: Mapping[int, RankTables]) -> Iterato
         yield Note("ranks_missing", text)
 
 
-def _notes_on_failures(by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
+def _notes_on_failures(by_rank: Mapping[int, Rank]) -> Iterator[Note]:
     failed = [rank for rank, reduced in by_rank.items() if reduced.status != "ok"]
     for rank in failed[:_LISTED_NOTES]:
         yield Note("rank_left_out", f"Rank {rank} is left out ({by_rank[rank].status}). {by_rank[rank].notes[0]}")
@@ -280,7 +282,7 @@ def _notes_on_failures(by_rank: Mapping[int, RankTables]) -> Iterator[Note]:
         yield Note("rank_left_out", f"Also left out: {ranks_in_words(rest)}. The table of ranks has each one's status.")
 
 
-def _notes_on_ranks_set_aside(spoilt: list[int], uncounted: list[int]) -> Iterator[Note]:
+def _notes_on_ranks_set_aside(spoilt: set[int], uncounted: list[int]) -> Iterator[Note]:
     if spoilt:
         text = f"Not compared, for times that cannot be trusted: {ranks_in_words(spoilt)}. See each one's audit()."
         yield Note("ranks_set_aside", text)
@@ -317,7 +319,7 @@ def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:
             yield Note("ranks_differ", f"The ranks have different {words}: {listing}.")
 
 
-def _ranks_own_notes(by_rank: Mapping[int, RankTables], already_told: list[Note]) -> Iterator[Note]:
+def _ranks_own_notes(by_rank: Mapping[int, Rank], already_told: list[Note]) -> Iterator[Note]:
     """Yield the notes of the ranks that loaded, each once, after the ranks that have it."""
     ranks_by_note = defaultdict(list)
     for rank, reduced in by_rank.items():

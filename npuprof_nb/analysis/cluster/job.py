@@ -1,16 +1,14 @@
-"""Each rank's small tables, and the job that they make together."""
+"""The job that the ranks' small tables make together."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import pandas as pd
 
-from npuprof_nb.analysis.steps.whole import PARTS, Split, Steps
-from npuprof_nb.model.audit import Outcome
+from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note
 
@@ -18,54 +16,6 @@ from npuprof_nb.model.notes import Note
 COUNTED = "counted"
 STEP_COLUMNS = ["step", "computing_us", "free_us", "overlapped_us", "step_us"]
 UNKNOWN_STAGE = -1
-
-
-@dataclass(frozen=True)
-class RankSteps:
-    """What a job needs of one rank's `Steps`.
-
-    `rows` has the `STEP_COLUMNS` of each averaged step and device. Without step ids it has one row, that of `split`.
-    """
-
-    rows: pd.DataFrame
-    split: Split | None
-    divisor: int
-    phase: str | None
-
-    @classmethod
-    def of(cls, steps: Steps) -> RankSteps:
-        """Keep the figures of these steps."""
-        rows = steps.averaged[STEP_COLUMNS]
-        if steps.split is None:
-            rows = rows.head(0)
-        elif not steps.has_ids:
-            rows = rows.head(1).assign(**asdict(steps.split), step_us=steps.split.step_us)[STEP_COLUMNS]
-        return cls(rows, steps.split, steps.divisor, steps.phase)
-
-
-@dataclass(frozen=True)
-class RankTables:
-    """One rank's step_trace, collectives and links. Unless `status` is ``ok``, its first note says what is wrong.
-
-    `problems` are the failures and doubts of its audit. `pipeline` lists the ranks of its pipeline group in order, and
-    `stages` counts the job's stages. `stage` is its own, where that is stated. `experts` has the runs of its experts
-    in the whole steps of all phases, and `meetings` its `alignment.meeting_times`. `calls` is for the replay, and is
-    there if its kernels were read.
-    """
-
-    path: Path
-    status: str
-    notes: list[Note]
-    info: Info | None = None
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    steps: RankSteps | None = None
-    problems: list[Outcome] = field(default_factory=list)
-    pipeline: list[int] | None = None
-    stages: int | None = None
-    stage: int | None = None
-    experts: pd.DataFrame | None = None
-    meetings: pd.Series | None = None
-    calls: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -141,7 +91,7 @@ class Job:
 
     def divisor(self, rows: pd.DataFrame) -> pd.Series:
         """Return for each row of `in_steps` the number that turns its rank's totals into figures per step."""
-        return rows["rank"].map(self.divisors).astype("float64")
+        return pd.Series(self.divisors.reindex(rows["rank"].to_numpy("int64")).to_numpy("float64"), index=rows.index)
 
     def median_split(self) -> pd.Series:
         """Return the median of the step and of each part, over the ranks that have step times."""

@@ -158,12 +158,14 @@ def _is_worth_a_row(table: pd.DataFrame) -> pd.Series:
     return ~empty_backward & ~empty_wrapper
 
 
-def operators(sides: Sides, kernels: list[pd.DataFrame], keys: list[str], label: str = "type") -> pd.DataFrame:
-    """Compare two results of `Side.kernels_with_operators`, indexed by `keys`.
+def operator_times(sides: Sides, kernels: list[pd.DataFrame], keys: list[str]) -> pd.DataFrame:
+    """Compare the times in two results of `Side.kernels_with_operators`, indexed by `keys`."""
+    return side_by_side(sides, [side.per_step(rows, keys) for side, rows in zip(sides, kernels, strict=True)])
 
-    `label` is the column by which each row lists its kernels.
-    """
-    times = side_by_side(sides, [side.per_step(rows, keys) for side, rows in zip(sides, kernels, strict=True)])
+
+def operators(sides: Sides, kernels: list[pd.DataFrame], times: pd.DataFrame, label: str = "type") -> pd.DataFrame:
+    """Complete the `operator_times` of these kernels. `label` is the column by which each row lists its kernels."""
+    keys = list(times.index.names)
     times = times.rename(columns={"time_us": "total_us", "baseline_time_us": "baseline_total_us"})
     ours = _calls_and_kernels(sides[0], kernels[0], keys, label).reindex(times.index)
     theirs = _calls_and_kernels(sides[1], kernels[1], keys, label).reindex(times.index)

@@ -11,7 +11,6 @@ import pandas as pd
 
 from npuprof_nb.analysis.diff import attributed, layers, likeness, memory, overall, phases, recomputation
 from npuprof_nb.analysis.diff.drift import find_drift, may_have_drifted
-from npuprof_nb.analysis.diff.joining import side_by_side
 from npuprof_nb.analysis.diff.matching import Alias, Matcher
 from npuprof_nb.analysis.diff.siblings import Pair
 from npuprof_nb.analysis.diff.side import Sides
@@ -119,13 +118,14 @@ class DiffAnalysis:
     @cached_property
     def operators(self) -> pd.DataFrame:
         """Each operator with its input shapes."""
-        table = attributed.operators(self.sides, self._kernels, ["operator", "input_shapes"]).reset_index()
+        times = attributed.operator_times(self.sides, self._kernels, ["operator", "input_shapes"])
+        table = attributed.operators(self.sides, self._kernels, times).reset_index()
         shapes = table["input_shapes"].astype(table["operator"].dtype)
         return table.rename(columns={"operator": "name"}).assign(input_shapes=shapes.mask(shapes == ""))
 
     def module_operators(self, label: str = "type") -> pd.DataFrame:
         """Compare the operators within each row of `modules`. `label` is the column by which kernels are listed."""
-        return attributed.operators(self.sides, self._kernels, [*attributed.PLACE, "operator"], label)
+        return attributed.operators(self.sides, self._kernels, self._module_operator_times, label)
 
     @cached_property
     def summary(self) -> DiffSummary:
@@ -207,9 +207,11 @@ class DiffAnalysis:
     @cached_property
     def _finest_operators(self) -> pd.DataFrame:
         """The times of each operator and its shapes in each module."""
-        keys = [*attributed.PLACE, "operator", "input_shapes"]
-        per_step = [side.per_step(rows, keys) for side, rows in zip(self.sides, self._kernels, strict=True)]
-        return side_by_side(self.sides, per_step)
+        return attributed.operator_times(self.sides, self._kernels, [*attributed.PLACE, "operator", "input_shapes"])
+
+    @cached_property
+    def _module_operator_times(self) -> pd.DataFrame:
+        return attributed.operator_times(self.sides, self._kernels, [*attributed.PLACE, "operator"])
 
     @cached_property
     def _matcher(self) -> Matcher:

@@ -21,6 +21,7 @@ from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.audit import Audit, damage, doubt
 from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import Note
 
 
@@ -120,7 +121,7 @@ class Side:
         if self.analyses.launched_if_known is None:
             return set()
         events = self.analyses.table("events")
-        names = events.loc[events["kind"] == "operator", "name"].unique()
+        names = events.loc[among(events["kind"], ["operator"]), "name"].unique()
         return {name for name in names if not name.startswith("autograd::")}
 
     def kernels_with_operators(self, shared: set[str] | None) -> pd.DataFrame:
@@ -150,7 +151,7 @@ class Side:
         with self.named_in_errors():
             events = self.analyses.module_events()
             kernel_modules = ancestry.positions(self.analyses.launched.loc[self.kernels.index, "module_event"])
-        return build_tree(events, kernel_modules, self._began_in_steps(events), self.divisor)
+        return build_tree(self.analyses.event_attribution, kernel_modules, self._began_in_steps(events), self.divisor)
 
     def _began_in_steps(self, events: pd.DataFrame) -> np.ndarray:
         """Tell which host events belong to the steps in the means: by the marks, or else by the next launch."""
@@ -200,7 +201,8 @@ def _for_a_comparison(audit: Audit, analyses: Analyses) -> Audit:
 
 def _operator_positions(events: pd.DataFrame, launched: pd.DataFrame, shared: set[str]) -> np.ndarray:
     """Return for each kernel the position of the innermost shared operator around it, else of its own, else -1."""
-    is_shared = events["name"].isin([name for name in shared if "::" in name]) & (events["kind"] == "operator")
+    is_shared = among(events["name"], [name for name in shared if "::" in name])
+    is_shared &= among(events["kind"], ["operator"])
     nearest = ancestry.nearest(events, is_shared)[ancestry.positions(launched["event"])]
     return np.where(nearest >= 0, nearest, ancestry.positions(launched["call"]))
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.host.attribution import in_backward, module_tree
+from npuprof_nb.analysis.host.attribution import Attribution
 from npuprof_nb.model import ancestry
+from npuprof_nb.model.membership import among
 
 # Between a module's class name and its attribute. It occurs in neither.
 _SEPARATOR = "\x1f"
@@ -46,20 +47,20 @@ class Tree:
     node_of_kernel: np.ndarray
 
 
-def build_tree(events: pd.DataFrame, kernel_modules: np.ndarray, in_steps: np.ndarray, divisor: int) -> Tree:
+def build_tree(attribution: Attribution, kernel_modules: np.ndarray, in_steps: np.ndarray, divisor: int) -> Tree:
     """Fold the module events into a tree.
 
     For each kernel, `kernel_modules` holds the position of its module's event, or -1. `in_steps` tells the events
     whose calls count, and `divisor` turns that count into one per step.
     """
-    is_module = (events["kind"] == "module").astype(bool)
-    marks = events.loc[is_module, ["module", "attribute"]]
-    labels = (marks["module"] + _SEPARATOR + marks["attribute"].fillna("")).reindex(events.index)
-    node_of_event, chains = ancestry.chains(module_tree(events), is_module, labels)
+    marks = attribution.calls
+    rows = marks["row"].to_numpy()
+    labels = marks["module"] + _SEPARATOR + attribution.events["attribute"].array.take(rows).fillna("")
+    node_of_call, chains = ancestry.chains(marks, pd.Series(True, marks.index), labels)
     roots, parent = _linked_nodes(chains)
-    counted = is_module.to_numpy() & ~in_backward(events) & in_steps
-    calls = np.bincount(node_of_event[counted], minlength=len(chains)) / divisor
-    node_of_kernel = np.append(node_of_event, 0)[kernel_modules]  # Position -1 gives node 0.
+    counted = ~attribution.is_backward[rows] & in_steps[rows]
+    calls = np.bincount(node_of_call[counted], minlength=len(chains)) / divisor
+    node_of_kernel = np.append(node_of_call, 0)[attribution.as_calls(kernel_modules)]  # Position -1 gives node 0.
     return Tree(roots, parent, calls, node_of_kernel)
 
 
@@ -99,7 +100,7 @@ def _slot_of(attribute: str) -> str | None:
 def began_in_marked_steps(events: pd.DataFrame, steps: pd.Series) -> np.ndarray:
     """Return for each event whether it began during one of these steps. Without step marks, all did."""
     names = [f"ProfilerStep#{step}" for step in steps.dropna().unique()]
-    marks = events[(events["kind"] == "step").to_numpy(bool)]
+    marks = events.loc[among(events["kind"], ["step"]), ["name", "start_ns"]]
     if marks.empty or not names:
         return np.ones(len(events), bool)
     marks_before = np.searchsorted(marks["start_ns"].to_numpy("int64"), events["start_ns"].to_numpy("int64"), "right")

@@ -2,55 +2,44 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES, MODULE_PHASES, OUTSIDE, in_backward, module_tree
+from npuprof_nb.analysis.host.attribution import (
+    BACKWARD_PHASES,
+    MODULE_PHASES,
+    OUTSIDE,
+    Attribution,
+    launching_events,
+    module_paths,
+)
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers, aggregated, retyped
 
 
-@dataclass(frozen=True)
-class _ModuleCalls:
-    """The calls of modules among the host's events.
-
-    Attributes
-    ----------
-    rows, paths, attributes
-        For each call: its row in the events, its path from the outermost module, and its name in its parent.
-    caller
-        For every event, the row of the module's call around it, or -1.
-    """
-
-    rows: Integers
-    paths: pd.api.extensions.ExtensionArray
-    attributes: pd.api.extensions.ExtensionArray
-    caller: Integers
-
-
 def module_times(
-    events: pd.DataFrame, kernels: pd.DataFrame, launched: pd.DataFrame, *, instances: bool
+    attribution: Attribution, kernels: pd.DataFrame, launches: pd.DataFrame, *, instances: bool
 ) -> pd.DataFrame:
     """Return one row for each path and phase, in the order of the model, and one for the time outside modules.
 
-    `launched` describes the launch of each of the kernels. With `instances`, modules of one class stay apart.
+    With `instances`, modules of one class stay apart.
     """
-    calls = _find_module_calls(events, instances=instances)
+    calls = _described_calls(attribution, instances=instances)
     is_compute = (kernels["kind"] == "compute").to_numpy(bool)
-    owners = ancestry.positions(launched["module_event"])
-    durations = kernels["duration_us"].to_numpy()
+    launcher = ancestry.positions(launching_events(launches, kernels))[is_compute]
+    owners = attribution.as_calls(np.where(launcher >= 0, attribution.module_event[launcher], -1))
+    phases = attribution.phases(attribution.module_event >= 0)[launcher]
+    durations = kernels["duration_us"].to_numpy()[is_compute]
 
     times = {}
     for phase in MODULE_PHASES:
-        is_counted = is_compute & (owners >= 0) & (launched["phase"] == phase).to_numpy(bool)
+        is_counted = (owners >= 0) & (phases == phase)
         times[phase] = _times_by_call(calls, phase, owners[is_counted], durations[is_counted])
-    forward = times["forward"][~in_backward(events)[calls.rows]]
+    forward = times["forward"][~attribution.is_backward[calls["row"]]]
     later = [times[phase][times[phase]["total_us"] > 0] for phase in BACKWARD_PHASES]
 
     inside = _totals_by_path(pd.concat([forward, *later]))
-    outside = _outside_modules(durations[is_compute & (owners < 0)])
+    outside = _outside_modules(durations[owners < 0])
     table = pd.concat([inside, outside], ignore_index=True)
     table = retyped(table, path=TEXT, phase=TEXT, attribute=TEXT, calls=INTEGER, kernels=INTEGER)
     if instances:
@@ -58,51 +47,45 @@ def module_times(
     return table.drop(columns="attribute")
 
 
-def _find_module_calls(events: pd.DataFrame, *, instances: bool) -> _ModuleCalls:
-    is_module = (events["kind"] == "module").astype(bool)
-    tree = module_tree(events)
-    caller = ancestry.nearest(tree, is_module)[ancestry.positions(tree["parent"])]
-    names = events["module"]
+def _described_calls(attribution: Attribution, *, instances: bool) -> pd.DataFrame:
+    """Return the calls of modules, each with its `path` from the outermost module and its `attribute` in its parent."""
+    calls = attribution.calls
+    calls = calls.assign(attribute=attribution.events["attribute"].array.take(calls["row"]))
+    names = calls["module"]
     if instances:
-        names = _instance_names(events, is_module, caller)
-    codes, chains = ancestry.chains(tree, is_module, names)
-    distinct_paths = pd.array(["/".join(chain) for chain in chains], dtype=TEXT)
-    rows = np.flatnonzero(is_module)
-    return _ModuleCalls(rows, distinct_paths.take(codes[rows]), events["attribute"].array.take(rows), caller)
+        names = _instance_names(calls.assign(name=attribution.events["name"].array.take(calls["row"])))
+    codes, paths = module_paths(calls, names)
+    return calls.assign(path=pd.array(paths, dtype=TEXT).take(codes))
 
 
-def _instance_names(events: pd.DataFrame, is_module: pd.Series, caller: Integers) -> pd.Series:
+def _instance_names(calls: pd.DataFrame) -> pd.Series:
     """Name each module's call as ``Linear_3``.
 
     The number is the profiler's own, else one for each attribute, else the order within the caller.
     """
-    modules = events[is_module]
-    by_profiler = modules["name"].str.extract(r"^nn\.Module: .*_(\d+)$", expand=False)
+    by_profiler = calls["name"].str.extract(r"^nn\.Module: .*_(\d+)$", expand=False)
 
-    first_call = modules["id"].groupby([modules["module"], modules["attribute"]]).transform("min")
-    by_attribute = first_call.astype("float64").groupby(modules["module"]).rank(method="dense") - 1
+    first_call = calls["row"].groupby([calls["module"], calls["attribute"]]).transform("min")
+    by_attribute = first_call.astype("float64").groupby(calls["module"]).rank(method="dense") - 1
 
-    callers = caller[is_module.to_numpy(bool)]
-    by_order = modules.groupby([callers, modules["module"]]).cumcount().where(callers >= 0, 0)
+    by_order = calls.groupby(["parent", "module"]).cumcount().where(calls["parent"] >= 0, 0)
 
     inferred = by_attribute.fillna(by_order).astype(INTEGER).astype(TEXT)
-    names = modules["module"] + "_" + by_profiler.fillna(inferred)
-    return names.reindex(events.index)
+    return calls["module"] + "_" + by_profiler.fillna(inferred)
 
 
-def _times_by_call(calls: _ModuleCalls, phase: str, owners: Integers, durations: np.ndarray) -> pd.DataFrame:
+def _times_by_call(calls: pd.DataFrame, phase: str, owners: Integers, durations: np.ndarray) -> pd.DataFrame:
     """Return a row for each module's call, from the kernels of one phase and the call that owns each of them."""
-    event_count = len(calls.caller)
-    self_us = np.bincount(owners, durations, event_count).astype("float64")
+    self_us = np.bincount(owners, durations, len(calls)).astype("float64")
     return pd.DataFrame(
         {
-            "path": calls.paths,
-            "phase": pd.array([phase] * len(calls.rows), dtype=TEXT),
-            "attribute": calls.attributes,
-            "row": calls.rows,
-            "kernels": np.bincount(owners, minlength=event_count)[calls.rows],
-            "self_us": self_us[calls.rows],
-            "total_us": ancestry.with_descendants(calls.caller, self_us)[calls.rows],
+            "path": calls["path"],
+            "phase": pd.array([phase], dtype=TEXT).repeat(len(calls)),
+            "attribute": calls["attribute"],
+            "row": calls["row"],
+            "kernels": np.bincount(owners, minlength=len(calls)),
+            "self_us": self_us,
+            "total_us": ancestry.with_descendants(calls["parent"].to_numpy(), self_us),
         }
     )
 

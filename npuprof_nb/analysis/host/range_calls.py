@@ -12,7 +12,9 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.host import NO_EVENT, events_named
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.columns import Integers, recode
+from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.membership import among
+from npuprof_nb.model.text_codes import satisfies
 from npuprof_nb.model.timelines import spans
 
 NO_RANGES = (
@@ -34,7 +36,7 @@ _OPERATOR_NAME = re.compile(
     r"|acl(?:nn|rt|_)\w+$|Hccl\w+$|(?:record|wait|reset|destroy)_event$|empty_tensor$|mstx_\w+_op$"
 )
 # Whatever these call is the framework's own doing.
-_BUILT_IN_OPERATOR = r"^(?:aten|npu|c10d)::"
+_BUILT_IN_OPERATOR = re.compile(r"(?:aten|npu|c10d)::")
 _ENTERS_RECORD_FUNCTION = re.compile(r"(?:.*\n)?.*autograd/profiler\.py\(\d+\): __enter__")
 _QUEUES_A_START = r"^mstx_range_(?:start|push)_op$"
 _QUEUES_AN_END = r"^mstx_range_(?:end|pop)_op$"
@@ -50,7 +52,7 @@ def range_calls(analyses: Analyses) -> pd.DataFrame:
     events = analyses.table("events", missing_ok=True)
     if events is None:
         raise MissingDataError(NO_RANGES)
-    is_range = events["kind"].isin(["range"]).to_numpy(bool)
+    is_range = among(events["kind"], ["range"])
     if not analyses.backend.runs_on_cann:  # An NVTX range that is named like a class counts as a module too.
         is_range = is_range | (events["kind"].isin(["module"]) & ~events["name"].str.startswith(_MODULE_PREFIX))
     if _lists_ranges_as_operators(analyses):
@@ -61,30 +63,30 @@ def range_calls(analyses: Analyses) -> pd.DataFrame:
     start, end = spans(rows)
     calls = rows[["process", "thread"]].fillna(0).astype("int64")
     calls = calls.assign(name=rows["name"], start=start, end=end, is_placed=True, opening=NO_EVENT, closing=NO_EVENT)
-    calls["is_users"] = ~_matches(rows["name"], _OF_A_FRAMEWORK)
+    calls["is_users"] = ~satisfies(rows["name"], _OF_A_FRAMEWORK.match)
     if not analyses.backend.runs_on_cann:
         return calls
     is_mstx = rows["kind"].isin(["range"])
     # The kit marks a module twice, and its MSTX range lacks the prefix.
-    labels = events.loc[events["kind"] == "module", "name"].drop_duplicates().str.removeprefix(_MODULE_PREFIX)
+    labels = events.loc[among(events["kind"], ["module"]), "name"].drop_duplicates().str.removeprefix(_MODULE_PREFIX)
     calls["is_users"] &= ~(is_mstx & rows["name"].isin(labels))
     return _moved_off_the_task_queue(calls, is_mstx, events)
 
 
+def queues_ranges(events: pd.DataFrame) -> bool:
+    """Return whether any range went through the task queue."""
+    return not events_named(events[["name"]], _QUEUES_A_START).empty
+
+
 def with_queued_ranges_whole(analyses: Analyses, keep: npt.NDArray[np.bool_]) -> npt.NDArray[np.bool_]:
     """Tell which events to keep, so that a queued range and its `closing` stay or go with its `opening`."""
-    if events_named(analyses.table("events")[["name"]], _QUEUES_A_START).empty:
+    if not queues_ranges(analyses.table("events")):
         return keep
     calls = range_calls(analyses)
     queued = calls[calls["opening"] != NO_EVENT]
     keep = keep.copy()
     keep[queued.index] = keep[queued["closing"]] = keep[queued["opening"]]
     return keep
-
-
-def _matches(texts: pd.Series, pattern: re.Pattern[str]) -> npt.NDArray[np.bool_]:
-    """Tell which texts begin with a match of the pattern."""
-    return recode(texts, lambda text: "" if pattern.match(text) else None).notna().to_numpy(bool)
 
 
 def _lists_ranges_as_operators(analyses: Analyses) -> bool:
@@ -96,22 +98,25 @@ def _lists_ranges_as_operators(analyses: Analyses) -> bool:
 
 def _is_record_function(events: pd.DataFrame, launches: pd.DataFrame | None) -> npt.NDArray[np.bool_]:
     """Tell which operators are calls of record_function. Their stack proves it, and else nothing must speak against."""
-    is_operator = events["kind"].isin(["operator"]).to_numpy(bool)
-    is_proved = is_operator & _matches(events["call_stack"], _ENTERS_RECORD_FUNCTION)
-    is_candidate = is_operator & ~_matches(events["name"], _OPERATOR_NAME)
+    is_operator = among(events["kind"], ["operator"])
+    is_proved = is_operator & satisfies(events["call_stack"], _ENTERS_RECORD_FUNCTION.match)
+    is_candidate = is_operator & ~satisfies(events["name"], _OPERATOR_NAME.match)
     if not is_candidate.any():
         return is_proved
 
-    ids = events["id"]
-    has_tensors = _matches(events["input_shapes"], re.compile(r"\D*\d"))
-    is_of_autograd = events["forward"].notna() | ids.isin(events["forward"].dropna())
-    is_built_in = ids.isin(events_named(events[["name"]], _BUILT_IN_OPERATOR).index)
-    is_real = has_tensors | is_of_autograd.to_numpy(bool) | (ancestry.nearest(events, is_built_in)[:-1] >= 0)
+    candidates = events.loc[is_candidate, ["id", "name", "input_shapes", "forward"]]
+    ids = candidates["id"]
+    has_tensors = satisfies(candidates["input_shapes"], re.compile(r"\D*\d").match)
+    is_of_autograd = candidates["forward"].notna() | ids.isin(events["forward"].dropna())
+    is_built_in = satisfies(events["name"], _BUILT_IN_OPERATOR.match)
+    is_in_a_built_in = ancestry.nearest(events, is_built_in)[:-1][is_candidate] >= 0
+    is_real = has_tensors | is_of_autograd.to_numpy(bool) | is_in_a_built_in
     if launches is not None:
         calls_an_operator = ids.isin(events.loc[is_operator, "parent"].dropna())
         is_real |= (ids.isin(launches["event"]) & ~calls_an_operator).to_numpy(bool)
-    real_names = events.loc[is_candidate & is_real, "name"].unique()
-    return is_proved | (is_candidate & ~events["name"].isin(real_names).to_numpy(bool))
+    real_names = candidates.loc[is_real, "name"].unique()
+    is_candidate[is_candidate] = ~candidates["name"].isin(real_names).to_numpy(bool)
+    return is_proved | is_candidate
 
 
 def _moved_off_the_task_queue(calls: pd.DataFrame, is_mstx: pd.Series, events: pd.DataFrame) -> pd.DataFrame:
@@ -119,11 +124,11 @@ def _moved_off_the_task_queue(calls: pd.DataFrame, is_mstx: pd.Series, events: p
 
     torch_npu queues their start and their end as it does kernels, so they are recorded later, on the queue's thread.
     """
-    operators = events.loc[events["kind"] == "operator", ["name", "thread", "start_ns", "duration_us"]]
+    operators = events.loc[among(events["kind"], ["operator"]), ["name", "thread", "start_ns", "duration_us"]]
     if operators.empty:  # Then the kernels are linked to their launches on the queue's thread too.
         return calls
     is_queued = is_mstx & ~calls["thread"].isin(operators["thread"].unique())
-    queued = calls[is_queued & ~_matches(calls["name"], re.compile(_OF_HCCL))]
+    queued = calls[is_queued & ~satisfies(calls["name"], re.compile(_OF_HCCL).match)]
     openings, closings = events_named(operators, _QUEUES_A_START), events_named(operators, _QUEUES_AN_END)
     calls = calls.copy()
     if openings.empty:

@@ -101,8 +101,25 @@ def recomputed_events(events: pd.DataFrame, is_backward: Flags) -> Flags:
     with_grad = events["with_grad"].to_numpy(bool, na_value=False)
     is_told = bool(events["with_grad"].notna().any())
     may_repeat = is_backward & with_grad if is_told else is_backward
-    if not may_repeat.any():
-        return np.zeros(len(events), bool)
+    is_recomputed = np.zeros(len(events), bool)
+    if may_repeat.any():
+        rows = np.flatnonzero(is_backward)
+        is_recomputed[rows] = _recomputed(_on_their_own(events, rows), with_grad[rows], is_told=is_told)
+    return is_recomputed
+
+
+def _on_their_own(events: pd.DataFrame, rows: Integers) -> pd.DataFrame:
+    """Return some events, numbered anew. A `parent` that is not among them is NA, and such a `forward` is past them."""
+    part = events[["name", "kind", "parent", "forward"]].take(rows).reset_index(drop=True)
+    new_row = np.full(len(events) + 1, -1)
+    new_row[rows] = np.arange(len(rows))
+    parent, forward = (new_row[ancestry.positions(part[column])] for column in ("parent", "forward"))
+    forward[(forward < 0) & part["forward"].notna().to_numpy()] = len(rows)
+    return part.assign(parent=ancestry.as_ids(parent), forward=ancestry.as_ids(forward))
+
+
+def _recomputed(events: pd.DataFrame, with_grad: Flags, *, is_told: bool) -> Flags:
+    """Tell the same for the events of the backward pass. `is_told` says whether `with_grad` was recorded."""
     names = _Names(events)
     calls = _find_calls(events, names)
     if is_told:

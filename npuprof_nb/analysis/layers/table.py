@@ -105,24 +105,31 @@ def span_of_kernels(structure: Structure, steps: Steps, spans: pd.DataFrame) -> 
     step = work["step"].to_numpy() if not steps.are_inferred else np.full(len(work), UNKNOWN)
     edges = np.append(run_starts(work["timeline"].to_numpy()), len(work))
     spans_of_timeline = spans.groupby(TIMELINE).indices
+    device, window, start = (work[column].to_numpy() for column in (*TIMELINE, "start"))
+    label, span_label = work.index.to_numpy(), spans.index.to_numpy()
+    of_spans = [spans[column].to_numpy("int64", na_value=UNKNOWN) for column in ("step", "start", "end")]
     for begin, end in pairwise(edges):
-        own = spans.iloc[spans_of_timeline.get(tuple(work[column].iloc[begin] for column in TIMELINE), [])]
-        if own.empty:
+        own = spans_of_timeline.get((device[begin], window[begin]))
+        if own is None:
             continue
         found = np.zeros(end - begin, "int64")
         if steps.has_ids:
-            found = _by_id_or_time(own, step[begin:end], work["start"].to_numpy()[begin:end])
-        span[work.index[begin:end]] = np.append(own.index, -1)[found]
+            found = _by_id_or_time([values[own] for values in of_spans], step[begin:end], start[begin:end])
+        span[label[begin:end]] = np.append(span_label[own], -1)[found]
     return span
 
 
-def _by_id_or_time(spans: pd.DataFrame, step: Integers, start: Integers) -> Integers:
-    """Return the position of each kernel's step among one timeline's, or -1. One without an id goes by its start."""
-    found = interval_of_each(np.maximum.accumulate(spans["start"].to_numpy()), start)
-    found[start >= spans["end"].to_numpy()[found]] = -1
+def _by_id_or_time(spans: list[Integers], step: Integers, start: Integers) -> Integers:
+    """Return the position of each kernel's step among one timeline's, or -1. One without an id goes by its start.
+
+    `spans` has the id, the start and the end of those steps.
+    """
+    span_step, span_start, span_end = spans
+    found = interval_of_each(np.maximum.accumulate(span_start), start)
+    found[start >= span_end[found]] = -1
     has_id = step != UNKNOWN
     if has_id.any():
-        found[has_id] = pd.Index(spans["step"].astype("int64")).get_indexer(step[has_id])
+        found[has_id] = pd.Index(span_step).get_indexer(step[has_id])
     return found
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 import pandas as pd
 
 from npuprof_nb.analysis.memory.growth import Growth, growth_of
@@ -15,6 +17,8 @@ _COLUMNS = typed_columns("source bytes_per_step size_bytes count", reals="bytes_
 _TRIFLING_BYTES_PER_STEP = 1024
 # Of what a leak held after the last step, it holds at least this share when memory runs out.
 _STILL_HELD = 0.75
+# The rules, the summary and a failure all ask.
+_LEAKS: WeakKeyDictionary[Ledger, pd.DataFrame] = WeakKeyDictionary()
 
 
 def leaks(ledger: Ledger) -> pd.DataFrame:
@@ -24,6 +28,12 @@ def leaks(ledger: Ledger) -> pd.DataFrame:
             f"A leak shows over at least {FEWEST_STEPS} steps, and {ledger.steps.count} can be told here. Record more "
             "of the loop. If no optimizer ends its steps, call prof.step() after each, in %%npu_memory or record."
         )
+    if ledger not in _LEAKS:
+        _LEAKS[ledger] = _leaking_lines(ledger)
+    return _LEAKS[ledger].copy()
+
+
+def _leaking_lines(ledger: Ledger) -> pd.DataFrame:
     lasting = _lasting_blocks(ledger)
     is_untracked = lasting["source"] == UNTRACKED
     replaced = lasting[is_untracked & (lasting["died"] <= ledger.steps.count)]

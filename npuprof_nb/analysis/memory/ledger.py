@@ -35,7 +35,7 @@ class StepBounds:
         return max(len(self.moments) - 1, 0)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Ledger:
     """One device's memory in one stretch of recording. A moment is an event of a snapshot's history, or else a time.
 

@@ -10,6 +10,8 @@ from npuprof_nb.analysis.memory.ledger import BEFORE, labelled
 from npuprof_nb.analysis.memory.stacks import phase_of, source_of
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import Flags, Integers, recode
+from npuprof_nb.model.membership import among
+from npuprof_nb.model.text_codes import satisfies
 from npuprof_nb.model.timelines import end_ns, positions_around
 
 
@@ -18,7 +20,7 @@ def described(
 ) -> pd.DataFrame:
     """Return the blocks with their event, source, module and phase. `descriptions` are those of the events."""
     event = _allocating_events(blocks, events)
-    of_block = descriptions.reindex(event).set_axis(blocks.index)
+    of_block = descriptions.drop(columns="operator").reindex(event).set_axis(blocks.index)
     phase = of_block["phase"]
     phase = labelled(phase, of_block["in_optimizer"].fillna(False) & phase.isin(["other"]), "optimizer")
     phase = labelled(phase, _is_in_setup(events)[event] & ~phase.isin(BACKWARD_PHASES), "setup")
@@ -31,9 +33,15 @@ def described(
 
 def _is_in_setup(events: pd.DataFrame) -> Flags:
     """Return which events ran while a module was built, moved or loaded. One more False follows, for the row -1."""
-    calls = events["name"].where(events["kind"].isin(["python"]))
-    sets_up = recode(events["call_stack"], phase_of).isin(["setup"]) | recode(calls, phase_of).isin(["setup"])
+    sets_up = satisfies(events["call_stack"], _is_setup)
+    sets_up |= satisfies(events["name"], _is_setup) & among(events["kind"], ["python"])
+    if not sets_up.any():
+        return np.zeros(len(events) + 1, bool)
     return ancestry.nearest(events, sets_up) >= 0
+
+
+def _is_setup(frames: str) -> bool:
+    return phase_of(frames) == "setup"
 
 
 def _allocating_events(blocks: pd.DataFrame, events: pd.DataFrame) -> Integers:
@@ -42,7 +50,9 @@ def _allocating_events(blocks: pd.DataFrame, events: pd.DataFrame) -> Integers:
     The records do not say on which thread that was. Of the operators that ran then, one of the block's own name is
     taken first, and else one of PyTorch's, since on Ascend CANN's run on a thread that shows no line.
     """
-    operators = events[events["kind"].isin(["operator"])]
+    operators = events.loc[
+        among(events["kind"], ["operator"]), ["process", "thread", "name", "start_ns", "duration_us"]
+    ]
     recorded = np.flatnonzero(blocks["start"].to_numpy() > BEFORE)
     names = blocks["name"].array.take(recorded)
     chosen, best = np.full(len(blocks), -1), np.zeros(len(recorded), int)
@@ -75,4 +85,5 @@ def _exact_lines(blocks: pd.DataFrame, events: pd.DataFrame, of_block: pd.DataFr
 
 def backward_ends_ns(events: pd.DataFrame, descriptions: pd.DataFrame) -> Integers:
     """Return when each event of a backward pass ended, in order."""
-    return np.sort(end_ns(events[descriptions["phase"].isin(BACKWARD_PHASES).to_numpy(bool)]))
+    is_backward = descriptions["phase"].isin(BACKWARD_PHASES).to_numpy(bool)
+    return np.sort(end_ns(events.loc[is_backward, ["start_ns", "duration_us"]]))

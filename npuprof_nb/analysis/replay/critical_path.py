@@ -12,7 +12,7 @@ from npuprof_nb.analysis.replay.solver import starts_a_run
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US, NO_KERNEL
 from npuprof_nb.analysis.steps.host import NO_EVENT
 from npuprof_nb.model import ancestry
-from npuprof_nb.model.columns import TEXT, Integers, as_text, distinct_rows
+from npuprof_nb.model.columns import TEXT, Integers, as_text, coded, distinct_rows
 
 DEVICE_WAIT = "device wait"
 UNKNOWN = "unknown"
@@ -35,7 +35,8 @@ def critical_path(analyses: Analyses) -> pd.DataFrame:
     lane = graph.network.lane[point]
     is_on_host = np.isin(lane, (HOST_LANE, QUEUE_LANE))
     labels = pd.concat([_on_the_host(graph, pieces[is_on_host]), _on_the_device(analyses, graph, pieces[~is_on_host])])
-    pieces = pieces.join(labels.astype(dict.fromkeys(_LABELS, TEXT)))
+    length_ns = (pieces["end"] - pieces["start"]).to_numpy()
+    pieces = labels.astype(dict.fromkeys(_LABELS, TEXT)).sort_index().join(pieces[["row", "start"]])
     if not analyses.backend.has_device:
         pieces["side"] = pd.Series("host", index=pieces.index, dtype=TEXT)
 
@@ -46,7 +47,7 @@ def critical_path(analyses: Analyses) -> pd.DataFrame:
     times = {
         "step": steps["step"],
         "start_ns": (rows["start"] + graph.network.origin_ns).astype("Int64"),
-        "duration_us": np.add.reduceat((pieces["end"] - pieces["start"]).to_numpy(), firsts) / 1000,
+        "duration_us": np.add.reduceat(length_ns, pieces.index.to_numpy()[firsts]) / 1000,
     }
     return pd.DataFrame(times).join([rows[_LABELS], steps["device"], rows["row"]])
 
@@ -61,7 +62,10 @@ def by_kind(analyses: Analyses, path: pd.DataFrame) -> pd.DataFrame:
 
 
 def _on_the_host(graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
-    """Label the pieces on the lanes of the program and of the task queue."""
+    """Label the pieces on the lanes of the program and of the task queue.
+
+    Most pieces only go on with the one before, and those may be left out.
+    """
     host, point = graph.host, pieces["point"].to_numpy()
     if host is None:
         return pd.DataFrame({"side": "host", "kind": UNKNOWN, "kernel": NO_KERNEL, "call": NO_EVENT}, pieces.index)
@@ -69,25 +73,32 @@ def _on_the_host(graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     event = graph.network.event[point]
     # A pause of the queue's thread is told by the entry that ends it.
     event = np.where(is_on_queue & (event == NO_EVENT), np.append(graph.network.event, NO_EVENT)[point + 1], event)
-    described = host.descriptions.reindex(host.described_by[event])
+    described = host.descriptions[["call", "module", "source"]].reindex(host.described_by[event])
     call = ancestry.positions(described["call"])
-    kind = np.where(host.is_of_kind("operator")[call], "operator", "python").astype(object)
-    is_bare_call = host.is_of_kind("runtime")[event] & (kind != "operator")
-    kind[is_bare_call] = "runtime"
-    kind[is_on_queue] = "task queue"
-    for cause, is_within in host.activities.items():
-        kind[is_within[event]] = cause
+    is_operator = host.is_of_kind("operator")[call]
+    is_bare_call = host.is_of_kind("runtime")[event] & ~is_operator
+    # Of the kinds that fit a piece, the last counts.
+    fits = {"python": True, "operator": is_operator, "runtime": is_bare_call, "task queue": is_on_queue}
+    fits |= {cause: is_within[event] for cause, is_within in host.activities.items()}
+    kind = np.zeros(len(pieces), "int8")
+    for code, is_of_the_kind in enumerate(fits.values()):
+        kind[is_of_the_kind] = code
     call = np.where(is_bare_call & ~is_on_queue, event, call)
+
+    module, source = described["module"].array, described["source"].array
+    pieces_skipped = pieces.index.to_numpy() - np.arange(len(pieces))
+    telling = (pieces_skipped, pieces["row"].to_numpy(), kind, call, module.codes, source.codes)
+    firsts = np.flatnonzero(np.logical_or.reduce([starts_a_run(values) for values in telling]))
     labels = {
         "side": "host",
-        "kind": kind,
-        "name": host.events["name"].array.take(call, allow_fill=True),
-        "module": as_text(described["module"]).array,
-        "source": as_text(described["source"]).array,
+        "kind": as_text(pd.Series(coded(list(fits), kind[firsts]))).array,
+        "name": host.events["name"].array.take(call[firsts], allow_fill=True),
+        "module": as_text(pd.Series(module[firsts])).array,
+        "source": as_text(pd.Series(source[firsts])).array,
         "kernel": NO_KERNEL,
-        "call": call,
+        "call": call[firsts],
     }
-    return pd.DataFrame(labels, index=pieces.index)
+    return pd.DataFrame(labels, index=pieces.index[firsts])
 
 
 def kernels_and_delays(graph: Graph, pieces: pd.DataFrame) -> tuple[Integers, np.ndarray]:

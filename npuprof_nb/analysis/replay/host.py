@@ -17,6 +17,8 @@ from npuprof_nb.analysis.steps.gaps import ACTIVITIES, HostTrace
 from npuprof_nb.analysis.steps.host import NO_EVENT, events_named
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import Flags, Integers, distinct_rows
+from npuprof_nb.model.membership import among
+from npuprof_nb.model.text_codes import text_codes
 from npuprof_nb.model.timelines import spans
 
 # The causes of gaps that are work of the host. A blocking copy is a wait.
@@ -33,6 +35,14 @@ class Occupancy:
     def at(self, times: Integers) -> Integers:
         """Return the event that is under way just after each time."""
         return np.append(self.event, NO_EVENT)[np.searchsorted(self.instants, times, side="right") - 1]
+
+    def cut_at(self, times: Integers) -> Occupancy:
+        """Return the same occupancy with these instants too, which are distinct and in order."""
+        place = np.searchsorted(self.instants, times)
+        is_new = place == np.searchsorted(self.instants, times, side="right")
+        place, times = place[is_new], times[is_new]
+        event = np.append(self.event, NO_EVENT)[place - 1]
+        return Occupancy(np.insert(self.instants, place, times), np.insert(self.event, place, event))
 
     def stretch_up_to(self, times: Integers) -> tuple[Integers, Integers]:
         """Return the bounds of the stretch without any change that each time lies in or ends."""
@@ -61,30 +71,36 @@ class Host:
         self._own_parent = ancestry.positions(self.events["parent"])
         self._thread, _ = distinct_rows([self.events["process"], self.events["thread"]])
         self._dequeues = self.named(r"^Dequeue(?:@|$)", kind="runtime")
-        self.is_on_queue = np.isin(self._thread, np.unique(self._thread[self._dequeues]))
+        self.is_on_queue = self._is_on(self._thread[self._dequeues])
         launching = np.unique(self._thread[self.launcher[self.launcher != NO_EVENT]])
         apart = self.is_on_queue if beside is None else self.is_on_queue | beside
-        self._threads = np.setdiff1d(launching, np.unique(self._thread[apart]))
+        self._threads = np.setdiff1d(launching, pd.unique(self._thread[apart]))
         if not len(self._threads):
             self._threads = np.unique(self._thread[~apart])
-        self.is_of_the_program = np.isin(self._thread, self._threads)
+        self.is_of_the_program = self._is_on(self._threads)
+
+    def _is_on(self, threads: Integers) -> Flags:
+        """Tell which events are on one of these threads."""
+        return (np.bincount(threads, minlength=self._thread.max(initial=0) + 1) > 0)[self._thread]
 
     @cached_property
     def _names(self) -> tuple[Integers, pd.DataFrame]:
-        codes, names = pd.factorize(self.events["name"])
+        codes, names = text_codes(self.events["name"])
         return codes, pd.DataFrame({"name": names})
 
     def named(self, pattern: str, kind: str | None = None) -> Integers:
         """Return the events whose name contains a regular expression, of any kind or of one."""
         codes, names = self._names
-        found = np.flatnonzero(np.isin(codes, events_named(names, pattern).index))
+        matches = np.zeros(len(names) + 1, bool)  # One more for the events without a name
+        matches[events_named(names, pattern).index] = True
+        found = np.flatnonzero(matches[codes])
         if kind is None:
             return found
         return found[self.events["kind"].take(found).isin([kind]).to_numpy(bool)]
 
     def is_of_kind(self, *kinds: str) -> Flags:
         """Tell which events are of one of these kinds. One more False follows, for NO_EVENT."""
-        return np.append(self.events["kind"].isin(kinds).to_numpy(bool), False)
+        return np.append(among(self.events["kind"], kinds), False)
 
     @property
     def optimizer_steps(self) -> Integers:
@@ -97,7 +113,7 @@ class Host:
         is_wanted[events] = True
         if not len(events):
             return np.append(is_wanted, False)
-        return ancestry.nearest(self._tree, pd.Series(is_wanted)) != NO_EVENT
+        return ancestry.nearest(self._tree, is_wanted) != NO_EVENT
 
     @cached_property
     def activities(self) -> dict[str, Flags]:
@@ -126,12 +142,12 @@ class Host:
         if len(self.queue.enqueue):
             is_enqueue = np.isin(described_by[:-1], self.queue.enqueue)
             on_queue = np.flatnonzero(self.is_on_queue)
-            described_by[on_queue] = ancestry.nearest(self._tree, pd.Series(is_enqueue))[on_queue]
+            described_by[on_queue] = ancestry.nearest(self._tree, is_enqueue)[on_queue]
         return described_by
 
     @cached_property
-    def _is_call(self) -> pd.Series:
-        return self.events["kind"].isin(["operator", "runtime"])
+    def _is_call(self) -> Flags:
+        return among(self.events["kind"], ["operator", "runtime"])
 
     @cached_property
     def _is_backward(self) -> Flags:
@@ -142,7 +158,7 @@ class Host:
         """Which events are on the launching thread with the most calls outside the backward pass."""
         if not len(self._threads):
             return self.is_of_the_program
-        counts = self._is_call.to_numpy(bool) & ~self._is_backward[:-1]
+        counts = self._is_call & ~self._is_backward[:-1]
         calls = np.bincount(self._thread, counts)[self._threads]
         return self._thread == self._threads[calls.argmax()]
 
@@ -159,8 +175,8 @@ class Host:
             return self.main_thread
         is_in_call = ancestry.nearest(self.events, self._is_call) != NO_EVENT
         helpers = [self._occupancy(np.flatnonzero((self._thread == each) & is_in_call[:-1])) for each in others]
-        instants = sorted_distinct([each.instants for each in (self.main_thread, *helpers)])
-        event = self.main_thread.at(instants)
+        main_thread = self.main_thread.cut_at(sorted_distinct([helper.instants for helper in helpers]))
+        instants, event = main_thread.instants, main_thread.event
         for helper in helpers:
             own = helper.at(instants)
             event = np.where(is_in_call[own] & (self._is_backward[own] | ~is_in_call[event]), own, event)

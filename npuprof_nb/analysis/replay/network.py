@@ -134,10 +134,17 @@ def _of_the_host(lane: int, occupancy: Occupancy, edges: Edges, origin_ns: int) 
     arriving = edges.target_lane == lane
     idle_since, resumed = np.sort(edges.idle_since_ns[arriving]), np.sort(edges.target_ns[arriving])
     leaving = edges.source_ns[edges.source_lane == lane]
-    time = sorted_distinct([np.array([origin_ns]), occupancy.instants, leaving, idle_since, resumed])
+    cut = occupancy.cut_at(sorted_distinct([np.array([origin_ns]), leaving, idle_since, resumed]))
+    time = cut.instants
     since = np.append(origin_ns, time[:-1])
-    is_waiting = np.searchsorted(idle_since, since, side="right") > np.searchsorted(resumed, since, side="right")
-    return _Points(np.full(len(time), lane), time, np.where(is_waiting, Reason.IDLE, Reason.WORK), occupancy.at(since))
+    is_waiting = _count_up_to(idle_since, since) > _count_up_to(resumed, since)
+    event = np.append(cut.event[np.searchsorted(time, origin_ns)], cut.event[:-1])
+    return _Points(np.full(len(time), lane), time, np.where(is_waiting, Reason.IDLE, Reason.WORK), event)
+
+
+def _count_up_to(few: Integers, times: Integers) -> Integers:
+    """Return how many of a few instants lie at or before each of many times, which are in order."""
+    return np.cumsum(np.bincount(np.searchsorted(times, few), minlength=len(times) + 1))[:-1]
 
 
 def _of_the_steps(lane: int, bounds: StepBounds, origin_ns: int) -> _Points:

@@ -26,7 +26,7 @@ def path_pieces(network: Network, binding: Integers, step_points: tuple[Integers
         rows = rows[np.argsort(step_start[rows])]
         pieces = _pieces(network, binding, step_start[rows], step_end[rows])
         parts.append(pieces.assign(row=rows[pieces["row"].to_numpy()]))
-    return pd.concat(parts).sort_values(["row", "start"], kind="stable", ignore_index=True)
+    return pd.concat(parts).sort_values("row", kind="stable", ignore_index=True)
 
 
 def _pieces(network: Network, binding: Integers, step_start: Integers, step_end: Integers) -> pd.DataFrame:
@@ -39,23 +39,21 @@ def _pieces(network: Network, binding: Integers, step_start: Integers, step_end:
 
     within_the_step = network.points_at(network.lane[last], began[row] + network.origin_ns)
     point, stretch = intervals.spread(np.maximum(first, within_the_step) + 1, last + 1)
-    along_lanes = {
-        "row": row[stretch],
-        "start": network.time[point - 1],
-        "point": point,
-        "reason": network.reason[point],
-    }
     has_edge = binding[first] != OWN_LANE
     edge = binding[first[has_edge]]
-    along_edges = {
-        "row": row[has_edge],
-        "start": network.time[network.source[edge]],
-        "point": first[has_edge],
-        "reason": network.edge_reason[edge],
-    }
-    pieces = pd.concat([pd.DataFrame(along_lanes), pd.DataFrame(along_edges)], ignore_index=True)
-    pieces["end"] = np.minimum(network.time[pieces["point"]], network.time[step_end][pieces["row"]])
-    return _tiling(pieces.sort_values(["row", "start", "end"], ignore_index=True), began)
+    # The pieces along the lanes, and then those along the edges
+    row = np.concatenate([row[stretch], row[has_edge]])
+    start = network.time[np.concatenate([point - 1, network.source[edge]])]
+    reason = np.concatenate([network.reason[point], network.edge_reason[edge]])
+    point = np.concatenate([point, first[has_edge]])
+    end = np.minimum(network.time[point], network.time[step_end][row])
+
+    order = np.lexsort((end, start, row))
+    start, end = _tiling(row[order], end[order], began)
+    lasts = end > start
+    kept = order[lasts]
+    columns = {"row": row[kept], "start": start[lasts], "point": point[kept], "reason": reason[kept], "end": end[lasts]}
+    return pd.DataFrame(columns, copy=False)
 
 
 def _stretches(
@@ -80,8 +78,7 @@ def _stretches(
     return row[chosen], last[chosen]
 
 
-def _tiling(pieces: pd.DataFrame, began: Integers) -> pd.DataFrame:
-    """Let each piece start where the one before ends. They overlap only where the clocks disagree."""
-    end = pieces["end"].groupby(pieces["row"]).cummax().to_numpy().clip(min=began[pieces["row"]])
-    start = np.where(starts_a_run(pieces["row"].to_numpy()), began[pieces["row"]], np.roll(end, 1))
-    return pieces.assign(start=start, end=end)[end > start]
+def _tiling(row: Integers, end: Integers, began: Integers) -> tuple[Integers, Integers]:
+    """Return bounds with which each piece starts where the one before ends. They overlap only where clocks disagree."""
+    end = pd.Series(end).groupby(row).cummax().to_numpy().clip(min=began[row])
+    return np.where(starts_a_run(row), began[row], np.roll(end, 1)), end

@@ -58,9 +58,9 @@ class Solver:
 
     def _last_into(self, target: Integers) -> Integers:
         """Return for each point the position of the last of these edges that leads to it or to one before it."""
-        position = np.full(self._points, -1)
-        np.maximum.at(position, target, np.arange(len(target)))
-        return position[last_marked(position >= 0)]
+        by_target = np.argsort(target, kind="stable")
+        points_until_the_next = np.diff(target[by_target], append=self._points)
+        return np.repeat(by_target, points_until_the_next)  # The first point has an edge.
 
     def times(self, work_done: Reals, lag: Reals, points: Integers) -> Reals:
         """Return when these points are reached.

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.device.counters import impossible_counters
 from npuprof_nb.analysis.steps.flaws import START_UNSEEN, UNUSED_DEVICE
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
+from npuprof_nb.model.columns import factorized, reals_of
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
 from npuprof_nb.model.notes import Note, ran_in_a_graph
 from npuprof_nb.model.recordable import bare_profiler
@@ -115,19 +117,11 @@ def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame, steps: Ste
 
 def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
     """Yield which steps and devices the means leave out, and what of the others cannot be seen."""
-    left_out = steps.rows.drop(steps.in_any_phase.averaged.index)
-    for flaw, rows in left_out.groupby("flaw", sort=False):
-        if flaw == UNUSED_DEVICE:
-            yield Note("device_unused", f"Left out of the means, as next to idle: {_listed('device', rows)}.")
-        elif flaw == START_UNSEEN and steps.are_inferred:  # It is so for nearly every server.
-            text = f"Left out of the means, as the time before its first kernel is unknown: {_listed('step', rows)}."
-            yield Note("first_step_untimed", text)
-        else:
-            yield Note("incomplete_steps", f"Left out of the means, as it {flaw}: {_listed('step', rows)}.")
+    if len(steps.in_any_phase.averaged) < len(steps.rows):
+        yield from _notes_on_flaws(steps)
     if not steps.has_ids:
         return
-    unknown = steps.rows[steps.rows["complete"] & steps.rows["phase"].isna()]
-    if steps.serves and len(unknown):
+    if steps.serves and len(unknown := steps.rows[steps.rows["complete"] & steps.rows["phase"].isna()]):
         yield Note("phase_unknown", f"Left out of the means, as its phase is unknown: {_listed('step', unknown)}.")
     if steps.are_inferred:
         yield Note(
@@ -139,8 +133,7 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
             f"The latency and throughput of serving leave out {duration(unrecorded_us)} in which the first step was "
             "queued behind work from before the capture.",
         )
-    busy_us = (steps.averaged["step_us"] - steps.averaged["free_us"]).groupby(steps.averaged["step"]).sum()
-    if empty := int((busy_us == 0).sum()):
+    if empty := _count_empty(steps.averaged):
         yield Note(
             "empty_steps",
             f"{empty} of the {steps.count} steps ran no kernel, which lowers the means. "
@@ -153,7 +146,7 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
             f"{unlisted} of the {info.steps} steps ran no kernel, and are left out. "
             "prof.step() belongs at the end of an iteration.",
         )
-    if not steps.averaged["start_is_seen"].all():
+    if not steps.averaged["start_is_seen"].to_numpy().all():
         yield Note(
             "host_times_unseen",
             "What the device did before its first kernel was not recorded, so the first step's free time may be more.",
@@ -163,6 +156,26 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
             "host_times_unseen",
             "What the host did after the step's last kernel was not recorded, so the free time may be more.",
         )
+
+
+def _notes_on_flaws(steps: Steps) -> Iterator[Note]:
+    left_out = steps.rows.drop(steps.in_any_phase.averaged.index)
+    for flaw, rows in left_out.groupby("flaw", sort=False):
+        if flaw == UNUSED_DEVICE:
+            yield Note("device_unused", f"Left out of the means, as next to idle: {_listed('device', rows)}.")
+        elif flaw == START_UNSEEN and steps.are_inferred:  # It is so for nearly every server.
+            text = f"Left out of the means, as the time before its first kernel is unknown: {_listed('step', rows)}."
+            yield Note("first_step_untimed", text)
+        else:
+            yield Note("incomplete_steps", f"Left out of the means, as it {flaw}: {_listed('step', rows)}.")
+
+
+def _count_empty(rows: pd.DataFrame) -> int:
+    """Return the number of step ids that have no busy time on any device."""
+    codes, _ = factorized(rows["step"])
+    busy_us = reals_of(rows["step_us"]) - reals_of(rows["free_us"])
+    of_each_step_us = np.bincount(codes + 1, np.where(np.isnan(busy_us), 0, busy_us))[1:]  # The code of NA is -1.
+    return int((of_each_step_us == 0).sum())
 
 
 def _listed(column: str, rows: pd.DataFrame) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis.steps.host import NO_EVENT, Launches, events_named
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN
 from npuprof_nb.model import intervals
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers, aggregated
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers, Values, aggregated
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import covered_ns, end_ns, spans
 
@@ -56,15 +56,20 @@ def idle_gaps(
         bounds = bounds.assign(start=steps["start_ns"].to_numpy("int64"), end=end_ns(steps, "step_us"))
     if bounds.empty:
         return conform("gaps")
-    timelines = list(bounds.sort_values("start", kind="stable").groupby(TIMELINE))
-    kernel_rows = work.groupby(TIMELINE).indices
-    found = [
-        _gaps_around(work.iloc[kernel_rows.get(timeline, [])], rows["start"].min(), rows["end"].max()).assign(of=number)
-        for number, (timeline, rows) in enumerate(timelines)
-    ]
-    explained = _explained(pd.concat(found, ignore_index=True), kernels, host, on_cpu=on_cpu)
-    pieces = [_cut_by_steps(explained[explained["of"] == number], rows) for number, (_, rows) in enumerate(timelines)]
-    gaps = conform("gaps", pd.concat(pieces))
+    bounds = bounds.sort_values("start", kind="stable")
+    steps_of_timeline = dict(sorted(bounds.groupby(TIMELINE).indices.items()))
+    kernels_of_timeline = work.groupby(TIMELINE).indices
+    step_start, step_end = bounds["start"].to_numpy(), bounds["end"].to_numpy()
+    start, end, label = work["start"].to_numpy(), work["end"].to_numpy(), work.index.to_numpy()
+    found = []
+    for timeline, own_steps in steps_of_timeline.items():
+        own = kernels_of_timeline.get(timeline, [])
+        first_ns, last_ns = step_start[own_steps].min(), step_end[own_steps].max()
+        found.append(_gaps_around(start[own], end[own], label[own], first_ns, last_ns))
+    whole = pd.DataFrame({name: np.concatenate([each[name] for each in found]) for name in found[0]})
+    counts = [len(each["start_ns"]) for each in found]
+    explained = _explained(whole, kernels, host, on_cpu=on_cpu)
+    gaps = conform("gaps", _cut_by_steps(explained, counts, bounds, list(steps_of_timeline.values())))
     return gaps.assign(device=gaps["device"].mask(gaps["device"] == UNKNOWN))[list(TABLES["gaps"].columns)]
 
 
@@ -79,31 +84,38 @@ def _spanned_by_kernels(work: pd.DataFrame) -> pd.DataFrame:
     return steps.assign(start=previous_end.fillna(steps["start"]).astype("int64"), step=step.mask(step == UNKNOWN))
 
 
-def _gaps_around(work: pd.DataFrame, first_ns: int, last_ns: int) -> pd.DataFrame:
+def _gaps_around(start: Integers, end: Integers, label: Integers, first_ns: int, last_ns: int) -> dict[str, Values]:
     """Return the start_ns and duration_us of the gaps between two instants, and the kernels `before` and `after`."""
-    is_within = ((work["end"] > first_ns) & (work["start"] < last_ns)).to_numpy()
+    is_within = (end > first_ns) & (start < last_ns)
     # The two instants act as kernels without length.
-    start = np.concatenate([[first_ns], work["start"].to_numpy()[is_within].clip(min=first_ns), [last_ns]])
-    end = np.concatenate([[first_ns], work["end"].to_numpy()[is_within], [last_ns]])
-    kernel = np.concatenate([[NO_KERNEL], work.index.to_numpy()[is_within], [NO_KERNEL]])
+    start = np.concatenate([[first_ns], start[is_within].clip(min=first_ns), [last_ns]])
+    end = np.concatenate([[first_ns], end[is_within], [last_ns]])
+    kernel = np.concatenate([[NO_KERNEL], label[is_within], [NO_KERNEL]])
     length_ns, follows = intervals.gaps(start, end)
     is_gap = length_ns > 0
-    return pd.DataFrame(
-        {
-            "start_ns": end[follows[is_gap]],
-            "duration_us": length_ns[is_gap] / 1000,
-            "before": kernel[follows[is_gap]],
-            "after": kernel[1:][is_gap],
-        }
-    )
+    return {
+        "start_ns": end[follows[is_gap]],
+        "duration_us": length_ns[is_gap] / 1000,
+        "before": kernel[follows[is_gap]],
+        "after": kernel[1:][is_gap],
+    }
 
 
-def _cut_by_steps(gaps: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
-    """Return the part of each gap that lies in each step, with that step and its device."""
+def _cut_by_steps(
+    gaps: pd.DataFrame, counts: list[int], steps: pd.DataFrame, own_steps: list[Integers]
+) -> pd.DataFrame:
+    """Return the part of each gap that lies in each step, with that step and its device.
+
+    The gaps are in order of timeline. For each, `counts` has their number and `own_steps` its steps' positions.
+    """
     start, end = spans(gaps)
     step_start, step_end = steps["start"].to_numpy(), steps["end"].to_numpy()
-    first_step = np.searchsorted(step_end, start, side="right")
-    step, gap = intervals.spread(first_step, np.searchsorted(step_start, end))
+    pairs = []
+    for own_gaps, own in zip(np.split(np.arange(len(gaps)), np.cumsum(counts)[:-1]), own_steps, strict=True):
+        first_step = np.searchsorted(step_end[own], start[own_gaps], side="right")
+        step, gap = intervals.spread(first_step, np.searchsorted(step_start[own], end[own_gaps]))
+        pairs.append((own[step], own_gaps[gap]))
+    step, gap = (np.concatenate(positions) for positions in zip(*pairs, strict=True))
     piece_start = np.maximum(start[gap], step_start[step])
     length_ns = np.minimum(end[gap], step_end[step]) - piece_start
     pieces = gaps.iloc[gap].assign(

@@ -11,6 +11,7 @@ import pandas as pd
 
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import INTEGER, Integers
+from npuprof_nb.model.text_codes import text_codes
 from npuprof_nb.model.timelines import covered_ns, spans
 
 NO_EVENT = -1
@@ -29,7 +30,7 @@ _STRAY_SHARE = 0.01
 
 def events_named(events: pd.DataFrame, pattern: str) -> pd.DataFrame:
     """Return the events whose name contains a regular expression. Each distinct name is searched only once."""
-    codes, names = pd.factorize(events["name"])
+    codes, names = text_codes(events["name"])
     matches = np.asarray(pd.Series(names).str.contains(pattern), bool)
     if not matches.any():
         return events.iloc[:0]  # Much quicker than a mask

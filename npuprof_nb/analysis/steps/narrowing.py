@@ -142,5 +142,5 @@ def refers_to_kept(ids: pd.Series, keep: Flags) -> Flags:
 
 def renumbered(ids: pd.Series, keep: Flags) -> pd.Series:
     """Return these row numbers as they are once only the rows in `keep` remain, and NA for the others."""
-    new_numbers = pd.Series(keep.cumsum() - 1, dtype=INTEGER).where(keep)
-    return pd.Series(new_numbers.array.take(ancestry.positions(ids), allow_fill=True), index=ids.index)
+    new_numbers = np.searchsorted(np.flatnonzero(keep), ancestry.positions(ids))
+    return pd.Series(ancestry.as_ids(np.where(refers_to_kept(ids, keep), new_numbers, NO_EVENT)), index=ids.index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +14,20 @@ from npuprof_nb.analysis.steps.host import HostTimes
 from npuprof_nb.analysis.steps.narrowing import span_us
 from npuprof_nb.analysis.steps.vendor_steps import from_step_trace
 from npuprof_nb.analysis.steps.work import UNKNOWN, measured
-from npuprof_nb.model.columns import INTEGER, TEXT, Integers, aggregated, retyped
+from npuprof_nb.model.columns import (
+    INTEGER,
+    REAL,
+    TEXT,
+    Flags,
+    Integers,
+    Values,
+    factorized,
+    reals_of,
+    typed_frame,
+    unknown,
+    values_of,
+)
+from npuprof_nb.model.membership import among
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import end_ns
 
@@ -25,7 +39,7 @@ SERVING_PHASES = ("prefill", "mixed", "decode")
 INFERRED = "inferred"
 _NO_ROW = -1
 # What a row holds beside the public columns.
-_PRIVATE_COLUMNS = ["window", "flaw", "start_is_seen", "wait_us", "unrecorded_us"]
+_PRIVATE_COLUMNS = {"window": INTEGER, "flaw": TEXT, "start_is_seen": "bool", "wait_us": REAL, "unrecorded_us": REAL}
 
 
 @dataclass(frozen=True)
@@ -77,7 +91,7 @@ class Steps:
         """Measure the steps on `work_of` the kernels. `count` is their number, for kernels without step ids."""
         work = tiling.with_unlinked_streams(tiling.with_marked_steps(work, host))
         if work.empty:
-            return cls(_finished(conform("steps")), are_counted=False)
+            return cls(_finished(_columns_of(conform("steps"))), are_counted=False)
         has_ids = bool((work["step"] != UNKNOWN).any())
         if has_ids:
             rows = measured(tiling.by_step_ids(work, host), work)
@@ -92,14 +106,14 @@ class Steps:
     def of_rows(cls, rows: pd.DataFrame, *, are_counted: bool) -> Steps:
         """Take the steps from rows of `tiling` that have been measured."""
         ids = {name: rows[name].astype(INTEGER) for name in ("device", "step")}
-        rows = rows.assign(**{name: each.mask(each == UNKNOWN) for name, each in ids.items()})
-        return cls(_finished(rows), are_counted)
+        known_ids = {name: each.mask(each == UNKNOWN).array for name, each in ids.items()}
+        return cls(_finished(_columns_of(rows) | known_ids), are_counted)
 
     @classmethod
     def of_step_trace(cls, step_trace: pd.DataFrame, count: int | None, host_step_us: float | None = None) -> Steps:
         """Take the steps from the vendor's table. `count` is their number, for a table without step ids."""
-        rows = from_step_trace(step_trace, count, host_step_us)
-        return cls(_finished(rows), are_counted=count is not None or bool(rows["step"].notna().any()))
+        columns = from_step_trace(step_trace, count, host_step_us)
+        return cls(_finished(columns), are_counted=count is not None or not pd.isna(columns["step"]).all())
 
     @classmethod
     def untimed(cls, kernels: pd.DataFrame | None, count: int | None) -> Steps:
@@ -108,9 +122,10 @@ class Steps:
         if kernels is not None:
             ids = kernels.loc[kernels["kind"] != "copy", ["device", "step"]].drop_duplicates()
         if ids["step"].notna().any():
-            return cls(_finished(ids.dropna(subset="step")), are_counted=True)
+            return cls(_finished(_columns_of(ids.dropna(subset="step"))), are_counted=True)
         devices = ids[["device"]].reset_index(drop=True).reindex(range(max(len(ids), 1)))
-        return cls(_finished(devices.loc[devices.index.repeat(count or 1)]), are_counted=count is not None)
+        rows = devices.loc[devices.index.repeat(count or 1)]
+        return cls(_finished(_columns_of(rows)), are_counted=count is not None)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -129,16 +144,22 @@ class Steps:
     @cached_property
     def _whole(self) -> pd.DataFrame:
         """The complete rows, or else the selected parts of complete ones, or else all on a used device."""
-        if self.rows["complete"].any():
-            return self.rows[self.rows["complete"]]
-        if (is_cut := self.rows["flaw"].isin([flaws.CUT])).any():
+        is_complete = self.rows["complete"].to_numpy()
+        if is_complete.all():
+            return self.rows
+        if is_complete.any():
+            return self.rows[is_complete]
+        if (is_cut := self._has_flaw(flaws.CUT)).any():
             return self.rows[is_cut]
-        return self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
+        return self.rows[~self._has_flaw(flaws.UNUSED_DEVICE)]
+
+    def _has_flaw(self, *some: str) -> Flags:
+        return among(self.rows["flaw"], some)
 
     @cached_property
     def phases(self) -> list[str]:
         """The known phases of the whole steps, that with the most time first."""
-        if self.rows["phase"].isna().all():
+        if self.rows["phase"].array.isna().all():
             return []
         return self._whole.groupby("phase")["step_us"].sum().sort_values(ascending=False).index.tolist()
 
@@ -167,17 +188,18 @@ class Steps:
     @cached_property
     def are_inferred(self) -> bool:
         """Whether nobody marked the steps, so that only its time tells the step of a kernel."""
-        return bool(self.rows["source"].isin([INFERRED]).any())
+        return bool(among(self.rows["source"], [INFERRED]).any())
 
     @cached_property
     def has_ids(self) -> bool:
         """Whether each row is one step that was told from the others, so that their spread means something."""
-        return bool(self.rows["step"].notna().any())
+        return not self.rows["step"].array.isna().all()
 
     @cached_property
     def devices(self) -> int:
         """The number of devices in the means."""
-        return max(self.averaged["device"].nunique(dropna=False), 1)
+        codes, _ = factorized(self.averaged["device"])
+        return max(len(np.unique(codes)), 1)
 
     @property
     def count(self) -> int | None:
@@ -191,8 +213,8 @@ class Steps:
         """The number of steps that have all of their kernels, whether or not all of their time was seen."""
         if self.count is None:
             return None
-        unseen = self.rows[self.rows["flaw"].isin([flaws.START_UNSEEN, flaws.END_UNSEEN, flaws.WAITS_FOR_EARLIER_WORK])]
-        return max(round(len(self._whole) / self.devices), 1) + round(len(unseen) / self.devices)
+        unseen = int(self._has_flaw(flaws.START_UNSEEN, flaws.END_UNSEEN, flaws.WAITS_FOR_EARLIER_WORK).sum())
+        return max(round(len(self._whole) / self.devices), 1) + round(unseen / self.devices)
 
     @property
     def divisor(self) -> int:
@@ -212,8 +234,7 @@ class Steps:
     @cached_property
     def split(self) -> Split | None:
         """The split of the mean step and device, or None if it has no time in it."""
-        means = self.averaged[[*PARTS, "overlapped_us"]].sum(min_count=1) / self.divisor
-        split = Split(**{part: float(mean_us) for part, mean_us in means.items()})
+        split = Split(**{part: _total(self.averaged[part]) / self.divisor for part in (*PARTS, "overlapped_us")})
         if split.step_us > 0:
             return split
         return None
@@ -226,10 +247,10 @@ class Steps:
 
     def each(self) -> pd.DataFrame:
         """Return each step that has an id: its split as a mean over devices, whether it is complete, and its phase."""
-        used = self.rows[~self.rows["flaw"].isin([flaws.UNUSED_DEVICE])]
-        means = {column: (column, "mean") for column in ("step_us", *PARTS)}
-        each = aggregated(used.groupby("step"), **means, complete=("complete", "all"), phase=("phase", "first"))
-        return each.reset_index()
+        used = self.rows[~self._has_flaw(flaws.UNUSED_DEVICE)]
+        by_step = used.groupby("step")
+        each = by_step[["step_us", *PARTS]].mean()
+        return each.assign(complete=by_step["complete"].all(), phase=by_step["phase"].first()).reset_index()
 
     @cached_property
     def each_averaged(self) -> pd.DataFrame:
@@ -242,7 +263,7 @@ class Steps:
             step = table["step"]
         else:
             step = pd.Series(index=table.index, dtype=INTEGER)
-        lacks_id = step.isna()
+        lacks_id = step.array.isna()
         if not lacks_id.any() or time_column not in table or not self.has_ids:
             return step
         places = table.filter(["device", "window", time_column])[lacks_id]
@@ -262,11 +283,11 @@ class Steps:
 
     @cached_property
     def _averaged_ids(self) -> Integers:
-        return self.averaged["step"].dropna().to_numpy("int64")
+        return self.averaged["step"].array.dropna().to_numpy("int64")
 
     @cached_property
     def _unused_devices(self) -> Integers:
-        return self.rows["device"][self.rows["flaw"].isin([flaws.UNUSED_DEVICE])].dropna().to_numpy("int64")
+        return self.rows["device"].array[self._has_flaw(flaws.UNUSED_DEVICE)].dropna().to_numpy("int64")
 
     def covered(self, table: pd.DataFrame, time_column: str = "start_ns") -> pd.DataFrame:
         """Return the rows that the figures per step cover. If that is all of them, the table is not copied."""
@@ -296,9 +317,28 @@ class Steps:
         return found
 
 
-def _finished(rows: pd.DataFrame) -> pd.DataFrame:
-    """Return measured rows as the table ``steps``, with its private columns."""
-    rows = rows.reset_index(drop=True).reindex(columns=[*TABLES["steps"].columns, *_PRIVATE_COLUMNS])
-    flaw = rows["flaw"].astype(TEXT).mask(flaws.is_of_an_unused_device(rows), flaws.UNUSED_DEVICE)
-    rows = rows.assign(flaw=flaw, complete=flaw.isna(), window=rows["window"].astype(INTEGER))
-    return conform("steps", retyped(rows, start_is_seen=bool))
+def _total(times_us: pd.Series) -> float:
+    """Return the sum of the known times, or NaN if none is known."""
+    values = reals_of(times_us)
+    if np.isnan(values).all():
+        return np.nan
+    return float(np.nansum(values))
+
+
+def _columns_of(rows: pd.DataFrame) -> dict[str, Values]:
+    return {name: values_of(column).copy() for name, column in rows.items()}
+
+
+def _finished(measured_columns: Mapping[str, Values]) -> pd.DataFrame:
+    """Return the columns of measured rows as the table ``steps``, with its private columns."""
+    dtypes = {**TABLES["steps"].columns, **_PRIVATE_COLUMNS}
+    columns = {name: values for name, values in measured_columns.items() if name in dtypes}
+    count = len(columns["device"])
+    flaw = columns["flaw"] if "flaw" in columns else unknown(TEXT, count)
+    if "step_us" in columns:
+        is_unused = flaws.is_of_an_unused_device(columns["device"], columns["step_us"] - columns["free_us"])
+        if is_unused.any():
+            flaw = pd.Series(flaw, dtype=TEXT).mask(is_unused, flaws.UNUSED_DEVICE).array
+    return typed_frame(
+        {"start_is_seen": np.ones(count, bool), **columns, "flaw": flaw, "complete": pd.isna(flaw)}, dtypes, count
+    )

@@ -56,9 +56,10 @@ def measured(rows: pd.DataFrame, work: pd.DataFrame) -> pd.DataFrame:
     start, end = rows["start"].to_numpy("int64"), rows["end"].to_numpy("int64")
     computing, communicating, busy = np.zeros((3, len(rows)), "int64")
     rows_of_timeline = rows.groupby(TIMELINE).indices
+    device, window, *of_work = (work[column].to_numpy() for column in (*TIMELINE, "start", "end", "is_compute"))
     for own in rows_by_number(timeline_numbers(work)):
-        at = rows_of_timeline.get(tuple(work[column].iloc[own[0]] for column in TIMELINE), [])
-        own_start, own_end, is_compute = (work[column].to_numpy()[own] for column in ("start", "end", "is_compute"))
+        at = rows_of_timeline.get((device[own[0]], window[own[0]]), [])
+        own_start, own_end, is_compute = (values[own] for values in of_work)
         for covered, chosen in ((computing, is_compute), (communicating, ~is_compute), (busy, slice(None))):
             union = intervals.disjoint(own_start[chosen], own_end[chosen])
             covered[at] = intervals.overlap(start[at], end[at], *union)

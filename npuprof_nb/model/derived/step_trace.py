@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model import intervals
-from npuprof_nb.model.timelines import spans, timelines
+from npuprof_nb.model.columns import Flags, Integers
+from npuprof_nb.model.timelines import INCLUSIVE, require_start_times, spans
 
 _TIMES = ["computing_us", "communication_us", "exposed_communication_us", "free_us", "bubble_us"]
 
@@ -16,10 +17,11 @@ def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
 
     As in the vendor's table, kernels outside every step have no row, and copies count as nothing.
     """
-    parts = [_shares(timeline) for timeline in timelines(kernels)]
-    if not parts:
+    columns = ["device", "window", "step", "kind", "name", "start_ns", "duration_us", INCLUSIVE]
+    work = require_start_times(kernels.filter(columns)[kernels["kind"] != "copy"])
+    if work.empty:
         return pd.DataFrame()
-    shares = pd.concat(parts)
+    shares = _shares(work)
     if shares["step"].notna().any():
         shares = shares.dropna(subset="step")
     totals_ns = shares.groupby(["device", "window", "step"], dropna=False)[_TIMES].sum()
@@ -30,11 +32,25 @@ def derive_step_trace(kernels: pd.DataFrame) -> pd.DataFrame:
     return steps.drop(columns="window").round({"step_us": 3, "overlapped_us": 3})
 
 
-def _shares(timeline: pd.DataFrame) -> pd.DataFrame:
-    """Return what each kernel of one device and window adds to its step's times, still in nanoseconds."""
-    start, end = spans(timeline)
-    is_compute = (timeline["kind"] == "compute").to_numpy(bool)
+def _shares(work: pd.DataFrame) -> pd.DataFrame:
+    """Return what each kernel adds to its step's times, still in nanoseconds."""
+    start, end = spans(work)
+    is_compute = (work["kind"] == "compute").to_numpy(bool)
+    timeline = work.groupby(["device", "window"], dropna=False).ngroup().to_numpy()
+    in_order = np.lexsort((start, timeline))
     times = {name: np.zeros_like(start) for name in _TIMES}
+    for rows in np.split(in_order, np.flatnonzero(np.diff(timeline[in_order])) + 1):
+        for name, shares in _shares_of_timeline(start[rows], end[rows], is_compute[rows]).items():
+            times[name][rows] = shares
+    is_receive = work["name"].str.startswith("hcom_receive").to_numpy(bool, na_value=False)
+    times["bubble_us"][is_receive] = (end - start)[is_receive]
+    keys = {name: work[name].array for name in ("device", "window", "step")}
+    return pd.DataFrame(keys | times, copy=False)
+
+
+def _shares_of_timeline(start: Integers, end: Integers, is_compute: Flags) -> dict[str, Integers]:
+    """Return the shares but for the bubble, of the kernels of one device and window in order of time."""
+    times = {name: np.zeros_like(start) for name in _TIMES if name != "bubble_us"}
 
     compute_start, compute_end = intervals.disjoint(start[is_compute], end[is_compute])
     times["computing_us"][is_compute] = compute_end - compute_start
@@ -47,10 +63,7 @@ def _shares(timeline: pd.DataFrame) -> pd.DataFrame:
 
     gap_length, kernel_before_gap = intervals.gaps(start, end)
     np.add.at(times["free_us"], kernel_before_gap, gap_length)
-
-    is_receive = timeline["name"].str.startswith("hcom_receive").fillna(False).to_numpy(bool)
-    times["bubble_us"][is_receive] = (end - start)[is_receive]
-    return timeline[["device", "window", "step"]].assign(**times)
+    return times
 
 
 def count_steps(table: pd.DataFrame | None) -> int | None:

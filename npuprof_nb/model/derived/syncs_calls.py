@@ -11,6 +11,7 @@ import pandas as pd
 
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import Integers, retyped
+from npuprof_nb.model.text_codes import text_codes
 from npuprof_nb.model.timelines import end_ns
 
 # What a call does
@@ -69,8 +70,8 @@ class NamedCalls:
     def __init__(self, events: pd.DataFrame) -> None:
         self._events = events
         self._rows_by_role: dict[str, Integers] = {}
-        name_codes, names = pd.factorize(events["name"])
-        kind_codes, all_kinds = pd.factorize(events["kind"])
+        name_codes, names = text_codes(events["name"])
+        kind_codes, all_kinds = text_codes(events["kind"])
         for kinds, roles in _ROLES_BY_KIND.items():
             is_of_the_kind = np.append(all_kinds.isin(kinds), False)[kind_codes]
             rows = np.flatnonzero(is_of_the_kind & (name_codes >= 0))

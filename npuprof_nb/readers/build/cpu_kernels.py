@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
+from npuprof_nb.model.columns import as_text
 from npuprof_nb.model.timelines import INCLUSIVE
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.kernel_names import classify
@@ -16,7 +17,9 @@ def operators_as_kernels(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]
     """
     is_call = (events["kind"] == "operator") | events["name"].str.startswith("gloo:")
     calls = events[is_call].reset_index(drop=True)
-    kernels = calls.filter(["name", "start_ns", "input_shapes", "input_dtypes", "input_values"]).assign(
+    inputs = {name: as_text(column) for name, column in calls.filter(like="input_").items()}
+    kernels = calls[["name", "start_ns"]].assign(
+        **inputs,
         step=host_events.launching_step(events, calls["id"]),
         stream=calls["thread"],
         type=calls["name"],

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.model.ancestry import as_ids, positions
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, coded
-from npuprof_nb.model.notes import AddNote
+from npuprof_nb.model.intervals import by_start, turns
+from npuprof_nb.model.membership import among
+from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.timelines import end_ns, positions_around
 from npuprof_nb.readers.build import nesting
 from npuprof_nb.readers.build.impossible_times import Clock, possible_events
 from npuprof_nb.readers.build.marks import STEP_PREFIX, describe_marks
+from npuprof_nb.support.threads import together
 
+# The category of the flows from a forward operator to its backward one
+BACKWARD_FLOWS = "fwdbwd"
 _BACKWARD_WRAPPER = "autograd::engine::evaluate_function"
+# These columns may come as categories, which are quicker to sort and to compare. The table has them as text.
+_SPELT_OUT = ("name", "kind", "module", "attribute", "level", "input_shapes")
 
 
 def _integers(column: pd.Series) -> Integers:
     return column.to_numpy("int64")
 
 
-def _ids(events: pd.DataFrame, positions: Integers) -> pd.arrays.IntegerArray:
+def _ids(events: pd.DataFrame, rows: Integers) -> pd.arrays.IntegerArray:
     """Return the ids of the events at these positions, with NA for -1."""
-    return events["id"].array.take(positions, allow_fill=True)
+    return events["id"].array.take(rows, allow_fill=True)
 
 
 def of_kind(events: pd.DataFrame, kind: str) -> pd.DataFrame:
     """Return the events of one kind, with only the columns that place them, since the others are dear to copy."""
-    return events.loc[events["kind"] == kind, ["id", "process", "thread", "start_ns", "duration_us"]]
+    rows = np.flatnonzero(among(events["kind"], [kind]))
+    return events[["id", "process", "thread", "start_ns", "duration_us"]].take(rows)
 
 
 def parents(events: pd.DataFrame) -> pd.Series:
@@ -41,9 +52,8 @@ def enclosing(events: pd.DataFrame, points: pd.DataFrame) -> pd.Series:
 
 def checked_events(raw: pd.DataFrame, note: AddNote, clock: Clock | None = None) -> pd.DataFrame:
     """Return `build_events` of the rows whose times are possible, with notes on what was left out or mended."""
-    events = _in_order(possible_events(raw, note, clock))
-    nesting.end_unclosed_frames(events, note)
-    return _nested(events)
+    raw = _in_order(possible_events(raw, note, clock))  # This lets go of the rows as they came.
+    return _nested(raw, note)
 
 
 def build_events(raw: pd.DataFrame) -> pd.DataFrame:
@@ -55,23 +65,40 @@ def build_events(raw: pd.DataFrame) -> pd.DataFrame:
 
 
 def _in_order(raw: pd.DataFrame) -> pd.DataFrame:
-    order = np.lexsort((-raw["duration_us"].to_numpy(), _integers(raw["start_ns"])))
+    order = by_start(_integers(raw["start_ns"]), raw["duration_us"].to_numpy())
     return raw.take(order).reset_index(drop=True)
 
 
-def _nested(events: pd.DataFrame) -> pd.DataFrame:
+def _nested(events: pd.DataFrame, note: AddNote | None = None) -> pd.DataFrame:
+    """Return sorted events with their ids and links. With `note`, Python calls that never returned are ended."""
+    frames = np.flatnonzero(among(events["kind"], ["python"] if note else []))
     name_codes, distinct = pd.factorize(events["name"])
     names = [*distinct.tolist(), ""]  # The last is for the events without a name, whose code is -1.
-    events["name"] = as_text(pd.Series(coded(names, np.where(name_codes < 0, len(names) - 1, name_codes))))
+    events["name"] = coded(names, np.where(name_codes < 0, len(names) - 1, name_codes))
     describe_marks(events, names, name_codes)
-    events["id"] = pd.array(np.arange(len(events)), dtype=INTEGER)
-    events["parent"] = _ids(events, nesting.parent_positions(events))
-    if "sequence" in events:
-        events["forward"] = _forward_by_sequence(events)
-        events["with_grad"] = _with_grad(events)
-    else:
-        events["forward"] = pd.Series(dtype=INTEGER)
+    events["id"] = as_ids(np.arange(len(events)))
+
+    jobs = (nesting.parent_positions, _spelt_out, _links_by_sequence, partial(nesting.unclosed_frames, frames))
+    parent, texts, links, unclosed = together([partial(job, events.copy(deep=False)) for job in jobs], len(events))
+    if note and len(unclosed):
+        events.loc[unclosed.index, "duration_us"] = unclosed
+        text = f"{len(unclosed):,} Python call(s) have no recorded return, and are taken to end with their callers."
+        note(Note("frames_left_open", text))
+        parent = nesting.parent_positions(events)
+    for name, column in (texts | {"parent": as_ids(parent)} | links).items():
+        events[name] = column
     return events.drop(columns=["sequence", "forward_thread"], errors="ignore")
+
+
+def _spelt_out(events: pd.DataFrame) -> dict[str, pd.Series]:
+    return {name: as_text(events[name]) for name in _SPELT_OUT if name in events}
+
+
+def _links_by_sequence(events: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return the columns `forward` and, where operators are numbered, `with_grad`."""
+    if "sequence" not in events:
+        return {"forward": pd.Series(index=events.index, dtype=INTEGER)}
+    return {"forward": _forward_by_sequence(events), "with_grad": _with_grad(events)}
 
 
 def _with_grad(events: pd.DataFrame) -> pd.Series:
@@ -105,46 +132,50 @@ def _forward_by_sequence(events: pd.DataFrame) -> pd.Series:
     return latest_forward.where(is_backward).reindex(events.index)
 
 
-def flow_ends(flows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the starts and the finishes of complete flows, row by row, from rows with ph and id.
+def flow_ends(flows: pd.DataFrame, category: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the starts and the finishes of a category's complete flows, row by row, from a trace's `flows`.
 
     Flows that share an id pair up in order, and one start may have several finishes.
     """
-    starts = flows[flows["ph"] == "s"].dropna(subset="id")
-    finishes = flows[flows["ph"] == "f"].dropna(subset="id")
-    start_id = starts["id"].cat.codes.astype("int64")
-    finish_id = finishes["id"].cat.codes.astype("int64")
+    ids = flows["id"].to_numpy("int64", na_value=-1)
+    is_wanted = (flows["cat"] == category).to_numpy() & (ids >= 0)
+    starts, finishes = (np.flatnonzero(is_wanted & (flows["ph"] == phase).to_numpy()) for phase in "sf")
+    starts = starts[np.argsort(ids[starts], kind="stable")]
+    start_count = np.bincount(ids[starts], minlength=ids.max(initial=0) + 1)
+    first_start = np.cumsum(start_count) - start_count
+    finishes = finishes[start_count[ids[finishes]] > 0]
+    finish_id = ids[finishes]
     # The nth finish of an id takes the nth start of that id, or the last one where there are fewer.
-    start_turn = start_id.groupby(start_id).cumcount()
-    last_turn = finish_id.map(start_id.value_counts()).fillna(0) - 1
-    finish_turn = np.minimum(finish_id.groupby(finish_id).cumcount(), last_turn).astype("int64")
-    start_keys = pd.MultiIndex.from_arrays([start_id, start_turn])
-    start_of_finish = start_keys.get_indexer(pd.MultiIndex.from_arrays([finish_id, finish_turn]))
-    has_start = start_of_finish >= 0
-    return starts.iloc[start_of_finish[has_start]].reset_index(drop=True), finishes[has_start].reset_index(drop=True)
+    turn = np.minimum(turns(finish_id), start_count[finish_id] - 1)
+    places = flows[["process", "thread", "start_ns"]]
+    its_starts = starts[first_start[finish_id] + turn]
+    return places.take(its_starts).reset_index(drop=True), places.take(finishes).reset_index(drop=True)
 
 
 def link_backward_flows(events: pd.DataFrame, flows: pd.DataFrame) -> None:
-    """Set `forward` from flows that start in a forward operator and finish in its backward one."""
-    operators = of_kind(events, "operator")
-    starts, finishes = flow_ends(flows)
-    set_forward(events, enclosing(operators, starts), enclosing(operators, finishes))
+    """Set `forward` from those of a trace's flows that start in a forward operator and finish in its backward one."""
+    starts, finishes = flow_ends(flows, BACKWARD_FLOWS)
+    if len(starts):
+        operators = enclosing(of_kind(events, "operator"), pd.concat([starts, finishes], ignore_index=True))
+        set_forward(events, operators[: len(starts)], operators[len(starts) :].set_axis(starts.index))
 
 
 def set_forward(events: pd.DataFrame, forward: pd.Series, backward: pd.Series) -> None:
     """Set `forward` from pairs of event ids, also on the autograd engine's range around each backward operator."""
     pairs = pd.DataFrame({"forward": forward, "backward": backward}).dropna()
-    parent = events["parent"].iloc[pairs["backward"]].reset_index(drop=True)
-    parent_name = parent.map(events["name"]).astype(TEXT)
-    is_wrapped = parent_name.str.startswith(_BACKWARD_WRAPPER).fillna(False).to_numpy(bool)
-    forward_ids = _integers(pairs["forward"])
-    events.loc[_integers(pairs["backward"]), "forward"] = forward_ids
-    events.loc[_integers(parent[is_wrapped]), "forward"] = forward_ids[is_wrapped]
+    forward_ids, backward_ids = _integers(pairs["forward"]), _integers(pairs["backward"])
+    parent = positions(events["parent"])[backward_ids]
+    parent_name = pd.Series(events["name"].array.take(parent, allow_fill=True), dtype=TEXT)
+    is_wrapped = parent_name.str.startswith(_BACKWARD_WRAPPER).to_numpy(bool, na_value=False)
+    linked = positions(events["forward"]).copy()
+    linked[backward_ids] = forward_ids
+    linked[parent[is_wrapped]] = forward_ids[is_wrapped]
+    events["forward"] = as_ids(linked)
 
 
 def step_ranges(events: pd.DataFrame) -> pd.DataFrame:
     """Return the step events in order, with their numbers as `step`."""
-    steps = events[events["kind"] == "step"]
+    steps = events.take(np.flatnonzero(among(events["kind"], ["step"])))
     return steps.assign(step=steps["name"].str.removeprefix(STEP_PREFIX).astype(INTEGER))
 
 
@@ -176,7 +207,9 @@ def launching_step(events: pd.DataFrame, launchers: pd.Series) -> pd.Series:
 
 def _marks_by_process(events: pd.DataFrame) -> dict[int, pd.DataFrame]:
     """Return each process's marks of steps, with those that became ranges because another process had the name."""
-    marks = events.loc[events["kind"].isin(["step", "range"]), ["process", "name", "start_ns", "duration_us"]]
+    marks = events[["process", "name", "start_ns", "duration_us"]].take(
+        np.flatnonzero(among(events["kind"], ["step", "range"]))
+    )
     marks = marks[marks["name"].str.fullmatch(rf"{STEP_PREFIX}\d{{1,18}}")].drop_duplicates(["process", "name"])
     return dict(iter(marks.assign(kind="step").groupby("process")))
 

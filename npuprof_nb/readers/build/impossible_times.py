@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from npuprof_nb.model.intervals import sorted_with_ties
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.build import left_out
 from npuprof_nb.readers.build.marks import STEP_PREFIX
@@ -128,7 +129,10 @@ def _strays(start: _Floats, end: _Floats) -> _Flags:
 
 def _repeats(rows: pd.DataFrame, identity: Sequence[str]) -> _Flags:
     """Return which rows equal an earlier one. Rows without a length can coincide in a healthy file."""
-    shares_its_start = rows["start_ns"].duplicated(keep=False).to_numpy(bool) & (rows["duration_us"].to_numpy() > 0)
+    order, tied = sorted_with_ties(rows["start_ns"].to_numpy("int64", na_value=np.iinfo("int64").min))
+    shares_its_start = np.zeros(len(rows), bool)
+    shares_its_start[order[tied]] = True
+    shares_its_start &= rows["duration_us"].to_numpy() > 0
     is_repeat = np.zeros(len(rows), bool)
     if shares_its_start.any():
         candidates = rows.filter(["start_ns", "duration_us", *identity])[shares_its_start]

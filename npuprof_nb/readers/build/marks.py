@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from npuprof_nb.model.columns import TEXT, Integers, as_text, coded
+from npuprof_nb.model.columns import TEXT, Integers, coded
 
 STEP_PREFIX = "ProfilerStep#"
 _STEP_NUMBER = re.compile(r"[0-9]{1,18}")  # It must fit in an int64.
@@ -23,7 +23,7 @@ _RANGE_CODE = _KINDS_BY_NAME.index("range")
 
 
 def describe_marks(events: pd.DataFrame, names: list[str], name_codes: Integers) -> None:
-    """Set the events' `kind`, `module` and `attribute`. Their names are ``names[name_codes]``.
+    """Set the events' `kind`, `module` and `attribute`, as categories. Their names are ``names[name_codes]``.
 
     Of the events that mark the same step or call, one keeps that kind and the others become ranges.
     """
@@ -38,13 +38,13 @@ def describe_marks(events: pd.DataFrame, names: list[str], name_codes: Integers)
     labels = [names[code] for code in used_codes]
     is_superseded = _superseded(labels)[label_of_module]
     kind_codes[modules[is_superseded]] = _RANGE_CODE
-    events["kind"] = as_text(pd.Series(coded(kinds, kind_codes)))
+    events["kind"] = coded(kinds, kind_codes)
 
     label_codes = np.full(len(events), -1)
     label_codes[modules] = np.where(is_superseded, -1, label_of_module)
     parts = pd.Series([unquote(label) for label in labels], dtype=TEXT).str.extract(_MODULE)
     for part in ("module", "attribute"):
-        events[part] = as_text(pd.Series(coded(parts[part], label_codes)))
+        events[part] = coded(parts[part], label_codes)
 
 
 def _coded_kinds(given: pd.Series, names: list[str], name_codes: Integers) -> tuple[list[str], Integers]:

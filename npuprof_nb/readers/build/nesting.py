@@ -7,7 +7,6 @@ import pandas as pd
 
 from npuprof_nb.model.columns import Integers, distinct_rows
 from npuprof_nb.model.intervals import containers
-from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.timelines import end_ns, positions_around
 
 _PLACE = ["process", "thread", "start_ns", "duration_us"]
@@ -44,12 +43,12 @@ def parent_positions(events: pd.DataFrame) -> Integers:
     return parent
 
 
-def end_unclosed_frames(events: pd.DataFrame, note: AddNote) -> None:
-    """End each Python call that outlasts its caller where the caller ends, in place. The events are sorted by start.
+def unclosed_frames(rows: Integers, events: pd.DataFrame) -> pd.Series:
+    """Return by their rows the Python calls among `rows` that outlast their callers, with durations that do not.
 
-    A tracer that misses a return lets the call run on, and it would then seem to make all later calls.
+    A tracer that misses a return lets the call run on, and it would then seem to make all later calls. The events are
+    sorted by start.
     """
-    rows = np.flatnonzero(events["kind"].isin(["python"]))
     frames = events[_PLACE].take(rows).reset_index(drop=True)
     is_cut = np.zeros(len(frames), bool)
     for _ in range(_MOST_PASSES):
@@ -62,10 +61,7 @@ def end_unclosed_frames(events: pd.DataFrame, note: AddNote) -> None:
         crossing, caller = crossing[is_outlasted], caller[is_outlasted]
         is_cut[crossing] |= end[crossing] - end[caller] > _ROUNDING_NS
         frames.loc[crossing, "duration_us"] = (end[caller] - _integers(frames["start_ns"])[crossing]) / 1000
-    if is_cut.any():
-        events.loc[rows[is_cut], "duration_us"] = frames["duration_us"].to_numpy()[is_cut]
-        text = f"{int(is_cut.sum()):,} Python call(s) have no recorded return, and are taken to end with their callers."
-        note(Note("frames_left_open", text))
+    return pd.Series(frames["duration_us"].to_numpy()[is_cut], index=rows[is_cut])
 
 
 def _crossing(events: pd.DataFrame, parent: Integers, tolerance_ns: int) -> Integers:

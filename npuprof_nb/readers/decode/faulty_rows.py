@@ -139,8 +139,11 @@ def _is_repeat(frame: pd.DataFrame, rules: RowRules, has_repeated_header: bool) 
     is_repeat = np.zeros(len(frame), bool)
     is_timed = bool(rules.times) and any(frame[name].count() for name in rules.times)
     if rules.is_unique and (is_timed or not rules.times):
-        rows = _sharing_a_time(frame, rules.times)
-        is_repeat[rows] = _equals_an_earlier_row(frame.iloc[rows])
+        if rules.times:
+            rows = _sharing_a_time(frame, rules.times)
+            is_repeat[rows] = _equals_an_earlier_row(frame.iloc[rows])
+        else:
+            is_repeat = _equals_an_earlier_row(frame)
         if not is_repeat.any():
             return is_repeat
     copies, distinct_count = _count_copies(frame)
@@ -151,9 +154,7 @@ def _is_repeat(frame: pd.DataFrame, rules: RowRules, has_repeated_header: bool) 
 
 
 def _sharing_a_time(frame: pd.DataFrame, times: list[str]) -> npt.NDArray[np.intp]:
-    """Return the positions of the rows that have the same time as another. Without any times, those of all rows."""
-    if not times:
-        return np.arange(len(frame))
+    """Return the positions of the rows that have the same time as another."""
     time = frame[times[0]]
     for other in times[1:]:
         time = time.fillna(frame[other])

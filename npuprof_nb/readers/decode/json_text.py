@@ -13,7 +13,10 @@ import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.readers.decode.files import HEAD_BYTES, MAX_EXPANSION, check_expansion, head, reading
@@ -84,21 +87,38 @@ def unpacked_chunks(path: Path, chunk_bytes: int) -> Iterator[bytes]:
         with reading(path):
             size = path.stat().st_size
             raw = stack.enter_context(path.open("rb"))
-        stream: io.BufferedIOBase = raw
+        chunks: Iterator[bytes] = iter(partial(raw.read, chunk_bytes), b"")
         if head(path, len(GZIP_MAGIC)) == GZIP_MAGIC:
             _refuse_a_bomb(path, raw, size)
-            stream = stack.enter_context(gzip.open(raw))
+            chunks = stack.enter_context(closing(_gunzipped(raw, chunk_bytes)))
         bar = stack.enter_context(progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True))
-        while True:
-            try:
-                chunk = _read_up_to(stream, chunk_bytes)
-            except (gzip.BadGzipFile, zlib.error) as error:
-                raise _damaged(path, error) from error
-            bar.update(raw.tell() - bar.n)
-            check_expansion(path, stream.tell(), size)
+        unpacked_bytes = 0
+        try:
+            for chunk in chunks:
+                unpacked_bytes += len(chunk)
+                bar.update(raw.tell() - bar.n)
+                check_expansion(path, unpacked_bytes, size)
+                yield chunk
+        except (gzip.BadGzipFile, zlib.error, zlib_ng.error) as error:  # type: ignore[misc]
+            raise _damaged(path, error) from error
+
+
+def _gunzipped(raw: io.BufferedReader, chunk_bytes: int) -> Generator[bytes, None, None]:
+    """Yield the content of a gzip file in pieces, as far as it goes.
+
+    zlib-ng is three times as fast as the standard library, but of a file that is cut off it drops the last piece.
+    """
+    unpacked_bytes = 0
+    with suppress(EOFError), gzip_ng.open(raw) as quick:  # type: ignore[no-untyped-call]
+        while chunk := quick.read(chunk_bytes):
+            unpacked_bytes += len(chunk)
             yield chunk
-            if len(chunk) < chunk_bytes:
-                return
+        return
+    raw.seek(0)
+    with gzip.open(raw) as standard:
+        standard.seek(unpacked_bytes)
+        while chunk := _read_up_to(standard, chunk_bytes):
+            yield chunk
 
 
 def _refuse_a_bomb(path: Path, raw: io.BufferedReader, size: int) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.columns import Integers, values_of
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode import faulty_rows
 from npuprof_nb.readers.decode.added_rows import Positions, Tidied, without_added_rows, without_stray_columns
@@ -53,7 +53,7 @@ class Field:
 
     def position(self, header: Sequence[str]) -> int | None:
         """Return where a header has this field, or None. Of the field's own headers, the earliest counts."""
-        keys = [header_key(cell) for cell in header]
+        keys = _header_keys(tuple(header))
         for spelling in self.headers.split("|"):
             key = header_key(spelling)
             if key in keys:
@@ -133,6 +133,11 @@ def snake_case(header: str) -> str:
 def header_key(header: str) -> str:
     """Return the form in which headers are compared, which ignores case, spaces and punctuation."""
     return snake_case(header).replace("_", "")
+
+
+@lru_cache(maxsize=64)
+def _header_keys(header: tuple[str, ...]) -> list[str]:
+    return [header_key(cell) for cell in header]
 
 
 def read_layout(
@@ -238,7 +243,8 @@ def _read_as_exported(
         return None
     # Popping lets go of each unscaled column as soon as it is scaled.
     frame = pd.DataFrame(
-        {name: _scaled(columns.pop(position), kinds[position]) for name, position in positions.items()}, copy=False
+        {name: _scaled(columns.pop(position), kinds[position]) for name, position in positions.items()},
+        copy=False,
     )
 
     if _may_have_added_rows(frame, layout.rules(frame.columns), required):
@@ -248,7 +254,7 @@ def _read_as_exported(
 
 def _may_have_added_rows(frame: pd.DataFrame, rules: faulty_rows.RowRules, required: list[str]) -> bool:
     """Return whether a row may be empty, a remark or a total, or the times wiped. Only the text can tell."""
-    if frame[required[0]].hasnans or any(frame[name].hasnans for name in (*rules.durations, *rules.starts)):
+    if any(pd.isna(values_of(frame[name])).any() for name in {required[0], *rules.durations, *rules.starts}):
         return True
     if any(0 < frame[name].count() < len(frame) for name in rules.names):
         return True

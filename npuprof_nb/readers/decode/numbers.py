@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from npuprof_nb.model.columns import INTEGER, Integers
+from npuprof_nb.model.columns import Integers, Reals, reals_of
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 # Which cells could be converted, and the values of those.
@@ -144,6 +144,12 @@ def first_refused(text: Column, convert: Callable[[Column], Column]) -> int:
 
 def scaled_to_integers(values: pd.Series, factor: float) -> pd.Series:
     """Multiply by `factor` and round to whole numbers. NaN becomes NA, and so does what no integer holds."""
-    scaled = np.rint(values.to_numpy("float64", na_value=np.nan) * factor)
-    scaled[abs(scaled) >= _INTEGER_LIMIT] = np.nan
-    return pd.Series(scaled, index=values.index).astype(INTEGER)
+    return pd.Series(scaled_integers(reals_of(values), factor), index=values.index, copy=False)
+
+
+def scaled_integers(values: Reals, factor: float) -> pd.arrays.IntegerArray:
+    """Return the values of `scaled_to_integers`."""
+    scaled = np.rint(values * factor)
+    is_unknown = ~(abs(scaled) < _INTEGER_LIMIT)
+    scaled[is_unknown] = 0
+    return pd.arrays.IntegerArray(scaled.astype("int64"), is_unknown)

@@ -24,6 +24,7 @@ from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.readers.decode.numbers import MAX_QUOTED_CHARACTERS
 from npuprof_nb.readers.decode.set_aside import TOTALS_LABEL
 from npuprof_nb.readers.decode.workbook import is_workbook, worksheets
+from npuprof_nb.support.threads import arrow_may_spread
 
 # Arrow parses in blocks, and a row must fit in one.
 MAX_ROW_BYTES = 16 << 20
@@ -141,6 +142,7 @@ def _parse(path: Path, dialect: Dialect, note: AddNote) -> list[pa.ChunkedArray]
                     skip_rows=dialect.header_line - 1,
                     encoding=dialect.encoding,
                     block_size=MAX_ROW_BYTES,
+                    use_threads=arrow_may_spread(),
                 ),
                 arrow_csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),

@@ -1,62 +1,68 @@
-"""The events of a Chrome trace as one table, with exact times and the arguments that a reader asks for.
+"""The events of a Chrome trace as tables, with exact times and the arguments that a reader asks for.
 
-As a rule, no Python code runs for any one event. The reading thread has msgspec write the decoded events out again as
-lines of JSON text, one value a line. Meanwhile other threads cut those lines into Arrow columns, which does not need
-Python's lock. What is then done to text is done once for each distinct value.
+No Python code runs for any one event. All cores turn pieces of the text into columns, which are joined here. What is
+then done to text is done once for each distinct value.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, compress
-from operator import attrgetter, or_
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import astuple
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.model.columns import INTEGER, TEXT, as_text, coded, to_series
+from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, coded, to_series
+from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.decode.files import enough_memory
-from npuprof_nb.readers.decode.numbers import MAX_QUOTED_CHARACTERS, Column, first_refused, microseconds_to_ns
-from npuprof_nb.readers.decode.trace_stream import NULL, Event, TraceStream
-from npuprof_nb.support.threads import in_threads
+from npuprof_nb.readers.decode.json_members import as_list
+from npuprof_nb.readers.decode.trace_piece import (
+    FLOW_PHASES,
+    ID_FIELDS,
+    NO_NUMBER,
+    TEXT_FIELDS,
+    Piece,
+    Wanted,
+    read_piece,
+    trimmed,
+    whole_numbers,
+)
+from npuprof_nb.readers.decode.trace_stream import TraceStream
+from npuprof_nb.support.threads import together
 
-_NO_TEXT = pa.scalar(None, pa.string())
-_ENCODER = msgspec.json.Encoder()
-_TEXT_FIELDS = ("ph", "cat", "name")
-_ID_FIELDS = ("pid", "tid", "id")
-_TIME_FIELDS = ("ts", "dur")
-_OWN_FIELDS = Event.__struct_fields__[:-1]  # All but args, which is the last
-_BATCH_EVENTS = 30_000
 # A time base from here on could overflow an int64 when the events' times are added to it.
 _BASE_TIME_LIMIT_NS = 2**62
-# Up to 19 digits, as long as the number surely fits in an int64.
-_INT64 = r"^-?(\d{1,18}|[1-8]\d{18})$"
-_NUMERIC_ID = r"^(?:stream |thread )?(-?\d{1,18})$"
+_NUMERIC_ID = r"^(?:stream |thread )?(?P<number>-?\d{1,18})$"
 # The number for a process or thread id that is absent. Ids that are words get the numbers below it.
 _ABSENT_ID = -1
+_SPAN_PHASES = ("X", "B")
+_FLOW_COLUMNS = ("ph", "cat", "process", "thread", "start_ns", "id")
+_NO_CATEGORIES = pd.CategoricalDtype(pd.Index([], dtype=TEXT))
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A trace that has been read.
+    """A trace that has been read. Text is categorical.
 
     Attributes
     ----------
-    events
-        Has ph, cat, name, process, thread, id, start_ns, duration_us, and a column of JSON text for each argument.
-        Text is categorical.
+    spans
+        The events that should have a start and a duration, whether or not they do. They have ph, cat, name, process,
+        thread, start_ns, duration_us, and a column for each argument.
+    flows
+        The starts and finishes of the arrows between events, where they have a time. They have ph, cat, process,
+        thread, start_ns and id, which is a number that the ends of one arrow share.
+    others
+        The other events that were kept, with the columns of the spans.
     header
         The trace's members other than its events.
     cut_off
@@ -65,220 +71,148 @@ class Trace:
         The instant from which the file's stamps count.
     """
 
-    events: pd.DataFrame
+    spans: pd.DataFrame
+    flows: pd.DataFrame
+    others: pd.DataFrame
     header: dict[str, Any]
     cut_off: bool
     zero_ns: int
 
-    @cached_property
-    def spans(self) -> pd.DataFrame:
-        """The events that should have a start and a duration, whether or not they do."""
-        return self.events[self.events["ph"].isin(["X", "B"])]
-
-    @cached_property
-    def flows(self) -> pd.DataFrame:
-        """The starts and finishes of the arrows between events."""
-        return self.phase("s", "f")
-
     def phase(self, *phases: str) -> pd.DataFrame:
-        """Return the events of these phases that have a start."""
-        events = self.events
-        return events[events["ph"].isin(phases) & events["start_ns"].notna()]
+        """Return those of the other events that are of these phases and have a start."""
+        others = self.others
+        return others[among(others["ph"], phases) & others["start_ns"].notna()]
 
-
-@dataclass(frozen=True)
-class _Batch:
-    """Events of one file as pieces of text, with one JSON value a line, event after event."""
-
-    path: Path
-    own_fields: list[bytes]
-    arguments: list[bytes]
+    def metadata(self, name: str) -> pd.DataFrame:
+        """Return the events that give processes or threads the property of this name."""
+        others = self.others
+        return others[(others["ph"] == "M") & (others["name"] == name)]
 
 
 def read_trace(
     paths: Sequence[Path],
     arguments: Mapping[str, str] | None,
     note: AddNote,
-    phases: str = "XBiIsfM",
+    phases: str = "XBiIM",
     named: frozenset[str] = frozenset(),
+    flows: Collection[str] = (),
+    integers: Collection[str] = (),
 ) -> Trace:
     """Read one trace, which may be sliced into several files.
 
     Parameters
     ----------
     arguments
-        For each argument that is wanted, the name of its column. With None, the column `args` has the JSON text of all.
+        For each argument that is wanted, the name of its column, which has JSON text. With None, the column `args` has
+        the text of all.
     phases
         The letter of each phase whose events are kept.
     named
         Events of these names are kept too, whatever their phase.
+    flows
+        The ends of the flows of these categories are kept too.
+    integers
+        These columns of arguments are read as `integer_column` would, which is quicker where few values repeat.
     """
-    event_type = _event_type(arguments)
-    argument_columns = ["args"] if arguments is None else list(arguments.values())
-    no_arguments = event_type().args
-    streams = {path: TraceStream(path, note, event_type) for path in paths}
-    batches = chain.from_iterable(
-        _batches(path, stream, no_arguments, frozenset(phases), named) for path, stream in streams.items()
-    )
+    key_paths: dict[str, tuple[str, ...]] = {"args": ("args",)}
+    if arguments is not None:
+        key_paths = {column: ("args", argument) for argument, column in arguments.items()}
+    integer_paths = {column: key_paths.pop(column) for column in integers}
+    wanted = Wanted(key_paths, integer_paths, frozenset(phases), named, frozenset(flows))
+    streams = {path: TraceStream(path, note) for path in paths}
     with enough_memory(paths[0]):
-        events = _as_frame(batches, argument_columns)
-
-    header = streams[paths[0]].header
-    zero_ns = _base_time_ns(header)
-    events["start_ns"] = events.pop("ts") + zero_ns
-    events["process"] = _ids_as_numbers(events.pop("pid"))
-    events["thread"] = _ids_as_numbers(events.pop("tid"))
-    events["duration_us"] = events.pop("dur").to_numpy("float64", na_value=np.nan) / 1000
-    return Trace(events, header, cut_off=not all(stream.ended for stream in streams.values()), zero_ns=zero_ns)
+        pieces = [piece for path, stream in streams.items() for piece in stream.read(partial(read_piece, path, wanted))]
+        header = streams[paths[0]].header
+        zero_ns = _base_time_ns(header)
+        spans, flows, others = _Joiner(pieces, zero_ns).tables([*key_paths, *integer_paths], integers)
+    return Trace(spans, flows, others, header, not all(stream.ended for stream in streams.values()), zero_ns)
 
 
-def _event_type(arguments: Iterable[str] | None) -> Any:
-    """Return a type of event whose `args` is a struct of only these arguments, each of which stays JSON text."""
-    if arguments is None:
-        return Event
-    # An argument's name need not be a Python name, so the fields are numbered.
-    json_names = {f"a{number}": name for number, name in enumerate(arguments)}
-    fields = [(field, msgspec.Raw, NULL) for field in json_names]
-    args_type: Any = msgspec.defstruct("Args", fields, rename=json_names, gc=False, frozen=True)
-    # An event whose args are no object must decode too.
-    any_args = args_type | list[Any] | str | float | bool | None
-    return msgspec.defstruct("Event", [("args", any_args, args_type())], bases=(Event,), gc=False)
+class _Joiner:
+    """Joins the pieces of a trace, a column at a time. Each piece lets go of a column once that is joined."""
 
+    def __init__(self, pieces: list[Piece], zero_ns: int) -> None:
+        self._pieces = pieces
+        self._zero_ns = zero_ns
+        self._count = sum(piece.count for piece in pieces)
 
-def _batches(
-    path: Path, stream: TraceStream, no_arguments: Any, phases: frozenset[str], named: frozenset[str]
-) -> Iterator[_Batch]:
-    """Yield the wanted events as lines of text. `no_arguments` is the `args` of an event that has none."""
-    # In a flat list of every event's fields, each event's args follow its own fields.
-    where_args_are = slice(len(_OWN_FIELDS), None, len(_OWN_FIELDS) + 1)
-    batch = _Batch(path, [], [])
-    event_count = 0
-    for events in stream:
-        values = _flatten(_wanted_events(events, phases, named))
-        args = values[where_args_are]
-        del values[where_args_are]
-        event_count += len(args)
-        batch.own_fields.append(_as_lines(values))
-        batch.arguments.append(_as_lines(_argument_values(args, no_arguments)))
-        if event_count >= _BATCH_EVENTS:
-            yield batch
-            batch = _Batch(path, [], [])
-            event_count = 0
-    yield batch
+    def tables(self, arguments: Sequence[str], integers: Collection[str]) -> list[pd.DataFrame]:
+        """Return the spans, the flows and the other events. Some of the columns of `arguments` are `integers`."""
+        phase, start_ns = self._text("ph"), self._integers("ts", self._zero_ns)
+        is_span, is_flow = (among(pd.Series(phase), phases) for phases in (_SPAN_PHASES, FLOW_PHASES))
+        span_rows, other_rows = np.flatnonzero(is_span), np.flatnonzero(~is_span & ~is_flow)
+        flow_rows = np.flatnonzero(is_flow & ~start_ns.isna())
+        makers: dict[str, Callable[[], Any]] = {
+            "name": partial(self._text, "name"),
+            "id": self._flow_ids,
+            "ph": lambda: phase,
+            "cat": partial(self._text, "cat"),
+            "process": partial(self._numbered, "pid"),
+            "thread": partial(self._numbered, "tid"),
+            "start_ns": lambda: start_ns,
+            "duration_us": lambda: self._integers("dur").to_numpy("float64", na_value=np.nan) / 1000,
+        }
+        makers |= {name: partial(self._integers if name in integers else self._text, name) for name in arguments}
+        tables: list[dict[str, Any]] = [{}, {}, {}]
 
+        def dealt_out(name: str) -> list[Any]:
+            column = makers[name]()
+            has_it = (name != "id", name in _FLOW_COLUMNS, name != "id")
+            rows = (span_rows, flow_rows, other_rows)
+            return [column.take(each) if has else None for each, has in zip(rows, has_it, strict=True)]
 
-def _wanted_events(events: list[Event], phases: frozenset[str], named: frozenset[str]) -> Iterator[Event]:
-    """Return the events that have one of the phases or of the names.
+        dealt = together([partial(dealt_out, name) for name in makers], self._count)
+        for name, parts in zip(makers, dealt, strict=True):
+            for table, part in zip(tables, parts, strict=True):
+                if part is not None:
+                    table[name] = part
+        return [pd.DataFrame(table, copy=False) for table in tables]
 
-    `map` over built-in functions loops in C, where a comprehension would run Python code for each event.
-    """
-    is_wanted = map(phases.__contains__, map(attrgetter("ph"), events))
-    if named:
-        names = list(map(attrgetter("name"), events))
-        if not named.isdisjoint(names):
-            has_the_name = map(named.__contains__, names)
-            is_wanted = map(or_, is_wanted, has_the_name)
-    return compress(events, is_wanted)
+    def _coded(self, name: str) -> tuple[pa.Array, Integers]:
+        """Return the distinct JSON texts of a column, without white space, and the code of each row or -1."""
+        parts = [piece.coded.pop(name, None) for piece in self._pieces]
+        texts = pa.concat_arrays([pa.array([], pa.string()), *(part.texts for part in parts if part)])
+        distinct = pc.dictionary_encode(trimmed(texts, of_quotes=name in ID_FIELDS))
+        narrowest = np.min_scalar_type(-len(distinct.dictionary) - 1)
+        new_codes = distinct.indices.fill_null(-1).to_numpy().astype(narrowest)
+        codes = np.full(self._count, -1, narrowest)
+        first_row = first_text = 0
+        for piece, part in zip(self._pieces, parts, strict=True):
+            if part:
+                own_codes = np.append(new_codes[first_text : first_text + len(part.texts)], narrowest.type(-1))
+                codes[first_row : first_row + piece.count] = own_codes.take(part.codes)
+                first_text += len(part.texts)
+            first_row += piece.count
+        return distinct.dictionary, codes
 
+    def _text(self, name: str) -> pd.Categorical:
+        """Return a column as text: what the strings of an event's own members hold, or else JSON text."""
+        if not any(name in piece.coded for piece in self._pieces):
+            return pd.Categorical.from_codes(np.full(self._count, -1, "int8"), dtype=_NO_CATEGORIES, validate=False)
+        texts, codes = self._coded(name)
+        if name in TEXT_FIELDS:
+            return coded(json.loads(as_list(texts)), codes)
+        return coded(to_series(texts).array, codes)
 
-def _flatten(structs: Iterable[msgspec.Struct]) -> list[Any]:
-    """Return the values of all fields in one list, struct after struct."""
-    return list(chain.from_iterable(map(astuple, structs)))
+    def _integers(self, name: str, added: int = 0) -> pd.arrays.IntegerArray:
+        values = np.concatenate([np.zeros(0, "int64"), *(piece.numbers.pop(name) for piece in self._pieces)])
+        is_absent = values == NO_NUMBER
+        values += added
+        values[is_absent] = 0
+        return pd.arrays.IntegerArray(values, is_absent)
 
+    def _flow_ids(self) -> pd.arrays.IntegerArray:
+        _, codes = self._coded("id")
+        return pd.arrays.IntegerArray(codes.astype("int64"), codes < 0)
 
-def _argument_values(args: list[Any], no_arguments: Any) -> list[Any]:
-    """Return the values of the wanted arguments, event after event, given each event's `args`."""
-    if not isinstance(no_arguments, msgspec.Struct):
-        return args  # Each is the JSON text of all arguments.
-    args_type = type(no_arguments)
-    if set(map(type, args)) - {args_type}:  # Rare: some event's args are no object, and so count as none.
-        args = list(args)
-        for position, event_args in enumerate(args):
-            if type(event_args) is not args_type:
-                args[position] = no_arguments
-    return _flatten(args)
-
-
-def _as_lines(values: list[object]) -> bytes:
-    """Return the JSON text of each value, on a line of its own."""
-    text = _ENCODER.encode_lines(values)
-    line_count = np.count_nonzero(np.frombuffer(text, "uint8") == ord("\n"))
-    if line_count == len(values):
-        return text
-    # In an indented file, a raw value such as a list has line breaks of its own.
-    return b"".join(_ENCODER.encode(value).replace(b"\n", b" ") + b"\n" for value in values)
-
-
-def _as_frame(batches: Iterator[_Batch], argument_columns: Sequence[str]) -> pd.DataFrame:
-    """Return the events of all batches, with a column for each of their own fields and for each argument."""
-    table = pa.concat_tables(in_threads(partial(_as_table, argument_columns), batches))
-    names = table.column_names
-    # With the table gone, popping lets go of each Arrow column as soon as it is converted.
-    columns = dict(zip(names, table.columns, strict=True))
-    del table
-    converted = in_threads(lambda name: _as_series(name, columns.pop(name)), names)
-    return pd.DataFrame(dict(zip(names, converted, strict=True)), copy=False)
-
-
-def _as_table(argument_columns: Sequence[str], batch: _Batch) -> pa.Table:
-    """Return one batch with its times in nanoseconds, and every other column as dictionary-encoded lines."""
-    lines = _deal_out(batch.own_fields, _OWN_FIELDS) | _deal_out(batch.arguments, argument_columns)
-    times = {field: _times_ns(batch.path, lines.pop(field), field, lines["name"]) for field in _TIME_FIELDS}
-    texts = {name: pc.dictionary_encode(column) for name, column in lines.items()}
-    return pa.table(texts | times)
-
-
-def _deal_out(pieces: list[bytes], names: Sequence[str]) -> dict[str, pa.Array]:
-    """Return columns with these names, to which the lines of the text are dealt in turn."""
-    lines = _split_lines(pieces)
-    return {name: lines.take(np.arange(first, len(lines), len(names))) for first, name in enumerate(names)}
-
-
-def _split_lines(pieces: list[bytes]) -> pa.Array:
-    """Return each line, with its line break, so that the text itself can be the array's buffer."""
-    # The decoder passes raw values on unchecked, so bad bytes are replaced here.
-    data = b"".join(pieces).decode(errors="replace").encode()
-    ends = np.flatnonzero(np.frombuffer(data, "uint8") == ord("\n")) + 1
-    offsets = pa.py_buffer(np.append(0, ends).astype("int32"))
-    return pa.Array.from_buffers(pa.string(), len(ends), [None, offsets, pa.py_buffer(data)])
-
-
-def _times_ns(path: Path, lines: pa.Array, field: str, event_names: pa.Array) -> Column:
-    """Convert lines of microseconds, quoted or not, or raise a ReadError that names the first faulty event."""
-    text = pc.ascii_trim(lines, '" \n')
-    is_absent = pc.or_(pc.equal(text, "null"), pc.equal(text, ""))
-    if pc.any(is_absent).as_py():
-        text = pc.if_else(is_absent, _NO_TEXT, text)
-    try:
-        return microseconds_to_ns(text)
-    except pa.ArrowInvalid as error:
-        row = first_refused(text, microseconds_to_ns)
-        name = json.loads(event_names[row].as_py())
-        value = text[row].as_py()[:MAX_QUOTED_CHARACTERS]
-        raise ReadError(
-            f"{path}: the event {name!r} has {field} {value!r}, "
-            "which is not a time in microseconds. Export the trace again."
-        ) from error
-
-
-def _as_series(name: str, column: pa.ChunkedArray) -> pd.Series:
-    """Return a column of times as integers, and any other as categorical text."""
-    if name in _TIME_FIELDS:
-        return to_series(column)
-    whole = column.combine_chunks()
-    texts = to_series(_texts_of_lines(name, whole.dictionary))
-    return pd.Series(coded(texts.array, whole.indices.fill_null(-1).to_numpy()))
-
-
-def _texts_of_lines(name: str, lines: pa.Array) -> pa.Array:
-    """Return what a column's distinct lines hold. Ids lose their quotes, and arguments stay JSON text."""
-    trimmed_characters = "\n"
-    if name in _ID_FIELDS:
-        trimmed_characters += '" '
-    texts = pc.ascii_trim(lines, trimmed_characters)
-    if name in _TEXT_FIELDS:
-        return pa.array(parse_all(texts.to_pylist()), pa.string())
-    return pc.if_else(pc.equal(texts, "null"), _NO_TEXT, texts)
+    def _numbered(self, name: str) -> pd.arrays.IntegerArray:
+        """Return process or thread ids as numbers. Those that are words get negative ones."""
+        texts, codes = self._coded(name)
+        digits = pc.struct_field(pc.extract_regex(texts, _NUMERIC_ID), [0])
+        for_words = _ABSENT_ID - 1 - np.arange(len(texts))
+        numbers = pc.coalesce(digits.cast(pa.int64()), pa.array(for_words)).to_numpy()
+        by_code = np.append(numbers, _ABSENT_ID)  # The code of NA is -1, which picks the last entry.
+        return pd.arrays.IntegerArray(by_code.take(codes), np.zeros(len(codes), bool))
 
 
 def _base_time_ns(header: dict[str, Any]) -> int:
@@ -287,16 +221,6 @@ def _base_time_ns(header: dict[str, Any]) -> int:
     if isinstance(base, int | str) and str(base).isdecimal() and int(base) < _BASE_TIME_LIMIT_NS:
         return int(base)
     return 0
-
-
-def _ids_as_numbers(column: pd.Series) -> pd.Series:
-    """Return process or thread ids as numbers. Those that are words get negative ones."""
-    digits = column.cat.categories.astype(TEXT).str.extract(_NUMERIC_ID, expand=False)
-    for_words = pd.Series(_ABSENT_ID - 1 - np.arange(len(digits)))
-    numbers = pd.Series(digits).astype(INTEGER).fillna(for_words)
-    # The code of NA is -1, which picks the last entry.
-    by_code = np.append(numbers.to_numpy("int64"), _ABSENT_ID)
-    return pd.Series(by_code[column.cat.codes.to_numpy()], column.index, INTEGER)
 
 
 def parse_all(json_texts: Iterable[str]) -> list[Any]:
@@ -337,10 +261,10 @@ def decode_column(column: pd.Series, convert: Callable[[Any], str | None], dtype
 
 
 def integer_column(column: pd.Series) -> pd.Series:
-    """Return a categorical column of JSON text as whole numbers, with NA for any other value."""
-    text = pc.ascii_trim(pa.array(column.cat.categories, pa.string()), '"')
-    is_whole = pc.match_substring_regex(text, _INT64)
-    by_code = to_series(pc.cast(pc.if_else(is_whole, text, _NO_TEXT), pa.int64()))
+    """Return an argument's column as whole numbers, with NA for any other value."""
+    if column.dtype == INTEGER:
+        return column
+    by_code = to_series(whole_numbers(pa.array(column.cat.categories, pa.string())))
     values = by_code.array.take(column.cat.codes.to_numpy(), allow_fill=True)
     return pd.Series(values, index=column.index, dtype=INTEGER)
 

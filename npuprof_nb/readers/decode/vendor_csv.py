@@ -17,11 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from npuprof_nb.model.columns import coded, to_series
+from npuprof_nb.model.columns import Reals, coded, to_series
 from npuprof_nb.readers.decode.cells import MISSING, clean
 from npuprof_nb.readers.decode.csv_dialect import Dialect
 from npuprof_nb.readers.decode.encoding import UTF_8
 from npuprof_nb.readers.decode.files import reading
+from npuprof_nb.readers.decode.growing import GrowingArray
 from npuprof_nb.readers.decode.numbers import characters, microseconds_to_ns
 from npuprof_nb.support.threads import in_threads
 
@@ -43,24 +44,25 @@ def read_typed(
         return None
     with reading(path):
         block_count = path.stat().st_size // BLOCK_BYTES + 1
-    reals = {position: _RealColumn(block_count) for position in wanted if kinds[position] not in _TYPES}
+    reals = {position: GrowingArray("float64", block_count) for position in wanted if kinds[position] not in _TYPES}
     chunked: dict[int, list[pa.Array]] = {position: [] for position in wanted if position not in reals}
     try:
         for parsed in in_threads(partial(_parse_block, kinds, wanted), enumerate(_blocks(path))):
             for position, chunks in chunked.items():
                 chunks.extend(parsed[position])
             for position, column in reals.items():
-                column.extend(parsed[position])
+                for chunk in parsed[position]:
+                    column.extend(_finite(chunk))
     except pa.ArrowInvalid:
         return None
-    has_rows = all(chunked.values()) and all(column.count for column in reals.values())
+    has_rows = all(chunked.values()) and all(len(column.values) for column in reals.values())
     if not has_rows:
         return None
     positions = list(chunked)
     # Popping lets go of each column's chunks as soon as they are joined.
     joined = in_threads(_join_chunks, map(chunked.pop, positions))
     columns = dict(zip(positions, joined, strict=True))
-    return columns | {position: column.to_series() for position, column in reals.items()}
+    return columns | {position: pd.Series(column.values, copy=False) for position, column in reals.items()}
 
 
 def _parse_block(
@@ -92,35 +94,10 @@ def _parse_block(
     return columns
 
 
-class _RealColumn:
-    """A column of floats that is filled as the blocks come, so that it is never held twice."""
-
-    def __init__(self, block_count: int) -> None:
-        self.count = 0
-        self._block_count = block_count
-        self._values = np.empty(0)
-
-    def extend(self, chunks: list[pa.Array]) -> None:
-        """Append the values of one block. Nulls and infinities become NaN."""
-        for chunk in chunks:
-            end = self.count + len(chunk)
-            if end > len(self._values):
-                # Enough for a file of such blocks, and a quarter more. Room that stays unused costs no memory.
-                whole_file = len(chunk) * self._block_count * 5 // 4
-                self._grow_to(max(2 * end, whole_file))
-            added = self._values[self.count : end]
-            added[:] = chunk.to_numpy(zero_copy_only=False)
-            np.copyto(added, np.nan, where=np.isinf(added))
-            self.count = end
-
-    def to_series(self) -> pd.Series:
-        """Return the values so far, without copying them."""
-        return pd.Series(self._values[: self.count], copy=False)
-
-    def _grow_to(self, size: int) -> None:
-        grown = np.empty(size)
-        grown[: self.count] = self._values[: self.count]
-        self._values = grown
+def _finite(chunk: pa.Array) -> Reals:
+    """Return floats, with NaN for nulls and infinities."""
+    values = chunk.to_numpy(zero_copy_only=False)
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def _blocks(path: Path) -> Iterator[memoryview]:

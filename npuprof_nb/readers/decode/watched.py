@@ -32,6 +32,11 @@ class WatchedFiles:
                 self._states[file] = state_of(file)
 
     @property
+    def states(self) -> dict[Path, FileState]:
+        """The state in which each file was."""
+        return dict(self._states)
+
+    @property
     def size(self) -> int:
         """The bytes that the files held together."""
         return sum(size for size, *_ in self._states.values())

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.model.columns import INTEGER
+from npuprof_nb.model.columns import INTEGER, Flags
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
@@ -17,6 +20,8 @@ from npuprof_nb.model.parts import SOME_COLUMNS, Part
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.readers.build.cell_names import with_cell_names
+from npuprof_nb.readers.cache import CachedTrace
+from npuprof_nb.readers.discovery.joint_windows import JointWindows
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
 
@@ -44,7 +49,12 @@ class Window:
             kernels = self.source.table("kernels", missing_ok=True)
         except ReadError:
             return False
-        return kernels is not None and bool(self._finished(self._true_step(kernels["step"])).any())
+        if kernels is None:
+            return False
+        step = kernels["step"]
+        if self.record.steps_taken_back:
+            step = self._true_step(step)
+        return bool(self._finished(step).any())
 
     def table(self, name: str, part: Part | None) -> pd.DataFrame | None:
         """Return the source's table, in which a step that never ended counts as no step."""
@@ -60,6 +70,8 @@ class Window:
                 return None  # The vendor's table has a row for each mark, so the kernels give the split.
             frame = self._without_steps_taken_back(name, frame)
         finished = self._finished(frame["step"])
+        if len(frame) and finished.all():
+            return frame
         if name == "step_trace" and frame["step"].notna().any():
             if not finished.any():
                 return None  # With no whole step, the kernels give the split.
@@ -87,11 +99,11 @@ class Window:
         whole = first.head(1).assign(duration_us=(end_ns(first).max() - first["start_ns"].min()) / 1000)
         return pd.concat([whole, frame[~is_first]], ignore_index=True)
 
-    def _finished(self, step: pd.Series) -> pd.Series:
+    def _finished(self, step: pd.Series) -> Flags:
         """Return which of these step ids belong to a step that ended."""
         if self.record.first_step is None:
-            return step.notna() & bool(self.record.steps)
-        return (step < self.record.first_step + self.record.steps).fillna(False).astype(bool)
+            return ~step.array.isna() & bool(self.record.steps)
+        return (step.array < self.record.first_step + self.record.steps).to_numpy(bool, na_value=False)
 
 
 class CaptureWindows(Source):
@@ -100,7 +112,18 @@ class CaptureWindows(Source):
     def __init__(self, path: Path, windows: list[Window]) -> None:
         super().__init__()
         self._path = path
-        self._windows = sorted(windows, key=lambda window: window.record.window)
+        self._recorded = sorted(windows, key=lambda window: window.record.window)
+        self._joint = JointWindows.of(
+            [each.source for each in self._recorded], [each.record for each in self._recorded]
+        )
+
+    @cached_property
+    def _windows(self) -> list[Window]:
+        """The windows to read: those that were recorded, or one that stands for them all."""
+        if self._joint is not None and self._joint.fits():
+            return [Window(self._joint, self._joint.record)]
+        self._joint = None
+        return self._recorded
 
     def info(self) -> Info:
         record = self._windows[0].record
@@ -113,15 +136,16 @@ class CaptureWindows(Source):
             device=record.device or from_files.device,
             rank=rank,
             versions=from_files.versions | record.versions,
-            steps=self._steps(),
+            steps=self._steps,
             level=record.level,
             name=record.name,
             simulated=record.simulated,
             cut_off=any(window.source.info().cut_off for window in self._windows),
         )
 
+    @cached_property
     def _steps(self) -> int | None:
-        """Return the number of steps that per-step figures cover, or None where the figures must be totals."""
+        """The number of steps that per-step figures cover, or None where the figures must be totals."""
         if len(self._windows) == 1 and not self._windows[0].record.ran_on:
             return self._windows[0].record.steps or None
         windows = self._windows_with_kernels()
@@ -142,14 +166,14 @@ class CaptureWindows(Source):
 
     def _windows_with_kernels(self) -> list[Window]:
         """Return the windows that have kernels, with a note on any other that has steps. If none has, return all."""
-        kept = [window for window in self._windows if window.has_kernels()]
-        if not kept:
+        has_kernels = [window.has_kernels() for window in self._windows]
+        if not any(has_kernels):
             return self._windows
-        for window in self._windows:
-            if window.record.steps and window not in kept:
+        for window, has_some in zip(self._windows, has_kernels, strict=True):
+            if window.record.steps and not has_some:
                 text = f"Window {window.record.window} has no kernels, so its steps are left out. Copy it again."
                 self.note(Note("window_without_kernels", text))
-        return kept
+        return list(compress(self._windows, has_kernels))
 
     def read(self, name: str) -> pd.DataFrame | None:
         return self._joined(name, None)
@@ -174,18 +198,23 @@ class CaptureWindows(Source):
         for window in windows:
             frame = window.table(name, part)
             if frame is not None:
-                changed = {column: frame[column] + rows_before[other] for column, other in entry.references.items()}
-                if "window" in entry.columns or (name in _TOLD_APART and len(windows) > 1):
-                    changed["window"] = pd.Series(window.record.window, frame.index, INTEGER)
-                frames.append(with_cell_names(name, frame, window.record.cells).assign(**changed))
+                changed = {
+                    column: frame[column].array + rows_before[other]
+                    for column, other in entry.references.items()
+                    if rows_before[other]
+                }
+                is_numbered = "window" in entry.columns or (name in _TOLD_APART and len(windows) > 1)
+                if is_numbered and window.source is not self._joint:
+                    changed["window"] = pd.array(np.full(len(frame), window.record.window), INTEGER)
+                frame = with_cell_names(name, frame, window.record.cells)
+                frames.append(frame.assign(**changed) if changed else frame)
             elif name == "step_trace":
                 return None  # Rows for only some windows would understate every step.
             for other in rows_before:
                 rows_before[other] += window.count_rows(other)
         if not frames:
             return None
-        with_rows = [frame for frame in frames if len(frame)]
-        joined = pd.concat(with_rows or frames, ignore_index=True)
+        joined = _one_after_the_other([frame for frame in frames if len(frame)] or frames)
         if name == "cards":
             return joined.drop_duplicates("device", keep="last")
         if entry.totalled_by and len(frames) > 1:
@@ -193,7 +222,18 @@ class CaptureWindows(Source):
         return joined
 
     def is_slow(self, name: str) -> bool:
-        return any(window.source.is_slow(name) for window in self._windows)
+        return any(window.source.is_slow(name) for window in self._recorded)
+
+    def expect_attribution(self) -> None:
+        for window in self._windows:
+            window.source.expect_attribution()
+
+    def large_trace(self) -> CachedTrace | None:
+        window, *others = self._recorded
+        trace = window.source.large_trace()
+        if trace is None or others or window.record.cells:  # The names of cells are put into the events.
+            return None
+        return trace.also_depending_on(window.record)
 
     def recorded(self) -> set[str]:
         return set().union(*(window.source.recorded() for window in self._windows))
@@ -202,13 +242,21 @@ class CaptureWindows(Source):
         records = [window.record for window in self._windows]
         if not any(record.steps_us or record.unfinished_us for record in records):  # Another process stepped.
             return self._windows[0].source.host_step_us()
-        if self._steps() is None:
+        if self._steps is None:
             return sum(record.steps_us + record.unfinished_us for record in records)
         return sum(record.steps_us for record in records) / sum(record.steps for record in records)
 
     def notes(self) -> list[Note]:
         notes = []
-        for window in self._windows:
+        for window in self._recorded:
             notes += window.record.coded_notes()
             notes += window.source.notes()
+        if self._joint is not None:
+            notes += self._joint.notes()
         return distinct(notes + self._notes)
+
+
+def _one_after_the_other(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    if len(frames) == 1 and frames[0].index.equals(pd.RangeIndex(len(frames[0]))):
+        return frames[0]
+    return pd.concat(frames, ignore_index=True)

@@ -39,6 +39,11 @@ class RankLocation:
     status: str = "corrupt"
     stage: int | None = None
 
+    @property
+    def number(self) -> int:
+        """Its rank in the job. A lone profile without one counts as 0."""
+        return self.rank or 0
+
 
 def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], list[Note]]:
     """Return where each rank of the job at a path is, lowest first, and notes on the search."""
@@ -67,7 +72,7 @@ def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], li
         locate.find_profiles(path, options)  # It raises the error that says what is wrong.
     for output in outputs:
         _note_further_ranks(output, places, options, notes.append)
-    return sorted(places, key=lambda place: place.rank or 0), notes
+    return sorted(places, key=lambda place: place.number), notes
 
 
 def unreadable_ranks(path: Path, options: ReadOptions) -> set[int]:

@@ -31,6 +31,7 @@ from npuprof_nb.readers.decode.watched import ChangedError
 from npuprof_nb.readers.format import DiscoveredProfile, Format, ReadOptions
 from npuprof_nb.readers.source import Source
 from npuprof_nb.support.output import writing
+from npuprof_nb.support.threads import arrow_may_spread
 
 SUFFIX = ".npuprof"
 VERSION = 1
@@ -132,7 +133,7 @@ def _encodable(text: str) -> str:
 
 def _parquet(table: pd.DataFrame) -> bytes:
     """Return a table as a Parquet file. Columns that mostly rise are stored as differences, the rest by dictionary."""
-    columns = pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
+    columns = pa.Table.from_pandas(table, preserve_index=False, nthreads=1).replace_schema_metadata()
     rising = [field.name for field in columns.schema if _mostly_rises(field)]
     content = BytesIO()
     parquet.write_table(
@@ -251,7 +252,10 @@ class SavedProfile(Source):
         with _reporting_damage(self._info.path), zipfile.ZipFile(BytesIO(self._content)) as archive:
             content = pa.BufferReader(archive.read(f"{name}.parquet"))
             present = [column for column in parquet.read_schema(content).names if column in categorical]
-            return conform(name, to_frame(parquet.ParquetFile(content, read_dictionary=present).read()))
+            return conform(
+                name,
+                to_frame(parquet.ParquetFile(content, read_dictionary=present).read(use_threads=arrow_may_spread())),
+            )
 
     def recorded(self) -> set[str]:
         return set(self._manifest.recorded)

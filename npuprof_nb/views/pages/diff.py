@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.diff.attributed import most_different
+from npuprof_nb.analysis.diff.attributed import PLACE, most_different
 from npuprof_nb.analysis.diff.summary import SMALLEST_SHOWN_US, DiffSummary, either_path
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
@@ -187,9 +187,11 @@ def _modules(modules: pd.DataFrame, module_operators: pd.DataFrame, top: int, ti
     """Return the modules that differ most, each of which unfolds into its operators."""
     shown = most_different(modules, top)
     by_place = module_operators.reset_index("operator")
+    details = by_place[_DETAIL_COLUMNS]
+    rows_of_place = by_place.groupby(level=PLACE, sort=False).indices
     rows = []
     for place, module in zip(shown.index, shown.to_dict("records"), strict=True):
-        operators = by_place.loc[by_place.index.isin([place]), _DETAIL_COLUMNS]
+        operators = details.take(rows_of_place.get(place, []))
         rows.append(_module_row(module, operators))
     return Grid(f"{title}, by self time (us)", ["profile", "baseline", "ratio", "difference", "match"], rows)
 

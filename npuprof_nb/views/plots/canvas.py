@@ -1,4 +1,8 @@
-"""The axes, bars, fonts and titles that all plots share."""
+"""The axes, bars, fonts and titles that all plots share.
+
+Here and in the plots of a profile's report, matplotlib is imported only by the functions that use it. It is slow to
+import, and a process that leaves its plots to a `Painter` only names those functions.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager, rcParams, style
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.legend import Legend
-from matplotlib.transforms import ScaledTranslation
 
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
@@ -29,6 +26,14 @@ from npuprof_nb.model.units import duration, time_unit
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Part, Picture
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
+
+# A plot with its figures, as a function that takes ``ax=``
+Drawing = Callable[..., "Axes"]
 
 # More columns than this are drawn as one shape.
 MAX_BARS = 64
@@ -68,6 +73,9 @@ def prepare(ax: Axes | None, height: float) -> Axes:
 
     A new figure is opaque, so that it stays readable in a dark notebook.
     """
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     if ax is None:
         from matplotlib import pyplot  # Slow to import, and reports do without it
 
@@ -84,6 +92,8 @@ def prepare(ax: Axes | None, height: float) -> Axes:
 
 def plain_text(texts: Iterable[str]) -> dict[str, Any]:
     """Return matplotlib's options for users' text, so that ``$`` starts no formula and Chinese has glyphs."""
+    from matplotlib import rcParams
+
     fonts = list(rcParams["font.family"])
     if not all(text.isascii() for text in texts):
         fonts += _installed_cjk_fonts()
@@ -104,6 +114,8 @@ def legend_beside(ax: Axes, handles: Sequence[Artist] | None = None) -> Legend:
 
 def legend_below(ax: Axes, entries: Sequence[tuple[Artist, str]], columns: int) -> None:
     """Put a legend of these artists and labels under the axis's label. The labels may be users' text."""
+    from matplotlib.transforms import ScaledTranslation
+
     under_the_label = ax.transAxes + ScaledTranslation(0, -_AXIS_LABEL_INCHES, ax.figure.dpi_scale_trans)
     legend = ax.legend(
         [artist for artist, _ in entries],
@@ -188,8 +200,8 @@ def set_title(ax: Axes, title: str, caveats: list[str]) -> None:
 
 
 @stage("Drawing")
-def pictures(*plots: Callable[..., Axes]) -> list[Part]:
-    """Return a picture of each plot that has its data. A plot is a function that takes ``ax=``."""
+def pictures(*plots: Drawing) -> list[Part]:
+    """Return a picture of each plot that has its data."""
     drawn: list[Part] = []
     for plot in plots:
         with suppress(MissingDataError, ReadError):
@@ -197,8 +209,12 @@ def pictures(*plots: Callable[..., Axes]) -> list[Part]:
     return drawn
 
 
-def _picture(plot: Callable[..., Axes]) -> Picture:
+def _picture(plot: Drawing) -> Picture:
     """Draw a plot as a PNG, apart from pyplot's figures and the user's style."""
+    from matplotlib import style
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
     png = BytesIO()
     with style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -214,5 +230,7 @@ def _picture(plot: Callable[..., Axes]) -> Picture:
 
 @cache
 def _installed_cjk_fonts() -> list[str]:
+    from matplotlib import font_manager
+
     installed = {font.name for font in font_manager.fontManager.ttflist}
     return [name for name in _CJK_FONTS if name in installed]

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from npuprof_nb.analysis.layers.means import LAYER_PARTS
 from npuprof_nb.analysis.steps.whole import PARTS
@@ -14,6 +13,9 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_KERNELS = 40
 _KERNEL_INCHES = 0.22
@@ -24,6 +26,8 @@ _MOST_LAYER_LABELS = 16
 
 def typical_layer(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     """Draw a bar for each kernel of a typical layer, in order and in the colour of its role."""
+    from matplotlib.patches import Patch
+
     shown = table.nlargest(_MOST_KERNELS, "median_us").sort_values("position")
     ax = canvas.prepare(ax, height=1.9 + _KERNEL_INCHES * max(len(shown), _LEAST_KERNELS_OF_ROOM))
     names = [

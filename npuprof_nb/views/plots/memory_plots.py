@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from npuprof_nb.analysis.memory.ledger import UNTRACKED
 from npuprof_nb.analysis.memory.over_time import REST, Course
@@ -15,6 +13,10 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import size, time_unit
 from npuprof_nb.views import memory_wording, wording
 from npuprof_nb.views.plots import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
 
 # What a title calls each grouping
 GROUPING_WORDS = {"source": "line", "module": "module", "role": "role"}
@@ -84,6 +86,8 @@ def _colours(names: Sequence[str], by: str) -> list[str]:
 
 def _time_axis(ax: Axes, course: Course) -> _Place:
     """Label the axis of events or of time, and return the function that places moments on it."""
+    from matplotlib.ticker import MaxNLocator
+
     if course.counts_events:
         label, per_unit = "Event of the allocator's history", 1.0
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))

@@ -6,12 +6,10 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.collections import PathCollection
-from matplotlib.ticker import NullLocator
 
 from npuprof_nb.analysis.device.peak import Peak
 from npuprof_nb.analysis.steps.whole import PARTS, Split
@@ -19,6 +17,9 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import duration, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ROW_INCHES = 0.3
 # How far an axis reaches, as a multiple of the largest value on it.
@@ -114,6 +115,9 @@ def roofline(table: pd.DataFrame, share: float, peak: Peak, info: Info, ax: Axes
 
     `share` is the part of all compute time that the dots stand for.
     """
+    from matplotlib.collections import PathCollection
+    from matplotlib.ticker import NullLocator
+
     ax = canvas.prepare(ax, height=4.4)
     _draw_dots(ax, table)
     ax.set(xscale="log", yscale="log", xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")

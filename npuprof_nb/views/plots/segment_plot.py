@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
-from matplotlib.patches import Patch, Rectangle
 
 from npuprof_nb.analysis.memory.fragmentation import Fragmentation
 from npuprof_nb.analysis.memory.segment_map import STATES, SegmentMap
@@ -15,6 +13,10 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import size
 from npuprof_nb.views import memory_wording, wording
 from npuprof_nb.views.plots import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
 
 _COLOURS = {"allocated": "#2f7ed8", "pending": "#f08c1a", "free": "#d5d8dc"}
 _LARGEST_FREE = {"fill": False, "edgecolor": "#c9211e", "linewidth": 1.5}
@@ -27,6 +29,9 @@ _MANY_SEGMENTS = 300
 
 def segments(layout: SegmentMap, totals: Fragmentation, device: int | None, info: Info, ax: Axes | None) -> Axes:
     """Draw the rows of a map, with a mark at the start of each segment and a frame around the largest free block."""
+    from matplotlib.colors import to_rgb
+    from matplotlib.patches import Patch
+
     ax = canvas.prepare(ax, height=4.4)
     rows, width = len(layout.shares), layout.row_bytes / _MIB
     ink = 1 - np.array([to_rgb(_COLOURS[state]) for state in STATES])
@@ -63,6 +68,8 @@ def _mark(ax: Axes, layout: SegmentMap, places: Integers, colour: str, linewidth
 
 def _frame(ax: Axes, row_bytes: int, start: int, end: int) -> Artist:
     """Draw a frame around a block in each row that it reaches, and return the last."""
+    from matplotlib.patches import Rectangle
+
     for row in range(start // row_bytes, (end - 1) // row_bytes + 1):
         left, right = max(start - row * row_bytes, 0), min(end - row * row_bytes, row_bytes)
         corner = (left / _MIB, row + _MARGIN)

@@ -6,13 +6,11 @@ Times are nanoseconds since the first event, as in `Lanes`.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
-from matplotlib.colors import to_rgba
 
 from npuprof_nb.analysis.lanes import Lanes, Strip
 from npuprof_nb.analysis.path_lanes import PathFrame, PathLanes
@@ -20,6 +18,9 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.model.units import time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MAX_STEPS = 60
 
@@ -57,10 +58,11 @@ _VEIL_ORDER = 1.5
 
 @dataclass(frozen=True)
 class _Stretch:
-    """The stretch of time that is drawn. `unit_ns` is the length of the x axis's unit."""
+    """The stretch of time that is drawn. `unit_ns` is the length of the x axis's `unit`."""
 
     start: float
     end: float
+    unit: str
     unit_ns: float
 
     @property
@@ -70,6 +72,39 @@ class _Stretch:
     def x(self, time: float) -> float:
         """Return the place of a time on the x axis."""
         return time / self.unit_ns
+
+
+@dataclass(frozen=True)
+class _Box:
+    """An item that is shown singly. `name` is as much of its name as fits, and begins at `name_x`."""
+
+    corners: list[tuple[float, float]]
+    row: int
+    kind: str
+    name: str
+    name_x: float
+
+
+@dataclass(frozen=True)
+class _Row:
+    """A lane as it is drawn. Where it is crowded, `shares` tells how busy each pixel is."""
+
+    section: str
+    label: str
+    kind: str
+    shares: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """All that the picture shows. Unlike the lanes, it is small however many events there are."""
+
+    stretch: _Stretch
+    rows: list[_Row]
+    boxes: list[_Box]
+    step_starts: list[int]
+    caveats: list[str]
+    path: PathFrame | None
 
 
 def caveats(lanes: Lanes, info: Info) -> list[str]:
@@ -105,54 +140,70 @@ def path_legend(frame: PathFrame) -> str:
     return text
 
 
-def draw(lanes: Lanes, start: float, end: float, info: Info, ax: Axes | None, path: PathLanes | None = None) -> Axes:
-    """Draw the lanes between two times, on `ax` or on a new figure. With a `path`, all that is off it is pale."""
-    count = len(lanes.lanes)
-    ax = canvas.prepare(ax, height=min(_MARGIN_INCHES + _LANE_INCHES * max(count, _LEAST_LANES_OF_ROOM), _MOST_INCHES))
+def drawing(lanes: Lanes, start: float, end: float, info: Info, path: PathLanes | None = None) -> canvas.Drawing:
+    """Return the drawing of the lanes between two times. With a `path`, all that is off it is pale."""
     unit, unit_us = time_unit((end - start) / 1000)
-    stretch = _Stretch(start, end, unit_ns=1000 * unit_us)
+    stretch = _Stretch(start, end, unit, unit_ns=1000 * unit_us)
     strips = lanes.frame(start, end, _PIXELS)
+    scene = _Scene(
+        stretch=stretch,
+        rows=[
+            _Row(lane.section, lane.label, lane.kind, strip.shares)
+            for lane, strip in zip(lanes.lanes, strips, strict=True)
+        ],
+        boxes=_boxes(lanes, strips, stretch),
+        step_starts=[step_start for _, step_start in steps_within(lanes, start, end)],
+        caveats=caveats(lanes, info),
+        path=None if path is None else path.frame(start, end, _PIXELS),
+    )
+    return partial(_draw, scene)
 
-    shading = _shading(lanes, strips)
-    left, right = stretch.x(start), stretch.x(end)
+
+def _draw(scene: _Scene, ax: Axes | None) -> Axes:
+    stretch, count = scene.stretch, len(scene.rows)
+    ax = canvas.prepare(ax, height=min(_MARGIN_INCHES + _LANE_INCHES * max(count, _LEAST_LANES_OF_ROOM), _MOST_INCHES))
+    shading = _shading(scene.rows)
+    left, right = stretch.x(stretch.start), stretch.x(stretch.end)
     bottom, top = len(shading) - 0.5, -0.5
     ax.imshow(shading, aspect="auto", interpolation="nearest", extent=(left, right, bottom, top))
-    _draw_items(ax, lanes, strips, stretch)
+    _draw_boxes(ax, scene.boxes, with_names=count <= _MOST_LANES_WITH_NAMES)
     ax.hlines(np.arange(count) + 0.5, left, right, color=ax.get_facecolor(), linewidth=1)
-    _name_lanes(ax, lanes)
-    step_starts = [step_start for _, step_start in steps_within(lanes, start, end)]
-    for step_start in step_starts:
+    _name_lanes(ax, scene.rows)
+    for step_start in scene.step_starts:
         ax.axvline(stretch.x(step_start), color=_LINE_COLOUR, linestyle=":", linewidth=0.8)
 
-    lines = caveats(lanes, info)
-    if path is not None:
-        path_frame = path.frame(start, end, _PIXELS)
-        _draw_path(ax, path_frame, count, stretch)
-        lines += path_legend(path_frame).splitlines()
+    lines = list(scene.caveats)
+    if scene.path is not None:
+        _draw_path(ax, scene.path, count, stretch)
+        lines += path_legend(scene.path).splitlines()
 
     ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.ticklabel_format(axis="x", useOffset=False, style="plain")
-    xlabel = f"Time in {unit}"
-    if any(step_start > start for step_start in step_starts):
+    xlabel = f"Time in {stretch.unit}"
+    if any(step_start > stretch.start for step_start in scene.step_starts):
         xlabel += "; dotted lines begin steps"
     ax.set_xlabel(xlabel)
     canvas.set_title(ax, "Timeline", lines)
     return ax
 
 
-def _shading(lanes: Lanes, strips: list[Strip]) -> np.ndarray:
+def _shading(rows: list[_Row]) -> np.ndarray:
     """Return an RGBA image with a row for each lane, which shows how busy each pixel of a crowded lane is."""
-    image = np.zeros((max(len(strips), 1), _PIXELS, 4))
-    for row, (lane, strip) in enumerate(zip(lanes.lanes, strips, strict=True)):
-        if strip.shares is not None:
-            opacity = _LEAST_OPACITY + _BUSY_OPACITY * strip.shares.clip(0, 1)
-            image[row] = to_rgba(wording.KIND_COLOURS[lane.kind])
-            image[row, :, 3] = np.where(strip.shares > 0, opacity, 0)
+    from matplotlib.colors import to_rgba
+
+    image = np.zeros((max(len(rows), 1), _PIXELS, 4))
+    for number, row in enumerate(rows):
+        if row.shares is not None:
+            opacity = _LEAST_OPACITY + _BUSY_OPACITY * row.shares.clip(0, 1)
+            image[number] = to_rgba(wording.KIND_COLOURS[row.kind])
+            image[number, :, 3] = np.where(row.shares > 0, opacity, 0)
     return image
 
 
 def _draw_path(ax: Axes, frame: PathFrame, lane_count: int, stretch: _Stretch) -> None:
     """Veil all that is off the critical path, underline the rest, and write each track's share at the right."""
+    from matplotlib.colors import to_rgba
+
     left, right = stretch.x(stretch.start), stretch.x(stretch.end)
     as_an_image: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest", "zorder": _VEIL_ORDER}
     veil = np.tile(to_rgba(ax.get_facecolor(), 1 - _OFF_PATH_OPACITY), (max(lane_count, 1), _PIXELS, 1))
@@ -170,10 +221,9 @@ def _draw_path(ax: Axes, frame: PathFrame, lane_count: int, stretch: _Stretch) -
         ax.annotate(path_share(track.share), (right, track.last_lane), (3, 0), textcoords="offset points", **font)
 
 
-def _draw_items(ax: Axes, lanes: Lanes, strips: list[Strip], stretch: _Stretch) -> None:
-    """Draw a box for each item that is shown singly, with its name where that fits."""
+def _boxes(lanes: Lanes, strips: list[Strip], stretch: _Stretch) -> list[_Box]:
+    """Return a box for each item that is shown singly."""
     boxes = []
-    colours = []
     for row, (lane, strip) in enumerate(zip(lanes.lanes, strips, strict=True)):
         gap_pixels = _GAP_PIXELS_IF_NUMBERED if lane.is_numbered else 1
         for item in strip.items.tolist():
@@ -181,12 +231,20 @@ def _draw_items(ax: Axes, lanes: Lanes, strips: list[Strip], stretch: _Stretch) 
             end = min(lanes.end[item], stretch.end)
             characters = int(_CHARACTERS * (end - start) / (stretch.end - stretch.start))
             kind = lanes.kinds[lanes.kind_codes[item]]
-            boxes.append(_box(stretch, row, start, end, gap_pixels if characters else 0))
-            colours.append(wording.KIND_COLOURS[kind])
+            corners = _corners(stretch, row, start, end, gap_pixels if characters else 0)
             name = _fitted(lanes.names[lanes.name_codes[item]], characters, is_numbered=lane.is_numbered)
-            if name and len(strips) <= _MOST_LANES_WITH_NAMES:
-                _write_name(ax, name, kind, stretch.x(start + _NAME_INDENT_PIXELS * stretch.pixel_ns), row)
-    ax.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0))
+            boxes.append(_Box(corners, row, kind, name, stretch.x(start + _NAME_INDENT_PIXELS * stretch.pixel_ns)))
+    return boxes
+
+
+def _draw_boxes(ax: Axes, boxes: list[_Box], *, with_names: bool) -> None:
+    from matplotlib.collections import PolyCollection
+
+    for box in boxes:
+        if box.name and with_names:
+            _write_name(ax, box)
+    colours = [wording.KIND_COLOURS[box.kind] for box in boxes]
+    ax.add_collection(PolyCollection([box.corners for box in boxes], facecolors=colours, linewidths=0))
 
 
 def _fitted(name: str, characters: int, *, is_numbered: bool) -> str:
@@ -198,7 +256,7 @@ def _fitted(name: str, characters: int, *, is_numbered: bool) -> str:
     return wording.shorten(wording.bare_name(name), characters)
 
 
-def _box(stretch: _Stretch, row: int, start: float, end: float, gap_pixels: int) -> list[tuple[float, float]]:
+def _corners(stretch: _Stretch, row: int, start: float, end: float, gap_pixels: int) -> list[tuple[float, float]]:
     """Return the corners of an item's box, which is wide enough to see. A gap sets it apart from the next."""
     end = end - gap_pixels * stretch.pixel_ns
     least_ns = _LEAST_BOX_PIXELS * stretch.pixel_ns
@@ -207,18 +265,18 @@ def _box(stretch: _Stretch, row: int, start: float, end: float, gap_pixels: int)
     return [(left, row - 0.5), (right, row - 0.5), (right, row + 0.5), (left, row + 0.5)]
 
 
-def _write_name(ax: Axes, name: str, kind: str, x: float, row: int) -> None:
-    colour = "white" if kind in _DARK_KINDS else "black"
-    font: dict[str, Any] = canvas.plain_text([name]) | {"color": colour, "fontsize": 6}
-    ax.text(x, row, name, va="center", clip_on=True, in_layout=False, zorder=_NAME_ORDER, **font)
+def _write_name(ax: Axes, box: _Box) -> None:
+    colour = "white" if box.kind in _DARK_KINDS else "black"
+    font: dict[str, Any] = canvas.plain_text([box.name]) | {"color": colour, "fontsize": 6}
+    ax.text(box.name_x, box.row, box.name, va="center", clip_on=True, in_layout=False, zorder=_NAME_ORDER, **font)
 
 
-def _name_lanes(ax: Axes, lanes: Lanes) -> None:
+def _name_lanes(ax: Axes, rows: list[_Row]) -> None:
     """Label the first of each run of like lanes, and draw a line between the sections."""
     ticks = []
     names = []
     row = 0
-    for section, section_lanes in groupby(lanes.lanes, lambda lane: lane.section):
+    for section, section_lanes in groupby(rows, lambda lane: lane.section):
         if row:
             ax.axhline(row - 0.5, color=_LINE_COLOUR, linewidth=0.6)
         prefix = f"{section}: "  # Only the first label names its section.

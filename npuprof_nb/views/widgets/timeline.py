@@ -134,7 +134,7 @@ class TimelineView(Live):
 
     def _still(self) -> Page:
         lanes, path = self._lanes, self._first_path
-        picture = canvas.pictures(lambda ax: timeline_plot.draw(lanes, 0, lanes.length_ns, self._info, ax, path))
+        picture = canvas.pictures(timeline_plot.drawing(lanes, 0, lanes.length_ns, self._info, path))
         return Page(verdict="", facts=[], parts=picture)
 
     def __repr__(self) -> str:

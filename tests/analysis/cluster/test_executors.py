@@ -3,7 +3,10 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
@@ -11,6 +14,7 @@ from pandas.testing import assert_frame_equal
 
 import npuprof_nb
 from data_samples.generator.job import Job
+from npuprof_nb.api import rank_pool, reduction
 from npuprof_nb.cli import main
 
 
@@ -67,11 +71,15 @@ def test_the_local_pool_does_not_run_a_script_again(job, tmp_path):
     assert subprocess.check_output([sys.executable, script], text=True).split() == ["began", "12"]
 
 
-def test_a_worker_that_fails_loses_only_its_rank(job):
+@pytest.mark.parametrize("tasks", [12, 3])
+def test_a_worker_that_fails_loses_only_its_rank(job, tasks, monkeypatch):
     class Faulty(ThreadPoolExecutor):
-        def submit(self, function, place):
-            return super().submit(bytearray if place.rank == 3 else function, place)
+        def submit(self, function, places):
+            is_doomed = isinstance(places, list) and 3 in [place.rank for place in places]
+            return super().submit(bytearray if is_doomed else function, places)
 
+    monkeypatch.setattr(reduction, "_SMALL_JOB", 1)
+    monkeypatch.setattr(reduction, "_ENOUGH_TASKS", tasks)
     with Faulty(1) as pool:
         c = npuprof_nb.load_cluster(job, pool)
     assert (len(c), c.ranks["status"][3]) == (11, "failed")
@@ -79,3 +87,98 @@ def test_a_worker_that_fails_loses_only_its_rank(job):
         npuprof_nb.load_cluster(job, pool)
     with pytest.raises(npuprof_nb.OptionError, match="Dask client"):
         npuprof_nb.load_cluster(job, 4)
+
+
+def test_a_result_that_is_lost_once_loses_no_rank(job):
+    handed_out = []
+
+    class Forgetful(ThreadPoolExecutor):
+        def submit(self, function, places):
+            handed_out.extend(place.rank for place in places)
+            is_lost = places[0].rank == 2 and handed_out.count(2) == 1
+            return super().submit(bytearray if is_lost else function, places)
+
+    with Forgetful(1) as pool:
+        assert_as_local(npuprof_nb.load_cluster(job, pool), npuprof_nb.load_cluster(job))
+    assert sorted(handed_out) == sorted([*range(12), 2])
+
+
+def test_batches_give_the_same_as_single_ranks_with_few_tasks_under_way(job, monkeypatch):
+    futures, under_way = [], []
+
+    class Counting(ThreadPoolExecutor):
+        def submit(self, function, places):
+            futures.append(super().submit(function, places))
+            under_way.append(sum(not future.done() for future in futures))
+            return futures[-1]
+
+    monkeypatch.setattr(reduction, "_SMALL_JOB", 1)
+    singly = npuprof_nb.load_cluster(job)
+    monkeypatch.setattr(reduction, "_ENOUGH_TASKS", 4)
+    monkeypatch.setattr(reduction, "_MOST_TASKS_UNDER_WAY", 2)
+    with Counting(2) as pool:
+        assert_as_local(npuprof_nb.load_cluster(job, pool), singly)
+    assert len(futures) == 1 + 4  # The first looks for experts.
+    assert max(under_way) <= 2
+
+
+def test_a_pool_that_breaks_keeps_the_ranks_that_are_done(job):
+    class Breaking(ThreadPoolExecutor):
+        def submit(self, function, places):
+            if places[0].rank >= 10:
+                raise BrokenExecutor("A process ended.")
+            return super().submit(function, places)
+
+    with Breaking(1) as pool:
+        assert npuprof_nb.load_cluster(job, pool).ranks["status"].tolist() == ["ok"] * 10 + ["failed"] * 2
+
+
+@pytest.mark.parametrize(("task_s", "handed_over"), [(0.01, 0), (0.1, 61)])
+def test_workers_start_only_for_work_that_is_worth_it(task_s, handed_over, monkeypatch):
+    clock, workers = SimpleNamespace(now=0.0), Mock()
+
+    def task():
+        clock.now += task_s
+
+    monkeypatch.setattr(rank_pool, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(rank_pool, "cores", lambda: 2)
+    monkeypatch.setattr(rank_pool, "processes", lambda: nullcontext(workers))
+    with rank_pool.HereUntilSlow(64) as pool:
+        for _ in range(64):
+            pool.submit(task)
+    assert workers.submit.call_count == handed_over
+
+
+@pytest.mark.parametrize("few_ranks", [16, 1])
+def test_a_bad_cap_on_cores_is_not_blamed_on_the_ranks(job, few_ranks, monkeypatch):
+    monkeypatch.setattr(reduction, "_FEW_RANKS", few_ranks)
+    monkeypatch.setenv("NPUPROF_CORES", "all")
+    with pytest.raises(npuprof_nb.OptionError, match="NPUPROF_CORES"):
+        npuprof_nb.load_cluster(job)
+
+
+INTERRUPTED_AS_THE_WORKERS_START = """
+import os, signal, sys, time
+import npuprof_nb
+from npuprof_nb.api import rank_pool, reduction
+
+def interrupt(*tasks, **options):
+    time.sleep(0.05)
+    os.killpg(0, signal.SIGINT)
+    time.sleep(60)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+reduction._FEW_RANKS, reduction.wait = 1, interrupt
+rank_pool.HereUntilSlow._are_workers_worth_it = lambda self: True
+try:
+    npuprof_nb.load_cluster(sys.argv[1])
+except KeyboardInterrupt:
+    time.sleep(0.2)
+    print("interrupted")
+"""
+
+
+def test_ctrl_c_ends_the_workers_without_a_word(job):
+    words = [sys.executable, "-c", INTERRUPTED_AS_THE_WORKERS_START, job]
+    ended = subprocess.run(words, capture_output=True, text=True, start_new_session=True, check=True)
+    assert (ended.stdout, ended.stderr) == ("interrupted\n", "")

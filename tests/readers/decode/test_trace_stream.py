@@ -1,35 +1,116 @@
 import gzip
 import json
+import zlib
+from decimal import Decimal
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuprof_nb
 from npuprof_nb import NpuprofError, ReadError
-from npuprof_nb.readers.decode import files, trace_stream
-from tests.builders import span
+from npuprof_nb.readers.decode import files, json_text, trace_repair, trace_stream
+from npuprof_nb.readers.decode.json_objects import Objects
+from npuprof_nb.readers.decode.trace_table import decode_column, read_trace
+from tests.builders import cells, span
 
-AWKWARD = st.text(st.sampled_from(["}", "{", ",", "]", "[", '"', "\\", " ", "é", "a"]), max_size=8)
-EVENT = st.builds(
-    lambda name, inner: {"ph": "X", "name": name, "args": {"list": [{"a": inner}, {"b": 1}]}}, AWKWARD, AWKWARD
+AWKWARD = st.text(st.sampled_from(["}", "{", ",", "]", "[", '"', "\\", " ", ":", "é", "a", "0", "7"]), max_size=8)
+NUMBER = st.sampled_from([0, 5, 7, 10, 42, -3, 1736408885738076280])
+VALUE = AWKWARD | NUMBER | st.none() | st.builds(lambda inner: [{"a": inner}, {"n": [1, {}]}], AWKWARD)
+EVENT = st.fixed_dictionaries(
+    {"ph": st.sampled_from("XXC"), "ts": st.sampled_from([1, 2.5, 3.5, "1736408885738076.281"])},
+    optional={
+        "name": AWKWARD,
+        "other": st.just({"a": 1, "name": "no", "args": {"n": 2}}),
+        "args": st.fixed_dictionaries({}, optional={"a": VALUE, "n": NUMBER, "ts": VALUE}) | st.just([{"a": 1}]),
+    },
 )
+SPELLINGS = [{}, {"indent": 1}, {"indent": 40}, {"separators": (",", ":")}, {"separators": (" ,\r\n", " : ")}]
 
 
-@given(st.lists(EVENT, max_size=12), st.integers(8, 400), st.sampled_from([None, 1]), st.booleans())
-def test_streaming_equals_json_load_wherever_the_chunks_end(tmp_path_factory, events, chunk, indent, bare):
-    others = {"before": [{"x": 1}, {"x": 2}], "after": [{"y": 1}, {"y": 2}]}
-    content = events if bare else {"before": others["before"], "traceEvents": events, "after": others["after"]}
-    path = tmp_path_factory.getbasetemp() / "stream.json"
-    path.write_bytes(json.dumps(content, indent=indent, ensure_ascii=False).encode())
+def read_in_chunks(path, chunk_bytes):
+    """Return a trace's header, its notes, and the name, start and two arguments of each span."""
     notes = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trace_stream, "CHUNK_BYTES", chunk)
-        stream = trace_stream.TraceStream(path, notes.append)
-        read = [{"ph": e.ph, "name": e.name, "args": msgspec.json.decode(e.args)} for batch in stream for e in batch]
-    assert (read, notes) == (events, [])
-    assert stream.header == ({} if bare else others | {"traceEvents": []})
+        patch.setattr(trace_stream, "CHUNK_BYTES", chunk_bytes)
+        trace = read_trace([path], {"a": "a", "n": "n"}, notes.append, integers=["n"])
+    spans = trace.spans.assign(a=decode_column(trace.spans["a"], json.dumps))
+    return trace.header, notes, cells(spans, "name", "start_ns", "a", "n")
+
+
+def as_a_row(event):
+    arguments = event["args"] if isinstance(event.get("args"), dict) else {}
+    text = None if arguments.get("a") is None else json.dumps(arguments["a"])
+    return [event.get("name"), int(Decimal(str(event["ts"])) * 1000), text, arguments.get("n")]
+
+
+@settings(max_examples=40)
+@given(st.lists(EVENT, max_size=12), st.integers(60, 900), st.sampled_from(SPELLINGS), st.booleans())
+def test_streaming_equals_json_load_wherever_the_chunks_end(tmp_path_factory, events, chunk, spelling, bare):
+    others = {"before": [{"x": 1}, {"x": 2}], "after": [{"ph": "X", "ts": "no"}, {"ph": "X", "ts": 1}, {"y": 2}]}
+    content = events if bare else {"before": others["before"], "traceEvents": events, "after": others["after"]}
+    path = tmp_path_factory.getbasetemp() / "stream.json"
+    path.write_bytes(json.dumps(content, ensure_ascii=False, **spelling).encode())
+    header = {} if bare else others | {"traceEvents": []}
+    assert read_in_chunks(path, chunk) == (header, [], [as_a_row(event) for event in events if event["ph"] == "X"])
+
+
+ALIKE = json.dumps([{"ph": "X", "name": f"k{n}", "ts": 10 + n, "args": {"a": 20 + n, "n": n}} for n in range(9)])
+JUNK = st.sampled_from([b"", b'"', b"\\", b"}", b"{", b"]", b",", b"\xff", b"\n", b"x", b"}, {", b"null"])
+
+
+@settings(max_examples=30)
+@given(st.integers(2, len(ALIKE)), st.integers(0, 3), JUNK, st.integers(100, 700))
+def test_damage_reads_as_it_does_with_care_alone(tmp_path_factory, at, length, junk, chunk):
+    path = tmp_path_factory.getbasetemp() / "damaged.json"
+    path.write_bytes(ALIKE[:at].encode() + junk + ALIKE[at + length :].encode())
+
+    def outcome(chunk_bytes):
+        try:
+            return read_in_chunks(path, chunk_bytes)
+        except ReadError as error:
+            return str(error)
+
+    quick = outcome(chunk)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trace_stream, "_tried", lambda convert, piece: (piece, None))
+        assert quick == outcome(10_000)
+
+
+@pytest.mark.parametrize("number", [0, 4, 7])
+@pytest.mark.parametrize(("sound", "spoilt"), [('"a": 2', '"a": 0'), ("\\ud6", "\\ud8")], ids=["zero", "surrogate"])
+def test_one_digit_can_spoil_an_event_that_has_the_shape_of_sound_ones(tmp_path, number, sound, spoilt):
+    events = [f'{{"ph": "X", "name": "\\ud63d", "ts": {n}, "args": {{"a": 2{n}}}}}' for n in range(9)]
+    events[number] = events[number].replace(sound, spoilt)
+    (tmp_path / "t.json").write_text(f"[{', '.join(events)}]")
+    _, (note,), rows = read_in_chunks(tmp_path / "t.json", 10_000)
+    assert "1 " in note
+    assert [row[1] for row in rows if row[0] == "\ud63d"] == [1000 * n for n in range(9) if n != number]
+
+
+def test_a_sound_trace_needs_care_only_for_its_last_event(tmp_path, monkeypatch):
+    taken, take = [], trace_repair.CarefulReader.take
+    monkeypatch.setattr(trace_repair.CarefulReader, "take", lambda self, text: taken.append(text) or take(self, text))
+    (tmp_path / "t.json").write_text(ALIKE)
+    assert len(read_in_chunks(tmp_path / "t.json", 200)[2]) == 9
+    assert taken == [ALIKE[ALIKE.rindex('{"ph"') :].encode()]
+
+
+@pytest.mark.parametrize("awkward", ['{"a": 1}, {"b": 2}', [{"a": 1}, {"b": 2}]])
+def test_events_share_a_shape_though_they_hold_what_looks_like_a_boundary(awkward):
+    text = "".join(json.dumps({"ph": "X", "ts": n, "args": {"a": awkward}}) + ", " for n in range(9))
+    examples, shapes = Objects(memoryview(f" {text}".encode()), [("ts",)]).by_shape()
+    assert (examples.tolist(), shapes.tolist()) == ([0], [0] * 9)
+
+
+def test_the_offset_of_damage_is_right_far_into_a_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace_repair, "_MOST_PASSED_BYTES", 100)
+    text = ALIKE.replace('"k1"', '"k\\q"').replace('"ts": 17', '"ts": 1x')
+    (tmp_path / "t.json").write_text(text)
+    _, notes, rows = read_in_chunks(tmp_path / "t.json", 10_000)
+    assert [row[1] for row in rows] == [1000 * ts for ts in range(10, 19) if ts != 17]
+    seventh = text.index('{"ph": "X", "name": "k7"')
+    assert notes[1].endswith(f"left out 1 damaged event(s), the first at byte {seventh}.")
 
 
 TRACE = json.dumps(
@@ -75,6 +156,32 @@ def test_gzip_damage(tmp_path):
         load(tmp_path, packed.replace(b"three", b"threw")).hotspots()
 
 
+NUMBERS = str(list(range(9000))).encode()
+PACKED_NUMBERS = gzip.compress(NUMBERS)
+
+
+@settings(max_examples=40)
+@given(st.integers(2, len(PACKED_NUMBERS)) | st.integers(-9, -1), st.sampled_from([100, 8192, 10_000, 1 << 20]))
+def test_a_gzip_file_gives_all_that_lies_before_a_cut(tmp_path_factory, cut, chunk):
+    path = tmp_path_factory.getbasetemp() / "cut.gz"
+    path.write_bytes(PACKED_NUMBERS[:cut])
+    expected = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(PACKED_NUMBERS[:cut])
+    assert b"".join(json_text.unpacked_chunks(path, chunk)) == expected
+
+
+def test_a_gzip_file_may_have_several_members_and_padding(tmp_path):
+    (tmp_path / "t.gz").write_bytes(PACKED_NUMBERS * 2 + bytes(512))
+    assert b"".join(json_text.unpacked_chunks(tmp_path / "t.gz", 1000)) == NUMBERS * 2
+
+
+@pytest.mark.parametrize("damage", [b"\xff" * 9, bytes(9)])
+@pytest.mark.parametrize("at", [10, 5000, len(PACKED_NUMBERS) - 8])
+def test_damage_anywhere_in_a_gzip_file_is_named(tmp_path, at, damage):
+    (tmp_path / "t.gz").write_bytes(PACKED_NUMBERS[:at] + damage + PACKED_NUMBERS[at + len(damage) :])
+    with pytest.raises(ReadError, match="damaged gzip"):
+        list(json_text.unpacked_chunks(tmp_path / "t.gz", 1000))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_encodings(tmp_path, encoding):
     assert len(load(tmp_path, TRACE.decode().encode(encoding)).kernels) == 3
@@ -83,7 +190,7 @@ def test_encodings(tmp_path, encoding):
 def test_limits(tmp_path, monkeypatch):
     with pytest.raises(ReadError, match="nests JSON"):
         load(tmp_path, TRACE.replace(b'"args": {}', b'"args": ' + b"[" * 200_000, 1)).hotspots()
-    monkeypatch.setattr(trace_stream, "MAX_EVENT_BYTES", 1000)
+    monkeypatch.setattr(trace_repair, "MAX_EVENT_BYTES", 1000)
     with pytest.raises(ReadError, match="byte 17: an event is damaged or longer"):
         load(tmp_path, TRACE[: TRACE.index(b"one")] + b"x" * 2000).hotspots()
     monkeypatch.setattr(files, "ALWAYS_ALLOWED_BYTES", 1000)

@@ -57,6 +57,13 @@ def test_mstx_ranges_operators_and_counters(tmp_path):
     assert (profile.info.rank, profile.info.steps) == (None, None)
 
 
+def test_a_counter_has_its_first_value_for_each_kernel(tmp_path):
+    given = [(8, 5, 1.0), (7, 5, 2000.0), (7, 5, 3000.0), (8, 4, 4.0), (None, 4, 5.0), (7, 2, None), (7, 2, 6.0)]
+    rows = [{"globalTaskId": task, "name": name, "value": value} for task, name, value in given]
+    kernels = npuprof_nb.load(ascend(tmp_path / "a.db", TASK_PMU_INFO=rows)).kernels
+    assert cells(kernels, "aic_mac_time_us", "mine", "Linear") == [[2.0, None, None]]
+
+
 def test_an_msprof_database_has_no_pytorch_tables(tmp_path):
     ascend(tmp_path / "PROF_000001_x" / "msprof_20260101120000.db")
     profile = npuprof_nb.load(tmp_path)

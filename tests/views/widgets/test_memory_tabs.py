@@ -1,4 +1,5 @@
 import pytest
+from matplotlib.figure import Figure
 from pandas.testing import assert_frame_equal
 
 import npuprof_nb
@@ -15,7 +16,7 @@ def marks(monkeypatch):
     def pictures(*plots):
         for plot in plots:
             found.clear()
-            found.update({text.get_text(): text.xy[0] for text in plot(ax=canvas.Figure().subplots()).texts})
+            found.update({text.get_text(): text.xy[0] for text in plot(ax=Figure().subplots()).texts})
         return []
 
     monkeypatch.setattr(canvas, "pictures", pictures)

@@ -11,7 +11,17 @@ import pandas as pd
 import pyarrow as pa
 
 from npuprof_nb.errors import ReadError
-from npuprof_nb.model.columns import TEXT, as_text, coded, distinct_rows, map_distinct, recode, to_series
+from npuprof_nb.model.columns import (
+    TEXT,
+    as_text,
+    coded,
+    distinct_rows,
+    map_distinct,
+    recode,
+    to_series,
+    typed_frame,
+    values_of,
+)
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.readers.build.kernel_names import ascend_type, classify
@@ -89,7 +99,10 @@ def read_table(
     name: str, path: Path, note: AddNote, encoding: str | None, *, left_out: AddLeftOut = _ignore
 ) -> pd.DataFrame:
     """Read a whole file as the table `name`, which is a key of `LAYOUTS`."""
-    frame = _without_categoricals(read_coded(name, path, note, encoding, left_out=left_out))
+    frame = read_coded(name, path, note, encoding, left_out=left_out)
+    if name == "step_trace":  # It is whole already.
+        return frame
+    frame = _without_categoricals(frame)
     if name in TABLES:
         return conform(name, frame)
     return frame
@@ -111,14 +124,15 @@ def read_coded(
     if only is not None and name == "kernels":
         only = {*only, *_DESCRIBING_COLUMNS}
     frame = read_layout(path, LAYOUTS[name], note, encoding, only, lambda rows: left_out(_as_left_out(rows)))
+    if name == "step_trace":
+        _refuse_a_clusters_table(path, frame.columns)
+        _refuse_ambiguous_steps(path, frame)
+        return finish_step_trace(frame, note)
     if name in TABLES:
         _add_absent_columns(frame, name, only)
     if "device_label" in frame:
         labelled_devices = _device_numbers(frame.pop("device_label"))
         frame["device"] = frame["device"].fillna(labelled_devices)
-    if name == "step_trace":
-        _refuse_a_clusters_table(path, frame.columns)
-        _refuse_ambiguous_steps(path, frame)
     if name == "tasks":
         return _tasks_as_kernels(frame, note, left_out)
     if name in _FINISH:
@@ -155,7 +169,11 @@ def _final_digits(label: str) -> str | None:
 
 def _refuse_ambiguous_steps(path: Path, steps: pd.DataFrame) -> None:
     """Raise a ReadError if a device has two rows for one step. Rows that are alike were set aside before."""
-    is_again = steps.duplicated(["device", "step"]) & steps["step"].notna()
+    if "step" not in steps:
+        return
+    _, first_rows = distinct_rows(steps[column] for column in ("step", "device") if column in steps)
+    is_again = ~steps["step"].array.isna()
+    is_again[first_rows] = False
     if is_again.any():
         raise ReadError(
             f"{path} has step {steps['step'][is_again].iloc[0]} of one device more than once, with different times. "
@@ -165,9 +183,16 @@ def _refuse_ambiguous_steps(path: Path, steps: pd.DataFrame) -> None:
 
 def _without_categoricals(frame: pd.DataFrame) -> pd.DataFrame:
     """Return the table with its categorical columns as plain text. The others are not copied."""
-    categoricals = {name: column for name, column in frame.items() if isinstance(column.dtype, pd.CategoricalDtype)}
+    columns = dict(frame.items())
+    categoricals = {name: column for name, column in columns.items() if isinstance(column.dtype, pd.CategoricalDtype)}
     texts = dict(zip(categoricals, in_threads(as_text, categoricals.values()), strict=True))
-    return pd.DataFrame(dict(frame.items()) | texts, copy=False)
+    return pd.DataFrame(columns | texts, index=frame.index, copy=False)
+
+
+def _without_categorical(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return as_text(column)
+    return column
 
 
 def plain_shapes(shapes: str) -> str | None:
@@ -208,11 +233,13 @@ def _classify(kernels: pd.DataFrame, note: AddNote) -> pd.DataFrame:
 
 
 def finish_step_trace(steps: pd.DataFrame, note: AddNote) -> pd.DataFrame:
-    """Add each step's whole time, and make an unknown device NA."""
-    return steps.assign(
-        device=steps["device"].mask(steps["device"].isin([_UNKNOWN_DEVICE])),
-        step_us=steps["computing_us"] + steps["exposed_communication_us"] + steps["free_us"],
-    )
+    """Return the whole table ``step_trace``, with each step's whole time, and with NA for an unknown device."""
+    columns = {name: values_of(_without_categorical(column)) for name, column in steps.items()}
+    columns["step_us"] = columns["computing_us"] + columns["exposed_communication_us"] + columns["free_us"]
+    if "device" in columns:
+        device = steps["device"].to_numpy("int64", na_value=_UNKNOWN_DEVICE, copy=True)
+        columns["device"] = pd.arrays.IntegerArray(device, device == _UNKNOWN_DEVICE)
+    return typed_frame(columns, TABLES["step_trace"].columns, len(steps))
 
 
 def _finish_operators(operators: pd.DataFrame, note: AddNote) -> pd.DataFrame:
@@ -239,6 +266,5 @@ def _tasks_as_kernels(tasks: pd.DataFrame, note: AddNote, left_out: AddLeftOut) 
 # The last step of reading, for the tables that need one.
 _FINISH: dict[str, Callable[[pd.DataFrame, AddNote], pd.DataFrame]] = {
     "kernels": finish_kernels,
-    "step_trace": finish_step_trace,
     "operators": _finish_operators,
 }

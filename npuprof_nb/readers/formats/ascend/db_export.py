@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,12 @@ import pandas as pd
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.notes import AddNote
 from npuprof_nb.model.parts import ROUGH_STARTS, Part
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.build import host_events, left_out
+from npuprof_nb.readers.cache import CachedTrace
+from npuprof_nb.readers.database_cache import CachedTables, Once, cached, is_large, side_by_side
 from npuprof_nb.readers.decode.database import Database, Lookup
 from npuprof_nb.readers.decode.files import check_depth
 from npuprof_nb.readers.formats.ascend import (
@@ -69,6 +72,18 @@ class AscendDb(Source):
         self._database = Database(file)
         self._analysis = Database(analysis) if analysis else None
         self._folder = folder
+        self._device_rows = Once(self._read_device_rows)
+        self._steps = cached(self._database, "ascend steps", self._read_steps)
+        self._host = CachedTables(self._database, "ascend events", self._read_host)
+        self._derived = {
+            name: cached(self._database, f"ascend {name}", build)
+            for name, build in (
+                ("kernels", self._read_kernels),
+                ("launches", self._read_launches),
+                ("left_out", self._read_left_out),
+                ("wait_tasks", self._read_wait_tasks),
+            )
+        }
 
     def info(self) -> Info:
         """Return what the database and the files beside it say of the capture."""
@@ -85,21 +100,12 @@ class AscendDb(Source):
 
     def read(self, name: str) -> pd.DataFrame | None:
         """Read a table from whichever of the two databases holds it, or return None."""
-        if name == "kernels":
-            return self._kernels()
+        if name in self._derived:
+            return self._derived[name](self.note)
         if name == "events":
-            if self._events.empty:
-                return None
-            return self._events.drop(columns=["source_row", "connection"])
+            return self._host.table("events", self.note)
         if name == "step_marks":
-            return derive_step_marks(self._steps)
-        if name == "left_out":
-            return self._left_out()
-        if name == "wait_tasks":
-            return self._wait_tasks()
-        if name == "launches" and len(self._tasks):
-            launchers = db_host.launchers(self._tasks["launchId"], self._events, self._operator_connections)
-            return host_events.launch_table(launchers)
+            return derive_step_marks(self._steps(self.note))
         rows = self._from_analysis(name, exact=True)
         if rows is None:
             return db_samples.read(name, self._database, self._strings)
@@ -113,6 +119,19 @@ class AscendDb(Source):
                 return conform(name, rows)
         return super().read_part(name, part)
 
+    def expect_attribution(self) -> None:
+        """Read a large database's kernels and its host's events at the same time."""
+        if is_large(self._database):
+            side_by_side([self._derived["kernels"], partial(self._host.table, "events")])
+
+    def large_trace(self) -> CachedTrace | None:
+        """Return the entry of the events, which with analysis.db and what the folder says decides all tables."""
+        entry = self._host.entry(self.note)
+        if self._has_failed or entry is None:
+            return None
+        analysis = self._analysis and self._analysis.states
+        return entry.also_depending_on(analysis, vars(self._info), scheduled_steps(self._folder, self.note))
+
     def recorded(self) -> set[str]:
         """Return which of ``host``, ``stacks`` and ``memory`` the database has a table for."""
         return {what for what, table in _TELLING_TABLES.items() if self._database.has(table)}
@@ -122,7 +141,7 @@ class AscendDb(Source):
         kernels = self.table("kernels", missing_ok=True)
         if kernels is None:
             return None
-        return host_events.mean_step_us(self._steps, kernels)
+        return host_events.mean_step_us(self._steps(self.note), kernels)
 
     def _metadata(self) -> dict[str, Any]:
         """Read what the database holds in place of profiler_metadata.json, and the host's name."""
@@ -139,34 +158,41 @@ class AscendDb(Source):
             metadata["host_name"] = host_name
         return metadata
 
-    def _kernels(self) -> pd.DataFrame | None:
-        tasks = self._tasks
+    def _read_kernels(self, note: AddNote) -> pd.DataFrame | None:
+        tasks = self._device_rows(note).tasks
         if tasks.empty:
             return None
         kernels = db_kernels.kernel_columns(tasks)
         kernels["step"] = db_host.kernel_steps(
-            self._database, tasks["launchId"], self._operator_connections, self._steps
+            self._database, tasks["launchId"], self._operator_connections, self._steps(note)
         )
         kernels = pd.concat(
             [kernels, db_kernels.read_counters(self._database, self._strings, tasks["globalTaskId"])], axis=1
         )
-        return finish_kernels(conform("kernels", kernels), self.note)
+        return finish_kernels(conform("kernels", kernels), note)
 
-    def _left_out(self) -> pd.DataFrame | None:
-        rows = self._device_rows
+    def _read_launches(self, note: AddNote) -> pd.DataFrame | None:
+        tasks = self._device_rows(note).tasks
+        if tasks.empty:
+            return None
+        launchers = db_host.launchers(tasks["launchId"], self._host.table("keys", note), self._operator_connections)
+        return host_events.launch_table(launchers)
+
+    def _read_left_out(self, note: AddNote) -> pd.DataFrame | None:
+        rows = self._device_rows(note)
         reasons = db_left_out.reasons(self._database, self._strings, rows.others, rows.tasks)
         faults = (rows.faulty["reason"], rows.faulty["duration_us"])
         return left_out.as_table(left_out.totals(faults, (reasons, rows.others["duration_us"])))
 
-    def _wait_tasks(self) -> pd.DataFrame | None:
+    def _read_wait_tasks(self, note: AddNote) -> pd.DataFrame | None:
         names = {"deviceId": "device", "streamId": "stream", "connectionId": "connection"}
-        rows = self._device_rows
+        rows = self._device_rows(note)
         others, tasks = (table.rename(columns=names) for table in (rows.others, rows.tasks))
         others["type"] = self._strings(others["taskType"])
         if self._only_device is not None:
             others["device"] = others["device"].fillna(self._only_device)
         is_collective = tasks["taskType"].isin(["COMMUNICATION"]) & tasks["stream"].isna()
-        return wait_tasks.read(others, tasks[~is_collective], tasks[is_collective], self._events)
+        return wait_tasks.read(others, tasks[~is_collective], tasks[is_collective], self._host.table("keys", note))
 
     def _from_analysis(self, name: str, *, exact: bool) -> pd.DataFrame | None:
         """Read a table of analysis.db. With `exact`, collectives take their start times from the kernels."""
@@ -185,8 +211,10 @@ class AscendDb(Source):
         if exact and name == "collectives":
             kernels = self.table("kernels", missing_ok=True)
         table = communication.finish(name, rows, self.info(), kernels, self.note)
-        if name == "collectives" and self._has_lost_steps and len(self._tasks):
-            return step_ids.with_steps_of_kernels(table, self.table("kernels"))
+        if name == "collectives" and self._has_lost_steps:
+            kernels = self.table("kernels", missing_ok=True)
+            if kernels is not None:
+                return step_ids.with_steps_of_kernels(table, kernels)
         return table
 
     @cached_property
@@ -195,7 +223,7 @@ class AscendDb(Source):
         listed = self._database.read("STEP_TIME", "id")["id"]
         if not step_ids.may_lack_steps(listed, scheduled_steps(self._folder, self.note)):
             return False
-        if step_ids.unlisted(derive_step_marks(self._steps), listed).empty:
+        if step_ids.unlisted(derive_step_marks(self._steps(self.note)), listed).empty:
             return False
         self.note(step_ids.RENUMBERED)
         return True
@@ -208,26 +236,24 @@ class AscendDb(Source):
     def _operator_connections(self) -> pd.DataFrame:
         return db_host.operator_connections(self._database)
 
-    @cached_property
-    def _events(self) -> pd.DataFrame:
-        return db_host.read_events(self._database, self._strings, self._operator_connections, self.note)
+    def _read_host(self, note: AddNote) -> dict[str, pd.DataFrame | None]:
+        """Read the `events`, and for each the `keys` by which the device's rows name it."""
+        events = db_host.read_events(self._database, self._strings, note)
+        db_host.link_backward_operators(events, self._operator_connections)
+        keys = events[["id", "source_row", "connection"]]
+        del events["source_row"], events["connection"]
+        return {"events": None if events.empty else events, "keys": keys}
 
-    @cached_property
-    def _steps(self) -> pd.DataFrame:
-        return db_host.read_steps(self._database, self._strings, self.note)
+    def _read_steps(self, note: AddNote) -> pd.DataFrame:
+        return db_host.read_steps(self._database, self._strings, note)
 
     @cached_property
     def _only_device(self) -> int | None:
         """The device for rows that do not name theirs, where there is only one."""
         return db_kernels.only_device(self._database)
 
-    @cached_property
-    def _device_rows(self) -> db_kernels.DeviceRows:
+    def _read_device_rows(self, note: AddNote) -> db_kernels.DeviceRows:
         rows = db_kernels.read_rows(self._database, self._strings, self._only_device)
         faults = left_out.totals((rows.faulty["reason"], rows.faulty["duration_us"]))
-        left_out.note_damage(left_out.as_table(faults), self.note)
+        left_out.note_damage(left_out.as_table(faults), note)
         return rows
-
-    @property
-    def _tasks(self) -> pd.DataFrame:
-        return self._device_rows.tasks

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import pandas as pd
 
-from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.columns import INTEGER, TEXT, coded, recode, retyped
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.impossible_times import possible_events
+from npuprof_nb.readers.build.joining import joined, same_text
 from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
+from npuprof_nb.readers.decode.sqlite.conditions import among, not_null
 from npuprof_nb.readers.formats.ascend import step_ids
 from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes
 from npuprof_nb.readers.formats.ascend.trace_view import marked_ranges
@@ -16,7 +18,7 @@ from npuprof_nb.readers.formats.ascend.trace_view import marked_ranges
 # The kind of event for each `type` in PYTORCH_API. Any other type is a range.
 _OPERATOR = 50001
 _KINDS = {_OPERATOR: "operator", 50002: "runtime", 50003: "python", 50004: "operator"}
-_THREADS = 1 << 32  # A global thread id holds the process id above the thread's own.
+_THREAD_BITS = 32  # A global thread id holds the process id above the thread's own.
 # The columns that say when and where an event ran.
 _WHEN_AND_WHERE = "startNs endNs globalTid"
 
@@ -27,9 +29,9 @@ def operator_connections(database: Database) -> pd.DataFrame:
     A row has the operator's `rowid` and `startNs`, the `connectionId`, and whether that is `shared` with another
     operator. A shared connection joins a forward operator to its backward one. Any other leads to a device task.
     """
-    wanted = "connectionId IS NOT NULL"
+    wanted = [not_null("connectionId")]
     if database.has("PYTORCH_API", "type"):
-        wanted += f" AND type = {_OPERATOR}"
+        wanted.append(among("type", [_OPERATOR]))
     operators = database.read("PYTORCH_API", "rowid startNs connectionId", where=wanted)
     # An operator's connectionId is no connection itself, but the id of its rows in CONNECTION_IDS.
     operators = operators.rename(columns={"connectionId": "id"})
@@ -44,14 +46,22 @@ def read_steps(database: Database, strings: Lookup, note: AddNote) -> pd.DataFra
     STEP_TIME lacks those that begin inside another range, so they are also looked for among the operators.
     """
     listed = database.read("STEP_TIME", f"id {_WHEN_AND_WHERE}")
-    wanted = "name IN (SELECT id FROM STRING_IDS WHERE value GLOB 'ProfilerStep#[0-9]*')"
+    wanted = [among("name", _names_of_marks(database))]
     marked = database.read("PYTORCH_API", f"name {_WHEN_AND_WHERE}", where=wanted)
     listed["name"] = "ProfilerStep#" + listed.pop("id").astype(TEXT)
     marked["name"] = strings(marked["name"])
     rows = pd.concat([listed, marked[~marked["name"].isin(listed["name"].dropna())]], ignore_index=True)
     is_numbered = rows["name"].str.fullmatch(r"ProfilerStep#\d{1,18}").fillna(False)
-    steps = possible_events(_raw_events(rows, name=rows["name"], kind="step")[is_numbered], note)
+    steps = retyped(_raw_events(rows, name=rows["name"], kind="step"), name=TEXT, kind=TEXT)
+    steps = possible_events(steps[is_numbered], note)
     return step_ids.ended_by_the_next(steps.sort_values("start_ns").drop_duplicates("name"))
+
+
+def _names_of_marks(database: Database) -> list[int]:
+    """Return the ids of the texts by which an operator would mark a step."""
+    if not database.has("PYTORCH_API"):
+        return []
+    return database.read("STRING_IDS", "id", where="value GLOB 'ProfilerStep#[0-9]*'")["id"].dropna().tolist()
 
 
 def kernel_steps(database: Database, connections: pd.Series, links: pd.DataFrame, steps: pd.DataFrame) -> pd.Series:
@@ -83,33 +93,36 @@ def _of_launching_operator(connections: pd.Series, links: pd.DataFrame, column: 
 
 def _event_ids(events: pd.DataFrame, column: str, keys: pd.Series) -> pd.Series:
     """Return for each key the id of the first event that has it in `column`."""
-    by_key = events.dropna(subset=column).drop_duplicates(column).set_index(column)["id"]
+    matching = events.loc[events[column].isin(keys.dropna()), [column, "id"]]
+    by_key = matching.drop_duplicates(column).set_index(column)["id"]
     return by_key.reindex(keys).set_axis(keys.index)
 
 
-def read_events(database: Database, strings: Lookup, links: pd.DataFrame, note: AddNote) -> pd.DataFrame:
+def read_events(database: Database, strings: Lookup, note: AddNote) -> pd.DataFrame:
     """Read all events, with `source_row` for those of PyTorch and `connection` for those of CANN."""
+    return host_events.checked_events(_all_raw_events(database, strings), note)
+
+
+def _all_raw_events(database: Database, strings: Lookup) -> pd.DataFrame:
     parts = [
         _pytorch_events(database, strings),
         _cann_events(database, strings),
         _raw_events(database.read("GC_RECORD", _WHEN_AND_WHERE), name="GC", kind="python"),
         _mstx_ranges(database, strings),
     ]
-    events = host_events.checked_events(pd.concat(parts, ignore_index=True), note)
-    _link_backward_operators(events, links)
-    return events
+    return joined(parts, ["name", "kind"])
 
 
 def _raw_events(rows: pd.DataFrame, **columns: object) -> pd.DataFrame:
     """Return rows as events that are not yet nested, with these further columns."""
-    global_thread = rows["globalTid"].fillna(0)
+    global_thread = rows["globalTid"].to_numpy("int64", na_value=0)
     when_and_where = {
-        "process": global_thread // _THREADS,
-        "thread": global_thread % _THREADS,
+        "process": pd.array(global_thread >> _THREAD_BITS, INTEGER, copy=False),
+        "thread": pd.array(global_thread & (2**_THREAD_BITS - 1), INTEGER, copy=False),
         "start_ns": rows["startNs"],
         "duration_us": microseconds_between(rows["startNs"], rows["endNs"]),
     }
-    return pd.DataFrame(when_and_where | columns).astype({"name": TEXT, "kind": TEXT})
+    return pd.DataFrame(when_and_where | columns, copy=False)
 
 
 def _pytorch_events(database: Database, strings: Lookup) -> pd.DataFrame:
@@ -119,9 +132,9 @@ def _pytorch_events(database: Database, strings: Lookup) -> pd.DataFrame:
     )
     return _raw_events(
         rows,
-        name=strings(rows["name"]),
-        kind=rows["type"].fillna(_OPERATOR).map(_KINDS).fillna("range"),
-        input_shapes=_shapes(strings(rows["inputShapes"]), strings(rows["inputDtypes"])),
+        name=strings.coded(rows["name"]),
+        kind=_kinds(rows["type"]),
+        input_shapes=_shapes(strings.coded(rows["inputShapes"]), strings.coded(rows["inputDtypes"])),
         call_stack=_call_stacks(database, strings, rows["callchainId"]),
         sequence=rows["sequenceNumber"],
         forward_thread=rows["fwdThreadId"],
@@ -129,11 +142,20 @@ def _pytorch_events(database: Database, strings: Lookup) -> pd.DataFrame:
     )
 
 
+def _kinds(types: pd.Series) -> pd.Categorical:
+    codes, distinct = pd.factorize(types.fillna(_OPERATOR))
+    return coded([_KINDS.get(each, "range") for each in distinct], codes)
+
+
 def _cann_events(database: Database, strings: Lookup) -> pd.DataFrame:
     rows = database.read("CANN_API", f"{_WHEN_AND_WHERE} name type connectionId")
     levels = database.lookup("ENUM_API_TYPE", "id", "name")
     return _raw_events(
-        rows, name=strings(rows["name"]), kind="runtime", level=levels(rows["type"]), connection=rows["connectionId"]
+        rows,
+        name=strings.coded(rows["name"]),
+        kind=same_text("runtime", rows),
+        level=levels.coded(rows["type"]),
+        connection=rows["connectionId"],
     )
 
 
@@ -146,13 +168,12 @@ def _mstx_ranges(database: Database, strings: Lookup) -> pd.DataFrame:
     return marked_ranges(ranges)
 
 
-def _link_backward_operators(events: pd.DataFrame, links: pd.DataFrame) -> None:
+def link_backward_operators(events: pd.DataFrame, links: pd.DataFrame) -> None:
     """Set `forward` in place: of the operators that share a connection, the first is forward and the last backward."""
-    id_by_row = events.dropna(subset="source_row").set_index("source_row")["id"]
     rows_by_connection = links[links["shared"]].groupby("connectionId")["rowid"]
-    forward = id_by_row.reindex(rows_by_connection.first()).reset_index(drop=True)
-    backward = id_by_row.reindex(rows_by_connection.last()).reset_index(drop=True)
-    host_events.set_forward(events, forward, backward)
+    rows = pd.concat([rows_by_connection.first(), rows_by_connection.last()], ignore_index=True)
+    forward, backward = _event_ids(events, "source_row", rows).array.reshape(2, -1)
+    host_events.set_forward(events, pd.Series(forward), pd.Series(backward))
 
 
 def _shapes(shapes: pd.Series, dtypes: pd.Series) -> pd.Series:
@@ -161,12 +182,12 @@ def _shapes(shapes: pd.Series, dtypes: pd.Series) -> pd.Series:
     Some releases of torch_npu write these two columns the wrong way round.
     """
     if _has_letters(shapes) and not _has_letters(dtypes):
-        return map_distinct(dtypes, plain_shapes)
-    return map_distinct(shapes, plain_shapes)
+        return recode(dtypes, plain_shapes)
+    return recode(shapes, plain_shapes)
 
 
 def _has_letters(texts: pd.Series) -> bool:
-    return bool(texts.str.contains("[A-Za-z]").any())
+    return bool(texts.cat.categories.str.contains("[A-Za-z]").any())
 
 
 def _call_stacks(database: Database, strings: Lookup, chain_ids: pd.Series) -> pd.Series:
@@ -174,4 +195,4 @@ def _call_stacks(database: Database, strings: Lookup, chain_ids: pd.Series) -> p
     frames = database.read("PYTORCH_CALLCHAINS", "id stack stackDepth").dropna().sort_values(["id", "stackDepth"])
     stacks = strings(frames["stack"]).fillna("?").groupby(frames["id"]).agg("\n".join)
     stacks = stacks.astype("category")
-    return stacks.reindex(chain_ids).set_axis(chain_ids.index)
+    return pd.Series(stacks.array.take(stacks.index.get_indexer(chain_ids), allow_fill=True), index=chain_ids.index)

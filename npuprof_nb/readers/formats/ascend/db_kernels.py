@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.columns import TEXT, Reals, map_distinct
 from npuprof_nb.readers.build.groups import group_id
 from npuprof_nb.readers.build.impossible_times import task_faults
 from npuprof_nb.readers.decode.database import Database, Lookup, microseconds_between
@@ -37,6 +38,7 @@ _NUMBERS = {
 # The counters that the CSV file names differently.
 _COUNTER_NAMES = {"aic_total_time": "aicore_time", "aiv_total_time": "aiv_time"}
 _RUN_COLUMNS = "startNs endNs deviceId connectionId globalTaskId streamId taskId modelId taskType"
+_COUNTER_KEYS = ["globalTaskId", "name"]
 _NO_MODEL = (-1, 2**32 - 1)
 
 
@@ -63,10 +65,10 @@ def only_device(database: Database) -> int | None:
     """Return the device that ran the tasks, if there is just one."""
     if not database.has("TASK", "deviceId"):
         return None
-    devices = database.read("TASK", "deviceId", where="1 GROUP BY deviceId")["deviceId"].dropna()
+    devices = database.read("TASK", "deviceId")["deviceId"].dropna().unique()
     if len(devices) != 1:
         return None
-    return int(devices.iloc[0])
+    return int(devices[0])
 
 
 def read_rows(database: Database, strings: Lookup, device: int | None) -> DeviceRows:
@@ -84,8 +86,9 @@ def read_rows(database: Database, strings: Lookup, device: int | None) -> Device
         tasks["deviceId"] = tasks["deviceId"].fillna(device)
     faults = task_faults(tasks, ["name", "deviceId", "streamId", "taskId"])
     faulty = tasks[["duration_us"]].assign(reason=faults)[faults.notna()]
-    tasks = tasks[faults.isna()].sort_values("startNs", kind="stable", ignore_index=True)
-    graph_runs = others[strings(others["taskType"]).isin(["MODEL_EXECUTE"])]
+    in_order = tasks["startNs"][faults.isna()].sort_values(kind="stable").index
+    tasks = tasks.take(in_order).reset_index(drop=True)
+    graph_runs = others[strings.coded(others["taskType"]).isin(["MODEL_EXECUTE"])]
     return DeviceRows(tasks.assign(launchId=_launch_connections(tasks, graph_runs)), faulty, others)
 
 
@@ -141,15 +144,25 @@ def kernel_columns(tasks: pd.DataFrame) -> pd.DataFrame:
 
 def read_counters(database: Database, strings: Lookup, task_ids: pd.Series) -> pd.DataFrame:
     """Read one row for each task and one column for each counter, with the names and units of the CSV file."""
-    keys = ["globalTaskId", "name"]
-    rows = database.read("TASK_PMU_INFO", "globalTaskId name", reals="value").dropna(subset=keys)
-    by_task = rows.drop_duplicates(keys).pivot(index="globalTaskId", columns="name", values="value")
-    by_task = by_task.reindex(task_ids).set_axis(task_ids.index)
-    names = strings(pd.Series(by_task.columns, dtype=task_ids.dtype)).fillna("counter")
+    rows = database.read("TASK_PMU_INFO", "globalTaskId name", reals="value").dropna(subset=_COUNTER_KEYS)
     columns = {}
-    for name_id, name in zip(by_task.columns, names, strict=True):
+    name_ids, by_name = _values_by_name(rows, task_ids)
+    for name, values in zip(strings(name_ids).fillna("counter"), by_name, strict=True):
         if name.endswith("_time"):  # These are in nanoseconds.
-            columns[f"{_COUNTER_NAMES.get(name, name)}_us"] = by_task[name_id] / 1000
+            columns[f"{_COUNTER_NAMES.get(name, name)}_us"] = values / 1000
         else:
-            columns[name] = by_task[name_id]
-    return pd.DataFrame(columns, index=task_ids.index)
+            columns[name] = values
+    return pd.DataFrame(columns, index=task_ids.index, copy=False)
+
+
+def _values_by_name(rows: pd.DataFrame, task_ids: pd.Series) -> tuple[pd.Series, Reals]:
+    """Return the ids of the counters' names in order, and for each its first value for each of the tasks."""
+    name_codes, name_ids = pd.factorize(rows["name"], sort=True)
+    task_codes, measured = pd.factorize(rows["globalTaskId"])
+    values = np.full((len(name_ids), len(measured) + 1), np.nan)  # The last is for the tasks that were not measured.
+    is_given = np.zeros(values.shape, bool)
+    is_given[name_codes, task_codes] = True
+    if np.count_nonzero(is_given) < len(rows):
+        return _values_by_name(rows.drop_duplicates(_COUNTER_KEYS), task_ids)
+    values[name_codes, task_codes] = rows["value"].to_numpy()
+    return pd.Series(name_ids), values.take(measured.get_indexer(task_ids), axis=1)

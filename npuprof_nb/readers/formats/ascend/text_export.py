@@ -30,6 +30,7 @@ from npuprof_nb.readers.formats.ascend import (
     communication_json,
     step_ids,
     trace_flows,
+    trace_tasks,
     trace_view,
 )
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
@@ -60,11 +61,13 @@ class AscendText(Source):
         self._scheduled_steps = scheduled_steps(folder, self.note)
         self._left_out: dict[str, list[LeftOut]] = {}  # By the role of the files that were read
         self._trace: CachedTrace | None = None
+        self._trace_of_tasks: CachedTrace | None = None
         self._trace_of_counters: CachedTrace | None = None
         if paths := files.get("trace"):
             # The events include the ranges, so what is cached depends on their files and on how those are read.
             range_files = [identity(file) for file in files.get("ranges", [])]
             self._trace = CachedTrace(paths, self._derive_trace, self.note, f"ascend {range_files} {encoding}")
+            self._trace_of_tasks = self._trace.further("tasks", partial(trace_tasks.derive, self._trace))
             # The counters have a pass over the trace and an entry in the cache of their own.
             self._trace_of_counters = CachedTrace(paths, self._derive_counters, self.note, "counters")
 
@@ -107,10 +110,7 @@ class AscendText(Source):
         if part == CLOCK_ONLY and self._trace:
             return self._trace.table("clock_samples")
         if part == ROUGH_STARTS:
-            rows = self._analysed(name, exact=False)
-            if rows is None:
-                return None
-            return conform(name, rows)
+            return self._analysed(name, exact=False)
         return super().read_part(name, part)
 
     def recorded(self) -> set[str]:
@@ -139,6 +139,13 @@ class AscendText(Source):
         if not needs_trace or not self._has_any_file("kernels", "step_trace", "op_statistic"):
             return False
         return self._trace is not None and not self._trace_is_quick()
+
+    def large_trace(self) -> CachedTrace | None:
+        """Return the cached trace, which with the other files and what the folder says decides all tables."""
+        if self._has_failed or self._trace is None or not self._trace.is_large:
+            return None
+        states = {role: files.states for role, files in self._watched.items() if role != "trace"}
+        return self._trace.also_depending_on(type(self).__name__, states, vars(self._info), self._scheduled_steps)
 
     def _if_sound(self, name: str) -> pd.DataFrame | None:
         """Return a table that something else can do without, or None if its file is absent or damaged."""
@@ -254,8 +261,10 @@ class AscendText(Source):
         return trace_view.derive_counters(self._files["trace"], note)
 
     def _from_trace(self, name: str) -> pd.DataFrame | None:
-        if self._trace is None:
+        if self._trace is None or self._trace_of_tasks is None:
             return None
+        if name in trace_tasks.TABLES:
+            return self._trace_of_tasks.table(name)
         return self._trace.table(name)
 
     def _trace_is_quick(self) -> bool:

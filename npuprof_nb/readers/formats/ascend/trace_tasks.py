@@ -4,35 +4,72 @@ from __future__ import annotations
 
 import re
 
+import numpy as np
 import pandas as pd
 
-from npuprof_nb.model.columns import INTEGER, TEXT, as_text, map_distinct
+from npuprof_nb.model.columns import INTEGER, TEXT, Flags, as_text, coded, map_distinct
+from npuprof_nb.model.membership import among
+from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.build import left_out
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
+from npuprof_nb.readers.cache import CachedTrace, TraceTables
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column
 from npuprof_nb.readers.formats.ascend import task_types, wait_tasks
 from npuprof_nb.readers.formats.ascend.task_types import beside, overlaps
 
 HARDWARE = ("Ascend Hardware", "Task Scheduler")  # The names of its process, now and in the oldest traces
-_COMMUNICATION = ("HCCL", "Communication")
+TABLES = ("tasks", "left_out", "wait_tasks", "overlap")
+# The names of the processes that hold each sort of track
+_TRACKS = {"hardware": HARDWARE, "communication": ("HCCL", "Communication"), "overlap": ("Overlap Analysis",)}
 _IDENTITY = ["name", "device", "process", "thread"]
 # A node of a graph, as in Default/network/conv1-Conv2d/Conv2D-op31. The group is its type.
 _GRAPH_NODE = re.compile(r".*/(\w+)-op\d+(?:_\d+)*")
 
 
-def read(
-    trace: Trace, clock: Clock, process_names: pd.Series, devices: pd.Series, events: pd.DataFrame
-) -> dict[str, pd.DataFrame | None]:
-    """Return the ``tasks`` that kernel_details.csv would have, and the tables ``left_out`` and ``wait_tasks``.
+def device_spans(trace: Trace, process_names: pd.Series, devices: pd.Series) -> pd.DataFrame:
+    """Return the spans on the device's tracks, each with its `device`, its `task_type` and the sort of its `track`."""
+    spans = trace.spans
+    on_track = [among(spans["process"], process_names.index[process_names.isin(names)]) for names in _TRACKS.values()]
+    rows = np.flatnonzero(np.logical_or.reduce(on_track))
+    spans = spans[["name", "cat", "process", "thread", "start_ns", "duration_us", "connection"]].take(rows)
+    tracks = np.select([flags[rows] for flags in on_track], list(range(len(_TRACKS))))
+    communicating = np.flatnonzero(tracks == list(_TRACKS).index("communication"))
+    is_of_collectives = np.zeros(len(spans), bool)
+    is_of_collectives[communicating] = _on_a_track_of_collectives(trace, spans.take(communicating))
+    return spans.assign(
+        track=coded(list(_TRACKS), tracks),
+        is_of_collectives=is_of_collectives,
+        task_type=decode_column(trace.spans["Task Type"].take(rows), str, "category"),
+        device=devices.array.take(devices.index.get_indexer(spans["process"]), allow_fill=True),
+    )
 
-    Only collectives have a `core`, since the trace's task type does not tell cube from vector cores. The host's
-    `events` have a `connection`.
+
+def of_the_host(events: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Return the little that `derive` needs of the host's events, which have a `connection`."""
+    return {
+        "connections": events[["id", "connection"]].dropna(),
+        # The device's tracks can show the host's ranges again.
+        "range_names": events.loc[among(events["kind"], ["range", "module"]), ["name"]].drop_duplicates(),
+    }
+
+
+def derive(trace: CachedTrace, note: AddNote) -> TraceTables:
+    """Return those of `TABLES` that have rows, from what `trace_view.derive` has kept of a trace.
+
+    They are the ``tasks`` that kernel_details.csv would have, those ``left_out``, the ``wait_tasks``, and the spans of
+    the vendor's ``overlap`` analysis. Only collectives have a `core`, since the trace's task type does not tell cube
+    from vector cores.
     """
-    # The device's tracks can show the host's ranges again.
-    range_names = events.loc[events["kind"].isin(["range", "module"]), "name"]
-    on_hardware = _spans_of(trace, process_names, HARDWARE, devices)
-    in_communication = _spans_of(trace, process_names, _COMMUNICATION, devices)
-    communication_reasons, collectives = _judge_communication(trace, in_communication, clock)
+    spans = trace.table("device_spans")
+    if spans is None:
+        return TraceTables({}, {})
+    clock = Clock(*trace.facts["clock"])
+    range_names, connections = trace.table("range_names"), trace.table("connections")
+    range_names = [] if range_names is None else range_names["name"].tolist()
+    if connections is None:
+        connections = pd.DataFrame({"id": [], "connection": []}, dtype=INTEGER)
+    on_hardware, in_communication, in_overlap = (_on_track(spans, track) for track in _TRACKS)
+    communication_reasons, collectives = _judge_communication(in_communication, clock)
     hardware_reasons = _judge_hardware(on_hardware, collectives, range_names, clock)
     kernels = on_hardware[hardware_reasons.isna()]
 
@@ -49,23 +86,26 @@ def read(
     )
     others = on_hardware[hardware_reasons.notna()]
     # Where the type is not told, a task that is no kernel has it as its name.
-    task_type = decode_column(others["Task Type"], str)
+    task_type = as_text(others["task_type"])
     is_untold = task_types.sorts(task_type).isin([task_types.UNTOLD])
     others = others.assign(type=task_type.mask(is_untold, others["name"]))
-    return {
+    tables = {
         "tasks": tasks.sort_index().sort_values("start_ns", kind="stable"),
         "left_out": left_out.as_table(totals),
-        "wait_tasks": wait_tasks.read(others, kernels, collectives, events),
+        "wait_tasks": wait_tasks.read(others, kernels, collectives, connections),
+        "overlap": _overlap(in_overlap),
     }
+    return TraceTables.with_rows(tables, {})
 
 
-def _spans_of(trace: Trace, process_names: pd.Series, wanted: tuple[str, ...], devices: pd.Series) -> pd.DataFrame:
-    spans = trace.spans
-    is_wanted = spans["process"].isin(process_names.index[process_names.isin(wanted)])
-    columns = ["name", "cat", "process", "thread", "start_ns", "duration_us", "Task Type", "connection"]
-    spans = spans.loc[is_wanted, columns]
-    device = spans["process"].map(devices).astype(INTEGER)
-    return spans.assign(name=as_text(spans["name"]), device=device, stream=spans["thread"])
+def _on_track(spans: pd.DataFrame, track: str) -> pd.DataFrame:
+    spans = spans.take(np.flatnonzero(among(spans["track"], [track]))).drop(columns="track")
+    return spans.assign(name=as_text(spans["name"]), stream=spans["thread"])
+
+
+def _overlap(spans: pd.DataFrame) -> pd.DataFrame:
+    """Return the spans into which the vendor divides the device's time: computing, communication and free."""
+    return spans.loc[task_faults(spans, ["name", "process"]).isna(), ["name", "start_ns", "duration_us", "device"]]
 
 
 def _type_of_node(name: str) -> str | None:
@@ -78,13 +118,13 @@ def _is_named_as_collective(spans: pd.DataFrame) -> pd.Series:
     return spans["name"].str.startswith("hcom_").fillna(False).astype(bool)
 
 
-def _judge_communication(trace: Trace, spans: pd.DataFrame, clock: Clock) -> tuple[pd.Series, pd.DataFrame]:
+def _judge_communication(spans: pd.DataFrame, clock: Clock) -> tuple[pd.Series, pd.DataFrame]:
     """Return why each span of the communication process is left out, and those that are kept: the collectives.
 
     These have tracks of their own, such as ``Group 0 Communication``, and their sub-tasks are on planes.
     """
     is_named = _is_named_as_collective(spans)
-    is_candidate = is_named | _on_a_track_of_collectives(trace, spans)
+    is_candidate = is_named | spans["is_of_collectives"]
     faults = task_faults(spans[is_candidate], _IDENTITY, clock).reindex(spans.index)
     is_sound = is_candidate & faults.isna()
     is_second_row = overlaps(spans, is_sound & ~is_named, spans[is_sound & is_named])
@@ -96,17 +136,16 @@ def _judge_communication(trace: Trace, spans: pd.DataFrame, clock: Clock) -> tup
     return as_text(faults).fillna(as_text(left_out.first_reason(spans.index, cases))), collectives
 
 
-def _on_a_track_of_collectives(trace: Trace, spans: pd.DataFrame) -> pd.Series:
-    events = trace.events
-    threads = events[(events["ph"] == "M") & (events["name"] == "thread_name")]
+def _on_a_track_of_collectives(trace: Trace, spans: pd.DataFrame) -> Flags:
+    threads = trace.metadata("thread_name")
     is_of_collectives = decode_column(threads["given_name"], str).str.contains("Communication").fillna(False)
     tracks = pd.MultiIndex.from_frame(threads.loc[is_of_collectives, ["process", "thread"]])
-    return pd.Series(pd.MultiIndex.from_frame(spans[["process", "thread"]]).isin(tracks), index=spans.index)
+    return pd.MultiIndex.from_frame(spans[["process", "thread"]]).isin(tracks)
 
 
-def _judge_hardware(spans: pd.DataFrame, collectives: pd.DataFrame, range_names: pd.Series, clock: Clock) -> pd.Series:
+def _judge_hardware(spans: pd.DataFrame, collectives: pd.DataFrame, range_names: list[str], clock: Clock) -> pd.Series:
     """Return why each span of the hardware's process is left out, or NA for a kernel."""
-    task_type = decode_column(spans["Task Type"], str)
+    task_type = spans["task_type"]
     sort = task_types.sorts(task_type)
     # Where the type is not told, a task that is no kernel has it as its name.
     is_untold = sort.isin([task_types.UNTOLD]) & spans["name"].notna()

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.model.columns import INTEGER, TEXT, as_text, coded, map_distinct
+from npuprof_nb.model.columns import INTEGER, TEXT, Flags, as_text, coded
 from npuprof_nb.model.derived.step_marks import derive_step_marks
+from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.model.parts import CLOCK, CLOCKS
 from npuprof_nb.model.tables import conform
@@ -19,9 +22,9 @@ from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
 from npuprof_nb.readers.cache import TraceTables
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column, parse_all, read_trace
-from npuprof_nb.readers.formats.ascend import step_ids, trace_tasks
+from npuprof_nb.readers.formats.ascend import step_ids, trace_flows, trace_tasks
 from npuprof_nb.readers.formats.ascend.csv_tables import plain_shapes, plain_stack
-from npuprof_nb.readers.formats.ascend.trace_flows import device_flows
+from npuprof_nb.support.threads import together
 
 # The column for each argument that is read. Most keep their names.
 _KEPT_NAMES = ("Input Dims", "Call stack", "Sequence number", "Fwd thread id", "level", "Task Type", "domain", "MHz")
@@ -35,6 +38,11 @@ _HOST_KINDS = {
     "enqueue": "runtime",
     "dequeue": "runtime",
 }
+_OF_THE_HOST = [
+    *("cat", "name", "process", "thread", "start_ns", "duration_us", "domain", "level", "connection"),
+    *("Input Dims", "Call stack", "Sequence number", "Fwd thread id"),
+]
+_FLOWS = (host_events.BACKWARD_FLOWS, *trace_flows.SOURCE_KINDS)
 _CANN_PREFIX = re.compile(r"^(AscendCL|Runtime|Node|Model|Hccl|Communication)@")
 # For each thing that a source's `recorded` can tell, the kind of event that shows it.
 _TELLING_KINDS = {"host": "operator", "stacks": "python"}
@@ -44,38 +52,52 @@ def derive(paths: Sequence[Path], ranges: pd.DataFrame | None, note: AddNote) ->
     """Read a trace into those of its tables that have rows.
 
     They are ``events``, the ``steps`` among those and their ``step_marks``, ``clock_samples``, the ``flows`` that lead
-    to kernels, the ``wait_tasks``, and what can stand in for CSV files: the ``tasks`` and those ``left_out``, a graph's
-    ``iterations``, and the spans of the vendor's ``overlap`` analysis. `ranges` are the MSTX ranges of a CSV file,
-    which replace the trace's own.
+    to kernels, a graph's ``iterations``, and what `trace_tasks.derive` goes on from. `ranges` are the MSTX ranges of a
+    CSV file, which replace the trace's own.
     """
-    trace = read_trace(paths, _ARGUMENTS, note, named=CLOCKS)
-    trace.events["connection"] = integer_column(trace.events["connection"])
+    trace = read_trace(paths, _ARGUMENTS, note, named=CLOCKS, flows=_FLOWS, integers=("connection", "Sequence number"))
     process_names = _by_process(trace, "process_name", column="given_name", convert=str)
     process_labels = _by_process(trace, "process_labels", column="process_labels", convert=str)
     clock = Clock.of_trace(trace)
-    raw, process = _host_spans(trace, process_names, process_labels, ranges)
-    events = host_events.checked_events(raw.assign(process=process), note, clock)
-    _link_the_engines_ranges(events)
-    host_events.link_backward_flows(events, trace.flows.query("cat == 'fwdbwd'").assign(process=process))
     devices = _devices(process_labels)
-    on_the_device = trace_tasks.read(trace, clock, process_names, devices, events)
+    facts = {"cut_off": trace.cut_off, "clock": astuple(clock)}
+    is_on_host = _is_on_host(trace.spans, process_names, process_labels, has_ranges=ranges is not None)
+    process = _real_process(trace.spans, is_on_host)
+    flows = trace.flows.assign(process=process)
+    gathering = [
+        partial(_host_spans, trace.spans[_OF_THE_HOST], is_on_host, process_names, ranges, process),
+        partial(_of_the_device, trace, clock, process_names, devices),
+        partial(trace_flows.ends_by_kind, flows),
+    ]
+    gathered = together(gathering, len(trace.spans))
+    # The trace and its spans on the host are the largest things in memory, so each goes once it has served.
+    del trace, gathering
+    events = host_events.checked_events(gathered.pop(0), note, clock)
+    tables, ends_by_kind = gathered
+    linking = [
+        partial(trace_flows.device_flows, ends_by_kind, events.copy(deep=False)),
+        partial(_link_backward, events, flows),
+    ]
+    tables["flows"], _ = together(linking, len(events))
+    tables |= trace_tasks.of_the_host(events)
     del events["connection"]
     steps = step_ids.ended_by_the_next(
-        events.loc[events["kind"] == "step", ["kind", "name", "start_ns", "duration_us"]]
+        events.loc[among(events["kind"], ["step"]), ["kind", "name", "start_ns", "duration_us"]]
     )
-    tables = {
-        "events": events,
-        **on_the_device,
+    tables |= {"events": events, "step_marks": derive_step_marks(steps), "steps": steps}
+    recorded = [what for what, kind in _TELLING_KINDS.items() if among(events["kind"], [kind]).any()]
+    return TraceTables.with_rows(tables, facts | {"recorded": recorded})
+
+
+def _of_the_device(
+    trace: Trace, clock: Clock, process_names: pd.Series, devices: pd.Series
+) -> dict[str, pd.DataFrame | None]:
+    """Return the tables that need none of the host's events."""
+    return {
+        "device_spans": trace_tasks.device_spans(trace, process_names, devices),
         "iterations": _iterations(trace.spans, clock),
-        "overlap": _overlap(trace.spans, process_names, devices),
         "clock_samples": _clock(trace.phase("C"), devices),
-        "flows": device_flows(trace, events, process),
-        "step_marks": derive_step_marks(steps),
-        "steps": steps,
     }
-    recorded = [what for what, kind in _TELLING_KINDS.items() if (events["kind"] == kind).any()]
-    with_rows = {name: table for name, table in tables.items() if table is not None and len(table)}
-    return TraceTables(dict(with_rows), {"recorded": recorded, "cut_off": trace.cut_off})
 
 
 def derive_counters(paths: Sequence[Path], note: AddNote) -> TraceTables:
@@ -107,19 +129,19 @@ def marked_ranges(rows: pd.DataFrame) -> pd.DataFrame:
     return ranges.dropna(subset="start_ns").fillna({"process": 0, "thread": 0})
 
 
-def _link_the_engines_ranges(events: pd.DataFrame) -> None:
-    """Give the autograd engine's ranges the `forward` of their operators, in place.
+def _link_backward(events: pd.DataFrame, flows: pd.DataFrame) -> None:
+    """Give the autograd engine's ranges the `forward` of their operators, and then follow the flows, in place.
 
-    torch_npu records no sequence number for them, and writes no flows where backward runs on the forward thread.
+    torch_npu records no sequence number for those, and writes no flows where backward runs on the forward thread.
     """
     linked = events[["forward", "id"]].dropna()
     host_events.set_forward(events, linked["forward"], linked["id"])
+    host_events.link_backward_flows(events, flows)
 
 
 def _by_process(trace: Trace, name: str, column: str, convert: Callable[[Any], str | None]) -> pd.Series:
     """Return one property of each process, by its id, from a column of the metadata events of this name."""
-    events = trace.events
-    rows = events[(events["ph"] == "M") & (events["name"] == name)].drop_duplicates("process")
+    rows = trace.metadata(name).drop_duplicates("process")
     return decode_column(rows[column], convert).set_axis(rows["process"])
 
 
@@ -134,48 +156,49 @@ def _devices(process_labels: pd.Series) -> pd.Series:
     return process_labels.str.extract(r"^NPU (\d+)$", expand=False).astype(INTEGER)
 
 
-def _in_process(rows: pd.DataFrame, by_process: pd.Series, *values: str) -> pd.Series:
+def _in_process(rows: pd.DataFrame, by_process: pd.Series, *values: str) -> Flags:
     """Return which rows are of a process whose name or label, as `by_process` gives it, is one of `values`."""
     processes = by_process.index[by_process.isin(values)]
-    return rows["process"].isin(processes)
+    return among(rows["process"], processes)
+
+
+def _is_on_host(spans: pd.DataFrame, process_names: pd.Series, process_labels: pd.Series, *, has_ranges: bool) -> Flags:
+    """Tell which spans are the host's. Unless a file of its own `has_ranges`, the others on the CPU are the ranges."""
+    is_on_host = among(spans["cat"], _HOST_KINDS) | _in_process(spans, process_names, "CANN")
+    if has_ranges:
+        return is_on_host
+    return is_on_host | _in_process(spans, process_labels, "CPU")
 
 
 def _host_spans(
-    trace: Trace, process_names: pd.Series, process_labels: pd.Series, ranges: pd.DataFrame | None
-) -> tuple[pd.DataFrame, int]:
-    """Return the host's events, not yet nested, and the id of the one process that they are all to be put in.
+    spans: pd.DataFrame, is_on_host: Flags, process_names: pd.Series, ranges: pd.DataFrame | None, process: int
+) -> pd.DataFrame:
+    """Return the host's events, not yet nested, all in the one real `process`.
 
-    CANN's calls have a process of their own in the trace, but run on the threads of the one real process.
+    CANN's calls have a process of their own in the trace, but run on the threads of the real one.
     """
-    spans = trace.spans
-    is_on_host = spans["cat"].isin(list(_HOST_KINDS)) | _in_process(spans, process_names, "CANN")
-    if ranges is None:  # The other spans on the CPU are the trace's own ranges.
-        is_on_host = is_on_host | _in_process(spans, process_labels, "CPU")
-    spans = spans[is_on_host]
-    process = _real_process(spans)
-    raw = _raw_events(spans, process_names)
+    raw = _raw_events(spans.take(np.flatnonzero(is_on_host)), process_names)
     if ranges is not None:
-        raw = pd.concat([raw.astype({"name": TEXT}), ranges], ignore_index=True)
-    return raw, process
+        raw = pd.concat([raw.astype({"name": TEXT, "kind": TEXT}), ranges], ignore_index=True)
+    return raw.assign(process=pd.Series(process, raw.index, INTEGER))
 
 
-def _real_process(spans: pd.DataFrame) -> int:
-    """Return the process of the first operator or Python call, or else that of the first span, or else 0."""
-    processes = spans.loc[spans["cat"].isin(["cpu_op", "python_function"]), "process"]
-    if processes.empty:
-        processes = spans["process"]
-    return int(next(iter(processes), 0))
+def _real_process(spans: pd.DataFrame, is_on_host: Flags) -> int:
+    """Return the process of the first operator or Python call, or else that of the host's first span, or else 0."""
+    for is_telling in (among(spans["cat"], ["cpu_op", "python_function"]), is_on_host):
+        if is_telling.any():
+            return int(spans["process"].iloc[is_telling.argmax()])
+    return 0
 
 
 def _raw_events(spans: pd.DataFrame, process_names: pd.Series) -> pd.DataFrame:
     """Return the host's spans as events that are not yet nested."""
     is_cann_call = _in_process(spans, process_names, "CANN")
-    kind_if_marked = decode_column(spans["domain"], _kind_of_domain).fillna("range")
     return spans[["thread", "start_ns", "duration_us"]].assign(
         name=_without_cann_prefix(spans["name"], is_cann_call),
-        kind=map_distinct(spans["cat"], _HOST_KINDS.get).mask(is_cann_call, "runtime").fillna(kind_if_marked),
-        level=decode_column(spans["level"], lambda level: str(level).lower()),
-        input_shapes=decode_column(spans["Input Dims"], lambda dims: plain_shapes(str(dims))),
+        kind=_kinds(spans, is_cann_call),
+        level=decode_column(spans["level"], lambda level: str(level).lower(), "category"),
+        input_shapes=decode_column(spans["Input Dims"], lambda dims: plain_shapes(str(dims)), "category"),
         call_stack=decode_column(spans["Call stack"], lambda stack: plain_stack(str(stack)), "category"),
         sequence=integer_column(spans["Sequence number"]),
         forward_thread=integer_column(spans["Fwd thread id"]),
@@ -183,13 +206,18 @@ def _raw_events(spans: pd.DataFrame, process_names: pd.Series) -> pd.DataFrame:
     )
 
 
-def _kind_of_domain(domain: Any) -> str | None:
-    if domain == "Module":
-        return "module"
-    return None
+def _kinds(spans: pd.DataFrame, is_cann_call: Flags) -> pd.Categorical:
+    """Return the kind of each span. One that is neither CANN's nor of a known category is a range or marks a module."""
+    by_category = [_HOST_KINDS.get(category, "range") for category in spans["cat"].cat.categories]
+    kinds = [*by_category, "module", "runtime", "range"]  # The last is for no category, whose code is -1.
+    codes = spans["cat"].cat.codes.to_numpy("int64") % len(kinds)
+    is_module = among(decode_column(spans["domain"], str, "category"), ["Module"])
+    codes[is_module & ~among(spans["cat"], _HOST_KINDS)] = len(by_category)
+    codes[is_cann_call] = len(by_category) + 1
+    return coded(kinds, codes)
 
 
-def _without_cann_prefix(names: pd.Series, is_cann_call: pd.Series) -> pd.Categorical:
+def _without_cann_prefix(names: pd.Series, is_cann_call: Flags) -> pd.Categorical:
     """Return categorical names, in which CANN's calls have lost prefixes such as ``AscendCL@``.
 
     Each distinct name is listed twice, as it is and then bare, and the codes of CANN's calls move to the second half.
@@ -197,7 +225,7 @@ def _without_cann_prefix(names: pd.Series, is_cann_call: pd.Series) -> pd.Catego
     as_written = names.cat.categories.tolist()
     bare = [_CANN_PREFIX.sub("", name) for name in as_written]
     codes = names.cat.codes.to_numpy("int64")
-    takes_bare_name = is_cann_call.to_numpy(bool) & (codes >= 0)
+    takes_bare_name = is_cann_call & (codes >= 0)
     return coded(as_written + bare, np.where(takes_bare_name, codes + len(as_written), codes))
 
 
@@ -209,15 +237,6 @@ def _iterations(spans: pd.DataFrame, clock: Clock) -> pd.DataFrame | None:
     if step.hasnans or len(marks.drop_duplicates(["process", "thread"])) > 1 or step.duplicated().any():
         return None
     return marks[["start_ns", "duration_us"]].assign(step=step).sort_values("start_ns")
-
-
-def _overlap(spans: pd.DataFrame, process_names: pd.Series, devices: pd.Series) -> pd.DataFrame:
-    """Return the spans into which the vendor divides the device's time: computing, communication and free."""
-    is_wanted = _in_process(spans, process_names, "Overlap Analysis")
-    rows = spans.loc[is_wanted, ["name", "process", "start_ns", "duration_us"]]
-    rows = rows[task_faults(rows, ["name", "process"]).isna()]
-    device = rows["process"].map(devices).astype(INTEGER)
-    return rows.drop(columns="process").assign(name=as_text(rows["name"]), device=device)
 
 
 def _clock(samples: pd.DataFrame, devices: pd.Series) -> pd.DataFrame:

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.columns import INTEGER
+from npuprof_nb.model.membership import among
 from npuprof_nb.readers.build import left_out
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
 from npuprof_nb.readers.decode.trace_table import Trace, decode_column, integer_column
@@ -40,11 +41,11 @@ _ELEMENT_BYTES = {
 def read(trace: Trace, clock: Clock, host_categories: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """Return the tasks as `link_kernels` takes them, and the table ``left_out``."""
     spans = trace.spans
-    is_task = spans["cat"].isin(CATEGORIES)
+    is_task = among(spans["cat"], CATEGORIES)
     tasks = _tasks(spans[is_task])
     faults = task_faults(tasks, ["name", "device", "stream", "correlation"], clock)
 
-    others = spans[~is_task & ~spans["cat"].isin([*host_categories, *_OF_THE_PROFILER])]
+    others = spans[~is_task & ~among(spans["cat"], [*host_categories, *_OF_THE_PROFILER])]
     is_on_a_device = (
         others["process"].isin(spans.loc[is_task, "process"].unique())
         | (others["stream"].notna() & others["device"].notna())
@@ -64,7 +65,7 @@ def _tasks(spans: pd.DataFrame) -> pd.DataFrame:
     tasks = spans[["start_ns", "duration_us"]].assign(
         device=integer_column(spans["device"]).fillna(spans["process"]),
         stream=integer_column(spans["stream"]).fillna(spans["thread"]),
-        name=spans["name"].astype(TEXT),
+        name=spans["name"],
         correlation=integer_column(spans["correlation"]),
         is_copy=spans["cat"].isin(_COPIES),
     )

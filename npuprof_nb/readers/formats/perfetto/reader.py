@@ -23,6 +23,7 @@ from npuprof_nb.readers.formats.perfetto.layout import ARGUMENTS, COLLECTIVE_ARG
 from npuprof_nb.readers.source import Source
 
 _ON_DEVICE = ["compute", "communication", "copy"]
+_ROW_NUMBERS = ("id_", "parent_", "forward_", "kernel_", "event_")  # As `_column_of` names them
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class PerfettoExport(Source):
     def _content(self) -> _Content:
         columns = {name: _column_of(name) for names in (*ARGUMENTS.values(), COLLECTIVE_ARGUMENTS) for name in names}
         with self._watched.unchanged():
-            trace = read_trace([self._path], columns, self.note)
+            trace = read_trace([self._path], columns, self.note, integers=_ROW_NUMBERS)
         spans = self._timed(trace.spans)
         on_device, is_mark = spans["cat"].isin(_ON_DEVICE), spans["cat"] == STEP_MARK
         events = _as_table("events", spans[~on_device & ~is_mark])
