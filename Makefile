@@ -51,6 +51,7 @@ notebooks: $(FRAMEWORKS)
 # For only some: make bench GROUPS="tables trace"
 bench: $(FRAMEWORKS)
 	$(RUN) -m benchmarks.speed $(GROUPS)
+	$(if $(GROUPS),,$(RUN) -m benchmarks.many_ranks)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.overhead)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.predictions)
 	$(if $(GROUPS),,$(RUN) -m benchmarks.verdicts)

@@ -1,12 +1,13 @@
 """The benchmarks' inputs, made once under build/bench, each with the totals that a right answer must have.
 
 They are a real step repeated, where the real profiles and their tiling script are present. Otherwise the text inputs
-are simulated, and there are no databases.
+are simulated, and there is no database and no Kineto trace.
 """
 
 from __future__ import annotations
 
 import csv
+import gzip
 import json
 import os
 import re
@@ -16,7 +17,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from benchmarks.snapshot import write_snapshot
@@ -57,6 +58,14 @@ _NSIGHT_SHIFTS = {
     "NVTX_EVENTS": _NSIGHT_TIMES,
 }
 
+_KINETO_STEPS = 3
+# What stands before each number that moves from one copy of a Kineto trace to the next, and how far that moves.
+_KINETO_SHIFTS = {
+    '"ts": ': 10**6,
+    "ProfilerStep#": _KINETO_STEPS,
+    **{f'"{key}": ': _ID_SHIFT for key in ("id", "correlation", "External id", "Sequence number", "Python id")},
+}
+
 _SAMPLE = ROOT / "data_samples/profiles/transformer/simulated_ascend_pt/ASCEND_PROFILER_OUTPUT"
 _SAMPLE_STEPS = 3
 # Where the step ids stand in the sample's files.
@@ -94,6 +103,47 @@ def text(steps: int, *, trace: bool, ranks: int = 1, suffix: str = "") -> Input:
         return _repeat_sample(folder, steps * 4 // 9, trace=False)
 
     return _made_once(name + suffix, make)
+
+
+def kineto(copies: int) -> Input:
+    """Return a real Kineto trace of three training steps, repeated in the profiler's own spelling."""
+
+    def make(folder: Path) -> Input:
+        content = gzip.decompress((REAL / "kineto/resnet-train-mi300.json.gz").read_bytes()).decode()
+        kernels = [event for event in json.loads(content)["traceEvents"] if event.get("cat") == "kernel"]
+        compute_us = sum(kernel["dur"] for kernel in kernels if "nccl" not in kernel["name"])
+        before, events, after = re.split(r'(?s)(?<="traceEvents": \[)(.*)(?=\],\s*"traceName")', content)
+        with (folder / "trace.json").open("w") as stream:
+            stream.write(before + ",".join(_later_in_kineto(events, copy) for copy in range(copies)) + after)
+        return Input(str(folder / "trace.json"), _KINETO_STEPS * copies, copies * compute_us)
+
+    return _made_once(f"kineto-{copies}", make)
+
+
+def gzipped(profile: Input) -> Input:
+    """Return a copy of a profile whose trace is gzipped."""
+    trace = trace_of(profile)
+
+    def make(folder: Path) -> Input:
+        if trace == Path(profile.path):
+            path = packed = folder / f"{trace.name}.gz"
+        else:
+            path, packed = folder, folder / OUTPUT / f"{trace.name}.gz"
+            others = shutil.ignore_patterns(trace.name)
+            shutil.copytree(profile.path, folder, ignore=others, copy_function=os.link, dirs_exist_ok=True)
+        with trace.open("rb") as plain, gzip.open(packed, "wb", compresslevel=6) as stream:
+            shutil.copyfileobj(plain, stream)
+        return replace(profile, path=str(path))
+
+    return _made_once(f"{trace.relative_to(FOLDER).parts[0]}-gzipped", make)
+
+
+def trace_of(profile: Input) -> Path:
+    """Return the file of a profile's trace."""
+    path = Path(profile.path)
+    if path.is_file():
+        return path
+    return next((path / OUTPUT).glob("trace_view.json*"))
 
 
 def serving(steps: int) -> Input:
@@ -195,6 +245,12 @@ def _shifted_copies(content: str, step_ids: str, copies: int) -> Iterator[str]:
         pieces = [f"{before}{step + _SAMPLE_STEPS * number}" for before, step in zip(before_ids, steps, strict=True)]
         renumbered = "".join(pieces) + rest
         yield renumbered.replace(str(second), str(second + number))
+
+
+def _later_in_kineto(events: str, copy: int) -> str:
+    """Return the text of a Kineto trace's events, with the times and ids of a later copy."""
+    numbers = re.compile(f"({'|'.join(_KINETO_SHIFTS)})([0-9]+)")
+    return numbers.sub(lambda found: f"{found[1]}{int(found[2]) + copy * _KINETO_SHIFTS[found[1]]}", events)
 
 
 def _repeat_database(

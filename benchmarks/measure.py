@@ -48,7 +48,8 @@ def measure_command(command: Sequence[str | Path], folder: Path) -> Cost:
         child = subprocess.Popen(
             command,
             cwd=folder,
-            env=os.environ | {"NPUPROF_CACHE": str(folder / "cache")},
+            # An installed package has its bytecode.
+            env=os.environ | {"NPUPROF_CACHE": str(folder / "cache"), "PYTHONDONTWRITEBYTECODE": ""},
             stdout=output,
             stderr=errors,
             preexec_fn=lambda: os.sched_setaffinity(0, cores),

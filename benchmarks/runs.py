@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import compileall
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
-from benchmarks.inputs import FOLDER, OUTPUT, SERVING_LAYERS, Input
+from benchmarks.inputs import FOLDER, OUTPUT, ROOT, SERVING_LAYERS, Input, trace_of
 from benchmarks.measure import Cost, measure_command, measure_expression
 from benchmarks.snapshot import BLOCK_SIZES
 
@@ -17,6 +20,8 @@ from benchmarks.snapshot import BLOCK_SIZES
 Run = Callable[[Path], Cost]
 
 VENDOR = "msprof-analyze==26.2.0"
+# The kit when it still made a Python object of each event and row. Some targets are set against it.
+BASELINE = "a177f54"
 OLDER_PANDAS = "pandas==2.3.*"
 
 _IMPORT_KIT = "from npuprof_nb import load"
@@ -56,6 +61,22 @@ def modules(profile: Input) -> Run:
     return _profile_member(profile, "modules()", "found['self_us'].sum()")
 
 
+def modules_apart(profile: Input) -> Run:
+    """Return a run of ``load().modules(instances=True)``."""
+    return _profile_member(profile, "modules(instances=True)", "found['self_us'].sum()")
+
+
+def modules_of_a_step(profile: Input, step: int) -> Run:
+    """Return a run of ``load().select(steps=).modules()``, on a profile whose steps are all alike."""
+    return _profile_member(profile, f"select(steps={step}).modules()", f"found['self_us'].sum() * {profile.steps}")
+
+
+def audit(profile: Input) -> Run:
+    """Return a run of ``audit()`` on a profile whose tables have been read."""
+    setup = f"{_IMPORT_KIT}\np = load({profile.path!r}, 0)\np.events, p.kernels, p.launches"
+    return _expression(setup, "p.audit()", "set(found['status']) <= {'ok', 'skipped', 'doubt'} and len(found) > 5")
+
+
 def only_kernels(profile: Input) -> Run:
     """Return a run of ``load().kernels``, for a profile in which not only collectives communicate."""
     return _expression(_IMPORT_KIT, f"load({profile.path!r}).kernels", _READ_IT_ALL)
@@ -90,14 +111,31 @@ def what_if(profile: Input, *, is_first: bool) -> Run:
     return _expression(f"{setup}\nmodule = {module}", work, "found.gain_us > 0 and found.replay_error < 0.02")
 
 
-def with_warm_cache(cold: Run) -> Run:
-    """Return a run that does a job twice in one folder, and counts only the second time."""
+def with_warm_cache(run: Run, after: Run | None = None) -> Run:
+    """Return a run that does a job `after` another or itself, in one folder, and counts only the later one."""
 
-    def run(folder: Path) -> Cost:
-        cold(folder)
-        return cold(folder)
+    def warm(folder: Path) -> Cost:
+        (after or run)(folder)
+        return run(folder)
 
-    return run
+    return warm
+
+
+def on_one_core(run: Run) -> Run:
+    """Return the same run, with the kit's cap at one core."""
+    return patch.dict(os.environ, NPUPROF_CORES="1")(lambda folder: run(folder))
+
+
+def by_the_baseline(run: Run) -> Run:
+    """Return the same run of the kit as it was at `BASELINE`, which is taken from git's history."""
+    home = FOLDER / f"kit-{BASELINE}"
+    if not (home / "ready").exists():
+        home.mkdir(parents=True, exist_ok=True)
+        archive = subprocess.check_output(["git", "archive", BASELINE, "npuprof_nb", "data_samples"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", home], input=archive, check=True)
+        compileall.compile_dir(home, quiet=1)
+        (home / "ready").touch()
+    return patch.dict(os.environ, PYTHONPATH=str(home))(lambda folder: run(folder))
 
 
 def report(profile: Input) -> Run:
@@ -168,7 +206,22 @@ def pyarrow_read(profile: Input) -> Run:
 
 def json_load(profile: Input) -> Run:
     """Return a run that only parses the trace, with the standard library."""
-    return _expression("", f"json.load(open('{profile.path}/{OUTPUT}/trace_view.json'))", _READ_IT_ALL)
+    trace = trace_of(profile)
+    work = f"json.load({_opener(trace)}({str(trace)!r}))"
+    return _expression("import gzip", work, "len(found['traceEvents'] if 'traceEvents' in found else found) > 7e5")
+
+
+def bare_read(files: Iterable[Path]) -> Run:
+    """Return a run that only reads the bytes of these files on one core, and unpacks those that are gzipped."""
+    files = list(files)
+    setup = f"import gzip\nbuffer, files = bytearray(1 << 20), {list(map(str, files))}"
+    sizes = f"sum(iter(partial({_opener(files[0])}(file, 'rb').readinto, buffer), 0)) for file in files"
+    check = f"found >= {sum(file.stat().st_size for file in files)}"
+    return _expression(f"from functools import partial\n{setup}", f"sum({sizes})", check)
+
+
+def _opener(file: Path) -> str:
+    return "gzip.open" if file.suffix == ".gz" else "open"
 
 
 def vendor(words: list[str], writes: str) -> Run:
