@@ -61,9 +61,8 @@ def compare_ranks(flags: _Flags) -> Iterator[RankComparison]:
     failed = []
     while pairing.pairs:
         ours, theirs = pairing.pairs.pop(0)  # Each pair is taken out of the list, so that its tables are freed.
-        if not isinstance(given, Profile) and not isinstance(
-            given_baseline, Profile
-        ):  # Two Profiles may share a source.
+        # Two Profiles may share a source.
+        if not isinstance(given, Profile) and not isinstance(given_baseline, Profile):
             _read_side_by_side(ours.profile._results, theirs.profile._results)
         compared = _compare(ours, theirs, flags)
         if compared.regression:

@@ -121,6 +121,11 @@ def factorized(column: pd.Series | Values) -> tuple[Integers, Values]:
     return codes.to_numpy().astype("int64"), to_values(encoded.dictionary)
 
 
+def totals_by_code(codes: Integers, values: Reals) -> Reals:
+    """Return the sum of the known values for each code of `factorized`. That of NA, whose code is -1, is the last."""
+    return np.roll(np.bincount(codes + 1, np.where(np.isnan(values), 0, values), minlength=1), -1)
+
+
 def listed(values: Values) -> list[Any]:
     """Return values as Python's own, with None for NA."""
     if values.dtype == TEXT:

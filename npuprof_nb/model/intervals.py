@@ -53,14 +53,23 @@ def spread(begin: Integers, end: Integers) -> tuple[Integers, Integers]:
     return np.arange(len(stretch)) - (np.cumsum(length) - length - begin)[stretch], stretch
 
 
+def last_marked(is_marked: Flags) -> Integers:
+    """Return for each position the nearest marked one at or before it, or -1."""
+    return np.maximum.accumulate(np.where(is_marked, np.arange(len(is_marked)), -1))
+
+
+def starts_a_run(values: npt.NDArray[np.generic]) -> Flags:
+    """Tell for each position whether it is the first, or its value differs from the one before."""
+    is_first = np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return is_first
+
+
 def turns(keys: Integers) -> Integers:
     """Return for each key how often it has come before."""
     order = np.argsort(keys, kind="stable")
-    in_order = keys[order]
-    begins_a_run = np.append(True, in_order[1:] != in_order[:-1])[: len(keys)]
-    places = np.arange(len(keys))
-    turn = np.empty_like(places)
-    turn[order] = places - np.maximum.accumulate(places * begins_a_run)
+    turn = np.empty_like(order)
+    turn[order] = np.arange(len(keys)) - last_marked(starts_a_run(keys[order]))
     return turn
 
 
@@ -78,7 +87,7 @@ def containers(process: Integers, thread: Integers, start: Integers, end: Intege
     # The container is the nearest earlier interval that ends no sooner. Each interval starts by pointing at its
     # predecessor and takes over that one's pointer until it fits, which settles all in a few dozen passes.
     pointer = np.arange(len(order)) - 1
-    pointer[1:][track[1:] != track[:-1]] = -1
+    pointer[starts_a_run(track)] = -1
     unsettled = np.flatnonzero(reach[pointer] < end)
     while len(unsettled):
         candidates = pointer[pointer[unsettled]]

@@ -14,7 +14,7 @@ from npuprof_nb.model import intervals
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.columns import Flags, Integers, distinct_rows
 from npuprof_nb.model.cues import Cue, cues_of
-from npuprof_nb.model.intervals import spread
+from npuprof_nb.model.intervals import spread, starts_a_run
 
 NOWHERE = -1
 
@@ -134,7 +134,7 @@ class Sequence:
 
 def run_starts(values: npt.NDArray[np.generic]) -> Integers:
     """Return the positions at which a run of equal values begins."""
-    return np.flatnonzero(np.concatenate([np.ones(min(len(values), 1), bool), values[1:] != values[:-1]]))
+    return np.flatnonzero(starts_a_run(values))
 
 
 def interval_of_each(starts: Integers, values: Integers) -> Integers:

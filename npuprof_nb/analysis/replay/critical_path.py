@@ -8,11 +8,11 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.replay.edges import HOST_LANE, QUEUE_LANE, Reason
 from npuprof_nb.analysis.replay.graph import Graph, graph_of
-from npuprof_nb.analysis.replay.solver import starts_a_run
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US, NO_KERNEL
 from npuprof_nb.analysis.steps.host import NO_EVENT
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import TEXT, Integers, as_text, coded, distinct_rows
+from npuprof_nb.model.intervals import starts_a_run
 
 DEVICE_WAIT = "device wait"
 UNKNOWN = "unknown"

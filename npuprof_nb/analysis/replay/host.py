@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES
-from npuprof_nb.analysis.replay.solver import starts_a_run
 from npuprof_nb.analysis.steps.gaps import ACTIVITIES, HostTrace
 from npuprof_nb.analysis.steps.host import NO_EVENT, events_named
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import Flags, Integers, distinct_rows
+from npuprof_nb.model.intervals import starts_a_run
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.text_codes import text_codes
 from npuprof_nb.model.timelines import spans

@@ -8,11 +8,11 @@ import numpy as np
 
 from npuprof_nb.analysis.replay.edges import HOST_LANE, QUEUE_LANE, Edges, Reason
 from npuprof_nb.analysis.replay.host import Host
-from npuprof_nb.analysis.replay.solver import last_marked, starts_a_run
 from npuprof_nb.analysis.replay.streams import Streams
 from npuprof_nb.analysis.steps.gaps import BACK_TO_BACK_US
 from npuprof_nb.analysis.steps.host import NO_EVENT
 from npuprof_nb.model.columns import Flags, Integers
+from npuprof_nb.model.intervals import last_marked, starts_a_run
 
 _GRAPH_LAUNCH = r"GraphLaunch|^aclmdl(?:RI)?Execute"
 # From this many gaps a step, they are no pauses.

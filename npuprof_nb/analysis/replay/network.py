@@ -10,11 +10,11 @@ import numpy as np
 
 from npuprof_nb.analysis.replay.edges import HOST_LANE, QUEUE_LANE, Edges, Reason
 from npuprof_nb.analysis.replay.host import Host, Occupancy, sorted_distinct
-from npuprof_nb.analysis.replay.solver import last_marked, starts_a_run
 from npuprof_nb.analysis.replay.step_bounds import StepBounds
 from npuprof_nb.analysis.replay.streams import Streams
 from npuprof_nb.analysis.steps.host import NO_EVENT
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.intervals import last_marked, starts_a_run
 
 _NOTHING = np.zeros(0, "int64")
 _NO_HOST = Occupancy(_NOTHING, _NOTHING)

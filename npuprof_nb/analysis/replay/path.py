@@ -7,9 +7,9 @@ import pandas as pd
 
 from npuprof_nb.analysis.replay.delays import OWN_LANE
 from npuprof_nb.analysis.replay.network import Network
-from npuprof_nb.analysis.replay.solver import last_marked, starts_a_run
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.intervals import last_marked, starts_a_run
 
 
 def path_pieces(network: Network, binding: Integers, step_points: tuple[Integers, Integers]) -> pd.DataFrame:

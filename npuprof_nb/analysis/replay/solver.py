@@ -9,19 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from npuprof_nb.model.columns import Flags, Integers, Reals
-
-
-def last_marked(is_marked: Flags) -> Integers:
-    """Return for each position the nearest marked one at or before it, or -1."""
-    return np.maximum.accumulate(np.where(is_marked, np.arange(len(is_marked)), -1))
-
-
-def starts_a_run(values: Integers) -> Flags:
-    """Tell for each position whether it is the first, or its value differs from the one before."""
-    is_first = np.ones(len(values), bool)
-    is_first[1:] = values[1:] != values[:-1]
-    return is_first
+from npuprof_nb.model.columns import Integers, Reals
+from npuprof_nb.model.intervals import starts_a_run
 
 
 class Solver:

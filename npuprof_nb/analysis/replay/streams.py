@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.replay.solver import starts_a_run
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Flags, Integers, distinct_rows
+from npuprof_nb.model.intervals import starts_a_run
 from npuprof_nb.model.timelines import INCLUSIVE, require_start_times, spans
 
 NO_TASK = -1

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.device.counters import impossible_counters
 from npuprof_nb.analysis.steps.flaws import START_UNSEEN, UNUSED_DEVICE
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
-from npuprof_nb.model.columns import factorized, reals_of
+from npuprof_nb.model.columns import factorized, reals_of, totals_by_code
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
 from npuprof_nb.model.notes import Note, ran_in_a_graph
 from npuprof_nb.model.recordable import bare_profiler
@@ -174,7 +173,7 @@ def _count_empty(rows: pd.DataFrame) -> int:
     """Return the number of step ids that have no busy time on any device."""
     codes, _ = factorized(rows["step"])
     busy_us = reals_of(rows["step_us"]) - reals_of(rows["free_us"])
-    of_each_step_us = np.bincount(codes + 1, np.where(np.isnan(busy_us), 0, busy_us))[1:]  # The code of NA is -1.
+    of_each_step_us = totals_by_code(codes, busy_us)[:-1]
     return int((of_each_step_us == 0).sum())
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pandas as pd
 
 from npuprof_nb.analysis.steps.host import HostTimes
-from npuprof_nb.model.columns import TEXT, Flags, Reals, Values, aggregated, factorized
+from npuprof_nb.model.columns import TEXT, Flags, Reals, Values, aggregated, factorized, totals_by_code
 
 # Each flaw, as the words that follow "it".
 LACKS_KERNELS = "lacks kernels that the other steps have"
@@ -47,8 +46,8 @@ def flaws(rows: pd.DataFrame, host: HostTimes) -> pd.Series:
 
 def is_of_an_unused_device(device: Values, busy_us: Reals) -> Flags:
     """Tell which steps are of a device that only a stray kernel touched, and that would halve every mean."""
-    codes = factorized(device)[0] + 1  # That of NA is -1.
-    of_its_device_us = np.bincount(codes, np.where(np.isnan(busy_us), 0, busy_us))[codes]
+    codes, _ = factorized(device)
+    of_its_device_us = totals_by_code(codes, busy_us)[codes]
     return of_its_device_us < _UNUSED_SHARE * of_its_device_us.max(initial=0)
 
 

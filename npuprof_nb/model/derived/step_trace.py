@@ -37,9 +37,9 @@ def _shares(work: pd.DataFrame) -> pd.DataFrame:
     start, end = spans(work)
     is_compute = (work["kind"] == "compute").to_numpy(bool)
     timeline = work.groupby(["device", "window"], dropna=False).ngroup().to_numpy()
-    in_order = np.lexsort((start, timeline))
+    in_order = np.argsort(start, kind="stable")
     times = {name: np.zeros_like(start) for name in _TIMES}
-    for rows in np.split(in_order, np.flatnonzero(np.diff(timeline[in_order])) + 1):
+    for rows in intervals.split_by_layer(in_order, timeline[in_order]):
         for name, shares in _shares_of_timeline(start[rows], end[rows], is_compute[rows]).items():
             times[name][rows] = shares
     is_receive = work["name"].str.startswith("hcom_receive").to_numpy(bool, na_value=False)

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from npuprof_nb.model.columns import Flags, Integers
+from npuprof_nb.model.intervals import last_marked
 from npuprof_nb.readers.decode.byte_arrays import Stretches, as_bits, within_quotes
 
 # The key of an object's member, perhaps followed by the key of a member of that member.
@@ -107,7 +108,7 @@ class _Marks:
         names = json.loads(as_list(keys).decode(errors="replace"))
         is_outer = self._depth[colons] == _IN_AN_OBJECT
         # The member around a colon is that of the last outer colon before it.
-        outer_key = key_of_colon[np.maximum.accumulate(np.arange(len(colons)) * is_outer)]
+        outer_key = key_of_colon[last_marked(is_outer)]
 
         found = np.full(len(colons), _UNWANTED)
         for outer in {path[:-1] for path in paths}:

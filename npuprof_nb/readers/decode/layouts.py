@@ -243,8 +243,7 @@ def _read_as_exported(
         return None
     # Popping lets go of each unscaled column as soon as it is scaled.
     frame = pd.DataFrame(
-        {name: _scaled(columns.pop(position), kinds[position]) for name, position in positions.items()},
-        copy=False,
+        {name: _scaled(columns.pop(position), kinds[position]) for name, position in positions.items()}, copy=False
     )
 
     if _may_have_added_rows(frame, layout.rules(frame.columns), required):

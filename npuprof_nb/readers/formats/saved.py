@@ -252,10 +252,8 @@ class SavedProfile(Source):
         with _reporting_damage(self._info.path), zipfile.ZipFile(BytesIO(self._content)) as archive:
             content = pa.BufferReader(archive.read(f"{name}.parquet"))
             present = [column for column in parquet.read_schema(content).names if column in categorical]
-            return conform(
-                name,
-                to_frame(parquet.ParquetFile(content, read_dictionary=present).read(use_threads=arrow_may_spread())),
-            )
+            table = parquet.ParquetFile(content, read_dictionary=present).read(use_threads=arrow_may_spread())
+            return conform(name, to_frame(table))
 
     def recorded(self) -> set[str]:
         return set(self._manifest.recorded)

@@ -60,7 +60,7 @@ def _step_trace(database: Database) -> pd.DataFrame:
     rows = database.read("StepTraceTime", "deviceId", reals=" ".join(_RANK_STEP_TIME_NAMES), texts="step")
     rows = rows.rename(columns=_RANK_STEP_TIME_NAMES | {"deviceId": "device"})
     rows = rows.assign(step=step_numbers(rows["step"]))
-    return finish_step_trace(conform("step_trace", rows), note=lambda _: None)
+    return finish_step_trace(conform("step_trace", rows))
 
 
 def _collectives(database: Database) -> pd.DataFrame:

@@ -127,7 +127,7 @@ def read_coded(
     if name == "step_trace":
         _refuse_a_clusters_table(path, frame.columns)
         _refuse_ambiguous_steps(path, frame)
-        return finish_step_trace(frame, note)
+        return finish_step_trace(frame)
     if name in TABLES:
         _add_absent_columns(frame, name, only)
     if "device_label" in frame:
@@ -232,7 +232,7 @@ def _classify(kernels: pd.DataFrame, note: AddNote) -> pd.DataFrame:
     return classify(kernels)
 
 
-def finish_step_trace(steps: pd.DataFrame, note: AddNote) -> pd.DataFrame:
+def finish_step_trace(steps: pd.DataFrame) -> pd.DataFrame:
     """Return the whole table ``step_trace``, with each step's whole time, and with NA for an unknown device."""
     columns = {name: values_of(_without_categorical(column)) for name, column in steps.items()}
     columns["step_us"] = columns["computing_us"] + columns["exposed_communication_us"] + columns["free_us"]
