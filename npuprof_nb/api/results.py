@@ -20,6 +20,7 @@ from npuprof_nb.api.kept import KeptResults
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import language
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import SOME_COLUMNS
 from npuprof_nb.model.recordable import require_recordable
@@ -39,7 +40,7 @@ class Results:
         self.source = source
         self.catalog = Catalog(source)
         self.kept = KeptResults(source)
-        self._analyses: dict[bool, Analyses] = {}  # By whether they skip the trace
+        self._analyses: dict[tuple[bool, str], Analyses] = {}  # By whether they skip the trace, and by language
         self._advice: dict[Analyses, Advice] = {}
         self._audits: dict[Analyses, Audit] = {}
         # Each with the source's notes of that time, since a table that is read later can add to them.
@@ -57,10 +58,11 @@ class Results:
     def analyses(self, *, quick: bool = False) -> Analyses:
         """Return the analyses. With `quick` they do without a large trace that has not been read."""
         skips_trace = quick and self.source.is_slow("events")
-        if skips_trace not in self._analyses:
+        key = skips_trace, language()  # They keep their notes and findings as words.
+        if key not in self._analyses:
             tables = self.catalog.without_waiting if skips_trace else self.catalog
-            self._analyses[skips_trace] = Analyses(self.catalog.info, tables, self.source)
-        return self._analyses[skips_trace]
+            self._analyses[key] = Analyses(self.catalog.info, tables, self.source)
+        return self._analyses[key]
 
     def table(self, name: str) -> pd.DataFrame:
         """Return a public table. That of the steps is worked out, and the others are read or derived."""

@@ -14,6 +14,7 @@ from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.units import duration
 
 # Mid tones, which stand out on light and dark backgrounds and stay apart for colour-blind readers.
@@ -91,9 +92,8 @@ def percent(share: float) -> str:
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """Return a number with its noun, as in ``3 steps``. Give `plural` where adding an s would be wrong."""
-    if count != 1:
-        noun = plural or f"{noun}s"
-    return f"{count:,} {noun}"
+    one, many = "{count:,} " + noun, "{count:,} " + (plural or f"{noun}s")
+    return tr_count(count, one, many)
 
 
 def printable(text: object) -> str:
