@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import DAMAGE, Note
 
 # From the lowest to the highest.
@@ -60,7 +61,7 @@ def damage(reason: str, note: Note, *, spoils_the_split: bool = False) -> Outcom
 def noted_damage(note: Note) -> Outcome:
     """Return the outcome for a reader's note whose code is among `DAMAGE`."""
     meaning = DAMAGE[note.code]
-    return damage(meaning.reason, note, spoils_the_split=meaning.spoils_the_split)
+    return damage(tr(meaning.reason), note, spoils_the_split=meaning.spoils_the_split)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from npuprof_nb.model.language import listed, tr, tr_count
+
 # A smaller size would show as 0.0 or 0.1 of the unit.
 _MEBIBYTES_FROM = 100_000
 _KIBIBYTES_FROM = 100
@@ -40,12 +42,11 @@ def ranks_in_words(ranks: Iterable[int], most: int = 8) -> str:
     """Return ``rank 3`` or ``ranks 0-7, 9``, with at most `most` runs of consecutive ranks spelt out."""
     numbers = sorted(set(map(int, ranks)))
     runs = _consecutive_runs(numbers)
-    noun = "ranks" if len(numbers) > 1 else "rank"
-    text = f"{noun} {', '.join(map(_run_in_words, runs[:most]))}"
+    spelt = listed(map(_run_in_words, runs[:most]))
     left_out = sum(map(len, runs[most:]))
     if left_out:
-        text += f" and {left_out:,} more"
-    return text
+        return tr("ranks {ranks} and {more:,} more", ranks=spelt, more=left_out)
+    return tr_count(len(numbers), "rank {ranks}", "ranks {ranks}", ranks=spelt)
 
 
 def _consecutive_runs(sorted_numbers: list[int]) -> list[list[int]]:

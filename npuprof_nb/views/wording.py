@@ -14,7 +14,7 @@ from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.language import tr_count
+from npuprof_nb.model.language import tr, tr_count, translatable
 from npuprof_nb.model.units import duration
 
 # Mid tones, which stand out on light and dark backgrounds and stay apart for colour-blind readers.
@@ -48,16 +48,19 @@ KIND_COLOURS = {
 SERIES_COLOURS = ["#2f7ed8", "#f08c1a", "#2a9d8f", "#9b72cf", "#d9534f", "#e3c567", "#8fc1f2"]
 CHANGE_COLOURS = {"slower": "#d9534f", "faster": "#2a9d8f", "noise": "#c3c7cb"}
 
-SIMULATED = "Simulated data, not measured on hardware."
-CUT_OFF = "The trace is cut off: these figures cover only what is left of it."
-ON_CPU = "CPU profile: operators' self time stands in for kernels."
+SIMULATED = translatable("Simulated data, not measured on hardware.")
+CUT_OFF = translatable("The trace is cut off: these figures cover only what is left of it.")
+ON_CPU = translatable("CPU profile: operators' self time stands in for kernels.")
 
 _PART_LABELS = {
-    "computing_us": "Computing",
-    "exposed_communication_us": "Exposed communication",
-    "free_us": "Free (device idle)",
+    "computing_us": translatable("Computing"),
+    "exposed_communication_us": translatable("Exposed communication"),
+    "free_us": translatable("Free (device idle)"),
 }
-_CPU_PART_LABELS = _PART_LABELS | {"computing_us": "In operators", "free_us": "Between operators"}
+_CPU_PART_LABELS = _PART_LABELS | {
+    "computing_us": translatable("In operators"),
+    "free_us": translatable("Between operators"),
+}
 _ELLIPSIS = "..."
 _NEEDLESS_PREFIXES = ("nn.Module: ", "autograd::engine::evaluate_function: ", "void ")
 
@@ -68,14 +71,13 @@ _DETAIL_WIDTH = 200
 _FINDING_WIDTH = 1000
 _SOFTWARE_NAME_WIDTH = 40
 _MOST_VERSIONS = 20
-_MOST_REASONS = 2
 
 
 def part_label(part: str, info: Info) -> str:
     """Return the name of a part of the split, such as ``free_us``."""
     if traits_of(info.backend).has_device:
-        return _PART_LABELS[part]
-    return _CPU_PART_LABELS[part]
+        return tr(_PART_LABELS[part])
+    return tr(_CPU_PART_LABELS[part])
 
 
 def microseconds(us: float) -> str:
@@ -153,52 +155,59 @@ def caveats(info: Info) -> list[str]:
     """Return what every view of this profile must say."""
     lines = []
     if info.simulated:
-        lines.append(SIMULATED)
+        lines.append(tr(SIMULATED))
     if info.cut_off:
-        lines.append(CUT_OFF)
+        lines.append(tr(CUT_OFF))
     if not traits_of(info.backend).has_device:
-        lines.append(ON_CPU)
+        lines.append(tr(ON_CPU))
     return lines
 
 
 def reasons(audit: Audit, status: str) -> str:
-    """Return the first reasons for the outcomes of this status as one clause, which is empty if there is none."""
+    """Return the first two reasons for the outcomes of this status as one clause, which is empty if there is none."""
     distinct = dict.fromkeys(each.reason for each in audit.problems if each.status == status)
-    return " and ".join(list(distinct)[:_MOST_REASONS])
+    first, second, *_ = [*distinct, "", ""]
+    if second:
+        return tr("{reason} and {other_reason}", reason=first, other_reason=second)
+    return first
 
 
 def step_or_capture(info: Info) -> str:
-    """Return the word for what the split divides: the step, or the capture where the number of steps is unknown."""
+    """Return what the split divides: ``step``, or ``capture`` where the number of steps is unknown.
+
+    It is English in every language, since it is also data. Give it to `tr` where it is shown.
+    """
     if info.steps is None:
-        return "capture"
-    return "step"
+        return translatable("capture")
+    return translatable("step")
 
 
 def basis(info: Info, devices: int = 1, phase: str | None = None) -> str:
     """Return what the times cover, as in ``per step, mean of 3``. A `phase` of serving is named."""
     step = f"{phase} step" if phase in SERVING_PHASES else "step"
     if info.steps is None:
-        text = "whole capture"
+        text = tr("whole capture")
     elif info.steps > 1:
-        text = f"per {step}, mean of {info.steps}"
+        text = tr("per {step}, mean of {steps}", step=step, steps=info.steps)
     else:
-        text = f"per {step}"
+        text = tr("per {step}", step=step)
     if devices > 1:
-        text += f", mean of {devices} devices"
+        text = tr("{basis}, mean of {devices} devices", basis=text, devices=devices)
     return text
 
 
 def in_phase(phase: str | None) -> str:
     """Return the end of a title that names a phase of serving, as in `` in decode steps``, or else nothing."""
     if phase in SERVING_PHASES:
-        return f" in {phase} steps"
+        return tr(" in {phase} steps", phase=phase)
     return ""
 
 
 def typical_layer_title(table: pd.DataFrame) -> str:
     """Return the title of a typical layer's table, which says of which layers it is typical."""
     about = table.attrs
-    return f"A typical {about['kind']} layer, of {about['layers']:,}{in_phase(about['phase'])}"
+    title = tr("A typical {kind} layer, of {layers:,}", kind=about["kind"], layers=about["layers"])
+    return title + in_phase(about["phase"])
 
 
 def capture_facts(info: Info) -> list[str]:
@@ -211,9 +220,9 @@ def capture_facts(info: Info) -> list[str]:
     if info.level:
         facts.append(shorten(info.level, _FACT_WIDTH))
     elif info.profiler_level:
-        facts.append(shorten(f"vendor's {info.profiler_level}", _FACT_WIDTH))
+        facts.append(shorten(tr("vendor's {level}", level=info.profiler_level), _FACT_WIDTH))
     if info.steps is None:
-        facts.append("number of steps unknown")
+        facts.append(tr("number of steps unknown"))
     else:
         facts.append(counted(info.steps, "step"))
     return facts
@@ -222,18 +231,18 @@ def capture_facts(info: Info) -> list[str]:
 def capture_details(info: Info) -> dict[str, str]:
     """Return all that is known of a capture but its metadata, which can hold the machine's environment."""
     details = {
-        "Name": info.name,
-        "Path": str(info.path),
-        "Format": info.format,
-        "Device": _device_name(info),
+        tr("Name"): info.name,
+        tr("Path"): str(info.path),
+        tr("Format"): info.format,
+        tr("Device"): _device_name(info),
         "Rank": info.rank,
-        "Ranks in the job": info.world_size,
-        "Steps": info.steps,
-        "Level": info.level,
-        "Vendor's level": info.profiler_level,
+        tr("Ranks in the job"): info.world_size,
+        tr("Steps"): info.steps,
+        tr("Level"): info.level,
+        tr("Vendor's level"): info.profiler_level,
     }
     for software, version in list(info.versions.items())[:_MOST_VERSIONS]:
-        details[f"{shorten(software, _SOFTWARE_NAME_WIDTH)} version"] = version
+        details[tr("{software} version", software=shorten(software, _SOFTWARE_NAME_WIDTH))] = version
     return {name: shorten(str(value), _DETAIL_WIDTH) for name, value in details.items() if value is not None}
 
 
@@ -260,11 +269,11 @@ def findings(table: pd.DataFrame | None) -> list[dict[str, str]]:
 def _stake(gain_us: float, at_stake_us: float) -> str:
     """Word a finding's expected gain, or its bound where it has none. Either is NaN where it is unknown."""
     if gain_us > 0:
-        return f"Gains about {duration(gain_us)}."
+        return tr("Gains about {gain}.", gain=duration(gain_us))
     if gain_us <= 0:
-        return "Gains nothing while other work bounds the step."
+        return tr("Gains nothing while other work bounds the step.")
     if at_stake_us > 0:
-        return f"Up to {duration(at_stake_us)}."
+        return tr("Up to {bound}.", bound=duration(at_stake_us))
     return ""
 
 
