@@ -15,6 +15,7 @@ from npuprof_nb.model.columns import as_text, coded, distinct_rows
 from npuprof_nb.model.derived.communication import derive_collectives
 from npuprof_nb.model.families import CARRIER, COMMUNICATION
 from npuprof_nb.model.kinds import is_collective, is_of_the_library, with_lone_carriers_as_collectives
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import SOME_COLUMNS, Part
 from npuprof_nb.model.tables import conform
@@ -166,10 +167,11 @@ class Categorised(WrappingSource):
 
     def _note_unused(self, unused: Sequence[GivenCategory]) -> None:
         for given in unused:
-            text = (
-                f"The pattern {given.pattern.pattern!r} of categories gave no kernel its category. It is searched for "
-                "in names and types, case counts, and the first pattern found wins. Copies and the collectives of "
-                "HCCL or NCCL keep their kind."
+            text = tr(
+                "The pattern {pattern!r} of categories gave no kernel its category. It is searched for in "
+                "names and types, case counts, and the first pattern found wins. "
+                "Copies and the collectives of HCCL or NCCL keep their kind.",
+                pattern=given.pattern.pattern,
             )
             self.note(Note("category_unused", text))
 

@@ -10,6 +10,7 @@ import pandas as pd
 from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import choose, number_within, shown, text_or_none, whole_number, whole_numbers
+from npuprof_nb.model.language import sentences, tr
 
 _PHASES = (*SERVING_PHASES, "train")
 _MOST_IDS_LISTED = 20
@@ -63,20 +64,28 @@ class Choice:
     @property
     def part(self) -> str:
         """The words for the range and the time that it keeps."""
-        words = []
-        if self.range is not None:
-            words.append(f"the range {shown(self.range)}")
-        if self.has_times:
-            end = "the end" if self.end_us is None else f"{self.end_us:,.1f} us"
-            start = "the start" if self.start_us is None else f"{self.start_us:,.1f} us"
-            words.append(f"the time from {start} to {end}")
-        return " within ".join(words)
+        if self.range is None:
+            return self._time
+        if not self.has_times:
+            return tr("the range {range}", range=shown(self.range))
+        return tr("the range {range} within {time}", range=shown(self.range), time=self._time)
+
+    @property
+    def _time(self) -> str:
+        if self.end_us is None:
+            return tr("the time from {start:,.1f} us to the end", start=self.start_us)
+        if self.start_us is None:
+            return tr("the time from the start to {end:,.1f} us", end=self.end_us)
+        return tr("the time from {start:,.1f} us to {end:,.1f} us", start=self.start_us, end=self.end_us)
 
     def rows_of(self, steps: pd.DataFrame) -> pd.DataFrame:
         """Return the rows of ``steps`` that have the chosen ids, phase and device, or refuse if there are none."""
         rows = steps
         if self.steps is not None:
-            _check_ids(steps["step"], self.steps, "step", "Capture with --level L1, and call prof.step().")
+            if_none = sentences(
+                tr("This profile has no step ids."), tr("Capture with --level L1, and call prof.step().")
+            )
+            _check_ids(steps["step"], self.steps, "step", if_none)
             rows = rows[rows["step"].isin(self.steps)]
         if self.phase is not None:
             _check_phase(steps["phase"], self.phase)
@@ -91,14 +100,16 @@ class Choice:
     def check_device(self, devices: pd.Series) -> None:
         """Refuse a device that is not among these."""
         if self.device is not None:
-            _check_ids(devices, [self.device], "device", "It is of one device only.")
+            _check_ids(
+                devices, [self.device], "device", tr("This profile has no device ids. It is of one device only.")
+            )
 
 
-def _check_ids(column: pd.Series, asked: list[int], what: str, remedy: str) -> None:
-    """Refuse step or device ids that the profile does not have."""
+def _check_ids(column: pd.Series, asked: list[int], what: str, if_none: str) -> None:
+    """Refuse step or device ids that the profile does not have. `if_none` is what to say if it has none at all."""
     present = sorted(column.dropna().unique().tolist())
     if not present:
-        raise MissingDataError(f"This profile has no {what} ids. {remedy}")
+        raise MissingDataError(if_none)
     absent = sorted(set(asked) - set(present))
     if not absent:
         return
@@ -112,8 +123,10 @@ def _check_phase(column: pd.Series, asked: str) -> None:
     present = sorted(column.dropna().unique().tolist())
     if not present:
         raise MissingDataError(
-            "The phase of this profile's steps is unknown. It takes an engine's marks, or the kernels' shapes, which "
-            "--level L1 records. Use select(steps=)."
+            tr(
+                "The phase of this profile's steps is unknown. "
+                "It takes an engine's marks, or the kernels' shapes, which --level L1 records. Use select(steps=)."
+            )
         )
     if asked not in present:
         raise OptionError(f"This profile has no {asked} step. Its phases are {', '.join(present)}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.model.language import language
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.readers.cache import TraceTables
 from npuprof_nb.readers.source import Source
@@ -21,7 +22,8 @@ class KeptResults:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._found: dict[str, tuple[pd.DataFrame | None, dict[str, Any]]] = {}
+        self._first_language = language()
+        self._found: dict[tuple[str, str], tuple[pd.DataFrame | None, dict[str, Any]]] = {}
 
     def table(self, name: str, build: Callable[[], pd.DataFrame | None]) -> Any:
         """Return a table from the cache, or else build it and keep it there. Its rows must be numbered from 0."""
@@ -47,9 +49,12 @@ class KeptResults:
                 if each.code not in _PASSING_NOTES:
                     note(each)
             # A file that could not be read, for want of memory say, may be read the next time.
-            return TraceTables({_TABLE: table}, facts, is_lasting=self._source.large_trace() is not None)
+            is_whole = self._source.large_trace() is not None
+            # After a change of language, some of the notes are in the earlier one.
+            return TraceTables({_TABLE: table}, facts, is_lasting=is_whole and language() == self._first_language)
 
-        if name not in self._found:
+        key = name, language()  # Some facts are words.
+        if key not in self._found:
             entry = trace.further(name, build_entry)
-            self._found[name] = entry.table(_TABLE), entry.facts
-        return self._found[name]
+            self._found[key] = entry.table(_TABLE), entry.facts
+        return self._found[key]

@@ -19,6 +19,7 @@ from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.columns import Flags
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
+from npuprof_nb.model.language import ENGLISH, speaking, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import WITHOUT_HOST, Part
 from npuprof_nb.model.tables import MEMORY_TABLES, TABLES, conform
@@ -67,7 +68,8 @@ class Selection(Source):
         cut = cutting.cut(analyses, self._rows_on_the_device(self._basis), part, only=only)
         if cut is None:
             among = " in the chosen steps" if choice.names_steps else ""
-            raise OptionError(f"Nothing is left: {choice.part} has neither a kernel nor free time{among}.")
+            with speaking(ENGLISH):
+                raise OptionError(f"Nothing is left: {choice.part} has neither a kernel nor free time{among}.")
         return cut
 
     def _rows_on_the_device(self, steps: Steps) -> pd.DataFrame:
@@ -110,14 +112,15 @@ class Selection(Source):
         notes = self._whole.source.notes()
         damage = self._wider.damage()
         if self._cut is not None and self._cut.is_cut.any():
-            text = (
-                f"This is only {self._choice.part} of a wider profile. Where a step is not complete, its figures are "
-                "those of its part in that."
+            text = tr(
+                "This is only {part} of a wider profile. "
+                "Where a step is not complete, its figures cover only the part that was selected.",
+                part=self._choice.part,
             )
             notes = [Note("part_of_steps", text), *notes]
         for words, spoils_the_split in damage:
             if words not in notes:
-                text = f"In the profile that this was selected from: {words}"
+                text = tr("In the profile that this was selected from: {problem}", problem=words)
                 if spoils_the_split:
                     return [*notes, Note("wider_profile_spoilt", text)]
                 return [*notes, Note("wider_profile_damaged", text)]
@@ -185,7 +188,9 @@ class Selection(Source):
         if derivation and derivation.is_general and self.table(derivation.basis, missing_ok=True) is not None:
             return
         if self._whole.catalog.table(name, missing_ok=True) is not None:
-            raise MissingDataError(f"The files give {name} only for the whole capture. Ask the Profile before select.")
+            raise MissingDataError(
+                tr("The files give {table} only for the whole capture. Ask the Profile before select.", table=name)
+            )
 
     def _of_whole_steps(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """Return the selected rows of a table in which a row stands for all of a step."""
@@ -198,7 +203,9 @@ class Selection(Source):
         elif self._basis.are_inferred:  # The files' ids, if they have any, are not those of the steps.
             whole_steps = whole_steps.iloc[:0]
         if whole_steps.empty and len(table) and TABLES[name].is_public:
-            raise MissingDataError(f"{name} cannot be cut to this selection. Ask the Profile before select.")
+            raise MissingDataError(
+                tr("{table} cannot be cut to this selection. Ask the Profile before select.", table=name)
+            )
         return table[narrowing.in_steps(table, whole_steps) & narrowing.on_device(table, self._device)]
 
     def _with_step_ids(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -242,7 +249,9 @@ class Selection(Source):
         if self._cut is None:
             return narrowing.in_steps(self._with_step_ids(table), self._chosen)
         if table["start_ns"].hasnans:
-            raise MissingDataError(f"{name} cannot be cut without its times. Ask the Profile before select.")
+            raise MissingDataError(
+                tr("{table} cannot be cut without its times. Ask the Profile before select.", table=name)
+            )
         return narrowing.with_their_kernels(table, self._whole.catalog.table("kernels"), self._tasks)
 
     @cached_property
@@ -294,7 +303,9 @@ class Selection(Source):
         if end_column == "duration_us":
             end = narrowing.end_ns(table)
         if len(table) and start.isna().all() and end.isna().all():
-            raise MissingDataError(f"{name} cannot be narrowed to steps without its times. Load the original file.")
+            raise MissingDataError(
+                tr("{table} cannot be narrowed to steps without its times. Load the original file.", table=name)
+            )
         all_spans = [self._step_spans] if self._choice.names_steps else []
         if self._cut is not None:
             all_spans += [spans for spans in (self._cut.part.window, self._cut.part.calls) if spans is not None]
@@ -319,6 +330,6 @@ class Selection(Source):
         spans = spans[spans.index.isin(self._chosen["step"])]
         if spans.empty:
             raise MissingDataError(
-                "When these steps ran is unknown: that needs the trace, or kernels with exact start times."
+                tr("When these steps ran is unknown: that needs the trace, or kernels with exact start times.")
             )
         return spans

@@ -7,6 +7,7 @@ import pandas as pd
 from npuprof_nb.analysis.steps.narrowing import on_device
 from npuprof_nb.api.choice import Choice
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.source import Source, WrappingSource
 
@@ -18,8 +19,10 @@ class SnapshotSelection(WrappingSource):
         super().__init__(whole)
         if choice.names_steps or choice.cuts_steps:
             raise MissingDataError(
-                "A snapshot holds only memory, so it cannot be narrowed to steps, a phase, a range or a time. "
-                "Use select(device=)."
+                tr(
+                    "A snapshot holds only memory, so it cannot be narrowed to steps, a phase, a range or a time. "
+                    "Use select(device=)."
+                )
             )
         choice.check_device(whole.table("reserves")["device"])
         self._device = choice.device

@@ -16,6 +16,7 @@ from npuprof_nb.capture.backends import backend_of_device, device_examples
 from npuprof_nb.capture.profiler_log import LONGEST_QUOTED_LINE
 from npuprof_nb.capture.python_build import this_python
 from npuprof_nb.errors import OptionError
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
 from npuprof_nb.model.options import DEFAULT_DIR
 from npuprof_nb.model.plain_paths import is_plain_path
 from npuprof_nb.model.python_build import REMEDY
@@ -24,7 +25,7 @@ from npuprof_nb.views.pages.checks import Check, Checkup
 
 _NEEDED_BYTES = 10 * 10**9
 _TIMEOUT_S = 180
-_SET_ENV = (
+_SET_ENV = translatable(
     "Source CANN's set_env.sh (often /usr/local/Ascend/ascend-toolkit/set_env.sh), then start Python or Jupyter again."
 )
 # Its arguments are the device, a folder for the capture, and the packages to import.
@@ -46,11 +47,14 @@ print("KERNELS", len(prof.result.kernels))
 _DISABLING = ("PROFILING_MODE", "PROFILER_SAMPLECONFIG")
 # For each variable: the values that skew timings, and how.
 _SKEWING = {
-    "ASCEND_LAUNCH_BLOCKING": ({"1"}, "makes the host wait for every kernel"),
-    "CUDA_LAUNCH_BLOCKING": ({"1"}, "makes the host wait for every kernel"),
-    "ASCEND_GLOBAL_LOG_LEVEL": ({"0", "1"}, "logs so much that it slows the host"),
-    "ASCEND_SLOG_PRINT_TO_STDOUT": ({"1"}, "prints CANN's log, which slows the host"),
-    "TASK_QUEUE_ENABLE": ({"0"}, "turns the task queue off (torch_npu sets that in notebooks; %npu_run does not)"),
+    "ASCEND_LAUNCH_BLOCKING": ({"1"}, translatable("{setting} makes the host wait for every kernel")),
+    "CUDA_LAUNCH_BLOCKING": ({"1"}, translatable("{setting} makes the host wait for every kernel")),
+    "ASCEND_GLOBAL_LOG_LEVEL": ({"0", "1"}, translatable("{setting} logs so much that it slows the host")),
+    "ASCEND_SLOG_PRINT_TO_STDOUT": ({"1"}, translatable("{setting} prints CANN's log, which slows the host")),
+    "TASK_QUEUE_ENABLE": (
+        {"0"},
+        translatable("{setting} turns the task queue off (torch_npu sets that in notebooks; %npu_run does not)"),
+    ),
 }
 
 
@@ -99,7 +103,8 @@ def _run(*command: str) -> _Outcome:
         )
     except subprocess.TimeoutExpired as error:
         printed = (error.stdout or b"").decode(errors="replace")
-        return _Outcome(succeeded=False, printed=printed.splitlines(), reason=f"no answer in {_TIMEOUT_S} s")
+        reason = tr("no answer in {seconds} s", seconds=_TIMEOUT_S)
+        return _Outcome(succeeded=False, printed=printed.splitlines(), reason=reason)
     except OSError as error:
         return _Outcome(succeeded=False, printed=[], reason=str(error))
     return _Outcome(succeeded=process.returncode == 0, printed=process.stdout.splitlines(), reason=_reason(process))
@@ -109,7 +114,7 @@ def _reason(process: subprocess.CompletedProcess[str]) -> str:
     """Return the last of a process's lines that names an exception, or else its last line, or else its exit status."""
     lines = (process.stdout + process.stderr).strip().splitlines()
     if not lines:
-        return f"exit status {process.returncode}"
+        return tr("exit status {status}", status=process.returncode)
     exceptions = [line for line in lines if re.match(r"[\w.]+Error: ", line)]
     candidates = exceptions or lines
     return candidates[-1][:LONGEST_QUOTED_LINE]
@@ -119,11 +124,11 @@ def _check_cann() -> Check:
     """Check that CANN is installed, and that its set_env.sh was sourced."""
     home = os.environ.get("ASCEND_HOME_PATH") or os.environ.get("ASCEND_TOOLKIT_HOME")
     if not home or not Path(home).is_dir():
-        remedy = f"Install the CANN toolkit if it is absent. {_SET_ENV}"
-        return Check("CANN", "failed", "ASCEND_HOME_PATH names no folder", remedy)
+        remedy = sentences(tr("Install the CANN toolkit if it is absent."), tr(_SET_ENV))
+        return Check("CANN", "failed", tr("ASCEND_HOME_PATH names no folder"), remedy)
     if not os.environ.get("ASCEND_OPP_PATH") or not _is_on_library_path("libascendcl.so"):
-        found = "ASCEND_OPP_PATH is unset, or libascendcl.so is not on LD_LIBRARY_PATH"
-        return Check("CANN", "failed", found, _SET_ENV)
+        found = tr("ASCEND_OPP_PATH is unset, or libascendcl.so is not on LD_LIBRARY_PATH")
+        return Check("CANN", "failed", found, tr(_SET_ENV))
     return Check("CANN", "ok", home)
 
 
@@ -134,21 +139,21 @@ def _is_on_library_path(library: str) -> bool:
 
 def _check_npu_smi() -> Check:
     """Check that the driver answers."""
-    remedy = (
+    remedy = tr(
         "Install the Ascend driver. In a container, mount npu-smi, the driver's folder and the /dev/davinci* devices."
     )
     if not shutil.which("npu-smi"):
-        return Check("npu-smi", "failed", "not on PATH", remedy)
+        return Check("npu-smi", "failed", tr("not on PATH"), remedy)
     outcome = _run("npu-smi", "info")
     if not outcome.succeeded:
         return Check("npu-smi", "failed", outcome.reason, remedy)
-    return Check("npu-smi", "ok", "npu-smi info answers")
+    return Check("npu-smi", "ok", tr("npu-smi info answers"))
 
 
 def _check_msprof() -> Check:
     path = shutil.which("msprof")
     if not path:
-        return Check("msprof", "failed", "not on PATH, so captures cannot be parsed", _SET_ENV)
+        return Check("msprof", "failed", tr("not on PATH, so captures cannot be parsed"), tr(_SET_ENV))
     return Check("msprof", "ok", path)
 
 
@@ -159,13 +164,15 @@ def _check_packages(packages: list[str]) -> Check:
         try:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
-            remedy = f"Install {name}. Loading profiles works without it, and so does capturing MindSpore."
-            return Check("packages", "failed", f"{name} is not installed", remedy)
-    found = ", ".join(f"{name} {version}" for name, version in versions.items())
+            remedy = tr(
+                "Install {package}. Loading profiles works without it, and so does capturing MindSpore.", package=name
+            )
+            return Check("packages", "failed", tr("{package} is not installed", package=name), remedy)
+    found = listed(f"{name} {version}" for name, version in versions.items())
     for name in packages:
         if _major_and_minor(versions[name]) != _major_and_minor(versions["torch"]):
-            remedy = f"Install the {name} whose version begins like torch's."
-            return Check("packages", "failed", f"{found} do not match", remedy)
+            remedy = tr("Install the {package} whose version begins like torch's.", package=name)
+            return Check("packages", "failed", tr("{packages} do not match", packages=found), remedy)
     return Check("packages", "ok", found)
 
 
@@ -178,36 +185,50 @@ def _describe_python() -> Check:
     build = this_python()
     found = str(build)
     if build.unknown:
-        found += f"; its build settings do not tell whether it has {' and '.join(build.unknown)}"
+        found = tr(
+            "{build}; its build settings do not tell whether it has {optimisations}",
+            build=build,
+            optimisations=_one_or_both(build.unknown),
+        )
     if build.lacking:
-        return Check("Python", "info", found, f"That matters only where the host bounds the step. {REMEDY}")
+        remedy = sentences(tr("That matters only where the host bounds the step."), tr(REMEDY))
+        return Check("Python", "info", found, remedy)
     return Check("Python", "info", found)
+
+
+def _one_or_both(names: list[str]) -> str:
+    if len(names) == 1:
+        return names[0]
+    first, second = names
+    return tr("{first} and {second}", first=first, second=second)
 
 
 def _check_variables(runs_on_cann: bool) -> Check:
     """Check that no environment variable turns the profiler off or skews timings."""
     disabling = [name for name in _DISABLING if os.environ.get(name)]
     if runs_on_cann and disabling:
-        found = f"{disabling[0]} turns torch_npu's profiler off"
-        return Check("variables", "failed", found, "Unset it, and restart Python.")
+        found = tr("{variable} turns torch_npu's profiler off", variable=disabling[0])
+        return Check("variables", "failed", found, tr("Unset it, and restart Python."))
     skewing = []
     for name, (values, effect) in _SKEWING.items():
         value = os.environ.get(name)
         if value in values:
-            skewing.append(f"{name}={value} {effect}")
+            skewing.append(tr(effect, setting=f"{name}={value}"))
     if skewing:
-        return Check("variables", "warning", "; ".join(skewing), "For true timings, start the program without that.")
-    return Check("variables", "ok", "none skews timings")
+        remedy = tr("For true timings, start the program without that.")
+        return Check("variables", "warning", tr("; ").join(skewing), remedy)
+    return Check("variables", "ok", tr("none skews timings"))
 
 
 def _check_disk(existing: Path) -> Check:
     try:
         free = shutil.disk_usage(existing).free
     except OSError as error:
-        return Check("disk", "failed", str(error), "Choose another --dir.")
+        return Check("disk", "failed", str(error), tr("Choose another --dir."))
     if free < _NEEDED_BYTES:
-        return Check("disk", "failed", f"{free / 1e9:.1f} GB free", "Free 10 GB, or choose a --dir on a larger disk.")
-    return Check("disk", "ok", f"{free / 1e9:,.0f} GB free")
+        found = tr("{gigabytes:.1f} GB free", gigabytes=free / 1e9)
+        return Check("disk", "failed", found, tr("Free 10 GB, or choose a --dir on a larger disk."))
+    return Check("disk", "ok", tr("{gigabytes:,.0f} GB free", gigabytes=free / 1e9))
 
 
 def _check_folder(target: Path, existing: Path, runs_on_cann: bool) -> Check:
@@ -215,10 +236,11 @@ def _check_folder(target: Path, existing: Path, runs_on_cann: bool) -> Check:
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        return Check("folder", "failed", f"{target} cannot be written: {error.strerror}", "Choose another --dir.")
+        found = tr("{folder} cannot be written: {reason}", folder=target, reason=error.strerror)
+        return Check("folder", "failed", found, tr("Choose another --dir."))
     if runs_on_cann and not is_plain_path(str(target)):
-        found = f"older torch_npu refuses the characters in {target}"
-        return Check("folder", "warning", found, "Choose a plainer --dir.")
+        found = tr("older torch_npu refuses the characters in {folder}", folder=target)
+        return Check("folder", "warning", found, tr("Choose a --dir made of letters, digits, spaces and . _ - only."))
     return Check("folder", "ok", str(target))
 
 
@@ -226,23 +248,23 @@ def _check_folder(target: Path, existing: Path, runs_on_cann: bool) -> Check:
 def _check_on_device(device: str, packages: list[str], existing: Path, failed: set[str]) -> list[Check]:
     """Send a tensor to the device and make a trial capture, unless one of the `failed` checks rules that out."""
     if blocking := sorted(failed & {"CANN", "packages"}):
-        needs = f"needs {' and '.join(blocking)}"
+        needs = tr("needs {checks}", checks=_one_or_both(blocking))
         return [Check("tensor", "skipped", needs), Check("trial capture", "skipped", needs)]
     parent = None if "folder" in failed else existing
     with tempfile.TemporaryDirectory(prefix="npuprof-trial-", dir=parent) as scratch:
         trial = _run(sys.executable, "-c", _TRIAL_SCRIPT, device, scratch, *packages)
     if "TENSOR" not in trial.printed:
-        remedy = f"Check that {device} exists, is visible to this process and has free memory."
+        remedy = tr("Check that {device} exists, is visible to this process and has free memory.", device=device)
         return [
             Check("tensor", "failed", trial.reason, remedy),
-            Check("trial capture", "skipped", "needs a tensor on the device"),
+            Check("trial capture", "skipped", tr("needs a tensor on the device")),
         ]
-    return [Check("tensor", "ok", f"went to {device} and back"), _check_trial_capture(trial)]
+    return [Check("tensor", "ok", tr("went to {device} and back", device=device)), _check_trial_capture(trial)]
 
 
 def _check_trial_capture(trial: _Outcome) -> Check:
     for line in trial.printed:
         if line.startswith("KERNELS "):
-            return Check("trial capture", "ok", f"{line.split()[1]} kernels")
-    remedy = "Mend the failed rows above, and stop any other profiler on this device."
+            return Check("trial capture", "ok", tr_count(int(line.split()[1]), "{count:,} kernel", "{count:,} kernels"))
+    remedy = tr("Mend the failed rows above, and stop any other profiler on this device.")
     return Check("trial capture", "failed", trial.reason, remedy)

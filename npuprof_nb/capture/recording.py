@@ -16,6 +16,7 @@ from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.capture.stepping.follower import StepFollower, Stepped
 from npuprof_nb.capture.stepping.together import SteppedTogether
 from npuprof_nb.errors import CaptureError, NpuprofError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.readers.memory_record import Failure
@@ -29,7 +30,9 @@ if TYPE_CHECKING:
 StartSession = Callable[[CaptureOptions, Path | None], Session]
 _FAILED_LATER = Note(
     "failure_after_window",
-    "Memory ran out after the last recorded step. What is said to be held then is what was held as that step ended.",
+    translatable(
+        "Memory ran out after the last recorded step. The memory shown as held is what was held as that step ended."
+    ),
 )
 
 
@@ -130,7 +133,7 @@ class Recording:
         elif self._options.snapshot:
             self._options = in_place_of_history(self._options)
             self.session = start_session(self._options, None)
-            self.session.notes.append(NO_HISTORY)
+            self.session.notes.append(NO_HISTORY.rewritten(tr))
         else:
             self.session = start_session(self._options, None)
 
@@ -206,13 +209,13 @@ class Recording:
         if not self._windows:
             return
         window = self._windows[-1]
-        notes = [Note("snapshot_missing", self.snapshot.problem)] if self.snapshot else []
+        notes = [Note("snapshot_missing", tr(self.snapshot.problem))] if self.snapshot else []
         with suppress(OSError):
             if failure and self._options.preset.memory:
                 store_failure(window, failure)
                 self.ran_out_of_memory = True
                 if not is_in_a_window:
-                    notes.append(_FAILED_LATER)
+                    notes.append(_FAILED_LATER.rewritten(tr))
             if notes and (record := read_record(window)):
                 record.add_notes(notes)
                 write_record(window, record)

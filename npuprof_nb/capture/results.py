@@ -15,6 +15,7 @@ from npuprof_nb.capture.profiler_log import error_lines, quote_log
 from npuprof_nb.capture.session import Session
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.model.info import SNAPSHOT_FORMAT
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.memory_record import SNAPSHOT_FILE, read_memory_record, write_memory_record
 from npuprof_nb.support.progress import tell
@@ -64,7 +65,10 @@ def load_snapshot_alone(folder: Path, profilers_problem: str = "") -> Profile:
     """Return the Profile of a capture's snapshot, whatever else is in its folder. The problem is stored as a note."""
     record = read_memory_record(folder)
     if record and profilers_problem:
-        note = Note("snapshot_alone", f"The capture ended with only its snapshot to show. {profilers_problem}")
+        note = Note(
+            "snapshot_alone",
+            tr("The capture ended with only its snapshot to show. {problem}", problem=tr(profilers_problem)),
+        )
         record.add_notes([note])
         with suppress(OSError):  # A full disk may be the problem.
             write_memory_record(folder, record)

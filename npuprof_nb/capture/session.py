@@ -23,6 +23,7 @@ from npuprof_nb.capture.python_build import this_python
 from npuprof_nb.capture.shield import deferred_interrupt, other_profilers_refused
 from npuprof_nb.capture.stepping.tally import Stepper, Tally
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.readers.record import Record, write_record
@@ -30,8 +31,10 @@ from npuprof_nb.readers.record import Record, write_record
 _MOST_NOTED_ERRORS = 3
 _STARTED_LATE = Note(
     "schedule_began_late",
-    "The schedule began one step late, since only the end of the first step showed what a step is. "
-    "Name that with --step.",
+    translatable(
+        "The schedule began one step late, since only the end of the first step showed what a step is. "
+        "Name that with --step."
+    ),
 )
 
 
@@ -75,6 +78,8 @@ class Session:
         self._rivals_refused = ExitStack()
         self.log: list[str] = []
         self.notes: list[Note] = []
+        # Worded before the start: the first translation reads files, which would lengthen a recorded step.
+        self._started_late = _STARTED_LATE.rewritten(tr)
         self.hooks = ExitStack()
         self.steps_are_provisional = False
         self._shares_folder = folder is not None
@@ -193,7 +198,7 @@ class Session:
                 shutil.rmtree(window, ignore_errors=True)
             self._start(self.backend)
         if self.is_recording:  # Step 0 is over, and so cannot be recorded.
-            self.notes.append(_STARTED_LATE)
+            self.notes.append(self._started_late)
         else:
             self.step()
 
@@ -309,7 +314,7 @@ class Session:
         recorded = len(self._stepper.tallies)
         if written < recorded:
             raise CaptureError(
-                f"The profiler wrote {written} of {recorded} recorded window(s) to {self.folder}. "
+                f"The profiler wrote {written} of {recorded} recorded windows to {self.folder}. "
                 f"Check the disk space, and that no other profiler is running. {quote_log(self.log)}"
             )
 
@@ -336,5 +341,5 @@ class Session:
         record = self._records[folder]
         record.add_notes(self._stepper.notes(error) + self.notes)
         reported = error_lines(self.log)[:_MOST_NOTED_ERRORS]
-        record.add_notes(Note("profiler_error", f"The profiler reported: {line}") for line in reported)
+        record.add_notes(Note("profiler_error", tr("The profiler reported: {line}", line=line)) for line in reported)
         write_record(folder, record)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from npuprof_nb.capture.recorder import Recorder
 from npuprof_nb.errors import CaptureError, OptionError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions
 from npuprof_nb.support.progress import tell
@@ -64,13 +65,10 @@ class TrainingCapture:
     def _evaluating(self) -> None:
         """Note that an evaluation lengthens the current step, if that is being recorded."""
         if self._recorder:
-            self._recorder._note_if_recording(
-                Note(
-                    "evaluation_in_step",
-                    "An evaluation ran within a recorded step, and lengthens it. "
-                    "Move the window, or use select(steps=...).",
-                )
+            text = tr(
+                "An evaluation ran within a recorded step, and lengthens it. Move the window, or use select(steps=...)."
             )
+            self._recorder._note_if_recording(Note("evaluation_in_step", text))
 
     def _end(self, error: BaseException | None = None) -> None:
         """End the capture, if one is running. `error` is what ended the training."""

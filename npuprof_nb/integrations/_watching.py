@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from npuprof_nb.live.watch import Watch
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.watch_options import LOOPBACK, WatchOptions
 from npuprof_nb.model.watching import Mark
@@ -42,7 +43,10 @@ class TrainingWatch:
         self._watch = Watch(self._options).__enter__()
         self._is_watching = True
         if trainers_step and self._watch._watcher:
-            text = f"The training was resumed. Add {trainers_step:,} to a step here to get the trainer's own number."
+            text = tr(
+                "The training was resumed. Add {offset:,} to a step here to get the trainer's own number.",
+                offset=trainers_step,
+            )
             self._watch._watcher.note(Note("training_resumed", text))
 
     def _step(self) -> None:

@@ -10,6 +10,7 @@ from mindspore.train import Callback
 
 from npuprof_nb.errors import OptionError
 from npuprof_nb.integrations._training import TrainingCapture
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL
 
@@ -88,9 +89,10 @@ class ProfilerCallback(TrainingCapture, Callback):
         """End a step, with a note if that was several batches."""
         batches = _batches_per_step(run_context.original_args())
         if batches > 1 and self._recorder:
-            text = (
-                f"In dataset sink mode each step is {batches} batches, which the device runs without the host. "
-                "Train with sink_size=1 for figures per batch."
+            text = tr(
+                "In dataset sink mode each step is {batches} batches, which the device runs without the host. "
+                "Train with sink_size=1 for figures per batch.",
+                batches=batches,
             )
             self._recorder._note_if_recording(Note("sunk_steps", text))
         self._step()

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.model.language import translatable
+
 
 @dataclass(frozen=True, kw_only=True)
 class BackendTraits:
@@ -42,7 +44,7 @@ class BackendTraits:
     runs_on_cann: bool = False
     matmul_alignment_bytes: int | None = None
     allocator_variable: str = "PYTORCH_ALLOC_CONF"
-    graph_remedy: str = "use torch.compile"
+    graph_remedy: str = translatable("use torch.compile")
     short_float32: str | None = None
     short_float32_code: str | None = None
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-REMEDY = (
-    "Try a Python that was built with LTO and PGO, such as conda-forge's, or build one with "
-    "./configure --enable-optimizations --with-lto. Measure the gain."
+from npuprof_nb.model.language import translatable
+
+REMEDY = translatable(
+    "Try a Python that was built with LTO and PGO, such as conda-forge's, or build one with ./configure "
+    "--enable-optimizations --with-lto. Measure the gain."
 )
 
 

@@ -5,7 +5,6 @@ The cache only ever saves time: whatever goes wrong with it, the trace is read a
 
 from __future__ import annotations
 
-import fnmatch
 import hashlib
 import os
 import re
@@ -23,6 +22,7 @@ from typing import Any
 import pandas as pd
 
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.language import language, tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers import cached_table
 from npuprof_nb.readers.cache_entries import TROUBLE, StoredEntry, cache_folder, read_entry, store
@@ -66,11 +66,11 @@ def identity(path: Path) -> tuple[str, str]:
 
 @cache
 def _code_digest() -> str:
-    """Return a digest of all of the kit's code, since an entry is only as good as the code that wrote it."""
+    """Return a digest of all of the kit's code and translations, since an entry is only as good as what wrote it."""
     digest = hashlib.sha256()
     for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(fnmatch.filter(names, "*.py")):
+        for name in sorted(name for name in names if name.endswith((".py", ".po"))):
             digest.update(Path(folder, name).read_bytes())
     return digest.hexdigest()
 
@@ -91,6 +91,7 @@ class CachedTrace:
         self._build = build
         self._note = note
         self._variant = variant
+        self._language = language()  # That of the entry's notes
         self._built: TraceTables | None = None
         self._others: tuple[object, ...] = ()
         self._doing = "Parsing"
@@ -107,6 +108,7 @@ class CachedTrace:
         vars(second).pop("_stored", None)
         second._watched, second._build, second._built = WatchedFiles([]), build, None
         second._variant = repr((self._variant, self._others, name))
+        second._language = language()
         second._doing = f"Deriving {name} from"
         return second
 
@@ -156,7 +158,8 @@ class CachedTrace:
     def _entry(self) -> Path:
         """Return the folder of the entry for the files as they were at first. It need not exist."""
         which_files, states = zip(*self._identities, strict=True)
-        return cache_folder() / f"trace-{_digest(which_files, self._variant)}-{_digest(states, _code_digest())}"
+        which_entry = _digest(which_files, self._variant, self._language)
+        return cache_folder() / f"trace-{which_entry}-{_digest(states, _code_digest())}"
 
     @cached_property
     def _stored(self) -> StoredEntry | None:
@@ -181,7 +184,7 @@ class CachedTrace:
         self._built = built
         for note in notes:
             self._note(note)
-        if not built.is_lasting:
+        if not built.is_lasting or language() != self._language:
             return built
         storing = partial(_stored_or_why_not, self._entry(), built, notes)
         if (meanwhile := _MEANWHILE.get()) is not None:
@@ -215,6 +218,8 @@ def _stored_or_why_not(entry: Path, derived: TraceTables, notes: list[Note]) -> 
     try:
         store(entry, tables, derived.facts, notes)
     except (*TROUBLE, MemoryError) as error:
-        text = f"The trace could not be cached ({error}), and will be read again next time. See NPUPROF_CACHE."
+        text = tr(
+            "The trace could not be cached ({error}), and will be read again next time. See NPUPROF_CACHE.", error=error
+        )
         return Note("not_cached", text)
     return None

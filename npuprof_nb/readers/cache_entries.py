@@ -29,7 +29,7 @@ from npuprof_nb.support.threads import together
 DEFAULT_LIMIT_MB = 10_000
 # What a damaged entry or folder can raise
 TROUBLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
-# An entry is named by two digests: which trace it is of, and the state of that trace and of the kit's code.
+# An entry is named by two digests: which trace in which language, and the state of that trace and of the kit's code.
 _ENTRY = re.compile(r"trace-[0-9a-f]{20}-[0-9a-f]{20}")
 _DRAFT_PREFIX = ".trace-draft-"
 _ABANDONED_AFTER_S = 3600

@@ -12,6 +12,7 @@ import pandas as pd
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.allocator import SEGMENT_ROUNDING_BYTES
 from npuprof_nb.model.columns import coded
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import conform
 from npuprof_nb.readers.decode.files import OutOfMemoryError
@@ -30,7 +31,7 @@ def usable_record(folder: Path, note: AddNote) -> MemoryRecord | None:
     except OutOfMemoryError:
         raise
     except ReadError as error:
-        note(Note("memory_record_unreadable", f"What the kit recorded of memory is left out: {error}"))
+        note(Note("memory_record_unreadable", tr("What the kit recorded of memory is left out: {error}", error=error)))
         return None
     return record
 

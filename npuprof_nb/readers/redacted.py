@@ -9,13 +9,16 @@ import pandas as pd
 
 from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import Part
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.source import Source
 
-_NOTE = Note("redacted", "Host names, user names, folders, addresses and environment values were removed.")
+_NOTE = Note(
+    "redacted", translatable("Host names, user names, folders, addresses and environment values were removed.")
+)
 
 
 def redacted(*sources: Source) -> list[Source]:
@@ -91,4 +94,4 @@ class _Redacted(Source):
 
     def notes(self) -> list[Note]:
         notes = [note.rewritten(self._redactor) for note in self._inner.notes()]
-        return distinct([*notes, _NOTE])
+        return distinct([*notes, _NOTE.rewritten(tr)])

@@ -23,13 +23,17 @@ _COMMON = {
     *("root", "user", "admin", "host", "localhost", "true", "false", "none", "simulated", "worker", "trace"),
     *("default", "public", "shared"),
 }
+# Chinese has no spaces, so its punctuation, or its characters, may stand right beside what is private.
+_CHINESE = r"\u4e00-\u9fff"
+_CHINESE_STOPS = r"\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f"  # Commas, full stop, colon and the like
+_CHINESE_RUN = re.compile(rf"[{_CHINESE}\u2018-\u201d\u3000-\u303f\uff00-\uff65]+")
 # The name in a home folder. It can have spaces only where a separator shows its end.
 _USER = re.compile(
-    r"(?i)(?:[/\\](?:homes?\d*|users)[/\\]+|(?<!\S)~(?=\w+[/\\]))"
-    r"(\w+(?: \w+){1,2}(?=[/\\])|[^/\\\s\"',;:()]+)"
+    r"(?i)(?:[/\\](?:homes?\d*|users)[/\\]+|(?<![!-~])~(?=\w+[/\\]))"
+    rf"(\w+(?: \w+){{1,2}}(?=[/\\])|[^/\\\s\"',;:(){_CHINESE_STOPS}]+)"
 )
 # The profilers name their output {host}_{pid}_{time}_ascend_pt and {host}_{pid}.{time}.pt.trace.json.
-_HOST = re.compile(r"([^/\\\s]+?)_\d+(?:_\d{14,}_ascend_|\.\d{10,}\.pt\.trace)")
+_HOST = re.compile(rf"([^/\\\s{_CHINESE_STOPS}]+?)_\d+(?:_\d{{14,}}_ascend_|\.\d{{10,}}\.pt\.trace)")
 _DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)+")
 _LETTER = re.compile(r"[^\W\d]")
 _MATCHES_NOTHING = "(?!)"
@@ -47,7 +51,7 @@ _FILE_SUFFIX = (
 )
 # A folder's name may hold spaces and brackets. It does not begin with a file's name, or end where a path may start.
 _FOLDER = rf"""(?![^\\/\s]*{_FILE_SUFFIX}(?![\w.\\/-]))[^\\/\n"<>|;]*[^\\/\s"<>|;,:=(\['][\\/]+"""
-_WORD = r"""[^\\/\s"'<>|,;:()\[\]]"""
+_WORD = rf"""[^\\/\s"'<>|,;:()\[\]{_CHINESE_STOPS}]"""
 # The last part is a file's name, or runs to a closing quote, or is a word and any further ones in capitals.
 _LAST_PART = (
     rf"{_WORD}*{_FILE_SUFFIX}(?![\w-]|\.\w)"
@@ -55,8 +59,8 @@ _LAST_PART = (
     rf"|{_WORD}*(?: [A-Z]{_WORD}*)*"
 )
 # A slash within a name, as in Transformer/Linear, starts no path. Chinese has no spaces to set one off.
-_PATH_START = r"(?:(?<![\w./\\>)\]}-])|(?<=[\u4e00-\u9fff])(?=/[a-z]|[A-Za-z]:))"
-_REDACTED_URL = r"//address\d+(?!\S)|//address\d+[\"']"
+_PATH_START = rf"(?:(?<![\w./\\>)\]}}-])|(?<=[{_CHINESE}])(?=/[a-z]|/Users/|/Volumes/|[A-Za-z]:|~|\.\.|\\\\))"
+_REDACTED_URL = rf"//address\d+(?![^\s\"'{_CHINESE_STOPS}])"
 _PATH = re.compile(rf"{_PATH_START}(?!{_REDACTED_URL}){_ROOT}(?=[\w.$@~])(?:{_FOLDER})*(?:{_LAST_PART})")
 # ONNX names a node like a path, by its modules and then its operator: /model/layer1/Conv_1
 _ONNX_NODE = re.compile(
@@ -79,11 +83,12 @@ _LIBRARY_FOLDERS = re.compile(
 )
 _ADDRESS = re.compile(
     r"(?<![\d.])(?P<ip>(?:\d{1,3}\.){3}\d{1,3})(?!\.?\d)"
-    r"|(?<![\w:])(?P<ip6>[23fF][\da-fA-F]{3}(?::[\da-fA-F]{0,4}){2,7})(?![\w:])"
-    r"|(?<![\w:])(?:[\da-fA-F]{2}:){5}[\da-fA-F]{2}(?![\w:])"  # A MAC address
-    r"|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}\b"  # An email address
-    r"|(?<=://)[^\s\"']+"  # A URL after its scheme
-    r"|(?<![\w./-])[A-Za-z][\w-]*(?:\.(?!(?:py|cc|cpp|cu|cuh|c|h|hpp):)[\w-]+)+:\d{2,5}\b"  # host:port, not file:line
+    r"|(?a:(?<![\w:])(?P<ip6>[23fF][\da-fA-F]{3}(?::[\da-fA-F]{0,4}){2,7})(?![\w:]))"
+    r"|(?a:(?<![\w:])(?:[\da-fA-F]{2}:){5}[\da-fA-F]{2}(?![\w:]))"  # A MAC address
+    r"|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}(?a:\b)"  # An email address
+    rf"|(?<=://)(?:[^\s\"']*(?=/))?[^\s\"'{_CHINESE_STOPS}]+"  # A URL after its scheme
+    # host:port, but not file:line
+    r"|(?a:(?<![\w./-]))[A-Za-z][\w-]*(?:\.(?!(?:py|cc|cpp|cu|cuh|c|h|hpp):)[\w-]+)+:\d{2,5}(?a:\b)"
 )
 
 
@@ -110,9 +115,10 @@ def _private_names(infos: Sequence[Info], texts: Iterable[str]) -> set[str]:
     metadata = [str(info.metadata) for info in infos]
     for text in [*paths, *names, *metadata, *texts]:
         for user in _USER.findall(text):
-            names.update([user, user.split()[0]])
+            names.update([user, user.split()[0], _CHINESE_RUN.split(user)[0]])
         if "_ascend_" in text or ".pt." in text:  # It spares most texts the slower pattern.
-            names.update(_HOST.findall(text))
+            for host in _HOST.findall(text):
+                names.update([host, _CHINESE_RUN.split(host)[-1]])
     return _distinctive(names)
 
 

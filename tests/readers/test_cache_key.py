@@ -6,7 +6,9 @@ from npuprof_nb.readers import cache
 from tests.conftest import REPOSITORY
 
 
-@pytest.mark.parametrize("changed", ["model/intervals.py", "readers/formats/kineto/reader.py"])
+@pytest.mark.parametrize(
+    "changed", ["model/intervals.py", "readers/formats/kineto/reader.py", "model/locale/zh/reading.po"]
+)
 def test_a_change_of_the_code_in_any_folder_ends_the_caches_entries(tmp_path, monkeypatch, changed):
     package = shutil.copytree(REPOSITORY / "npuprof_nb", tmp_path / "npuprof_nb")
     digest = cache._code_digest.__wrapped__

@@ -20,6 +20,7 @@ from npuprof_nb.capture.parsing import require_msprof
 from npuprof_nb.capture.results import load_lowest_rank
 from npuprof_nb.errors import CaptureError, OptionError
 from npuprof_nb.model.arguments import as_path, shown, whole_number
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_LEVEL, CaptureOptions, flag_name
 from npuprof_nb.readers.decode.files import read_json
@@ -195,7 +196,7 @@ class RunningJob:
                 if time.monotonic() > deadline:
                     raise CaptureError(self._timeout_message(folder, timeout, windows))
                 if windows:
-                    bar.set_description_str(f"Recording: {len(closed)} of {len(windows)} rank(s) done", refresh=False)
+                    bar.set_description_str(f"Recording, ranks done: {len(closed)} of {len(windows)}", refresh=False)
                 bar.update(0)
 
     def _timeout_message(self, folder: Path, timeout: float, windows: list[Path]) -> str:
@@ -267,5 +268,7 @@ def _record_of(options: CaptureOptions, steps: int, *, job_exited: bool) -> Reco
     )
     if job_exited:
         record.steps = 0
-        record.add_notes([Note("job_ended", "The job ended during the capture, so the number of steps is unknown.")])
+        record.add_notes(
+            [Note("job_ended", tr("The job ended during the capture, so the number of steps is unknown."))]
+        )
     return record

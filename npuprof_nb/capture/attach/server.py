@@ -18,6 +18,7 @@ from npuprof_nb.capture.attach.server_files import NewOutputs
 from npuprof_nb.capture.attach.server_results import load_outputs
 from npuprof_nb.errors import CaptureError, OptionError
 from npuprof_nb.model.arguments import as_path, did_you_mean, number_within, shown, whole_number
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import LEVELS, CaptureOptions
 from npuprof_nb.support.progress import tell
@@ -322,21 +323,27 @@ def _notes_on(window: _Window, *, stopped_itself: bool) -> list[Note]:
     """Return the notes on what was asked of the server, whose replies never say what it has heeded."""
     notes = []
     if window.level:
-        text = (
-            f"The server was asked for the shapes, call stacks and memory of level {window.level}, and may have kept "
-            "its own settings. Servers record host operators at any level, and on an NPU always at Level1."
+        text = tr(
+            "The server was asked for the shapes, call stacks and memory of level {level}, and may have kept "
+            "its own settings. Servers record host operators at any level, and on an NPU always at Level1.",
+            level=window.level,
         )
         notes.append(Note("server_level", text))
     if window.steps and stopped_itself:
-        text = f"The server was asked for steps={window.steps}, and stopped by itself. The kit did not count them."
+        text = tr(
+            "The server was asked for steps={steps}, and stopped by itself. The kit did not count them.",
+            steps=window.steps,
+        )
         notes.append(Note("server_steps", text))
     elif window.steps:
-        text = (
-            f"The server did not stop by itself after steps={window.steps}, so this may hold any number of steps. "
-            "Either it ran too few (send more requests, or raise seconds=), or it ignores the count, like older vLLM."
+        text = tr(
+            "The server did not stop by itself after steps={steps}, so this may hold any number of steps. "
+            "Either it ran too few (send more requests, or raise seconds=), or it ignores the count, like "
+            "older vLLM.",
+            steps=window.steps,
         )
         notes.append(Note("server_steps_not_followed", text))
     elif stopped_itself:
-        text = "The server stopped before it was told to, as it does if it was started with max_iterations."
+        text = tr("The server stopped before it was told to, as it does if it was started with max_iterations.")
         notes.append(Note("server_steps", text))
     return notes

@@ -16,6 +16,7 @@ from npuprof_nb.capture.attach.server_origins import Origin, Start
 from npuprof_nb.capture.attach.server_ranks import ranks_implied
 from npuprof_nb.capture.parsing import is_parsed
 from npuprof_nb.errors import CaptureError, ReadError
+from npuprof_nb.model.language import ENGLISH, listed, speaking, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import head, reading, visible_entries
 from npuprof_nb.readers.decode.json_text import GZIP_MAGIC, text_start
@@ -69,12 +70,14 @@ class NewOutputs:
         origins = self._origins()
         notes = []
         if left_out := [path for path in origins if path not in taken]:
-            text = f"Left out, as of an earlier recording than this: {_names(left_out)}."
+            text = tr("Left out, since they are of an earlier recording: {names}.", names=_names(left_out))
             notes.append(Note("server_files_left_out", text))
         if doubtful := [path for path in taken if path in origins and origins[path].is_doubtful]:
-            text = (
-                f"This may be an earlier capture, whose files came late: {_names(doubtful)}. Their times are before "
-                "this one's start, or cannot tell it from one that ended without its files. Capture again to be sure."
+            text = tr(
+                "This may be an earlier capture, whose files came late: {names}. Their times are before this "
+                "one's start, or also fit an earlier capture that ended without its files. "
+                "Capture again to be sure.",
+                names=_names(doubtful),
             )
             notes.append(Note("server_files_doubtful", text))
         return notes
@@ -136,6 +139,7 @@ class NewOutputs:
     def _sizes(self) -> dict[Path, list[int]]:
         return {path: _file_sizes(path) for path in self.found()}
 
+    @speaking(ENGLISH)
     def _timeout_error(
         self, paths: list[Path], unfinished: list[Path], ranks: int | None, timeout: float
     ) -> CaptureError:
@@ -239,7 +243,7 @@ def _world_size(path: Path) -> int:
 
 
 def _names(paths: list[Path]) -> str:
-    names = ", ".join(repr(path.name) for path in paths[:_MOST_NAMED])
+    names = listed(repr(path.name) for path in paths[:_MOST_NAMED])
     if len(paths) > _MOST_NAMED:
-        names += f" and {len(paths) - _MOST_NAMED} more"
+        return tr("{names} and {more} more", names=names, more=len(paths) - _MOST_NAMED)
     return names

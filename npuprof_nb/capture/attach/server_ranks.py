@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.discovery.locate import find_profiles, open_windows
 from npuprof_nb.readers.discovery.ranks import RankLocation
@@ -25,7 +26,10 @@ def of_one_stage(outputs: list[Path], note: AddNote) -> list[Path]:
     if not kept or len(kept) == len(outputs):
         return outputs
     other = next(path for path in outputs if path not in kept)
-    text = f"The server wrote a trace for each stage, and this is decoding. npuprof_nb.load opens another: {other}"
+    text = tr(
+        "The server wrote a trace for each stage, and this is decoding. npuprof_nb.load opens another: {path}",
+        path=other,
+    )
     note(Note("server_stages", text))
     return kept
 
@@ -47,10 +51,10 @@ def located(outputs: list[Path], note: AddNote) -> list[RankLocation]:
     elif _tell_apart(named):
         ranks = named
     else:
-        text = (
-            "These profiles do not each have a rank of their own, so they are numbered by the data, pipeline and "
-            "tensor ranks in their names. They may be of replicas, which do not wait for each other, or of two servers "
-            "that share the folder."
+        text = tr(
+            "These profiles do not each have a rank of their own, so they are numbered by the data, pipeline "
+            "and tensor ranks in their names. They may be of replicas, which do not wait for each other, or of "
+            "two servers that share the folder."
         )
         note(Note("ranks_numbered", text))
     ranked = [RankLocation(each.path, rank, each.open, each.status) for each, rank in zip(places, ranks, strict=True)]

@@ -21,6 +21,7 @@ from npuprof_nb.capture.parsing import is_parsed, parse_captures, require_msprof
 from npuprof_nb.capture.results import remember
 from npuprof_nb.errors import CaptureError, ReadError
 from npuprof_nb.model.folders import is_raw_capture
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.labelled import Labelled
 from npuprof_nb.readers.source import Source
@@ -46,7 +47,11 @@ def load_outputs(folder: Path, outputs: list[Path], name: str | None, notes: lis
     if all(_is_idle(place.open) for place in places):
         raise _idle_error(folder)
     if (least := ranks_implied(outputs)) > len(places):
-        text = f"These are {len(places)} of at least {least} ranks, by their names. ranks= waits for more."
+        text = tr(
+            "These are {found} of at least {least} ranks, by their names. ranks= waits for more.",
+            found=len(places),
+            least=least,
+        )
         notes.append(Note("server_ranks_missing", text))
     location = JobLocation(folder, places, notes)
     return Cluster(read_job(location, None, None), location.by_rank())
@@ -60,8 +65,12 @@ def _profile_of(source: Source, least_ranks: int, notes: list[Note]) -> Profile:
         source.note(note)
     ranks = max(info.world_size or 1, least_ranks, (info.rank or 0) + 1)
     if ranks > 1:
-        count = str(ranks) if ranks == info.world_size else f"at least {ranks}"
-        text = f"This is one of {count} ranks, and no other's file was found. ranks= waits for more."
+        text = tr(
+            "This is one of {ranks} ranks, and no other's file was found. ranks= waits for more."
+            if ranks == info.world_size
+            else "This is one of at least {ranks} ranks, and no other's file was found. ranks= waits for more.",
+            ranks=ranks,
+        )
         source.note(Note("server_ranks_missing", text))
     return Profile(Categorised(source))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:  # The options list the backends, so they are imported after them.
@@ -122,7 +123,7 @@ class Backend(ABC):
     def notes(self) -> list[Note]:
         """Return a note on whatever in this process skews the figures."""
         if self.options.backend == "auto" and sys.modules.get("mindspore"):
-            text = "MindSpore is imported too, but only torch was recorded. For MindSpore, use --backend mindspore."
+            text = tr("MindSpore is imported too, but only torch was recorded. For MindSpore, use --backend mindspore.")
             return [Note("other_framework", text)]
         return []
 

@@ -8,6 +8,7 @@ from npuprof_nb.capture.backends.base import MODULE_PREFIX, DeviceMarks
 from npuprof_nb.capture.backends.cards import allocator_figures, fullest_card
 from npuprof_nb.capture.backends.cpu import CpuBackend
 from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.language import translatable
 
 
 class CudaBackend(CpuBackend):
@@ -19,7 +20,7 @@ class CudaBackend(CpuBackend):
         platform="gpu",
         matmul_alignment_bytes=16,
         allocator_variable="PYTORCH_CUDA_ALLOC_CONF",
-        graph_remedy="capture the step as a CUDA graph (torch.compile with mode='reduce-overhead')",
+        graph_remedy=translatable("capture the step as a CUDA graph (torch.compile with mode='reduce-overhead')"),
         short_float32="TF32",
         short_float32_code="torch.set_float32_matmul_precision('high')",
     )

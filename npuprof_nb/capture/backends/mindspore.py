@@ -14,6 +14,7 @@ from npuprof_nb.capture.backends.base import Backend
 from npuprof_nb.capture.backends.cpu import CpuBackend
 from npuprof_nb.capture.backends.npu import NpuBackend, activity_names, experimental_settings
 from npuprof_nb.errors import CaptureError, OptionError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:
@@ -85,9 +86,11 @@ class MindSporeBackend(Backend):
         notes: list[Note] = list(self.profiler.notes)
         target = sys.modules["mindspore"].get_context("device_target")
         if target != self.target:
-            text = (
-                f"MindSpore's device target was {self.target} as the capture began, and then became {target}, "
-                "so its work may be missing. Call mindspore.set_device before the capture."
+            text = tr(
+                "MindSpore's device target was {before} as the capture began, and then became {after}, so its "
+                "work may be missing. Call mindspore.set_device before the capture.",
+                before=self.target,
+                after=target,
             )
             notes.append(Note("target_changed", text))
         return notes

@@ -21,6 +21,7 @@ from typing import Any
 from npuprof_nb.capture.shield import replaced
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.model.folders import MINDSPORE_SUFFIX
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.schedule import Phase, Schedule, position
 from npuprof_nb.readers.step_times import StepTime, write_step_times
@@ -149,7 +150,9 @@ class MindSporeProfiler:
             wait_for_operators()
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
-            self.notes.append(Note("operator_failed", f"An operator failed after its call had returned: {reason}"))
+            self.notes.append(
+                Note("operator_failed", tr("An operator failed after its call had returned: {reason}", reason=reason))
+            )
 
     def _window_closed(self, _: Any) -> None:
         """Add the window, which MindSpore's parser is to read once the capture has ended."""

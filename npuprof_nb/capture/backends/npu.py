@@ -16,6 +16,7 @@ from npuprof_nb.capture.backends.base import Backend, DeviceMarks, recording_swi
 from npuprof_nb.capture.backends.npu_card import ProfilerOnCard
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.model.backends import BackendTraits
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.schedule import Schedule
 
@@ -102,7 +103,7 @@ class NpuBackend(Backend):
         runs_on_cann=True,
         matmul_alignment_bytes=256,
         allocator_variable="PYTORCH_NPU_ALLOC_CONF",
-        graph_remedy="capture the step as a graph (torch.npu.NPUGraph, or torch.compile)",
+        graph_remedy=translatable("capture the step as a graph (torch.npu.NPUGraph, or torch.compile)"),
         short_float32="HF32",
         short_float32_code="torch.npu.matmul.allow_hf32 = True",
     )
@@ -228,20 +229,14 @@ class NpuBackend(Backend):
     def _notes_on_environment(self) -> list[Note]:
         """Return a note on an environment variable that adds free time, if one is set."""
         if os.environ.get("ASCEND_LAUNCH_BLOCKING") == "1":
-            return [
-                Note(
-                    "launch_blocking",
-                    "ASCEND_LAUNCH_BLOCKING=1 made the host wait for every kernel, which adds free time.",
-                )
-            ]
+            text = tr("ASCEND_LAUNCH_BLOCKING=1 made the host wait for every kernel, which adds free time.")
+            return [Note("launch_blocking", text)]
         if os.environ.get("TASK_QUEUE_ENABLE") == "0":
-            return [
-                Note(
-                    "task_queue_off",
-                    "The task queue was off (TASK_QUEUE_ENABLE=0, which torch_npu sets in notebooks), "
-                    "so a script may show less free time.",
-                )
-            ]
+            text = tr(
+                "The task queue was off (TASK_QUEUE_ENABLE=0, which torch_npu sets in notebooks), so a "
+                "script may show less free time."
+            )
+            return [Note("task_queue_off", text)]
         return super().notes()
 
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from npuprof_nb.capture.backends.cards import allocations_since, allocator_figures, fullest_card
+from npuprof_nb.model.language import listed, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.schedule import Schedule, position
 
@@ -69,14 +70,14 @@ class ProfilerOnCard:
         others = sorted(allocations_since(self._npu, self._allocations_before).keys() - {profiled})
         if not others:
             return []
-        return [
-            Note(
-                "other_cards",
-                f"The profiler was started on card {profiled}, but the program also worked on card "
-                f"{', '.join(map(str, others))}, whose kernels may be missing. Put the model on its card before the "
-                "capture, or call torch.npu.set_device.",
-            )
-        ]
+        text = tr(
+            "The profiler was started on card {card}, but the program also worked on card {others}, whose "
+            "kernels may be missing. "
+            "Put the model on its card before the capture, or call torch.npu.set_device.",
+            card=profiled,
+            others=listed(others),
+        )
+        return [Note("other_cards", text)]
 
     def _current_card(self) -> int | None:
         """Return the current card, or None if none is open. Only the oldest releases open it to answer."""

@@ -11,6 +11,7 @@ from npuprof_nb.capture.launch.reports import Report
 from npuprof_nb.capture.parsing import parse_captures, raw_captures
 from npuprof_nb.capture.results import load_and_remember, load_snapshot_alone
 from npuprof_nb.errors import CaptureError, NpuprofError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import visible_entries
 from npuprof_nb.readers.memory_record import MEMORY_FILE, SNAPSHOT_FILE, MemoryRecord, read_memory_record
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 
 # `load` passes over hidden folders, so what is moved here does not pass for one more rank.
 _SET_ASIDE = ".set-aside"
-_DIED = (
-    "A process ended without stopping its capture, as after SIGKILL or a crash, so a window that was open is lost, "
-    "and so is any snapshot."
+_DIED = translatable(
+    "A process ended without stopping its capture, as after SIGKILL or a crash, so a window that was open is "
+    "lost, and so is any snapshot."
 )
 _NEVER_BEGAN = (
     "Nothing was recorded. The capture starts when the main thread of a chosen rank first calls an nn.Module, "
@@ -146,7 +147,9 @@ def _note_breaking_off(process: _Process) -> None:
     if not process.problem or not process.records:
         return
     window, record = list(process.records.items())[-1]
-    record.add_notes([Note("capture_cut_short", f"The capture was cut short. {process.problem}")])
+    record.add_notes(
+        [Note("capture_cut_short", tr("The capture was cut short. {problem}", problem=tr(process.problem)))]
+    )
     write_record(window, record)
 
 

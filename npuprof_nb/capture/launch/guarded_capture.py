@@ -20,16 +20,14 @@ from npuprof_nb.capture.recording import Recording
 from npuprof_nb.capture.session import Session
 from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.errors import CaptureError, NpuprofError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 
-_OWN_PROFILER = "The program has a profiler of its own, and two cannot run at once. Turn that one off."
-_NO_WORK = "The profiler never started, since the program called no module, compiled code or backward."
+_OWN_PROFILER = translatable("The program has a profiler of its own, and two cannot run at once. Turn that one off.")
+_NO_WORK = translatable("The profiler never started, since the program called no module, compiled code or backward.")
 # For a profiler that stands in for a history. It holds every call in memory, so it cannot follow a whole program.
 _MOST_STEPS = 20
-_FIRST_STEPS_ONLY = Note(
-    "first_steps_only", f"Only the first {_MOST_STEPS} steps were recorded. For others, give --skip-first and --active."
-)
 
 
 class GuardedCapture:
@@ -128,7 +126,11 @@ class GuardedCapture:
         with self._sudden_ends.held():
             self._guarded("The profiler failed between two steps", end_step)
             if self._history_only and session.steps_run == _MOST_STEPS and session.is_running:
-                session.notes.append(_FIRST_STEPS_ONLY)
+                text = tr(
+                    "Only the first {steps} steps were recorded. For others, give --skip-first and --active.",
+                    steps=_MOST_STEPS,
+                )
+                session.notes.append(Note("first_steps_only", text))
                 self._stop_profiler()
             elif session.is_done:
                 self._stop_profiler()

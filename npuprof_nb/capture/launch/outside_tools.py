@@ -12,6 +12,7 @@ from typing import IO
 
 from npuprof_nb.capture.launch import keeper
 from npuprof_nb.capture.launch.process import Ending, run_streaming, shell_status
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.support.progress import tell
@@ -47,7 +48,9 @@ class OutsideTool:
         """Return a note if the level asks for more than the tool records."""
         if not options.preset.stack:
             return []
-        text = f"{self.name} records neither call stacks nor torch's allocations. For those, leave --tool out."
+        text = tr(
+            "{tool} records neither call stacks nor torch's allocations. For those, leave --tool out.", tool=self.name
+        )
         return [Note("setting_not_followed", text)]
 
 

@@ -21,6 +21,7 @@ from npuprof_nb.capture.launch.reports import Report, take_reports
 from npuprof_nb.capture.results import load_lowest_rank
 from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.model.arguments import choose
+from npuprof_nb.model.language import listed, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import HISTORY_OPTIONS, CaptureOptions, flag_name
 from npuprof_nb.model.settings import SCHEDULE_HELP, SETTINGS, options_from, settings_of
@@ -131,9 +132,11 @@ def _notes_on_defaults(tool: OutsideTool, defaults: Mapping[str, Any]) -> list[N
     others = sorted(defaults.keys() - tool.settings)
     if not others:
         return []
-    text = (
-        f"{tool.name} recorded the whole program in its own way, with no schedule. "
-        f"It cannot follow what %config sets for {', '.join(others)}."
+    text = tr(
+        "{tool} recorded the whole program in its own way, with no schedule. "
+        "It cannot follow what %config sets for {settings}.",
+        tool=tool.name,
+        settings=listed(others),
     )
     return [Note("setting_not_followed", text)]
 
@@ -197,7 +200,9 @@ def _load(launch: Launch, folder: Path, reports: list[Report], *, progress: bool
     if launch.tool is None:
         return load_workers(folder, reports, progress=progress)
     problems = dict.fromkeys(report.problem for report in reports)
-    unmarked = [Note("setting_not_followed", f"Modules were not marked. {problem}") for problem in problems]
+    unmarked = [
+        Note("setting_not_followed", tr("Modules were not marked. {problem}", problem=problem)) for problem in problems
+    ]
     if any(folder.iterdir()):
         level = None
         if "level" in launch.tool.settings:

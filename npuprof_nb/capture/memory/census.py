@@ -10,6 +10,7 @@ from npuprof_nb.capture.memory.forwards import forwards_of
 from npuprof_nb.capture.memory.inventory import OPTIMIZER, WEIGHTS, Entry, Holder, Inventory
 from npuprof_nb.capture.memory.releases import watching_releases
 from npuprof_nb.capture.memory.taking_part import CalledModules, holders_taking_part
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.memory_record import MemoryRecord, Resident
 
@@ -50,7 +51,10 @@ class Census:
             if self._on_cards:
                 record.cards = cards_in_use()
         if self._errors:
-            text = f"Some weights, gradients, optimizer state or cards could not be measured ({self._errors[0]})."
+            text = tr(
+                "Some weights, gradients, optimizer state or cards could not be measured ({error}).",
+                error=self._errors[0],
+            )
             record.add_notes([Note("census_incomplete", text)])
         return record
 

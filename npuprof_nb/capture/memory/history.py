@@ -9,6 +9,7 @@ from typing import Any
 from npuprof_nb.capture.backends import resolve_backend
 from npuprof_nb.capture.backends.base import Backend
 from npuprof_nb.errors import CaptureError, OptionError
+from npuprof_nb.model.language import translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 
@@ -16,10 +17,12 @@ from npuprof_nb.model.options import CaptureOptions
 MOST_EVENTS = 500_000
 NO_HISTORY = Note(
     "no_allocator_history",
-    "This backend has no caching allocator, so the profiler recorded allocations and call stacks in place of a "
-    "snapshot. There are no segments.",
+    translatable(
+        "This backend has no caching allocator, so the profiler recorded allocations and call stacks in place of a "
+        "snapshot. There are no segments."
+    ),
 )
-_NOTHING_ON_A_CARD = (
+_NOTHING_ON_A_CARD = translatable(
     "No snapshot was taken, since this process has no memory on a card. For a model on the CPU, use --backend cpu."
 )
 

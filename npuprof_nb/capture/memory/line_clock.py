@@ -15,6 +15,7 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from npuprof_nb.capture.memory.running_frames import drop_copy_of_locals, running_frames
 from npuprof_nb.capture.torch_patches import never_compiled
 from npuprof_nb.model.frames import user_frame
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.memory_record import Lines
 
@@ -23,7 +24,6 @@ MOST_STRETCHES = 1_000_000
 _SHORTEST_NS = 1000
 # Code that torch.compile has written belongs to the line that calls it.
 _GENERATED = "/torchinductor_"
-_INSTEAD = "allocations are put on the line where their function begins."
 
 
 class LineClock:
@@ -46,7 +46,11 @@ class LineClock:
         self._places: list[tuple[CodeType | None, int]] = [(None, 0)]
         self._is_logging = sys.gettrace() is None
         if not self._is_logging:
-            self.notes.append(Note("lines_not_timed", f"A debugger or a coverage tool was tracing, so {_INSTEAD}"))
+            text = tr(
+                "A debugger or a coverage tool was tracing, so allocations are put on the line where their "
+                "function begins."
+            )
+            self.notes.append(Note("lines_not_timed", text))
             return
         users_frames = [frame for frame in running_frames() if self._is_users(frame.f_code.co_filename)]
         for frame in users_frames:
@@ -58,7 +62,7 @@ class LineClock:
     def stop(self) -> Lines | None:
         """Stop tracing, and return the lines, or None if there are none."""
         if self._is_logging and self._thread == threading.get_native_id() and sys.gettrace() != self._frame_began:
-            self._end_early("A debugger or an interrupt ended the timing of lines.")
+            self._end_early(tr("A debugger or an interrupt ended the timing of lines."))
         self.cancel()
         lines = _as_lines(self._thread, self._start_ns, self._places)
         del self._start_ns[:], self._places[:]  # A suspended generator may keep the clock alive.
@@ -117,7 +121,7 @@ class LineClock:
             self._places.append(place)
         else:
             compiler = set_eval_frame(None)
-            self._end_early(f"Only the first {MOST_STRETCHES:,} lines of the window were timed.")
+            self._end_early(tr("Only the first {lines:,} lines of the window were timed.", lines=MOST_STRETCHES))
             set_eval_frame(compiler)
 
     @never_compiled
@@ -134,7 +138,8 @@ class LineClock:
         """Log no more, and disown the last stretch, since its end is unknown."""
         self._is_logging = False
         self._places[-1] = (None, 0)
-        self.notes.append(Note("lines_not_timed", f"{cause} After that, {_INSTEAD}"))
+        text = tr("{cause} After that, allocations are put on the line where their function begins.", cause=cause)
+        self.notes.append(Note("lines_not_timed", text))
 
 
 def _as_lines(thread: int, start_ns: array[int], places: list[tuple[CodeType | None, int]]) -> Lines:

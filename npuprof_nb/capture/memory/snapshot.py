@@ -21,6 +21,7 @@ from npuprof_nb.capture.memory.history import AllocatorHistory
 from npuprof_nb.capture.memory.step_counts import StepCounts
 from npuprof_nb.capture.python_build import this_python
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.readers.memory_record import MEMORY_FILE, SNAPSHOT_FILE, Failure, MemoryRecord, write_memory_record
@@ -28,13 +29,17 @@ from npuprof_nb.readers.memory_record import MEMORY_FILE, SNAPSHOT_FILE, Failure
 _PICKLE_PROTOCOL = 4
 _BORROWED = Note(
     "history_was_on",
-    "The program had switched the allocator's history on itself, so its settings ruled, and earlier events may be in "
-    "step 0.",
+    translatable(
+        "The program had switched the allocator's history on itself, so its settings ruled, and earlier events may "
+        "be in step 0."
+    ),
 )
 _STEPS_NOT_PLACED = Note(
     "history_without_steps",
-    "The steps cannot be placed in the allocator's history, since the program reset the allocator's statistics or "
-    "switched the history off.",
+    translatable(
+        "The steps cannot be placed in the allocator's history, since the program reset the allocator's statistics "
+        "or switched the history off."
+    ),
 )
 
 
@@ -141,14 +146,14 @@ class SnapshotCapture:
         record.versions = self._versions()
         record.cells = cell_numbers()
         if self.history.is_borrowed:
-            record.add_notes([_BORROWED])
+            record.add_notes([_BORROWED.rewritten(tr)])
         self._cards_with_steps = {
             number
             for number, events in enumerate(snapshot["device_traces"])
             if self.steps.fit(number, events, began_earlier=self.history.is_borrowed)
         }
         if self.steps.steps_run and any(each.device not in self._cards_with_steps for each in record.cards):
-            record.add_notes([_STEPS_NOT_PLACED])
+            record.add_notes([_STEPS_NOT_PLACED.rewritten(tr)])
         self._place_steps(record)
         return record
 

@@ -6,6 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.notes import Note
 
 # Another optimizer may run this many times for each step, before a note points it out.
@@ -35,10 +36,12 @@ class FollowedOptimizer:
         most_ignored = max(self._steps_ignored.values(), default=0)
         if most_ignored <= _MOST_IGNORED_PER_STEP * self._steps_followed:
             return []
-        return [
-            Note(
-                "other_optimizers",
-                f"Steps followed the first optimizer, which stepped {self._steps_followed} time(s), while another "
-                f"stepped {most_ignored} times. If those are the steps you mean, call prof.step().",
-            )
-        ]
+        text = tr_count(
+            self._steps_followed,
+            "Steps followed the first optimizer, which stepped {count} time, while another stepped "
+            "{others} times. If those are the steps you mean, call prof.step().",
+            "Steps followed the first optimizer, which stepped {count} times, while another stepped "
+            "{others} times. If those are the steps you mean, call prof.step().",
+            others=most_ignored,
+        )
+        return [Note("other_optimizers", text)]

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from npuprof_nb.capture.stepping.followed_optimizer import FollowedOptimizer
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.model.notes import Note
 
 
@@ -117,17 +118,21 @@ class StepFollower(AbstractContextManager["StepFollower"]):
 
 
 def _note_on_late_step_call(steps_counted: int) -> Note:
-    return Note(
-        "late_step_call",
-        f"prof.step() came only after {steps_counted} optimizer steps, "
-        f"which were counted as steps 0 to {steps_counted - 1}. "
+    text = tr(
+        "prof.step() came only after {steps} optimizer steps, which were counted as steps 0 to {last}. "
         "If it marks the steps you mean, capture again with --step manual.",
+        steps=steps_counted,
+        last=steps_counted - 1,
     )
+    return Note("late_step_call", text)
 
 
 def _note_on_missed_steps(count: int) -> Note:
-    return Note(
-        "steps_missed",
-        f"{count} step(s) could not be marked, since they ended on another thread, within backward or within compiled "
-        "code. Call prof.step() from the loop itself, on the thread that began the capture.",
+    text = tr_count(
+        count,
+        "{count} step could not be marked, since it ended on another thread, within backward or within "
+        "compiled code. Call prof.step() from the loop itself, on the thread that began the capture.",
+        "{count} steps could not be marked, since they ended on another thread, within backward or within "
+        "compiled code. Call prof.step() from the loop itself, on the thread that began the capture.",
     )
+    return Note("steps_missed", text)

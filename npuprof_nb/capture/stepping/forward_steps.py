@@ -17,11 +17,14 @@ from torch.ao.nn.quantized import Linear as QuantizedLinear
 from npuprof_nb.capture.module_tree import modules_below
 from npuprof_nb.capture.stepping.boundary import Boundary
 from npuprof_nb.capture.torch_patches import in_backward, in_compiled_code, is_traced, patched, watching_compiled_calls
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
 
 # The last step is whole if what follows its call takes at most this many times as long as in any step before it.
 _LONGEST_TAIL_RATIO = 2
 _TRIFLING_TAIL_S = 0.002
+_SCRIPTED = translatable("a scripted module")
+_COMPILED = translatable("a compiled function")
 
 
 @dataclass
@@ -91,13 +94,20 @@ class ForwardSteps:
 
     def notes(self, *, has_steps: bool) -> list[Note]:
         """Return a note that says what a step is, if there are any, or if another module was called more often."""
-        text = f"A step is one call of {self._model.name}, the largest outermost module."
+        text = tr("A step is one call of {model}, the largest outermost module.", model=_in_words(self._model.name))
         busiest = max(self._callees.values(), key=lambda callee: callee.calls, default=self._model)
         if busiest.calls > self._model.calls:
-            text += f" It ran {self._model.calls} time(s), and another, {busiest.name}, {busiest.calls} times."
+            calls = tr_count(
+                self._model.calls,
+                "It ran once, and another, {other}, {other_calls} times.",
+                "It ran {count} times, and another, {other}, {other_calls} times.",
+                other=_in_words(busiest.name),
+                other_calls=busiest.calls,
+            )
+            text = sentences(text, calls)
         elif not has_steps:
             return []
-        return [Note("forward_steps", f"{text} For other steps, call prof.step().")]
+        return [Note("forward_steps", sentences(text, tr("For other steps, call prof.step().")))]
 
     def _calling_modules(self, call: Callable[..., Any]) -> Callable[..., Any]:
         def watched(module: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -185,7 +195,14 @@ def _count_weights(called: object) -> int:
 def _name(called: object) -> str:
     """Return the name of a module's class, or of a function."""
     if isinstance(called, torch.jit.ScriptModule):
-        return getattr(called, "original_name", "a scripted module")
+        return getattr(called, "original_name", _SCRIPTED)
     if isinstance(called, torch.nn.Module):
         return type(called).__name__
-    return getattr(called, "__name__", "a compiled function")
+    return getattr(called, "__name__", _COMPILED)
+
+
+def _in_words(name: str) -> str:
+    """Return a callee's name as it is, or else the translation of what stands in for one."""
+    if name in (_SCRIPTED, _COMPILED):
+        return tr(name)
+    return name

@@ -16,6 +16,7 @@ from npuprof_nb.capture.backends.mindspore_profiler import compiler_module
 from npuprof_nb.capture.shield import replaced
 from npuprof_nb.capture.stepping.follower import StepFollower
 from npuprof_nb.capture.stepping.mindspore_graphs import OPTIMIZERS, optimizer_called_by
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note
 
 if TYPE_CHECKING:
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 
 _GRADIENTS_WITHOUT_OPTIMIZER = Note(
     "gradients_without_optimizer",
-    "A gradient was taken, so the model's calls stopped counting as steps, but no optimizer was seen to step. "
-    "Call prof.step() after each iteration, or use --step forward.",
+    translatable(
+        "A gradient was taken, so the model's calls stopped counting as steps, but no optimizer was seen to step. "
+        "Call prof.step() after each iteration, or use --step forward."
+    ),
 )
 
 
@@ -80,7 +83,7 @@ class MindSporeSteps(StepFollower):
         """Return the notes of any follower, and one if a gradient ended the counting and no other steps came."""
         notes = super().notes()
         if self._saw_gradient and self._step == "auto" and not self._optimizer_calls:
-            notes.append(_GRADIENTS_WITHOUT_OPTIMIZER)
+            notes.append(_GRADIENTS_WITHOUT_OPTIMIZER.rewritten(tr))
         return notes
 
     def _stop_following(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.schedule import Position, Schedule, position
 
@@ -94,7 +95,7 @@ class Stepper:
         if self.steps_run:
             remedy = "Run more steps, or lower --skip-first, --wait or --warmup."
         else:
-            remedy = f"{_HOW_A_STEP_ENDS[step]} For inference there is --loop, and no schedule records everything."
+            remedy = f"{_HOW_A_STEP_ENDS[step]} For inference, use --loop. Without a schedule, everything is recorded."
         return (
             f"Nothing was recorded: the loop ran {_steps_in_words(self.steps_run)}, "
             f"and the schedule needs {self.schedule.steps_needed} ({_schedule_in_words(self.schedule)}). {remedy}"
@@ -104,38 +105,48 @@ class Stepper:
         """Return notes on how the recording differs from what was planned. `error` is what ended the loop."""
         notes = []
         if error and self.is_active:
-            notes.append(Note("capture_cut_short", f"The capture was cut short by {error.__name__}."))
+            notes.append(Note("capture_cut_short", tr("The capture was cut short by {error}.", error=error.__name__)))
         steps_recorded = sum(tally.steps for tally in self.tallies)
         if self.schedule is None:
             notes.append(_note_without_schedule(steps_recorded))
         elif self.steps_run < self.schedule.steps_needed:
             notes.append(_note_on_early_end(self.schedule, self.steps_run, steps_recorded))
         elif 0 < self.tallies[-1].steps < self.schedule.active:
-            text = f"The loop ended after {self.tallies[-1].steps} of its last window's {self.schedule.active} steps."
+            text = tr(
+                "The loop ended after {steps} of its last window's {planned} steps.",
+                steps=self.tallies[-1].steps,
+                planned=self.schedule.active,
+            )
             notes.append(Note("loop_ended_early", text))
         return notes
 
 
 def _note_without_schedule(steps_recorded: int) -> Note:
     if steps_recorded:
-        return Note(
-            "no_schedule",
+        text = tr(
             "With no schedule, the first step includes warm-up and whatever ran before the loop. "
-            "--skip-first and --active leave that out.",
+            "--skip-first and --active leave that out."
         )
+        return Note("no_schedule", text)
     return Note(
         "no_step_marked",
-        "No step was marked, so figures are totals. Call prof.step() after each iteration to get them per step.",
+        tr("No step was marked, so figures are totals. Call prof.step() after each iteration to get them per step."),
     )
 
 
 def _note_on_early_end(schedule: Schedule, steps_run: int, steps_recorded: int) -> Note:
     steps_planned = schedule.active * max(schedule.repeat, 1)
-    return Note(
-        "loop_ended_early",
-        f"The loop ended early, after {_steps_in_words(steps_run)} of the {schedule.steps_needed} that the schedule "
-        f"needs: {steps_recorded} of {steps_planned} active steps were recorded whole.",
+    text = tr_count(
+        steps_run,
+        "The loop ended early, after {count} step of the {needed} that the schedule needs: {recorded} of "
+        "{planned} active steps were recorded whole.",
+        "The loop ended early, after {count} steps of the {needed} that the schedule needs: {recorded} of "
+        "{planned} active steps were recorded whole.",
+        needed=schedule.steps_needed,
+        recorded=steps_recorded,
+        planned=steps_planned,
     )
+    return Note("loop_ended_early", text)
 
 
 def _schedule_in_words(schedule: Schedule) -> str:

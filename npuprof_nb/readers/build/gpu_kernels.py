@@ -7,6 +7,7 @@ import pandas as pd
 
 from npuprof_nb.model.ancestry import positions
 from npuprof_nb.model.columns import TEXT, as_text, map_distinct
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import AddNote, Note, ran_in_a_graph
 from npuprof_nb.readers.build import host_events
@@ -24,9 +25,12 @@ def link_kernels(tasks: pd.DataFrame, events: pd.DataFrame, note: AddNote) -> tu
     pairs = possible_launches(tasks, runtime_calls)
     is_ambiguous = pairs["task"].duplicated(keep=False)
     if ambiguous := pairs.loc[is_ambiguous, "task"].nunique():
-        text = (
-            f"The trace merges processes whose correlation ids collide, so the launch and the module of {ambiguous:,} "
-            "kernel(s) are unknown. Load each process's own trace."
+        text = tr_count(
+            ambiguous,
+            "The trace merges processes whose correlation ids collide, so the launch and the module of "
+            "{count:,} kernel are unknown. Load each process's own trace.",
+            "The trace merges processes whose correlation ids collide, so the launch and the module of "
+            "{count:,} kernels are unknown. Load each process's own trace.",
         )
         note(Note("launches_ambiguous", text))
     launchers = pairs[~is_ambiguous].set_index("task")["id"].reindex(tasks.index)

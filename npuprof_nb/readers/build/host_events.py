@@ -10,6 +10,7 @@ import pandas as pd
 from npuprof_nb.model.ancestry import as_ids, positions
 from npuprof_nb.model.columns import INTEGER, TEXT, Integers, as_text, coded
 from npuprof_nb.model.intervals import by_start, turns
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.timelines import end_ns, positions_around
@@ -82,7 +83,11 @@ def _nested(events: pd.DataFrame, note: AddNote | None = None) -> pd.DataFrame:
     parent, texts, links, unclosed = together([partial(job, events.copy(deep=False)) for job in jobs], len(events))
     if note and len(unclosed):
         events.loc[unclosed.index, "duration_us"] = unclosed
-        text = f"{len(unclosed):,} Python call(s) have no recorded return, and are taken to end with their callers."
+        text = tr_count(
+            len(unclosed),
+            "{count:,} Python call has no recorded return, and is taken to end with its caller.",
+            "{count:,} Python calls have no recorded return, and are taken to end with their callers.",
+        )
         note(Note("frames_left_open", text))
         parent = nesting.parent_positions(events)
     for name, column in (texts | {"parent": as_ids(parent)} | links).items():

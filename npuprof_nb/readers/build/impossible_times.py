@@ -13,6 +13,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.model.intervals import sorted_with_ties
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.build import left_out
 from npuprof_nb.readers.build.marks import STEP_PREFIX
@@ -74,14 +75,29 @@ def possible_events(raw: pd.DataFrame, note: AddNote, clock: Clock | None = None
         return raw
     names = raw.loc[is_impossible, "name"].astype("string")
     marks = int(names.str.startswith(STEP_PREFIX).sum())
-    what_is_wrong = "whose times are missing, negative or far outside the capture"
     if marks:
-        text = f"Left out {marks:,} mark(s) of a step {what_is_wrong}. Their kernels may be in no step."
+        text = tr_count(
+            marks,
+            "Left out {count:,} mark of a step whose times are missing, negative or far outside the capture. "
+            "Its kernels may be in no step.",
+            "Left out {count:,} marks of a step whose times are missing, negative or far outside the capture. "
+            "Their kernels may be in no step.",
+        )
         note(Note("step_marks_left_out", text))
     if others := len(names) - marks:
-        note(Note("host_events_left_out", f"Left out {others:,} host event(s) {what_is_wrong}."))
+        text = tr_count(
+            others,
+            "Left out {count:,} host event whose times are missing, negative or far outside the capture.",
+            "Left out {count:,} host events whose times are missing, negative or far outside the capture.",
+        )
+        note(Note("host_events_left_out", text))
     if repeats := int(is_repeat.sum()):
-        note(Note("repeats_left_out", f"Left out {repeats:,} exact repeat(s) of a host event."))
+        text = tr_count(
+            repeats,
+            "Left out {count:,} exact repeat of a host event.",
+            "Left out {count:,} exact repeats of a host event.",
+        )
+        note(Note("repeats_left_out", text))
     return raw[~(is_impossible | is_repeat)]
 
 

@@ -10,23 +10,25 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.model.columns import TEXT, coded
+from npuprof_nb.model.language import tr_count, translatable
 from npuprof_nb.model.notes import AddNote, Note
 
+# The table holds these in English, and they are translated where they are shown.
 # These do no work, or their work is among the kernels already.
-CONTROL = "waits, event records and other control tasks"
-ANNOTATIONS = "annotations on the device's tracks"
-COPIES = "copies"
-COLLECTIVE_PARTS = "sub-tasks of collectives"
-WRAPPERS = "tasks that wrap a kernel"
-OTHER_PROCESSES = "tasks of other processes"
-REPEATS = "exact repeats of a task"
+CONTROL = translatable("waits, event records and other control tasks")
+ANNOTATIONS = translatable("annotations on the device's tracks")
+COPIES = translatable("copies")
+COLLECTIVE_PARTS = translatable("sub-tasks of collectives")
+WRAPPERS = translatable("tasks that wrap a kernel")
+OTHER_PROCESSES = translatable("tasks of other processes")
+REPEATS = translatable("exact repeats of a task")
 # These may be work that the figures lack.
-NO_TIMES = "tasks without a valid start and end"
-FAR_OUTSIDE = "tasks stamped far outside the capture"
-UNKNOWN_KIND = "tasks of an unknown kind"
-UNDESCRIBED = "kernels without a description"
-NO_COLLECTIVE = "transfers outside every collective"
-NO_PROCESS = "tasks of no process"
+NO_TIMES = translatable("tasks without a valid start and end")
+FAR_OUTSIDE = translatable("tasks stamped far outside the capture")
+UNKNOWN_KIND = translatable("tasks of an unknown kind")
+UNDESCRIBED = translatable("kernels without a description")
+NO_COLLECTIVE = translatable("transfers outside every collective")
+NO_PROCESS = translatable("tasks of no process")
 _LOST = (NO_TIMES, FAR_OUTSIDE, UNKNOWN_KIND, UNDESCRIBED, NO_COLLECTIVE, NO_PROCESS)
 
 # A longer duration is itself the damage, and adds to no total.
@@ -76,8 +78,23 @@ def note_damage(table: pd.DataFrame | None, note: AddNote) -> None:
         return
     counts = dict(zip(table["reason"], table["count"], strict=True))
     if count := counts.get(NO_TIMES):
-        note(Note("kernels_left_out", f"Left out {count:,} kernel(s) without a valid start and end."))
+        text = tr_count(
+            count,
+            "Left out {count:,} kernel without a valid start and end.",
+            "Left out {count:,} kernels without a valid start and end.",
+        )
+        note(Note("kernels_left_out", text))
     if count := counts.get(FAR_OUTSIDE):
-        note(Note("kernels_left_out", f"Left out {count:,} kernel(s) stamped at zero or far outside the capture."))
+        text = tr_count(
+            count,
+            "Left out {count:,} kernel stamped at zero or far outside the capture.",
+            "Left out {count:,} kernels stamped at zero or far outside the capture.",
+        )
+        note(Note("kernels_left_out", text))
     if count := counts.get(REPEATS):
-        note(Note("repeats_left_out", f"Left out {count:,} exact repeat(s) of a kernel. Was the file joined twice?"))
+        text = tr_count(
+            count,
+            "Left out {count:,} exact repeat of a kernel. Was the file joined twice?",
+            "Left out {count:,} exact repeats of a kernel. Was the file joined twice?",
+        )
+        note(Note("repeats_left_out", text))

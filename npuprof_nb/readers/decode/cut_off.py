@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import reading
 
@@ -30,9 +31,10 @@ def note_if_cut_off(path: Path, encoding: str, last_column: pa.ChunkedArray, not
     """Tell of a file whose last line is not ended. Some programs save so, and a last cell that looks whole passes."""
     if ends_with_line_break(path, encoding) or _ends_as_usual(last_column):
         return
-    text = (
-        f"{path.name} ends within a line, so it may be cut off and lack rows. Copy it again or, if it is whole, "
-        "end it with a line break."
+    text = tr(
+        "{file} ends within a line, so it may be cut off and lack rows. "
+        "Copy it again or, if it is whole, end it with a line break.",
+        file=path.name,
     )
     note(Note("table_cut_off", text))
 

@@ -11,11 +11,12 @@ import charset_normalizer
 
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import head
 
 UTF_8 = "utf-8"
-WRONG_ENCODING_REMEDY = "Give its true encoding, or none to have it judged."
+WRONG_ENCODING_REMEDY = "Give its true encoding, or leave encoding= (--encoding) out to have it guessed."
 # Chinese Windows saves GBK, a subset of GB18030. Latin-1 is cp1252 with the five bytes that this leaves undefined.
 _CANDIDATES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "gb18030", "cp1252", "latin_1"]
 # In all of those, a character ends after an even number of bytes of which the last is punctuation or zero.
@@ -65,8 +66,10 @@ def start_as_text(path: Path, given: str | None) -> tuple[str, str]:
 def encoding_note(path: Path, encoding: str, *, was_given: bool) -> Note:
     """Return the note for a file that was read in another encoding than UTF-8."""
     if was_given:
-        return Note("encoding_given", f"{path.name} was read as {encoding}, as asked.")
-    return Note(
-        "encoding_guessed",
-        f"{path.name} is not UTF-8, and was read as {encoding}. If names look wrong, give encoding= (--encoding).",
+        return Note("encoding_given", tr("{file} was read as {encoding}, as asked.", file=path.name, encoding=encoding))
+    text = tr(
+        "{file} is not UTF-8, and was read as {encoding}. If names look wrong, give encoding= (--encoding).",
+        file=path.name,
+        encoding=encoding,
     )
+    return Note("encoding_guessed", text)

@@ -16,6 +16,7 @@ import pandas as pd
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import Integers, values_of
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode import faulty_rows
 from npuprof_nb.readers.decode.added_rows import Positions, Tidied, without_added_rows, without_stray_columns
@@ -200,7 +201,13 @@ def _blank_impossible_times(frame: pd.DataFrame, layout: Layout, path: Path, not
 
 def _times_unknown(path: Path, field: Field, count: int) -> Note:
     title = field.headers.split("|")[0]
-    text = f"{path.name}: {count:,} time(s) in {title!r} are zero, negative or far from the rest, and count as unknown."
+    text = tr_count(
+        count,
+        "{file}: {count:,} time in {column!r} is zero, negative or far from the rest, and counts as unknown.",
+        "{file}: {count:,} times in {column!r} are zero, negative or far from the rest, and count as unknown.",
+        file=path.name,
+        column=title,
+    )
     return Note("impossible_times", text)
 
 
@@ -275,9 +282,13 @@ def _read_with_care(
     frame = _converted(tidied.sheet, layout, note)
     faults = faulty_rows.find_faults(frame, layout.rules(frame.columns), has_repeated_header=tidied.headers > 0)
     if tidied.headers and Reason.REPEATED not in faults:
-        text = (
-            f"{path.name}: its header stands {tidied.headers:,} more time(s) among its rows, which differ. "
-            "If several captures were joined, its figures cover all of them."
+        text = tr_count(
+            tidied.headers,
+            "{file}: its header comes {count:,} more time, above different rows. "
+            "If several captures were joined, its figures cover all of them.",
+            "{file}: its header comes {count:,} more times, above different rows. "
+            "If several captures were joined, its figures cover all of them.",
+            file=path.name,
         )
         note(Note("header_repeated", text))
     frame, set_aside = _without_faults(frame, faults, tidied.sheet.row_numbers())
@@ -362,7 +373,11 @@ def _convert_unlisted(cells: Cells, position: int, name: str, note: AddNote) -> 
         return cells.reals(position)
     except ReadError as error:
         if name.endswith(_MEASURE_SUFFIXES):
-            note(Note("column_kept_as_text", f"The column {name} is kept as text. {error}"))
+            note(
+                Note(
+                    "column_kept_as_text", tr("The column {column} is kept as text. {error}", column=name, error=error)
+                )
+            )
         return cells.text(position)
 
 

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 import pandas as pd
 
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.cells import Cells
 
@@ -60,11 +61,17 @@ def _may_be_resaved(frame: pd.DataFrame, count: int, cells: Cells, position: int
 
 def precision_note(precision: Precision, file_name: str, title: str) -> Note:
     """Return the note for a column of times that are not intact."""
-    times = f"{file_name}: the times in {title!r}"
     if precision is Precision.ROUNDED:
-        return Note(
-            "times_rounded",
-            f"{times} were rounded by a spreadsheet, so they are left out. "
+        text = tr(
+            "{file}: the times in {column!r} were rounded by a spreadsheet, so they are left out. "
             "Durations are intact. Gaps and overlaps need the original file.",
+            file=file_name,
+            column=title,
         )
-    return Note("times_imprecise", f"{times} have lost their last digits, so each gap may be off by up to 1 us.")
+        return Note("times_rounded", text)
+    text = tr(
+        "{file}: the times in {column!r} have lost their last digits, so each gap may be off by up to 1 us.",
+        file=file_name,
+        column=title,
+    )
+    return Note("times_imprecise", text)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from npuprof_nb.model.language import ENGLISH, language, sentences, tr, translatable
 from npuprof_nb.model.notes import Note
 
 # What people call a row of totals. No kernel or operator has such a name, though a user's own range may.
@@ -18,10 +19,10 @@ SUMMARY_LABEL = (
 class Reason(Enum):
     """Why rows are set aside. Each value is the words that follow their count."""
 
-    TOTALS = "totals row(s)"
-    REPEATED = "repeated row(s)"
-    STRAY = "row(s) with only a remark or a stray cell"
-    IMPOSSIBLE_TIMES = "row(s) with a zero, negative, missing or far-off time"
+    TOTALS = translatable("totals rows")
+    REPEATED = translatable("repeated rows")
+    STRAY = translatable("rows with only a remark or a stray cell")
+    IMPOSSIBLE_TIMES = translatable("rows with a zero, negative, missing or far-off time")
 
     @property
     def may_be_work(self) -> bool:
@@ -39,11 +40,23 @@ class SetAside:
 
     def note(self, file_name: str) -> Note:
         """Return the note that tells of these rows."""
-        text = f"{file_name}: set aside {self.count:,} {self.reason.value}, the first at data row {self.first_row:,}."
+        text = tr(
+            "{file}: set aside {rows}, the first at data row {row:,}.",
+            file=file_name,
+            rows=self._rows(),
+            row=self.first_row,
+        )
         if self.reason is Reason.TOTALS:
             return Note("totals_set_aside", text)
         if self.reason is Reason.REPEATED:
-            return Note("repeats_set_aside", f"{text} Each is counted once.")
+            return Note("repeats_set_aside", sentences(text, tr("Each is counted once.")))
         if self.reason is Reason.STRAY:
             return Note("stray_cells", text)
-        return Note("impossible_times", f"{text} Figures from this file may be too low. Export it again.")
+        return Note("impossible_times", sentences(text, tr("Figures from this file may be too low. Export it again.")))
+
+    def _rows(self) -> str:
+        """Return how many rows these are, and of which kind."""
+        kind = self.reason.value
+        if self.count == 1 and language() == ENGLISH:
+            return f"1 {kind.replace('rows', 'row')}"
+        return tr("{count:,} {kind_of_rows}", count=self.count, kind_of_rows=tr(kind))

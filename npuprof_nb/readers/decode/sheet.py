@@ -16,6 +16,7 @@ import pyarrow.csv as arrow_csv
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.csv_dialect import Dialect, HeaderTest, sniff_dialect
 from npuprof_nb.readers.decode.cut_off import ends_with_line_break, note_if_cut_off
@@ -74,7 +75,14 @@ class Sheet:
 def stray_cells_note(path: Path, cells: Sequence[str]) -> Note:
     """Return the note for cells that stand beside a file's table."""
     example = cells[0].strip()[:MAX_QUOTED_CHARACTERS]
-    return Note("stray_cells", f"{path.name}: set aside {len(cells):,} cell(s) beside the table, such as {example!r}.")
+    text = tr_count(
+        len(cells),
+        "{file}: set aside {count:,} cell beside the table, such as {example!r}.",
+        "{file}: set aside {count:,} cells beside the table, such as {example!r}.",
+        file=path.name,
+        example=example,
+    )
+    return Note("stray_cells", text)
 
 
 def read_headers(path: Path, is_header: HeaderTest, encoding: str | None) -> list[list[str]]:

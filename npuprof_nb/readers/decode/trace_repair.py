@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.model.notes import AddNote, Note
 
 # So much text is checked at once. One damaged event has all of it taken apart in Python.
@@ -85,15 +86,28 @@ class CarefulReader:
         """Tell the user of the events that were repaired, left out or cut off."""
         name = self._path.name
         if self._repaired_count:
-            text = f"{name}: repaired {self._repaired_count} event(s) with a stray quote, backslash or bad byte."
+            text = tr_count(
+                self._repaired_count,
+                "{file}: repaired {count} event with a stray quote, backslash or bad byte.",
+                "{file}: repaired {count} events with a stray quote, backslash or bad byte.",
+                file=name,
+            )
             note(Note("events_repaired", text))
         if offsets := self._dropped_offsets:
-            text = f"{name}: left out {len(offsets)} damaged event(s), the first at byte {offsets[0]}."
+            text = tr_count(
+                len(offsets),
+                "{file}: left out {count} damaged event, at byte {byte}.",
+                "{file}: left out {count} damaged events, the first at byte {byte}.",
+                file=name,
+                byte=offsets[0],
+            )
             note(Note("events_left_out", text))
         if not self.ended:
-            text = (
-                f"{name} is cut off at byte {self.offset + len(self.rest)}. The events before the cut are "
-                "loaded, so counts and totals may be too low. Copy or export it again."
+            text = tr(
+                "{file} is cut off at byte {byte}. The events before the cut are loaded, so counts and totals "
+                "may be too low. Copy or export it again.",
+                file=name,
+                byte=self.offset + len(self.rest),
             )
             note(Note("trace_cut_off", text))
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.json_members import NotObjectsError
 from npuprof_nb.readers.decode.json_text import text_chunks
@@ -102,12 +103,11 @@ class TraceStream:
                 return
             except (ValueError, RecursionError):
                 continue
-        self._note(
-            Note(
-                "trace_header_damaged",
-                f"{self._path.name}: the trace's header is damaged, so its device, rank and time base are unknown.",
-            )
+        text = tr(
+            "{file}: the trace's header is damaged, so its device, rank and time base are unknown.",
+            file=self._path.name,
         )
+        self._note(Note("trace_header_damaged", text))
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[memoryview]:

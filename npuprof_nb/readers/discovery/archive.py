@@ -22,6 +22,7 @@ import pandas as pd
 
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import Part
 from npuprof_nb.readers.cache import identity
@@ -157,7 +158,11 @@ class Unpacked:
             with content, place.open("wb") as target:
                 shutil.copyfileobj(content, target, _CHUNK_BYTES)
         else:
-            text = f"{self.path.name}: left out {member.name!r}, which is a link or a special file."
+            text = tr(
+                "{archive}: left out {member!r}, which is a link or a special file.",
+                archive=self.path.name,
+                member=member.name,
+            )
             self.notes.append(Note("archive_member_left_out", text))
 
 

@@ -15,6 +15,7 @@ from npuprof_nb.model.columns import INTEGER, Flags
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import SOME_COLUMNS, Part
 from npuprof_nb.model.tables import TABLES, conform
@@ -154,13 +155,13 @@ class CaptureWindows(Source):
             return sum(window.record.steps for window in with_ids)
         steps = sum(window.record.steps for window in windows)
         if steps and any(window.record.ran_on for window in self._windows):
-            self.note(
-                Note(
-                    "work_after_last_step",
-                    f"More work followed the last of the {steps} recorded steps. Without step ids it cannot be told "
-                    "from theirs, so figures are totals. Let the loop fill its schedule, or capture with --level L1.",
-                )
+            text = tr(
+                "More work followed the last of the {steps} recorded steps. Without step ids it cannot be "
+                "told from theirs, so figures are totals. "
+                "Let the loop fill its schedule, or capture with --level L1.",
+                steps=steps,
             )
+            self.note(Note("work_after_last_step", text))
             return None
         return steps or None
 
@@ -171,7 +172,10 @@ class CaptureWindows(Source):
             return self._windows
         for window, has_some in zip(self._windows, has_kernels, strict=True):
             if window.record.steps and not has_some:
-                text = f"Window {window.record.window} has no kernels, so its steps are left out. Copy it again."
+                text = tr(
+                    "Window {window} has no kernels, so its steps are left out. Copy it again.",
+                    window=window.record.window,
+                )
                 self.note(Note("window_without_kernels", text))
         return list(compress(self._windows, has_kernels))
 

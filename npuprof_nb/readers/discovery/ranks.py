@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.units import ranks_in_words
 from npuprof_nb.readers.decode.files import MAX_DEPTH, reading
@@ -64,7 +65,7 @@ def find_ranks(path: Path, options: ReadOptions) -> tuple[list[RankLocation], li
     places = _ranked(places, notes.append)
     for place, (_, error) in zip(unreadable, failures, strict=True):
         if place.rank is None:
-            notes.append(Note("rank_unknown", f"Left out, of no known rank: {error}"))
+            notes.append(Note("rank_unknown", tr("Left out, of no known rank: {error}", error=error)))
     _note_archives_within(path, notes.append)
     _refuse_repeats(path, places)
     places = _with_unreadable(places, unreadable, notes.append)
@@ -129,9 +130,11 @@ def _note_further_ranks(output: ClusterOutput, places: list[RankLocation], optio
     """Tell of the ranks that only the cluster tool's output has. They are not mixed in, as it may be of another run."""
     further = cluster_output.listed_ranks(output, options.encoding) - {place.rank for place in places}
     if further:
-        text = (
-            f"The ranks' own profiles are read. {output.folder} also has the figures of {ranks_in_words(further)}: "
-            "give that path to judge the job by them."
+        text = tr(
+            "The ranks' own profiles are read. "
+            "{folder} also has the figures of {ranks}: give that path to judge the job by them.",
+            folder=output.folder,
+            ranks=ranks_in_words(further),
         )
         note(Note("cluster_summary_unused", text))
 
@@ -170,7 +173,7 @@ def _ranked(places: list[RankLocation], note: AddNote) -> list[RankLocation]:
     """Return the places that have a rank. If none has, return all, numbered in their order."""
     if all(place.rank is None for place in places):
         if len(places) > 1:
-            text = (
+            text = tr(
                 "These profiles do not say their ranks, so they are numbered in the order of their paths, and "
                 "taken to be of one job. Names such as rank3 would tell."
             )
@@ -178,7 +181,9 @@ def _ranked(places: list[RankLocation], note: AddNote) -> list[RankLocation]:
         return [replace(place, rank=number) for number, place in enumerate(places)]
     for place in places:
         if place.rank is None:
-            text = f"Left out {place.path}, which does not say its rank. Put rank3 or the like in its name."
+            text = tr(
+                "Left out {path}, which does not say its rank. Put rank3 or the like in its name.", path=place.path
+            )
             note(Note("rank_unknown", text))
     return [place for place in places if place.rank is not None]
 
@@ -188,7 +193,10 @@ def _note_archives_within(path: Path, note: AddNote) -> None:
         return
     names = [file.name for pattern in _ARCHIVES for file in path.glob(pattern)]
     if names:
-        text = f"Archives within the folder, such as {min(names)}, are not opened. Unpack those that hold ranks."
+        text = tr(
+            "Archives within the folder, such as {example}, are not opened. Unpack those that hold ranks.",
+            example=min(names),
+        )
         note(Note("archives_not_opened", text))
 
 
@@ -213,6 +221,11 @@ def _with_unreadable(places: list[RankLocation], unreadable: list[RankLocation],
         if known is None or locate.is_window(place.path):  # A capture must not count with a window missing.
             by_rank[place.rank] = place
         else:
-            text = f"Left out {place.path}, which cannot be read. Rank {place.rank} comes from {known.path}."
+            text = tr(
+                "Left out {path}, which cannot be read. Rank {rank} comes from {other}.",
+                path=place.path,
+                rank=place.rank,
+                other=known.path,
+            )
             note(Note("unreadable_copy", text))
     return list(by_rank.values())

@@ -107,7 +107,7 @@ def test_steps_that_cannot_be_marked_are_not_passed_off_as_one(record):
         torch.cos(X)
         pool.submit(train, model, sgd(model)).result()
     assert prof.result.info.steps is None
-    assert any(note.startswith("4 step(s) could not be marked") for note in prof.result.notes)
+    assert any(note.startswith("4 steps could not be marked") for note in prof.result.notes)
 
 
 def test_a_profiler_that_fails_midway_lets_the_loop_finish(record, monkeypatch):

@@ -77,7 +77,7 @@ def test_any_kind_of_model_is_followed(record, kind):
         for call in (first, later, later):
             call(norm(norm(X)))
     assert per_step(prof.result, "aten::layer_norm") == {0: 2, 1: 2, 2: 2}
-    assert any("It ran 3 time(s), and another, LayerNorm, 6 times" in note for note in prof.result.notes)
+    assert any("It ran 3 times, and another, LayerNorm, 6 times" in note for note in prof.result.notes)
 
 
 def evaluate_then_train(model):

@@ -110,7 +110,7 @@ def test_the_offset_of_damage_is_right_far_into_a_text(tmp_path, monkeypatch):
     _, notes, rows = read_in_chunks(tmp_path / "t.json", 10_000)
     assert [row[1] for row in rows] == [1000 * ts for ts in range(10, 19) if ts != 17]
     seventh = text.index('{"ph": "X", "name": "k7"')
-    assert notes[1].endswith(f"left out 1 damaged event(s), the first at byte {seventh}.")
+    assert notes[1].endswith(f"left out 1 damaged event, at byte {seventh}.")
 
 
 TRACE = json.dumps(
@@ -136,7 +136,7 @@ def test_a_damaged_name_is_repaired_and_counted(tmp_path, written, read):
 def test_an_event_beyond_repair_is_left_out_and_counted(tmp_path):
     profile = load(tmp_path, TRACE.replace(b'"ts": 10', b'"ts": @@'))
     assert profile.kernels["name"].tolist() == ["one", "three"]
-    assert f"left out 1 damaged event(s), the first at byte {TRACE.index(b'}, {') + 3}" in profile.notes[0]
+    assert f"left out 1 damaged event, at byte {TRACE.index(b'}, {') + 3}" in profile.notes[0]
 
 
 @pytest.mark.parametrize(

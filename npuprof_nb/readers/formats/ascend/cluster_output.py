@@ -11,6 +11,7 @@ import pandas as pd
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, as_text
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import ranks_in_words
@@ -22,8 +23,10 @@ from npuprof_nb.readers.source import Source
 FOLDER = "cluster_analysis_output"
 _SUMMARY_ONLY = Note(
     "cluster_summary",
-    "These are msprof-analyze's figures of a job, which have no kernels and no host times. For those, load the ranks' "
-    "own profiles.",
+    translatable(
+        "These are msprof-analyze's figures of a job, which have no kernels and no host times. "
+        "For those, load the ranks' own profiles."
+    ),
 )
 _DATABASE = "database"
 # The file of each table, and the database that holds all three.
@@ -130,7 +133,7 @@ def read_ranks(output: ClusterOutput, encoding: str | None) -> dict[int, RankRow
     tables = {}
     stages: dict[int, int] = {}
     errors = []
-    notes = [_SUMMARY_ONLY]
+    notes = [_SUMMARY_ONLY.rewritten(tr)]
     note = notes.append
     for name in _TABLES:
         try:
@@ -142,7 +145,7 @@ def read_ranks(output: ClusterOutput, encoding: str | None) -> dict[int, RankRow
                 tables[name] = communication.finish(name, rows, job_info, None, note)
         except ReadError as error:
             errors.append(error)
-            note(Note("file_damaged", f"Left out: the {TABLES[name].holds}. {error}"))
+            note(Note("file_damaged", tr("Left out: the {what}. {error}", what=tr(TABLES[name].holds), error=error)))
     _note_absent_collectives(tables, note)
 
     by_rank: dict[int, dict[str, pd.DataFrame]] = {}
@@ -234,8 +237,8 @@ def _note_absent_collectives(tables: dict[str, pd.DataFrame], note: AddNote) -> 
     communication_us = tables["step_trace"].groupby("rank")["communication_us"].sum()
     listed_us = tables["collectives"].groupby("rank")["duration_us"].sum().reindex(communication_us.index, fill_value=0)
     if ranks := communication_us.index[listed_us < _NEARLY_ALL * communication_us].tolist():
-        text = (
-            f"The collectives that are listed for {ranks_in_words(ranks)} take less time than their communication, "
-            "so some are missing."
+        text = tr(
+            "The collectives that are listed for {ranks} take less time than their communication, so some are missing.",
+            ranks=ranks_in_words(ranks),
         )
         note(Note("collectives_missing", text))

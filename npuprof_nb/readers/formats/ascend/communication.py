@@ -27,6 +27,7 @@ from npuprof_nb.model.columns import (
     values_of,
 )
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr, tr_count, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.vocabulary import collective_type
@@ -38,7 +39,8 @@ TIME_COLUMNS = ("duration_us", "transit_us", "wait_us", "idle_us")
 ALL_TRANSPORTS = ("SDMA", "RDMA")
 
 _GROUP_RANKS = Note(
-    "group_ranks", "Some links give ranks within their group, because profiler_metadata.json does not list its members."
+    "group_ranks",
+    translatable("Some links give ranks within their group, because profiler_metadata.json does not list its members."),
 )
 _BYTES_PER_MB = 1e6  # In its communication files CANN means MB, and in its memory tables MiB.
 _FASTEST_GB_S = 10_000  # Far above any interconnect
@@ -126,9 +128,12 @@ def _finish_collectives(rows: _Columns, kernels: pd.DataFrame | None, note: AddN
     is_impossible = _has_impossible_transit(rows)
     if is_impossible.any():
         rows = rows | {name: np.where(is_impossible, np.nan, rows[name]) for name in ("transit_us", "idle_us")}
-        text = (
-            f"{is_impossible.sum():,} collective(s) moved data in no time, "
-            "so their transit and idle time are unknown. The links table has their rates."
+        text = tr_count(
+            is_impossible.sum(),
+            "{count:,} collective moved data in no time, so its transit and idle time are unknown. "
+            "The links table has its rates.",
+            "{count:,} collectives moved data in no time, so their transit and idle time are unknown. "
+            "The links table has their rates.",
         )
         note(Note("transit_unknown", text))
     starts = rows["start_ns"] if kernels is None else _exact_starts(rows, kernels)
@@ -159,7 +164,12 @@ def _finish_links(rows: _Columns, groups: _Groups, rank: int | None, note: AddNo
     is_unnamed = pd.isna(rows["name"])
     if is_unnamed.any():
         # Only its name tells a total from a sample of the same traffic.
-        note(Note("links_left_out", f"{is_unnamed.sum():,} link(s) name no collective, and are left out."))
+        text = tr_count(
+            is_unnamed.sum(),
+            "{count:,} link names no collective, and is left out.",
+            "{count:,} links name no collective, and are left out.",
+        )
+        note(Note("links_left_out", text))
         rows = _rows_at(rows, np.flatnonzero(~is_unnamed))
     rows = _totals_with_types(rows)
     members = _members(groups)
@@ -168,7 +178,7 @@ def _finish_links(rows: _Columns, groups: _Groups, rank: int | None, note: AddNo
         _, sources = _distinct_values(rows, ["group", "source_rank"])
         groups_in_doubt = {group for group, source in sources if source not in (rank, None)}
         if not groups_in_doubt.issubset(members):
-            note(_GROUP_RANKS)
+            note(_GROUP_RANKS.rewritten(tr))
     if members:
         rows = rows | {column: _global_ranks(rows, column, members) for column in ("source_rank", "target_rank")}
     return rows

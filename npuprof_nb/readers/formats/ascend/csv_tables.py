@@ -22,6 +22,7 @@ from npuprof_nb.model.columns import (
     typed_frame,
     values_of,
 )
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.readers.build.kernel_names import ascend_type, classify
@@ -35,7 +36,7 @@ from npuprof_nb.support.threads import in_threads
 
 _TYPES_INFERRED = Note(
     "types_inferred",
-    "Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them.",
+    translatable("Kernel types were not recorded, and are inferred from the kernels' names. --level L1 records them."),
 )
 # The other tasks that are known to do no work of their own, and the copies, which the vendor counts as no kernels.
 _IDLE_TASKS = r"(?i).*(EVENT|NOTIFY|WAIT|RECORD|PROFIL|PLACE_?HOLDER|LABEL|MODEL_|STREAM_|MAINT|MEM_?CPY|_VALUE|NOP).*"
@@ -228,7 +229,7 @@ def _classify(kernels: pd.DataFrame, note: AddNote) -> pd.DataFrame:
     if has_no_type.any():
         kernels["type"] = kernels["type"].fillna(map_distinct(kernels["name"], ascend_type))
         if has_no_type.all():
-            note(_TYPES_INFERRED)
+            note(_TYPES_INFERRED.rewritten(tr))
     return classify(kernels)
 
 
@@ -251,15 +252,14 @@ def _finish_operators(operators: pd.DataFrame, note: AddNote) -> pd.DataFrame:
 
 def _tasks_as_kernels(tasks: pd.DataFrame, note: AddNote, left_out: AddLeftOut) -> pd.DataFrame:
     """Return the tasks that are kernels, and count the others by their type."""
-    note(
-        Note("kernels_from_task_time", "The kernels come from task_time, which has no shapes, counters or collectives.")
-    )
+    text = tr("The kernels come from task_time, which has no shapes, counters or collectives.")
+    note(Note("kernels_from_task_time", text))
     tasks = conform("kernels", tasks)
     is_kernel = matching(tasks["core"], KERNEL_TASKS)
     others = tasks[~is_kernel]
     for task_type, durations in others["duration_us"].groupby(others["core"].fillna("unknown")):
         effect = "none" if re.fullmatch(_IDLE_TASKS, task_type) else "lost"
-        left_out(LeftOut(f"task(s) of type {task_type}", effect, len(durations), durations.sum()))
+        left_out(LeftOut(f"{task_type} tasks", effect, len(durations), durations.sum()))
     return finish_kernels(tasks[is_kernel].reset_index(drop=True), note)
 
 

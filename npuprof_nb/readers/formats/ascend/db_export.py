@@ -14,6 +14,7 @@ import pandas as pd
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.model.parts import ROUGH_STARTS, Part
 from npuprof_nb.model.tables import conform
@@ -225,7 +226,7 @@ class AscendDb(Source):
             return False
         if step_ids.unlisted(derive_step_marks(self._steps(self.note)), listed).empty:
             return False
-        self.note(step_ids.RENUMBERED)
+        self.note(step_ids.RENUMBERED.rewritten(tr))
         return True
 
     @cached_property

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.formats.ascend.csv_layouts import LAYOUTS
 
@@ -109,7 +110,8 @@ def missing_slices(files: Files) -> list[Note]:
         absent = set(range(max(present, default=0))) - present
         if absent:
             stem = paths[0].name.partition("_slice_")[0]
-            notes.append(Note("slice_missing", f"Slice {min(absent)} of {stem} is missing, so its totals are too low."))
+            text = tr("Slice {number} of {file} is missing, so its totals are too low.", number=min(absent), file=stem)
+            notes.append(Note("slice_missing", text))
     return notes
 
 

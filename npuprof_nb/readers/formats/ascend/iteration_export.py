@@ -14,6 +14,7 @@ from npuprof_nb.model.columns import INTEGER, Integers, distinct_rows
 from npuprof_nb.model.derived.step_marks import with_the_pauses_before
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns
@@ -88,7 +89,7 @@ class MsprofIterations(Source):
             is_complete = False
         if is_complete:
             return whole
-        text = "Left aside op_summary, which lacks some of the timeline's tasks or has columns that cannot be read."
+        text = tr("Left aside op_summary, which lacks some of the timeline's tasks or has columns that cannot be read.")
         self.note(Note("files_left_aside", text))
         return AscendTrace(self._path, {"trace": files["trace"]}, None, _FORMAT, self._encoding)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from npuprof_nb.model.language import listed, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import visible_entries
 from npuprof_nb.readers.formats.ascend.file_names import Files, best_of, missing_slices
@@ -66,7 +67,9 @@ def _notes_on_missing_iterations(files: list[Path]) -> Iterator[Note]:
         for file in sorted(folder.glob("step_trace_*.json")):
             name = _STEP_TIMES.fullmatch(file.name)
             if name and _Numbers(*(int(name[part]) for part in ("iteration", "device", "model"))) not in present:
-                text = f"{file.name} has no msprof file beside it, so its iteration is left out. Copy it again."
+                text = tr(
+                    "{file} has no msprof file beside it, so its iteration is left out. Copy it again.", file=file.name
+                )
                 yield Note("iteration_missing", text)
 
 
@@ -132,6 +135,9 @@ def _exports(files: list[Path]) -> tuple[list[Export], list[Note]]:
         notes += missing_slices(chosen)
     read = {file for export in exports for paths in export.files.values() for file in paths}
     if aside := [file.name for file in files if file not in read]:
-        text = f"Left aside, as an earlier export or one of another model: {', '.join(aside)}. Load one to read it."
+        text = tr(
+            "Left aside, as an earlier export or one of another model: {names}. Load one to read it.",
+            names=listed(aside),
+        )
         notes.append(Note("files_left_aside", text))
     return exports, notes

@@ -13,6 +13,7 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.model.chips import DEVICE_INFO
 from npuprof_nb.model.folders import MINDSPORE_SUFFIX
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import read_json
 
@@ -101,7 +102,7 @@ def _optional_json(folder: Path | None, pattern: str, note: AddNote) -> dict[str
     try:
         return read_json(file)
     except ReadError as error:
-        note(Note("info_unreadable", f"What this file says of the capture is unknown: {error}"))
+        note(Note("info_unreadable", tr("What this file says of the capture is unknown: {error}", error=error)))
         return {}
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.folders import MSPROF_FOLDER, OUTPUT_FOLDER, is_framework_capture, is_raw_capture
+from npuprof_nb.model.language import listed, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.database import Database, is_database
 from npuprof_nb.readers.decode.json_text import text_start
@@ -183,15 +184,16 @@ def _notes_on_the_choice(files: Files, aside: list[Path], overriding: Files) -> 
     """Return the notes that tell of files that are left aside, or that stand in for the folder's own."""
     notes = []
     if aside and not overriding:
-        names = ", ".join(file.name for file in aside)
-        notes.append(
-            Note("files_left_aside", f"Left aside, as an earlier export or a copy of a file that is read: {names}.")
-        )
+        names = listed(file.name for file in aside)
+        text = tr("Left aside, as an earlier export or a copy of a file that is read: {names}.", names=names)
+        notes.append(Note("files_left_aside", text))
     for role, paths in overriding.items():
         if role in files and files[role] != paths:
-            text = (
-                f"{paths[0].name} stands in for {files[role][0].name}, and the rest comes from its folder. "
-                "If it is of another run, move it out."
+            text = tr(
+                "{file} stands in for {usual}, and the rest comes from its folder. "
+                "If it is of another run, move it out.",
+                file=paths[0].name,
+                usual=files[role][0].name,
             )
             notes.append(Note("file_stands_in", text))
     return notes

@@ -10,14 +10,17 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.model.language import translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.readers.build import host_events
 
 RENUMBERED = Note(
     "steps_renumbered",
-    "torch_npu's step ids disagree with the host's marks, as they do when a step begins inside another range "
-    "(PROF_CONFIG_PATH steps from within the optimizer's). The steps here follow the marks.",
+    translatable(
+        "torch_npu's step ids disagree with the host's marks, as they do when a step begins inside another range "
+        "(PROF_CONFIG_PATH steps from within the optimizer's). The steps here follow the marks."
+    ),
 )
 # The events within which torch_npu's parser looks for no step.
 _HIDING_KINDS = ["operator", "module", "range", "step"]

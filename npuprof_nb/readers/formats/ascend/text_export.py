@@ -12,6 +12,7 @@ import pandas as pd
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.parts import CLOCK_ONLY, ROUGH_STARTS, SOME_COLUMNS, Part
 from npuprof_nb.model.tables import TABLES, conform
@@ -274,16 +275,18 @@ class AscendText(Source):
         size = self._watched["trace"].size
         self.retract("trace_skipped")
         if size > QUICK_TRACE_BYTES and not self._trace.is_ready:
-            text = (
-                f"The summary skips {paths[0].name} ({size / 1e6:,.0f} MB), "
-                "and so the host's step time and some checks. Asking for p.events reads and caches it."
+            text = tr(
+                "The summary skips {file} ({megabytes:,.0f} MB), and so the host's step time and some checks. "
+                "Asking for p.events reads and caches it.",
+                file=paths[0].name,
+                megabytes=size / 1e6,
             )
             self.note(Note("trace_skipped", text))
             return False
         try:
             return self._trace.facts is not None  # Asking for them reads the trace.
         except ReadError as error:
-            self.note(Note("trace_unreadable", f"The summary skips the trace. {error}"))
+            self.note(Note("trace_unreadable", tr("The summary skips the trace. {error}", error=error)))
             return False
 
     def _kernels_without_their_file(self) -> pd.DataFrame | None:
@@ -308,7 +311,7 @@ class AscendText(Source):
 
     def _kernels_from_trace(self, tasks: pd.DataFrame) -> pd.DataFrame:
         """Return the trace's tasks as kernels, each in the step that launched it where that is known."""
-        text = "The kernels come from the trace, which has no shapes or counters. kernel_details.csv has them."
+        text = tr("The kernels come from the trace, which has no shapes or counters. kernel_details.csv has them.")
         self.note(Note("kernels_from_trace", text))
         kernels = finish_kernels(conform("kernels", tasks), self.note)
         events = self.table("events", missing_ok=True)
@@ -335,7 +338,9 @@ class AscendText(Source):
         most_are_unmatched = launchers.isna().mean() > 0.5
         if most_are_unmatched and (kernels["start_ns"].dropna() % IMPRECISE_STEP_NS == 0).all():
             raise MissingDataError(
-                "Kernels are joined to their launches by their start times, which have been rounded. "
-                "Load the original kernel_details.csv."
+                tr(
+                    "Kernels are joined to their launches by their start times, which have been rounded. "
+                    "Load the original kernel_details.csv."
+                )
             )
         return host_events.launch_table(launchers)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.language import tr
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.formats.ascend import step_ids
 from npuprof_nb.readers.source import Source
@@ -46,7 +47,7 @@ class MarkedSteps:
         marks = self.unlisted(rows)
         if marks is None or not step_ids.any_begins_in_a_range(marks, self.source.table("events")):
             return False
-        self.source.note(step_ids.RENUMBERED)
+        self.source.note(step_ids.RENUMBERED.rewritten(tr))
         return True
 
     def renumbered(self, kernels: pd.DataFrame) -> pd.DataFrame:
@@ -69,5 +70,5 @@ class MarkedSteps:
             return kernels.assign(step=step.fillna(running_in.where(launchers.isna())))
         if not marks["step"].isin(step.dropna().unique()).any():
             return kernels
-        self.source.note(step_ids.RENUMBERED)
+        self.source.note(step_ids.RENUMBERED.rewritten(tr))
         return kernels.assign(step=step.fillna(kernels["step"]))

@@ -14,6 +14,7 @@ import pandas as pd
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import as_text, recode
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.build import host_events, left_out
@@ -138,7 +139,7 @@ def _judge_backend(trace: Trace, events: pd.DataFrame, note: AddNote) -> str:
     has_tasks = among(trace.spans["cat"], device_tasks.CATEGORIES).any()
     backend = "cuda" if has_tasks or (events["kind"] == "runtime").any() else "cpu"
     if not traits_of(backend).has_device and trace.header.get("deviceProperties"):
-        text = "The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it."
+        text = tr("The machine had a GPU, but device data is absent from the trace. Add the CUDA activity to see it.")
         note(Note("no_device_activity", text))
     return backend
 

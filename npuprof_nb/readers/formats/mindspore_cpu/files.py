@@ -8,6 +8,7 @@ import pandas as pd
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT, as_text
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import reading
 from npuprof_nb.readers.decode.trace_table import decode_column, read_trace
@@ -31,7 +32,13 @@ def calls_in_text(file: Path, note: AddNote) -> pd.DataFrame:
     if fields.empty:
         raise ReadError(f"{file} holds no operator's call that can be read. Copy or capture it again.")
     if damaged := len(calls) - len(fields):
-        note(Note("events_left_out", f"{damaged:,} damaged call(s) or line(s) of {file.name} were left out."))
+        text = tr_count(
+            damaged,
+            "{count:,} damaged call or line of {file} was left out.",
+            "{count:,} damaged calls or lines of {file} were left out.",
+            file=file.name,
+        )
+        note(Note("events_left_out", text))
     return pd.DataFrame(
         {
             "full_name": calls["full_name"].loc[fields.index],
@@ -55,7 +62,13 @@ def memory_samples(file: Path, note: AddNote) -> pd.DataFrame:
     lines = lines[~lines.str.startswith("Timestamp(ns)")]
     samples = lines.str.strip().str.extract(_SAMPLE).dropna()
     if damaged := len(lines) - len(samples):
-        note(Note("file_damaged", f"{damaged:,} damaged line(s) of {file.name} were left out."))
+        text = tr_count(
+            damaged,
+            "{count:,} damaged line of {file} was left out.",
+            "{count:,} damaged lines of {file} were left out.",
+            file=file.name,
+        )
+        note(Note("file_damaged", text))
     return samples.astype(INTEGER).sort_values("time_ns", kind="stable")
 
 
@@ -64,6 +77,7 @@ def _lines(file: Path, note: AddNote) -> pd.Series:
     with reading(file):
         *whole, rest = file.read_text("utf-8-sig", errors="replace").split("\n")
     if rest.strip():
-        note(Note("table_cut_off", f"{file.name} ends within a line, so its totals are too low. Copy it again."))
+        text = tr("{file} ends within a line, so its totals are too low. Copy it again.", file=file.name)
+        note(Note("table_cut_off", text))
     lines = pd.Series(whole, dtype=TEXT)
     return lines[lines.str.strip() != ""]

@@ -13,6 +13,7 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT, map_distinct
 from npuprof_nb.model.folders import MINDSPORE_SUFFIX, OUTPUT_FOLDER, is_mindspore_cpu_capture
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.readers.build import host_events, nesting
@@ -35,8 +36,10 @@ _OPERATOR_MARK = re.compile(rb'"type"\s*:\s*"%s"' % files.OPERATOR_TYPE.encode()
 _CALL_COLUMNS = {"full_name": TEXT, "thread": INTEGER, "start_ns": INTEGER, "duration_us": "float64"}
 _WHAT_IS_RECORDED = Note(
     "mindspore_on_cpu",
-    "On the CPU, MindSpore records no shapes, call stacks or Cells. Some copies, such as those that make a view "
-    "contiguous, are not recorded either, and count as time between operators.",
+    translatable(
+        "On the CPU, MindSpore records no shapes, call stacks or Cells. Some copies, such as those that make a "
+        "view contiguous, are not recorded either, and count as time between operators."
+    ),
 )
 
 
@@ -82,7 +85,7 @@ class MindSporeCpu(Source):
 
 def _derive(found: _Files, note: AddNote) -> TraceTables:
     """Read the files, and return all their tables and the facts that `MindSporeCpu` needs beside them."""
-    notes = [_WHAT_IS_RECORDED]
+    notes = [_WHAT_IS_RECORDED.rewritten(tr)]
     operators = _operators(_calls(found, notes.append), notes.append)
     spans = pd.concat([_step_marks(found.steps), operators], ignore_index=True)
     events = host_events.build_events(spans)

@@ -10,6 +10,7 @@ import pandas as pd
 from npuprof_nb.model.columns import TEXT, Flags, distinct_rows, map_distinct
 from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.kinds import is_of_the_library
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.timelines import covered_ns, spans
 from npuprof_nb.readers.build import left_out
@@ -58,9 +59,18 @@ def _described(records: Records, note: AddNote) -> pd.DataFrame:
         )
         tasks = pd.concat([tasks, collectives], ignore_index=True) if len(tasks) else collectives
     has_no_name = tasks["name"].fillna("") == ""
-    for field, count in (("name", has_no_name.sum()), ("device", tasks["device"].isna().sum())):
-        if count:
-            note(Note("fields_missing", f"{count:,} kernel(s) or collective(s) lack their {field}."))
+    if count := has_no_name.sum():
+        text = tr_count(
+            count, "{count:,} kernel or collective lacks its name.", "{count:,} kernels or collectives lack their name."
+        )
+        note(Note("fields_missing", text))
+    if count := tasks["device"].isna().sum():
+        text = tr_count(
+            count,
+            "{count:,} kernel or collective lacks its device.",
+            "{count:,} kernels or collectives lack their device.",
+        )
+        note(Note("fields_missing", text))
     tasks["name"] = tasks["name"].mask(has_no_name, _UNNAMED)
     if len(devices := tasks["device"].dropna().unique()) == 1:
         tasks["device"] = tasks["device"].fillna(devices[0])

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import map_distinct, to_frame
+from npuprof_nb.model.language import listed, tr, tr_count, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.database import microseconds_between
 from npuprof_nb.readers.decode.watched import WatchedFiles
@@ -31,7 +32,9 @@ _OF_A_MARK = {"sourceKind": "side", "domain": "domain", "deviceId": "device"}
 _MOST_LISTED = 5
 _UNFINISHED = Note(
     "monitor_unfinished",
-    "The recording lacks its closing line: the monitor is still running or was killed, or later files are missing.",
+    translatable(
+        "The recording lacks its closing line: the monitor is still running or was killed, or later files are missing."
+    ),
 )
 
 
@@ -65,7 +68,7 @@ class LinesExport:
         for damage in (*_notes_on_lines(files), *_notes_on_lost_files(files, kernels, calls)):
             note(damage)
         if not self._is_closed and len(kernels) + len(collectives):  # It is written only if a device was seen.
-            note(_UNFINISHED)
+            note(_UNFINISHED.rewritten(tr))
         groups = next((lines.groups for lines in files if lines.groups), None)
         return Records(
             kernels=kernels,
@@ -101,8 +104,14 @@ def _unknown_tasks(rows: pa.Table, note: AddNote) -> pd.DataFrame:
     is_unknown = pc.invert(_is_of(rows, [*TIMED_KINDS, GROUPS, CLOSING]))
     unknown = _timed(rows.select(["kind", "startNs", "endNs", "deviceId"]).filter(is_unknown))
     if len(unknown):
-        kinds = ", ".join(map(repr, unknown["kind"].fillna("").unique()[:_MOST_LISTED]))
-        note(Note("kinds_unknown", f"Passed over {len(unknown):,} record(s) of an unknown kind: {kinds}."))
+        kinds = listed(map(repr, unknown["kind"].fillna("").unique()[:_MOST_LISTED]))
+        text = tr_count(
+            len(unknown),
+            "Passed over {count:,} record of an unknown kind: {kinds}.",
+            "Passed over {count:,} records of an unknown kind: {kinds}.",
+            kinds=kinds,
+        )
+        note(Note("kinds_unknown", text))
     return unknown[unknown["deviceId"].notna() & (unknown["duration_us"] > 0)]
 
 
@@ -110,30 +119,40 @@ def _notes_on_lines(files: Sequence[Lines]) -> Iterator[Note]:
     """Yield the notes on lines that cannot be read."""
     if damaged := [lines for lines in files if lines.damaged]:
         count = sum(lines.damaged for lines in damaged)
-        yield Note("events_left_out", f"Left out {count:,} damaged line(s), the first in {damaged[0].file.name}.")
+        text = tr_count(
+            count,
+            "Left out {count:,} damaged line, in {file}.",
+            "Left out {count:,} damaged lines, the first in {file}.",
+            file=damaged[0].file.name,
+        )
+        yield Note("events_left_out", text)
     if files[-1].is_torn:
-        yield Note("table_cut_off", f"{files[-1].file.name} ends within a line, which is left out.")
+        yield Note("table_cut_off", tr("{file} ends within a line, which is left out.", file=files[-1].file.name))
 
 
 def _notes_on_lost_files(files: Sequence[Lines], kernels: pd.DataFrame, calls: pd.DataFrame) -> Iterator[Note]:
     """Yield the notes on records that are missing from the middle, whose time would pass for free time."""
     full = max(lines.count for lines in files)
     if short := [lines for lines in files[:-1] if lines.is_torn or lines.count < full]:
-        yield Note(
-            "slice_missing",
-            f"{short[0].file.name} has {short[0].count:,} whole line(s) where a full file has {full:,}, yet another "
-            "follows it. It is cut off, or ends an earlier recording. Copy it again, or keep the two in separate "
-            "folders.",
+        text = tr_count(
+            short[0].count,
+            "{file} has {count:,} whole line where a full file has {full:,}, yet another follows it. "
+            "It is cut off, or ends an earlier recording. Copy it again, or keep the two in separate folders.",
+            "{file} has {count:,} whole lines where a full file has {full:,}, yet another follows it. "
+            "It is cut off, or ends an earlier recording. Copy it again, or keep the two in separate folders.",
+            file=short[0].file.name,
+            full=full,
         )
+        yield Note("slice_missing", text)
         return
     jumps: set[int] = set()
     for records in (kernels, calls):
         for column in ("correlation", "start_ns"):
             jumps |= files_before_a_jump(records[column], records["file"])
     if jumps:
-        yield Note(
-            "slice_missing",
-            f"A rotated file seems to be missing after {files[min(jumps)].file.name}, where the records' ids or times "
-            "jump. Its work would count as free time. Copy it, or keep the files before and after it in separate "
-            "folders.",
+        text = tr(
+            "A rotated file seems to be missing after {file}, where the records' ids or times jump. Its work "
+            "would count as free time. Copy it, or keep the files before and after it in separate folders.",
+            file=files[min(jumps)].file.name,
         )
+        yield Note("slice_missing", text)

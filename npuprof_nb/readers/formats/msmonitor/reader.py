@@ -11,6 +11,7 @@ import pandas as pd
 
 from npuprof_nb.model.derived.communication import derive_collectives
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.formats.msmonitor import host
@@ -21,19 +22,27 @@ from npuprof_nb.readers.source import Source
 
 _UNVERIFIED = Note(
     "monitor_unverified",
-    "The reader of msMonitor's files was written from the monitor's source, and no real file was seen. What the "
-    "monitor filtered out or dropped leaves no sign, and counts as free time.",
+    translatable(
+        "The reader of msMonitor's files was written from the monitor's source, and no real file was seen. "
+        "What the monitor filtered out or dropped leaves no sign, and counts as free time."
+    ),
 )
-_TYPES_INFERRED = Note("types_inferred", "The monitor records no operator types, so they come from the kernels' names.")
+_TYPES_INFERRED = Note(
+    "types_inferred", translatable("The monitor records no operator types, so they come from the kernels' names.")
+)
 _WITHOUT_KERNELS = Note(
     "monitor_without_kernels",
-    "The monitor recorded no kernels, so the device's time cannot be split. Start it with --mspti-activity-kind "
-    "Marker,Kernel,Communication.",
+    translatable(
+        "The monitor recorded no kernels, so the device's time cannot be split. "
+        "Start it with --mspti-activity-kind Marker,Kernel,Communication."
+    ),
 )
 _WITHOUT_COLLECTIVES = Note(
     "monitor_without_collectives",
-    "This is a rank of a job, but the monitor recorded no collectives, so their time may count as free. Add "
-    "Communication to its --mspti-activity-kind.",
+    translatable(
+        "This is a rank of a job, but the monitor recorded no collectives, so their time may count as free. "
+        "Add Communication to its --mspti-activity-kind."
+    ),
 )
 
 
@@ -65,7 +74,7 @@ class Monitor(Source):
         super().__init__()
         self._export = export
         self._rank = rank
-        self.note(_UNVERIFIED)
+        self.note(_UNVERIFIED.rewritten(tr))
 
     def info(self) -> Info:
         """Return the rank and the metadata. The monitor does not know the chip."""
@@ -105,9 +114,9 @@ class Monitor(Source):
 
         is_collective = tasks["core"].isin([COLLECTIVE_CORE])
         has_kernels = not is_collective.all()
-        self.note(_TYPES_INFERRED if has_kernels else _WITHOUT_KERNELS)
+        self.note((_TYPES_INFERRED if has_kernels else _WITHOUT_KERNELS).rewritten(tr))
         if has_kernels and self._rank is not None and not is_collective.any():
-            self.note(_WITHOUT_COLLECTIVES)
+            self.note(_WITHOUT_COLLECTIVES.rewritten(tr))
         return _Content(
             tasks=tasks.drop(columns="correlation").assign(step=step, window=0),
             events=events.drop(columns=["correlation", "domain"]),

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import check_depth
 
@@ -56,5 +57,5 @@ def parallel_groups(file: Path, text: Any, note: AddNote) -> dict[str, Any]:
         check_depth(file, [groups])
         if isinstance(groups, dict):
             return {GROUPS: groups}
-    note(Note("info_unreadable", f"What {file.name} says of the job's parallel groups cannot be read."))
+    note(Note("info_unreadable", tr("What {file} says of the job's parallel groups cannot be read.", file=file.name)))
     return {}

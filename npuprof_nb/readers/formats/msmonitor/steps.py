@@ -5,6 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.language import tr, tr_count, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.timelines import end_ns
 from npuprof_nb.readers.build import host_events
@@ -14,8 +15,10 @@ from npuprof_nb.readers.formats.msmonitor.records import Records
 _PREFIX = "step "
 _UNPLACED = Note(
     "step_marks_unused",
-    "The marks of steps are kept as plain ranges: their numbers repeat, or neither a mark on the device nor a launch "
-    "tells which kernels are theirs.",
+    translatable(
+        "The marks of steps are kept as plain ranges: their numbers repeat, or neither a mark on the device nor a "
+        "launch tells which kernels are theirs."
+    ),
 )
 
 
@@ -33,12 +36,15 @@ def assign_steps(
         marks = on_host
         instants = launchers.map(events["start_ns"]).astype(INTEGER)
     if marks["step"].duplicated().any() or (len(marks) and len(tasks) and instants.isna().all()):
-        note(_UNPLACED)
+        note(_UNPLACED.rewritten(tr))
         marks = marks.iloc[:0]
     if skipped := int((marks["step"].diff() - 1).clip(lower=0).sum()):
-        note(
-            Note("step_marks_left_out", f"The marks of {skipped:,} step(s) are missing, and perhaps their kernels too.")
+        text = tr_count(
+            skipped,
+            "The mark of {count:,} step is missing, and perhaps its kernels too.",
+            "The marks of {count:,} steps are missing, and perhaps their kernels too.",
         )
+        note(Note("step_marks_left_out", text))
     if len(marks) and len(tasks):
         marks = _whole(marks, instants.dropna(), records, note)
 
@@ -71,9 +77,12 @@ def _whole(marks: pd.DataFrame, instants: pd.Series, records: Records, note: Add
         is_doubtful |= end_ns(marks) > instants.max()
     if is_doubtful.any():
         first = marks.loc[is_doubtful, "step"].iloc[0]
-        text = (
-            f"{is_doubtful.sum():,} marked step(s), from step {first}, are kept as plain ranges, since the files may "
-            "begin or end within them."
+        text = tr_count(
+            is_doubtful.sum(),
+            "The marked step {first} is kept as a plain range, since the files may begin or end within it.",
+            "{count:,} marked steps, from step {first}, are kept as plain ranges, since the files may begin or "
+            "end within them.",
+            first=first,
         )
         note(Note("step_marks_unused", text))
     return marks[~is_doubtful]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, coded, distinct_rows
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.build import left_out
 from npuprof_nb.readers.build.impossible_times import Clock, task_faults
@@ -66,9 +67,12 @@ def _tasks_in(process: Process, table: str, note: AddNote) -> pd.DataFrame:
     columns = "start end deviceId streamId correlationId demangledName shortName copyKind"
     rows = process.database.read(table, columns, where=process.own_tasks)
     if table == _GRAPH and len(rows):
-        text = (
-            f"{len(rows):,} CUDA graph launch(es) each count as one kernel. "
-            "nsys profile --cuda-graph-trace=node records the kernels inside."
+        text = tr_count(
+            len(rows),
+            "{count:,} CUDA graph launch counts as one kernel. "
+            "nsys profile --cuda-graph-trace=node records the kernels inside.",
+            "{count:,} CUDA graph launches each count as one kernel. "
+            "nsys profile --cuda-graph-trace=node records the kernels inside.",
         )
         note(Note("graph_as_one_kernel", text))
     return process.timed(

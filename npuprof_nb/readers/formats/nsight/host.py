@@ -10,6 +10,7 @@ from functools import partial
 import pandas as pd
 
 from npuprof_nb.model.columns import INTEGER, TEXT, map_distinct, recode
+from npuprof_nb.model.language import tr_count
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.build import host_events
 from npuprof_nb.readers.build.impossible_times import Clock
@@ -60,7 +61,12 @@ def _ranges(process: Process, note: AddNote) -> pd.DataFrame:
     wanted = [among("eventType", [_PUSH_POP, _START_END]), *process.own_threads]
     rows = process.database.read("NVTX_EVENTS", "start end globalTid textId", texts="text", where=wanted)
     if unclosed := int(rows["end"].isna().sum()):
-        note(Note("ranges_left_open", f"Left out {unclosed:,} NVTX range(s) that never ended."))
+        text = tr_count(
+            unclosed,
+            "Left out {count:,} NVTX range that never ended.",
+            "Left out {count:,} NVTX ranges that never ended.",
+        )
+        note(Note("ranges_left_open", text))
         rows = rows.dropna(subset="end")
     labels = rows["text"].fillna(process.strings(rows["textId"])).fillna("")
     names = labels.str.replace(f"(?s){_AUTOGRAD_FIELDS}.*", "", regex=True)

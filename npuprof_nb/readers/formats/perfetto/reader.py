@@ -12,6 +12,7 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import TEXT
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.readers.build import host_events
@@ -45,12 +46,8 @@ class PerfettoExport(Source):
         self._path = path
         self._watched = WatchedFiles([path])
         self._header = header
-        self.note(
-            Note(
-                "perfetto_export",
-                "This is a trace for Perfetto, without counters, stacks or memory. Its times count from its start.",
-            )
-        )
+        text = tr("This is a trace for Perfetto, without counters, stacks or memory. Its times count from its start.")
+        self.note(Note("perfetto_export", text))
 
     def info(self) -> Info:
         header = self._header

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.errors import ReadError
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.files import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, reading
 from npuprof_nb.readers.decode.plain_pickle import read_plain_pickle, without_collection
@@ -70,7 +71,7 @@ def _content(snapshot: Any, pickled_bytes: int, most_characters: int) -> Content
         failure_frames += frames
         notes += _doubts(device, events, lives[device], reserves[device])
     if not recorded:
-        text = "The snapshot has no history, so it shows only the end. Call _record_memory_history() at the start."
+        text = tr("The snapshot has no history, so it shows only the end. Call _record_memory_history() at the start.")
         notes.append(Note("no_history", text))
 
     block_frames = list(chain.from_iterable(each.frames for each in lives.values()))
@@ -105,14 +106,23 @@ def _doubts(device: int, events: Events, lives: history.Lives, reserves: pd.Data
     """Return the notes on whatever makes a device's levels doubtful."""
     notes = []
     if lives.misfits or (reserves["reserved_bytes"] < 0).any():
-        what = f"{lives.misfits:,} block(s)" if lives.misfits else "the reserved memory"
-        text = (
-            f"On device {device}, the history and the final state disagree on {what}, so its levels may be wrong. "
-            "Take the snapshot while the history is still being recorded."
+        what = tr("the reserved memory")
+        if lives.misfits:
+            what = tr_count(lives.misfits, "{count:,} block", "{count:,} blocks")
+        text = tr(
+            "On device {device}, the history and the final state disagree on {what}, so its levels may be "
+            "wrong. Take the snapshot while the history is still being recorded.",
+            device=device,
+            what=what,
         )
         notes.append(Note("history_disagrees", text))
     if unknown := np.count_nonzero(events.action == ABSENT):
-        text = f"On device {device}, {unknown:,} event(s) of a kind that the kit does not know were passed over."
+        text = tr_count(
+            unknown,
+            "On device {device}, {count:,} event of a kind that the kit does not know was passed over.",
+            "On device {device}, {count:,} events of a kind that the kit does not know were passed over.",
+            device=device,
+        )
         notes.append(Note("actions_unknown", text))
     return notes
 
