@@ -35,6 +35,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory.books import is_only_memory
 from npuprof_nb.analysis.replay.replaying import replay_of
 from npuprof_nb.errors import NpuprofError, ReadError
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.recordable import bare_profiler
 
@@ -117,8 +118,8 @@ class Advice:
         """Return what would record a rule's data. With a bare profiler, a higher level adds only memory."""
         profiler = bare_profiler(self._analyses.stated)
         if profiler and rule.needs.startswith(("--level L1", "--level L2")) and rule not in _OF_MEMORY:
-            return f"another profiler, since {profiler} cannot record it"
-        return rule.needs
+            return tr("another profiler, since {profiler} cannot record it", profiler=profiler)
+        return tr(rule.needs)
 
     def _run(self, rule: Rule) -> Finding | None:
         """Check a rule, or note that it lacks its data."""
@@ -159,7 +160,7 @@ def _weighed(finding: Finding, step_us: float) -> Finding | None:
     if finding.at_stake_us is None:
         return finding
     if finding.at_stake_us > step_us:
-        text = f"{finding.finding} That is more than the whole step, so the gain may be larger."
+        text = sentences(finding.finding, tr("That is more than the whole step, so the gain may be larger."))
         return replace(finding, at_stake_us=step_us, finding=text)
     if finding.at_stake_us < WORTHWHILE * step_us:
         return None

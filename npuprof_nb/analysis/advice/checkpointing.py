@@ -9,13 +9,14 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice.frameworks import fitting, may_be_mindspeed
 from npuprof_nb.analysis.advice.measures import place, time_per_step
-from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.phrases import all_of, span
 from npuprof_nb.analysis.advice.remedies import without
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES, RECOMPUTE
 from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model import ancestry
+from npuprof_nb.model.language import listed, sentences, tr
 from npuprof_nb.model.timelines import spans
 from npuprof_nb.model.units import duration, size
 from npuprof_nb.model.vocabulary import ON_THE_CUBE
@@ -116,59 +117,68 @@ def _measure_recomputation(analyses: Analyses) -> _Recomputation | None:
     )
 
 
-def _in_modules(repeated: _Recomputation) -> str:
-    """Word the modules as the end of a sentence, each by its class unless two have the same."""
+def _with_modules(repeats: str, repeated: _Recomputation) -> str:
+    """End the clause `repeats` with the modules, each by its class unless two have the same."""
     paths = list(repeated.by_module_us)
+    if not paths:
+        return tr("{repeats}.", repeats=repeats)
     names = [path.rpartition("/")[2] for path in paths]
     if len(set(names)) < len(names):
         names = paths
     times = [duration(time_us) for time_us in repeated.by_module_us.values()]
     if times == [duration(repeated.compute_us)]:
-        return f", all of it in {names[0]}"
-    return ": " + ", ".join(f"{time} in {name}" for time, name in zip(times, names, strict=True))
+        return tr("{repeats}, all of it in {module}.", repeats=repeats, module=names[0])
+    shares = [tr("{time} in {module}", time=time, module=name) for time, name in zip(times, names, strict=True)]
+    return tr("{repeats}: {modules}.", repeats=repeats, modules=listed(shares))
 
 
 def _finding(analyses: Analyses, repeated: _Recomputation) -> str:
-    text = (
-        f"Checkpointing repeats {duration(repeated.compute_us)} of the forward pass {span(analyses)}, "
-        f"{repeated.share_of_compute:.0%} of compute"
+    repeats = tr(
+        "Checkpointing repeats {time} of the forward pass {span}, {share:.0%} of compute",
+        time=duration(repeated.compute_us),
+        span=span(analyses),
+        share=repeated.share_of_compute,
     )
-    if repeated.by_module_us:
-        text += _in_modules(repeated)
-    further_us = {"collectives": repeated.communication_us, "gaps": repeated.idle_us}
-    further = [
-        f"{duration(time_us)} of {what}"
-        for what, time_us in further_us.items()
-        if time_us >= _NAMED_SHARE * repeated.compute_us
-    ]
+    text = _with_modules(repeats, repeated)
+    further = []
+    if repeated.communication_us >= _NAMED_SHARE * repeated.compute_us:
+        further.append(tr("{time} of collectives", time=duration(repeated.communication_us)))
+    if repeated.idle_us >= _NAMED_SHARE * repeated.compute_us:
+        further.append(tr("{time} of gaps", time=duration(repeated.idle_us)))
     if further:
-        text += f". With it come {' and '.join(further)}"
-    return f"{text}."
+        return sentences(text, tr("With it come {costs}.", costs=all_of(further)))
+    return text
 
 
 def _room(analyses: Analyses, memory: _PeakMemory | None) -> str:
     """Say what is known of the memory. A profile does not have the size of the dropped activations."""
     if memory is None:
-        return "That needs more memory, and this profile does not show how much is in use: --memory records it."
+        return tr("That needs more memory, and this profile does not show how much is in use: --memory records it.")
     if not analyses.backend.has_device:
-        peak = f"the capture's own allocations peak at {size(memory.allocated_bytes)}"
+        peak = tr("the capture's own allocations peak at {peak}", peak=size(memory.allocated_bytes))
     elif memory.reserved_bytes is None or memory.reserved_bytes <= memory.allocated_bytes:
-        peak = f"the peak is {size(memory.allocated_bytes)}"
+        peak = tr("the peak is {peak}", peak=size(memory.allocated_bytes))
     else:
         room = size(memory.reserved_bytes - memory.allocated_bytes)
-        peak = f"the peak is {size(memory.allocated_bytes)}, which leaves {room} of what is reserved"
-    return f"That needs more memory, and may not fit: {peak}."
+        peak = tr(
+            "the peak is {peak}, which leaves {room} of what is reserved", peak=size(memory.allocated_bytes), room=room
+        )
+    return tr("That needs more memory, and may not fit: {usage}.", usage=peak)
 
 
 def _action(analyses: Analyses, repeated: _Recomputation) -> str:
-    general = in_pytorch = "Where memory allows, turn it off or checkpoint fewer layers."
+    general = in_pytorch = tr("Where memory allows, turn it off or checkpoint fewer layers.")
     if may_be_mindspeed(analyses):
-        in_pytorch += " Under MindSpeed, lower --recompute-num-layers with --recompute-method block."
+        in_pytorch = sentences(
+            in_pytorch, tr("Under MindSpeed, lower --recompute-num-layers with --recompute-method block.")
+        )
     elif repeated.cube_us >= _MOSTLY * repeated.compute_us:
-        in_pytorch += " Or keep the matmuls' results, with create_selective_checkpoint_contexts."
+        in_pytorch = sentences(
+            in_pytorch, tr("Or keep the matmuls' results, with create_selective_checkpoint_contexts.")
+        )
     room = _room(analyses, repeated.memory)
-    in_pytorch += f" {room} npuprof_nb.experiment compares time and memory."
-    return fitting(analyses, pytorch=in_pytorch, otherwise=f"{general} {room}")
+    in_pytorch = sentences(in_pytorch, room, tr("npuprof_nb.experiment compares time and memory."))
+    return fitting(analyses, pytorch=in_pytorch, otherwise=sentences(general, room))
 
 
 @rule("--level L1", everywhere)

@@ -13,6 +13,7 @@ from npuprof_nb.analysis.advice.remedies import less_exposed
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.links import usual_rates
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -56,9 +57,16 @@ def small_packets(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         cost.time_us,
-        f"{number(cost.count)} collectives {span(analyses)} move under 1 MB each, "
-        f"and hold the step up for {duration(cost.time_us)}.",
-        "Merge them: larger gradient buckets, more accumulation, a lower ZeRO stage, or one reduction for all metrics.",
+        tr(
+            "{count:,} collectives {span} move under 1 MB each, and hold the step up for {time}.",
+            count=number(cost.count),
+            span=span(analyses),
+            time=duration(cost.time_us),
+        ),
+        tr(
+            "Merge them: larger gradient buckets, more accumulation, a lower ZeRO stage, "
+            "or one reduction for all metrics."
+        ),
         cost.where,
         remedy=less_exposed(analyses, cost.time_us * (1 - 1 / _MERGED)),
     )
@@ -122,19 +130,24 @@ def slow_link(analyses: Analyses) -> Finding | None:
     link = _measure_slow_link(analyses)
     if link is None:
         return None
-    finding = f"One {link.transport} link moves {link.bandwidth_gb_s:.3g} GB/s"
-    remedy = None
-    if link.usual_gb_s is not None:
+    if link.usual_gb_s is None:
+        finding = tr("One {transport} link moves {rate:.3g} GB/s.", transport=link.transport, rate=link.bandwidth_gb_s)
+        remedy = None
+    else:
+        finding = tr(
+            "One {transport} link moves {rate:.3g} GB/s, where similar links move {usual:.3g} GB/s.",
+            transport=link.transport,
+            rate=link.bandwidth_gb_s,
+            usual=link.usual_gb_s,
+        )
         remedy = less_exposed(analyses, link.at_stake_us * (1 - link.bandwidth_gb_s / link.usual_gb_s))
-        finding += f", where its like move {link.usual_gb_s:.3g} GB/s"
-    finding += "."
     if link.retransmits:
-        finding += " It takes long enough to be retransmitting."
+        finding = sentences(finding, tr("It takes long enough to be retransmitting."))
     return Finding(
         link.at_stake_us,
         finding,
-        "Check that link's cabling, switch port and error counters.",
-        f"rank {link.source_rank} to rank {link.target_rank}",
+        tr("Check that link's cabling, switch port and error counters."),
+        tr("rank {source} to rank {target}", source=link.source_rank, target=link.target_rank),
         remedy=remedy,
     )
 
@@ -169,8 +182,8 @@ def sync_batch_norm(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         cost.time_us,
-        f"SyncBatchNorm exchanges statistics {number(cost.count)} times {span(analyses)}.",
-        "Use plain BatchNorm if each rank's batch is large enough, or GroupNorm.",
+        tr("SyncBatchNorm exchanges statistics {count:,} times {span}.", count=number(cost.count), span=span(analyses)),
+        tr("Use plain BatchNorm if each rank's batch is large enough, or GroupNorm."),
         cost.where,
         remedy=less_exposed(analyses, cost.time_us),
     )

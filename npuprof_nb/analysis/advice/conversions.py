@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
-from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.phrases import named_kernels, they_take
 from npuprof_nb.analysis.advice.remedies import Remedy, removed
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.language import sentences, tr
 
 RULES, rule = family()
 
@@ -38,16 +39,18 @@ def _conversion_finding(analyses: Analyses, kernel_type: str, action: str) -> Fi
     if conversions is None:
         return None
     cost = conversions.cost
-    opening = they_take(analyses, cost, f"{kernel_type} kernels")
-    finding = f"{opening}, {conversions.share_of_compute:.0%} of compute."
+    opening = they_take(analyses, cost, named_kernels(cost, kernel_type))
+    finding = tr("{they_take}, {share:.0%} of compute.", they_take=opening, share=conversions.share_of_compute)
     return Finding(cost.time_us, finding, action, cost.where, remedy=conversions.remedy)
 
 
 @rule("--level L0", on_cann)
 def cast(analyses: Analyses) -> Finding | None:
     """Report the time that goes to converting dtypes."""
-    trips = fitting(analyses, pytorch=".float() round trips", otherwise="round trips through float32")
-    action = f"Keep tensors in one dtype: convert weights once, and drop {trips} where precision allows."
+    trips = fitting(analyses, pytorch=tr(".float() round trips"), otherwise=tr("round trips through float32"))
+    action = tr(
+        "Keep tensors in one dtype: convert weights once, and drop {trips} where precision allows.", trips=trips
+    )
     return _conversion_finding(analyses, "Cast", action)
 
 
@@ -56,8 +59,8 @@ def trans_data(analyses: Analyses) -> Finding | None:
     """Report the time that goes to converting layouts."""
     remedy = fitting(
         analyses,
-        pytorch="Try torch.npu.config.allow_internal_format = False, and compare.",
-        otherwise="Look for reshapes and transposes between convolutions or matmuls, and move or drop them.",
+        pytorch=tr("Try torch.npu.config.allow_internal_format = False, and compare."),
+        otherwise=tr("Look for reshapes and transposes between convolutions or matmuls, and move or drop them."),
     )
-    action = f"They convert to and from the NPU's private layouts. {remedy}"
+    action = sentences(tr("They convert to and from the NPU's private layouts."), remedy)
     return _conversion_finding(analyses, "TransData", action)

@@ -12,6 +12,7 @@ from npuprof_nb.analysis.advice.remedies import without_gaps
 from npuprof_nb.analysis.advice.rule import Finding, family, on_devices, require
 from npuprof_nb.analysis.advice.serving_gaps import ServingGaps, decodes, gaps_of, serving_gaps
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
 
@@ -32,7 +33,8 @@ _NOTABLE_SHARE_IN_SHORT_GAPS = 0.25
 # draft model alone does not count.
 _IN_A_GRAPH = 0.25
 _MOST = 0.5
-_WHOLE_GRAPH_IN_VLLM = """pass --compilation-config '{"cudagraph_mode": "FULL_DECODE_ONLY"}'"""
+_WHOLE_GRAPH_IN_VLLM = """--compilation-config '{"cudagraph_mode": "FULL_DECODE_ONLY"}'"""
+_CORE_BINDING_IN_VLLM = """--additional-config '{"enable_cpu_binding": true}'"""
 _NO_GAPS = pd.Index([], dtype="int64")
 
 
@@ -97,13 +99,15 @@ def _measure_host_bound(analyses: Analyses) -> _HostBound | None:
 
 
 def _whole_graph_remedies(analyses: Analyses) -> str:
-    static = 'pass cache_implementation="static"'
+    static = tr('pass cache_implementation="static"')
     if analyses.backend.runs_on_cann:  # Transformers compiles by itself only on other devices.
-        static += f" and {analyses.backend.graph_remedy}"
+        static = tr(
+            'pass cache_implementation="static" and {graph_remedy}', graph_remedy=tr(analyses.backend.graph_remedy)
+        )
     return remedies(
         analyses,
-        vllm=f"drop --enforce-eager and {_WHOLE_GRAPH_IN_VLLM}",
-        sglang="drop --disable-cuda-graph",
+        vllm=tr("drop --enforce-eager and pass {flag}", flag=_WHOLE_GRAPH_IN_VLLM),
+        sglang=tr("drop --disable-cuda-graph"),
         transformers=static,
     )
 
@@ -114,21 +118,37 @@ def eager_decode(analyses: Analyses) -> Finding | None:
     bound = _measure_host_bound(analyses)
     if bound is None:
         return None
-    waits = f"waits for the host for {duration(bound.time_us)} a decode step ({bound.share:.0%})"
+    time = duration(bound.time_us)
     if bound.is_piecewise:
-        finding = f"Decode is host-bound: its attention runs between piecewise graphs, and the device {waits}."
-        action = "Capture attention too. " + remedies(
-            analyses,
-            vllm=_WHOLE_GRAPH_IN_VLLM,
-            sglang="use an --attention-backend that supports graphs",
+        finding = tr(
+            "Decode is host-bound: its attention runs between piecewise graphs, "
+            "and the device waits for the host for {time} a decode step ({share:.0%}).",
+            time=time,
+            share=bound.share,
         )
+        settings = remedies(
+            analyses,
+            vllm=tr("pass {flag}", flag=_WHOLE_GRAPH_IN_VLLM),
+            sglang=tr("use an --attention-backend that supports graphs"),
+        )
+        action = sentences(tr("Capture attention too."), settings)
     elif bound.shows_replays:
-        finding = f"Decode is host-bound: it runs outside a graph, and within the model the device {waits}."
-        action = f"Replay decode as a graph. {_whole_graph_remedies(analyses)}"
+        finding = tr(
+            "Decode is host-bound: it runs outside a graph, "
+            "and within the model the device waits for the host for {time} a decode step ({share:.0%}).",
+            time=time,
+            share=bound.share,
+        )
+        action = sentences(tr("Replay decode as a graph."), _whole_graph_remedies(analyses))
     else:
-        finding = f"Decode is host-bound: within the model the device {waits}. The profile does not show graphs."
-        action = f"If decode runs eagerly, replay it as a graph. {_whole_graph_remedies(analyses)}"
-    return Finding(bound.time_us, finding, action.strip(), blame(bound.gaps), remedy=without_gaps(bound.gaps))
+        finding = tr(
+            "Decode is host-bound: within the model the device waits for the host for {time} a decode step "
+            "({share:.0%}). The profile does not show graphs.",
+            time=time,
+            share=bound.share,
+        )
+        action = sentences(tr("If decode runs eagerly, replay it as a graph."), _whole_graph_remedies(analyses))
+    return Finding(bound.time_us, finding, action, blame(bound.gaps), remedy=without_gaps(bound.gaps))
 
 
 @dataclass(frozen=True)
@@ -177,6 +197,18 @@ def _measure_fall_back(analyses: Analyses) -> _FallBack | None:
     )
 
 
+def _larger_graphs(graph_flag: str, batch_flag: str, batch: int | None) -> str:
+    """Word how to make every batch fit a graph, as the end of a sentence. `batch` is the largest, if it is known."""
+    if batch is None:
+        return tr("raise {graph_flag}, or lower {batch_flag}", graph_flag=graph_flag, batch_flag=batch_flag)
+    return tr(
+        "raise {graph_flag} to at least {batch}, or lower {batch_flag}",
+        graph_flag=graph_flag,
+        batch=batch,
+        batch_flag=batch_flag,
+    )
+
+
 @rule("--level L1", on_devices)
 def graph_fallback(analyses: Analyses) -> Finding | None:
     """Report decode steps that run eagerly, although others replay a graph."""
@@ -184,27 +216,29 @@ def graph_fallback(analyses: Analyses) -> Finding | None:
     fall_back = _measure_fall_back(analyses)
     if fall_back is None:
         return None
-    finding = (
-        f"{fall_back.eager_steps:,} of {fall_back.all_steps:,} decode steps fall back from the graph to eager, and "
-        f"take {duration(fall_back.eager_us)} against {duration(fall_back.replayed_us)}. "
-        f"Their launches add {duration(fall_back.lost_us)} to the mean decode step."
+    finding = tr(
+        "{count:,} of {total:,} decode steps fall back from the graph to eager, and take {eager} against {replayed}. "
+        "Their launches add {lost} to the mean decode step.",
+        count=fall_back.eager_steps,
+        total=fall_back.all_steps,
+        eager=duration(fall_back.eager_us),
+        replayed=duration(fall_back.replayed_us),
+        lost=duration(fall_back.lost_us),
     )
     if fall_back.batches is None:
-        action = "See in p.steps what sets those steps apart. If it is their batch, capture graphs for it."
-        size = "raise {}"
+        action = tr("See in p.steps what sets those steps apart. If it is their batch, capture graphs for it.")
+        largest_batch = None
     else:
         largest_replayed, largest_batch = fall_back.batches
-        finding += f" All of them have a batch above {largest_replayed:,}."
-        action = "Capture graphs up to the largest batch."
-        size = f"raise {{}} to at least {largest_batch}"
-    action += " " + remedies(
+        finding = sentences(finding, tr("All of them have a batch above {batch:,}.", batch=largest_replayed))
+        action = tr("Capture graphs up to the largest batch.")
+    settings = remedies(
         analyses,
-        vllm=f"{size.format('--max-cudagraph-capture-size')}, or lower --max-num-seqs",
-        sglang=f"{size.format('--cuda-graph-max-bs')}, or lower --max-running-requests",
+        vllm=_larger_graphs("--max-cudagraph-capture-size", "--max-num-seqs", largest_batch),
+        sglang=_larger_graphs("--cuda-graph-max-bs", "--max-running-requests", largest_batch),
     )
-    return Finding(
-        fall_back.lost_us, finding, action.strip(), f"step {fall_back.first_step}", remedy=without_gaps(fall_back.gaps)
-    )
+    where = f"step {fall_back.first_step}"
+    return Finding(fall_back.lost_us, finding, sentences(action, settings), where, remedy=without_gaps(fall_back.gaps))
 
 
 @dataclass(frozen=True)
@@ -226,7 +260,7 @@ def _measure_turnaround(measured: ServingGaps) -> _Turnaround | None:
     gaps = gaps_of(measured.between, passes)
     where = blame(gaps)
     if where is None and (kernel := largest(gaps, gaps["after_type"])):
-        where = f"after {kernel}"
+        where = tr("after {kernel}", kernel=kernel)
     time_us = float(passes["turnaround_us"].mean())
     return _Turnaround(
         gaps=gaps,
@@ -243,26 +277,30 @@ def scheduler_gaps(analyses: Analyses) -> Finding | None:
     turnaround = _measure_turnaround(serving_gaps(analyses))
     if turnaround is None:
         return None
-    finding = (
-        f"Between steps the device waits for the sampler and the scheduler, for {duration(turnaround.time_us)} "
-        f"a decode step ({turnaround.share:.0%})."
+    finding = tr(
+        "Between steps the device waits for the sampler and the scheduler, for {time} a decode step ({share:.0%}).",
+        time=duration(turnaround.time_us),
+        share=turnaround.share,
     )
     if turnaround.in_sampler_us > _MOST * turnaround.time_us:
-        finding += f" {duration(turnaround.in_sampler_us)} of that pass before the tokens are picked."
-        action = (
+        finding = sentences(
+            finding, tr("Of that, {time} comes before the tokens are picked.", time=duration(turnaround.in_sampler_us))
+        )
+        action = tr(
             "Lighten the sampler: see whether penalties, logprobs, logits processors or a grammar work on the host."
         )
     else:
-        in_vllm = "pass --async-scheduling"
+        in_vllm = tr("pass {flag}", flag="--async-scheduling")
         if analyses.backend.runs_on_cann:
-            in_vllm += """ and --additional-config '{"enable_cpu_binding": true}'"""
-        action = "Hide the host's work behind the step before, or lighten it. " + remedies(
+            in_vllm = tr("pass --async-scheduling and {flag}", flag=_CORE_BINDING_IN_VLLM)
+        settings = remedies(
             analyses,
             vllm=in_vllm,
-            sglang="drop --disable-overlap-schedule",
-            transformers="use a larger batch, and lighter streamers and stopping criteria",
+            sglang=tr("drop --disable-overlap-schedule"),
+            transformers=tr("use a larger batch, and lighter streamers and stopping criteria"),
         )
-    return Finding(turnaround.time_us, finding, action.strip(), turnaround.where, remedy=without_gaps(turnaround.gaps))
+        action = sentences(tr("Hide the host's work behind the step before, or lighten it."), settings)
+    return Finding(turnaround.time_us, finding, action, turnaround.where, remedy=without_gaps(turnaround.gaps))
 
 
 def server_pauses(analyses: Analyses) -> pd.Index:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.language import sentences, tr
 
 # What shows each engine among the host's events: its mark of a step, or a frame of its code. The first that fits
 # decides, since SGLang also calls code of vLLM's, and both call that of Transformers.
@@ -28,13 +29,13 @@ def engine_of(analyses: Analyses) -> str | None:
 
 def remedies(analyses: Analyses, *, vllm: str, sglang: str, transformers: str | None = None) -> str:
     """Return a sentence for the engine that ran, or else one for each. The arguments are the sentences' ends."""
-    sentences = {"vLLM": f"In vLLM, {vllm}.", "SGLang": f"In SGLang, {sglang}."}
+    by_engine = {"vLLM": tr("In vLLM, {remedy}.", remedy=vllm), "SGLang": tr("In SGLang, {remedy}.", remedy=sglang)}
     is_paged = analyses.kernels["category"].isin(["kv cache"]).any()  # Only the servers have kernels for their cache.
     if transformers is not None and not is_paged:
-        sentences["Transformers"] = fitting(
-            analyses, pytorch=f"With Transformers' generate, {transformers}.", otherwise=""
+        by_engine["Transformers"] = fitting(
+            analyses, pytorch=tr("With Transformers' generate, {remedy}.", remedy=transformers), otherwise=""
         )
     engine = engine_of(analyses)
     if engine is not None:
-        return sentences.get(engine, "")
-    return " ".join(sentences.values()).strip()
+        return by_engine.get(engine, "")
+    return sentences(*by_engine.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import groupby
 
 import pandas as pd
 
@@ -12,7 +13,8 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.communication import exposed_us
 from npuprof_nb.analysis.serving.expert_kernels import COMBINE, EXCHANGES
 from npuprof_nb.analysis.serving.experts import timed_kernels
-from npuprof_nb.model.units import duration, ranks_in_words
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
+from npuprof_nb.model.units import duration
 
 RULES, rule = family()
 
@@ -22,12 +24,14 @@ _NOTABLE_TRANSFER_SHARE = 0.15
 # A layer stands out if it waits this many times as long as the median layer, and this share of the longest wait.
 _OUTSTANDING_FACTOR = 2
 _SHARE_OF_LONGEST = 0.25
+# At most so many runs of consecutive layers are spelt out.
+_MOST_RUNS = 8
 
-_BALANCE_IN_SERVING = (
-    "Balance the experts' load with EPLB, and give the hottest ones redundant copies: --enable-eplb in vLLM and "
-    "SGLang, or dynamic_eplb in vllm-ascend's additional config."
+_BALANCE_IN_SERVING = translatable(
+    "Balance the experts' load with EPLB, and give the hottest ones redundant copies: "
+    "--enable-eplb in vLLM and SGLang, or dynamic_eplb in vllm-ascend's additional config."
 )
-_BALANCE_IN_TRAINING = (
+_BALANCE_IN_TRAINING = translatable(
     "Balance the experts' load: raise the router's balancing loss or bias, set a capacity factor, "
     "or spread the hot experts over the ranks, as EPLB does."
 )
@@ -36,13 +40,18 @@ _BALANCE_IN_TRAINING = (
 def how_to_balance(phase: str | None) -> str:
     """Return the remedy for uneven experts in steps of this phase."""
     if phase == "train":
-        return _BALANCE_IN_TRAINING
-    return _BALANCE_IN_SERVING
+        return tr(_BALANCE_IN_TRAINING)
+    return tr(_BALANCE_IN_SERVING)
 
 
 def layers_in_words(layers: list[int]) -> str:
     """Return ``layer 3`` or ``layers 1-5, 9``."""
-    return ranks_in_words(layers).replace("rank", "layer")
+    numbers = sorted(set(map(int, layers)))
+    runs = [[layer for _, layer in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    spelt = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs[:_MOST_RUNS])
+    if left_out := sum(map(len, runs[_MOST_RUNS:])):
+        return tr("layers {numbers} and {count:,} more", numbers=spelt, count=left_out)
+    return tr_count(len(numbers), "layer {numbers}", "layers {numbers}", numbers=spelt)
 
 
 @dataclass(frozen=True)
@@ -90,18 +99,25 @@ def expert_waiting(analyses: Analyses) -> Finding | None:
     step_us = analyses.split.step_us
     if exchanges is None or exchanges.wait_us < _NOTABLE_WAIT_SHARE * step_us:
         return None
-    finding = (
-        f"The experts' dispatch and combine wait for other ranks for {duration(exchanges.wait_us)} {span(analyses)} "
-        f"({exchanges.wait_us / step_us:.0%}), of the {duration(exchanges.time_us)} that they take."
+    finding = tr(
+        "The experts' dispatch and combine wait for other ranks for {wait} {span} ({share:.0%}), "
+        "of the {time} that they take.",
+        wait=duration(exchanges.wait_us),
+        span=span(analyses),
+        share=exchanges.wait_us / step_us,
+        time=duration(exchanges.time_us),
     )
     action = how_to_balance(analyses.steps.phase)
     if exchanges.combine_wait_us >= exchanges.wait_us / 2:
-        finding += " Most of it is in combine, which waits for the rank whose experts have the most work."
+        finding = sentences(
+            finding, tr("Most of it is in combine, which waits for the rank whose experts have the most work.")
+        )
     else:
-        finding += " Most of it is in dispatch, which waits for the last rank to reach the layer."
-        action = f"Even out the ranks' batches, and look for a late host. {action}"
-    where = layers_in_words(exchanges.layers) if exchanges.layers else "dispatch and combine"
-    return Finding(exchanges.wait_us, finding, f"{action} Load all ranks with load_cluster to name the busiest.", where)
+        finding = sentences(finding, tr("Most of it is in dispatch, which waits for the last rank to reach the layer."))
+        action = sentences(tr("Even out the ranks' batches, and look for a late host."), action)
+    where = layers_in_words(exchanges.layers) if exchanges.layers else tr("dispatch and combine")
+    action = sentences(action, tr("Load all ranks with load_cluster to name the busiest."))
+    return Finding(exchanges.wait_us, finding, action, where)
 
 
 @rule("--level L0", on_devices)
@@ -116,9 +132,16 @@ def expert_transfer(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         transfer_us,
-        f"Even at their least time, the experts' dispatch and combine take {duration(transfer_us)} {span(analyses)} "
-        f"({share:.0%}). That is moving the tokens, or waiting for a rank that is always late.",
-        "See with load_cluster whether the experts' load needs balancing (EPLB). If not, keep each group of experts "
-        "within the fastest links, as on one node.",
-        "dispatch and combine",
+        tr(
+            "Even at their fastest, the experts' dispatch and combine take {time} {span} ({share:.0%}). "
+            "That is moving the tokens, or waiting for a rank that is always late.",
+            time=duration(transfer_us),
+            span=span(analyses),
+            share=share,
+        ),
+        tr(
+            "See with load_cluster whether the experts' load needs balancing (EPLB). If not, "
+            "keep each group of experts within the fastest links, as on one node."
+        ),
+        tr("dispatch and combine"),
     )

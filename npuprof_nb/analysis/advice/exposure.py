@@ -15,6 +15,7 @@ from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -24,17 +25,17 @@ _NOTABLE_SHARE_OF_STEP = 0.05
 # The vendor's split into transit, wait and idle time is used only where it covers this share of the collectives' time.
 _NEARLY_ALL = 0.9
 
-_AGAINST_WAITING = (
+_AGAINST_WAITING = translatable(
     "Profile all ranks, and even out their work: look for a slow rank, "
     "or for unequal pipeline stages and too few micro-batches."
 )
-_IN_SERVING = (
+_IN_SERVING = translatable(
     "Profile all ranks to see whether one arrives late. If none does, spread the model over fewer cards and run more "
     "replicas, or keep each tensor-parallel group within the fastest links."
 )
-_AGAINST_TRANSFERS = (
-    "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: "
-    "16-bit gradients, more accumulation."
+_AGAINST_TRANSFERS = translatable(
+    "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: 16-bit gradients, "
+    "more accumulation."
 )
 
 
@@ -176,15 +177,19 @@ def _measure_link_times(analyses: Analyses, collectives: pd.DataFrame) -> _LinkT
 def _word_vendor_split(split: _VendorSplit) -> tuple[str, str]:
     """Return what most of the split means, and what to do about it."""
     if split.transit_us > split.wait_us + split.idle_us:
-        return "It is the transfer itself.", _AGAINST_TRANSFERS
+        return tr("It is the transfer itself."), tr(_AGAINST_TRANSFERS)
     if split.idle_us >= split.wait_us:
         return (
-            "It is idle time, not bandwidth: the collectives are under way, "
-            "but neither move data nor wait for a signal.",
-            "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
-            "A faster network will not help.",
+            tr(
+                "It is idle time, not bandwidth: the collectives are under way, "
+                "but neither move data nor wait for a signal."
+            ),
+            tr(
+                "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
+                "A faster network will not help."
+            ),
         )
-    return "It is waiting for other ranks, not bandwidth.", _AGAINST_WAITING
+    return tr("It is waiting for other ranks, not bandwidth."), tr(_AGAINST_WAITING)
 
 
 def _saved_by_the_remedy_us(analyses: Analyses, exposed: _ExposedCommunication) -> float:
@@ -213,32 +218,47 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
     exposed = _measure_exposed_communication(analyses)
     if exposed is None:
         return None
-    subject = "Communication"
-    if exposed.is_beside_experts:
-        subject += " other than the experts' exchanges"
-    finding = (
-        f"{subject} holds up computing for {duration(exposed.time_us)} {span(analyses)} ({exposed.share_of_step:.0%})."
+    finding = tr(
+        "Communication other than the experts' exchanges holds up computing for {time} {span} ({share:.0%})."
+        if exposed.is_beside_experts
+        else "Communication holds up computing for {time} {span} ({share:.0%}).",
+        time=duration(exposed.time_us),
+        span=span(analyses),
+        share=exposed.share_of_step,
     )
-    action = "Overlap it with computing, and profile all ranks to see whether one arrives late."
+    action = tr("Overlap it with computing, and profile all ranks to see whether one arrives late.")
     breakdown = exposed.breakdown
     if isinstance(breakdown, _PipelineWaits):
-        finding += " Most of it is in sends and receives, where a pipeline stage waits for its neighbour."
-        action = "Even out the stages' layers, and use more micro-batches or an interleaved schedule."
+        finding = sentences(
+            finding, tr("Most of it is in sends and receives, where a pipeline stage waits for its neighbour.")
+        )
+        action = tr("Even out the stages' layers, and use more micro-batches or an interleaved schedule.")
     elif isinstance(breakdown, _VendorSplit):
         meaning, action = _word_vendor_split(breakdown)
-        finding += (
-            f" {meaning} The collectives spend {duration(breakdown.transit_us)} in transit, "
-            f"{duration(breakdown.wait_us)} waiting and {duration(breakdown.idle_us)} idle."
+        finding = sentences(
+            finding,
+            meaning,
+            tr(
+                "The collectives spend {transit} in transit, {wait} waiting and {idle} idle.",
+                transit=duration(breakdown.transit_us),
+                wait=duration(breakdown.wait_us),
+                idle=duration(breakdown.idle_us),
+            ),
         )
     elif isinstance(breakdown, _LinkTimes):
-        finding += (
-            f" The collectives' transfers take {duration(breakdown.transfer_us)}. For the other "
-            f"{duration(breakdown.rest_us)} they move nothing between ranks, as when they wait for one."
+        finding = sentences(
+            finding,
+            tr(
+                "The collectives' transfers take {transfer}. For the other {rest} they move nothing between ranks, "
+                "as when they wait for one.",
+                transfer=duration(breakdown.transfer_us),
+                rest=duration(breakdown.rest_us),
+            ),
         )
-        action = _AGAINST_WAITING if breakdown.rest_us >= breakdown.transfer_us else _AGAINST_TRANSFERS
+        action = tr(_AGAINST_WAITING if breakdown.rest_us >= breakdown.transfer_us else _AGAINST_TRANSFERS)
     elif isinstance(breakdown, _WaitsNotRecorded) and analyses.backend.runs_on_cann:
-        action += " --level L1 tells transfer from waiting."
+        action = sentences(action, tr("--level L1 tells transfer from waiting."))
     if analyses.basis.serves:
-        action = _IN_SERVING
+        action = tr(_IN_SERVING)
     remedy = less_exposed(analyses, _saved_by_the_remedy_us(analyses, exposed))
     return Finding(exposed.time_us, finding, action, exposed.worst_collective, remedy=remedy)

@@ -15,6 +15,7 @@ from npuprof_nb.analysis.advice.remedies import Remedy, less_exposed, replaced
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.advice.serving_gaps import decodes
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.language import sentences, tr, tr_count
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -79,23 +80,28 @@ def _action(analyses: Analyses, fused: _Fused) -> str:
     """Return how to get the fused operator, in the framework and on the backend that ran."""
     in_mindspore = None
     if fused.mindspore:
-        opening = "Use" if analyses.backend.runs_on_cann else "On an NPU, use"
-        in_mindspore = f"{opening} mindspore.ops.{fused.mindspore}."
-    otherwise = "Use one fused operator in their place, where the framework has one."
+        in_mindspore = tr(
+            "Use {operator}." if analyses.backend.runs_on_cann else "On an NPU, use {operator}.",
+            operator=f"mindspore.ops.{fused.mindspore}",
+        )
+    otherwise = tr("Use one fused operator in their place, where the framework has one.")
     return fitting(analyses, pytorch=_action_in_pytorch(analyses, fused), mindspore=in_mindspore, otherwise=otherwise)
 
 
 def _action_in_pytorch(analyses: Analyses, fused: _Fused) -> str:
     on_npu = f"torch_npu.{fused.on_npu}"
     if not analyses.backend.has_device:
-        return f"Use {fused.on_cpu}, or on an NPU {on_npu}."
+        return tr("Use {operator}, or on an NPU {on_npu}.", operator=fused.on_cpu, on_npu=on_npu)
     if not analyses.backend.runs_on_cann:
-        return f"Use {fused.on_gpu}, or on an NPU {on_npu}."
+        return tr("Use {operator}, or on an NPU {on_npu}.", operator=fused.on_gpu, on_npu=on_npu)
     if fused.mindspeed and may_be_mindspeed(analyses):
-        return f"Under MindSpeed, pass {fused.mindspeed}. Otherwise use {on_npu}."
+        return tr("Under MindSpeed, pass {flag}. Otherwise use {operator}.", flag=fused.mindspeed, operator=on_npu)
     if fused.is_patched_by_verl and is_verl(analyses):
-        return f"Use {on_npu}. verl's FSDP engine does so only for the models in its npu_patch.py, without use_liger."
-    return f"Use {on_npu}."
+        return tr(
+            "Use {operator}. verl's FSDP engine does so only for the models in its npu_patch.py, without use_liger.",
+            operator=on_npu,
+        )
+    return tr("Use {operator}.", operator=on_npu)
 
 
 def _fusing(analyses: Analyses, runs: Runs, fused: _Fused) -> Remedy:
@@ -124,9 +130,14 @@ def _unfused(analyses: Analyses, what: str, *, pattern: str, fused: _Fused, spar
     if written_out is None:
         return None
     cost = written_out.cost
-    finding = (
-        f"{what} is written out {number(written_out.times)} time(s) {span(analyses)}, "
-        f"as {number(cost.count)} kernels that take {duration(cost.time_us)}."
+    finding = tr_count(
+        number(written_out.times),
+        "{operator} is written out once {span}, as {kernels:,} kernels that take {time}.",
+        "{operator} is written out {count:,} times {span}, as {kernels:,} kernels that take {time}.",
+        operator=what,
+        span=span(analyses),
+        kernels=number(cost.count),
+        time=duration(cost.time_us),
     )
     remedy = _fusing(analyses, written_out.runs, fused)
     return Finding(cost.time_us, finding, _action(analyses, fused), cost.where, remedy=remedy)
@@ -161,11 +172,11 @@ def rotary_embedding(analyses: Analyses) -> Finding | None:
     """
     return _unfused(
         analyses,
-        "Rotary embedding",
+        tr("Rotary embedding"),
         pattern="mc*nc*kc*mc*a|nc*kc*mc*mc*a|mc*mc*dc*mc*mc*ac*k",
         fused=_Fused(
             on_npu="npu_rotary_mul",
-            on_gpu="a fused rotary kernel or torch.compile",
+            on_gpu=tr("a fused rotary kernel or torch.compile"),
             mindspore="rotary_position_embedding",
             mindspeed="--use-fused-rotary-pos-emb",
             is_patched_by_verl=True,
@@ -186,7 +197,7 @@ def swiglu(analyses: Analyses) -> Finding | None:
         spared="MB",
         fused=_Fused(
             on_npu="npu_swiglu",
-            on_gpu="a fused SwiGLU kernel or torch.compile",
+            on_gpu=tr("a fused SwiGLU kernel or torch.compile"),
             mindspore="swiglu",
             mindspeed="--use-fused-swiglu",
             tensors=3,
@@ -217,7 +228,7 @@ def scaled_masked_softmax(analyses: Analyses) -> Finding | None:
     """Report a product, a mask and a softmax. Between two batched matmuls, flash attention is the better advice."""
     return _unfused(
         analyses,
-        "A scaled, masked softmax",
+        tr("A scaled, masked softmax"),
         pattern="mc*[aw]c*s(?!s*[wc]*B)",
         fused=_Fused(on_npu="npu_scaled_masked_softmax"),
     )
@@ -257,15 +268,19 @@ def fused_optimizer(analyses: Analyses) -> Finding | None:
     if kernels is None:
         return None
     cost = cost_of(analyses, kernels, where="optimizer.step")
-    finding = (
-        f"The optimizer runs {number(cost.count)} separate kernels, "
-        f"which take {duration(cost.time_us)} {span(analyses)}."
+    finding = tr(
+        "The optimizer runs {count:,} separate kernels, which take {time} {span}.",
+        count=number(cost.count),
+        time=duration(cost.time_us),
+        span=span(analyses),
     )
     if analyses.backend.runs_on_cann:
-        in_pytorch = "Use torch_npu.optim.NpuFusedAdamW, or its like."
+        in_pytorch = tr("Use torch_npu.optim.NpuFusedAdamW, or a similar fused optimizer.")
     else:
-        in_pytorch = "Create the optimizer with fused=True if it takes that, else foreach=True."
-    action = fitting(analyses, pytorch=in_pytorch, otherwise="Use a fused optimizer, or compile its step as a graph.")
+        in_pytorch = tr("Create the optimizer with fused=True if it takes that, else foreach=True.")
+    action = fitting(
+        analyses, pytorch=in_pytorch, otherwise=tr("Use a fused optimizer, or compile its step as a graph.")
+    )
     return Finding(cost.time_us, finding, action, cost.where, remedy=_fusing_the_optimizer(analyses, kernels))
 
 
@@ -305,14 +320,18 @@ def matmul_all_reduce(analyses: Analyses) -> Finding | None:
     if all_reduces is None:
         return None
     cost = all_reduces.cost
-    in_pytorch = "torch_npu.npu_mm_all_reduce_base overlaps each with its matmul."
+    in_pytorch = tr("torch_npu.npu_mm_all_reduce_base overlaps each with its matmul.")
     if may_be_mindspeed(analyses):
-        in_pytorch += " Under MindSpeed, try --sequence-parallel with --use-ascend-mc2."
+        in_pytorch = sentences(in_pytorch, tr("Under MindSpeed, try --sequence-parallel with --use-ascend-mc2."))
     return Finding(
         all_reduces.hideable_us,
-        f"{number(cost.count)} all-reduces {span(analyses)} directly follow a matmul, "
-        f"and nothing overlaps their {duration(cost.time_us)}.",
-        fitting(analyses, pytorch=in_pytorch, otherwise="CANN's MatmulAllReduce overlaps each with its matmul."),
+        tr(
+            "{count:,} all-reduces {span} directly follow a matmul, and nothing overlaps their {time}.",
+            count=number(cost.count),
+            span=span(analyses),
+            time=duration(cost.time_us),
+        ),
+        fitting(analyses, pytorch=in_pytorch, otherwise=tr("CANN's MatmulAllReduce overlaps each with its matmul.")),
         cost.where,
         remedy=less_exposed(analyses, all_reduces.hideable_us),
     )

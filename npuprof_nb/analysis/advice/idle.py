@@ -16,6 +16,7 @@ from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
 from npuprof_nb.analysis.advice.serving_gaps import DISPATCH_CAUSES
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -27,7 +28,7 @@ _FEW_PAUSES = 3
 _GAPS_PER_PAUSE = 5
 # No launch of one operator takes the interpreter so long.
 _LONGEST_DISPATCH_US = 2000
-_RECORD_THE_HOST = " The host's trace, from --level L1, shows the causes."
+_RECORD_THE_HOST = translatable("The host's trace, from --level L1, shows the causes.")
 
 
 def dispatch_us(analyses: Analyses) -> float:
@@ -148,33 +149,34 @@ def _measure_dispatch_gaps(analyses: Analyses) -> _DispatchGaps:
 
 def _word_gaps(gaps: _DispatchGaps) -> str:
     """Return the sentences that say how the time in dispatch is made up."""
-    sentences = []
+    waits = None
     if gaps.late_launch_us is not None:
-        sentences.append(f"For {duration(gaps.late_launch_us)} it waits for the host to launch the next kernel.")
+        waits = tr("For {time} it waits for the host to launch the next kernel.", time=duration(gaps.late_launch_us))
     if isinstance(gaps.spread, _FewPauses):
-        sentences.append(f"Most of that is a few long pauses, of up to {duration(gaps.spread.longest_us)}.")
+        spread = tr("Most of that is a few long pauses, of up to {time}.", time=duration(gaps.spread.longest_us))
     else:
-        sentences.append(
-            f"The median kernel takes {duration(gaps.spread.median_kernel_us)}, "
-            f"and half of the idle time is in gaps of {duration(gaps.spread.typical_gap_us)} or more."
+        spread = tr(
+            "The median kernel takes {kernel}, and half of the idle time is in gaps of {gap} or more.",
+            kernel=duration(gaps.spread.median_kernel_us),
+            gap=duration(gaps.spread.typical_gap_us),
         )
-    return " ".join(sentences)
+    return sentences(waits, spread)
 
 
 def _graph_remedy(analyses: Analyses) -> str:
     """Return how to launch a whole step at once, as the end of a sentence."""
-    in_mindspore = "compile the step with mindspore.jit"
+    in_mindspore = tr("compile the step with mindspore.jit")
     if analyses.backend.has_device:
-        in_mindspore += " (in Model.train, set dataset_sink_mode=True too)"
+        in_mindspore = tr("compile the step with mindspore.jit (in Model.train, set dataset_sink_mode=True too)")
     return fitting(
         analyses,
-        pytorch=analyses.backend.graph_remedy,
+        pytorch=tr(analyses.backend.graph_remedy),
         mindspore=in_mindspore,
-        tensorflow=(
+        tensorflow=tr(
             "keep several steps on the device (iterations_per_loop with enable_data_pre_proc, "
             "or npu_device.set_npu_loop_size in TensorFlow 2), with fixed shapes"
         ),
-        otherwise="run the step as one graph",
+        otherwise=tr("run the step as one graph"),
     )
 
 
@@ -184,24 +186,34 @@ def idle_device(analyses: Analyses) -> Finding | None:
     idle = _measure_idle_time(analyses)
     if idle is None:
         return None
-    subject = "The device is idle" if analyses.backend.has_device else "No operator runs"
-    finding = f"{subject} for {duration(idle.free_us)} {span(analyses)} ({idle.free_share:.0%})."
-    action = f"Do more per call: use a larger batch or fused operators, or {_graph_remedy(analyses)}."
+    finding = tr(
+        "The device is idle for {time} {span} ({share:.0%})."
+        if analyses.backend.has_device
+        else "No operator runs for {time} {span} ({share:.0%}).",
+        time=duration(idle.free_us),
+        span=span(analyses),
+        share=idle.free_share,
+    )
+    action = tr(
+        "Do more per call: use a larger batch or fused operators, or {graph_remedy}.",
+        graph_remedy=_graph_remedy(analyses),
+    )
     where = remedy = None
     if idle.gaps is not None:
         if decode_is_replayed(analyses):
-            action = "Decode already replays graphs, so do more per kernel: use a larger batch or fused operators."
-        finding += f" {_word_gaps(idle.gaps)}"
+            action = tr("Decode already replays graphs, so do more per kernel: use a larger batch or fused operators.")
+        finding = sentences(finding, _word_gaps(idle.gaps))
         where, remedy = idle.gaps.where, without_gaps(idle.gaps.removable)
         if isinstance(idle.gaps.spread, _FewPauses):
-            action = "Find the host's work in those pauses, and move it out of the step. p.gaps() lists them."
+            action = tr("Find the host's work in those pauses, and move it out of the step. p.gaps() lists them.")
     if not idle.has_host_trace:
-        action += fitting(
+        causes = fitting(
             analyses,
-            pytorch=_RECORD_THE_HOST,
-            mindspore=_RECORD_THE_HOST,
-            otherwise=" The profile does not link kernels to the host's work, so it cannot show the causes.",
+            pytorch=tr(_RECORD_THE_HOST),
+            mindspore=tr(_RECORD_THE_HOST),
+            otherwise=tr("The profile does not link kernels to the host's work, so it cannot show the causes."),
         )
+        action = sentences(action, causes)
     elif idle.has_stacks:
-        action += " Recording stacks slows the host, so confirm the size at --level L0."
+        action = sentences(action, tr("Recording stacks slows the host, so confirm the size at --level L0."))
     return Finding(idle.dispatch_us, finding, action, where, remedy=remedy)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.kernel_times import as_their_work
 from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, kernels_of_type, time_per_step
-from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.phrases import named_kernels, they_take
 from npuprof_nb.analysis.advice.remedies import Remedy, removed, replaced
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -22,9 +23,9 @@ def _avoidable(analyses: Analyses, pattern: str, name: str, action: str) -> Find
     if kernels.empty:
         return None
     cost = kernel_cost(analyses, kernels)
-    opening = they_take(analyses, cost, f"{name} kernel(s)")
+    finding = tr("{they_take}.", they_take=they_take(analyses, cost, named_kernels(cost, name)))
     remedy = replaced(analyses, lambda: as_their_work(analyses, kernels))
-    return Finding(cost.time_us, f"{opening}.", action, cost.where, remedy=remedy)
+    return Finding(cost.time_us, finding, action, cost.where, remedy=remedy)
 
 
 @rule("--level L0", on_cann)
@@ -32,10 +33,10 @@ def index_put(analyses: Analyses) -> Finding | None:
     """Report assignments through a mask or an index."""
     action = fitting(
         analyses,
-        pytorch=(
+        pytorch=tr(
             "For x[mask] = value, use masked_fill or multiply by the mask. For whole rows, use index_copy_ or scatter."
         ),
-        otherwise="For x[mask] = value, multiply by the mask. For whole rows, use a scatter.",
+        otherwise=tr("For x[mask] = value, multiply by the mask. For whole rows, use a scatter."),
     )
     return _avoidable(analyses, r"IndexPut\w*", "IndexPut", action)
 
@@ -64,12 +65,19 @@ def nonzero(analyses: Analyses) -> Finding | None:
     measured = _measure_nonzero(analyses)
     if measured is None:
         return None
-    selecting = fitting(analyses, pytorch="nonzero(), x[mask] or masked_select", otherwise="selecting by it")
+    action = fitting(
+        analyses,
+        pytorch=tr("Keep shapes fixed: multiply by a mask in place of nonzero(), x[mask] or masked_select."),
+        otherwise=tr("Keep shapes fixed: multiply by a mask in place of selecting by it."),
+    )
     return Finding(
         measured.cost.time_us + measured.idle_after_us,
-        f"{they_take(analyses, measured.cost, 'NonZero kernel(s)')}. The host must read each one's size, "
-        f"and {duration(measured.idle_after_us)} of idle time follow.",
-        f"Keep shapes fixed: multiply by a mask in place of {selecting}.",
+        tr(
+            "{they_take}. The host must read each one's size, and {idle} of idle time follow.",
+            they_take=they_take(analyses, measured.cost, named_kernels(measured.cost, "NonZero")),
+            idle=duration(measured.idle_after_us),
+        ),
+        action,
         measured.cost.where,
         remedy=measured.remedy,
     )
@@ -79,6 +87,11 @@ def nonzero(analyses: Analyses) -> Finding | None:
 def where(analyses: Analyses) -> Finding | None:
     """Report choices between two tensors by a mask."""
     name = fitting(analyses, pytorch="torch.where", otherwise="Select")
-    cheaper = fitting(analyses, pytorch="torch.lerp or a product", otherwise="a product")
-    action = f"Where both branches are finite, {cheaper} with the mask can replace {name}. Compare."
+    action = fitting(
+        analyses,
+        pytorch=tr(
+            "Where both branches are finite, torch.lerp or a product with the mask can replace torch.where. Compare."
+        ),
+        otherwise=tr("Where both branches are finite, a product with the mask can replace Select. Compare."),
+    )
     return _avoidable(analyses, r"Select(V\d)?", name, action)

@@ -10,6 +10,7 @@ from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.remedies import removed
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.timelines import covered_ns, require_start_times, spans
 from npuprof_nb.model.units import duration
 
@@ -23,19 +24,19 @@ def faster_loading(analyses: Analyses) -> str:
     """Return how to make batches ready sooner."""
     return fitting(
         analyses,
-        pytorch=(
+        pytorch=tr(
             "Give the DataLoader more num_workers, with persistent_workers=True and pin_memory=True, "
             "or lighten its work."
         ),
-        mindspore=(
-            "Raise num_parallel_workers in the dataset and its map, and the depth of its queues with "
-            "mindspore.dataset.config.set_prefetch_size, or lighten its work."
+        mindspore=tr(
+            "Raise num_parallel_workers in the dataset and its map, "
+            "and the depth of its queues with mindspore.dataset.config.set_prefetch_size, or lighten its work."
         ),
-        tensorflow=(
+        tensorflow=tr(
             "Give Dataset.map more num_parallel_calls and end the pipeline with prefetch, or lighten its work. "
             "With iterations_per_loop above 1, the device also returns to the host less often."
         ),
-        otherwise="Load batches in more workers and further ahead, or lighten that work.",
+        otherwise=tr("Load batches in more workers and further ahead, or lighten that work."),
     )
 
 
@@ -61,8 +62,11 @@ def get_next(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         waiting_us,
-        f"For {duration(waiting_us)} {span(analyses)} only GetNext runs, which waits for the next batch. "
-        "That time counts as computing.",
+        tr(
+            "For {time} {span} only GetNext runs, which waits for the next batch. That time counts as computing.",
+            time=duration(waiting_us),
+            span=span(analyses),
+        ),
         faster_loading(analyses),
         largest(fetches, fetches["name"]),
         remedy=removed(analyses, fetches),

@@ -18,7 +18,7 @@ from npuprof_nb.analysis.advice.measures import (
     place,
     time_per_step,
 )
-from npuprof_nb.analysis.advice.phrases import they_take
+from npuprof_nb.analysis.advice.phrases import number, they_take
 from npuprof_nb.analysis.advice.remedies import Remedy, replaced
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
@@ -26,6 +26,7 @@ from npuprof_nb.analysis.device.peak import Peak
 from npuprof_nb.analysis.device.tensors import Tensors
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.families import FUSED_COMMUNICATION
+from npuprof_nb.model.language import tr, tr_count, translatable
 from npuprof_nb.model.parts import CLOCK_ONLY, CLOCKS
 
 RULES, rule = family()
@@ -47,6 +48,10 @@ class _SlowKernels:
     cost: Cost
     main_type: str | None
     remedy: Remedy
+
+
+def _long_kernels(cost: Cost) -> str:
+    return tr_count(number(cost.count), "{count:,} long kernel", "{count:,} long kernels")
 
 
 def _as_fast_as_their_work(analyses: Analyses, kernels: pd.DataFrame) -> Remedy:
@@ -80,10 +85,13 @@ def ai_cpu(analyses: Analyses) -> Finding | None:
     slow = _measure_ai_cpu(analyses)
     if slow is None:
         return None
+    kernels = tr_count(
+        number(slow.cost.count), "{count:,} kernel on the slow AI CPU", "{count:,} kernels on the slow AI CPU"
+    )
     return Finding(
         slow.cost.time_us,
-        f"{they_take(analyses, slow.cost, 'kernel(s) on the slow AI CPU')}, mostly {slow.main_type}.",
-        "Use a dtype that the AI Core supports (int32 for int64, float32 for float64), or an equivalent operator.",
+        tr("{they_take}, mostly {type}.", they_take=they_take(analyses, slow.cost, kernels), type=slow.main_type),
+        tr("Use a dtype that the AI Core supports (int32 for int64, float32 for float64), or an equivalent operator."),
         slow.cost.where,
         remedy=slow.remedy,
     )
@@ -159,11 +167,19 @@ def misaligned_matmul(analyses: Analyses) -> Finding | None:
     matmuls = _measure_misaligned_matmuls(analyses)
     if matmuls is None:
         return None
+    kernels = tr_count(number(matmuls.cost.count), "{count:,} matmul", "{count:,} matmuls")
     return Finding(
         matmuls.cost.time_us,
-        f"{they_take(analyses, matmuls.cost, 'matmul(s)')} "
-        f"with an inner axis that is not a multiple of {matmuls.alignment_bytes} bytes.",
-        f"Pad the axis of {matmuls.padding.length:,} to {matmuls.padding.aligned_length:,}.",
+        tr(
+            "{they_take} with an inner axis that is not a multiple of {alignment} bytes.",
+            they_take=they_take(analyses, matmuls.cost, kernels),
+            alignment=matmuls.alignment_bytes,
+        ),
+        tr(
+            "Pad the axis of {length:,} to {aligned:,}.",
+            length=matmuls.padding.length,
+            aligned=matmuls.padding.aligned_length,
+        ),
         matmuls.cost.where,
         remedy=matmuls.remedy,
     )
@@ -207,9 +223,12 @@ def block_count(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         narrow.unused_us,
-        f"{they_take(analyses, narrow.cost, 'long kernel(s)')} on at most half of the cores, "
-        f"mostly {narrow.main_type}.",
-        "Give them more rows to share out: a larger batch, or a layout in which the long axis comes first.",
+        tr(
+            "{they_take} on at most half of the cores, mostly {type}.",
+            they_take=they_take(analyses, narrow.cost, _long_kernels(narrow.cost)),
+            type=narrow.main_type,
+        ),
+        tr("Give them more rows to share out: a larger batch, or a layout in which the long axis comes first."),
         narrow.cost.where,
         remedy=narrow.remedy,
     )
@@ -244,9 +263,12 @@ def no_busy_pipe(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         stalled.cost.time_us,
-        f"{they_take(analyses, stalled.cost, 'long kernel(s)')} without keeping the cube, vector or memory pipe busy, "
-        f"most of the time in {stalled.main_type}.",
-        "Try splitting a very long axis, another layout or a newer CANN. p.efficiency() lists the shapes.",
+        tr(
+            "{they_take} without keeping the cube, vector or memory pipe busy, most of the time in {type}.",
+            they_take=they_take(analyses, stalled.cost, _long_kernels(stalled.cost)),
+            type=stalled.main_type,
+        ),
+        tr("Try splitting a very long axis, another layout or a newer CANN. p.efficiency() lists the shapes."),
         stalled.cost.where,
         remedy=stalled.remedy,
     )
@@ -280,7 +302,7 @@ def _measure_throttling(analyses: Analyses) -> _Throttling | None:
     return None
 
 
-@rule("the AI Core's clock", on_cann)
+@rule(translatable("the AI Core's clock"), on_cann)
 def throttling(analyses: Analyses) -> Finding | None:
     """Report a clock that drops while kernels run."""
     clock = _measure_throttling(analyses)
@@ -288,8 +310,12 @@ def throttling(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         clock.lost_us,
-        f"Kernels run at a mean clock of {clock.mean_mhz:,.0f} MHz, against {clock.best_mhz:,.0f} MHz at best.",
-        "Check the card's temperature and power limit with npu-smi.",
-        "the AI Cores",
+        tr(
+            "Kernels run at a mean clock of {mean:,.0f} MHz, against {best:,.0f} MHz at best.",
+            mean=clock.mean_mhz,
+            best=clock.best_mhz,
+        ),
+        tr("Check the card's temperature and power limit with npu-smi."),
+        tr("the AI Cores"),
         remedy=clock.remedy,
     )

@@ -18,6 +18,7 @@ from npuprof_nb.analysis.memory.fragmentation import fragmentation, segment_bloc
 from npuprof_nb.analysis.memory.leaks import leaks, steps_left
 from npuprof_nb.analysis.memory.loops import FEWEST_STEPS
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.units import size
 
 RULES, rule = family()
@@ -31,7 +32,7 @@ _LEAST_UNUSED_BYTES = 2 * 2**30
 # With them, what is stranded must reach both of these.
 _LEAST_STRANDED_SHARE = 0.25
 _LEAST_STRANDED_BYTES = 32 * 2**20
-_LOOK_EARLIER = "Look for a higher peak before the capture."
+_LOOK_EARLIER = translatable("Look for a higher peak before the capture.")
 
 
 @dataclass(frozen=True)
@@ -75,22 +76,36 @@ def _measure_growth(analyses: Analyses) -> _Growth | None:
     return _measure_rising_levels(analyses)
 
 
-@rule("--level L2 and --active 3", everywhere)
+@rule(translatable("--level L2 and --active 3"), everywhere)
 def memory_growth(analyses: Analyses) -> Finding | None:
     """Report allocated memory that keeps growing."""
     growth = _measure_growth(analyses)
     if growth is None:
         return None
-    finding = f"Allocated memory grows over {growth.steps:,} steps, by {size(growth.bytes_per_step)} a step."
+    finding = tr(
+        "Allocated memory grows over {steps:,} steps, by {size} a step.",
+        steps=growth.steps,
+        size=size(growth.bytes_per_step),
+    )
     if growth.steps_left:
-        finding += f" The card is full within {growth.steps_left:,} more."
-    action = "Look for tensors that are kept, such as losses or outputs in a list. Keep only .item(), or a host copy."
+        finding = sentences(
+            finding,
+            tr_count(
+                growth.steps_left,
+                "The card is full within {count:,} more step.",
+                "The card is full within {count:,} more steps.",
+            ),
+        )
+    action = tr(
+        "Look for tensors that are kept, such as losses or outputs in a list. Keep only .item(), or a host copy."
+    )
     if analyses.usable("kernels") is not None and decodes(analyses):
-        action = (
-            "A cache of keys and values grows so until its request ends. Beyond that, look for outputs that are kept."
+        action = tr(
+            "A cache of keys and values grows like this until its request ends. Beyond that, "
+            "look for outputs that are kept."
         )
     if growth.source is not None:
-        action += " p.leaks() lists the lines."
+        action = sentences(action, tr("p.leaks() lists the lines."))
     return Finding(None, finding, action, growth.source, at_stake_bytes=growth.size_bytes)
 
 
@@ -111,19 +126,23 @@ def _fragmented_segments(analyses: Analyses) -> Finding | None:
     found = fragmentation(segment_blocks(analyses, ledger))
     if failure is not None and failure.cause == "fragmentation":
         at_stake_bytes = failure.cached_bytes or 0
-        finding = f"When the request failed, {size(at_stake_bytes)} were free, but only in smaller pieces."
+        finding = tr(
+            "When the request failed, {size} were free, but only in smaller pieces.", size=size(at_stake_bytes)
+        )
     else:
         reserved, unused = _unused_at_the_peaks(ledger.levels)
         at_stake_bytes = min(unused, found.stranded_bytes)
         if at_stake_bytes < max(_LEAST_STRANDED_SHARE * reserved, _LEAST_STRANDED_BYTES):
             return None
-        finding = (
-            f"{size(found.stranded_bytes)} of the {size(found.reserved_bytes)} reserved lie free in segments that are "
-            "partly in use, which can be neither joined nor given back."
+        finding = tr(
+            "{stranded} of the {reserved} reserved lie free in segments that are partly in use, "
+            "which can be neither joined nor given back.",
+            stranded=size(found.stranded_bytes),
+            reserved=size(found.reserved_bytes),
         )
-    action = f"Set {_turn_on_expandable_segments(analyses)} before the process starts."
+    action = tr("Set {setting} before the process starts.", setting=_turn_on_expandable_segments(analyses))
     if found.is_expandable:
-        action = "The segments can grow already. Allocate what lives long first, or keep the shapes the same."
+        action = tr("The segments can grow already. Allocate what lives long first, or keep the shapes the same.")
     return Finding(None, finding, action, at_stake_bytes=at_stake_bytes)
 
 
@@ -135,12 +154,16 @@ def reserved_memory(analyses: Analyses) -> Finding | None:
     reserved, unused = _unused_at_the_peaks(analyses.memory)
     if unused < max(_LEAST_UNUSED_SHARE * reserved, _LEAST_UNUSED_BYTES):
         return None
-    finding = f"{size(reserved)} are reserved, but at most {size(reserved - unused)} are allocated."
-    action = _LOOK_EARLIER
+    finding = tr(
+        "{reserved} are reserved, but at most {allocated} are allocated.",
+        reserved=size(reserved),
+        allocated=size(reserved - unused),
+    )
+    action = tr(_LOOK_EARLIER)
     if "expandable_segments:True" not in str(analyses.info.metadata.get("ENV_VARIABLES")):
-        in_pytorch = (
-            f"{_LOOK_EARLIER} If there was none and memory is short, set {_turn_on_expandable_segments(analyses)}. "
-            "--snapshot shows whether that helps."
+        in_pytorch = tr(
+            "If there was none and memory is short, set {setting}. --snapshot shows whether that helps.",
+            setting=_turn_on_expandable_segments(analyses),
         )
-        action = fitting(analyses, pytorch=in_pytorch, otherwise=_LOOK_EARLIER)
+        action = fitting(analyses, pytorch=sentences(action, in_pytorch), otherwise=action)
     return Finding(None, finding, action, at_stake_bytes=unused)

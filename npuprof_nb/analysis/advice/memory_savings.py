@@ -16,6 +16,7 @@ from npuprof_nb.analysis.memory.failure import Failure, failure_of, usable_bytes
 from npuprof_nb.analysis.memory.ledger import Ledger
 from npuprof_nb.analysis.memory.savings import Checkpointing, builds_a_graph, checkpointings, has_trained
 from npuprof_nb.errors import NpuprofError
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration, size
 
 RULES, rule = family()
@@ -63,8 +64,12 @@ def _would_free(pressure: _Pressure, freed_bytes: int) -> str:
     """Word a saving as the end of a sentence."""
     allocated = size(pressure.allocated_bytes)
     if pressure.failure is not None:
-        return f"would have freed {size(freed_bytes)} of the {allocated} held when memory ran out"
-    return f"would free {size(freed_bytes)} of the peak of {allocated}"
+        return tr(
+            "would have freed {freed} of the {allocated} held when memory ran out",
+            freed=size(freed_bytes),
+            allocated=allocated,
+        )
+    return tr("would free {freed} of the peak of {allocated}", freed=size(freed_bytes), allocated=allocated)
 
 
 @dataclass(frozen=True)
@@ -112,30 +117,49 @@ def _calls(ledger: Ledger, checkpointing: Checkpointing) -> str:
     if checkpointing.calls == 1:
         return checkpointing.path
     if ledger.counts_events:
-        return f"{checkpointing.path}, in about {checkpointing.calls:,} calls,"
-    return f"the {checkpointing.calls:,} calls of {checkpointing.path}"
+        return tr("{module}, in about {calls:,} calls,", module=checkpointing.path, calls=checkpointing.calls)
+    return tr("the {calls:,} calls of {module}", calls=checkpointing.calls, module=checkpointing.path)
 
 
 def _checkpointing_finding(analyses: Analyses, ledger: Ledger, choice: _Choice) -> str:
     best, cheaper = choice.best, choice.cheaper
-    text = f"Checkpointing {_calls(ledger, best)} {_would_free(choice.pressure, best.freed_bytes)}."
+    text = tr(
+        "Checkpointing {calls} {would_free}.",
+        calls=_calls(ledger, best),
+        would_free=_would_free(choice.pressure, best.freed_bytes),
+    )
     if best.forward_us is None or choice.pressure.failure is not None:  # A pass that was cut short tells no time.
-        return f"{text} That costs one more forward pass of those modules."
-    text += f" That repeats the forward work, for up to {duration(best.forward_us)} {span(analyses)}"
+        return sentences(text, tr("That costs one more forward pass of those modules."))
+    time = duration(best.forward_us)
     if choice.step_us:
-        text += f", or {best.forward_us / choice.step_us:.0%} of the step"
-    if cheaper is not None and cheaper.forward_us is not None:
-        text += f". {cheaper.path} would free {size(cheaper.freed_bytes)} for {duration(cheaper.forward_us)}"
-    return f"{text}."
+        cost = tr(
+            "That repeats the forward work, for up to {time} {span}, or {share:.0%} of the step.",
+            time=time,
+            span=span(analyses),
+            share=best.forward_us / choice.step_us,
+        )
+    else:
+        cost = tr("That repeats the forward work, for up to {time} {span}.", time=time, span=span(analyses))
+    if cheaper is None or cheaper.forward_us is None:
+        return sentences(text, cost)
+    other = tr(
+        "{module} would free {freed} for {time}.",
+        module=cheaper.path,
+        freed=size(cheaper.freed_bytes),
+        time=duration(cheaper.forward_us),
+    )
+    return sentences(text, cost, other)
 
 
 def _checkpointing_action(analyses: Analyses, ledger: Ledger) -> str:
-    in_pytorch = "If memory is short, call each as torch.utils.checkpoint.checkpoint(module, x, use_reentrant=False)."
+    in_pytorch = tr(
+        "If memory is short, call each as torch.utils.checkpoint.checkpoint(module, x, use_reentrant=False)."
+    )
     if may_be_mindspeed(analyses):
-        in_pytorch += " Under MindSpeed, see --recompute-granularity."
+        in_pytorch = sentences(in_pytorch, tr("Under MindSpeed, see --recompute-granularity."))
     if not has_trained(ledger):
-        in_pytorch += " If this code does not train, run it under torch.no_grad() instead."
-    return fitting(analyses, pytorch=in_pytorch, otherwise="If memory is short, turn on recomputation for each.")
+        in_pytorch = sentences(in_pytorch, tr("If this code does not train, run it under torch.no_grad() instead."))
+    return fitting(analyses, pytorch=in_pytorch, otherwise=tr("If memory is short, turn on recomputation for each."))
 
 
 @rule("--level L2", everywhere)
@@ -182,22 +206,34 @@ def _measure_sharding(analyses: Analyses, ledger: Ledger) -> _Sharding | None:
 def _sharding_finding(sharding: _Sharding) -> str:
     state, would_free = size(sharding.state_bytes), _would_free(sharding.pressure, sharding.freed_bytes)
     if sharding.is_example:
-        return (
-            f"The optimizer's state takes {state}. Sharded over n data-parallel cards, each would keep 1/n of it: "
-            f"{sharding.cards} cards, for example, {would_free}."
+        return tr(
+            "The optimizer's state takes {state}. Sharded over n data-parallel cards, each would keep 1/n of it: "
+            "{cards} cards, for example, {would_free}.",
+            state=state,
+            cards=sharding.cards,
+            would_free=would_free,
         )
-    return (
-        f"The optimizer's state takes {state} on each of {sharding.cards:,} data-parallel ranks. "
-        f"Sharding it {would_free}."
+    return tr(
+        "The optimizer's state takes {state} on each of {ranks:,} data-parallel ranks. Sharding it {would_free}.",
+        state=state,
+        ranks=sharding.cards,
+        would_free=would_free,
     )
 
 
 def _sharding_action(analyses: Analyses, sharding: _Sharding) -> str:
-    condition = "If memory is short and you train on several cards" if sharding.is_example else "If memory is short"
-    means = "use ZeroRedundancyOptimizer with DDP, or FSDP, which also shards the weights and gradients"
+    condition = (
+        tr("If memory is short and you train on several cards") if sharding.is_example else tr("If memory is short")
+    )
+    in_pytorch = tr(
+        "{condition}, use ZeroRedundancyOptimizer with DDP, or FSDP, which also shards the weights and gradients.",
+        condition=condition,
+    )
     if may_be_mindspeed(analyses):
-        means = "pass MindSpeed --use-distributed-optimizer"
-    return fitting(analyses, pytorch=f"{condition}, {means}.", otherwise=f"{condition}, shard the optimizer's state.")
+        in_pytorch = tr("{condition}, pass MindSpeed --use-distributed-optimizer.", condition=condition)
+    return fitting(
+        analyses, pytorch=in_pytorch, otherwise=tr("{condition}, shard the optimizer's state.", condition=condition)
+    )
 
 
 @rule("--level L2", everywhere)

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.phrases import all_of, span
 from npuprof_nb.analysis.advice.remedies import replaced
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, everywhere, family
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.families import FUSED_COMMUNICATION
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
 
@@ -194,14 +195,19 @@ def _measure_outlier(analyses: Analyses) -> _Outlier | None:
 
 def _action(outlier: _Outlier) -> str:
     if outlier.role == "experts":
-        return (
-            "This rank's experts get more tokens in that layer. Profile all ranks, and balance the experts' load "
-            "where experts() shows an imbalance."
+        return tr(
+            "This rank's experts get more tokens in that layer. Profile all ranks, "
+            "and balance the experts' load where experts() shows an imbalance."
         )
-    opening = "Unless the model gives that layer more work, compare"
     if outlier.role == "attention":
-        opening = "Unless that layer attends further by design, compare"
-    return f"{opening} the kernel's shapes and types with another layer's, and look for what runs beside it."
+        return tr(
+            "Unless that layer attends further by design, compare the kernel's shapes and types with another layer's, "
+            "and look for what runs beside it."
+        )
+    return tr(
+        "Unless the model gives that layer more work, compare the kernel's shapes and types with another layer's, "
+        "and look for what runs beside it."
+    )
 
 
 def _as_the_others(analyses: Analyses, outlier: _Outlier) -> pd.Series:
@@ -219,15 +225,23 @@ def outlier_layer(analyses: Analyses) -> Finding | None:
     outlier = _measure_outlier(analyses)
     if outlier is None:
         return None
-    finding = (
-        f"Layer {outlier.layer} computes for {duration(outlier.excess_us)} longer than the other {outlier.kind} "
-        f"layers, which take {duration(outlier.usual_us)}. That costs {duration(outlier.lost_us)} {span(analyses)}, "
-        f"most of it in {outlier.kernel} ({outlier.role})."
+    finding = tr(
+        "Layer {layer} computes for {excess} longer than the other {kind} layers, which take {usual}. "
+        "That costs {lost} {span}, most of it in {kernel} ({role}).",
+        layer=outlier.layer,
+        excess=duration(outlier.excess_us),
+        kind=outlier.kind,
+        usual=duration(outlier.usual_us),
+        lost=duration(outlier.lost_us),
+        span=span(analyses),
+        kernel=outlier.kernel,
+        role=outlier.role,
     )
     if outlier.others:
-        finding += f" Also slow: layer {' and '.join(map(str, outlier.others))}."
+        finding = sentences(finding, tr("Also slow: layer {layers}.", layers=all_of(outlier.others)))
     # One layer of many is a small part of the step however slow it is, and is still worth knowing of.
     is_worthwhile = outlier.lost_us >= WORTHWHILE * analyses.split.step_us
     at_stake_us = outlier.lost_us if is_worthwhile else None
     remedy = replaced(analyses, lambda: _as_the_others(analyses, outlier))
-    return Finding(at_stake_us, finding, _action(outlier), f"layer {outlier.layer}, {outlier.kernel}", remedy=remedy)
+    where = tr("layer {layer}, {kernel}", layer=outlier.layer, kernel=outlier.kernel)
+    return Finding(at_stake_us, finding, _action(outlier), where, remedy=remedy)

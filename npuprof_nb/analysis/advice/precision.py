@@ -8,13 +8,14 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.measures import Cost, kernel_cost, time_per_step
-from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.phrases import all_of, span
 from npuprof_nb.analysis.advice.remedies import Remedy, replaced
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device import float32
 from npuprof_nb.analysis.device.float32 import EITHER, FULL, OTHER_TYPE, SHORT
 from npuprof_nb.analysis.device.roofline import kernel_work
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -28,7 +29,8 @@ _LEAST_SAVED_SHARE = 0.02
 _DELIBERATE_SHARE = 0.02
 # A category is named if it has this share of their time.
 _NAMED_SHARE = 0.1
-_PLURALS = {"matmul": "matmuls", "convolution": "convolutions", "attention": "attention"}
+_PLURALS = {"matmul": translatable("matmuls"), "convolution": translatable("convolutions"), "attention": "attention"}
+_HF32_IN_MINDSPORE = "mindspore.device_context.ascend.op_precision.matmul_allow_hf32(True)"
 
 
 @dataclass(frozen=True)
@@ -95,41 +97,58 @@ def _measure_float32_work(analyses: Analyses) -> _Float32Work | None:
 
 
 def _finding(analyses: Analyses, work: _Float32Work) -> str:
-    what = " and ".join(_PLURALS[category] for category in work.categories)
-    cost = f"{duration(work.cost.time_us)} {span(analyses)}, {work.share_of_step:.0%} of its time"
-    text = f"Float32 {what} {'takes' if what == 'attention' else 'take'} {cost}."
+    text = tr(
+        "Float32 {work} takes {time} {span}, {share:.0%} of its time."
+        if work.categories == ["attention"]
+        else "Float32 {work} take {time} {span}, {share:.0%} of its time.",
+        work=all_of(tr(_PLURALS[category]) for category in work.categories),
+        time=duration(work.cost.time_us),
+        span=span(analyses),
+        share=work.share_of_step,
+    )
     if work.short_us and (name := analyses.backend.short_float32):
-        part = "All" if work.short_us >= work.cost.time_us else duration(work.short_us)
-        text += f" {part} of that is in {name} already."
+        if work.short_us >= work.cost.time_us:
+            text = sentences(text, tr("All of that is in {mode} already.", mode=name))
+        else:
+            text = sentences(text, tr("{time} of that is in {mode} already.", time=duration(work.short_us), mode=name))
     if work.is_mixed:
-        text += " Most others run in fewer bits, so this may be deliberate."
+        text = sentences(text, tr("Most others run in fewer bits, so this may be deliberate."))
     return text
+
+
+def _or_allow(mode: str, code: str | None) -> str:
+    return tr("Or keep float32, and allow {mode} if the chip has it: {code}.", mode=mode, code=code)
 
 
 def _action_on_a_device(analyses: Analyses, work: _Float32Work) -> str:
     backend = analyses.backend
     if work.is_mixed:
-        general = in_pytorch = "Where precision allows, run these in 16 bits too."
+        general = in_pytorch = tr("Where precision allows, run these in 16 bits too.")
     else:
-        general = "Where precision allows, use mixed precision in bfloat16 or float16."
-        in_pytorch = (
-            f"Where precision allows, run the model under torch.autocast('{backend.name}', dtype=torch.bfloat16), "
-            "or float16 on a chip without bfloat16."
+        general = tr("Where precision allows, use mixed precision in bfloat16 or float16.")
+        in_pytorch = tr(
+            "Where precision allows, run the model under torch.autocast('{device}', dtype=torch.bfloat16), "
+            "or float16 on a chip without bfloat16.",
+            device=backend.name,
         )
     in_mindspore = general
     if backend.short_float32 and work.switchable_us >= _NAMED_SHARE * work.cost.time_us:
-        opening = f" Or keep float32, and allow {backend.short_float32} if the chip has it:"
-        in_pytorch += f"{opening} {backend.short_float32_code}."
+        in_pytorch = sentences(in_pytorch, _or_allow(backend.short_float32, backend.short_float32_code))
         if backend.runs_on_cann:
-            in_mindspore += f"{opening} mindspore.device_context.ascend.op_precision.matmul_allow_hf32(True)."
-    in_pytorch += " npuprof_nb.tune measures the gain and the error."
+            in_mindspore = sentences(in_mindspore, _or_allow(backend.short_float32, _HF32_IN_MINDSPORE))
+    in_pytorch = sentences(in_pytorch, tr("npuprof_nb.tune measures the gain and the error."))
     return fitting(analyses, pytorch=in_pytorch, mindspore=in_mindspore, otherwise=general)
 
 
 def _action_on_the_cpu(analyses: Analyses) -> str:
-    caveat = "pays only on a processor with bfloat16 instructions, and is slower on others"
-    in_pytorch = f"torch.autocast('cpu', dtype=torch.bfloat16) {caveat}. npuprof_nb.tune measures it."
-    return fitting(analyses, pytorch=in_pytorch, otherwise=f"Mixed precision {caveat}.")
+    return fitting(
+        analyses,
+        pytorch=tr(
+            "torch.autocast('cpu', dtype=torch.bfloat16) pays only on a processor with bfloat16 instructions, "
+            "and is slower on others. npuprof_nb.tune measures it."
+        ),
+        otherwise=tr("Mixed precision pays only on a processor with bfloat16 instructions, and is slower on others."),
+    )
 
 
 @rule("--level L1", everywhere)

@@ -98,7 +98,8 @@ class Rule:
     check
         Returns a Finding, or None if all is well. It raises MissingDataError where the profile lacks its data.
     needs
-        What a capture needs in order to have that data, such as ``--level L1``.
+        What a capture needs in order to have that data, such as ``--level L1``. Mark it `translatable` if it has
+        words beside the flags.
     suits
         Tells whether the rule applies to a backend.
     scope

@@ -11,6 +11,7 @@ from npuprof_nb.analysis.advice.rule import Finding, family, on_devices
 from npuprof_nb.analysis.advice.serving_gaps import DECODING, serving_gaps
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.model.columns import aggregated
+from npuprof_nb.model.language import sentences, tr, tr_count
 from npuprof_nb.model.units import duration
 
 
@@ -125,11 +126,11 @@ def _measure_stalls(steps: pd.DataFrame) -> _Stalls | None:
 def _smaller_chunks(analyses: Analyses) -> str:
     settings = remedies(
         analyses,
-        vllm="keep chunked prefill on and lower --max-num-batched-tokens",
-        sglang="lower --chunked-prefill-size and pass --enable-mixed-chunk",
+        vllm=tr("keep chunked prefill on and lower --max-num-batched-tokens"),
+        sglang=tr("lower --chunked-prefill-size and pass --enable-mixed-chunk"),
     )
-    opening = "Prefill in smaller chunks beside decode, which delays first tokens, or on instances of its own."
-    return f"{opening} {settings}".strip()
+    opening = tr("Prefill in smaller chunks beside decode, which delays first tokens, or on instances of its own.")
+    return sentences(opening, settings)
 
 
 def _long_mixed_steps(analyses: Analyses, steps: pd.DataFrame) -> Finding | None:
@@ -140,9 +141,11 @@ def _long_mixed_steps(analyses: Analyses, steps: pd.DataFrame) -> Finding | None
     step_us, tokens = mixed["step_us"].median(), mixed["tokens"].median()
     if step_us < _LONG_MIXED_STEP_US or tokens <= _SMALL_CHUNK_TOKENS:
         return None
-    finding = (
-        f"Prefill stalls decode: a mixed step of {tokens:,.0f} tokens takes {duration(step_us)}, and gives each "
-        "running request one. The profile has no decode step to compare with."
+    finding = tr(
+        "Prefill stalls decode: a mixed step of {tokens:,.0f} tokens takes {time}, "
+        "and gives each running request only one token. The profile has no decode step to compare with.",
+        tokens=tokens,
+        time=duration(step_us),
     )
     return Finding(None, finding, _smaller_chunks(analyses), f"step {mixed['step'][mixed['step_us'].idxmax()]}")
 
@@ -156,14 +159,21 @@ def prefill_stalls(analyses: Analyses) -> Finding | None:
     stalls = _measure_stalls(steps)
     if stalls is None:
         return None
-    waiting = "running requests wait" if stalls.is_sure else "any request that is still running waits"
-    finding = (
-        f"Prefill stalls decode {stalls.count:,} time(s): {waiting} up to {duration(stalls.longest_us)} for a token, "
-        f"where a decode step takes {duration(stalls.usual_us)}. That adds {duration(stalls.time_us)} a decode step."
+    waiting = tr("running requests wait") if stalls.is_sure else tr("any request that is still running waits")
+    finding = tr_count(
+        stalls.count,
+        "Prefill stalls decode once: {requests_wait} up to {longest} for a token, where a decode step takes {usual}. "
+        "That adds {time} a decode step.",
+        "Prefill stalls decode {count:,} times: {requests_wait} up to {longest} for a token, "
+        "where a decode step takes {usual}. That adds {time} a decode step.",
+        requests_wait=waiting,
+        longest=duration(stalls.longest_us),
+        usual=duration(stalls.usual_us),
+        time=duration(stalls.time_us),
     )
     where = f"step {stalls.step}"
     if stalls.tokens is not None:
-        where += f", of {stalls.tokens:,} tokens"
+        where = tr("step {step}, of {tokens:,} tokens", step=stalls.step, tokens=stalls.tokens)
     return Finding(stalls.time_us, finding, _smaller_chunks(analyses), where)
 
 
@@ -177,9 +187,14 @@ def idle_server(analyses: Analyses) -> Finding | None:
     steps = measured.passes["step"]
     return Finding(
         None,
-        f"The device pauses before {steps[pauses_us.index].nunique():,} step(s), "
-        f"for up to {duration(pauses_us.max())}, as when a server waits for requests. "
-        "The steps' free time includes that.",
-        "Profile under a steady load. If requests were waiting, p.gaps() and p.timeline() show what the host did.",
-        f"before step {steps[pauses_us.idxmax()]}",
+        tr_count(
+            steps[pauses_us.index].nunique(),
+            "The device pauses before {count:,} step, for up to {time}, as when a server waits for requests. "
+            "The steps' free time includes that.",
+            "The device pauses before {count:,} steps, for up to {time}, as when a server waits for requests. "
+            "The steps' free time includes that.",
+            time=duration(pauses_us.max()),
+        ),
+        tr("Profile under a steady load. If requests were waiting, p.gaps() and p.timeline() show what the host did."),
+        tr("before step {step}", step=steps[pauses_us.idxmax()]),
     )

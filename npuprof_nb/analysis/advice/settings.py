@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.idle import HOST_BOUND, dispatch_us, short_gaps_us
-from npuprof_nb.analysis.advice.phrases import span
+from npuprof_nb.analysis.advice.phrases import all_of, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.advice.serving_gaps import decodes
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.model.language import tr, tr_count, translatable
 from npuprof_nb.model.python_build import REMEDY, PythonBuild
 from npuprof_nb.model.units import duration
 
@@ -45,12 +46,19 @@ def environment(analyses: Analyses) -> Finding | None:
     harmful = _measure_harmful_variables(analyses)
     if harmful is None:
         return None
-    assignments = " and ".join(f"{name}={value}" for name, value in harmful.values.items())
+    assignments = all_of(f"{name}={value}" for name, value in harmful.values.items())
     return Finding(
         harmful.free_us,
-        f"{assignments} slows every launch, and the device is idle for {duration(harmful.free_us)} {span(analyses)}.",
-        "Unset it, except for debugging.",
-        "the environment",
+        tr_count(
+            len(harmful.values),
+            "{variables} slows every launch, and the device is idle for {time} {span}.",
+            "{variables} slow every launch, and the device is idle for {time} {span}.",
+            variables=assignments,
+            time=duration(harmful.free_us),
+            span=span(analyses),
+        ),
+        tr_count(len(harmful.values), "Unset it, except for debugging.", "Unset them, except for debugging."),
+        tr("the environment"),
     )
 
 
@@ -64,30 +72,41 @@ def host_settings(analyses: Analyses) -> Finding | None:
     split = analyses.split
     if not _host_sets_the_pace(analyses):
         return None
-    anywhere = "tcmalloc or jemalloc through LD_PRELOAD, transparent huge pages"
-    in_pytorch = (
-        "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), as `npuprof run --tuning` "
-        f"sets them, {anywhere}, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each. "
-        "TASK_QUEUE_ENABLE=2 and NPUGraph exclude each other, so choose one."
+    anywhere = tr("tcmalloc or jemalloc through LD_PRELOAD, transparent huge pages")
+    in_pytorch = tr(
+        "In a script, try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1 (core binding), as `npuprof run --tuning` sets "
+        "them, {memory_settings}, and a larger ACLNN_CACHE_LIMIT and HOST_CACHE_CAPACITY. Measure each. "
+        "TASK_QUEUE_ENABLE=2 and NPUGraph exclude each other, so choose one.",
+        memory_settings=anywhere,
     )
     if decodes(analyses):  # Decode belongs in a graph, which TASK_QUEUE_ENABLE=2 rules out.
-        in_pytorch = f"Try CPU_AFFINITY_CONF=1 (core binding), {anywhere}. Measure each."
+        in_pytorch = tr(
+            "Try CPU_AFFINITY_CONF=1 (core binding), {memory_settings}. Measure each.", memory_settings=anywhere
+        )
     action = fitting(
         analyses,
         pytorch=in_pytorch,
-        mindspore=f"Try {anywhere}, and core binding with mindspore.runtime.set_cpu_affinity(True). Measure each.",
-        otherwise=f"Try {anywhere}, and binding the process to the cores next to its card. Measure each.",
+        mindspore=tr(
+            "Try {memory_settings}, and core binding with mindspore.runtime.set_cpu_affinity(True). Measure each.",
+            memory_settings=anywhere,
+        ),
+        otherwise=tr(
+            "Try {memory_settings}, and binding the process to the cores next to its card. Measure each.",
+            memory_settings=anywhere,
+        ),
     )
     return Finding(
         None,
-        f"The host sets the pace ({split.share('free_us'):.0%} free time), so its settings matter. "
-        "The profile does not show them.",
+        tr(
+            "The host sets the pace ({share:.0%} free time), so its settings matter. The profile does not show them.",
+            share=split.share("free_us"),
+        ),
         action,
-        "the host",
+        tr("the host"),
     )
 
 
-@rule("a capture by the kit, on a Python that tells how it was built", everywhere)
+@rule(translatable("a capture by the kit, on a Python that tells how it was built"), everywhere)
 def python_build(analyses: Analyses) -> Finding | None:
     """Report that the Python which recorded the profile lacks LTO or PGO, where its launches set the pace."""
     if not _host_sets_the_pace(analyses) or short_gaps_us(analyses) < _HOST_SETS_THE_PACE * analyses.split.step_us:
@@ -98,8 +117,12 @@ def python_build(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         None,
-        f"The host sets the pace ({analyses.split.share('free_us'):.0%} free time), and its Python was built without "
-        f"{' and '.join(build.lacking)}. LTO and PGO are the compiler's link-time and profile-guided optimisations.",
-        REMEDY,
-        "the interpreter",
+        tr(
+            "The host sets the pace ({share:.0%} free time), and its Python was built without {lacking}. "
+            "LTO and PGO are the compiler's link-time and profile-guided optimisations.",
+            share=analyses.split.share("free_us"),
+            lacking=all_of(build.lacking),
+        ),
+        tr(REMEDY),
+        tr("the interpreter"),
     )

@@ -16,6 +16,7 @@ from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devi
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.gaps import ACTIVITIES
 from npuprof_nb.analysis.steps.host import events_named
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
 from npuprof_nb.model.timelines import covered_ns, end_ns
 from npuprof_nb.model.units import duration
 
@@ -48,15 +49,18 @@ def data_loading(analyses: Analyses) -> Finding | None:
     """Report the time in which nothing runs because the next batch is loading."""
     cost = gap_cost(analyses, _gaps_with_cause(analyses, "data loading"))
     time_us = cost.time_us
-    finding = f"Nothing runs for {duration(time_us)} {span(analyses)} while the next batch loads."
+    finding = tr(
+        "Nothing runs for {time} {span} while the next batch loads.", time=duration(time_us), span=span(analyses)
+    )
     # On the host, the loader's own operators leave no gap.
     if not analyses.backend.has_device and (loading_us := _time_in_us(analyses, "data loading")) > time_us:
-        time_us, finding = loading_us, f"The next batch loads for {duration(loading_us)} {span(analyses)}."
+        time_us = loading_us
+        finding = tr("The next batch loads for {time} {span}.", time=duration(loading_us), span=span(analyses))
     return Finding(
         time_us,
         finding,
         faster_loading(analyses),
-        cost.where or fitting(analyses, pytorch="DataLoader", otherwise="the dataset"),
+        cost.where or fitting(analyses, pytorch="DataLoader", otherwise=tr("the dataset")),
         remedy=without(analyses, "data loading"),
     )
 
@@ -71,10 +75,15 @@ def device_wait(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         cost.time_us,
-        f"For {duration(cost.time_us)} {span(analyses)} nothing runs although the next kernel is queued. "
-        "A faster host would not help.",
-        "See in p.timeline() what that kernel waits for: an event of another stream, another process on the device, "
-        "or work that was not recorded.",
+        tr(
+            "For {time} {span} nothing runs although the next kernel is queued. A faster host would not help.",
+            time=duration(cost.time_us),
+            span=span(analyses),
+        ),
+        tr(
+            "See in p.timeline() what that kernel waits for: an event of another stream, "
+            "another process on the device, or work that was not recorded."
+        ),
         cost.where,
     )
 
@@ -88,15 +97,19 @@ def copies(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         cost.time_us,
-        f"For {duration(cost.time_us)} {span(analyses)} the device copies, and no kernel runs.",
+        tr(
+            "For {time} {span} the device copies, and no kernel runs.", time=duration(cost.time_us), span=span(analyses)
+        ),
         fitting(
             analyses,
-            pytorch=(
+            pytorch=tr(
                 "Copy from pinned memory with non_blocking=True on a stream of its own, a step ahead, or copy less."
             ),
-            mindspore="Send batches ahead with dataset_sink_mode=True in Model.train, or copy less.",
-            tensorflow="Feed batches from a Dataset with enable_data_pre_proc, in place of feed_dict, or copy less.",
-            otherwise="Copy a step ahead on a stream of its own, or copy less.",
+            mindspore=tr("Send batches ahead with dataset_sink_mode=True in Model.train, or copy less."),
+            tensorflow=tr(
+                "Feed batches from a Dataset with enable_data_pre_proc, in place of feed_dict, or copy less."
+            ),
+            otherwise=tr("Copy a step ahead on a stream of its own, or copy less."),
         ),
         cost.where,
         remedy=without(analyses, "copy"),
@@ -111,18 +124,31 @@ def synchronisation(analyses: Analyses) -> Finding | None:
     cost = gap_cost(analyses, gaps)
     # A single step has no next one that the host could get on with, so its replay would not show the gain.
     remedy = without(analyses, "synchronisation") if (analyses.basis.count or 1) > 1 else without_gaps(gaps)
-    reading = fitting(analyses, pytorch=".item(), .cpu()", mindspore=".asnumpy(), .item()", otherwise="fetching")
+    reading = fitting(
+        analyses,
+        pytorch=listed([".item()", ".cpu()"]),
+        mindspore=listed([".asnumpy()", ".item()"]),
+        otherwise=tr("fetching"),
+    )
     return Finding(
         cost.time_us,
-        f"The host waits for the device {number(cost.count)} time(s) {span(analyses)}, "
-        f"and the emptied queue then costs {duration(cost.time_us)}.",
-        f"Keep values on the device: avoid {reading}, printing and branching on tensors, or do so every few steps.",
+        tr_count(
+            number(cost.count),
+            "The host waits for the device once {span}, and the emptied queue then costs {time}.",
+            "The host waits for the device {count:,} times {span}, and the emptied queue then costs {time}.",
+            span=span(analyses),
+            time=duration(cost.time_us),
+        ),
+        tr(
+            "Keep values on the device: avoid {reading}, printing and branching on tensors, or do so every few steps.",
+            reading=reading,
+        ),
         cost.where,
         remedy=remedy,
     )
 
 
-@rule("--level L2, or --gc-detect-threshold", everywhere)
+@rule(translatable("--level L2, or --gc-detect-threshold"), everywhere)
 def garbage_collection(analyses: Analyses) -> Finding | None:
     """Report the gaps in which Python collects garbage."""
     gaps = _gaps_with_cause(analyses, "garbage collection")
@@ -132,8 +158,8 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
     cost = gap_cost(analyses, gaps)
     return Finding(
         cost.time_us,
-        f"Garbage collection stalls the step for {duration(cost.time_us)}.",
-        "Call gc.freeze() after setup, or gc.disable() and collect every few hundred steps, on all ranks at once.",
+        tr("Garbage collection stalls the step for {time}.", time=duration(cost.time_us)),
+        tr("Call gc.freeze() after setup, or gc.disable() and collect every few hundred steps, on all ranks at once."),
         cost.where,
         remedy=without(analyses, "garbage collection"),
     )
@@ -141,19 +167,20 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
 
 def _against_compiling(analyses: Analyses) -> str:
     """Return what to do about compilation within the steps."""
-    earlier = "Skip more steps, so that compilation ends before the capture. If it recurs,"
-    in_pytorch = f"{earlier} TORCH_LOGS=recompiles says why."
+    earlier = tr("Skip more steps, so that compilation ends before the capture.")
+    in_pytorch = sentences(earlier, tr("If it recurs, TORCH_LOGS=recompiles says why."))
     if analyses.backend.runs_on_cann:
-        in_pytorch = (
+        in_pytorch = tr(
             "Call torch.npu.set_compile_mode(jit_compile=False) and set torch.npu.config.allow_internal_format = False."
         )
-    return fitting(analyses, pytorch=in_pytorch, otherwise=f"{earlier} keep the inputs' shapes fixed.")
+    otherwise = sentences(earlier, tr("If it recurs, keep the inputs' shapes fixed."))
+    return fitting(analyses, pytorch=in_pytorch, otherwise=otherwise)
 
 
 def _compiling_on_the_host(analyses: Analyses) -> Finding:
     """Word the time in the compiler's own events. On the host those count as work, and leave no gap."""
     time_us = _time_in_us(analyses, "compilation")
-    finding = f"Compiling takes {duration(time_us)} {span(analyses)}."
+    finding = tr("Compiling takes {time} {span}.", time=duration(time_us), span=span(analyses))
     return Finding(time_us, finding, _against_compiling(analyses), remedy=without(analyses, "compilation"))
 
 
@@ -165,8 +192,12 @@ def compilation(analyses: Analyses) -> Finding | None:
     cost = gap_cost(analyses, _gaps_with_cause(analyses, "compilation"))
     return Finding(
         cost.time_us,
-        f"The device waits {duration(cost.time_us)} {span(analyses)} while operators are compiled, "
-        "or fetched from the compiler's cache and dispatched.",
+        tr(
+            "The device waits {time} {span} while operators are compiled, "
+            "or fetched from the compiler's cache and dispatched.",
+            time=duration(cost.time_us),
+            span=span(analyses),
+        ),
         _against_compiling(analyses),
         cost.where,
         remedy=without(analyses, "compilation"),
@@ -203,9 +234,13 @@ def dynamic_shapes(analyses: Analyses) -> Finding | None:
         return None
     return Finding(
         shapes.cost.time_us,
-        f"{shapes.varying_share:.0%} of the kernels' shapes change from step to step, "
-        f"and compiling or allocating for them costs {duration(shapes.cost.time_us)}.",
-        "Pad or bucket the inputs to a few fixed shapes.",
+        tr(
+            "{share:.0%} of the kernels' shapes change from step to step, "
+            "and compiling or allocating for them costs {time}.",
+            share=shapes.varying_share,
+            time=duration(shapes.cost.time_us),
+        ),
+        tr("Pad or bucket the inputs to a few fixed shapes."),
         shapes.cost.where,
         remedy=without_gaps(shapes.gaps),
     )
@@ -238,18 +273,26 @@ def allocator_churn(analyses: Analyses) -> Finding | None:
     """Report the gaps in which the host gets or frees device memory."""
     stalls = _measure_allocator_stalls(analyses)
     if stalls.is_start_up:
-        finding = f"One gap of {duration(stalls.longest_gap_us)} goes largely to allocator calls, as at start-up."
-        action = "Leave the warm-up out with --skip-first."
+        finding = tr(
+            "One gap of {time} goes largely to allocator calls, as at start-up.", time=duration(stalls.longest_gap_us)
+        )
+        action = tr("Leave the warm-up out with --skip-first.")
     else:
-        finding = (
-            f"{number(stalls.calls)} call(s) {span(analyses)} to get or free device memory "
-            f"stall it for {duration(stalls.cost.time_us)}."
+        finding = tr_count(
+            number(stalls.calls),
+            "{count:,} call {span} to get or free device memory stalls the device for {time}.",
+            "{count:,} calls {span} to get or free device memory stall the device for {time}.",
+            span=span(analyses),
+            time=duration(stalls.cost.time_us),
         )
         action = fitting(
             analyses,
-            pytorch=f"Remove empty_cache(), and set {analyses.backend.allocator_variable}=expandable_segments:True.",
-            mindspore="Remove empty_cache(), and give mindspore.runtime.set_memory a larger init_size.",
-            otherwise="Keep shapes fixed, and reuse buffers from step to step.",
+            pytorch=tr(
+                "Remove empty_cache(), and set {variable}=expandable_segments:True.",
+                variable=analyses.backend.allocator_variable,
+            ),
+            mindspore=tr("Remove empty_cache(), and give mindspore.runtime.set_memory a larger init_size."),
+            otherwise=tr("Keep shapes fixed, and reuse buffers from step to step."),
         )
     return Finding(
         stalls.cost.time_us, finding, action, stalls.cost.where, remedy=without(analyses, "memory allocation")

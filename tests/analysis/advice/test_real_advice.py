@@ -46,7 +46,7 @@ def test_fusion_advice_fits_the_model(real_profile):
         *qwen3.attrs["not_checked"],
     }
     norm = real_profile("kineto/qwen1.5-h100.json.gz").advise().set_index("rule").loc["rms_norm"]
-    assert ("49 time(s)" in norm["finding"], "Qwen2RMSNorm" in norm["where"]) == (True, True)
+    assert ("49 times" in norm["finding"], "Qwen2RMSNorm" in norm["where"]) == (True, True)
 
 
 @pytest.mark.parametrize("path", [TEXT, DATABASE])
