@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.tables import TABLES
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ class ClusterPlots:
         from npuprof_nb.views.plots import cluster_plots
 
         if not self._analysis.job.has_step_times:
-            raise MissingDataError(f"No rank has {TABLES['step_trace'].holds}. {TABLES['step_trace'].remedy}")
+            table = TABLES["step_trace"]
+            raise MissingDataError(sentences(tr("No rank has {holds}.", holds=tr(table.holds)), tr(table.remedy)))
         return cluster_plots.ranks(self._analysis.job, self._analysis.stragglers, ax)
 
     def links(self, transport: str | None = None, *, ax: Axes | None = None) -> Axes:

@@ -1,6 +1,7 @@
 """Gathers the figures for each plot of a profile's time. `Plots` tells the arguments.
 
-A drawing holds nothing but those figures, so that another process can draw it.
+A drawing holds nothing but those figures, so that another process can draw it. It holds no words either, since their
+language depends on the fonts that are found when it is drawn.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import number_within, switch, whole_number
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import layer_plots, profile_plots, timeline_plot
 from npuprof_nb.views.plots.canvas import Drawing
@@ -60,12 +62,10 @@ def steps(results: Results) -> Drawing:
     info = _averaged(analyses)
     split = analyses.split
     table = analyses.steps.each()
-    labels = [_step_label(step, is_whole) for step, is_whole in zip(table["step"], table["complete"], strict=True)]
     phases = table["phase"].where(table["phase"].isin(SERVING_PHASES), "").tolist()
     if table.empty:
         table = pd.DataFrame([asdict(split) | {"step_us": split.step_us}])
-        labels = [f"{wording.basis(info)} (no step ids)"]
-    return partial(profile_plots.steps, table, labels, phases, info, analyses.basis.devices)
+    return partial(profile_plots.steps, table, phases, info, analyses.basis.devices)
 
 
 def layers(results: Results) -> Drawing:
@@ -97,7 +97,8 @@ def roofline(results: Results, peak_tflops: float | None = None, peak_gb_s: floa
     table = analyses.efficiency(peak)
     shown = table.query("tflops > 0 and bandwidth_gb_s > 0").sort_values("total_us", ascending=False, kind="stable")
     if shown.empty:
-        raise MissingDataError("No kernel's arithmetic can be told from its shapes. Capture with --level L1.")
+        reason = tr("No kernel's arithmetic can be told from its shapes.")
+        raise MissingDataError(sentences(reason, tr("Capture with --level L1.")))
     share = shown["total_us"].sum() / table["total_us"].sum()
     return partial(profile_plots.roofline, shown, share, analyses.peak(peak), analyses.info)
 
@@ -132,11 +133,5 @@ def _averaged(analyses: Analyses) -> Info:
     return replace(analyses.info, steps=analyses.basis.count)
 
 
-def _basis(analyses: Analyses) -> str:
-    return wording.basis(_averaged(analyses), analyses.basis.devices, analyses.basis.phase)
-
-
-def _step_label(step: int, is_whole: bool) -> str:
-    if is_whole:
-        return str(step)
-    return f"{step}\nnot whole"
+def _basis(analyses: Analyses) -> Callable[[], str]:
+    return partial(wording.basis, _averaged(analyses), analyses.basis.devices, analyses.basis.phase)

@@ -17,10 +17,11 @@ from npuprof_nb.api.drawings import available
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.views.plots import memory_plots, segment_plot
 from npuprof_nb.views.plots.canvas import Drawing
 
-_NOTHING_ALLOCATED = "Memory was recorded, but nothing was allocated during the capture."
+_NOTHING_ALLOCATED = translatable("Memory was recorded, but nothing was allocated during the capture.")
 
 
 def memory(results: Results, by: str | None = None) -> Drawing:
@@ -40,7 +41,7 @@ def segments(results: Results) -> Drawing:
     ledger = ledger_of(analyses)
     blocks = segment_blocks(analyses, ledger)
     if not blocks["size_bytes"].sum():
-        raise MissingDataError("The allocator held no segment when the snapshot was taken.")
+        raise MissingDataError(tr("The allocator held no segment when the snapshot was taken."))
     return partial(segment_plot.segments, segment_map(blocks), fragmentation(blocks), ledger.device, analyses.info)
 
 
@@ -48,9 +49,9 @@ def of_ledger(analyses: Analyses, by: str | None, chosen: int | None) -> Drawing
     """Return the drawing of what `Profile.memory_at` lists, on its axis. `chosen` is a ledger's moment to mark."""
     ledger = ledger_of(analyses)
     if ledger.levels.empty:
-        raise MissingDataError(_NOTHING_ALLOCATED)
+        raise MissingDataError(tr(_NOTHING_ALLOCATED))
     if ledger.counts_events and not ledger.has_history:
-        raise MissingDataError("This snapshot has no history to plot. %%npu_memory and --snapshot record one.")
+        raise MissingDataError(tr("This snapshot has no history to plot. %%npu_memory and --snapshot record one."))
     failure = failure_of(analyses)
     course = course_of_ledger(ledger, by, None if failure is None else failure.moment)
     if by is None:
@@ -70,7 +71,7 @@ def over_time(results: Results, most: int) -> list[Drawing]:
 def _whole_capture(analyses: Analyses) -> Course:
     """Return the course of a profiler's records. It needs neither the allocations nor the host's operators."""
     if analyses.memory.empty:
-        raise MissingDataError(_NOTHING_ALLOCATED)
+        raise MissingDataError(tr(_NOTHING_ALLOCATED))
     step_starts = pd.Series(dtype="int64")
     if analyses.table("kernels", missing_ok=True) is not None:
         step_starts = analyses.step_starts()

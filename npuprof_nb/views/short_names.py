@@ -6,7 +6,8 @@ import re
 
 from npuprof_nb.views import wording
 
-_SOURCE = re.compile(r"(?P<path>.+?)(?P<line>\(\d+\)): (?P<function>.*)")
+# A diff's total of a function's lines has no number, as in ``model.py: forward (all lines)``.
+_SOURCE = re.compile(r"(?P<path>.+?)(?P<line>\(\d+\)|(?<=\.py)): (?P<function>.*)")
 _SEPARATOR = re.compile(r"[\\/]")
 _ELLIPSIS = "..."
 # Fewer characters of a file or a function, with the ellipsis, would tell nothing.

@@ -31,6 +31,7 @@ def test_no_width_is_exceeded():
         (r"C:\Users\someone\net.py(7): f", r"...\net.py(7): f"),
         ("/some/long/folder/a.py(7): \x1b[2J", ".../a.py(7):  [2J"),
         ("aclnnMatmul_MatMulCommon_MatMulV2", "aclnnMatmu...MulV2"),
+        ("/some/long/folder/a.py: f (all lines)", "a.py: f (all...es)"),
         (None, "(unknown)"),
     ],
 )

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import base64
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from functools import wraps
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 import pandas as pd
@@ -22,10 +22,12 @@ from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.intervals import runs_of
-from npuprof_nb.model.units import duration, time_unit
+from npuprof_nb.model.language import ENGLISH, speaking, tr
+from npuprof_nb.model.units import duration
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Part, Picture
+from npuprof_nb.views.plots import fonts, shared_axes
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 
 # A plot with its figures, as a function that takes ``ax=``
 Drawing = Callable[..., "Axes"]
+_Arguments = ParamSpec("_Arguments")
 
 # More columns than this are drawn as one shape.
 MAX_BARS = 64
@@ -58,20 +61,34 @@ _PICTURE_DPI = 150
 _PNG_COMPRESSION = 3
 # The label of a figure that `pictures` made. A plot may resize such a figure, but never the user's.
 _OWN_FIGURE = "npuprof"
-_CJK_FONTS = (
-    "Noto Sans CJK SC",
-    "Source Han Sans SC",
-    "WenQuanYi Micro Hei",
-    "Microsoft YaHei",
-    "PingFang SC",
-    "SimHei",
-)
+
+
+def plot(draw: Callable[_Arguments, Axes]) -> Callable[_Arguments, Axes]:
+    """Decorate a function that draws on `ax`, its last argument. It must word all its texts itself.
+
+    They are then in a language that has a font, and the plot hides no other with which it shares an axis.
+    """
+
+    @wraps(draw)
+    def drawn(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> Axes:
+        from matplotlib.axes import Axes
+
+        given = named["ax"] if "ax" in named else arguments[-1]
+        sharing = shared_axes.keeping_others_in_view(given) if isinstance(given, Axes) else nullcontext()
+        legible = fonts.legible_language()
+        with speaking(legible), sharing:
+            ax = draw(*arguments, **named)
+        if legible != ENGLISH:
+            fonts.lend_glyphs(ax.figure)  # A colour bar is not within the axes.
+        return ax
+
+    return drawn
 
 
 def prepare(ax: Axes | None, height: float) -> Axes:
     """Return the user's axes, or new ones of this height in inches.
 
-    A new figure is opaque, so that it stays readable in a dark notebook.
+    A new figure is opaque, so that it stays readable in a dark notebook that cannot invert it.
     """
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -79,7 +96,10 @@ def prepare(ax: Axes | None, height: float) -> Axes:
     if ax is None:
         from matplotlib import pyplot  # Slow to import, and reports do without it
 
-        figure, ax = pyplot.subplots(figsize=(_WIDTH_INCHES, height), layout="constrained")
+        from npuprof_nb.views.plots import themed_figure
+
+        size = (_WIDTH_INCHES, height)
+        figure, ax = pyplot.subplots(figsize=size, layout="constrained", FigureClass=themed_figure.Figure)
         figure.patch.set_alpha(1)
     elif not isinstance(ax, Axes):
         raise OptionError(f"ax must be one matplotlib Axes, not {shown(ax)}.")
@@ -90,19 +110,9 @@ def prepare(ax: Axes | None, height: float) -> Axes:
     return ax
 
 
-def plain_text(texts: Iterable[str]) -> dict[str, Any]:
-    """Return matplotlib's options for users' text, so that ``$`` starts no formula and Chinese has glyphs."""
-    from matplotlib import rcParams
-
-    fonts = list(rcParams["font.family"])
-    if not all(text.isascii() for text in texts):
-        fonts += _installed_cjk_fonts()
-    return {"parse_math": False, "fontfamily": fonts}
-
-
 def label_rows(ax: Axes, names: list[str]) -> None:
     """Name the rows from the top down."""
-    ax.set_yticks(range(len(names)), names, **plain_text(names))
+    shared_axes.set_labels(ax, "y", range(len(names)), names)
     ax.set_ylim(len(names) - (1 - _ROW_MARGIN), -_ROW_MARGIN)
     ax.tick_params(axis="y", length=0)
 
@@ -131,13 +141,13 @@ def legend_below(ax: Axes, entries: Sequence[tuple[Artist, str]], columns: int) 
         columnspacing=1.2,
     )
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=label, **plain_text([label]))
+        text.set(text=label, **fonts.plain_text([label]))
 
 
 def labelled_bars(ax: Axes, names: list[str], times_us: list[float], shares: list[float], colours: list[str]) -> str:
     """Draw horizontal bars, each labelled with its time and share. Return the unit of the axis."""
     longest_us = max(times_us, default=0)
-    unit, unit_us = time_unit(longest_us)
+    unit, unit_us = shared_axes.time_unit(ax, "x", longest_us)
     bars = ax.barh(range(len(names)), [us / unit_us for us in times_us], height=BAR_HEIGHT, color=colours)
     labels = [f"{duration(us)} ({wording.percent(share)})" for us, share in zip(times_us, shares, strict=True)]
     ax.bar_label(bars, labels, padding=4, fontsize="small")
@@ -152,7 +162,7 @@ def split_columns(ax: Axes, table: pd.DataFrame, info: Info, sorts: Sequence[str
     A band above the columns shows the sort of each, where `sorts` gives one that has a colour.
     """
     longest_us = table[list(PARTS)].sum(axis=1).max()
-    unit, unit_us = time_unit(longest_us)
+    unit, unit_us = shared_axes.time_unit(ax, "y", longest_us)
     bottom = np.zeros(len(table))
     stack: list[Artist] = []
     for part in PARTS:
@@ -203,13 +213,13 @@ def set_title(ax: Axes, title: str, caveats: list[str]) -> None:
 def pictures(*plots: Drawing) -> list[Part]:
     """Return a picture of each plot that has its data."""
     drawn: list[Part] = []
-    for plot in plots:
+    for drawing in plots:
         with suppress(MissingDataError, ReadError):
-            drawn.append(_picture(plot))
+            drawn.append(_picture(drawing))
     return drawn
 
 
-def _picture(plot: Drawing) -> Picture:
+def _picture(drawing: Drawing) -> Picture:
     """Draw a plot as a PNG, apart from pyplot's figures and the user's style."""
     from matplotlib import style
     from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -220,17 +230,10 @@ def _picture(plot: Drawing) -> Picture:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((_WIDTH_INCHES, _PICTURE_HEIGHT_INCHES), dpi=_PICTURE_DPI, layout="constrained")
         figure.set_label(_OWN_FIGURE)
-        ax = plot(ax=figure.subplots())
+        ax = drawing(ax=figure.subplots())
         FigureCanvasAgg(figure).print_png(  # type: ignore[no-untyped-call]
             png, metadata={"Software": None}, pil_kwargs={"compress_level": _PNG_COMPRESSION}
         )
     title_without_caveats = ax.get_title("left").partition("\n")[0]
-    return Picture(base64.b64encode(png.getvalue()).decode(), title_without_caveats)
-
-
-@cache
-def _installed_cjk_fonts() -> list[str]:
-    from matplotlib import font_manager
-
-    installed = {font.name for font in font_manager.fontManager.ttflist}
-    return [name for name in _CJK_FONTS if name in installed]
+    # A title that is English for lack of a font may be a message, and a browser has fonts of its own.
+    return Picture(base64.b64encode(png.getvalue()).decode(), tr(title_without_caveats))

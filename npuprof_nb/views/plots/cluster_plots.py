@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,9 @@ from matplotlib.ticker import MaxNLocator
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.units import time_unit
+from npuprof_nb.model.language import tr
 from npuprof_nb.views import wording
-from npuprof_nb.views.plots import canvas
+from npuprof_nb.views.plots import canvas, shared_axes
 
 _ALERT = wording.CHANGE_COLOURS["slower"]
 _SHADES = LinearSegmentedColormap.from_list("bandwidth", ["#e8f1fb", wording.COLOURS["computing_us"], "#123a68"])
@@ -43,13 +44,14 @@ _WHOLE_NUMBERS_FROM = 100
 _TRANSPORTS_IN_TITLE = 4
 
 
+@canvas.plot
 def ranks(job: Job, stragglers: pd.DataFrame, ax: Axes | None) -> Axes:
     """Draw the split of each rank's step as a column, and mark the stragglers. A rank that is not loaded is blank."""
     ax = canvas.prepare(ax, height=3.8)
     count = len(job.ranks)
     table = job.ranks.set_index("rank").reindex(range(count))
     longest_us = table["step_us"].max()
-    unit, unit_us = time_unit(longest_us)
+    unit, unit_us = shared_axes.time_unit(ax, "y", longest_us)
     times_us = table[list(PARTS)].astype("float64").fillna(0)
 
     canvas.split_columns(ax, times_us, job.info, sorts=(), colours={})
@@ -62,16 +64,15 @@ def ranks(job: Job, stragglers: pd.DataFrame, ax: Axes | None) -> Axes:
 
     label = "Rank"
     if last_ranks:
-        label += "; dotted lines part the pipeline stages"
+        label = tr("{axis}; dotted lines part the pipeline stages", axis=label)
     if not job.is_whole:
-        label += "; blank if not loaded"
+        label = tr("{axis}; blank if not loaded", axis=label)
     ax.xaxis.set_major_locator(MaxNLocator(_LABELS_PER_AXIS, integer=True, steps=_TICK_STEPS))
     ax.set(xlim=(-0.6, count - 0.4), ylim=(0, _AXIS_HEIGHT * longest_us / unit_us))
-    ax.set(xlabel=label, ylabel=f"Time in {unit}")
+    ax.set(xlabel=label, ylabel=tr("Time in {unit}", unit=unit))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", reverse=True)
-    canvas.set_title(
-        ax, f"The split on each rank ({wording.basis(job.info, phase=job.phase)})", wording.caveats(job.info)
-    )
+    title = tr("The split on each rank ({basis})", basis=wording.basis(job.info, phase=job.phase))
+    canvas.set_title(ax, title, wording.caveats(job.info))
     return ax
 
 
@@ -88,7 +89,7 @@ def _mark_stragglers(ax: Axes, slow: list[int], count: int, height: float) -> No
     """Put a marker over each of the slow ranks, and its number where there is room."""
     if not slow:
         return
-    ax.scatter(slow, np.full(len(slow), height), s=36, marker="v", color=_ALERT, label="Straggler", clip_on=False)
+    ax.scatter(slow, np.full(len(slow), height), s=36, marker="v", color=_ALERT, label=tr("Straggler"), clip_on=False)
     numbered: list[int] = []
     for rank in slow:
         if all(abs(rank - other) > count / _LABELS_PER_AXIS for other in numbered):
@@ -121,6 +122,7 @@ class _Matrix:
         return max(self.height, self.width)
 
 
+@canvas.plot
 def links(rows: pd.DataFrame, slow: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     """Draw the bandwidth of these links as a heatmap, and circle the `slow` links of their transports."""
     slow = slow[slow["transport"].isin(rows["transport"])]
@@ -138,14 +140,17 @@ def links(rows: pd.DataFrame, slow: pd.DataFrame, info: Info, ax: Axes | None) -
         _circle(ax, slow, area=160)
         _label_worst(ax, slow, matrix.width)
 
-    ax.figure.colorbar(shaded, ax=ax, label="Bandwidth (GB/s)")
+    ax.figure.colorbar(shaded, ax=ax, label=tr("Bandwidth (GB/s)"))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(_LABELS_PER_AXIS, integer=True, steps=_TICK_STEPS, min_n_ticks=1))
-    ax.set(xlabel="To rank", ylabel="From rank", xlim=(-0.5, matrix.width - 0.5), ylim=(matrix.height - 0.5, -0.5))
+    ax.set(xlabel=tr("To rank"), ylabel=tr("From rank"))
+    ax.set(xlim=(-0.5, matrix.width - 0.5), ylim=(matrix.height - 0.5, -0.5))
     transports = sorted(rows["transport"].unique())[:_TRANSPORTS_IN_TITLE]
-    title = " and ".join(wording.shorten(name, width=12) for name in transports) + " links"
-    if len(slow):
-        title += ", with the slow ones circled"
+    names = [wording.shorten(name, width=12) for name in transports]
+    joined = reduce(lambda first, second: tr("{first} and {second}", first=first, second=second), names)
+    title = tr(
+        "{transports} links, with the slow ones circled" if len(slow) else "{transports} links", transports=joined
+    )
     canvas.set_title(ax, title, wording.caveats(info))
     return ax
 
@@ -205,7 +210,12 @@ def _label_worst(ax: Axes, slow: pd.DataFrame, width: int) -> None:
         offset, alignment = -12, "right"
     else:
         offset, alignment = 12, "left"
-    text = f"{link.source_rank} to {link.target_rank}: {link.bandwidth_gb_s:.1f} GB/s"
+    text = tr(
+        "{source} to {target}: {rate:.1f} GB/s",
+        source=link.source_rank,
+        target=link.target_rank,
+        rate=link.bandwidth_gb_s,
+    )
     label = ax.annotate(text, (link.target_rank, link.source_rank), (offset, 0), textcoords="offset points")
     box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0}
     label.set(ha=alignment, va="center", size="small", color="black", bbox=box)

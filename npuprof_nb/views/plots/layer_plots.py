@@ -10,9 +10,10 @@ import pandas as pd
 from npuprof_nb.analysis.layers.means import LAYER_PARTS
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
-from npuprof_nb.views.plots import canvas
+from npuprof_nb.views.plots import canvas, labels, shared_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +25,7 @@ _KERNEL_WIDTH = 34
 _MOST_LAYER_LABELS = 16
 
 
+@canvas.plot
 def typical_layer(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     """Draw a bar for each kernel of a typical layer, in order and in the colour of its role."""
     from matplotlib.patches import Patch
@@ -37,17 +39,20 @@ def typical_layer(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     colours = [wording.ROLE_COLOURS[role] for role in shown["role"]]
     unit = canvas.labelled_bars(ax, names, shown["median_us"].tolist(), shown["share"].tolist(), colours)
     ax.tick_params(axis="y", labelsize="small")
-    ax.set_xlabel(f"Median time in {unit}, of {duration(table['median_us'].sum())} in all")
-    roles = [Patch(color=colour, label=role) for role, colour in wording.ROLE_COLOURS.items() if colour in colours]
-    canvas.legend_beside(ax, roles)
+    ax.set_xlabel(tr("Median time in {unit}, of {total} in all", unit=unit, total=duration(table["median_us"].sum())))
+    roles = {role: colour for role, colour in wording.ROLE_COLOURS.items() if colour in colours}
+    canvas.legend_beside(ax, [Patch(color=colour, label=labels.word(role)) for role, colour in roles.items()])
 
     lines = wording.caveats(info)
     if len(shown) < len(table):
-        lines.insert(0, f"Shown are the {len(shown)} longest of its {len(table):,} kernels.")
+        lines.insert(
+            0, tr("Shown are the {shown} longest of its {count:,} kernels.", shown=len(shown), count=len(table))
+        )
     canvas.set_title(ax, wording.typical_layer_title(table), lines)
     return ax
 
 
+@canvas.plot
 def layers(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     """Draw the split of each layer as a stacked column, under a band that shows its kind where there are several."""
     ax = canvas.prepare(ax, height=3.6)
@@ -57,8 +62,8 @@ def layers(table: pd.DataFrame, info: Info, ax: Axes | None) -> Axes:
     unit = canvas.split_columns(ax, split, info, kinds if len(colours) > 1 else [], colours)
 
     stride = math.ceil(len(table) / _MOST_LAYER_LABELS)
-    ax.set_xticks(range(0, len(table), stride), [str(layer) for layer in table["layer"][::stride]])
-    ax.set_xlabel("Layer, forward and then backward" if table["direction"].nunique() > 1 else "Layer")
-    ax.set_ylabel(f"Mean time of a pass ({unit})")
-    canvas.set_title(ax, f"Time by layer{wording.in_phase(table.attrs['phase'])}", wording.caveats(info))
+    shared_axes.set_labels(ax, "x", range(0, len(table), stride), map(str, table["layer"][::stride]))
+    ax.set_xlabel(tr("Layer, forward and then backward" if table["direction"].nunique() > 1 else "Layer"))
+    ax.set_ylabel(tr("Mean time of a pass ({unit})", unit=unit))
+    canvas.set_title(ax, tr("Time by layer") + wording.in_phase(table.attrs["phase"]), wording.caveats(info))
     return ax

@@ -10,16 +10,24 @@ import numpy as np
 from npuprof_nb.analysis.memory.ledger import UNTRACKED
 from npuprof_nb.analysis.memory.over_time import REST, Course
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.units import size, time_unit
+from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.model.units import size
 from npuprof_nb.views import memory_wording, wording
-from npuprof_nb.views.plots import canvas
+from npuprof_nb.views.plots import canvas, labels, shared_axes
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-# What a title calls each grouping
-GROUPING_WORDS = {"source": "line", "module": "module", "role": "role"}
+_TITLES = {
+    "source": translatable("Memory by line, with what each holds at the peak"),
+    "module": translatable("Memory by module, with what each holds at the peak"),
+    "role": translatable("Memory by role, with what each holds at the peak"),
+}
+_LEVEL_LABELS = {
+    "reserved": translatable("reserved (peak {size})"),
+    "allocated": translatable("allocated (peak {size})"),
+}
 _ROLE_COLOURS = {
     "weights": "#2f7ed8",
     "optimizer": "#9b72cf",
@@ -31,9 +39,10 @@ _FIXED_COLOURS = {UNTRACKED: "#d5d8dc", REST: "#d8c3a5"}
 _LINE_COLOURS = {"reserved": wording.COLOURS["free_us"], "allocated": wording.COLOURS["computing_us"]}
 _INK = "#333333"
 _FAILURE_COLOUR = "#c9211e"
-_MIB = 2**20
 _MOST_STEP_LINES = 30
-_LABEL_WIDTH = 44
+_LABEL_WIDTH = 60
+# Two longer labels, with their sizes, would not fit side by side.
+_WIDTH_IN_TWO_COLUMNS = 38
 # How far the axis reaches, as a multiple of the largest value on it
 _ROOM_ABOVE = 1.18
 # The last level is drawn on for this share of the axis, so that it has a width.
@@ -43,38 +52,40 @@ _TAIL = 0.01
 _Place = Callable[[np.ndarray | int], np.ndarray]
 
 
+@canvas.plot
 def lines(course: Course, info: Info, chosen: int | None, ax: Axes | None) -> Axes:
     """Draw reserved and allocated memory. `chosen` is a moment to mark."""
     ax = canvas.prepare(ax, height=3.6)
-    place = _time_axis(ax, course)
+    place, unit_bytes = _time_axis(ax, course), _memory_axis(ax)
     for name, colour in _LINE_COLOURS.items():
-        _draw_level(ax, course, place, name, colour)
-    _draw_marks(ax, course, place, chosen)
+        _draw_level(ax, course, place, unit_bytes, name, colour)
+    _draw_marks(ax, course, place, unit_bytes, chosen)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderaxespad=0)
-    canvas.set_title(ax, "Memory of the framework", memory_wording.caveats(info))
+    canvas.set_title(ax, tr("Memory of the framework"), memory_wording.caveats(info))
     return ax
 
 
+@canvas.plot
 def stacked(course: Course, by: str, info: Info, chosen: int | None, ax: Axes | None) -> Axes:
     """Draw the bands of a course, under the line of what is reserved. `chosen` is a moment to mark."""
-    ax = canvas.prepare(ax, height=4.4)
-    place = _time_axis(ax, course)
+    names = labels.of_groups(course.bands, by, _LABEL_WIDTH)
+    columns = 2 if all(len(name) <= _WIDTH_IN_TWO_COLUMNS for name in names) else 1
+    ax = canvas.prepare(ax, height=4.4 if columns == 2 else 5.2)
+    place, unit_bytes = _time_axis(ax, course), _memory_axis(ax)
     edges = _edges(course, place)
     bottom = np.zeros(len(edges))
     entries: list[tuple[Artist, str]] = []
-    names = wording.short_names((wording.short_path(name, _LABEL_WIDTH) for name in course.bands), _LABEL_WIDTH)
     for sizes, name, colour in zip(course.bands.values(), names, _colours(list(course.bands), by), strict=True):
-        top = bottom + np.append(sizes, sizes[-1]) / _MIB
+        top = bottom + np.append(sizes, sizes[-1]) / unit_bytes
         band = ax.fill_between(edges, bottom, top, step="post", color=colour, linewidth=0)
         at_the_peak = sizes[course.peak_row]
         entries.insert(0, (band, f"{name}, {size(at_the_peak)}" if at_the_peak else name))
         bottom = top
-    entries += [(line, str(line.get_label())) for line in _draw_level(ax, course, place, "reserved", "#6b7075")]
-    _draw_marks(ax, course, place, chosen)
-    canvas.legend_below(ax, entries, columns=2)
-    canvas.set_title(
-        ax, f"Memory by {GROUPING_WORDS[by]}, with what each holds at the peak", memory_wording.caveats(info)
-    )
+    reserved = _draw_level(ax, course, place, unit_bytes, "reserved", "#6b7075")
+    entries += [(line, str(line.get_label())) for line in reserved]
+    _draw_marks(ax, course, place, unit_bytes, chosen)
+    canvas.legend_below(ax, entries, columns)
+    canvas.set_title(ax, tr(_TITLES[by]), memory_wording.caveats(info))
     return ax
 
 
@@ -89,17 +100,23 @@ def _time_axis(ax: Axes, course: Course) -> _Place:
     from matplotlib.ticker import MaxNLocator
 
     if course.counts_events:
-        label, per_unit = "Event of the allocator's history", 1.0
+        label, per_unit = tr("Event of the allocator's history"), 1.0
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter("{x:,.0f}")
     else:
-        unit, unit_us = time_unit((course.levels["moment"].iloc[-1] - course.origin) / 1000)
-        label, per_unit = f"Time ({unit})", 1000 * unit_us
+        unit, unit_us = shared_axes.time_unit(ax, "x", (course.levels["moment"].iloc[-1] - course.origin) / 1000)
+        label, per_unit = tr("Time ({unit})", unit=unit), 1000 * unit_us
     if 0 < len(course.steps) <= _MOST_STEP_LINES:
-        label += "; dotted lines begin steps"
+        label = tr("{axis}; dotted lines begin steps", axis=label)
     ax.set_xlabel(label)
-    ax.set_ylabel("Memory (MiB)")
     return lambda moments: (np.asarray(moments) - course.origin) / per_unit
+
+
+def _memory_axis(ax: Axes) -> float:
+    """Label the axis of memory, and return its unit in bytes."""
+    unit, unit_bytes = shared_axes.memory_unit(ax, "y", shared_axes.MIB)
+    ax.set_ylabel(tr("Memory ({unit})", unit=unit))
+    return unit_bytes
 
 
 def _edges(course: Course, place: _Place) -> np.ndarray:
@@ -109,32 +126,32 @@ def _edges(course: Course, place: _Place) -> np.ndarray:
     return np.append(starts, end + (_TAIL * (end - starts[0]) or 1))
 
 
-def _draw_level(ax: Axes, course: Course, place: _Place, name: str, colour: str) -> Sequence[Artist]:
+def _draw_level(ax: Axes, course: Course, place: _Place, unit_bytes: float, name: str, colour: str) -> Sequence[Artist]:
     """Draw the line of what is ``reserved`` or ``allocated``, if that is known."""
     sizes = course.levels[f"{name}_bytes"].astype("float64")
     if sizes.isna().all():
         return []
-    heights = np.append(sizes, sizes.iloc[-1]) / _MIB
-    label = f"{name} (peak {size(sizes.max())})"
+    heights = np.append(sizes, sizes.iloc[-1]) / unit_bytes
+    label = tr(_LEVEL_LABELS[name], size=size(sizes.max()))
     return ax.step(_edges(course, place), heights, where="post", color=colour, label=label)
 
 
-def _draw_marks(ax: Axes, course: Course, place: _Place, chosen: int | None) -> None:
+def _draw_marks(ax: Axes, course: Course, place: _Place, unit_bytes: float, chosen: int | None) -> None:
     """Mark the steps, the peak, the failed request and the chosen moment."""
     if len(course.steps) <= _MOST_STEP_LINES:
         for x in place(course.steps):
             ax.axvline(x, color="#6b7075", linestyle=":", linewidth=1)
     highest = course.levels[["allocated_bytes", "reserved_bytes"]].astype("float64").max().max()
-    ax.set_ylim(0, _ROOM_ABOVE * highest / _MIB or 1)
+    ax.set_ylim(0, _ROOM_ABOVE * highest / unit_bytes or 1)
 
     peak = course.levels.iloc[course.peak_row]
-    top = (float(place(course.levels["moment"].iloc[course.peak_row])), peak["allocated_bytes"] / _MIB)
+    top = (float(place(course.levels["moment"].iloc[course.peak_row])), peak["allocated_bytes"] / unit_bytes)
     ax.plot(*top, marker="o", markersize=5, color=_INK)
-    _write_beside(ax, f"peak {size(peak['allocated_bytes'])}", top, "data", _INK)
+    _write_beside(ax, tr("peak {size}", size=size(peak["allocated_bytes"])), top, "data", _INK)
     if course.failure is not None:
-        _draw_moment(ax, float(place(course.failure)), "request failed", 0.93, _FAILURE_COLOUR)
+        _draw_moment(ax, float(place(course.failure)), tr("request failed"), 0.93, _FAILURE_COLOUR)
     if chosen is not None:
-        _draw_moment(ax, float(place(chosen)), "chosen", 0.02, _INK)
+        _draw_moment(ax, float(place(chosen)), tr("chosen"), 0.02, _INK)
 
 
 def _draw_moment(ax: Axes, x: float, text: str, height: float, colour: str) -> None:

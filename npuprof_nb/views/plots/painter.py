@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from npuprof_nb.model.language import language, speaking
 from npuprof_nb.support.stages import stage
 from npuprof_nb.support.workers import cores, processes
 
@@ -44,7 +45,7 @@ class Painting:
         if self._in_the_worker is not None:
             with suppress(BrokenExecutor), stage("Waiting for the pictures"):
                 return self._in_the_worker.result()
-        return _pictures(self._drawings)
+        return _pictures(self._drawings, language())
 
 
 class Painter:
@@ -57,7 +58,7 @@ class Painter:
         """Hand drawings over, and return at once."""
         if self._worker is not None:
             with suppress(BrokenExecutor):
-                return Painting(drawings, self._worker.submit(_pictures, drawings))
+                return Painting(drawings, self._worker.submit(_pictures, drawings, language()))
         return Painting(drawings, None)
 
 
@@ -81,7 +82,8 @@ def _get_ready() -> None:
         import_module(module)
 
 
-def _pictures(drawings: Sequence[Drawing]) -> list[Part]:
+def _pictures(drawings: Sequence[Drawing], page_language: str) -> list[Part]:
     from npuprof_nb.views.plots import canvas
 
-    return canvas.pictures(*drawings)
+    with speaking(page_language):
+        return canvas.pictures(*drawings)

@@ -10,6 +10,7 @@ from npuprof_nb.analysis.memory.fragmentation import Fragmentation
 from npuprof_nb.analysis.memory.segment_map import STATES, SegmentMap
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.units import size
 from npuprof_nb.views import memory_wording, wording
 from npuprof_nb.views.plots import canvas
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLOURS = {"allocated": "#2f7ed8", "pending": "#f08c1a", "free": "#d5d8dc"}
+_LABELS = {
+    "allocated": translatable("allocated ({size})"),
+    "pending": translatable("pending ({size})"),
+    "free": translatable("free ({size})"),
+}
 _LARGEST_FREE = {"fill": False, "edgecolor": "#c9211e", "linewidth": 1.5}
 _MIB = 2**20
 # The share of a row's height that is left blank above it, and below it
@@ -27,6 +33,7 @@ _MARGIN = 0.1
 _MANY_SEGMENTS = 300
 
 
+@canvas.plot
 def segments(layout: SegmentMap, totals: Fragmentation, device: int | None, info: Info, ax: Axes | None) -> Axes:
     """Draw the rows of a map, with a mark at the start of each segment and a frame around the largest free block."""
     from matplotlib.colors import to_rgb
@@ -42,22 +49,27 @@ def segments(layout: SegmentMap, totals: Fragmentation, device: int | None, info
     _mark(ax, layout, layout.segment_starts, "#222222", 0.3 if totals.segments > _MANY_SEGMENTS else 1.2)
 
     entries: list[tuple[Artist, str]] = [
-        (Patch(color=_COLOURS[state]), f"{state} ({size(total)})")
+        (Patch(color=_COLOURS[state]), tr(_LABELS[state], size=size(total)))
         for state, total in layout.state_bytes.items()
         if total
     ]
     if layout.largest_free is not None:
         frame = _frame(ax, layout.row_bytes, *layout.largest_free)
-        entries.append((frame, f"largest free block ({size(totals.largest_free_bytes)})"))
+        entries.append((frame, tr("largest free block ({size})", size=size(totals.largest_free_bytes))))
     ax.set(xlim=(0, width), ylim=(rows, 0), yticks=[])
     ax.spines["left"].set_visible(False)
-    ax.set_xlabel("MiB. The segments run on from row to row, the largest first; dark lines part them")
+    ax.set_xlabel(tr("MiB. The segments run on from row to row, the largest first; bold lines part them"))
     canvas.legend_below(ax, entries, columns=len(entries))
-    count = wording.counted(totals.segments, "expandable segment" if totals.is_expandable else "segment")
-    place = "" if device is None else f" on device {device}"
-    title = f"{size(totals.reserved_bytes)} reserved in {count}{place}, when the snapshot was taken"
-    canvas.set_title(ax, title, memory_wording.caveats(info))
+    canvas.set_title(ax, _title(totals, device), memory_wording.caveats(info))
     return ax
+
+
+def _title(totals: Fragmentation, device: int | None) -> str:
+    count = wording.counted(totals.segments, "expandable segment" if totals.is_expandable else "segment")
+    values = {"size": size(totals.reserved_bytes), "segments": count}
+    if device is None:
+        return tr("{size} reserved in {segments}, when the snapshot was taken", **values)
+    return tr("{size} reserved in {segments} on device {device}, when the snapshot was taken", device=device, **values)
 
 
 def _mark(ax: Axes, layout: SegmentMap, places: Integers, colour: str, linewidth: float) -> None:

@@ -15,9 +15,9 @@ import numpy as np
 from npuprof_nb.analysis.lanes import Lanes, Strip
 from npuprof_nb.analysis.path_lanes import PathFrame, PathLanes
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.units import time_unit
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.views import wording
-from npuprof_nb.views.plots import canvas
+from npuprof_nb.views.plots import canvas, fonts, shared_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,31 +58,26 @@ _VEIL_ORDER = 1.5
 
 @dataclass(frozen=True)
 class _Stretch:
-    """The stretch of time that is drawn. `unit_ns` is the length of the x axis's `unit`."""
+    """The stretch of time that is drawn."""
 
     start: float
     end: float
-    unit: str
-    unit_ns: float
 
     @property
     def pixel_ns(self) -> float:
         return (self.end - self.start) / _PIXELS
 
-    def x(self, time: float) -> float:
-        """Return the place of a time on the x axis."""
-        return time / self.unit_ns
-
 
 @dataclass(frozen=True)
 class _Box:
-    """An item that is shown singly. `name` is as much of its name as fits, and begins at `name_x`."""
+    """An item that is shown singly. `name` is as much of its name as fits, and begins at `name_start`."""
 
-    corners: list[tuple[float, float]]
+    start: float
+    end: float
     row: int
     kind: str
     name: str
-    name_x: float
+    name_start: float
 
 
 @dataclass(frozen=True)
@@ -103,15 +98,26 @@ class _Scene:
     rows: list[_Row]
     boxes: list[_Box]
     step_starts: list[int]
-    caveats: list[str]
+    info: Info
+    hidden_lanes: int
     path: PathFrame | None
 
 
 def caveats(lanes: Lanes, info: Info) -> list[str]:
     """Return what every view of the profile must say, and how many lanes are left out."""
+    return _caveats(info, lanes.hidden_lanes)
+
+
+def _caveats(info: Info, hidden_lanes: int) -> list[str]:
     lines = wording.caveats(info)
-    if lanes.hidden_lanes:
-        lines.append(f"{lanes.hidden_lanes:,} more lanes are left out. to_perfetto() has all.")
+    if hidden_lanes:
+        lines.append(
+            tr_count(
+                hidden_lanes,
+                "{count:,} more lane is left out. to_perfetto() has all.",
+                "{count:,} more lanes are left out. to_perfetto() has all.",
+            )
+        )
     return lines
 
 
@@ -133,17 +139,17 @@ def path_share(share: float) -> str:
 def path_legend(frame: PathFrame) -> str:
     """Return how to read the critical path in a frame, and how much of it cannot be drawn."""
     if not frame.tracks and not frame.unseen_share:
-        return "No step is in view, and so no critical path."
-    text = "The critical path is underlined in red, with each lane's share of it."
+        return tr("No step is in view, and so no critical path.")
+    text = tr("The critical path is underlined in red, with each lane's share of it.")
     if frame.unseen_share >= _LEAST_SHARE_IN_FIGURES:
-        text += f"\n{path_share(frame.unseen_share)} of it is in no lane: the trace does not show what happens then."
+        share = path_share(frame.unseen_share)
+        text += "\n" + tr("{share} of it is in no lane: the trace does not show what happens then.", share=share)
     return text
 
 
 def drawing(lanes: Lanes, start: float, end: float, info: Info, path: PathLanes | None = None) -> canvas.Drawing:
     """Return the drawing of the lanes between two times. With a `path`, all that is off it is pale."""
-    unit, unit_us = time_unit((end - start) / 1000)
-    stretch = _Stretch(start, end, unit, unit_ns=1000 * unit_us)
+    stretch = _Stretch(start, end)
     strips = lanes.frame(start, end, _PIXELS)
     scene = _Scene(
         stretch=stretch,
@@ -153,37 +159,41 @@ def drawing(lanes: Lanes, start: float, end: float, info: Info, path: PathLanes 
         ],
         boxes=_boxes(lanes, strips, stretch),
         step_starts=[step_start for _, step_start in steps_within(lanes, start, end)],
-        caveats=caveats(lanes, info),
+        info=info,
+        hidden_lanes=lanes.hidden_lanes,
         path=None if path is None else path.frame(start, end, _PIXELS),
     )
     return partial(_draw, scene)
 
 
+@canvas.plot
 def _draw(scene: _Scene, ax: Axes | None) -> Axes:
     stretch, count = scene.stretch, len(scene.rows)
     ax = canvas.prepare(ax, height=min(_MARGIN_INCHES + _LANE_INCHES * max(count, _LEAST_LANES_OF_ROOM), _MOST_INCHES))
+    unit, unit_us = shared_axes.time_unit(ax, "x", (stretch.end - stretch.start) / 1000)
+    unit_ns = 1000 * unit_us
     shading = _shading(scene.rows)
-    left, right = stretch.x(stretch.start), stretch.x(stretch.end)
+    left, right = stretch.start / unit_ns, stretch.end / unit_ns
     bottom, top = len(shading) - 0.5, -0.5
     ax.imshow(shading, aspect="auto", interpolation="nearest", extent=(left, right, bottom, top))
-    _draw_boxes(ax, scene.boxes, with_names=count <= _MOST_LANES_WITH_NAMES)
+    _draw_boxes(ax, scene.boxes, unit_ns, with_names=count <= _MOST_LANES_WITH_NAMES)
     ax.hlines(np.arange(count) + 0.5, left, right, color=ax.get_facecolor(), linewidth=1)
     _name_lanes(ax, scene.rows)
     for step_start in scene.step_starts:
-        ax.axvline(stretch.x(step_start), color=_LINE_COLOUR, linestyle=":", linewidth=0.8)
+        ax.axvline(step_start / unit_ns, color=_LINE_COLOUR, linestyle=":", linewidth=0.8)
 
-    lines = list(scene.caveats)
+    lines = _caveats(scene.info, scene.hidden_lanes)
     if scene.path is not None:
-        _draw_path(ax, scene.path, count, stretch)
+        _draw_path(ax, scene.path, count, left, right)
         lines += path_legend(scene.path).splitlines()
 
     ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.ticklabel_format(axis="x", useOffset=False, style="plain")
-    xlabel = f"Time in {stretch.unit}"
+    xlabel = tr("Time in {unit}", unit=unit)
     if any(step_start > stretch.start for step_start in scene.step_starts):
-        xlabel += "; dotted lines begin steps"
+        xlabel = tr("{axis}; dotted lines begin steps", axis=xlabel)
     ax.set_xlabel(xlabel)
-    canvas.set_title(ax, "Timeline", lines)
+    canvas.set_title(ax, tr("Timeline"), lines)
     return ax
 
 
@@ -200,11 +210,10 @@ def _shading(rows: list[_Row]) -> np.ndarray:
     return image
 
 
-def _draw_path(ax: Axes, frame: PathFrame, lane_count: int, stretch: _Stretch) -> None:
+def _draw_path(ax: Axes, frame: PathFrame, lane_count: int, left: float, right: float) -> None:
     """Veil all that is off the critical path, underline the rest, and write each track's share at the right."""
     from matplotlib.colors import to_rgba
 
-    left, right = stretch.x(stretch.start), stretch.x(stretch.end)
     as_an_image: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest", "zorder": _VEIL_ORDER}
     veil = np.tile(to_rgba(ax.get_facecolor(), 1 - _OFF_PATH_OPACITY), (max(lane_count, 1), _PIXELS, 1))
     for track in frame.tracks:
@@ -231,20 +240,20 @@ def _boxes(lanes: Lanes, strips: list[Strip], stretch: _Stretch) -> list[_Box]:
             end = min(lanes.end[item], stretch.end)
             characters = int(_CHARACTERS * (end - start) / (stretch.end - stretch.start))
             kind = lanes.kinds[lanes.kind_codes[item]]
-            corners = _corners(stretch, row, start, end, gap_pixels if characters else 0)
+            edges = _edges(stretch, start, end, gap_pixels if characters else 0)
             name = _fitted(lanes.names[lanes.name_codes[item]], characters, is_numbered=lane.is_numbered)
-            boxes.append(_Box(corners, row, kind, name, stretch.x(start + _NAME_INDENT_PIXELS * stretch.pixel_ns)))
+            boxes.append(_Box(*edges, row, kind, name, start + _NAME_INDENT_PIXELS * stretch.pixel_ns))
     return boxes
 
 
-def _draw_boxes(ax: Axes, boxes: list[_Box], *, with_names: bool) -> None:
+def _draw_boxes(ax: Axes, boxes: list[_Box], unit_ns: float, *, with_names: bool) -> None:
     from matplotlib.collections import PolyCollection
 
     for box in boxes:
         if box.name and with_names:
-            _write_name(ax, box)
+            _write_name(ax, box, unit_ns)
     colours = [wording.KIND_COLOURS[box.kind] for box in boxes]
-    ax.add_collection(PolyCollection([box.corners for box in boxes], facecolors=colours, linewidths=0))
+    ax.add_collection(PolyCollection([_corners(box, unit_ns) for box in boxes], facecolors=colours, linewidths=0))
 
 
 def _fitted(name: str, characters: int, *, is_numbered: bool) -> str:
@@ -256,19 +265,22 @@ def _fitted(name: str, characters: int, *, is_numbered: bool) -> str:
     return wording.shorten(wording.bare_name(name), characters)
 
 
-def _corners(stretch: _Stretch, row: int, start: float, end: float, gap_pixels: int) -> list[tuple[float, float]]:
-    """Return the corners of an item's box, which is wide enough to see. A gap sets it apart from the next."""
-    end = end - gap_pixels * stretch.pixel_ns
+def _edges(stretch: _Stretch, start: float, end: float, gap_pixels: int) -> tuple[float, float]:
+    """Return where an item's box begins and ends. It is wide enough to see, and a gap sets it apart from the next."""
     least_ns = _LEAST_BOX_PIXELS * stretch.pixel_ns
-    left = stretch.x(min(start, stretch.end - least_ns))
-    right = stretch.x(max(end, start + least_ns))
-    return [(left, row - 0.5), (right, row - 0.5), (right, row + 0.5), (left, row + 0.5)]
+    return min(start, stretch.end - least_ns), max(end - gap_pixels * stretch.pixel_ns, start + least_ns)
 
 
-def _write_name(ax: Axes, box: _Box) -> None:
+def _corners(box: _Box, unit_ns: float) -> list[tuple[float, float]]:
+    left, right = box.start / unit_ns, box.end / unit_ns
+    return [(left, box.row - 0.5), (right, box.row - 0.5), (right, box.row + 0.5), (left, box.row + 0.5)]
+
+
+def _write_name(ax: Axes, box: _Box, unit_ns: float) -> None:
     colour = "white" if box.kind in _DARK_KINDS else "black"
-    font: dict[str, Any] = canvas.plain_text([box.name]) | {"color": colour, "fontsize": 6}
-    ax.text(box.name_x, box.row, box.name, va="center", clip_on=True, in_layout=False, zorder=_NAME_ORDER, **font)
+    font: dict[str, Any] = fonts.plain_text([box.name]) | {"color": colour, "fontsize": 6}
+    x = box.name_start / unit_ns
+    ax.text(x, box.row, box.name, va="center", clip_on=True, in_layout=False, zorder=_NAME_ORDER, **font)
 
 
 def _name_lanes(ax: Axes, rows: list[_Row]) -> None:
@@ -285,5 +297,5 @@ def _name_lanes(ax: Axes, rows: list[_Row]) -> None:
             names.append(prefix + name)
             prefix = ""
             row += len(list(like_lanes))
-    ax.set_yticks(ticks, names, fontsize=7)
+    shared_axes.set_labels(ax, "y", ticks, names, fontsize=7)
     ax.tick_params(axis="y", length=0)
