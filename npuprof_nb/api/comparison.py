@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,9 @@ from npuprof_nb.analysis.comparison.summary import ComparisonSummary
 from npuprof_nb.api.comparison_entries import Given, Named, listed, naming_errors, numbered, opened
 from npuprof_nb.api.diff import checked_aliases, side_of
 from npuprof_nb.api.results import Results
-from npuprof_nb.errors import OptionError
+from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import choose, did_you_mean, number_within, shown, switch, whole_number
+from npuprof_nb.model.language import cached_by_language, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.encoding import checked_encoding
 from npuprof_nb.readers.redacted import redacted
@@ -35,6 +36,8 @@ class Comparison:
 
     Its tables have a row for each profile, under ``name``, so that their columns are the same whatever the names.
 
+    Where the baseline is a snapshot alone, it displays each profile's peaks of memory instead.
+
     Examples
     --------
     >>> import npuprof_nb
@@ -51,7 +54,7 @@ class Comparison:
         self._matching = matching
         self._steps = steps
 
-    @cached_property
+    @cached_by_language
     def _summary(self) -> ComparisonSummary:
         entries: list[Entry] = []
         for each in self._profiles:
@@ -147,6 +150,10 @@ class Comparison:
         """
         from npuprof_nb.views.plots import comparison_plot
 
+        if self._summary.is_of_memory:
+            raise MissingDataError(
+                tr("A snapshot has no step to draw. To draw its memory, use diff(...).plot.memory().")
+            )
         if phase is None:
             return comparison_plot.steps(self._summary, self._summary.phase, ax)
         served = [each for each in self._summary.phases if each]
@@ -187,7 +194,7 @@ class Comparison:
         if switch("redact", redact):
             return self._redacted().report(target)
         plots = pictures(*(partial(self.plot, phase) for phase in self._summary.phases))
-        return write_html(target, view.report(self._summary, plots).as_document("Comparison of profiles"))
+        return write_html(target, view.report(self._summary, plots).as_document(tr("Comparison of profiles")))
 
     def to_excel(self, path: Target) -> Path:
         """Write a workbook: each table, the modules and categories with a column for each profile, and the notes.
@@ -227,7 +234,7 @@ class Comparison:
             ``verdict`` and its ``confidence``; ``baseline``, its name; ``phase``, that of the modules and categories
             in serving; ``profiles``, each with its ``name``, its ``verdict`` against the baseline and its ``info``;
             ``overall``, ``categories`` and ``modules``, each a list of rows, or None where no profile has the data;
-            and ``notes``.
+            ``memory``, each profile's peaks where the baseline is a snapshot, and otherwise None; and ``notes``.
 
         Examples
         --------

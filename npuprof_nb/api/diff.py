@@ -22,6 +22,7 @@ from npuprof_nb.api.profile import Profile
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import number_within, shown, switch, whole_number
+from npuprof_nb.model.language import ENGLISH, cached_by_language, speaking, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.support.output import Target, target_path, write_html
@@ -65,7 +66,11 @@ class Diff:
             raise OptionError(f"A Diff is not made from {shown(compared)}. Get one from npuprof_nb.diff.")
         self._compared = compared
         self._compare = compare  # A redacted report compares anew, with the same options.
-        self._comparison = compare(compared)
+        self._comparison  # noqa: B018  Options that contradict the profiles are refused at once.
+
+    @cached_by_language
+    def _comparison(self) -> DiffAnalysis:
+        return self._compare(self._compared)
 
     @property
     def overall(self) -> pd.DataFrame:
@@ -264,7 +269,8 @@ class Diff:
         limit = number_within("max_slowdown", max_slowdown, 0, float("inf"))
         if limit >= 1:
             tell(f"max_slowdown={limit:g} allows a step {100 * limit:g}% longer. For 5%, give 0.05.")
-        check(self._comparison, limit)
+        with speaking(ENGLISH):  # Errors and logs are in English, and so is the verdict within them.
+            check(self._comparison, limit)
 
     def to_excel(self, path: Target) -> Path:
         """Write a workbook: a sheet in msprof-analyze's 19 columns, then each table, then the notes.
@@ -333,11 +339,11 @@ class Diff:
         if self._comparison.why_only_memory:
             plots = pictures(self.plot.memory, partial(self.plot.memory, "role"))
             page = diff_memory.report(self._comparison.memory_summary, plots)
-            return write_html(path, page.as_document("Comparison of memory"))
+            return write_html(path, page.as_document(tr("Comparison of memory")))
         summary = self._comparison.summary
         plots = pictures(self.plot.modules, self.plot.layers)
         page = view.report(summary, self._module_operators(), plots, self._tables())
-        return write_html(path, page.as_document("Comparison of two profiles"))
+        return write_html(path, page.as_document(tr("Comparison of two profiles")))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict and the tables as plain data, as ``npuprof diff --json`` prints them.

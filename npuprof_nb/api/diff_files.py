@@ -22,6 +22,7 @@ from npuprof_nb.api.results import Results
 from npuprof_nb.errors import NpuprofError, OptionError, RegressionError, WriteError
 from npuprof_nb.model.arguments import number_within
 from npuprof_nb.model.backends import traits_of
+from npuprof_nb.model.language import ENGLISH, speaking
 from npuprof_nb.model.units import ranks_in_words
 from npuprof_nb.readers.decode.encoding import checked_encoding
 from npuprof_nb.support.output import writing
@@ -71,7 +72,8 @@ def compare_ranks(flags: _Flags) -> Iterator[RankComparison]:
     if pairing.gaps and flags["max_slowdown"] is not None:
         sentences = ["The check fails, since not every rank could be compared.", *pairing.gaps]
         if failed:
-            sentences.append(f"It also fails on {ranks_in_words(failed)}.")
+            with speaking(ENGLISH):
+                sentences.append(f"It also fails on {ranks_in_words(failed)}.")
         raise RegressionError(" ".join(sentences))
 
 

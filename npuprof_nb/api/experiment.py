@@ -11,6 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis.trials import trials_table
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import choose, shown
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.trials import Measurements
 from npuprof_nb.support.output import Target, write_html
@@ -108,11 +109,16 @@ class Experiment:
         if name == baseline:
             raise OptionError(f"{shown(name)} is the baseline. Name a variant to set against it.")
         if trials[name].failure:
-            raise MissingDataError(f"{shown(name)} failed, so it was not captured. {trials[name].failure}")
+            raise MissingDataError(
+                tr("{name} failed, so it was not captured. {failure}", name=shown(name), failure=trials[name].failure)
+            )
         if not {name, baseline} <= self._profiles.keys():
             raise MissingDataError(
-                f'{shown(name)} was not captured beside the baseline. Run the experiment with profile="L1" '
-                "(--profile L1 in %%npu_try); if you did, its notes say what went wrong."
+                tr(
+                    '{name} was not captured beside the baseline. Run the experiment with profile="L1" '
+                    "(--profile L1 in %%npu_try); if you did, its notes say what went wrong.",
+                    name=shown(name),
+                )
             )
         return diff(self._profiles[name], self._profiles[baseline])
 
@@ -166,8 +172,8 @@ class Experiment:
         """
         from npuprof_nb.views.plots.canvas import pictures
 
-        page = view.page(self._measurements, self._table, self._code, [Heading("Plot"), *pictures(self.plot)])
-        return write_html(path, page.as_document("Experiment"))
+        page = view.page(self._measurements, self._table, self._code, [Heading(tr("Plot")), *pictures(self.plot)])
+        return write_html(path, page.as_document(tr("Experiment")))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the experiment as plain data.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from npuprof_nb.api.categorised import Categorised
 from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
+from npuprof_nb.model.language import ENGLISH, speaking
 from npuprof_nb.model.units import ranks_in_words
 from npuprof_nb.readers.discovery.archive import Archive, Unpacked, is_archive
 from npuprof_nb.readers.discovery.locate import existing_path, open_ranks
@@ -61,7 +62,11 @@ def pair_ranks(
         theirs = _open(given_baseline, rank, encoding)
     elif baseline_rank is not None and len(ours.ranks) + len(ours.unreadable) > 1:
         ours = _open(given, baseline_rank, encoding)
+    with speaking(ENGLISH):  # Its sentences go into logs and errors.
+        return _paired(ours, theirs)
 
+
+def _paired(ours: _Side, theirs: _Side) -> Pairing:
     remarks = []
     their_ranks = {each.number: each for each in theirs.ranks}
     pairs = [(each, their_ranks[each.number]) for each in ours.ranks if each.number in their_ranks]

@@ -19,6 +19,7 @@ from npuprof_nb.errors import CaptureError
 from npuprof_nb.experiments.programs.launch import launch
 from npuprof_nb.experiments.programs.plan import FEWEST_ROUNDS, STEP_KINDS, Plan
 from npuprof_nb.experiments.programs.settings import MOST_SETTINGS, UNSET, Grid, Setting, parse_grid
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.support.output import HTML_SUFFIXES, require_writable, target_path
 from npuprof_nb.support.progress import tell
@@ -126,7 +127,10 @@ def _show(rounds: Rounds, grid: Grid, plan: Plan, arguments: argparse.Namespace)
 
     measured = measurements(rounds.series, grid, plan)
     if rounds.was_interrupted:
-        text = f"It was interrupted after {len(rounds.series[0].launches)} rounds, so the intervals may be wide."
+        text = tr(
+            "It was interrupted after {rounds} rounds, so the intervals may be wide.",
+            rounds=len(rounds.series[0].launches),
+        )
         measured = replace(measured, notes=[Note("rounds_interrupted", text), *measured.notes])
     experiment = Experiment(measured)
     if arguments.json:

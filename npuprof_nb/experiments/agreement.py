@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 
 from npuprof_nb.experiments.deviations import Deviation, Deviations
+from npuprof_nb.experiments.outcomes import Subject
+from npuprof_nb.model.language import listed, sentences, tr, tr_count
 from npuprof_nb.model.trials import Agreement
 
 
@@ -41,7 +43,6 @@ _MOST_FOR_SPREAD = 0.1
 # It may also be off by this many times what rounding the weights does to the baseline, up to a limit.
 _SENSITIVITY = 2
 _MOST_FOR_SENSITIVITY = 0.6
-_SUBJECT_WIDTH = 120
 
 
 def _rounding(deviation: Deviation, tolerance: Tolerance) -> float:
@@ -66,8 +67,8 @@ def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
     return [dtype for dtype in TOLERANCES if dtype in used][-1]
 
 
-def _largest_errors(runs: Sequence[Deviations]) -> defaultdict[str, float]:
-    errors: defaultdict[str, float] = defaultdict(float)
+def _largest_errors(runs: Sequence[Deviations]) -> defaultdict[Subject, float]:
+    errors: defaultdict[Subject, float] = defaultdict(float)
     for deviation in (deviation for run in runs for deviation in run.found):
         errors[deviation.subject] = max(errors[deviation.subject], _size(deviation))
     return errors
@@ -121,22 +122,24 @@ def agreement(
 
     max_error = _max_error(compared.found, too_far)
     if too_far:
-        return Agreement("differ", max_error, _difference(too_far) + _hint(compared, is_random))
+        return Agreement("differ", max_error, sentences(_difference(too_far), _hint(compared, is_random)))
     if compared.obstacle:
         return Agreement("unchecked", max_error, compared.obstacle)
     if not compared.found:
-        return Agreement(remark="There is nothing to compare. Return the step's result, or end the cell with it.")
+        return Agreement(remark=tr("There is nothing to compare. Return the step's result, or end the cell with it."))
     if for_spread > _MOST_FOR_SPREAD:
         return Agreement(
             "unchecked",
             max_error,
-            "The baseline differs too much from itself from run to run. Give every call the same batch, and list in "
-            "state all that a step changes.",
+            tr(
+                "The baseline differs too much from itself from run to run. Give every call the same batch, and list "
+                "in state all that a step changes."
+            ),
         )
     remarks = [_allowances(dtype, max_error, for_spread, for_sensitivity)]
     if compared.passed_over:
-        remarks.append(f"The {', '.join(sorted(compared.passed_over))} in the result was not compared.")
-    return Agreement("same", max_error, " ".join(filter(None, remarks)) or None)
+        remarks.append(tr("The {types} in the result was not compared.", types=listed(sorted(compared.passed_over))))
+    return Agreement("same", max_error, sentences(*remarks) or None)
 
 
 def _difference(too_far: list[Deviation]) -> str:
@@ -144,48 +147,58 @@ def _difference(too_far: list[Deviation]) -> str:
     first, worst = too_far[0], max(too_far, key=_shown_error)
     text = _in_words(first)
     if worst is not first:
-        text += f", and {_in_words(worst)}"
-    if len(too_far) > 1:
-        text += f" ({len(too_far):,} differences in all)"
-    return f"{text[0].upper()}{text[1:]}."
+        text = tr("{clause}, and {others}", clause=text, others=_in_words(worst))
+    text = text[0].upper() + text[1:]
+    return tr_count(len(too_far), "{clauses}.", "{clauses} ({count:,} differences in all).", clauses=text)
 
 
 def _in_words(deviation: Deviation) -> str:
     if deviation.mismatch:
-        how = deviation.mismatch
-    elif deviation.kind == "whole number":
-        how = f"has {_percent(deviation.error)} of its whole numbers changed"
-    elif _has_an_outlier(deviation):
-        how = f"has a value that is off by {_percent(deviation.worst_error)}"
-    else:
-        how = f"is off by {_percent(deviation.error)}"
-    return f"{deviation.subject[:_SUBJECT_WIDTH]} {how}"
+        return deviation.mismatch
+    subject = deviation.subject
+    if deviation.kind == "whole number":
+        return tr(
+            "{subject} has {share} of its whole numbers changed", subject=subject, share=_percent(deviation.error)
+        )
+    if _has_an_outlier(deviation):
+        return tr(
+            "{subject} has a value that is off by {error}", subject=subject, error=_percent(deviation.worst_error)
+        )
+    return tr("{subject} is off by {error}", subject=subject, error=_percent(deviation.error))
 
 
 def _hint(compared: Deviations, is_random: bool) -> str:
-    """Return an innocent cause that the difference may have, with a space before it."""
+    """Return an innocent cause that the difference may have, or nothing."""
     if compared.leaves_state_alone:
-        return " It changes nothing in state: if it works on a copy, list that too."
+        return tr("It changes nothing in state: if it works on a copy, list that too.")
     if is_random:
-        return " The step draws random numbers, which a variant may draw otherwise: check with dropout off."
+        return tr("The step draws random numbers, which a variant may draw otherwise: check with dropout off.")
     return ""
 
 
 def _allowances(dtype: torch.dtype, max_error: float, for_spread: float, for_sensitivity: float) -> str | None:
     """Return what had to be allowed for beyond the rounding of float32, if anything."""
     if for_spread:
-        return f"The baseline differs from itself from run to run, so an error of {_percent(for_spread)} would pass."
+        return tr(
+            "The baseline differs from itself from run to run, so an error of {error} would pass.",
+            error=_percent(for_spread),
+        )
     dtype_name = str(dtype).removeprefix("torch.")
     if for_sensitivity:
-        return (
-            f"The baseline itself moves much when its weights are rounded as {dtype_name} rounds, so an error of "
-            f"{_percent(for_sensitivity)} would pass."
+        return tr(
+            "The baseline itself moves much when its weights are rounded as {dtype} rounds, so an error of "
+            "{error} would pass.",
+            dtype=dtype_name,
+            error=_percent(for_sensitivity),
         )
     tolerance, usual = TOLERANCES[dtype], TOLERANCES[torch.float32]
     if tolerance.value > usual.value and max_error > usual.value:
-        return (
-            f"It agrees to the rounding of {dtype_name}, in which an error of "
-            f"{_percent(tolerance.value)} would pass, and of {_percent(tolerance.gradient)} in a gradient."
+        return tr(
+            "It agrees to the rounding of {dtype}, in which an error of {error} would pass, and of "
+            "{gradient_error} in a gradient.",
+            dtype=dtype_name,
+            error=_percent(tolerance.value),
+            gradient_error=_percent(tolerance.gradient),
         )
     return None
 

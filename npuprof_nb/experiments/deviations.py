@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from npuprof_nb.experiments.outcomes import SCHEDULER_STEPS, Change, Outcome
+from npuprof_nb.experiments.outcomes import SCHEDULER_STEPS, Change, Outcome, Subject
+from npuprof_nb.model.language import tr, translatable
 
 # Values of this size, such as a mask's, do not set the scale against which the others of their tensor are judged.
 _FILL_VALUE = 1e4
@@ -18,7 +19,12 @@ _FILL_VALUE = 1e4
 _SMALL_GRADIENT = 0.1
 # Two roundings of a weight lie at most this many times its dtype's epsilon apart.
 _WEIGHT_ROUNDING = 2
-_NOT_FINITE_ELSEWHERE = "has NaN or infinity in other places"
+_NOT_FINITE_ELSEWHERE = translatable("{subject} has NaN or infinity in other places")
+_RETURNED = translatable("the result{name}")
+_GRADIENT = translatable("the gradient of {name}")
+_UPDATE = translatable("the update of {name}")
+_LEFT = translatable("what the step leaves in {name}")
+_ALL_UPDATES = Subject(translatable("the update of the weights"))
 
 # The tensors of one model, or of another entry of the state, by name.
 Holder = dict[str, Change]
@@ -33,14 +39,14 @@ class Deviation(NamedTuple):
         ``update`` is that of a weight whose gradient is known, and ``blind update`` that of any other.
     error
         The norm of the difference over the norm of the baseline's. It is infinite where the two cannot be set side by
-        side, and `mismatch` then says why.
+        side, and the clause `mismatch` then says why.
     worst_error
         The largest error of one value, over its own size and the typical one.
     inherited
         The error of the gradient, which an update cannot be without.
     """
 
-    subject: str
+    subject: Subject
     kind: Literal["value", "whole number", "gradient", "update", "blind update"]
     error: float
     worst_error: float = 0.0
@@ -80,16 +86,18 @@ def deviations(baseline: Outcome, variant: Outcome) -> Deviations:
         if len(returned) == len(baseline.returned) and returned.keys().isdisjoint(baseline.returned):
             returned = dict(zip(baseline.returned, returned.values(), strict=True))  # A tuple in place of a dict, say
         for path in baseline.returned | returned:
-            found.append(_of_returned(path, baseline.returned.get(path), returned.get(path)))
+            found.append(_of_returned(Subject(_RETURNED, path), baseline.returned.get(path), returned.get(path)))
     elif baseline.returned or variant.returned:
-        obstacle = "Only one of it and the baseline returns something to compare."
+        obstacle = tr("Either it or the baseline returns nothing to compare.")
     if any(tensor.numel() and tensor.isnan().all() for tensor in _returned_floats(baseline)):
-        obstacle = "The baseline returns NaN."
+        obstacle = tr("The baseline returns NaN.")
 
     for theirs, ours in _counterparts(baseline.holders, variant.holders):
         pairs = _paired(theirs, ours)
         if pairs is None:
-            obstacle = "Its model is built otherwise than the baseline's, so gradients and weights cannot be compared."
+            obstacle = tr(
+                "Its model is built differently from the baseline's, so gradients and weights cannot be compared."
+            )
         else:
             found += _of_holder(pairs)
     found += _of_tallies(baseline.tallies, variant.tallies)
@@ -102,14 +110,14 @@ def deviations(baseline: Outcome, variant: Outcome) -> Deviations:
     )
 
 
-def _of_tallies(theirs: dict[str, float], ours: dict[str, float]) -> Iterator[Deviation]:
+def _of_tallies(theirs: dict[Subject, float], ours: dict[Subject, float]) -> Iterator[Deviation]:
     for subject in [subject for subject in theirs if subject in ours]:
         if subject != SCHEDULER_STEPS:
             error = _share(abs(ours[subject] - theirs[subject]), theirs[subject])
             if math.isfinite(error):
                 yield Deviation(subject, "gradient", error)
         elif ours[subject] != theirs[subject]:
-            yield _mismatch(subject, "is not the baseline's")
+            yield _mismatch(subject, translatable("{subject} is not the baseline's"))
 
 
 def _returned_floats(outcome: Outcome) -> list[torch.Tensor]:
@@ -146,7 +154,7 @@ def _of_holder(pairs: dict[str, tuple[Change, Change]]) -> Iterator[Deviation]:
     sides = list(zip(*pairs.values(), strict=True))
     compares_gradients = not any(map(_cleared_its_gradients, sides))
     if len({any(change.is_updated for change in side) for side in sides}) > 1:
-        yield _mismatch("the update of the weights", "is made on one side only")
+        yield _mismatch(_ALL_UPDATES, translatable("{subject} is made on one side only"))
     sizes = {name: _typical_size(theirs.gradient) for name, (theirs, _) in pairs.items() if theirs.gradient is not None}
     typical_size = statistics.median_high(list(sizes.values()) or [0])
     for name, (theirs, ours) in pairs.items():
@@ -155,15 +163,15 @@ def _of_holder(pairs: dict[str, tuple[Change, Change]]) -> Iterator[Deviation]:
             least_size = _SMALL_GRADIENT * typical_size
             if name.endswith("bias"):  # A sum over the batch, whose terms may cancel. Its weight's shows their size.
                 least_size = max(least_size, sizes.get(f"{name.removesuffix('bias')}weight", 0))
-            deviation = _of_gradient(f"the gradient of {name}", theirs, ours, least_size)
+            deviation = _of_gradient(Subject(_GRADIENT, name), theirs, ours, least_size)
             gradient_error = deviation.error
             yield deviation
         if theirs.after is theirs.before and ours.after is ours.before:
             continue
         if theirs.is_weight and theirs.after.is_floating_point() and theirs.after.shape == ours.after.shape:
-            yield _of_update(f"the update of {name}", theirs, ours)._replace(inherited=gradient_error)
+            yield _of_update(Subject(_UPDATE, name), theirs, ours)._replace(inherited=gradient_error)
         else:
-            yield _of_values(f"what the step leaves in {name}", theirs.after, ours.after)
+            yield _of_values(Subject(_LEFT, name), theirs.after, ours.after)
 
 
 def _cleared_its_gradients(changes: tuple[Change, ...]) -> bool:
@@ -172,30 +180,31 @@ def _cleared_its_gradients(changes: tuple[Change, ...]) -> bool:
     return has_updated and all(change.gradient is None for change in changes)
 
 
-def _of_returned(path: str, theirs: object, ours: object) -> Deviation:
+def _of_returned(subject: Subject, theirs: object, ours: object) -> Deviation:
     if ours is None:
-        return _mismatch(path, "is missing")
+        return _mismatch(subject, translatable("{subject} is missing"))
     if theirs is None:
-        return _mismatch(path, "is not in the baseline's")
+        return _mismatch(subject, translatable("{subject} is not in the baseline's"))
     if isinstance(theirs, torch.Tensor) and isinstance(ours, torch.Tensor):
-        return _of_values(path, theirs, ours)
+        return _of_values(subject, theirs, ours)
     if type(theirs) is type(ours) and theirs == ours:
-        return Deviation(path, "whole number", 0.0)
-    return _mismatch(path, "is another text")
+        return Deviation(subject, "whole number", 0.0)
+    return _mismatch(subject, translatable("{subject} is another text"))
 
 
-def _mismatch(subject: str, mismatch: str) -> Deviation:
-    return Deviation(subject, "value", math.inf, mismatch=mismatch)
+def _mismatch(subject: Subject, message: str, **values: object) -> Deviation:
+    return Deviation(subject, "value", math.inf, mismatch=tr(message, subject=subject, **values))
 
 
-def _of_values(subject: str, theirs: torch.Tensor, ours: torch.Tensor) -> Deviation:
+def _of_values(subject: Subject, theirs: torch.Tensor, ours: torch.Tensor) -> Deviation:
     if theirs.shape != ours.shape and not theirs.numel() == ours.numel() == 1:
-        return _mismatch(subject, f"has the shape {tuple(ours.shape)} in place of {tuple(theirs.shape)}")
+        message = translatable("{subject} has the shape {ours} in place of {theirs}")
+        return _mismatch(subject, message, ours=tuple(ours.shape), theirs=tuple(theirs.shape))
     if not any(tensor.is_floating_point() or tensor.is_complex() for tensor in (theirs, ours)):
         unequal = theirs.flatten().long() != ours.flatten().long()
         return Deviation(subject, "whole number", int(unequal.sum()) / max(unequal.numel(), 1))
     if theirs.is_complex() != ours.is_complex():
-        return _mismatch(subject, "is complex on one side only")
+        return _mismatch(subject, translatable("{subject} is complex on one side only"))
     theirs, ours = _flat(theirs), _flat(ours)
     if not _agree_where_not_finite(theirs, ours):
         return _mismatch(subject, _NOT_FINITE_ELSEWHERE)
@@ -216,7 +225,7 @@ def _holds_one_value(values: torch.Tensor) -> bool:
     return bool(values.numel()) and torch.allclose(values, values[0], rtol=0.01)
 
 
-def _of_gradient(subject: str, theirs: Change, ours: Change, least_size: float) -> Deviation:
+def _of_gradient(subject: Subject, theirs: Change, ours: Change, least_size: float) -> Deviation:
     their_gradient, our_gradient = _gradient(theirs), _gradient(ours)
     if not _agree_where_not_finite(their_gradient, our_gradient):
         return _mismatch(subject, _NOT_FINITE_ELSEWHERE)
@@ -231,7 +240,7 @@ def _gradient(change: Change) -> torch.Tensor:
     return _flat(change.gradient)
 
 
-def _of_update(subject: str, theirs: Change, ours: Change) -> Deviation:
+def _of_update(subject: Subject, theirs: Change, ours: Change) -> Deviation:
     """Return how far two updates of a weight differ, beyond its rounding and what the gradients' difference explains.
 
     The weights themselves would always agree, since one step barely moves them. Adam moves a weight as far for a

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from npuprof_nb.capture.backends import BACKENDS
 from npuprof_nb.capture.backends.cards import allocator_figures
+from npuprof_nb.model.language import tr_count
 
 
 class Card(NamedTuple):
@@ -43,4 +44,4 @@ def device_name() -> str:
     for card in cards_in_use():
         return card.devices.get_device_name(card.number) or BACKENDS[card.backend].traits.title
     threads = sys.modules["torch"].get_num_threads()
-    return f"CPU, {threads} thread{'s' * (threads > 1)}"
+    return tr_count(threads, "CPU, {count} thread", "CPU, {count} threads")

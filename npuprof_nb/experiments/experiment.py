@@ -11,6 +11,7 @@ from npuprof_nb.api.experiment import Experiment
 from npuprof_nb.capture.backends import import_torch
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import choose, number_within, shown
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import LEVELS, LONGEST_NAME
 from npuprof_nb.views.wording import printable
@@ -123,7 +124,12 @@ def run_experiment(
         try:
             profiles[variant.name] = captured(variant, entries, level, **_capture_options(variant, level))
         except Exception as error:  # The timings stand without it.
-            notes.append(Note("variant_not_captured", f"{variant.name} was not captured. {failure_in_words(error)}"))
+            notes.append(
+                Note(
+                    "variant_not_captured",
+                    tr("{name} was not captured. {failure}", name=variant.name, failure=failure_in_words(error)),
+                )
+            )
     return Experiment(replace(measurements, notes=notes), profiles=profiles)
 
 

@@ -16,13 +16,27 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from npuprof_nb.experiments.state import Snapshot, is_weight, on_host, torch_random_state
 from npuprof_nb.experiments.variants import Variant
+from npuprof_nb.model.language import tr, translatable
 
-RETURNED = "the result"
-SCHEDULER_STEPS = "the number of the scheduler's steps"
 # The moments that optimizers keep, each with the power of the gradient that it averages.
 _MOMENTS = {"exp_avg": 1, "exp_avg_sq": 2, "momentum_buffer": 1}
 # Nesting deeper than this is not followed, so that a list which holds itself ends.
 _DEEPEST = 20
+_SUBJECT_WIDTH = 120
+
+
+class Subject(NamedTuple):
+    """Something that is compared: a message that says what it is, and the name that fills its place."""
+
+    message: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return tr(self.message, name=self.name)[:_SUBJECT_WIDTH]
+
+
+SCHEDULER_STEPS = Subject(translatable("the number of the scheduler's steps"))
+_MOMENT = translatable("the optimizer's {name}")
 
 
 class Change(NamedTuple):
@@ -75,7 +89,7 @@ class Outcome:
 
     returned: dict[str, torch.Tensor | str | bytes]
     holders: list[dict[str, Change]]
-    tallies: dict[str, float]
+    tallies: dict[Subject, float]
     passed_over: set[str]
     is_random: bool
 
@@ -139,7 +153,12 @@ def _named_tensors(entries: list[Any]) -> list[dict[str, torch.Tensor]]:
                 models.append([*value.named_parameters(), *value.named_buffers()])
             elif isinstance(value, torch.optim.Optimizer):
                 weights = [weight for group in value.param_groups for weight in group["params"]]
-                others.append([(f"weight {number} of {path}", weight) for number, weight in enumerate(weights)])
+                others.append(
+                    [
+                        (tr("weight {number} of {path}", number=number, path=path), weight)
+                        for number, weight in enumerate(weights)
+                    ]
+                )
             elif isinstance(value, torch.Tensor):
                 others.append([(path, value)])
     seen = set()
@@ -226,7 +245,7 @@ def _observed(variant: Variant, holders: list[dict[str, torch.Tensor]], snapshot
         hook.remove()
     returned = {}
     passed_over = set()
-    for path, value in leaves(result, RETURNED):
+    for path, value in leaves(result, ""):
         if (copy := _comparable(value)) is not None:
             returned[path] = copy
         elif value is not None:
@@ -240,14 +259,14 @@ def _observed(variant: Variant, holders: list[dict[str, torch.Tensor]], snapshot
     return Outcome(returned, changes, tallies, passed_over, is_random=False)
 
 
-def _tallies(optimizers: Iterable[Any], entries: list[Any]) -> dict[str, float]:
+def _tallies(optimizers: Iterable[Any], entries: list[Any]) -> dict[Subject, float]:
     """Return the norm of each kind of moment in the optimizers that stepped, and the steps of all schedulers."""
-    norms: defaultdict[str, list[float]] = defaultdict(list)
+    norms: defaultdict[Subject, list[float]] = defaultdict(list)
     for kept in (kept for optimizer in optimizers for kept in optimizer.state.values()):
         for name, power in _MOMENTS.items():
             if isinstance(kept, dict) and isinstance(kept.get(name), torch.Tensor):
                 sizes = _dense(kept[name]).abs().float() ** (1 / power)
-                norms[f"the optimizer's {name}"].append(float(sizes.norm()))
+                norms[Subject(_MOMENT, name)].append(float(sizes.norm()))
     tallies = {subject: math.hypot(*each) for subject, each in norms.items()}
     schedulers = [value for _, value in leaves(entries, "") if isinstance(value, torch.optim.lr_scheduler.LRScheduler)]
     if schedulers:

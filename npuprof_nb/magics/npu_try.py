@@ -18,6 +18,7 @@ from npuprof_nb.errors import OptionError
 from npuprof_nb.magics.cell import Cell
 from npuprof_nb.magics.parsing import PARSERS, documented, parse_line
 from npuprof_nb.magics.results import plain_errors
+from npuprof_nb.model.language import listed, tr
 from npuprof_nb.model.notes import Note
 
 # The variables in which IPython keeps its history, such as _, _i3 and _oh.
@@ -157,9 +158,12 @@ def _on_other_variables(cells: dict[str, _KeptCell]) -> list[Note]:
             and (name in baseline.words | kept.words or holds_state(value))
         ]
         if rebound:
-            text = (
-                f"{variant_name} has another {', '.join(rebound[:_MOST_NAMED])} than {baseline_name}, since each cell "
-                f"keeps the variables that it was added with. If that is not meant, run both cells again."
+            text = tr(
+                "{variant} has another {variables} than {baseline}, since each cell keeps the variables that it was "
+                "added with. If that is not meant, run both cells again.",
+                variant=variant_name,
+                variables=listed(rebound[:_MOST_NAMED]),
+                baseline=baseline_name,
             )
             notes.append(Note("variables_differ", text))
     return notes

@@ -58,11 +58,11 @@ class Measurements:
     ----------
     facts
         Short phrases on how and where they were measured, such as the device.
-    per
-        What a time is of, as the words that follow it in a sentence.
+    is_per_work
+        Whether each time is for the work of one step of the baseline, and not for a step of the variant's own.
     """
 
     trials: list[Trial]
     facts: list[str] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    per: str = "a step"
+    is_per_work: bool = False

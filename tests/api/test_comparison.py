@@ -10,6 +10,7 @@ from npuprof_nb.cli import main
 from tests.analysis.diff.models import M, kineto, nsight, op
 from tests.analysis.diff.test_drift import drawn
 from tests.builders import cells, kernel_file
+from tests.snapshots import MIB, Allocator, write_snapshot
 
 MARKUP = "<i>$x^$</i>"
 
@@ -129,3 +130,20 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert data["files"] == ["out/comparison.xlsx"]
     assert main(["compare", "x=a.csv", "x=a.csv"]) == 2
     assert "Two profiles are named 'x'" in capsys.readouterr().err
+
+
+def test_snapshots_are_compared_by_their_peaks(tmp_path):
+    paths = {}
+    for name, mebibytes in {"old": 8, "new": 2, "big": 12}.items():
+        card = Allocator()
+        card.alloc(mebibytes * MIB, "t.py(4): f")
+        paths[name] = write_snapshot(tmp_path / f"{name}.pickle", card)
+    c = compare(paths | {"timed": one_matmul(tmp_path / "kernel_details.csv", 5)})
+    data = c.to_dict()
+    assert data["verdict"].startswith("Allocated memory peaks lowest in new, at 2.0 MiB, and highest in big, at 12.0")
+    assert [row["ratio"] for row in data["memory"]] == [1, 0.25, 1.5, None]
+    assert (data["confidence"], [note.code for note in c.notes]) == ("doubtful", ["not_compared"])
+    assert "-6.0 MiB" in repr(c)
+    assert "+4.0 MiB" in c.report(tmp_path / "c.html").read_text(encoding="utf-8")
+    with pytest.raises(MissingDataError, match="no step to draw"):
+        c.plot()

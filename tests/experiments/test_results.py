@@ -99,7 +99,7 @@ ONE_OFF = torch.ones(1_000_000).index_fill(0, torch.tensor([7]), 1.02)
         (object(), object(), "unchecked", math.nan, "nothing to compare"),
         ({"loss": 1.0}, 1.0, "same", 0, ""),
         ((1, object()), (1, object()), "same", 0, "The object in the result was not compared."),
-        (X, None, "unchecked", math.nan, "Only one"),
+        (X, None, "unchecked", math.nan, "Either it or"),
     ],
 )
 def test_what_is_returned_is_compared(check, base, variant, outputs, error, note):

@@ -10,9 +10,11 @@ from functools import cached_property
 import pandas as pd
 
 from npuprof_nb.analysis.diff.comparison import DiffAnalysis
+from npuprof_nb.analysis.diff.memory import MemoryDiffSummary
 from npuprof_nb.analysis.diff.side import Side
 from npuprof_nb.analysis.diff.summary import DiffSummary
 from npuprof_nb.analysis.diff.tree import descendants
+from npuprof_nb.analysis.memory.books import is_only_memory
 from npuprof_nb.errors import MissingDataError, OptionError, ReadError
 from npuprof_nb.model.arguments import shown
 
@@ -108,6 +110,16 @@ class Entry:
             if not self.is_baseline:
                 return self.against(self.baseline).summary
         return None
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it is a snapshot of the allocator alone, which has no times."""
+        return is_only_memory(self.side.analyses)
+
+    @property
+    def memory_summary(self) -> MemoryDiffSummary:
+        """What the diff of its memory against the baseline's comes to."""
+        return self.against(self.baseline).memory_summary
 
     @property
     def is_compared(self) -> bool:

@@ -13,6 +13,7 @@ from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.audit import CONFIDENCES
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.language import tr
 
 # The columns that a diff gives for a pair of times.
 CHANGE_DTYPES = {"ratio": "float64", "delta_us": "float64", "noise_us": "float64", "within_noise": "boolean"}
@@ -53,7 +54,7 @@ def categories(entries: Sequence[Entry], phase: str | None) -> pd.DataFrame:
     own = {entry.name: _own_categories(entry, phase) for entry in entries}
     known = [times for times in own.values() if times is not None]
     if not known:
-        raise MissingDataError("None of the profiles has compute kernels to compare. Their notes say why.")
+        raise MissingDataError(tr("None of the profiles has compute kernels to compare. Their notes say why."))
     order = pd.concat(known, axis=1).max(axis=1).sort_values(ascending=False, kind="stable").index
     tables = []
     for entry in entries:

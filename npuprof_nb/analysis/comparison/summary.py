@@ -8,9 +8,10 @@ from functools import cached_property
 
 import pandas as pd
 
-from npuprof_nb.analysis.comparison import modules, notes, overall
+from npuprof_nb.analysis.comparison import memory, modules, notes, overall
 from npuprof_nb.analysis.comparison.entry import Entry
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.audit import CONFIDENCES
 from npuprof_nb.model.notes import Note
 
 
@@ -52,9 +53,21 @@ class ComparisonSummary:
         """Each profile's computing by module."""
         return modules.modules(self.entries, self.phase)
 
+    @property
+    def is_of_memory(self) -> bool:
+        """Whether only memory is compared, since the baseline is a snapshot."""
+        return self.baseline.is_snapshot
+
+    @cached_property
+    def memory(self) -> pd.DataFrame:
+        """Each profile's peaks."""
+        return memory.peaks(self.entries)
+
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """By name, the tables that any profile has the data for."""
+        if self.is_of_memory:
+            return {"memory": self.memory}
         tables = {}
         for name in ("overall", "categories", "modules"):
             with suppress(MissingDataError):
@@ -64,6 +77,8 @@ class ComparisonSummary:
     @cached_property
     def notes(self) -> list[Note]:
         """What qualifies the figures."""
+        if self.is_of_memory:
+            return notes.on_memory(self.entries)
         return notes.notes(self.entries)
 
     def rows_in(self, phase: str | None) -> pd.DataFrame:
@@ -93,6 +108,10 @@ class ComparisonSummary:
     @property
     def confidence(self) -> str:
         """``none`` where the baseline has no verdict, else ``sure`` if every figure is compared and sure."""
+        if self.is_of_memory:
+            own = self.baseline.memory_summary.confidence
+            are_sure = all(entry.memory_summary.confidence == "sure" for entry in self.entries)
+            return min(own, "sure" if are_sure else "doubtful", key=CONFIDENCES.index)
         table = self.overall
         if table["confidence"].iloc[0] == "none":
             return "none"

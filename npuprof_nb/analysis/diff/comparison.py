@@ -9,17 +9,18 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from npuprof_nb.analysis.diff import attributed, layers, likeness, memory, overall, phases, recomputation
+from npuprof_nb.analysis.diff import attributed, layers, likeness, memory, overall, phases, recomputation, roles
 from npuprof_nb.analysis.diff.drift import find_drift, may_have_drifted
 from npuprof_nb.analysis.diff.matching import Alias, Matcher
 from npuprof_nb.analysis.diff.siblings import Pair
 from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.analysis.diff.summary import DiffSummary, is_unchanged, waterfall
 from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.notes import Note, distinct
 
-_NO_HOST_OPERATORS = "A side has no host operators, so kernel types stand in for them. --level L1 records them."
-_NOISE_UNKNOWN = "Noise is unknown: that needs several marked steps on each side."
+_NO_HOST_OPERATORS = translatable("A side has no host operators, so kernel types stand in for them.")
+_NOISE_UNKNOWN = translatable("Noise is unknown: that needs several marked steps on each side.")
 
 
 class DiffAnalysis:
@@ -52,11 +53,11 @@ class DiffAnalysis:
     @property
     def why_only_memory(self) -> str | None:
         """Why no times can be compared, as a clause, where a side is a snapshot alone."""
-        roles = memory.has_only_memory(self.whole_sides)
-        if len(roles) > 1:
-            return "both sides are snapshots of memory, which have no times"
-        if roles:
-            return f"the {roles[0]} is a snapshot of memory, which has no times"
+        snapshots = memory.has_only_memory(self.whole_sides)
+        if len(snapshots) > 1:
+            return tr("both sides are snapshots of memory, which have no times")
+        if snapshots:
+            return tr("{side} is a snapshot of memory, which has no times", side=roles.named(*snapshots))
         return None
 
     @cached_property
@@ -147,7 +148,9 @@ class DiffAnalysis:
             warnings += likeness.of_operators(operators, judge_counts=judge_counts)
             notes += likeness.left_out(self.sides)
             if not self._has_operators:
-                notes.append(Note("no_host_operators", _NO_HOST_OPERATORS))
+                notes.append(
+                    Note("no_host_operators", sentences(tr(_NO_HOST_OPERATORS), tr("--level L1 records them.")))
+                )
             modules = self.modules
         except (MissingDataError, ReadError) as error:
             notes.append(Note("not_compared", str(error)))
@@ -160,10 +163,10 @@ class DiffAnalysis:
             warnings += layers.unlike_layers(by_kind)
         except (MissingDataError, ReadError) as error:
             if modules is None and operators is not None:
-                notes.append(Note("layers_not_compared", f"No layers are compared. {error}"))
+                notes.append(Note("layers_not_compared", sentences(tr("No layers are compared."), str(error))))
         whole = self.overall.iloc[0]
         if pd.isna(whole["noise_us"]):
-            notes.append(Note("noise_unknown", _NOISE_UNKNOWN))
+            notes.append(Note("noise_unknown", tr(_NOISE_UNKNOWN)))
         drift = None
         is_suspect = False
         if operators is not None and not is_unchanged(whole):
@@ -198,7 +201,7 @@ class DiffAnalysis:
 
     def _require_times(self) -> None:
         if self.why_only_memory:
-            raise MissingDataError(f"Only memory can be compared, since {self.why_only_memory}.")
+            raise MissingDataError(tr("Only memory can be compared, since {reason}.", reason=self.why_only_memory))
 
     @cached_property
     def _recomputed(self) -> pd.Series | None:
@@ -247,5 +250,9 @@ class DiffAnalysis:
 def _unused_alias_note(alias: Alias) -> Note:
     return Note(
         "alias_unused",
-        f"The alias of {alias.ours} to {alias.theirs} was not used: their parents do not match. Give both whole paths.",
+        tr(
+            "The alias of {ours} to {theirs} was not used: their parents do not match. Give both whole paths.",
+            ours=alias.ours,
+            theirs=alias.theirs,
+        ),
     )

@@ -16,6 +16,7 @@ from npuprof_nb.analysis.steps.gaps import SYNCHRONISING
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import INTEGER
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.notes import Note
 
 # A busy neighbour takes the CPU in slices, which fall unevenly on the operators. Nothing interrupts a device's kernel.
@@ -35,6 +36,9 @@ _OTHER_WORK = {"shapes_differ", "call_counts_differ", "backward_on_one_side", "l
 _LEAST_UNEVEN_CHANGE = 0.02
 _REST_MOVED_TOO = 1 / 3
 _PYTHON = "(python)"
+_KERNELS = translatable("kernels")
+_OPERATORS = translatable("operators")
+_HOST_CALLS = translatable("host calls")
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,16 @@ class Drift:
 
     def note(self, phase: str | None) -> Note:
         """Return the note that says so."""
-        where = f" in {phase}" if phase else ""
-        return Note(
-            "moved_alike",
-            f"The same {self.what} ran as often{where}, and nearly all take about {self.factor:.2f} times as long as "
-            "in the baseline. The rows that differ most are then merely the longest.",
+        message = translatable(
+            "The same {what} ran as often, and nearly all take about {factor:.2f} times as long as in the baseline."
         )
+        if phase:
+            message = translatable(
+                "The same {what} ran as often in {phase}, and nearly all take about {factor:.2f} times as long as in "
+                "the baseline."
+            )
+        found = tr(message, what=tr(self.what), phase=phase, factor=self.factor)
+        return Note("moved_alike", sentences(found, tr("The rows that differ most are then merely the longest.")))
 
 
 def find_drift(
@@ -149,9 +157,9 @@ def _drift_of_kernels(
     groupings = [pace.times(overall[is_category], "time_us")]
     if modules is not None:
         groupings.append(_times_by_module(modules))
-    what, of_groups, of_operators = "kernels", _ON_A_DEVICE, _ON_A_DEVICE
+    what, of_groups, of_operators = _KERNELS, _ON_A_DEVICE, _ON_A_DEVICE
     if not traits_of(sides[0].info.backend).has_device:
-        what, of_groups, of_operators = "operators", _GROUPS_ON_THE_CPU, _OPERATORS_ON_THE_CPU
+        what, of_groups, of_operators = _OPERATORS, _GROUPS_ON_THE_CPU, _OPERATORS_ON_THE_CPU
     if pace.keep_pace(by_operator, of_operators) and all(pace.keep_pace(rows, of_groups) for rows in groupings):
         return Drift(what, pace.common_factor(by_operator))
     return None
@@ -169,7 +177,7 @@ def _drift_of_host(sides: Sides) -> Drift | None:
     if len(by_name) < _LEAST_ROWS:
         return None
     if pace.keep_pace(by_name, _ON_THE_HOST):
-        return Drift("host calls", pace.common_factor(by_name))
+        return Drift(_HOST_CALLS, pace.common_factor(by_name))
     return None
 
 

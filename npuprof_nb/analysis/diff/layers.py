@@ -9,7 +9,7 @@ from itertools import product
 
 import pandas as pd
 
-from npuprof_nb.analysis.diff import noise
+from npuprof_nb.analysis.diff import noise, roles
 from npuprof_nb.analysis.diff.alignment import Kernel, Kernels, Match, aligned, has_experts
 from npuprof_nb.analysis.diff.joining import both_sides, interleaved
 from npuprof_nb.analysis.diff.side import Side, Sides
@@ -17,6 +17,7 @@ from npuprof_nb.analysis.layers.typical import averaged_layers, typical_layer
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 
 _OF_A_SIDE = {"kind": TEXT, "layers": INTEGER, "kernels": TEXT, "count": INTEGER, "time_us": "float64"}
@@ -44,7 +45,11 @@ def compared_layers(sides: Sides, phase: str | None) -> list[pd.DataFrame]:
     partners = _partners(ours, theirs)
     if not partners:
         raise MissingDataError(
-            f"The profile has only {ours[0].direction} layers, and the baseline only {theirs[0].direction} ones."
+            tr(
+                "The profile has only {ours} layers, and the baseline only {theirs} ones.",
+                ours=ours[0].direction,
+                theirs=theirs[0].direction,
+            )
         )
     tables = [_table(kind, partners[kind.name]) for kind in ours if kind.name in partners]
     tables += [_table(kind, None) for kind in ours if kind.name not in partners]
@@ -151,8 +156,12 @@ def unlike_layers(tables: Sequence[pd.DataFrame]) -> Iterator[Note]:
     if _counts(kinds, "") != _counts(kinds, "baseline_"):
         yield Note(
             "layers_differ",
-            f"The layers differ, so this may not be the same work: a step runs {_in_words(kinds, '')}, "
-            f"against {_in_words(kinds, 'baseline_')} in the baseline.",
+            tr(
+                "The layers differ, so this may not be the same work: a step runs {ours}, against {theirs} in the "
+                "baseline.",
+                ours=_in_words(kinds, ""),
+                theirs=_in_words(kinds, "baseline_"),
+            ),
         )
 
 
@@ -165,4 +174,4 @@ def _counts(kinds: pd.DataFrame, prefix: str) -> dict[str, int]:
 def _in_words(kinds: pd.DataFrame, prefix: str) -> str:
     """Return one side's layers, as in ``5 moe and 1 dense``."""
     own = kinds[[f"{prefix}layers", f"{prefix}kind"]].dropna()
-    return " and ".join(f"{count:,} {kind}" for count, kind in own.itertuples(index=False))
+    return roles.with_and(tr("{count:,} {kind}", count=count, kind=kind) for count, kind in own.itertuples(index=False))

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.analysis.diff import roles
 from npuprof_nb.analysis.diff.joining import both_sides
 from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.steps.coverage import outside_steps, step_notes
 from npuprof_nb.model.backends import traits_of
+from npuprof_nb.model.language import listed, tr, tr_count, translatable
 from npuprof_nb.model.notes import DAMAGE, Note, distinct
 from npuprof_nb.model.units import duration
 
@@ -21,7 +23,11 @@ _TELLING_SHARE_OF_MODULE_CALLS = 0.01
 # Call counts within this share of the larger one count as equal.
 COUNT_TOLERANCE = 0.05
 
-_RECORDING_OPTIONS = {"host": "host operators", "stacks": "call stacks", "memory": "memory"}
+_RECORDING_OPTIONS = {
+    "host": translatable("host operators"),
+    "stacks": translatable("call stacks"),
+    "memory": translatable("memory"),
+}
 _SKEWING_NOTES = ("encoding_guessed", "host_times_unseen", "incomplete_steps", *DAMAGE)
 _STEP_ARGUMENTS = {"profile": "steps= (--steps)", "baseline": "baseline_steps= (--baseline-steps)"}
 
@@ -30,7 +36,7 @@ def of_sides(sides: Sides) -> Iterator[Note]:
     """Yield the notes `of_side` for both, each under its role."""
     for side in sides:
         for note in of_side(side):
-            yield Note(note.code, f"In the {side.role}: {note}")
+            yield Note(note.code, roles.said_of(side.role, note))
 
 
 def of_side(side: Side) -> list[Note]:
@@ -45,23 +51,26 @@ def of_captures(sides: Sides) -> Iterator[Note]:
     if difference := _level_difference(sides):
         yield Note(
             "levels_differ",
-            f"They were recorded at different levels ({difference}). "
-            "Recording more slows the host, which shows as free time.",
+            tr(
+                "They were recorded at different levels ({difference}). Recording more slows the host, which shows as "
+                "free time.",
+                difference=difference,
+            ),
         )
     ours, theirs = sides
     if traits_of(ours.info.backend).has_device != traits_of(theirs.info.backend).has_device:
-        yield Note("one_side_on_cpu", "One side ran on the CPU, where operators' self time stands in for kernels.")
+        yield Note("one_side_on_cpu", tr("One side ran on the CPU, where operators' self time stands in for kernels."))
 
 
 def _unknown_steps(sides: Sides) -> Iterator[Note]:
-    roles = [side.role for side in sides if side.info.steps is None]
-    if roles:
-        arguments = " and ".join(_STEP_ARGUMENTS[role] for role in roles)
-        yield Note(
-            "steps_unknown",
-            f"The number of steps in the {' and the '.join(roles)} is unknown, so the whole capture counts as "
-            f"one. If it ran more, give {arguments}.",
+    if unknown := [side.role for side in sides if side.info.steps is None]:
+        text = tr(
+            "The number of steps in {sides} is unknown, so the whole capture counts as one. If it ran more, give "
+            "{arguments}.",
+            sides=roles.named(*unknown),
+            arguments=roles.with_and(_STEP_ARGUMENTS[role] for role in unknown),
         )
+        yield Note("steps_unknown", text)
 
 
 def _level_difference(sides: Sides) -> str | None:
@@ -71,10 +80,10 @@ def _level_difference(sides: Sides) -> str | None:
     profiler_levels = (ours.info.profiler_level, theirs.info.profiler_level)
     for our_level, their_level in (kit_levels, profiler_levels):
         if our_level and their_level and our_level != their_level:
-            return f"{our_level} against {their_level}"
+            return tr("{ours} against {theirs}", ours=our_level, theirs=their_level)
     on_one_side = ours.recorded ^ theirs.recorded
     if unlike := [words for option, words in _RECORDING_OPTIONS.items() if option in on_one_side]:
-        return f"only one has {', '.join(unlike)}"
+        return tr("only one has {options}", options=listed(map(tr, unlike)))
     return None
 
 
@@ -85,7 +94,11 @@ def left_out(sides: Sides) -> Iterator[Note]:
         if len(durations):
             yield Note(
                 "outside_steps",
-                f"The {side.role} ran {duration(durations.sum())} of kernels outside whole steps, which are left out.",
+                tr(
+                    "{side} ran {time} of kernels outside whole steps, which are left out.",
+                    side=roles.subject(side.role),
+                    time=duration(durations.sum()),
+                ),
             )
 
 
@@ -101,7 +114,9 @@ def _backward_on_one_side(modules: pd.DataFrame) -> Iterator[Note]:
     in_profile, in_baseline = backward.sum() > 0
     if in_profile != in_baseline:
         role = "profile" if in_profile else "baseline"
-        yield Note("backward_on_one_side", f"Only the {role} has a backward pass within its modules.")
+        yield Note(
+            "backward_on_one_side", tr("Only {side} has a backward pass within its modules.", side=roles.named(role))
+        )
 
 
 def _unmatched(modules: pd.DataFrame) -> Iterator[Note]:
@@ -109,11 +124,15 @@ def _unmatched(modules: pd.DataFrame) -> Iterator[Note]:
     share = _share_of_time(modules, unmatched, "self_us")
     if share > _TELLING_SHARE:
         outermost = [_outermost(modules.loc[unmatched, column]) for column in both_sides("path")]
-        tops = " and ".join(path for path in outermost if path)
+        tops = roles.with_and(path for path in outermost if path)
         yield Note(
             "modules_unmatched",
-            f"{share:.0%} of a side's compute time is in unmatched modules, "
-            f"from {tops} down. If they have counterparts, name them in aliases=.",
+            tr(
+                "{share:.0%} of a side's compute time is in unmatched modules, from {modules} down. If they have "
+                "counterparts, name them in aliases=.",
+                share=share,
+                modules=tops,
+            ),
         )
 
 
@@ -142,8 +161,13 @@ def _shapes_differ(reshaped: pd.DataFrame) -> Note:
     ours, theirs = (_first_shapes(rows, column) for column in both_sides("total_us"))
     return Note(
         "shapes_differ",
-        f"The shapes differ, so this may not be the same work: only the profile runs {name} "
-        f"on {ours}, and only the baseline on {theirs}. Check the batch size, sequence length and layer sizes.",
+        tr(
+            "The shapes differ, so this may not be the same work: only the profile runs {name} on {ours}, and "
+            "only the baseline on {theirs}. Check the batch size, sequence length and layer sizes.",
+            name=name,
+            ours=ours,
+            theirs=theirs,
+        ),
     )
 
 
@@ -151,7 +175,7 @@ def _first_shapes(operators: pd.DataFrame, time_column: str) -> str:
     """Return the first known shapes among the rows that have a time in this column."""
     shapes = operators.loc[operators[time_column].notna(), "input_shapes"].dropna()
     if shapes.empty:
-        return "others"
+        return tr("other shapes")
     return shapes.iloc[0]
 
 
@@ -165,8 +189,15 @@ def _unequal_counts(
         worst = table.loc[unlike, both_sides(time_column)].sum(axis=1).idxmax()
         yield Note(
             "call_counts_differ",
-            f"The call counts differ, so this may not be the same work: {names[worst]} runs {ours[worst]:,.4g} "
-            f"time(s) a step, against {theirs[worst]:,.4g} in the baseline.",
+            tr_count(
+                ours[worst],
+                "The call counts differ, so this may not be the same work: {name} runs once a step, against "
+                "{theirs:,.4g} times in the baseline.",
+                "The call counts differ, so this may not be the same work: {name} runs {count:,.4g} times a step, "
+                "against {theirs:,.4g} in the baseline.",
+                name=names[worst],
+                theirs=theirs[worst],
+            ),
         )
 
 

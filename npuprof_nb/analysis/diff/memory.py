@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from npuprof_nb.analysis.diff import noise
+from npuprof_nb.analysis.diff import noise, roles
 from npuprof_nb.analysis.diff.lines import Line, shared_names
 from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.memory.books import is_only_memory, last_failure, ledger_of
@@ -18,16 +18,19 @@ from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.allocator import rounded_to_blocks
 from npuprof_nb.model.columns import INTEGER, TEXT, map_distinct
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.notes import Note, distinct
 
 # CANN numbers each call of its operators, and only its text export marks them as its own.
 _CANN_MARKS = re.compile(r"^cann::|_\d+$")
 # From this share of a peak, what is from before the capture can mislead.
 _MUCH_UNTRACKED = 0.05
-_SIZES_DIFFER = Note(
-    "sizes_differ",
-    "One side is a snapshot, which has the sizes that were requested. The other has a profiler's, which are rounded "
-    "up, and which count the backward pass at the forward line. Small differences may be only that.",
+_SIZES_DIFFER = (
+    translatable(
+        "One side is a snapshot, which has the sizes that were requested. The other has a profiler's, which "
+        "are rounded up, and which count the backward pass at the forward line. Small differences may be only "
+        "that."
+    ),
 )
 
 
@@ -90,12 +93,12 @@ def summarize_memory_diff(sides: Sides) -> MemoryDiffSummary:
         table = compared_memory(sides)
     except MissingDataError as error:
         return MemoryDiffSummary(infos, None, [], [Note("not_compared", str(error))])
-    notes = [Note(note.code, f"In the {side.role}: {note}") for side in sides for note in side.analyses.files.notes()]
+    notes = [Note(note.code, roles.said_of(side.role, note)) for side in sides for note in side.analyses.files.notes()]
     notes += unlike_sizes(sides)
     try:
         notes += _on_the_untracked(sides)
     except NpuprofError as error:
-        notes.append(Note("not_compared", f"No lines are compared. {error}"))
+        notes.append(Note("not_compared", sentences(tr("No lines are compared."), str(error))))
     failed = [side.role for side in sides if last_failure(side.analyses) is not None]
     return MemoryDiffSummary(infos, table, failed, distinct(notes))
 
@@ -105,7 +108,7 @@ def unlike_sizes(sides: Sides) -> list[Note]:
     ours, theirs = map(_has_history, sides)
     if ours == theirs or not all(_has_history(side) or side.analyses.usable("memory") is not None for side in sides):
         return []
-    return [_SIZES_DIFFER]
+    return [Note("sizes_differ", tr(_SIZES_DIFFER))]
 
 
 def _on_the_untracked(sides: Sides) -> list[Note]:
@@ -114,9 +117,11 @@ def _on_the_untracked(sides: Sides) -> list[Note]:
     for side in sides:
         held = _at_the_peak(side, "source")
         if held.get(UNTRACKED, 0) > _MUCH_UNTRACKED * held.sum():
-            text = (
-                f"{held[UNTRACKED] / held.sum():.0%} of the {side.role}'s peak is from before its recording. That is "
-                "(untracked), and its role is other, whichever line made it."
+            text = tr(
+                "{share:.0%} of {side}'s peak is from before its recording. That is (untracked), and its role is "
+                "other, whichever line made it.",
+                share=held[UNTRACKED] / held.sum(),
+                side=roles.named(side.role),
             )
             notes.append(Note("memory_untracked", text))
     return notes

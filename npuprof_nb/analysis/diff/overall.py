@@ -13,6 +13,7 @@ from npuprof_nb.analysis.steps.coverage import NO_KERNELS
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.columns import TEXT
+from npuprof_nb.model.language import sentences, tr
 
 # The row that takes back the time in which kernels on several streams overlap.
 CONCURRENT = "(concurrent kernels)"
@@ -64,7 +65,7 @@ def _summed_kernels(sides: Sides) -> pd.DataFrame:
     """Compare the kernels' sum, which is all that is known of computing without a timeline."""
     sums = [side.per_step(side.kernels.assign(metric="computing"), ["metric"]) for side in sides]
     if all(each.empty for each in sums):
-        raise MissingDataError(f"Neither side has a compute kernel to compare. {NO_KERNELS}")
+        raise MissingDataError(sentences(tr("Neither side has a compute kernel to compare."), tr(NO_KERNELS)))
     return side_by_side(sides, sums, absent=0)
 
 

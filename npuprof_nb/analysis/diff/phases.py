@@ -8,18 +8,22 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.diff import roles
 from npuprof_nb.analysis.diff.joining import both_sides, interleaved
 from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import TEXT
+from npuprof_nb.model.language import listed, sentences, tr, translatable
 from npuprof_nb.model.notes import Note
 
 _FIGURES = ["steps", "batch", "tokens", "median_us", "p99_us", "tokens_per_s"]
 # Mean batches or tokens within this share of the larger one count as equal.
 LOAD_TOLERANCE = 0.05
-_HOW_TO_RECORD = "A phase shows in vLLM's or SGLang's ranges, or in the shapes of attention, which --level L1 records."
+_HOW_TO_RECORD = translatable(
+    "A phase shows in vLLM's or SGLang's ranges, or in the shapes of attention, which --level L1 records."
+)
 
 
 @dataclass(frozen=True)
@@ -58,38 +62,51 @@ class Phases:
             known = self.ours or self.theirs
             if len(known) == 1:
                 return None
-            return f"the phase of the {self.role_without_phase}'s steps is unknown, and the other ran {_listed(known)}"
+            return tr(
+                "the phase of {side}'s steps is unknown, and the other ran {steps}",
+                side=roles.named(self.role_without_phase),
+                steps=_listed(known),
+            )
         if self.ours and not self.shared:
-            return f"the profile ran only {_listed(self.ours)}, and the baseline only {_listed(self.theirs)}"
+            return tr(
+                "the profile ran only {ours}, and the baseline only {theirs}",
+                ours=_listed(self.ours),
+                theirs=_listed(self.theirs),
+            )
         return None
 
     @property
     def remedy(self) -> str:
         """What to do where the sides share no phase."""
         if not self.role_without_phase:
-            return "Capture both under the same requests."
+            return tr("Capture both under the same requests.")
         if self.obstacle:
-            return f"{_HOW_TO_RECORD} If you know it, narrow the other side with select(phase=)."
-        return _HOW_TO_RECORD
+            return sentences(tr(_HOW_TO_RECORD), tr("If you know it, narrow the other side with select(phase=)."))
+        return tr(_HOW_TO_RECORD)
 
     def notes(self) -> Iterator[Note]:
         """Yield a note on each phase that is not compared, or not surely with its like."""
         if self.obstacle:
-            yield Note("no_shared_phase", f"No steps are compared, since {self.obstacle}. {self.remedy}")
+            text = tr("No steps are compared, since {reason}.", reason=self.obstacle)
+            yield Note("no_shared_phase", sentences(text, self.remedy))
         elif self.role_without_phase:
-            yield Note(
-                "phase_unknown",
-                f"The {self.role_without_phase}'s steps may not be {_listed(self.ours or self.theirs)}, "
-                f"as the other's are. {self.remedy}",
+            text = tr(
+                "{side}'s steps may not be {steps}, as the other's are.",
+                side=roles.subject(self.role_without_phase),
+                steps=_listed(self.ours or self.theirs),
             )
+            yield Note("phase_unknown", sentences(text, self.remedy))
         else:
             for role, phases in (("profile", self.ours), ("baseline", self.theirs)):
                 if alone := [phase for phase in phases if phase not in self.shared]:
-                    yield Note("phase_on_one_side", f"Only the {role} ran {_listed(alone)}, which are not compared.")
+                    text = tr(
+                        "Only {side} ran {steps}, which are not compared.", side=roles.named(role), steps=_listed(alone)
+                    )
+                    yield Note("phase_on_one_side", text)
 
 
 def _listed(phases: list[str]) -> str:
-    return f"{' and '.join(phases)} steps"
+    return tr("{phases} steps", phases=roles.with_and(phases))
 
 
 def serving(sides: Sides) -> pd.DataFrame:
@@ -123,12 +140,14 @@ def load_notes(table: pd.DataFrame) -> Iterator[Note]:
     """Yield a warning for each phase of `serving` in which the two sides did not do as much in a step."""
     for row in unequal_loads(table).to_dict("records"):
         known = [column for column in ("batch", "tokens") if pd.notna(row[column] + row[f"baseline_{column}"])]
-        loads = ", ".join(f"{column} {_against(row, column)}" for column in known)
-        text = f"The {row['phase']} steps are not the same work: {loads} in the baseline."
+        loads = listed(f"{column} {_against(row, column)}" for column in known)
+        text = tr("The {phase} steps are not the same work: {loads} in the baseline.", phase=row["phase"], loads=loads)
         if "tokens" in known:
-            text += f" Their tokens a second are {_against(row, 'tokens_per_s')}."
+            rates = _against(row, "tokens_per_s")
+            text = sentences(text, tr("Their tokens a second are {rates}.", rates=rates))
         yield Note("load_differs", text)
 
 
 def _against(row: dict[str, float], column: str) -> str:
-    return " against ".join(f"{row[name]:,.1f}".removesuffix(".0") for name in both_sides(column))
+    ours, theirs = (f"{row[name]:,.1f}".removesuffix(".0") for name in both_sides(column))
+    return tr("{ours} against {theirs}", ours=ours, theirs=theirs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -13,7 +12,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit.steps import steps_alike
-from npuprof_nb.analysis.diff import noise
+from npuprof_nb.analysis.diff import noise, roles
 from npuprof_nb.analysis.diff.tree import Tree, began_in_marked_steps, build_tree
 from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.whole import Split
@@ -21,6 +20,7 @@ from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.audit import Audit, damage, doubt
 from npuprof_nb.model.columns import TEXT, map_distinct
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import Note
 
@@ -52,8 +52,8 @@ class Side:
         analyses = self.analyses.in_phase(phase)
         alike = steps_alike(analyses)
         if alike.status == "doubt" and isinstance(alike.detail, Note):
-            detail = alike.detail.rewritten(lambda text: f"Of {phase}: {text}")
-            alike = doubt(f"{alike.reason} in {phase}", detail)
+            detail = alike.detail.rewritten(lambda text: tr("Of {phase}: {text}", phase=phase, text=text))
+            alike = doubt(tr("{reason} in {phase}", reason=alike.reason, phase=phase), detail)
         return Side(self.role, analyses, Audit(self.audit.outcomes | {"steps_alike": alike}), self.recorded, None)
 
     @contextmanager
@@ -62,10 +62,14 @@ class Side:
         try:
             yield
         except MissingDataError as error:
-            text, replaced = re.subn(r"^This profile|^.*(?= holds no)", f"The {self.role}", str(error))
-            if not replaced:
-                text = f"In the {self.role}: {text}"
-            raise MissingDataError(text) from None
+            raise MissingDataError(self._about_this_side(str(error))) from None
+
+    def _about_this_side(self, text: str) -> str:
+        """Put the side's name in place of the subject of a text, or else before it. Both say the same."""
+        for subject in ("This profile", str(self.info.path)):
+            if text.startswith(f"{subject} "):
+                return roles.subject(self.role) + text.removeprefix(subject)
+        return roles.said_of(self.role, text)
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
@@ -179,10 +183,11 @@ def _with_step_count(role: str, analyses: Analyses, steps: int) -> Analyses:
     known, basis = analyses.info.steps, analyses.basis
     if steps == known or (basis.are_inferred and steps == basis.rows["step"].nunique()):
         return analyses
+    noun = "step" if known == 1 else "steps"
     if basis.serves:
-        raise OptionError(f"The {role} has {known} step(s) of serving, not {steps}. Use select(steps=) to narrow it.")
+        raise OptionError(f"The {role} has {known} {noun} of serving, not {steps}. Use select(steps=) to narrow it.")
     if known and not basis.are_inferred:
-        raise OptionError(f"The {role} has {known} marked step(s), not {steps}. Use select(steps=) to narrow it.")
+        raise OptionError(f"The {role} has {known} marked {noun}, not {steps}. Use select(steps=) to narrow it.")
     return analyses.with_step_count(steps)
 
 
@@ -192,10 +197,10 @@ def _for_a_comparison(audit: Audit, analyses: Analyses) -> Audit:
         return audit
     kernels = analyses.usable("kernels")
     if kernels is not None and (kernels["kind"] == "compute").any():
-        note = Note("no_timeline", "It has no usable timeline, so only the time in compute kernels is compared.")
-        problem = damage("there is no timeline", note)
+        note = Note("no_timeline", tr("It has no usable timeline, so only the time in compute kernels is compared."))
+        problem = damage(tr("there is no timeline"), note)
     else:
-        problem = damage("no kernel was recorded", no_kernels(analyses.stated), spoils_the_split=True)
+        problem = damage(tr("no kernel was recorded"), no_kernels(analyses.stated), spoils_the_split=True)
     return Audit(audit.outcomes | {"timeline": problem})
 
 

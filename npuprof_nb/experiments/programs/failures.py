@@ -9,6 +9,7 @@ from pathlib import Path
 
 from npuprof_nb.capture.launch.process import shell_status
 from npuprof_nb.errors import CaptureError
+from npuprof_nb.model.language import sentences, tr
 
 _TAIL_BYTES = 64 * 1024
 # An exception's message may go on for this many lines, as CANN's do.
@@ -46,10 +47,10 @@ def why_it_ended(return_code: int, lines: list[str]) -> str:
         return_code = int(of_worker[1])
     status = shell_status(return_code)
     if status == shell_status(-signal.SIGKILL):
-        return "It was killed by SIGKILL, as happens when the host runs out of memory."
+        return tr("It was killed by SIGKILL, as happens when the host runs out of memory.")
     if return_code < 0:
-        return f"It was ended by signal {-return_code} ({signal.strsignal(-return_code)})."
-    return last_exception(lines) or " ".join([f"It exited with status {status}.", *_last_words(lines)])
+        return tr("It was ended by signal {number} ({name}).", number=-return_code, name=signal.strsignal(-return_code))
+    return last_exception(lines) or sentences(tr("It exited with status {status}.", status=status), *_last_words(lines))
 
 
 def last_exception(lines: list[str]) -> str | None:
@@ -62,7 +63,7 @@ def last_exception(lines: list[str]) -> str | None:
 
 
 def _last_words(lines: list[str]) -> list[str]:
-    return [f"Its last line: {line.strip()[:_LONGEST_LINE]}" for line in _programs_own(lines)[-1:]]
+    return [tr("Its last line: {line}", line=line.strip()[:_LONGEST_LINE]) for line in _programs_own(lines)[-1:]]
 
 
 def _programs_own(lines: list[str]) -> list[str]:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from npuprof_nb.model.language import tr
+
 _SUFFIX = ".timing"
 
 
@@ -17,8 +19,8 @@ class StepKind(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         if self.model is None:
-            return "an optimizer's step"
-        return f"a call of {self.model}"
+            return tr("an optimizer's step")
+        return tr("a call of {model}", model=self.model)
 
 
 OPTIMIZER_STEP = StepKind()

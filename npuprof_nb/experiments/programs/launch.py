@@ -18,16 +18,17 @@ from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.experiments.programs.failures import LaunchError, last_exception, last_lines, why_it_ended
 from npuprof_nb.experiments.programs.handover import OPTIMIZER_STEP, Request, Timing, read_timings
 from npuprof_nb.experiments.programs.stopping import kill_all, members
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 
 _IN_PROGRAM = "npuprof_nb.experiments.programs.in_program"
 _OUTPUT_FILE = "output"
 _TICK_S = 0.2
 # Once a rank is done, another that shows no progress is waited for this long, plus two steps.
 _STRAGGLERS_S = 5
-_NO_STEP = (
-    "No step was seen. A step is an optimizer's, or a call of the outermost nn.Module that no backward pass follows, "
-    "on the main thread. To count every call, use --step forward. The program's Python must keep PYTHONPATH, and not "
-    "be run with -E, -I or -S."
+_NO_STEP = translatable(
+    "No step was seen. A step is an optimizer's, or a call of the outermost nn.Module that no backward "
+    "pass follows, on the main thread. To count every call, use --step forward. The program's Python must "
+    "keep PYTHONPATH, and not be run with -E, -I or -S."
 )
 
 
@@ -65,7 +66,7 @@ def _start(command: list[str], variables: Mapping[str, str], output_file: Path) 
                 command, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
             )
     except OSError as error:
-        raise LaunchError(f"{command[0]} cannot be started: {error}.", []) from error
+        raise LaunchError(tr("{program} cannot be started: {error}.", program=command[0], error=error), []) from error
 
 
 def workers_among(timings: list[Timing]) -> list[Timing]:
@@ -135,26 +136,32 @@ class _Watch:
 
     def _of_ended_program(self, workers: list[Timing]) -> list[Timing]:
         if not workers:
-            raise self._error(last_exception(self._lines()) or _NO_STEP)
+            raise self._error(last_exception(self._lines()) or tr(_NO_STEP))
         if not all(worker.has_exited for worker in workers):
-            raise self._error("It was killed or crashed during its steps, as when the host runs out of memory.")
+            raise self._error(tr("It was killed or crashed during its steps, as when the host runs out of memory."))
         if timed := [worker for worker in workers if worker.steps]:
             return timed
         if warmed_up := [worker for worker in workers if worker.steps_run > self._request.warmup]:
             return warmed_up
-        raise self._error(
-            f"It ended after {max(worker.steps_run for worker in workers)} step(s), and the first "
-            f"{self._request.warmup} are warm-up. Let it run longer, or lower --warmup."
+        reason = tr_count(
+            max(worker.steps_run for worker in workers),
+            "It ended after {count} step, and the first {warmup} are warm-up. Let it run longer, or lower --warmup.",
+            "It ended after {count} steps, and the first {warmup} are warm-up. Let it run longer, or lower --warmup.",
+            warmup=self._request.warmup,
         )
+        raise self._error(reason)
 
     def _of_stalled_program(self, workers: list[Timing], timeout_s: float) -> list[Timing]:
         """Return the timings of a model's calls, if the steps of a better kind that were awaited have not come."""
         timed = [worker for worker in workers if worker.steps]
         if timed and self._request.expected != OPTIMIZER_STEP:
             return timed
-        reason = f"It made no step for {timeout_s:g} s, and was stopped. If it is only slow, raise --timeout."
+        reason = tr(
+            "It made no step for {seconds:g} s, and was stopped. If it is only slow, raise --timeout.",
+            seconds=timeout_s,
+        )
         if not workers:
-            reason += " If it has no optimizer, --step forward counts each call of its model."
+            reason = sentences(reason, tr("If it has no optimizer, --step forward counts each call of its model."))
         raise self._error(reason)
 
     def _lines(self) -> list[str]:

@@ -11,8 +11,10 @@ from npuprof_nb.experiments.programs.plan import Plan
 from npuprof_nb.experiments.programs.rounds import Series
 from npuprof_nb.experiments.programs.settings import Grid
 from npuprof_nb.experiments.programs.weights import agreement
+from npuprof_nb.model.language import listed, tr, tr_count
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.trials import Measurements, Trial
+from npuprof_nb.model.units import duration
 
 
 def measurements(all_series: list[Series], grid: Grid, plan: Plan) -> Measurements:
@@ -22,9 +24,7 @@ def measurements(all_series: list[Series], grid: Grid, plan: Plan) -> Measuremen
     notes = [*_on_work(timed, grid), *_on_steps(timed, plan), *_on_processes(timed)]
     facts = _facts(baseline, grid, plan)
     trials = [_trial(series, baseline) for series in all_series]
-    if grid.per:
-        return Measurements(trials, facts, distinct(notes), per="for the work of one step of the baseline")
-    return Measurements(trials, facts, distinct(notes))
+    return Measurements(trials, facts, distinct(notes), is_per_work=bool(grid.per))
 
 
 def _trial(series: Series, baseline: Series) -> Trial:
@@ -57,32 +57,47 @@ def _peak_bytes(series: Series, card: str | None) -> float:
 
 def _facts(baseline: Series, grid: Grid, plan: Plan) -> list[str]:
     first = _first(baseline)
-    facts = [first.card or "CPU", f"a step is {first.kind}", f"{baseline.steps:,} timed after {plan.warmup} of warm-up"]
+    facts = [
+        first.card or "CPU",
+        tr("a step is {kind}", kind=first.kind),
+        tr("{steps:,} timed after {warmup} of warm-up", steps=baseline.steps, warmup=plan.warmup),
+    ]
     if grid.per:
-        facts.append("times are for the baseline's work")
+        facts.append(tr("times are for the baseline's work"))
     elif grid.possible_amounts:
-        facts.append("times are per step, not per sample")
+        facts.append(tr("times are per step, not per sample"))
     if (processes := len(baseline.launches[0])) > 1:
-        facts.append(f"the slowest of {processes} processes")
+        facts.append(tr("the slowest of {processes} processes", processes=processes))
     if first.card:
-        return [*facts, "memory is the allocator's peak"]
-    return [*facts, "memory is the process's peak resident size"]
+        return [*facts, tr("memory is the allocator's peak")]
+    return [*facts, tr("memory is the process's peak resident size")]
 
 
 def _on_work(timed: list[Series], grid: Grid) -> Iterator[Note]:
     """Say what the times are of, where the settings' steps do or may do different amounts of work."""
     if grid.per:
-        steps = ", ".join(f"{fmean(series.steps_us) / 1000:,.2f} ms with {series.setting.name}" for series in timed)
+        steps = listed(
+            tr("{time} with {setting}", time=duration(fmean(series.steps_us)), setting=series.setting.name)
+            for series in timed
+        )
         yield Note(
             "times_per_work",
-            f"Each time is for the work of one step of the baseline ({' x '.join(grid.per)} = "
-            f"{timed[0].setting.work:g}), so the speed-ups are in throughput. A whole step took {steps}.",
+            tr(
+                "Each time is for the work of one step of the baseline ({names} = {work:g}), so the speed-ups are in "
+                "throughput. A whole step took {times}.",
+                names=" x ".join(grid.per),
+                work=timed[0].setting.work,
+                times=steps,
+            ),
         )
     for name in grid.possible_amounts:
         yield Note(
             "work_may_differ",
-            f"The verdicts are per step. If {name} sets how much a step does, as a batch size would, a longer step "
-            f"is not a slower program: add --per {name} to compare throughput.",
+            tr(
+                "The verdicts are per step. If {name} sets how much a step does, as a batch size would, a longer step "
+                "is not a slower program: add --per {name} to compare throughput.",
+                name=name,
+            ),
         )
 
 
@@ -90,21 +105,44 @@ def _on_steps(timed: list[Series], plan: Plan) -> Iterator[Note]:
     """Say where the steps are not those that were asked for, or not alike."""
     baseline = timed[0]
     if _first(baseline).kind.model and plan.step == "auto":
-        text = f"A step is {_first(baseline).kind}. If the program trains later on, pass --step optimizer."
+        text = tr(
+            "A step is {kind}. If the program trains later on, pass --step optimizer.", kind=_first(baseline).kind
+        )
         yield Note("forward_steps", text)
-    for code, text in _first(baseline).notes.items():
+    for code in _first(baseline).notes:  # Their own words are for a capture, which has prof.step() to call.
         if code == "other_optimizers":
-            yield Note("other_optimizers", text.partition(" If those")[0])  # A program has no prof.step() to call.
+            yield Note(
+                "other_optimizers", tr("Steps followed the first optimizer, although another stepped far more often.")
+            )
         if code == "steps_missed":
-            yield Note("steps_missed", "Some steps ended within other work and were not counted, so steps seem longer.")
+            yield Note(
+                "steps_missed", tr("Some steps ended within other work and were not counted, so steps seem longer.")
+            )
     for series in timed:
         name = series.setting.name
         if series.steps != (plan.steps or baseline.steps):
-            yield Note("loop_ended_early", f"With {name} the program ends after {series.steps:,} timed step(s).")
+            text = tr_count(
+                series.steps or 0,
+                "With {setting} the program ends after {count:,} timed step.",
+                "With {setting} the program ends after {count:,} timed steps.",
+                setting=name,
+            )
+            yield Note("loop_ended_early", text)
         if (kind := _first(series).kind).model != _first(baseline).kind.model:
-            yield Note("forward_steps", f"With {name} a step is {kind}, and not {_first(baseline).kind}.")
+            yield Note(
+                "forward_steps",
+                tr(
+                    "With {setting} a step is {kind}, and not {baseline_kind}.",
+                    setting=name,
+                    kind=kind,
+                    baseline_kind=_first(baseline).kind,
+                ),
+            )
         if any(timing.graphs_compiled for timing in _timings(series)):
-            text = f"With {name} torch.compile compiled during the timed steps. Raise --warmup to leave that out."
+            text = tr(
+                "With {setting} torch.compile compiled during the timed steps. Raise --warmup to leave that out.",
+                setting=name,
+            )
             yield Note("compiled_while_timed", text)
 
 
@@ -112,5 +150,10 @@ def _on_processes(timed: list[Series]) -> Iterator[Note]:
     for series in timed:
         fewest, started = min(map(len, series.launches)), _first(series).local_ranks
         if fewest < started:
-            text = f"With {series.setting.name} only {fewest} of {started} ranks finished their steps, and were timed."
+            text = tr(
+                "With {setting} only {finished} of {started} ranks finished their steps, and were timed.",
+                setting=series.setting.name,
+                finished=fewest,
+                started=started,
+            )
             yield Note("ranks_not_timed", text)

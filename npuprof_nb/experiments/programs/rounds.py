@@ -14,6 +14,7 @@ from npuprof_nb.experiments.programs.failures import LaunchError
 from npuprof_nb.experiments.programs.handover import OPTIMIZER_STEP, Request, StepKind, Timing
 from npuprof_nb.experiments.programs.plan import Plan
 from npuprof_nb.experiments.programs.settings import Setting
+from npuprof_nb.model.language import ENGLISH, language, speaking, tr
 from npuprof_nb.support.progress import progress_bar
 
 # It launches a setting once, and returns the timing of each of its working processes, or raises LaunchError.
@@ -137,8 +138,10 @@ class Rounds:
     def _launch(self, series: Series) -> list[Timing]:
         request = Request(warmup=self._plan.warmup, steps=series.steps, step=self._plan.step, expected=self._kind)
         try:
-            timings = self._launcher(series.setting, request)
-            self._check_kind(series, timings[0].kind)
+            # The baseline's failure becomes an error, which is in English. Another's becomes a note.
+            with speaking(ENGLISH if series is self._baseline else language()):
+                timings = self._launcher(series.setting, request)
+                self._check_kind(series, timings[0].kind)
         except LaunchError as error:
             if series is self._baseline:
                 raise CaptureError(_on_failed_baseline(series.setting, error)) from error
@@ -153,7 +156,11 @@ class Rounds:
         if kind == self._kind:
             return
         if series is self._baseline or OPTIMIZER_STEP in (kind, self._kind):
-            reason = f"Its step was {kind}, and in the first launch {self._kind}. Say with --step which is meant."
+            reason = tr(
+                "Its step was {kind}, and in the first launch {first}. Say with --step which is meant.",
+                kind=kind,
+                first=self._kind,
+            )
             raise LaunchError(reason, [])
 
 

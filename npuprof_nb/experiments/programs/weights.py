@@ -7,13 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from npuprof_nb.experiments.programs.handover import WeightSample
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.trials import Agreement
 
 # The error that the rounding of float32 explains, as a share of how far the weights have moved
 _TOLERANCE = 2e-3
 # A setting may be off by this many times as much as the baseline is from itself.
 _SPREAD = 4
-_NOT_READ = "Only the weights that a torch optimizer updates can be compared, and only where they are not sharded."
+_NOT_READ = translatable(
+    "Only the weights that a torch optimizer updates can be compared, and only where they are not sharded."
+)
 
 
 def agreement(
@@ -23,33 +26,36 @@ def agreement(
     theirs = [sample for sample in baseline if sample]
     ours = [sample for sample in setting if sample]
     if len(theirs) < len(baseline) or len(ours) < len(setting):
-        return Agreement(remark=_NOT_READ)
+        return Agreement(remark=tr(_NOT_READ))
     if len(theirs) < 2:
-        return Agreement(remark="The baseline ran only once, so it is not known whether it repeats itself.")
+        return Agreement(remark=tr("The baseline ran only once, so it is not known whether it repeats itself."))
     first = theirs[0]
     if not all(map(_is_finite, theirs)):
-        return Agreement(remark="The baseline's weights hold NaN or infinity.")
+        return Agreement(remark=tr("The baseline's weights hold NaN or infinity."))
     if not all(map(_is_finite, ours)):
-        return Agreement("differ", np.inf, "Its weights come to hold NaN or infinity.")
+        return Agreement("differ", np.inf, tr("Its weights come to hold NaN or infinity."))
     if not is_same_work:
-        return Agreement(remark="Steps of another size give other weights, so it was only seen that they stay finite.")
+        return Agreement(
+            remark=tr("Steps of another size give other weights, so it was only seen that they stay finite.")
+        )
     if first.before == first.after:
-        return Agreement(remark="The weights did not move during the warm-up. A longer --warmup may let them.")
+        return Agreement(remark=tr("The weights did not move during the warm-up. A longer --warmup may let them."))
     if any(sample.sizes != first.sizes for sample in (*theirs, *ours)):
-        return Agreement(remark="Its weights have other shapes than the baseline's.")
+        return Agreement(remark=tr("Its weights have other shapes than the baseline's."))
     spread = max(_error(first, sample) for sample in theirs)
     if spread > _TOLERANCE:
         return Agreement(
-            remark="The baseline's weights differ from launch to launch. Seed the program to compare them."
+            remark=tr("The baseline's weights differ from launch to launch. Seed the program to compare them.")
         )
     error = max(_error(first, sample) for sample in ours)
     if error > _TOLERANCE + _SPREAD * spread:
-        remark = (
-            f"After the warm-up its weights are off by {error:,.1%} of how far the baseline's had moved. Other "
-            "batches, random numbers or precision do that too."
+        remark = tr(
+            "After the warm-up its weights are off by {error:,.1%} of how far the baseline's had moved. Other "
+            "batches, random numbers or precision do that too.",
+            error=error,
         )
         return Agreement("differ", error, remark)
-    return Agreement("same", error, "What was compared is a sample of each weight tensor after the warm-up.")
+    return Agreement("same", error, tr("What was compared is a sample of each weight tensor after the warm-up."))
 
 
 def _is_finite(sample: WeightSample) -> bool:

@@ -11,6 +11,7 @@ from npuprof_nb.experiments.remedies.attention_source import rewritten
 from npuprof_nb.experiments.remedies.pasted import attend_as_written, register_attention
 from npuprof_nb.experiments.remedies.pasting import joined, replacing_method
 from npuprof_nb.experiments.remedies.remedy import Refusal, Subject, modules_by_class
+from npuprof_nb.model.language import tr
 
 _TORCH_ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
 # Classes of these packages are switched by their own means, or not at all.
@@ -29,9 +30,11 @@ def fused_attention(subject: Subject) -> str | None:
     has_attention = any(re.search("att(ention|n)", type(module).__name__, re.IGNORECASE) for module in modules)
     if "flash_attention" in subject.rules or (has_attention and subject.has_softmax):
         raise Refusal(
-            "the model neither takes another attn_implementation, nor has a method whose source can be read as "
-            "softmax(q @ k * scale + mask) @ v with the weights used for nothing else, in a class with a name "
-            "of its own"
+            tr(
+                "the model neither takes another attn_implementation, nor has a method whose source can be read as "
+                "softmax(q @ k * scale + mask) @ v with the weights used for nothing else, in a class with a name of "
+                "its own"
+            )
         )
     return None
 

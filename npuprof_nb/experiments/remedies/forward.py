@@ -9,6 +9,7 @@ import torch
 from npuprof_nb.experiments.remedies.pasted import autocast_forward
 from npuprof_nb.experiments.remedies.pasting import joined
 from npuprof_nb.experiments.remedies.remedy import Refusal, Subject
+from npuprof_nb.model.language import tr
 
 # The rules on runs of element-wise kernels, which a fusing compiler makes one.
 _ELEMENT_WISE = ("rms_norm", "rotary_embedding", "swiglu", "scaled_masked_softmax", "cast")
@@ -20,7 +21,9 @@ def autocast(subject: Subject) -> str | None:
     if subject.has_16_bit_matmuls or not any(weight.dtype == torch.float32 for weight in weights):
         return None
     if not subject.platform.has_bfloat16():
-        raise Refusal(f"this {subject.backend.title} has no bfloat16 kernels, and float16 needs a scaled loss")
+        raise Refusal(
+            tr("this {device} has no bfloat16 kernels, and float16 needs a scaled loss", device=subject.backend.title)
+        )
     if hasattr(subject.model, "_orig_mod"):  # The wrapper that torch.compile returns
         target, module = "model._orig_mod", subject.model._orig_mod
     else:
@@ -52,6 +55,6 @@ def _require_own_forward(module: Any) -> None:
     """Refuse unless `forward` is a method of the module. As one, it follows the module into a deep copy."""
     forward = module.forward
     if getattr(forward, "__self__", None) is not module:
-        raise Refusal("the model's forward is scripted, or another library has replaced it")
+        raise Refusal(tr("the model's forward is scripted, or another library has replaced it"))
     if forward.__func__ is torch.nn.Module.forward:
-        raise Refusal("the model has no forward of its own, so pass the module that the step calls")
+        raise Refusal(tr("the model has no forward of its own, so pass the module that the step calls"))

@@ -21,6 +21,7 @@ from npuprof_nb.experiments.remedies.remedy import Refusal, Subject
 from npuprof_nb.experiments.running import measure
 from npuprof_nb.experiments.state import Snapshot
 from npuprof_nb.experiments.variants import Variant
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.trials import Trial
 
 _MOST_STEPS = 10_000
@@ -30,7 +31,7 @@ def frozen_gc(subject: Subject) -> str | None:
     """Keep all that exists by now out of later collections."""
     # The count alone does not tell, since Python 3.12 freezes some objects itself.
     if gc.get_freeze_count() and not any(found is sys.modules for found in gc.get_objects()):
-        raise Refusal("objects are frozen already, and undoing the trial would thaw those too")
+        raise Refusal(tr("objects are frozen already, and undoing the trial would thaw those too"))
     return "import gc\n\ngc.collect()\ngc.freeze()\n"
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from npuprof_nb.capture.shield import deferred_interrupt
 from npuprof_nb.experiments.remedies.pasting import Applied, Entry, put, run
 from npuprof_nb.experiments.remedies.remedy import Refusal, Subject
+from npuprof_nb.model.language import tr
 
 _FUSED = """\
 for group in optimizer.param_groups:
@@ -32,7 +33,7 @@ for group in optimizer.param_groups:
 def fused_optimizer(subject: Subject) -> str | None:
     """Update all weights in one kernel, as ``fused=True`` does."""
     if subject.optimizer is None and "fused_optimizer" in subject.rules:
-        raise Refusal("the step has an optimizer, so pass it as optimizer=")
+        raise Refusal(tr("the step has an optimizer, so pass it as optimizer="))
     groups = _unfused_groups(subject)
     if not groups or not _can_fuse(subject):
         return None
@@ -48,7 +49,12 @@ def foreach_optimizer(subject: Subject) -> str | None:
         return None
     if any("foreach" not in group or group.get("fused") or group.get("differentiable") for group in _groups(subject)):
         if "fused_optimizer" in subject.rules:
-            raise Refusal(f"{type(subject.optimizer).__name__} can be switched neither to fused nor to foreach")
+            raise Refusal(
+                tr(
+                    "{optimizer} can be switched neither to fused nor to foreach",
+                    optimizer=type(subject.optimizer).__name__,
+                )
+            )
         return None
     is_default = subject.backend.has_device and "fused_optimizer" not in subject.rules
     if all(group["foreach"] or (group["foreach"] is None and is_default) for group in groups):

@@ -12,6 +12,7 @@ import torch
 
 from npuprof_nb.experiments.remedies.pasting import joined, replacing_method
 from npuprof_nb.experiments.remedies.remedy import Refusal, Subject, modules_by_class
+from npuprof_nb.model.language import tr
 
 # Inputs of these sizes tell where epsilon is added, and show a clamp.
 _MAGNITUDES = (1e-5, 1e-3, 1.0, 100.0)
@@ -62,7 +63,7 @@ def fused_rms_norm(subject: Subject) -> str | None:
     if pieces:
         return joined("import torch", operator, *pieces)
     if "rms_norm" in subject.rules:
-        raise Refusal("no module with one weight and one input computes just an RMSNorm of the last axis")
+        raise Refusal(tr("no module with one weight and one input computes just an RMSNorm of the last axis"))
     return None
 
 

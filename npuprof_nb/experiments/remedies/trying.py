@@ -18,6 +18,7 @@ from npuprof_nb.experiments.remedies.pasting import joined
 from npuprof_nb.experiments.remedies.remedy import Refusal, Remedy
 from npuprof_nb.experiments.running import failure_in_words, measure, refuse_unfit_process
 from npuprof_nb.experiments.variants import Variant
+from npuprof_nb.model.language import listed, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.trials import Trial
 from npuprof_nb.model.units import duration
@@ -82,11 +83,13 @@ class Tuning:
         except Refusal as refusal:
             self._refuse(remedy, str(refusal))
         except Exception as error:  # A model can be made in any way, and the other remedies may still suit it.
-            self._refuse(remedy, f"the model could not be examined ({failure_in_words(error)})")
+            self._refuse(remedy, tr("the model could not be examined ({failure})", failure=failure_in_words(error)))
 
     def _refuse(self, remedy: Remedy, reason: str) -> None:
         self._untried.append(remedy)
-        self._notes.append(Note("remedy_not_tried", f"{remedy.name} was not tried: {reason}."))
+        self._notes.append(
+            Note("remedy_not_tried", tr("{remedy} was not tried: {reason}.", remedy=remedy.name, reason=reason))
+        )
 
     def _watch_the_collector(self) -> None:
         """Give up on freezing unless full collections come often enough to be timed."""
@@ -97,7 +100,7 @@ class Tuning:
             self._steps_between_collections = steps
             return
         del self._lines[FROZEN_GC]
-        self._refuse(FROZEN_GC, f"Python made no full garbage collection in {seconds:g} s of steps")
+        self._refuse(FROZEN_GC, tr("Python made no full garbage collection in {seconds:g} s of steps", seconds=seconds))
 
     def _announce(self) -> None:
         if not self._lines:
@@ -150,9 +153,11 @@ class Tuning:
         scale = min(1.0, step_us / self._captured_step_us)
         gains_us = {remedy.name: self._gains_us.get(remedy.predicted_by or "", math.nan) for remedy in self._lines}
         if scale < _NOTABLY_SHORTER and not all(map(math.isnan, gains_us.values())):
-            text = (
-                f"The step took {duration(self._captured_step_us)} in the capture and {duration(step_us)} when timed, "
-                "so each predicted gain is scaled down to the same share of the step."
+            text = tr(
+                "The step took {captured} in the capture and {timed} when timed, so each predicted gain is scaled "
+                "down to the same share of the step.",
+                captured=duration(self._captured_step_us),
+                timed=duration(step_us),
             )
             self._notes.append(Note("predictions_scaled", text))
         return [replace(trial, predicted_gain_us=scale * gains_us.get(trial.name, math.nan)) for trial in trials]
@@ -161,15 +166,16 @@ class Tuning:
         """Return the remedies of the fastest row that is proven."""
         wins = proven(trials_table(trials))
         if wins.empty:
-            text = "No remedy was shown to be faster with the same results, so there is nothing to paste."
+            text = tr("No remedy was shown to be faster with the same results, so there is nothing to paste.")
             self._notes.append(Note("nothing_to_paste", text))
             return []
         best = wins["name"].iloc[0]
         if best == TOGETHER:
             return winners
         if len(winners) > 1:
-            text = (
-                f"The winners together were not shown to beat {best} with the same results, so the lines are its own."
+            text = tr(
+                "The winners together were not shown to beat {best} with the same results, so the lines are its own.",
+                best=best,
             )
             self._notes.append(Note("together_no_better", text))
         return [remedy for remedy in winners if remedy.name == best]
@@ -177,8 +183,9 @@ class Tuning:
     def _note_the_unanswered(self) -> None:
         answered = {rule for remedy in [*self._lines, *self._untried] for rule in remedy.answers(self._subject)}
         if rules := [rule for rule in self._gains_us if rule not in answered]:
-            text = (
-                f"tune has no remedy here for these findings: {', '.join(rules)}. A capture's advise() explains them."
+            text = tr(
+                "tune has no remedy here for these findings: {rules}. A capture's advise() explains them.",
+                rules=listed(rules),
             )
             self._notes.append(Note("finding_without_remedy", text))
 

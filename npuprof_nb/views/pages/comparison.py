@@ -10,8 +10,9 @@ import pandas as pd
 
 from npuprof_nb.analysis.comparison.summary import ComparisonSummary, side_by_side
 from npuprof_nb.analysis.steps.whole import PARTS
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
 from npuprof_nb.views import wording
-from npuprof_nb.views.pages import comparison_wording, diff_wording, frames
+from npuprof_nb.views.pages import comparison_wording, diff_memory, diff_wording, frames
 from npuprof_nb.views.pages.page import Bar, Grid, Heading, Lines, Page, Part, Row
 
 _STEP_HEADER = ["steps", "step", "computing", "exposed", "free", "ratio", ""]
@@ -25,11 +26,12 @@ _COLUMN_WIDTH = 16
 _DETAIL_WIDTH = 60
 # The columns that label a row, and the time that is shown of it.
 _BREAKDOWNS = {"categories": (["category"], "time_us"), "modules": (["path", "phase"], "self_us")}
+_HEADINGS = {"modules": translatable("Modules"), "categories": translatable("Categories")}
 
 
 def page(summary: ComparisonSummary) -> Page:
     """Return the verdict, each profile's step, and the modules that differ most, or without modules the categories."""
-    parts: list[Part] = [*_steps(summary)]
+    parts: list[Part] = [_peaks(summary)] if summary.is_of_memory else [*_steps(summary)]
     name = "modules" if "modules" in summary.tables else "categories"
     parts += _breakdown(summary, name, _TOP_IN_CELL)
     parts += [Lines(_outcomes(summary), bullets=True), Lines(summary.notes, bullets=True)]
@@ -38,13 +40,17 @@ def page(summary: ComparisonSummary) -> Page:
 
 def report(summary: ComparisonSummary, pictures: list[Part]) -> Page:
     """Return a longer page, with pictures and both the modules and the categories."""
-    parts: list[Part] = [Heading("The step"), *map(_without_bars, _steps(summary)), *pictures]
+    parts: list[Part]
+    if summary.is_of_memory:
+        parts = [Heading(tr("Memory")), _peaks(summary)]
+    else:
+        parts = [Heading(tr("The step")), *map(_without_bars, _steps(summary)), *pictures]
     if outcomes := _outcomes(summary):
-        parts += [Heading("Against the baseline"), Lines(outcomes, bullets=True)]
-    for name in ("modules", "categories"):
+        parts += [Heading(tr("Against the baseline")), Lines(outcomes, bullets=True)]
+    for name in _HEADINGS:
         if name in summary.tables:
-            parts += [Heading(name.capitalize()), *_breakdown(summary, name, _TOP_IN_REPORT)]
-    parts += [Heading("How they were captured"), _captures(summary), Lines(summary.notes, bullets=True)]
+            parts += [Heading(tr(_HEADINGS[name])), *_breakdown(summary, name, _TOP_IN_REPORT)]
+    parts += [Heading(tr("How they were captured")), _captures(summary), Lines(summary.notes, bullets=True)]
     return _page(summary, parts)
 
 
@@ -60,7 +66,7 @@ def sheets(summary: ComparisonSummary) -> dict[str, pd.DataFrame]:
         *comparison_wording.caveats(summary),
         *_outcomes(summary),
         *summary.notes,
-        f"The baseline is {summary.baseline.name}. Modules and categories are {_basis(summary)}.",
+        _legend(summary),
     ]
     return found | {"notes": pd.DataFrame({"note": lines})}
 
@@ -77,15 +83,22 @@ def as_data(summary: ComparisonSummary) -> dict[str, Any]:
             {"name": entry.name, "verdict": outcomes.get(entry.name), "info": wording.info_as_data(entry.side.info)}
             for entry in summary.entries
         ],
-        **{name: frames.records(summary.tables.get(name)) for name in ("overall", *_BREAKDOWNS)},
+        **{name: frames.records(summary.tables.get(name)) for name in ("overall", *_BREAKDOWNS, "memory")},
         "notes": [str(note) for note in summary.notes],
     }
 
 
 def _page(summary: ComparisonSummary, parts: list[Part]) -> Page:
     baseline = comparison_wording.short_names(summary)[summary.baseline.name]
-    facts = [wording.counted(len(summary.entries), "profile"), f"baseline: {baseline}"]
+    facts = [wording.counted(len(summary.entries), "profile"), tr("baseline: {name}", name=baseline)]
     return Page(comparison_wording.verdict(summary), facts, parts, comparison_wording.caveats(summary))
+
+
+def _legend(summary: ComparisonSummary) -> str:
+    text = tr("The baseline is {name}.", name=summary.baseline.name)
+    if summary.is_of_memory:
+        return text
+    return sentences(text, tr("Modules and categories are {basis}.", basis=_basis(summary)))
 
 
 def _basis(summary: ComparisonSummary) -> str:
@@ -94,7 +107,10 @@ def _basis(summary: ComparisonSummary) -> str:
 
 def _outcomes(summary: ComparisonSummary) -> list[str]:
     labels = comparison_wording.short_names(summary)
-    return [f"{labels[name]}: {text}" for name, text in comparison_wording.outcomes(summary).items()]
+    return [
+        tr("{names}: {text}", names=labels[name], text=text)
+        for name, text in comparison_wording.outcomes(summary).items()
+    ]
 
 
 def _steps(summary: ComparisonSummary) -> list[Grid]:
@@ -112,9 +128,22 @@ def _steps(summary: ComparisonSummary) -> list[Grid]:
             full_label = wording.shorten(row["name"], wording.TOOLTIP_WIDTH)
             bars = _bars(row, longest_us) if has_bar else []
             rows.append(Row(label, [*cells, comparison_wording.remark(row, summary)], bars, full_label))
-        title = f"Time in us, {comparison_wording.basis(summary, phase)}"
+        title = tr("Time in us, {basis}", basis=comparison_wording.basis(summary, phase))
         grids.append(Grid(title, _STEP_HEADER, rows, texts=[len(_STEP_HEADER) - 1]))
     return grids
+
+
+def _peaks(summary: ComparisonSummary) -> Grid:
+    """Return a table of the profiles' peaks of memory."""
+    labels = comparison_wording.short_names(summary)
+    rows = []
+    for row in summary.memory.to_dict("records"):
+        cells = [
+            frames.cell(column, row[column]) for column in ("peak_allocated_bytes", "peak_reserved_bytes", "ratio")
+        ]
+        cells.append(frames.ABSENT if pd.isna(row["delta_bytes"]) else diff_memory.signed(row["delta_bytes"]))
+        rows.append(Row(labels[row["name"]], cells, full_label=wording.shorten(row["name"], wording.TOOLTIP_WIDTH)))
+    return Grid(tr("Peaks"), ["allocated", "reserved", "ratio", "difference"], rows)
 
 
 def _without_bars(grid: Grid) -> Grid:
@@ -142,8 +171,10 @@ def _breakdown(summary: ComparisonSummary, name: str, top: int) -> list[Part]:
     names = [_breakdown_label(row) for row in labels.loc[shown.index].to_dict("records")]
     full_names = [wording.shorten(text, wording.TOOLTIP_WIDTH) for text in labels.loc[shown.index].iloc[:, 0]]
     headers = comparison_wording.short_names(summary, _COLUMN_WIDTH)
-    headers |= {each: f"{headers[each]} (capture)" for each in summary.captures_among_steps}
-    title = f"{'Self time' if name == 'modules' else 'Kernels'} in us, {_basis(summary)}"
+    headers |= {each: tr("{name} (capture)", name=headers[each]) for each in summary.captures_among_steps}
+    title = tr("Kernels in us, {basis}", basis=_basis(summary))
+    if name == "modules":
+        title = tr("Self time in us, {basis}", basis=_basis(summary))
     parts: list[Part] = []
     for start in range(0, len(headers), _MOST_COLUMNS):
         columns = shown.iloc[:, start : start + _MOST_COLUMNS]
@@ -153,7 +184,7 @@ def _breakdown(summary: ComparisonSummary, name: str, top: int) -> list[Part]:
         ]
         parts.append(Grid(title, [headers[column] for column in columns], rows))
     if len(times) > top:
-        parts.append(Lines([f"And {wording.counted(len(times) - top, 'more row')}."]))
+        parts.append(Lines([tr_count(len(times) - top, "And {count:,} more row.", "And {count:,} more rows.")]))
     return parts
 
 
@@ -168,6 +199,6 @@ def _captures(summary: ComparisonSummary) -> Grid:
     rows = []
     for entry in summary.entries:
         info = entry.side.info
-        cells = [", ".join(wording.capture_facts(info)), info.format, wording.short_path(str(info.path), _DETAIL_WIDTH)]
+        cells = [listed(wording.capture_facts(info)), info.format, wording.short_path(str(info.path), _DETAIL_WIDTH)]
         rows.append(Row(labels[entry.name], cells))
     return Grid("", ["capture", "format", "path"], rows, texts=[0, 1, 2])

@@ -10,6 +10,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.diff.attributed import PLACE, most_different
 from npuprof_nb.analysis.diff.summary import SMALLEST_SHOWN_US, DiffSummary, either_path
+from npuprof_nb.model.language import listed, sentences, tr, translatable
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import diff_layers, diff_memory, diff_wording, frames
@@ -21,6 +22,12 @@ _REPORT_COLUMNS = {
     "modules": "path phase match self_us baseline_self_us ratio total_us baseline_total_us total_ratio",
     "operators": "name input_shapes count baseline_count total_us baseline_total_us ratio delta_us",
     "communication": "type count baseline_count total_us baseline_total_us exposed_us baseline_exposed_us ratio",
+}
+_TABLE_TITLES = {
+    "overall": translatable("Overall"),
+    "modules": translatable("Modules"),
+    "operators": translatable("Operators"),
+    "communication": translatable("Communication"),
 }
 TABLE_NAMES = (*_REPORT_COLUMNS, "memory", "serving", "layers")
 _OPERATOR_COLUMNS = ["name", "input_shapes", "total_us", "baseline_total_us", "ratio", "delta_us"]
@@ -53,7 +60,7 @@ def page(summary: DiffSummary, module_operators: pd.DataFrame | None) -> Page:
         parts += by_modules_or_operators
     else:
         parts += by_modules_or_operators
-        parts.append(replace(diff_layers.kinds(summary.layers_of_each_phase), folded="Typical layers"))
+        parts.append(replace(diff_layers.kinds(summary.layers_of_each_phase), folded=tr("Typical layers")))
     parts.append(Lines(summary.notes, bullets=True))
     return Page(diff_wording.verdict(summary), _facts(summary), parts, _caveats(summary))
 
@@ -74,16 +81,18 @@ def _steps(summary: DiffSummary) -> list[Part]:
 
 def _modules_or_operators(summary: DiffSummary, module_operators: pd.DataFrame | None, top: int) -> list[Part]:
     if summary.modules is not None and module_operators is not None:
-        return [_modules(summary.modules, module_operators, top, _titled("Modules", summary))]
+        return [_modules(summary.modules, module_operators, top, _titled(tr("Modules"), summary))]
     if summary.operators is not None:
-        return frames.top_rows(summary.operators[_OPERATOR_COLUMNS], top, _titled("Operators", summary), width=30)[:1]
+        return frames.top_rows(summary.operators[_OPERATOR_COLUMNS], top, _titled(tr("Operators"), summary), width=30)[
+            :1
+        ]
     return []
 
 
 def _titled(title: str, summary: DiffSummary) -> str:
     """Return a table's title, with the phase that its figures are of."""
     if summary.phase:
-        return f"{title} in {summary.phase}"
+        return tr("{title} in {phase}", title=title, phase=summary.phase)
     return title
 
 
@@ -95,28 +104,30 @@ def report(
 ) -> Page:
     """Return a longer page, with pictures and those `tables` of the Diff that both sides have the data for."""
     explanation = [*_steps(summary), *_modules_or_operators(summary, module_operators, _TOP_IN_REPORT)]
-    heading = "Where the difference falls" if summary.drift else "What explains the difference"
+    heading = tr("Where the difference falls") if summary.drift else tr("What explains the difference")
     parts = [Heading(heading), *explanation, *pictures]
     if by_kind := summary.layers_of_each_phase:
-        parts += [Heading("Layers"), diff_layers.kinds(by_kind)]
+        parts += [Heading(tr("Layers")), diff_layers.kinds(by_kind)]
         for table in by_kind:
             parts += diff_layers.aligned(table, _REPORT_ROWS, _KERNELS_WIDTH_IN_REPORT)
     for name in _REPORT_COLUMNS:
         if name in tables:
             parts += _table_section(name, tables[name], summary)
     if "memory" in tables:
-        parts += [Heading("Memory"), *diff_memory.tables(tables["memory"], _MEMORY_ROWS)]
+        parts += [Heading(tr("Memory")), *diff_memory.tables(tables["memory"], _MEMORY_ROWS)]
     details = diff_memory.capture_details(summary.infos)
-    parts += [Heading("How they were captured"), details, Lines(summary.notes, bullets=True)]
+    parts += [Heading(tr("How they were captured")), details, Lines(summary.notes, bullets=True)]
     return Page(diff_wording.verdict(summary), _facts(summary), parts, _caveats(summary))
 
 
 def notes_sheet(summary: DiffSummary) -> pd.DataFrame:
     """Return the verdict and all that qualifies it, as a workbook's last sheet."""
-    step = " ".join(filter(None, [summary.phase, "step"]))
-    legend = f'On the first sheet "NPU" is the profile and "GPU" the baseline. Times are per {step}.'
+    legend = tr(
+        'On the first sheet "NPU" is the profile and "GPU" the baseline. Times are per {step}.',
+        step=diff_wording.step_of(summary.phase),
+    )
     if summary.layers:
-        legend += " Those of layers are of one layer."
+        legend = sentences(legend, tr("Those of layers are of one layer."))
     lines = [diff_wording.verdict(summary), *_facts(summary), *_caveats(summary), *summary.notes, legend]
     return pd.DataFrame({"note": lines})
 
@@ -143,8 +154,8 @@ def _figures(summary: DiffSummary) -> dict[str, Any]:
 
 
 def _facts(summary: DiffSummary) -> list[str]:
-    ours, theirs = (", ".join(wording.capture_facts(info)) for info in summary.infos)
-    return [f"Profile: {ours}", f"Baseline: {theirs}"]
+    ours, theirs = (listed(wording.capture_facts(info)) for info in summary.infos)
+    return [diff_wording.labelled("profile", ours), diff_wording.labelled("baseline", theirs)]
 
 
 def _caveats(summary: DiffSummary) -> list[str]:
@@ -152,8 +163,12 @@ def _caveats(summary: DiffSummary) -> list[str]:
 
 
 def _noise(whole: pd.Series) -> Lines:
-    difference = f"{diff_wording.signed(whole['delta_us'])}, give or take {duration(whole['noise_us'])} (95%)"
-    return Lines([f"The difference is {difference}. Brackets mark a figure within noise."])
+    text = tr(
+        "The difference is {difference}, give or take {noise} (95%). Brackets mark a figure within noise.",
+        difference=diff_wording.signed(whole["delta_us"]),
+        noise=duration(whole["noise_us"]),
+    )
+    return Lines([text])
 
 
 def _waterfall(summary: DiffSummary) -> Grid:
@@ -162,7 +177,7 @@ def _waterfall(summary: DiffSummary) -> Grid:
     end = summary.whole["time_us"]
     levels = [start, *(start + summary.waterfall["delta_us"].cumsum())]
     room = max(*levels, end) or 1
-    rows = [Row("Baseline", [f"{start:,.1f}"], [Bar(start / room, wording.COLOURS["free_us"])])]
+    rows = [Row(tr("Baseline"), [f"{start:,.1f}"], [Bar(start / room, wording.COLOURS["free_us"])])]
     for change, before, after in zip(summary.waterfall.to_dict("records"), levels, levels[1:], strict=False):
         low = max(min(before, after), 0)
         high = max(before, after)
@@ -172,8 +187,8 @@ def _waterfall(summary: DiffSummary) -> Grid:
             full_label = wording.shorten(change["name"], _FULL_PATH_WIDTH)
         label = diff_wording.waterfall_label(change, _WATERFALL_LABEL_WIDTH)
         rows.append(Row(label, [_difference_cell(change)], [bar], full_label))
-    rows.append(Row("This profile", [f"{end:,.1f}"], [Bar(end / room)]))
-    return Grid(f"From the baseline to this profile ({diff_wording.basis(summary)})", ["us"], rows)
+    rows.append(Row(tr("This profile"), [f"{end:,.1f}"], [Bar(end / room)]))
+    return Grid(tr("From the baseline to this profile ({basis})", basis=diff_wording.basis(summary)), ["us"], rows)
 
 
 def _difference_cell(row: Mapping[str, Any]) -> str:
@@ -193,7 +208,9 @@ def _modules(modules: pd.DataFrame, module_operators: pd.DataFrame, top: int, ti
     for place, module in zip(shown.index, shown.to_dict("records"), strict=True):
         operators = details.take(rows_of_place.get(place, []))
         rows.append(_module_row(module, operators))
-    return Grid(f"{title}, by self time (us)", ["profile", "baseline", "ratio", "difference", "match"], rows)
+    return Grid(
+        tr("{title}, by self time (us)", title=title), ["profile", "baseline", "ratio", "difference", "match"], rows
+    )
 
 
 def _module_row(module: Mapping[str, Any], operators: pd.DataFrame) -> Row:
@@ -220,15 +237,18 @@ def _pair_label(paths: list[str], phase: str) -> str:
 
 def _full_pair_label(paths: list[str], module: Mapping[str, Any]) -> str:
     """Return both paths, and the side of an unmatched module or else the times with submodules."""
-    text = " against ".join(dict.fromkeys(paths))
+    text = paths[0]
+    if paths[-1] != text:
+        text = tr("{ours} against {theirs}", ours=text, theirs=paths[-1])
     if module["match"] == "none":
         if pd.notna(module["path"]):
-            return f"{text}, only in the profile"
-        return f"{text}, only in the baseline"
+            return tr("{path}, only in the profile", path=text)
+        return tr("{path}, only in the baseline", path=text)
     ours_has_more = module["total_us"] > module["self_us"] + SMALLEST_SHOWN_US
     theirs_has_more = module["baseline_total_us"] > module["baseline_self_us"] + SMALLEST_SHOWN_US
     if ours_has_more or theirs_has_more:
-        text += f". With submodules: {duration(module['total_us'])} against {duration(module['baseline_total_us'])}"
+        ours, theirs = duration(module["total_us"]), duration(module["baseline_total_us"])
+        return tr("{paths}. With submodules: {ours} against {theirs}", paths=text, ours=ours, theirs=theirs)
     return text
 
 
@@ -242,5 +262,5 @@ def _table_section(name: str, table: pd.DataFrame, summary: DiffSummary) -> list
     if name == "modules":
         table = table.assign(path=either_path(table))
     shown = table[_REPORT_COLUMNS[name].split()]
-    heading = _titled(name.capitalize(), summary)
+    heading = _titled(tr(_TABLE_TITLES[name]), summary)
     return [Heading(heading), *frames.top_rows(shown, _REPORT_ROWS, width=36)]

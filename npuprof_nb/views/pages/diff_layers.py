@@ -9,6 +9,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.diff import layers
 from npuprof_nb.analysis.diff.joining import PREFIXES, both_sides
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import diff_wording, frames
 from npuprof_nb.views.pages.page import Grid, Lines, Part, Row
@@ -26,7 +27,7 @@ def serving(table: pd.DataFrame) -> Grid:
             if pd.notna(phase[f"{prefix}steps"]):
                 cells = [frames.cell(column, round(phase[prefix + column], 1)) for column in _SERVING_COLUMNS]
                 rows.append(Row(f"{phase['phase']}, {role}", cells))
-    return Grid("Serving", [frames.header(column) for column in _SERVING_COLUMNS], rows)
+    return Grid(tr("Serving"), [frames.header(column) for column in _SERVING_COLUMNS], rows)
 
 
 def kinds(tables: Sequence[pd.DataFrame]) -> Grid:
@@ -35,7 +36,7 @@ def kinds(tables: Sequence[pd.DataFrame]) -> Grid:
     for kind in layers.totals(tables).to_dict("records"):
         counts = dict.fromkeys(frames.cell("layers", kind[column]) for column in both_sides("layers"))
         rows.append(Row(diff_wording.kind_label(kind), [" vs ".join(counts), *_times(kind)]))
-    return Grid("Typical layers (us)", ["in a step", *_TIME_HEADERS], rows)
+    return Grid(tr("Typical layers (us)"), [tr("in a step"), *_TIME_HEADERS], rows)
 
 
 def aligned(table: pd.DataFrame, top: int, width: int) -> list[Part]:
@@ -43,12 +44,22 @@ def aligned(table: pd.DataFrame, top: int, width: int) -> list[Part]:
     rows = []
     for row in layers.most_different(table, top).to_dict("records"):
         kernels = [diff_wording.kernels_label(row, prefix, width) for prefix in PREFIXES]
-        in_full = (diff_wording.kernels_label(row, prefix, wording.TOOLTIP_WIDTH) for prefix in PREFIXES)
-        rows.append(Row(row["role"], [*kernels, *_times(row)], full_label=" against ".join(in_full)))
-    title = f"One {diff_wording.kind_label(table.iloc[0])} (us)"
+        ours, theirs = (diff_wording.kernels_label(row, prefix, wording.TOOLTIP_WIDTH) for prefix in PREFIXES)
+        rows.append(
+            Row(
+                row["role"],
+                [*kernels, *_times(row)],
+                full_label=tr("{ours} against {theirs}", ours=ours, theirs=theirs),
+            )
+        )
+    title = tr("One {layer} (us)", layer=diff_wording.kind_label(table.iloc[0]))
     footer = []
     if len(table) > top:
-        footer.append(f"And {wording.counted(len(table) - top, 'row')} with less difference.")
+        footer.append(
+            tr_count(
+                len(table) - top, "And {count:,} row with less difference.", "And {count:,} rows with less difference."
+            )
+        )
     return [Grid(title, ["kernels", "baseline kernels", *_TIME_HEADERS], rows, texts=[0, 1]), Lines(footer)]
 
 

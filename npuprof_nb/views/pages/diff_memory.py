@@ -7,19 +7,21 @@ from typing import Any
 
 import pandas as pd
 
+from npuprof_nb.analysis.diff import roles
 from npuprof_nb.analysis.diff.memory import MemoryDiffSummary
 from npuprof_nb.analysis.memory.ledger import UNTRACKED
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
 from npuprof_nb.model.units import size
 from npuprof_nb.views import memory_wording, wording
 from npuprof_nb.views.pages import diff_wording, frames
 from npuprof_nb.views.pages.page import Grid, Heading, Lines, Page, Part, Row
 
 _TITLES = {
-    "overall": "Peaks",
-    "source": "At each peak, by line",
-    "role": "At each peak, by role",
-    "operator": "Allocated in a step, by operator",
+    "overall": translatable("Peaks"),
+    "source": translatable("At each peak, by line"),
+    "role": translatable("At each peak, by role"),
+    "operator": translatable("Allocated in a step, by operator"),
 }
 _ROWS_IN_CELL = 8
 _ROWS_IN_REPORT = 30
@@ -31,29 +33,37 @@ _EXPLAINING_SHARE = 0.25
 def verdict(summary: MemoryDiffSummary) -> str:
     """Say how the peaks compare, and which line explains most of the difference."""
     if summary.table is None:
-        return "There is no verdict, since one side has only memory, and the other has none."
-    peak = summary.table.iloc[0]
+        return tr("There is no verdict, since one side has only memory, and the other has none.")
+    text = _peaks(summary.table)
+    if not summary.failed:
+        return text
+    sides = roles.named(*summary.failed)
+    return sentences(text, tr("A request for memory failed in {sides}, which may have cut it short.", sides=sides))
+
+
+def _peaks(table: pd.DataFrame) -> str:
+    peak = table.iloc[0]
     ours, theirs = (0 if pd.isna(peak[column]) else peak[column] for column in ("size_bytes", "baseline_size_bytes"))
-    text = f"Allocated memory peaks as high as in the baseline: {size(ours)}."
-    if ours != theirs:
-        direction = "higher" if ours > theirs else "lower"
-        text = (
-            f"Allocated memory peaks {size(abs(ours - theirs))} {direction} than in the baseline: "
-            f"{size(ours)} against {size(theirs)}.{_cause(summary.table, ours - theirs)}"
-        )
-    if summary.failed:
-        text += f" A request for memory failed in the {' and the '.join(summary.failed)}, which may have cut it short."
-    return text
+    if ours == theirs:
+        return tr("Allocated memory peaks as high as in the baseline: {size}.", size=size(ours))
+    message = translatable("Allocated memory peaks {change} lower than in the baseline: {ours} against {theirs}.")
+    if ours > theirs:
+        message = translatable("Allocated memory peaks {change} higher than in the baseline: {ours} against {theirs}.")
+    text = tr(message, change=size(abs(ours - theirs)), ours=size(ours), theirs=size(theirs))
+    return sentences(text, _cause(table, ours - theirs))
 
 
 def _cause(table: pd.DataFrame, delta_bytes: int) -> str:
-    """Return a sentence to append on the line that moved most in the direction of the whole, or nothing."""
+    """Return a sentence on the line that moved most in the direction of the whole, or nothing."""
     lines = table[(table["scope"] == "source") & (table["name"] != UNTRACKED)]
     shares = lines["delta_bytes"] / delta_bytes
     if lines.empty or shares.max() < _EXPLAINING_SHARE:
         return ""
     name, own_bytes = lines.loc[shares.idxmax(), ["name", "delta_bytes"]]
-    return f" {size(abs(own_bytes))} {'more' if own_bytes > 0 else 'less'} are held by {memory_wording.line(name)}."
+    values = {"size": size(abs(own_bytes)), "line": memory_wording.line(name)}
+    if own_bytes > 0:
+        return tr("{size} more are held by {line}.", **values)
+    return tr("{size} less are held by {line}.", **values)
 
 
 def signed(delta_bytes: int) -> str:
@@ -70,9 +80,9 @@ def tables(table: pd.DataFrame, rows: int) -> list[Part]:
         own = table[table["scope"] == scope]
         if len(own):
             shown = [_row(row) for row in own.head(rows).to_dict("records")]
-            parts.append(Grid(title, ["profile", "baseline", "ratio", "difference"], shown))
+            parts.append(Grid(tr(title), ["profile", "baseline", "ratio", "difference"], shown))
         if len(own) > rows:
-            parts.append(Lines([f"And {wording.counted(len(own) - rows, 'more row')}."]))
+            parts.append(Lines([tr_count(len(own) - rows, "And {count:,} more row.", "And {count:,} more rows.")]))
     return parts
 
 
@@ -93,8 +103,8 @@ def report(summary: MemoryDiffSummary, pictures: list[Part]) -> Page:
     """Return a longer page, with pictures, and how the sides were captured."""
     parts: list[Part] = []
     if summary.table is not None:
-        parts = [Heading("Memory"), *pictures, *tables(summary.table, _ROWS_IN_REPORT)]
-    return _page(summary, [*parts, Heading("How they were captured"), capture_details(summary.infos)])
+        parts = [Heading(tr("Memory")), *pictures, *tables(summary.table, _ROWS_IN_REPORT)]
+    return _page(summary, [*parts, Heading(tr("How they were captured")), capture_details(summary.infos)])
 
 
 def notes_sheet(summary: MemoryDiffSummary) -> pd.DataFrame:
@@ -129,10 +139,11 @@ def capture_details(infos: tuple[Info, Info]) -> Grid:
 
 def caveats(infos: tuple[Info, Info]) -> list[str]:
     """Return the two sides' caveats that bear on memory."""
-    return [caveat for caveat in diff_wording.caveats_of(infos) if not caveat.endswith(wording.ON_CPU)]
+    ours, theirs = ([each for each in wording.caveats(info) if each != tr(wording.ON_CPU)] for info in infos)
+    return diff_wording.caveats_of(ours, theirs)
 
 
 def _page(summary: MemoryDiffSummary, parts: list[Part]) -> Page:
-    ours, theirs = (", ".join(wording.capture_facts(info)[:-1]) for info in summary.infos)  # Steps do not matter here.
-    facts = [f"Profile: {ours}", f"Baseline: {theirs}"]
+    ours, theirs = (listed(wording.capture_facts(info)[:-1]) for info in summary.infos)  # Steps do not matter here.
+    facts = [diff_wording.labelled("profile", ours), diff_wording.labelled("baseline", theirs)]
     return Page(verdict(summary), facts, [*parts, Lines(summary.notes, bullets=True)], caveats(summary.infos))

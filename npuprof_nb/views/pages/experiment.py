@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from npuprof_nb.analysis.trials import CONFIDENCE, proven
+from npuprof_nb.model.language import listed, sentences, tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.trials import Measurements, Trial
 from npuprof_nb.model.units import duration, size
@@ -21,37 +22,46 @@ _WIDE = 1.05
 # One that reaches beyond this factor says nothing.
 _BOUNDLESS = 10
 _MOST_NAMED = 3
+_GAIN_IN_A_STEP = translatable(
+    "{name} is {speedup:,.2f} times as fast as {baseline} ({interval}): {time} in place of {baseline_time} a step"
+)
+_GAIN_FOR_THE_WORK = translatable(
+    "{name} is {speedup:,.2f} times as fast as {baseline} ({interval}): {time} in place of {baseline_time} "
+    "for the work of one step of the baseline"
+)
 
 
-def verdict(table: pd.DataFrame, per: str) -> str:
+def verdict(measurements: Measurements, table: pd.DataFrame) -> str:
     """Return which variant is faster, and whether its results are the same, in a sentence or two."""
     baseline, rivals = table.iloc[0], table.iloc[1:]
-    if rivals.empty:
-        return f"{_name(baseline)} takes {duration(baseline['step_us'])} a step. No other variant was tried."
     faster = rivals[rivals["verdict"] == "faster"].sort_values("speedup", ascending=False, kind="stable")
+    if faster.empty:
+        return _without_a_gain(baseline, rivals)
+    fastest = faster.iloc[0]
     wins = proven(table)
-    if len(wins):
-        best = wins.iloc[0]
-        text = f"{_gain(best, baseline, per)}, with the same results."
-        fastest = faster.iloc[0]
-        if fastest["name"] != best["name"]:
-            text += f" {_name(fastest)} is faster still, but {_doubt(fastest)}."
-        return text
-    if len(faster):
-        fastest = faster.iloc[0]
-        text = f"{_gain(fastest, baseline, per)}, but {_doubt(fastest)}."
+    if wins.empty:
+        text = tr("{gain}, but {doubt}.", gain=_gain(fastest, baseline, measurements), doubt=_doubt(fastest))
         if fastest["outputs"] == "differ":
-            return f"No gain is proven. {text}"
+            return sentences(tr("No gain is proven."), text)
         return text
+    best = wins.iloc[0]
+    text = tr("{gain}, with the same results.", gain=_gain(best, baseline, measurements))
+    if fastest["name"] == best["name"]:
+        return text
+    return sentences(text, tr("{name} is faster still, but {doubt}.", name=_name(fastest), doubt=_doubt(fastest)))
+
+
+def _without_a_gain(baseline: pd.Series, rivals: pd.DataFrame) -> str:
+    values = {"name": _name(baseline), "time": duration(baseline["step_us"])}
+    if rivals.empty:
+        return tr("{name} takes {time} a step. No other variant was tried.", **values)
     if (rivals["verdict"] == "failed").all():
-        return f"Every variant failed. {_name(baseline)} takes {duration(baseline['step_us'])} a step."
-    text = (
-        f"No variant is shown to be faster than {_name(baseline)}, which takes {duration(baseline['step_us'])} a step."
-    )
+        return tr("Every variant failed. {name} takes {time} a step.", **values)
+    text = tr("No variant is shown to be faster than {name}, which takes {time} a step.", **values)
     differing = rivals[rivals["outputs"] == "differ"]
-    if len(differing):
-        text += f" The results of {_names(differing)} differ."
-    return text
+    if differing.empty:
+        return text
+    return sentences(text, tr("The results of {names} differ.", names=_names(differing)))
 
 
 def _name(row: pd.Series) -> str:
@@ -59,29 +69,34 @@ def _name(row: pd.Series) -> str:
 
 
 def _names(rows: pd.DataFrame) -> str:
-    text = ", ".join(_name(row) for _, row in rows.head(_MOST_NAMED).iterrows())
+    text = listed(_name(row) for _, row in rows.head(_MOST_NAMED).iterrows())
     if len(rows) > _MOST_NAMED:
-        text += f" and {len(rows) - _MOST_NAMED} more"
+        return tr("{variants} and {count} more", variants=text, count=len(rows) - _MOST_NAMED)
     return text
 
 
-def _gain(row: pd.Series, baseline: pd.Series, per: str) -> str:
-    return (
-        f"{_name(row)} is {row['speedup']:,.2f} times as fast as {_name(baseline)} ({_interval(row)}): "
-        f"{duration(row['step_us'])} in place of {duration(baseline['step_us'])} {per}"
+def _gain(row: pd.Series, baseline: pd.Series, measurements: Measurements) -> str:
+    return tr(
+        _GAIN_FOR_THE_WORK if measurements.is_per_work else _GAIN_IN_A_STEP,
+        name=_name(row),
+        speedup=row["speedup"],
+        baseline=_name(baseline),
+        interval=_interval(row),
+        time=duration(row["step_us"]),
+        baseline_time=duration(baseline["step_us"]),
     )
 
 
 def _doubt(row: pd.Series) -> str:
     if row["outputs"] == "differ":
-        return "its results differ"
-    return "its results were not checked"
+        return tr("its results differ")
+    return tr("its results were not checked")
 
 
 def _interval(row: pd.Series) -> str:
     if row["speedup_high"] > _BOUNDLESS * row["speedup"] and row["verdict"] == "same":
-        return "too wide"
-    return f"{times(row['speedup_low'])} to {times(row['speedup_high'])}"
+        return tr("too wide")
+    return tr("{low} to {high}", low=times(row["speedup_low"]), high=times(row["speedup_high"]))
 
 
 def times(speedup: float) -> str:
@@ -94,7 +109,10 @@ def times(speedup: float) -> str:
 def notes(measurements: Measurements, table: pd.DataFrame) -> list[Note]:
     """Return why variants failed, what their checks found, which timings settle nothing, and the other notes."""
     failures = [
-        Note("variant_failed", f"{wording.shorten(trial.name, NAME_WIDTH)} failed. {trial.failure}")
+        Note(
+            "variant_failed",
+            tr("{name} failed. {failure}", name=wording.shorten(trial.name, NAME_WIDTH), failure=trial.failure),
+        )
         for trial in measurements.trials
         if trial.failure
     ]
@@ -102,9 +120,11 @@ def notes(measurements: Measurements, table: pd.DataFrame) -> list[Note]:
     is_wide = ~((table["speedup_high"] <= _WIDE) & (table["speedup_low"] >= 1 / _WIDE))
     unsettled = table[(table["verdict"] == "same") & is_wide]
     if len(unsettled):
-        text = (
-            f"The timing of {_names(unsettled)} is too noisy to rule out a difference of {_WIDE - 1:.0%} or more. "
-            "Give it more seconds, or a quieter machine."
+        text = tr(
+            "The timing of {names} is too noisy to rule out a difference of {share:.0%} or more. Give it more "
+            "seconds, or a quieter machine.",
+            names=_names(unsettled),
+            share=_WIDE - 1,
         )
         found.append(Note("interval_wide", text))
     return [*found, *measurements.notes]
@@ -116,7 +136,10 @@ def _remarks(trials: Sequence[Trial]) -> list[Note]:
     for trial in trials[1:] or trials:
         if trial.agreement.remark:
             names.setdefault(trial.agreement.remark, []).append(wording.shorten(trial.name, NAME_WIDTH))
-    return [Note("outputs_remark", f"{', '.join(named)}: {remark}") for remark, named in names.items()]
+    return [
+        Note("outputs_remark", tr("{names}: {text}", names=listed(named), text=remark))
+        for remark, named in names.items()
+    ]
 
 
 def _cells(row: pd.Series) -> dict[str, str]:
@@ -155,23 +178,23 @@ def _grid(table: pd.DataFrame) -> Grid:
         for label, name, cells in zip(labels, table["name"], rows, strict=True)
     ]
     texts = [position for position, heading in enumerate(header) if heading in ("verdict", "outputs")]
-    return Grid("Variant", header, lines, texts=texts)
+    return Grid(tr("Variant"), header, lines, texts=texts)
 
 
 def page(measurements: Measurements, table: pd.DataFrame, code: str, details: Sequence[Part] = ()) -> Page:
     """Lay out the verdict, the table, the notes, any lines to paste, and any `details`."""
     rounds = wording.counted(len(measurements.trials[0].times_us), "round")
-    facts = [*measurements.facts, rounds, f"{CONFIDENCE:.0%} intervals"]
+    facts = [*measurements.facts, rounds, tr("{confidence:.0%} intervals", confidence=CONFIDENCE)]
     parts: list[Part] = [_grid(table), Lines(notes(measurements, table), bullets=True)]
     if code:
         parts.append(Listing(code))
-    return Page(verdict(table, measurements.per), facts, [*parts, *details])
+    return Page(verdict(measurements, table), facts, [*parts, *details])
 
 
 def as_data(measurements: Measurements, table: pd.DataFrame, code: str) -> dict[str, Any]:
     """Return the experiment as values that JSON can hold, with None for whatever is unknown or infinite."""
     return {
-        "verdict": verdict(table, measurements.per),
+        "verdict": verdict(measurements, table),
         "best": next(iter(proven(table)["name"]), None),
         "table": frames.records(table),
         "rounds": len(measurements.trials[0].times_us),

@@ -27,7 +27,7 @@ def test_figures_are_per_step(traced):
 def test_unknown_steps_are_warned_of_and_can_be_given(traced, tmp_path):
     export = nsight(tmp_path / "a.sqlite", [M("Net", 20)] * 3)
     assert "steps in the baseline is unknown" in notes(diff(traced(*steps(30)), export))
-    assert "Net runs 1 time(s) a step, against 3" in notes(diff(traced(*steps(30)), export))
+    assert "Net runs once a step, against 3" in notes(diff(traced(*steps(30)), export))
     told = diff(traced(*steps(30)), export, baseline_steps=3)
     assert told.modules["ratio"][0] == 1.5
     assert told.overall.set_index("metric")["baseline_time_us"]["computing"] == 20

@@ -170,7 +170,7 @@ def test_an_unknown_phase_is_doubted_against_one_and_refused_against_several(ser
 
 
 def test_a_number_of_steps_does_not_merge_the_phases(new):
-    with pytest.raises(OptionError, match=r"16 step\(s\) of serving, not 2"):
+    with pytest.raises(OptionError, match="16 steps of serving, not 2"):
         diff(new, new, steps=2)
     assert diff(new, new, steps=16).to_dict()["phase"] == "decode"
 

@@ -114,7 +114,7 @@ def test_a_program_that_ends_early_is_timed_over_the_steps_it_has(tried):
 
     notes = tried("--env V=a,b --steps 20", program)["notes"]
     assert [steps for value, steps in tried.launches if value == "b"] == [20, 7, 7, 7, 7, 7, 7]
-    assert "With V=b the program ends after 7 timed step(s)." in notes
+    assert "With V=b the program ends after 7 timed steps." in notes
     assert "Raise --warmup" in notes[-1]
 
 
