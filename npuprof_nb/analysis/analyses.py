@@ -33,6 +33,7 @@ from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.chips import stated_tflops
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.recordable import require_recordable
@@ -236,7 +237,9 @@ class Analyses:
     def split(self) -> Split:
         """The mean step's computing, exposed communication and free time."""
         if self.steps.split is None:
-            raise MissingDataError(f"This profile has no step with any time in it. {no_kernels(self.stated)}")
+            raise MissingDataError(
+                sentences(tr("This profile has no step with any time in it."), no_kernels(self.stated))
+            )
         return self.steps.split
 
     @cached_property
@@ -288,14 +291,16 @@ class Analyses:
 
     def module_events(self) -> pd.DataFrame:
         """Return all host events, or raise MissingDataError if none of them is a module's range."""
-        require_recordable(self.stated, "modules")
+        require_recordable(self.stated, translatable("modules"))
         with suppress(MissingDataError):
             events = self.table("events")
             if among(events["kind"], ["module"]).any():
                 return events
         raise MissingDataError(
-            "This profile has no module ranges. Capture with --modules, or with --level L2. "
-            "A replayed or compiled graph hides them."
+            tr(
+                "This profile has no module ranges. Capture with --modules, or with --level L2. A replayed or "
+                "compiled graph hides them."
+            )
         )
 
     def modules(self, *, instances: bool = False, only_steps: bool = False) -> pd.DataFrame:
@@ -317,7 +322,7 @@ class Analyses:
         if column == "module":
             self.module_events()  # It raises an error that says how to record modules.
         elif column == "source":
-            require_recordable(self.stated, "call stacks")
+            require_recordable(self.stated, translatable("call stacks"))
         return self.kernels.assign(**{column: self.launched[column]})
 
     @cached_property
@@ -358,7 +363,7 @@ class Analyses:
 
         The table is worked out once for each peak.
         """
-        require_recordable(self.stated, "shapes or counters")
+        require_recordable(self.stated, translatable("shapes or counters"))
         if peak not in self._efficiency:
             self._efficiency[peak] = efficiency(self.kernels, self.implied_work, self.peak(peak))
         return self._efficiency[peak].copy()
@@ -396,8 +401,8 @@ class Analyses:
         kernels = self._table_or_empty("kernels")
         launches = self._table_or_empty("launches")
         if events.empty and kernels.empty:
-            remedy = no_kernels(self.stated) if self.stated.format == SNAPSHOT_FORMAT else TABLES["kernels"].remedy
-            raise MissingDataError(f"There is nothing to put on a timeline. {remedy}")
+            remedy = no_kernels(self.stated) if self.stated.format == SNAPSHOT_FORMAT else tr(TABLES["kernels"].remedy)
+            raise MissingDataError(sentences(tr("There is nothing to put on a timeline."), remedy))
         return events, require_start_times(kernels), launches
 
     def _table_or_empty(self, name: str) -> pd.DataFrame:

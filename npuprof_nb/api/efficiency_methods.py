@@ -12,6 +12,7 @@ from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import summarize
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.recordable import bare_profiler
 from npuprof_nb.views import utilization_wording
 
@@ -118,10 +119,10 @@ class EfficiencyMethods:
         if has_shapes(analyses):  # The host's trace then tells what is recomputed.
             analyses = self._results.analyses()
         elif flops_per_step is None:
-            remedy = "Give flops_per_step"
+            remedy = tr("Give flops_per_step.")
             if bare_profiler(analyses.stated) is None:
-                remedy += ", or capture with --level L1, which records them"
-            raise MissingDataError(f"This profile has no shapes, which tell the kernels' work. {remedy}.")
+                remedy = tr("Give flops_per_step, or capture with --level L1, which records them.")
+            raise MissingDataError(sentences(tr("This profile has no shapes, which tell the kernels' work."), remedy))
         used = utilization(analyses, peak_tflops, flops_per_step)
         doubts = [str(note) for note in self._results.audit(quick=True).notes]
         figures = used.as_series()

@@ -8,6 +8,7 @@ from npuprof_nb.analysis.replay.prediction import Prediction
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import language, speaking
 from npuprof_nb.model.notes import Note
 from npuprof_nb.views.pages import estimate as view
 from npuprof_nb.views.pages.page import Page
@@ -16,7 +17,8 @@ from npuprof_nb.views.pages.page import Page
 class Estimate:
     """What the step would take after a change. Get it from `Profile.what_if` or `Cluster.what_if`.
 
-    It displays as a sentence, with what had to be assumed. Times are of the mean whole step.
+    It displays as a sentence, with what had to be assumed. Times are of the mean whole step. It keeps the language
+    in which it was made.
 
     Examples
     --------
@@ -31,6 +33,7 @@ class Estimate:
             raise OptionError(f"An Estimate is not made from {shown(prediction)}. Get one from what_if.")
         self._prediction = prediction
         self._info = info
+        self._language = language()  # The prediction holds words.
 
     @property
     def baseline_us(self) -> float:
@@ -76,13 +79,17 @@ class Estimate:
         >>> npuprof_nb.sample().what_if({}).to_dict()["gain_us"]
         0.0
         """
-        return view.as_data(self._prediction, self._info)
+        with speaking(self._language):
+            return view.as_data(self._prediction, self._info)
 
     def _page(self) -> Page:
-        return view.page(self._prediction, self._info)
+        with speaking(self._language):
+            return view.page(self._prediction, self._info)
 
     def __repr__(self) -> str:
-        return self._page().as_text()
+        with speaking(self._language):
+            return self._page().as_text()
 
     def _repr_html_(self) -> str:
-        return self._page().as_html()
+        with speaking(self._language):
+            return self._page().as_html()

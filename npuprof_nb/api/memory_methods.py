@@ -14,6 +14,7 @@ from npuprof_nb.analysis.memory.ledger import Ledger
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import choose, shown, whole_number
+from npuprof_nb.model.language import tr
 
 
 class MemoryMethods:
@@ -150,7 +151,7 @@ def _moment(ledger: Ledger, event: object, time_us: object) -> int:
     if not ledger.counts_events and event is not None:
         raise OptionError("This profile has no snapshot, and so no events of one. Give time_us in place of event.")
     if ledger.levels.empty:
-        raise MissingDataError("Memory was recorded, but nothing was allocated during the capture.")
+        raise MissingDataError(tr("Memory was recorded, but nothing was allocated during the capture."))
     first, last = ledger.span
     if event is not None:
         return min(whole_number("event", event, 0), last)

@@ -13,6 +13,7 @@ from npuprof_nb.analysis.replay.speedups import checked_speedups
 from npuprof_nb.analysis.replay.what_if import what_if
 from npuprof_nb.api.estimate import Estimate
 from npuprof_nb.api.results import Results
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.views import wording
 
@@ -96,6 +97,9 @@ class ReplayMethods:
         prediction = what_if(analyses, replay_of(analyses), speedups)
         audit = results.audit(quick=True)
         if reasons := wording.reasons(audit, "failed") or wording.reasons(audit, "doubt"):
-            doubt = Note("profile_in_doubt", f"The profile itself is in doubt, since {reasons}. See p.audit().")
+            doubt = Note(
+                "profile_in_doubt",
+                tr("The profile itself is in doubt, since {reasons}. See p.audit().", reasons=reasons),
+            )
             prediction = replace(prediction, notes=[doubt, *prediction.notes])
         return Estimate(prediction, analyses.info)

@@ -28,6 +28,7 @@ from npuprof_nb.api import drawings, memory_drawings
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import all_notes, summarize
 from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.readers.cache import storing_meanwhile
 from npuprof_nb.support.output import write_html
@@ -47,7 +48,7 @@ def write_report(results: Results, target: Path, painter: Painter) -> Path:
     if is_only_memory(results.analyses()):
         summary = summarize(results)
         section = _memory_section(results, summary, _begin_memory(results, painter, most=2))
-        return write_html(target, report.snapshot_page(summary, section, summary.notes).as_document("Memory"))
+        return write_html(target, report.snapshot_page(summary, section, summary.notes).as_document(tr("Memory")))
 
     # The plots come first, so that a worker can draw them while the rest is worked out.
     results.info, results.audit(quick=True)
@@ -64,7 +65,7 @@ def write_report(results: Results, target: Path, painter: Painter) -> Path:
     pictures = [picture for painting in paintings for picture in painting.pictures()]
     notes = distinct([*all_notes(results, summary), *damage, *on_memory])
     page = report.page(summary, findings, pictures, tables, memory, notes)
-    return write_html(target, page.as_document("Profile"))
+    return write_html(target, page.as_document(tr("Profile")))
 
 
 @stage("Making the report's tables")

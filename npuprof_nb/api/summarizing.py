@@ -19,6 +19,7 @@ from npuprof_nb.analysis.steps.summary import Summary, count_kernels
 from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, NpuprofError, ReadError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import memory_wording, summary_wording
@@ -27,9 +28,8 @@ from npuprof_nb.views.pages.page import Page
 
 _SUMMARY_HOTSPOTS = 8
 _SUMMARY_FINDINGS = 3
-_GAINS_SKIPPED = Note(
-    "gains_skipped",
-    "The profile is large, so its findings show only their bounds here. p.advise() predicts their gains.",
+_GAINS_SKIPPED = translatable(
+    "The profile is large, so its findings show only their bounds here. p.advise() predicts their gains."
 )
 
 
@@ -80,7 +80,7 @@ def _gathered(
         with_gains = is_quick_to_replay(analyses)
         findings = results.advice(quick=True).findings(_SUMMARY_FINDINGS, with_gains=with_gains)
         if len(findings) and not with_gains:
-            notes.append(_GAINS_SKIPPED)
+            notes.append(Note("gains_skipped", tr(_GAINS_SKIPPED)))
     used = None
     if peak_tflops is not None or flops_per_step is not None or (split is not None and has_shapes(analyses)):
         used = utilization(analyses, peak_tflops, flops_per_step)
@@ -94,7 +94,7 @@ def _gathered(
         kernel_counts = count_kernels(kernels)
         notes = [*coverage.kernel_notes(info, kernels, analyses.basis), *notes]
     elif "kernels" not in damage:
-        notes.append(coverage.no_kernels(info) if info.level else coverage.NO_KERNEL_TABLE)
+        notes.append(coverage.no_kernels(info) if info.level else coverage.no_kernel_table())
     absences = summary_wording.absences(
         coverage.not_recorded(analyses.stated, kernels, results.source.recorded()), info
     )

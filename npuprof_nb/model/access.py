@@ -9,6 +9,7 @@ import pandas as pd
 
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.parts import Part
 from npuprof_nb.model.recordable import require_recordable_table
 from npuprof_nb.model.tables import TABLES
@@ -41,7 +42,8 @@ class TableHolder(ABC):
         if found is None and not missing_ok:
             info = self._stated()
             require_recordable_table(info, name, entry.holds)
-            raise MissingDataError(f"{info.path} holds no {entry.holds}. {entry.remedy}")
+            absence = tr("{path} holds no {what}.", path=info.path, what=tr(entry.holds))
+            raise MissingDataError(sentences(absence, tr(entry.remedy)))
         return found
 
     @abstractmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.tables import MEMORY_TABLES
 
 # What such a profiler can give, if the program did any work and memory was asked for.
@@ -14,19 +15,23 @@ _TABLES_OF_BARE_PROFILERS = ("kernels", "events", "launches", "step_marks", "mem
 def bare_profiler(info: Info) -> str | None:
     """Return the profiler's name if it records only operators' times and the memory pool at any level, or None."""
     if "mindspore" in info.versions and not traits_of(info.backend).has_device:
-        return "MindSpore on the CPU"
+        return tr("MindSpore on the CPU")
     return None
 
 
 def require_recordable(info: Info, what: str) -> None:
-    """Raise MissingDataError for a bare profiler or a snapshot. `what` is something that only others record."""
+    """Raise MissingDataError for a bare profiler or a snapshot. `what` is a message on what only others record."""
     if info.format == SNAPSHOT_FORMAT:
         raise MissingDataError(
-            f"{info.path} is a snapshot of the allocator, which holds only memory. For the {what} of a run, profile "
-            "it with %%npu_profile or `npuprof run`."
+            tr(
+                "{path} is a snapshot of the allocator, which holds only memory. For the {what} of a run, profile it "
+                "with %%npu_profile or `npuprof run`.",
+                path=info.path,
+                what=tr(what),
+            )
         )
     if profiler := bare_profiler(info):
-        raise MissingDataError(f"{profiler} cannot record {what}, at any level.")
+        raise MissingDataError(tr("{profiler} cannot record {what}, at any level.", profiler=profiler, what=tr(what)))
 
 
 def require_recordable_table(info: Info, name: str, holds: str) -> None:

@@ -19,6 +19,7 @@ from npuprof_nb.model.derived.statistics import derive_api_statistic, derive_op_
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.derived.syncs import derive_syncs
+from npuprof_nb.model.language import translatable
 from npuprof_nb.model.parts import CLOCK_ONLY, ROUGH_STARTS, SOME_COLUMNS, WITHOUT_HOST, Part
 
 
@@ -56,7 +57,8 @@ class Table:
     description, legend
         For ``help``: what a row is, and the meaning of the columns that their names do not give.
     holds, remedy
-        For the error where it is absent: what it holds in a few words, and how to capture that.
+        For the error where it is absent: what it holds in a few words, and how to capture that. Both are in
+        English, for the help. Give them to `tr` where they are shown.
     columns
         The dtype of each column, in order. A format may add others after them.
     derivation
@@ -99,14 +101,16 @@ class Table:
     is_public: bool = True
 
 
-_DEVICE_DATA = (
-    "Every level records device data, so either its files (kernel_details.csv, or a trace) were left out, "
-    "or the profiled process ran nothing on the device."
+_DEVICE_DATA = translatable(
+    "Every level records device data, so either its files (kernel_details.csv, or a trace) were left out, or the "
+    "profiled process ran nothing on the device."
 )
-_HOST_DATA = "Capture with --level L1 (CPU activity), and keep the trace with the other files."
-_MEMORY_DATA = "Capture with --level L2 (profile_memory=True)."
-_SNAPSHOT_DATA = "On an NPU or a GPU, capture with %%npu_memory or --snapshot, or load a snapshot of the allocator."
-_KITS_MEMORY_DATA = "The kit records them beside a capture with --level L2 or --snapshot."
+_HOST_DATA = translatable("Capture with --level L1 (CPU activity), and keep the trace with the other files.")
+_MEMORY_DATA = translatable("Capture with --level L2 (profile_memory=True).")
+_SNAPSHOT_DATA = translatable(
+    "On an NPU or a GPU, capture with %%npu_memory or --snapshot, or load a snapshot of the allocator."
+)
+_KITS_MEMORY_DATA = translatable("The kit records them beside a capture with --level L2 or --snapshot.")
 _STACKS = {"call_stack": "category"}  # A few long texts, each repeated many times
 
 TABLES = {
@@ -118,7 +122,7 @@ TABLES = {
             "Shapes read 32,1024;1024, with ; between tensors. window numbers the repeats of a schedule. The vendor's "
             "further columns follow, in snake case."
         ),
-        holds="kernels",
+        holds=translatable("kernels"),
         remedy=_DEVICE_DATA,
         columns=typed_columns(
             "step device stream name type core kind category start_ns duration_us wait_us "
@@ -131,7 +135,7 @@ TABLES = {
     "op_statistic": Table(
         description="Compute time by kernel type and core: the vendor's table, else derived from the kernels.",
         legend="share is the row's part of all compute time. Communication is left out.",
-        holds="kernel statistics",
+        holds=translatable("kernel statistics"),
         remedy=_DEVICE_DATA,
         columns=typed_columns("type core count total_us min_us mean_us max_us share", reals="share"),
         derivation=Derivation(derive_op_statistic, "kernels", replaces_empty=True),
@@ -149,7 +153,7 @@ TABLES = {
             "of the time, or else the whole capture. phase is prefill, decode, mixed or train. It, the batch of "
             "requests and the tokens are NA where the profile does not tell them. In serving, means are of one phase."
         ),
-        holds="step times",
+        holds=translatable("step times"),
         remedy=_DEVICE_DATA,
         columns=typed_columns(
             "device step start_ns step_us computing_us exposed_communication_us overlapped_us free_us complete source "
@@ -167,7 +171,7 @@ TABLES = {
             "communication_us that computing covers. The last three are the vendor's Stage, Bubble and Preparing "
             "times."
         ),
-        holds="step times",
+        holds=translatable("step times"),
         remedy=_DEVICE_DATA,
         columns=typed_columns(
             "device step step_us computing_us communication_us overlapped_us exposed_communication_us free_us "
@@ -183,7 +187,7 @@ TABLES = {
             "range has its class in module, and in attribute the name under which its parent holds it. call_stack has "
             "one frame a line, innermost first. with_grad tells the operators that ran with autograd on."
         ),
-        holds="host events",
+        holds=translatable("host events"),
         remedy=_HOST_DATA,
         columns=typed_columns(
             "id parent process thread kind name start_ns duration_us forward module attribute input_shapes level",
@@ -197,7 +201,7 @@ TABLES = {
     ),
     "launches": Table(
         description="For each kernel (its row in `kernels`), the id of the event that launched it.",
-        holds="links from kernels to the host events that launched them",
+        holds=translatable("links from kernels to the host events that launched them"),
         remedy=_HOST_DATA,
         columns=typed_columns("kernel event", integers="kernel event"),
         references={"kernel": "kernels", "event": "events"},
@@ -212,7 +216,7 @@ TABLES = {
             "and held_kernel the first that could not start before then. source is recorded where the profiler tells "
             "what was awaited, and inferred where that is judged from the order and the times of the calls."
         ),
-        holds="waits of the host or of streams",
+        holds=translatable("waits of the host or of streams"),
         remedy=_HOST_DATA,
         columns=typed_columns(
             "waiter name awaited start_ns duration_us device stream awaited_stream event awaited_kernel held_kernel "
@@ -232,7 +236,7 @@ TABLES = {
             "Self time leaves out the operators that it calls, and total time includes them. Device time is that of "
             "the kernels that it launched."
         ),
-        holds="host operators",
+        holds=translatable("host operators"),
         remedy=_HOST_DATA,
         columns=typed_columns("name input_shapes call_stack host_self_us host_total_us device_self_us device_total_us"),
         derivation=Derivation(derive_operators, "events", helped_by=("kernels", "launches")),
@@ -241,7 +245,7 @@ TABLES = {
     "api_statistic": Table(
         description="Time in the calls of the device's runtime, by name.",
         legend="level is the layer of the runtime that was called, such as acl.",
-        holds="runtime API calls",
+        holds=translatable("runtime API calls"),
         remedy=_HOST_DATA,
         columns=typed_columns("level name count total_us min_us mean_us max_us"),
         derivation=Derivation(derive_api_statistic, "events"),
@@ -256,7 +260,7 @@ TABLES = {
             "Kineto they are PyTorch, on the device, and CPU. A snapshot gives the sizes that were requested, and adds "
             "event, the place in its history."
         ),
-        holds="memory records",
+        holds=translatable("memory records"),
         remedy=_MEMORY_DATA,
         columns=typed_columns("device component time_ns allocated_bytes reserved_bytes"),
         derivation=Derivation(derive_memory, "history", helped_by=("reserves",)),
@@ -265,8 +269,10 @@ TABLES = {
     ),
     "component_memory": Table(
         description="The memory that each part of CANN reserves, over time.",
-        holds="memory of CANN's components",
-        remedy="It is npu_module_mem.csv, which CANN writes for an NPU capture with --level L2 (profile_memory=True).",
+        holds=translatable("memory of CANN's components"),
+        remedy=translatable(
+            "It is npu_module_mem.csv, which CANN writes for an NPU capture with --level L2 (profile_memory=True)."
+        ),
         columns=typed_columns("device component time_ns reserved_bytes"),
         timed_by=("time_ns", "time_ns"),
         vocabulary=("component",),
@@ -278,7 +284,7 @@ TABLES = {
             "snapshot names the innermost function, and adds allocated_event and released_event, the places in its "
             "history."
         ),
-        holds="allocations",
+        holds=translatable("allocations"),
         remedy=_MEMORY_DATA,
         columns=typed_columns("device name size_bytes allocated_ns released_ns"),
         derivation=Derivation(derive_operator_memory, "history"),
@@ -290,7 +296,7 @@ TABLES = {
             "Of reserved_bytes, allocated_bytes are handed out, in blocks that are rounded up from requested_bytes. "
             "largest_free_bytes is the largest block that could still be handed out."
         ),
-        holds="segments of the allocator",
+        holds=translatable("segments of the allocator"),
         remedy=_SNAPSHOT_DATA,
         columns=typed_columns(
             "device address reserved_bytes allocated_bytes requested_bytes largest_free_bytes", integers="address"
@@ -305,7 +311,7 @@ TABLES = {
             "moving data, wait_us waiting for other ranks, and idle_us in neither. size_bytes is what this rank moved "
             "over all of its links, and in a Kineto trace the size of the collective's input."
         ),
-        holds="collectives",
+        holds=translatable("collectives"),
         remedy=_DEVICE_DATA,
         columns=typed_columns("step name type group start_ns duration_us transit_us wait_us idle_us size_bytes"),
         derivation=Derivation(derive_collectives, "kernels"),
@@ -318,8 +324,8 @@ TABLES = {
             "A row totals one step. Ranks are global where the metadata lists the group's members. transport is such "
             "as HCCS or RDMA."
         ),
-        holds="traffic per link",
-        remedy="On an NPU, capture with --level L1.",
+        holds=translatable("traffic per link"),
+        remedy=translatable("On an NPU, capture with --level L1."),
         columns=typed_columns(
             "step type group source_rank target_rank transport size_bytes transit_us bandwidth_gb_s",
             integers="source_rank target_rank",
@@ -330,8 +336,8 @@ TABLES = {
     ),
     "l2_cache": Table(
         description="The L2 cache's hit and victim rate for each kernel.",
-        holds="L2 cache rates",
-        remedy="On an NPU, capture with --l2-cache (l2_cache=True) and the text export.",
+        holds=translatable("L2 cache rates"),
+        remedy=translatable("On an NPU, capture with --l2-cache (l2_cache=True) and the text export."),
         columns=typed_columns(
             "stream task_id name hit_rate victim_rate", integers="stream task_id", reals="hit_rate victim_rate"
         ),
@@ -340,15 +346,15 @@ TABLES = {
     "counters": Table(
         description="Sampled counters of the device, such as its clock frequency.",
         legend="name is the counter, and metric says which of its figures the value is.",
-        holds="sampled counters",
-        remedy="An Ascend capture has them in trace_view.json or its database.",
+        holds=translatable("sampled counters"),
+        remedy=translatable("An Ascend capture has them in trace_view.json or its database."),
         columns=typed_columns("device name metric time_ns value", reals="value"),
         parts=(CLOCK_ONLY,),
         timed_by=("time_ns", "time_ns"),
     ),
     "step_marks": Table(
         description="When the host began each step, and how long it took over it.",
-        holds="marks of steps",
+        holds=translatable("marks of steps"),
         remedy=_HOST_DATA,
         columns=typed_columns("step start_ns duration_us window", integers="window"),
         derivation=Derivation(derive_step_marks, "events"),
@@ -360,8 +366,8 @@ TABLES = {
             "reason is a few words that follow a count. effect is none for tasks that do no work of their own, such as "
             "waits for events, and lost for those that may be work."
         ),
-        holds="count of the tasks that were left out",
-        remedy="A reader gives it only where it leaves tasks out.",
+        holds=translatable("count of the tasks that were left out"),
+        remedy=translatable("A reader gives it only where it leaves tasks out."),
         columns=typed_columns("reason effect count total_us"),
         totals_over=("steps", "devices"),
         vocabulary=("reason", "effect"),
@@ -373,8 +379,8 @@ TABLES = {
             "event is the call, and stream the one that it makes wait. record is the call that recorded the awaited "
             "CUDA event on awaited_stream."
         ),
-        holds="streams of the calls that wait",
-        remedy="Nsight records them, and torch.profiler with enable_cuda_sync_events.",
+        holds=translatable("streams of the calls that wait"),
+        remedy=translatable("Nsight records them, and torch.profiler with enable_cuda_sync_events."),
         columns=typed_columns(
             "event device stream awaited_stream record", integers="event stream awaited_stream record"
         ),
@@ -388,8 +394,8 @@ TABLES = {
             "event is the call that asked for it. The awaited and the held kernel are told by their starts, and the "
             "first also by its stream. pairing says whether the event's record was found by time or by order."
         ),
-        holds="waits on the device",
-        remedy="An Ascend capture has them in trace_view.json or its database.",
+        holds=translatable("waits on the device"),
+        remedy=translatable("An Ascend capture has them in trace_view.json or its database."),
         columns=typed_columns(
             "name start_ns duration_us device stream awaited_stream event awaited_start_ns awaited_kernel_stream "
             "held_start_ns pairing",
@@ -402,8 +408,8 @@ TABLES = {
     ),
     "gaps": Table(
         description="The idle gaps of steps selected from a wider profile, where their causes could still be seen.",
-        holds="gaps of a wider profile",
-        remedy="Only the result of select has them.",
+        holds=translatable("gaps of a wider profile"),
+        remedy=translatable("Only the result of select has them."),
         columns=typed_columns("step device start_ns duration_us cause operator source after_type"),
         parts=(WITHOUT_HOST,),
         vocabulary=("cause",),
@@ -417,7 +423,7 @@ TABLES = {
             "where it has none. module is the path of the forward methods: their classes where the kit recorded "
             "those, and else their files."
         ),
-        holds="history of the allocator",
+        holds=translatable("history of the allocator"),
         remedy=_SNAPSHOT_DATA,
         columns=typed_columns(
             "device address size_bytes allocated_event released_event allocated_ns released_ns",
@@ -430,7 +436,7 @@ TABLES = {
     ),
     "reserves": Table(
         description="What the allocator had reserved after each event that changed it. The event -1 is the start.",
-        holds="history of the allocator",
+        holds=translatable("history of the allocator"),
         remedy=_SNAPSHOT_DATA,
         columns=typed_columns("device event time_ns reserved_bytes", integers="event"),
         totals_over=("steps",),
@@ -438,7 +444,7 @@ TABLES = {
     ),
     "history_steps": Table(
         description="The last event of each step in a snapshot's history, where the kit counted the steps.",
-        holds="steps of the allocator's history",
+        holds=translatable("steps of the allocator's history"),
         remedy=_SNAPSHOT_DATA,
         columns=typed_columns("device step end_event", integers="end_event"),
         totals_over=("steps",),
@@ -451,7 +457,7 @@ TABLES = {
             "waits for another stream. pool is small, large, private for that of a graph or of a MemPool, or "
             "workspace for what torch_npu keeps for its kernels."
         ),
-        holds="segments of the allocator",
+        holds=translatable("segments of the allocator"),
         remedy=_SNAPSHOT_DATA,
         columns=typed_columns(
             "device segment address size_bytes requested_bytes state pool stream", integers="segment address stream"
@@ -468,7 +474,7 @@ TABLES = {
             "allocator's segments. is_fatal is True for the one that ended the recorded code, and NA where that is "
             "unknown."
         ),
-        holds="failed requests for memory",
+        holds=translatable("failed requests for memory"),
         remedy=_SNAPSHOT_DATA,
         columns=typed_columns("device event time_ns requested_bytes device_free_bytes stream", integers="event stream")
         | _STACKS
@@ -478,7 +484,7 @@ TABLES = {
     ),
     "cards": Table(
         description="The size of each card, and the most of it that the process could reserve.",
-        holds="sizes of the cards",
+        holds=translatable("sizes of the cards"),
         remedy=_KITS_MEMORY_DATA,
         columns=typed_columns("device total_bytes usable_bytes"),
         is_timeless=True,
@@ -490,7 +496,7 @@ TABLES = {
             "moment is start or end. released_ns is when one from the start was freed. window is that of the "
             "profiler's files, and NA for a snapshot."
         ),
-        holds="sizes of the weights and the optimizer's state",
+        holds=translatable("sizes of the weights and the optimizer's state"),
         remedy=_KITS_MEMORY_DATA,
         columns=typed_columns(
             "device address size_bytes role module moment released_ns window", integers="address window"
@@ -502,7 +508,7 @@ TABLES = {
     ),
     "lines": Table(
         description="The line of the user's code that a thread ran from start_ns until the next row. NA is for none.",
-        holds="times of the lines of code",
+        holds=translatable("times of the lines of code"),
         remedy=_KITS_MEMORY_DATA,
         columns=typed_columns("thread start_ns", integers="thread") | _STACKS,
         is_timeless=True,

@@ -10,6 +10,7 @@ from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import memory_wording, utilization_wording, wording
@@ -26,34 +27,37 @@ class _Terms:
     Attributes
     ----------
     counted_work
-        What one run of the work is called in a count.
-    why_no_kernel
-        Why a profile would hold no work at all.
+        The messages that count one run of the work, and many.
+    no_kernel
+        The verdict on a profile that holds no work at all.
     bounds
-        For each value of `Split.bound`: the subject of the verdict, and what happens during that part of the step.
+        The verdict for each value of `Split.bound`.
     """
 
-    counted_work: str
-    why_no_kernel: str
-    bounds: dict[str, tuple[str, str]]
+    counted_work: tuple[str, str]
+    no_kernel: str
+    bounds: dict[str, str]
 
 
+_COMMUNICATION_BOUNDS = translatable(
+    "Communication bounds {whole}: nothing but communication runs for {share} of its {time}."
+)
 _ON_DEVICE = _Terms(
-    counted_work="kernel",
-    why_no_kernel="device data is absent from this profile",
+    counted_work=("{count:,} kernel", translatable("{count:,} kernels")),
+    no_kernel=translatable("No kernel was recorded: device data is absent from this profile."),
     bounds={
-        "computing": ("Computing", "the device computes"),
-        "communication": ("Communication", "nothing but communication runs"),
-        "idle": ("An idle device", "no kernel runs"),
+        "computing": translatable("Computing bounds {whole}: the device computes for {share} of its {time}."),
+        "communication": _COMMUNICATION_BOUNDS,
+        "idle": translatable("An idle device bounds {whole}: no kernel runs for {share} of its {time}."),
     },
 )
 _ON_HOST = _Terms(
-    counted_work="operator call",
-    why_no_kernel="no operator ran in the profiled thread",
+    counted_work=("{count:,} operator call", translatable("{count:,} operator calls")),
+    no_kernel=translatable("No kernel was recorded: no operator ran in the profiled thread."),
     bounds={
-        "computing": ("Computing", "operators run"),
-        "communication": ("Communication", "nothing but communication runs"),
-        "idle": ("Time between operators", "no operator runs"),
+        "computing": translatable("Computing bounds {whole}: operators run for {share} of its {time}."),
+        "communication": _COMMUNICATION_BOUNDS,
+        "idle": translatable("Time between operators bounds {whole}: no operator runs for {share} of its {time}."),
     },
 )
 
@@ -66,29 +70,34 @@ def verdict(summary: Summary) -> str:
         if summary.memory is not None and summary.hotspots is None:
             return memory_wording.verdict(summary.memory)
         if summary.hotspots is not None and len(summary.hotspots):
-            return "What bounds the step is unknown: this profile has no usable timeline."
-        return f"No kernel was recorded: {terms.why_no_kernel}."
+            return tr("What bounds the step is unknown: this profile has no usable timeline.")
+        return tr(terms.no_kernel)
 
-    whole = wording.step_or_capture(summary.info)
+    whole = wording.the_whole(summary.info)
     if summary.confidence == "none":
-        return f"What bounds the {whole} is unknown, since {wording.reasons(summary.audit, 'failed')}."
+        return tr(
+            "What bounds {whole} is unknown, since {reasons}.",
+            whole=whole,
+            reasons=wording.reasons(summary.audit, "failed"),
+        )
 
-    splits = {f"{phase} step": of_phase for phase, of_phase in summary.phase_splits.items()} or {whole: split}
-    text = " ".join(_what_bounds(name, of_name, terms) for name, of_name in splits.items())
+    splits = {wording.the_whole(summary.info, phase): each for phase, each in summary.phase_splits.items()}
+    text = sentences(*(_what_bounds(name, of_name, terms) for name, of_name in (splits or {whole: split}).items()))
     if summary.confidence == "doubtful":
-        text += f" That is doubtful, since {wording.reasons(summary.audit, 'doubt')}."
+        text = sentences(
+            text, tr("That is doubtful, since {reasons}.", reasons=wording.reasons(summary.audit, "doubt"))
+        )
     return text
 
 
 def phase_verdict(summary: Summary, phase: str) -> str:
     """Return the sentence of the verdict that is on one phase."""
-    return _what_bounds(f"{phase} step", summary.phase_splits[phase], _terms(summary.info))
+    return _what_bounds(wording.the_whole(summary.info, phase), summary.phase_splits[phase], _terms(summary.info))
 
 
 def _what_bounds(whole: str, split: Split, terms: _Terms) -> str:
-    subject, activity = terms.bounds[split.bound]
     share = _whole_percent(split.share(split.largest))
-    return f"{subject} bounds the {whole}: {activity} for {share} of its {duration(split.step_us)}."
+    return tr(terms.bounds[split.bound], whole=whole, share=share, time=duration(split.step_us))
 
 
 def basis(summary: Summary) -> str:
@@ -102,9 +111,10 @@ def facts(summary: Summary) -> list[str]:
     counts = summary.kernel_counts
     if not counts:
         return found
-    kernels = wording.counted(counts["compute"] + counts["communication"], _terms(summary.info).counted_work)
+    one, many = _terms(summary.info).counted_work
+    kernels = tr_count(counts["compute"] + counts["communication"], one, many)
     if counts["communication"]:
-        kernels += f" ({counts['communication']:,} communication)"
+        kernels = tr("{kernels} ({count:,} communication)", kernels=kernels, count=counts["communication"])
     found.append(kernels)
     if counts["copy"]:
         found.append(wording.counted(counts["copy"], "copy", "copies"))
@@ -118,14 +128,16 @@ def remarks(summary: Summary) -> list[str]:
         return []
     lines = []
     if split.overlapped_us >= _LEAST_OVERLAP_US:
-        lines.append(f"Another {duration(split.overlapped_us)} of communication is hidden behind computing.")
+        lines.append(
+            tr("Another {time} of communication is hidden behind computing.", time=duration(split.overlapped_us))
+        )
     lines += _on_utilization(summary.utilization)
     if summary.layers is not None:
         lines.append(_on_layers(summary.layers))
     if others := list(summary.phase_splits)[1:]:
-        lines.append(f"select(phase={others[0]!r}) gives the hotspots and findings of {others[0]} steps.")
+        lines.append(tr("select(phase={phase!r}) gives the hotspots and findings of {phase} steps.", phase=others[0]))
     if summary.confidence == "none":
-        lines.append("These figures are of the files as they are, and may be far from the run's.")
+        lines.append(tr("These figures are of the files as they are, and may be far from the run's."))
     return lines
 
 
@@ -143,18 +155,28 @@ def _on_utilization(used: Utilization | None) -> list[str]:
 def _on_layers(count: LayerCount) -> str:
     layers = wording.counted(count.layers, "layer")
     if len(count.kinds) > 1:
-        layers += f" ({', '.join(f'{number} x {kind}' for kind, number in count.kinds.items())})"
-    return f"The kernels show {layers}, with {_whole_percent(count.explained)} of the computing. See typical_layer()."
+        kinds = listed(f"{number} x {kind}" for kind, number in count.kinds.items())
+        layers = tr("{layers} ({kinds})", layers=layers, kinds=kinds)
+    return tr(
+        "The kernels show {layers}, with {share} of the computing. See typical_layer().",
+        layers=layers,
+        share=_whole_percent(count.explained),
+    )
 
 
 def absences(not_recorded: dict[str, list[str]], info: Info) -> list[Note]:
     """Return a note for each level, on what the profile lacks of the things that this level records."""
     notes = []
     for level, things in not_recorded.items():
-        text = f"Not in this profile: {', '.join(things)}."
+        text = tr("Not in this profile: {things}.", things=listed(map(tr, things)))
         if info.level is None or info.level < level:
-            pronoun = "that" if len(things) == 1 else "these"
-            text += f" The kit's --level {level} records {pronoun}."
+            remedy = tr_count(
+                len(things),
+                "The kit's --level {level} records that.",
+                "The kit's --level {level} records these.",
+                level=level,
+            )
+            text = sentences(text, remedy)
         notes.append(Note("not_recorded", text))
     return notes
 
@@ -165,7 +187,7 @@ def unchecked(needs: dict[str, str]) -> list[Note]:
     for rule, need in needs.items():
         rules_by_need.setdefault(need, []).append(rule)
     return [
-        Note("not_checked", f"Not checked without the data of {need}: {', '.join(rules)}.")
+        Note("not_checked", tr("Not checked without the data of {need}: {rules}.", need=tr(need), rules=listed(rules)))
         for need, rules in rules_by_need.items()
     ]
 
@@ -180,4 +202,4 @@ def _whole_percent(share: float) -> str:
     """Return a share in whole percent, and as 100% only if it is all."""
     if share < _ROUNDS_TO_100_PERCENT or share == 1:
         return f"{share:.0%}"
-    return "over 99%"
+    return tr("over 99%")

@@ -72,6 +72,9 @@ _FINDING_WIDTH = 1000
 _SOFTWARE_NAME_WIDTH = 40
 _MOST_VERSIONS = 20
 
+_HALF_A_NANOSECOND_US = 0.0005
+_ROUNDS_TO_ONE_US = 0.995
+
 
 def part_label(part: str, info: Info) -> str:
     """Return the name of a part of the split, such as ``free_us``."""
@@ -81,8 +84,10 @@ def part_label(part: str, info: Info) -> str:
 
 
 def microseconds(us: float) -> str:
-    """Return a time to the nanosecond, without its unit."""
-    return f"{us:,.3f}"
+    """Return a time without its unit: to one decimal, or below a microsecond to two significant digits."""
+    if _HALF_A_NANOSECOND_US < abs(us) < _ROUNDS_TO_ONE_US:
+        return f"{us:.2g}"
+    return f"{us:,.1f}"
 
 
 def percent(share: float) -> str:
@@ -180,6 +185,15 @@ def step_or_capture(info: Info) -> str:
     if info.steps is None:
         return translatable("capture")
     return translatable("step")
+
+
+def the_whole(info: Info, phase: str | None = None) -> str:
+    """Return what a verdict is about, as in ``the step``, ``the decode step`` or ``the capture``."""
+    if phase is not None:
+        return tr("the {phase} step", phase=phase)
+    if info.steps is None:
+        return tr("the capture")
+    return tr("the step")
 
 
 def basis(info: Info, devices: int = 1, phase: str | None = None) -> str:

@@ -8,6 +8,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.audit import files, steps, timeline, totals, vocabulary
 from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.audit import Audit, Outcome, skipped
+from npuprof_nb.model.language import tr
 
 # The files come last, since each table that another check reads can add to their notes.
 _CHECKS: dict[str, Callable[[Analyses], Outcome]] = {
@@ -40,9 +41,9 @@ def audit(analyses: Analyses) -> Audit:
 def _outcome(name: str, analyses: Analyses) -> Outcome:
     try:
         if name in _OF_THE_WHOLE and analyses.is_selection:
-            return skipped("The profile that this was selected from was checked, and its damage shows under files.")
+            return skipped(tr("The profile that this was selected from was checked, and its damage shows under files."))
         return _CHECKS[name](analyses)
     except MissingDataError:
-        return skipped("The profile lacks the kernels, or their exact times.")
+        return skipped(tr("The profile lacks the kernels, or their exact times."))
     except ReadError:
-        return skipped("A file that it needs is damaged.")
+        return skipped(tr("A file that it needs is damaged."))

@@ -9,6 +9,7 @@ from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.audit import Outcome, damage, doubt, ok, skipped
 from npuprof_nb.model.cues import Cue
+from npuprof_nb.model.language import sentences, tr, tr_count
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 
@@ -28,36 +29,51 @@ def whole_steps(analyses: Analyses) -> Outcome:
     """Check that some step is whole, and that leaving out the others hides no stall."""
     steps = analyses.steps
     if steps.averaged["flaw"].isin([flaws.CUT]).any():
-        whole = "the capture" if steps.count is None else "a step"
-        text = f"The figures are of the selected part of {whole}, and do not stand for all of it."
-        return doubt(f"only a part of {whole} is selected", Note("no_whole_step", text))
+        return _only_a_part(is_of_a_step=steps.count is not None)
     if steps.count is None:
-        return skipped("No step was marked, so the figures are of the whole capture.")
+        return skipped(tr("No step was marked, so the figures are of the whole capture."))
     rows = steps.rows
     if not rows["complete"].any():
-        text = f"No step is whole: the first {rows['flaw'].iloc[0]}. The figures are of the steps as they are."
-        return doubt("no step is whole", Note("no_whole_step", text))
+        text = tr(
+            "No step is whole: the first {flaw}. The figures are of the steps as they are.",
+            flaw=tr(rows["flaw"].iloc[0]),
+        )
+        return doubt(tr("no step is whole"), Note("no_whole_step", text))
     left_out = rows[rows["flaw"].isin([flaws.LOST_KERNELS])]
     usual_us = steps.averaged["step_us"].median()
     if left_out["step_us"].max() > flaws.STALL_FACTOR * usual_us:
         longest = left_out.loc[left_out["step_us"].idxmax()]
-        text = (
-            f"Step {longest['step']} is left out since it {longest['flaw']}, but it takes "
-            f"{duration(longest['step_us'])} where the others take {duration(usual_us)}."
+        text = tr(
+            "Step {step} is left out since it {flaw}, but it takes {time} where the others take {usual}.",
+            step=longest["step"],
+            flaw=tr(longest["flaw"]),
+            time=duration(longest["step_us"]),
+            usual=duration(usual_us),
         )
-        return damage("a long step had to be left out", Note("long_step_left_out", text))
+        return damage(tr("a long step had to be left out"), Note("long_step_left_out", text))
     if (unseen_us := _likely_unseen_us(steps.averaged)) > _UNSEEN_SHARE * analyses.split.step_us:
-        text = (
-            "The wait before the first kernel was not recorded. If it is like those of the later steps, the mean step "
-            f"has {duration(unseen_us)} more free time. Leave the first step out with select(steps=)."
+        text = tr(
+            "The wait before the first kernel was not recorded. If it is like those of the later steps, the mean "
+            "step has {time} more free time. Leave the first step out with select(steps=).",
+            time=duration(unseen_us),
         )
-        return doubt("the first step's start was not recorded", Note("first_wait_unseen", text))
+        return doubt(tr("the first step's start was not recorded"), Note("first_wait_unseen", text))
     count = steps.in_any_phase.count or steps.count
-    listed = rows["step"][~rows["flaw"].isin([flaws.UNUSED_DEVICE])].nunique()
-    text = f"{count:,} of {max(listed, count):,} step(s) are whole."
+    total = max(count, rows["step"][~rows["flaw"].isin([flaws.UNUSED_DEVICE])].nunique())
+    text = tr_count(
+        total, "{whole:,} of {count:,} step is whole.", "{whole:,} of {count:,} steps are whole.", whole=count
+    )
     if not steps.averaged["start_is_seen"].all():
-        text += " What the device did before its first kernel was not recorded."
+        text = sentences(text, tr("What the device did before its first kernel was not recorded."))
     return ok(text)
+
+
+def _only_a_part(*, is_of_a_step: bool) -> Outcome:
+    if is_of_a_step:
+        text = tr("The figures are of the selected part of a step, and do not stand for all of it.")
+        return doubt(tr("only a part of a step is selected"), Note("no_whole_step", text))
+    text = tr("The figures are of the selected part of the capture, and do not stand for all of it.")
+    return doubt(tr("only a part of the capture is selected"), Note("no_whole_step", text))
 
 
 def _likely_unseen_us(rows: pd.DataFrame) -> float:
@@ -77,35 +93,57 @@ def steps_alike(analyses: Analyses) -> Outcome:
     by_device = steps.averaged.groupby("device")
     computing = by_device["computing_us"].sum() / by_device["step_us"].sum()
     if computing.max() - computing.min() > _UNLIKE_DEVICES:
-        text = (
-            f"Device {computing.idxmax()} computes for {computing.max():.0%} of the time and device "
-            f"{computing.idxmin()} for {computing.min():.0%}, so their mean stands for neither. Use select(device=)."
+        text = tr(
+            "Device {busiest} computes for {most:.0%} of the time and device {idlest} for {least:.0%}, so their "
+            "mean stands for neither. Use select(device=).",
+            busiest=computing.idxmax(),
+            most=computing.max(),
+            idlest=computing.idxmin(),
+            least=computing.min(),
         )
-        return doubt("the devices differ", Note("devices_differ", text))
+        return doubt(tr("the devices differ"), Note("devices_differ", text))
     length_us = by_device["step_us"].mean()
     if length_us.max() > (1 + _LAGGING_SHARE) * length_us.min():
-        text = (
-            f"A step takes {duration(length_us.max())} on device {length_us.idxmax()} and {duration(length_us.min())} "
-            f"on device {length_us.idxmin()}, so one falls behind and the mean is too short. Use select(device=)."
+        text = tr(
+            "A step takes {longest} on device {slowest} and {shortest} on device {fastest}, so one falls behind "
+            "and the mean is too short. Use select(device=).",
+            longest=duration(length_us.max()),
+            slowest=length_us.idxmax(),
+            shortest=duration(length_us.min()),
+            fastest=length_us.idxmin(),
         )
-        return doubt("the devices differ", Note("devices_differ", text))
+        return doubt(tr("the devices differ"), Note("devices_differ", text))
     each = steps.each_averaged
     if len(each) < 2:
-        return skipped("That needs several steps with ids.")
+        return skipped(tr("That needs several steps with ids."))
     lengths = each["step_us"]
     distances = (each - each.median()).abs().sum()
-    shortest, longest = (f"{duration(lengths[step])} (step {step})" for step in (lengths.idxmin(), lengths.idxmax()))
-    text = f"The steps take from {shortest} to {longest}"
+    shortest, longest = (
+        tr("{time} (step {step})", time=duration(lengths[step]), step=step)
+        for step in (lengths.idxmin(), lengths.idxmax())
+    )
+    lasting = tr("The steps take from {shortest} to {longest}.", shortest=shortest, longest=longest)
     if steps.phase is None and _generates(analyses) and lengths.max() > _UNLIKE_PHASES_FACTOR * lengths.median():
-        text += (
-            ". The kernels do not tell prefill from decode, so the mean may mix them. Capture with --level L1, or "
+        text = tr(
+            "The kernels do not tell prefill from decode, so the mean may mix them. Capture with --level L1, or "
             "narrow the profile with select(steps=)."
         )
-        return doubt("prefill and decode cannot be told apart", Note("phase_unknown", text))
+        return doubt(tr("prefill and decode cannot be told apart"), Note("phase_unknown", sentences(lasting, text)))
     # Time that moves from one part to another shows in both of them.
     if max(distances["step_us"], distances[list(PARTS)].sum() / 2) <= _UNLIKE_SHARE * lengths.sum():
-        return ok(f"{text}.")
+        return ok(lasting)
     if distances["step_us"] <= _UNLIKE_SHARE * lengths.sum():
-        text += ", but spend it differently"
-    text += ", so their mean may stand for none of them. See p.steps, and narrow the profile with select(steps=)."
-    return doubt("the steps differ", Note("steps_differ", text))
+        text = tr(
+            "The steps take from {shortest} to {longest}, but spend it differently, so their mean may stand for none "
+            "of them.",
+            shortest=shortest,
+            longest=longest,
+        )
+    else:
+        text = tr(
+            "The steps take from {shortest} to {longest}, so their mean may stand for none of them.",
+            shortest=shortest,
+            longest=longest,
+        )
+    text = sentences(text, tr("See p.steps, and narrow the profile with select(steps=)."))
+    return doubt(tr("the steps differ"), Note("steps_differ", text))

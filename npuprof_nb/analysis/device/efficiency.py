@@ -18,6 +18,7 @@ from npuprof_nb.analysis.device.peak import (
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.chips import ANY_CHIP_GB_S
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.language import tr
 
 
 def efficiency(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak) -> pd.DataFrame:
@@ -30,7 +31,7 @@ def efficiency(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak) -> pd.Data
     ratios = counters.pipe_ratios(compute).mask(impossible_counters(compute), axis=0)
     if len(compute) and compute["input_shapes"].isna().all() and ratios.isna().all(axis=None):
         raise MissingDataError(
-            "This profile has neither shapes nor counters. Capture with --level L1, which records them."
+            tr("This profile has neither shapes nor counters. Capture with --level L1, which records them.")
         )
     groups = _TypesAndShapes(compute)
     rates = _implied_rates(groups, compute, work, peak)

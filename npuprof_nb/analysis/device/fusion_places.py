@@ -10,6 +10,7 @@ from npuprof_nb.analysis.device.repeats import Repeat
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.language import tr, translatable
 
 # The place is judged from at most so many of the runs. The seed keeps the choice the same each time.
 _MOST_RUNS = 2000
@@ -34,7 +35,7 @@ def place_of(analyses: Analyses, line: pd.DataFrame, repeat: Repeat) -> str | No
         return None
     if shares.iloc[0] >= _NEARLY_ALL:
         return shares.index[0]
-    return f"{shares.index[0]}, and elsewhere"
+    return tr("{place}, and elsewhere", place=shares.index[0])
 
 
 def _in_the_code(analyses: Analyses, runs: Integers) -> pd.Series | None:
@@ -56,7 +57,7 @@ def _in_the_code(analyses: Analyses, runs: Integers) -> pd.Series | None:
     of_runs = pd.Series(distinct[first_of_most])
     if (of_runs == "").mean() > 1 / 2:
         return None
-    return of_runs.replace("", "outside modules")
+    return of_runs.replace("", tr("outside modules"))
 
 
 def _in_the_layers(analyses: Analyses, kernels: Integers) -> pd.Series | str:
@@ -67,8 +68,8 @@ def _in_the_layers(analyses: Analyses, kernels: Integers) -> pd.Series | str:
         return ""
     placed = layers.kernels.reindex(kernels).reset_index(drop=True)
     kind = layers.rows["kind"].reindex(placed["row"]).reset_index(drop=True)
-    role = (placed["role"] + ", ").mask(placed["role"].isin(["other"])).fillna("")
-    return (kind + " layer, " + role).fillna("outside the layers, ").astype(object)
+    role = (placed["role"] + ", ").mask(placed["role"].isin(["other"])).fillna("").astype(object)
+    return (_worded(translatable("{name} layer"), kind) + ", " + role).fillna(tr("outside the layers") + ", ")
 
 
 def _among_the_kernels(line: pd.DataFrame, starts: Integers, length: int) -> pd.Series:
@@ -78,5 +79,10 @@ def _among_the_kernels(line: pd.DataFrame, starts: Integers, length: int) -> pd.
     before, after = np.maximum(starts - 1, 0), np.minimum(starts + length, len(line) - 1)
     has_before = (starts > 0) & (stream[before] == stream[starts])
     has_after = (starts + length < len(line)) & (stream[after] == stream[starts])
-    places = ("after " + pd.Series(types[before]).astype(object)).where(has_before)
-    return places.fillna(("before " + pd.Series(types[after]).astype(object)).where(has_after, ""))
+    places = _worded(translatable("after {name}"), pd.Series(types[before])).where(has_before)
+    return places.fillna(_worded(translatable("before {name}"), pd.Series(types[after])).where(has_after, ""))
+
+
+def _worded(message: str, names: pd.Series) -> pd.Series:
+    """Return the message for each name. An unknown name stays unknown."""
+    return names.astype(object).map(lambda name: tr(message, name=name), na_action="ignore").astype(object)

@@ -9,6 +9,7 @@ from npuprof_nb.analysis.device.counters import mean_ratios
 from npuprof_nb.analysis.device.hotspots import GROUPINGS, UNKNOWN, KernelFilter, hotspots
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import as_text
+from npuprof_nb.model.language import tr
 
 
 def hotspot_detail(analyses: Analyses, by: str, key: object, only: KernelFilter) -> dict[str, pd.DataFrame | str]:
@@ -44,7 +45,7 @@ def _regrouped(analyses: Analyses, in_hotspot: pd.Series, by: str) -> pd.DataFra
         table = hotspots(analyses.attributed(by)[in_hotspot], by)
     except MissingDataError as error:
         if _can_group(analyses, by):
-            return f"No {by} is known for these kernels."
+            return tr("No {by} is known for these kernels.", by=by)
         return str(error)
     return table.filter([by, "count", "total_us", "mean_us", "share"])
 
@@ -62,5 +63,5 @@ def _counters(kernels: pd.DataFrame) -> pd.DataFrame | str:
     """Return each pipe's share of busy time, the busiest first, or why there is none."""
     ratios = mean_ratios(kernels).sort_values(ascending=False)
     if ratios.empty:
-        return "These kernels have no hardware counters. On an NPU, --level L1 records them."
+        return tr("These kernels have no hardware counters. On an NPU, --level L1 records them.")
     return pd.DataFrame({"counter": ratios.index, "busy_share": ratios.to_numpy()})

@@ -11,6 +11,7 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose, whole_number
 from npuprof_nb.model.columns import Integers, map_distinct
 from npuprof_nb.model.derived.statistics import durations_of_compute_kernels, ranked_totals
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.vocabulary import CATEGORIES, family_of
 
 # The kernels' column for each value of `by`.
@@ -28,9 +29,9 @@ GROUPINGS = {
 UNKNOWN = {"module": OUTSIDE, "source": "(no line of yours)"}
 # The error for these groupings where no kernel has a key.
 _REMEDIES = {
-    "shape": "This profile has no shapes. Capture with --level L1, which records them.",
-    "source": "This profile has no call stacks that reach your code. Capture with --level L2 or --stack.",
-    "core": "This profile does not say which core ran each kernel. On an NPU, capture with --level L1.",
+    "shape": translatable("This profile has no shapes. Capture with --level L1, which records them."),
+    "source": translatable("This profile has no call stacks that reach your code. Capture with --level L2 or --stack."),
+    "core": translatable("This profile does not say which core ran each kernel. On an NPU, capture with --level L1."),
 }
 
 
@@ -88,7 +89,7 @@ def hotspots(
     keys = keys.rename(columns={GROUPINGS[by]: by})
     lacks_key = keys[by].isna().to_numpy()
     if by in _REMEDIES and len(key_numbers) and lacks_key[key_numbers].all():
-        raise MissingDataError(_REMEDIES[by])
+        raise MissingDataError(tr(_REMEDIES[by]))
     keys = keys.fillna(UNKNOWN)
 
     all_compute_us = durations.sum()
@@ -118,7 +119,7 @@ def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int 
     """
     by = choose("by", by, GROUPINGS)
     if by not in ("type", "core"):
-        raise MissingDataError(f"Grouping by {by} needs kernel_details.csv. Load the capture's whole folder.")
+        raise MissingDataError(tr("Grouping by {by} needs kernel_details.csv. Load the capture's whole folder.", by=by))
     communicates = map_distinct(statistic["type"], lambda name: family_of(name).kind).isin(["communication"])
     groups = statistic[~communicates].groupby(by, dropna=False)[["count", "total_us"]].sum()
     groups["mean_us"] = groups["total_us"] / groups["count"].astype("float64")

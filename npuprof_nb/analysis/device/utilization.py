@@ -13,6 +13,7 @@ from npuprof_nb.analysis.device.peak import check_positive, peak_of
 from npuprof_nb.analysis.device.step_work import StepWork, step_work
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.vocabulary import OTHER
 
 # Below this coverage, the known work says too little of the whole.
@@ -74,8 +75,10 @@ def utilization(
     step_us = analyses.split.step_us
     if flops_per_step is not None and not analyses.steps.are_counted:
         raise MissingDataError(
-            "flops_per_step needs steps, and this profile does not say how many it ran. Capture with a schedule, "
-            "or call the profiler's step() after each."
+            tr(
+                "flops_per_step needs steps, and this profile does not say how many it ran. Capture with a schedule, "
+                "or call the profiler's step() after each."
+            )
         )
     if flops_per_step is not None and analyses.steps.averaged["flaw"].isin([flaws.CUT]).any():
         raise OptionError("flops_per_step is the work of a whole step, and this selection holds only parts of steps.")

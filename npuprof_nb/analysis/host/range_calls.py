@@ -13,11 +13,12 @@ from npuprof_nb.analysis.steps.host import NO_EVENT, events_named
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.text_codes import satisfies
 from npuprof_nb.model.timelines import spans
 
-NO_RANGES = (
+NO_RANGES = translatable(
     "This profile has no ranges of your own. Wrap the code in torch.profiler.record_function, and capture with "
     "--level L1. MSTX and NVTX ranges count too."
 )
@@ -51,7 +52,7 @@ def range_calls(analyses: Analyses) -> pd.DataFrame:
     """
     events = analyses.table("events", missing_ok=True)
     if events is None:
-        raise MissingDataError(NO_RANGES)
+        raise MissingDataError(tr(NO_RANGES))
     is_range = among(events["kind"], ["range"])
     if not analyses.backend.runs_on_cann:  # An NVTX range that is named like a class counts as a module too.
         is_range = is_range | (events["kind"].isin(["module"]) & ~events["name"].str.startswith(_MODULE_PREFIX))

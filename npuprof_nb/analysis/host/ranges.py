@@ -19,6 +19,7 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers, typed_columns, with_columns
 from npuprof_nb.model.intervals import spread
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.timelines import spans
 
 _COLUMNS = typed_columns("name calls host_us device_us free_us", integers="calls")
@@ -40,7 +41,7 @@ def ranges(analyses: Analyses) -> pd.DataFrame:
     all_calls = range_calls(analyses)
     calls = all_calls[all_calls["is_users"]]
     if calls.empty:
-        raise MissingDataError(NO_RANGES)
+        raise MissingDataError(tr(NO_RANGES))
     codes, names = pd.factorize(calls["name"])
     calls = calls.assign(name=codes)
     outermost = stretches.merged(calls, ["name", *THREAD])

@@ -13,6 +13,7 @@ from npuprof_nb.analysis.layers.tandem import tandem_layers
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import Flags, Integers, distinct_rows
 from npuprof_nb.model.cues import Cue
+from npuprof_nb.model.language import tr, translatable
 
 # Layers are refused unless this share of them have a like one.
 _RECURRING_SHARE = 0.6
@@ -20,7 +21,7 @@ _RECURRING_SHARE = 0.6
 _MERGED_SHARE = 0.25
 # Without attention to go by, they must also hold this share of the matmuls' and convolutions' time.
 _HEAVY_SHARE = 0.6
-_REFUSAL = "This profile has no repeated layers: {reason}. Use modules() or hotspots() instead."
+_REFUSAL = translatable("This profile has no repeated layers: {reason}. Use modules() or hotspots() instead.")
 
 
 def find_layers(structure: Structure, part: Integers) -> pd.DataFrame:
@@ -43,8 +44,12 @@ def find_layers(structure: Structure, part: Integers) -> pd.DataFrame:
     signature = ["direction", "base", "mixer", "sort"]
     recurring = int(layers.duplicated(signature, keep=False).sum())
     if recurring < _RECURRING_SHARE * len(layers):
-        reason = f"only {recurring:,} of the {len(layers):,} stretches around its attention kernels are like another"
-        raise MissingDataError(_REFUSAL.format(reason=reason))
+        reason = tr(
+            "only {recurring:,} of the {total:,} stretches around its attention kernels are like another",
+            recurring=recurring,
+            total=len(layers),
+        )
+        raise MissingDataError(tr(_REFUSAL, reason=reason))
     layers["sort"] = _with_the_ends_like_their_neighbours(layers)
     layers["signature"] = distinct_rows(layers[column] for column in signature)[0]
     return layers.assign(kind=name_kinds(layers)).reset_index(drop=True)
@@ -88,8 +93,11 @@ def _around_anchors(structure: Structure, known_starts: Integers) -> pd.DataFram
     several = mlp_begin.searchsorted(forward["end"] - 1) - mlp_begin.searchsorted(forward["anchor_end"]) > 1
     if several.sum() > _MERGED_SHARE * len(forward):
         raise MissingDataError(
-            "The layers of this profile cannot be told apart: several MLPs lie between its attention kernels, so some "
-            "layers mix their tokens in a way that the kit does not know. Use modules() or hotspots() instead."
+            tr(
+                "The layers of this profile cannot be told apart: several MLPs lie between its attention kernels, so "
+                "some layers mix their tokens in a way that the kit does not know. Use modules() or hotspots() "
+                "instead."
+            )
         )
     return _numbered(structure.sequence, layers)[layers["is_whole"]]
 
@@ -101,14 +109,16 @@ def _as_exact_repeats(structure: Structure, known_starts: Integers, part: Intege
     layers = tandem_layers(sequence, structure.exact, known_starts, has_shapes=has_shapes)
     layers = layers[part[layers["begin"]] >= 0]
     if layers.empty:
-        raise MissingDataError(_REFUSAL.format(reason="no run of kernels with a matmul or a convolution repeats"))
+        raise MissingDataError(tr(_REFUSAL, reason=tr("no run of kernels with a matmul or a convolution repeats")))
     begin, end = layers["begin"].to_numpy(), layers["end"].to_numpy()
     heavy_ns = (sequence.end - sequence.start) * (sequence.has(Cue.MATMUL | Cue.CONVOLUTION) & (part >= 0))
     heavy_ns_before = np.append(0, np.cumsum(heavy_ns))
     share = (heavy_ns_before[end] - heavy_ns_before[begin]).sum() / max(heavy_ns_before[-1], 1)
     if share < _HEAVY_SHARE:
-        reason = f"the runs of kernels that repeat hold only {share:.0%} of the time in matmuls and convolutions"
-        raise MissingDataError(_REFUSAL.format(reason=reason))
+        reason = tr(
+            "the runs of kernels that repeat hold only {share:.0%} of the time in matmuls and convolutions", share=share
+        )
+        raise MissingDataError(tr(_REFUSAL, reason=reason))
     is_backward = sequence.count(Cue.BACKWARD, begin, end) > 0
     layers = layers.assign(
         anchor_begin=begin, anchor_end=begin, mixer=end - begin, is_backward=is_backward, base="block"

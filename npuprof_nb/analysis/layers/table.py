@@ -17,6 +17,7 @@ from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import INTEGER, Flags, Integers, as_text, coded, retyped, typed_columns, with_columns
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.timelines import end_ns
 
 # A step that spans more than this many times its own time has holes, which a selection by range has left.
@@ -81,10 +82,15 @@ class Layers:
 
 def _require_whole_timelines(structure: Structure, steps: Steps) -> None:
     if structure.work.empty or steps.rows["start_ns"].hasnans:
-        raise MissingDataError("Layers are found from the order of the kernels, which needs their exact start times.")
+        raise MissingDataError(
+            tr("Layers are found from the order of the kernels, which needs their exact start times.")
+        )
     if (span_us(steps.rows) > _MOST_SPAN_OVER_TIME * steps.rows["step_us"]).any():
         raise MissingDataError(
-            "This selection leaves out work between its kernels, so its layers are not whole. Ask the wider profile."
+            tr(
+                "This selection leaves out work between its kernels, so its layers are not whole. Ask the wider "
+                "profile."
+            )
         )
 
 

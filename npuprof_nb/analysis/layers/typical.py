@@ -13,6 +13,7 @@ from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.columns import aggregated, distinct_rows, typed_columns, with_columns
 from npuprof_nb.model.families import CARRIER
 from npuprof_nb.model.intervals import spread
+from npuprof_nb.model.language import tr
 
 _COLUMNS = typed_columns("position name category role median_us share", integers="position", reals="share")
 # Medians are taken over at most so many layers, drawn from all of the capture.
@@ -74,7 +75,9 @@ def typical_layer(analyses: Analyses, kind: str | None = None) -> pd.DataFrame:
     slots = aggregated(by_slot, place=("place", "median"), median_us=("duration_us", "median"), layers=("row", "size"))
     slots = slots[slots["layers"] > len(drawn) / 2].sort_values("place", kind="stable")
     if slots.empty:
-        raise MissingDataError(f"The {kind} layers have no kernel in common, so none is typical. See layers().")
+        raise MissingDataError(
+            tr("The {kind} layers have no kernel in common, so none is typical. See layers().", kind=kind)
+        )
     words = kernels.value_counts(["slot", "name", "category", "role"]).reset_index().drop_duplicates("slot")
     slots = slots.join(words.set_index("slot"))
     slots = slots.assign(position=np.arange(len(slots)), share=slots["median_us"] / slots["median_us"].sum())
@@ -87,7 +90,12 @@ def _checked_kind(analyses: Analyses, kind: str, kinds: list[str]) -> str:
     elsewhere = analyses.layers.rows.loc[analyses.layers.rows["kind"].isin([str(kind)]), "phase"].dropna()
     if kind not in kinds and len(elsewhere):
         raise MissingDataError(
-            f"No whole {analyses.steps.phase} step has {kind} layers. Use select(phase='{elsewhere.iloc[0]}')."
+            tr(
+                "No whole {phase} step has {kind} layers. Use select(phase='{other}').",
+                phase=analyses.steps.phase,
+                kind=kind,
+                other=elsewhere.iloc[0],
+            )
         )
     return choose("kind", kind, kinds)
 

@@ -17,6 +17,7 @@ from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.columns import Integers, with_columns
 from npuprof_nb.model.derived.memory import derive_memory, derive_operator_memory
 from npuprof_nb.model.info import SNAPSHOT_FORMAT
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns
 
@@ -127,7 +128,7 @@ def _counted_steps(analyses: Analyses, device: int | None) -> StepBounds:
 def _of_records(analyses: Analyses) -> Ledger:
     used, blocks = analyses.memory, analyses.table("operator_memory")
     if len(used) and len(blocks) and blocks["allocated_ns"].isna().all() and blocks["released_ns"].isna().all():
-        raise MissingDataError("No allocation has a time. If a spreadsheet rounded them, load the original files.")
+        raise MissingDataError(tr("No allocation has a time. If a spreadsheet rounded them, load the original files."))
     device, window = _device_of(used), None
     if "window" in used and len(used):  # Between two windows, nothing is known of a block.
         window = int(used["window"].iloc[used["allocated_bytes"].argmax()])

@@ -8,11 +8,16 @@ import pandas as pd
 from npuprof_nb.analysis.memory.ledger import UNTRACKED, Ledger
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import INTEGER, TEXT, typed_columns, with_columns
+from npuprof_nb.model.language import tr, translatable
 
 GROUPINGS = ("source", "module", "role")
 _BLOCK_COLUMNS = typed_columns("name size_bytes allocated_ns released_ns share source module role", reals="share")
 _UNTRACKED_LABELS = {"name": UNTRACKED, "source": UNTRACKED, "module": UNTRACKED, "role": "other"}
-_NEEDS = {"source": "call stacks", "module": "call stacks or module ranges", "role": "call stacks or host operators"}
+_NEEDS = {
+    "source": translatable("call stacks"),
+    "module": translatable("call stacks or module ranges"),
+    "role": translatable("call stacks or host operators"),
+}
 
 
 def holders(ledger: Ledger, moment: int, by: str | None = None) -> pd.DataFrame:
@@ -43,7 +48,16 @@ def require_known(ledger: Ledger, by: str) -> None:
         return
     if ledger.counts_events:
         raise MissingDataError(
-            f"This snapshot has no stacks, which tell a block's {by}. Capture with %%npu_memory or --snapshot, or "
-            "call _record_memory_history before the memory is allocated."
+            tr(
+                "This snapshot has no stacks, which tell a block's {by}. Capture with %%npu_memory or --snapshot, or "
+                "call _record_memory_history before the memory is allocated.",
+                by=by,
+            )
         )
-    raise MissingDataError(f"This profile has no {_NEEDS[by]}, which tell a block's {by}. Capture with --level L2.")
+    raise MissingDataError(
+        tr(
+            "This profile has no {what}, which tell a block's {by}. Capture with --level L2.",
+            what=tr(_NEEDS[by]),
+            by=by,
+        )
+    )

@@ -11,6 +11,7 @@ from npuprof_nb.analysis.memory.ledger import BEFORE, NEVER, NO_LINE, UNTRACKED,
 from npuprof_nb.analysis.memory.loops import FEWEST_STEPS
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import typed_columns, with_columns
+from npuprof_nb.model.language import tr
 
 _COLUMNS = typed_columns("source bytes_per_step size_bytes count", reals="bytes_per_step")
 # A kept scalar takes up to this much on a card, and a million steps of it still fit.
@@ -25,8 +26,12 @@ def leaks(ledger: Ledger) -> pd.DataFrame:
     """Return source, bytes_per_step, size_bytes and count for each line that leaks, fastest first."""
     if ledger.steps.count < FEWEST_STEPS:
         raise MissingDataError(
-            f"A leak shows over at least {FEWEST_STEPS} steps, and {ledger.steps.count} can be told here. Record more "
-            "of the loop. If no optimizer ends its steps, call prof.step() after each, in %%npu_memory or record."
+            tr(
+                "A leak shows over at least {fewest} steps, and {steps} can be told here. Record more of the loop. "
+                "If no optimizer ends its steps, call prof.step() after each, in %%npu_memory or record.",
+                fewest=FEWEST_STEPS,
+                steps=ledger.steps.count,
+            )
         )
     if ledger not in _LEAKS:
         _LEAKS[ledger] = _leaking_lines(ledger)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.language import tr
 
 # Of host memory, only what the capture itself allocated is known.
 HOST = "CPU"
@@ -21,7 +22,7 @@ def usage(memory: pd.DataFrame) -> pd.DataFrame:
     order = "event" if "event" in records else "time_ns"  # A snapshot can lack times.
     if records[order].isna().any():
         raise MissingDataError(
-            "The times of the memory records were rounded by a spreadsheet. Load the original files."
+            tr("The times of the memory records were rounded by a spreadsheet. Load the original files.")
         )
     if records.empty:
         return records

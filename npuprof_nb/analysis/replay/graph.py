@@ -24,6 +24,7 @@ from npuprof_nb.analysis.replay.streams import Streams
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import Flags, Integers
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.tables import conform
 from npuprof_nb.support.stages import stage
 
@@ -99,13 +100,17 @@ def _require_timed_steps(analyses: Analyses) -> None:
     rows = analyses.steps.rows
     if rows["start_ns"].hasnans:
         raise MissingDataError(
-            "A replay needs the kernels' exact times, and this profile has only the vendor's totals of each step. "
-            "Load the original kernel_details.csv."
+            tr(
+                "A replay needs the kernels' exact times, and this profile has only the vendor's totals of each "
+                "step. Load the original kernel_details.csv."
+            )
         )
     if rows["flaw"].isin([flaws.CUT]).any():
         raise MissingDataError(
-            "A selection by range or by time cuts steps apart, and only whole ones can be replayed. "
-            "Select by steps or by phase."
+            tr(
+                "A selection by range or by time cuts steps apart, and only whole ones can be replayed. Select by "
+                "steps or by phase."
+            )
         )
 
 

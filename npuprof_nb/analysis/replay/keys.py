@@ -21,6 +21,7 @@ from npuprof_nb.analysis.replay.replaying import Change
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.columns import Flags, Reals
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.vocabulary import CATEGORIES
 
 HOST = "host"
@@ -136,8 +137,11 @@ class Keys:
             if key in (HOST, UNKNOWN):
                 return Work(events=True, unexplained=True)
             raise MissingDataError(
-                f"Only the host's trace can show {shown(key)}, and this profile has none that fits its kernels. "
-                'Capture with --level L1, or use the key "host" for all gaps.'
+                tr(
+                    "Only the host's trace can show {key}, and this profile has none that fits its kernels. Capture "
+                    'with --level L1, or use the key "host" for all gaps.',
+                    key=shown(key),
+                )
             )
         if key in HOST_ACTIVITIES:
             return Work(events=host.activities[key])

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.language import listed, tr
 
 # Work can be made up to this many times slower.
 _SLOWEST = 1e6
@@ -38,8 +39,11 @@ def _as_float(factor: numbers.Real | float) -> float:
 def in_words(speedups: Mapping[str, float]) -> str:
     """Word the changes, as in ``matmul 2 times as fast and data loading gone``."""
     parts = [
-        f"{key} gone" if factor == math.inf else f"{key} {factor:g} times as fast" for key, factor in speedups.items()
+        tr("{key} gone", key=key)
+        if factor == math.inf
+        else tr("{key} {factor:g} times as fast", key=key, factor=factor)
+        for key, factor in speedups.items()
     ]
     if len(parts) < 2:
-        return parts[0] if parts else "nothing changed"
-    return f"{', '.join(parts[:-1])} and {parts[-1]}"
+        return parts[0] if parts else tr("nothing changed")
+    return tr("{changes} and {last_change}", changes=listed(parts[:-1]), last_change=parts[-1])

@@ -10,6 +10,7 @@ from npuprof_nb.analysis.replay.keys import RANGE_PREFIX, Keys, change_of
 from npuprof_nb.analysis.replay.prediction import Prediction
 from npuprof_nb.analysis.replay.replaying import Replay
 from npuprof_nb.analysis.replay.speedups import in_words
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 
 
@@ -25,5 +26,6 @@ def what_if(analyses: Analyses, replay: Replay, speedups: Mapping[str, float]) -
 
 def _also_a_range(key: str) -> Note:
     return Note(
-        "key_is_also_a_range", f'"{key}" is taken as the kit\'s word. For your range, use "{RANGE_PREFIX}{key}".'
+        "key_is_also_a_range",
+        tr('"{key}" is taken as the kit\'s word. For your range, use "{prefix}{key}".', key=key, prefix=RANGE_PREFIX),
     )

@@ -19,6 +19,7 @@ from npuprof_nb.analysis.serving.expert_kernels import (
 )
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import INTEGER, distinct_rows, typed_columns, with_columns
+from npuprof_nb.model.language import tr
 
 COLUMNS = typed_columns(
     "layer dispatch_us expert_us combine_us wait_us "
@@ -38,7 +39,7 @@ def experts(analyses: Analyses) -> pd.DataFrame:
     rows = visits(analyses)
     rows = rows[rows["is_averaged"]]
     if rows.empty:
-        raise MissingDataError("No whole step of this phase runs experts. Capture more steps.")
+        raise MissingDataError(tr("No whole step of this phase runs experts. Capture more steps."))
     table = with_waits(rows.groupby("layer", dropna=False)[TIMES].sum(min_count=1) / analyses.divisor)
     table = with_columns(table.reset_index(), COLUMNS)
     table.attrs["phase"] = analyses.steps.phase
@@ -117,12 +118,16 @@ def _by_roles(analyses: Analyses) -> pd.DataFrame:
 def _no_experts(analyses: Analyses) -> MissingDataError:
     if fuses_exchanges(analyses.kernels):
         return MissingDataError(
-            "One kernel holds the dispatch, the experts and the combine, so their times cannot be told apart. "
-            "Capture with that fusion off."
+            tr(
+                "One kernel holds the dispatch, the experts and the combine, so their times cannot be told apart. "
+                "Capture with that fusion off."
+            )
         )
     return MissingDataError(
-        "This profile runs no mixture of experts: it has no grouped matmul, and no kernels that route tokens to "
-        "matmuls. If yours have names that the kit does not know, give the router's the category routing."
+        tr(
+            "This profile runs no mixture of experts: it has no grouped matmul, and no kernels that route tokens to "
+            "matmuls. If yours have names that the kit does not know, give the router's the category routing."
+        )
     )
 
 

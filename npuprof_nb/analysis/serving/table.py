@@ -8,6 +8,7 @@ from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.whole import PARTS, SERVING_PHASES, Steps
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import typed_columns, with_columns
+from npuprof_nb.model.language import sentences, tr
 
 _COLUMNS = typed_columns(
     f"phase steps batch tokens median_us p99_us tokens_per_s step_us {' '.join(PARTS)}",
@@ -20,7 +21,7 @@ def serving_table(steps: Steps) -> pd.DataFrame:
     """Return a row for each phase of the complete steps, or raise MissingDataError if none serves."""
     rows = steps.rows[steps.rows["complete"] & steps.rows["phase"].isin(SERVING_PHASES)]
     if rows.empty:
-        raise MissingDataError(f"This profile has no whole step of prefill or decode. {_why_not(steps)}")
+        raise MissingDataError(sentences(tr("This profile has no whole step of prefill or decode."), _why_not(steps)))
     numbers = rows[["batch", "tokens", "step_us", *PARTS]].astype("float64")
     numbers[["step_us", "free_us"]] = numbers[["step_us", "free_us"]].sub(steps.unrecorded_us[rows.index], axis=0)
     each = numbers.groupby([rows["phase"], rows["step"]]).mean()  # Over the devices
@@ -43,11 +44,11 @@ def serving_table(steps: Steps) -> pd.DataFrame:
 def _why_not(steps: Steps) -> str:
     rows = steps.rows
     if rows["flaw"].isin([flaws.RECORDS_A_GRAPH, flaws.WARMS_UP]).any():
-        return "It holds the engine's warm-up or graph capture. Profile it again once it serves requests."
+        return tr("It holds the engine's warm-up or graph capture. Profile it again once it serves requests.")
     if rows["flaw"].isin([flaws.CUT]).any():
-        return "The selection cuts its steps. Select by phase or by steps instead."
+        return tr("The selection cuts its steps. Select by phase or by steps instead.")
     if rows["phase"].isin(SERVING_PHASES).any():
-        return "The capture cut its steps off. Record for longer."
+        return tr("The capture cut its steps off. Record for longer.")
     if rows["phase"].isin(["train"]).any():
-        return "Its steps train. See steps."
-    return "A phase shows in vLLM's or SGLang's ranges, or in the shapes of attention: capture with --level L1."
+        return tr("Its steps are training steps. See p.steps.")
+    return tr("A phase shows in vLLM's or SGLang's ranges, or in the shapes of attention: capture with --level L1.")

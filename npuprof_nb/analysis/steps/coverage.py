@@ -12,49 +12,52 @@ from npuprof_nb.analysis.steps.whole import Steps
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
 from npuprof_nb.model.columns import factorized, reals_of, totals_by_code
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
+from npuprof_nb.model.language import listed, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note, ran_in_a_graph
 from npuprof_nb.model.recordable import bare_profiler
 from npuprof_nb.model.units import duration
 
-NO_KERNELS = Note(
-    "no_kernels",
+NO_KERNELS = translatable(
     "No kernel was recorded. Check that the model is on the profiled device. Work in a subprocess, such as "
-    "`!python train.py`, is not recorded: use %npu_run for that. "
-    "On the CPU, neither is work in another thread.",
+    "`!python train.py`, is not recorded: use %npu_run for that. On the CPU, neither is work in another thread."
 )
-_NO_KERNELS_OF_MINDSPORE = Note(
-    "no_kernels",
+_NO_KERNELS_OF_MINDSPORE = translatable(
     "No kernel was recorded. Check that MindSpore ran on the profiled device. Work in a subprocess, such as "
-    "`!python train.py`, is not recorded: use npuprof_nb.record in that script.",
+    "`!python train.py`, is not recorded: use npuprof_nb.record in that script."
 )
-NO_KERNEL_TABLE = Note(
-    "no_kernel_files",
-    "No kernels are among the files: no kernel_details.csv, and no trace with device activity. Other tables may load.",
+_NO_KERNEL_TABLE = translatable(
+    "No kernels are among the files: no kernel_details.csv, and no trace with device activity. Other tables may load."
 )
 _COUNTER_COLUMNS = r"^(ai[cv]_|aicore_time)|_ratio$"
 _MOST_LISTED = 6
+_NAMED_BY = {"step": translatable("step {number}"), "device": translatable("device {number}")}
 
 
 def no_kernels(info: Info) -> Note:
     """Return the note on a capture without kernels, with a remedy that serves its framework."""
     if info.format == SNAPSHOT_FORMAT:
-        return Note("no_kernels", "A snapshot holds only memory. For times, capture with %%npu_profile.")
+        return Note("no_kernels", tr("A snapshot holds only memory. For times, capture with %%npu_profile."))
     if "mindspore" in info.versions:
-        return _NO_KERNELS_OF_MINDSPORE
-    return NO_KERNELS
+        return Note("no_kernels", tr(_NO_KERNELS_OF_MINDSPORE))
+    return Note("no_kernels", tr(NO_KERNELS))
+
+
+def no_kernel_table() -> Note:
+    """Return the note on files from elsewhere, among which none lists kernels."""
+    return Note("no_kernel_files", tr(_NO_KERNEL_TABLE))
 
 
 def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -> dict[str, list[str]]:
     """Return what is absent, under the level that would record it. `recorded` is what the source says it has."""
     absent: dict[str, list[str]] = {"L1": [], "L2": []}
     if "host" not in recorded:
-        absent["L1"].append("host operators")
+        absent["L1"].append(translatable("host operators"))
     if kernels is not None and len(kernels):
         absent["L1"] += _absent_from_kernels(info, kernels)
     if "stacks" not in recorded:
-        absent["L2"].append("call stacks")
+        absent["L2"].append(translatable("call stacks"))
     if "memory" not in recorded:
-        absent["L2"].append("memory")
+        absent["L2"].append(translatable("memory"))
     if bare_profiler(info):  # No level records the others there.
         absent = {"L2": [thing for thing in absent["L2"] if thing == "memory"]}
     return {level: things for level, things in absent.items() if things}
@@ -63,14 +66,14 @@ def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -
 def _absent_from_kernels(info: Info, kernels: pd.DataFrame) -> list[str]:
     absent = []
     if kernels["input_shapes"].isna().all():
-        absent.append("shapes")
+        absent.append(translatable("shapes"))
     if info.steps is not None and kernels["step"].isna().all():
-        absent.append("step ids")
+        absent.append(translatable("step ids"))
     if traits_of(info.backend).runs_on_cann:
         if kernels.loc[kernels["kind"] == "compute", "core"].isna().all():
-            absent.append("core types")
+            absent.append(translatable("core types"))
         if kernels.filter(regex=_COUNTER_COLUMNS).isna().all(axis=None):
-            absent.append("hardware counters")
+            absent.append(translatable("hardware counters"))
     return absent
 
 
@@ -78,9 +81,10 @@ def backend_notes(info: Info) -> list[Note]:
     """Return a note if this release does not know the backend that made the profile."""
     if info.backend in KNOWN_BACKENDS:
         return []
-    text = (
-        f"This release does not know the backend {info.backend!r}, so only the rules for any accelerator were "
-        "checked. A later release may know it."
+    text = tr(
+        "This release does not know the backend {backend!r}, so only the rules for any accelerator were checked. "
+        "A later release may know it.",
+        backend=info.backend,
     )
     return [Note("unknown_backend", text)]
 
@@ -106,11 +110,18 @@ def _note_on_kernels_outside_steps(info: Info, kernels: pd.DataFrame, steps: Ste
     durations = outside_steps(kernels, steps)
     if durations.empty:
         return None
-    what = "kernel(s)" if traits_of(info.backend).has_device else "operator call(s)"
+    count = len(durations)
+    if traits_of(info.backend).has_device:
+        what = tr_count(count, "{count:,} kernel", "{count:,} kernels")
+    else:
+        what = tr_count(count, "{count:,} operator call", "{count:,} operator calls")
     return Note(
         "outside_steps",
-        f"{len(durations):,} {what}, {durations.sum():,.1f} us in all, ran outside every whole step. "
-        "Tables include them, and per-step figures do not.",
+        tr(
+            "{what}, {time} in all, ran outside every whole step. Tables include them, and per-step figures do not.",
+            what=what,
+            time=duration(durations.sum()),
+        ),
     )
 
 
@@ -121,39 +132,56 @@ def step_notes(info: Info, steps: Steps) -> Iterator[Note]:
     if not steps.has_ids:
         return
     if steps.serves and len(unknown := steps.rows[steps.rows["complete"] & steps.rows["phase"].isna()]):
-        yield Note("phase_unknown", f"Left out of the means, as its phase is unknown: {_listed('step', unknown)}.")
+        yield Note(
+            "phase_unknown",
+            tr("Left out of the means, as its phase is unknown: {steps}.", steps=_listed("step", unknown)),
+        )
     if steps.are_inferred:
         yield Note(
-            "steps_inferred", "The steps have no marks of the profiler's. They were inferred, and numbered from 0."
+            "steps_inferred", tr("The steps have no marks of the profiler's. They were inferred, and numbered from 0.")
         )
     if steps.serves and (unrecorded_us := steps.unrecorded_us[steps.rows["complete"]].max()) > 0:
         yield Note(
             "latency_without_wait",
-            f"The latency and throughput of serving leave out {duration(unrecorded_us)} in which the first step was "
-            "queued behind work from before the capture.",
+            tr(
+                "The latency and throughput of serving leave out {time} in which the first step was queued behind "
+                "work from before the capture.",
+                time=duration(unrecorded_us),
+            ),
         )
     if empty := _count_empty(steps.averaged):
         yield Note(
             "empty_steps",
-            f"{empty} of the {steps.count} steps ran no kernel, which lowers the means. "
-            "prof.step() belongs at the end of an iteration.",
+            tr(
+                "{empty} of the {steps} steps ran no kernel, which lowers the means. prof.step() belongs at the end "
+                "of an iteration.",
+                empty=empty,
+                steps=steps.count,
+            ),
         )
     # Only a capture of the kit's own has a level, and with it a count of steps that does not come from the kernels.
     if info.level and info.steps and (unlisted := info.steps - steps.rows["step"].nunique()) > 0:
         yield Note(
             "empty_steps",
-            f"{unlisted} of the {info.steps} steps ran no kernel, and are left out. "
-            "prof.step() belongs at the end of an iteration.",
+            tr(
+                "{empty} of the {steps} steps ran no kernel, and are left out. prof.step() belongs at the end of an "
+                "iteration.",
+                empty=unlisted,
+                steps=info.steps,
+            ),
         )
     if not steps.averaged["start_is_seen"].to_numpy().all():
         yield Note(
             "host_times_unseen",
-            "What the device did before its first kernel was not recorded, so the first step's free time may be more.",
+            tr(
+                "What the device did before its first kernel was not recorded, so the first step's free time may be "
+                "more."
+            ),
         )
     elif steps.count == 1 and (steps.averaged["source"] == "kernels").all():
         yield Note(
             "host_times_unseen",
-            "What the host did after the step's last kernel was not recorded, so the free time may be more.",
+            tr("What the host did after the step's last kernel was not recorded, so the free time may be more."),
         )
 
 
@@ -161,12 +189,21 @@ def _notes_on_flaws(steps: Steps) -> Iterator[Note]:
     left_out = steps.rows.drop(steps.in_any_phase.averaged.index)
     for flaw, rows in left_out.groupby("flaw", sort=False):
         if flaw == UNUSED_DEVICE:
-            yield Note("device_unused", f"Left out of the means, as next to idle: {_listed('device', rows)}.")
+            yield Note(
+                "device_unused",
+                tr("Left out of the means, as next to idle: {devices}.", devices=_listed("device", rows)),
+            )
         elif flaw == START_UNSEEN and steps.are_inferred:  # It is so for nearly every server.
-            text = f"Left out of the means, as the time before its first kernel is unknown: {_listed('step', rows)}."
+            text = tr(
+                "Left out of the means, as the time before its first kernel is unknown: {steps}.",
+                steps=_listed("step", rows),
+            )
             yield Note("first_step_untimed", text)
         else:
-            yield Note("incomplete_steps", f"Left out of the means, as it {flaw}: {_listed('step', rows)}.")
+            yield Note(
+                "incomplete_steps",
+                tr("Left out of the means, as it {flaw}: {steps}.", flaw=tr(str(flaw)), steps=_listed("step", rows)),
+            )
 
 
 def _count_empty(rows: pd.DataFrame) -> int:
@@ -180,9 +217,9 @@ def _count_empty(rows: pd.DataFrame) -> int:
 def _listed(column: str, rows: pd.DataFrame) -> str:
     """Return the ids in a column as ``step 3`` or ``step 3, step 9``."""
     ids = rows[column].unique()
-    text = ", ".join(f"{column} {each}" for each in ids[:_MOST_LISTED])
+    text = listed(tr(_NAMED_BY[column], number=each) for each in ids[:_MOST_LISTED])
     if len(ids) > _MOST_LISTED:
-        text += f" and {len(ids) - _MOST_LISTED:,} more"
+        return tr("{some} and {more:,} more", some=text, more=len(ids) - _MOST_LISTED)
     return text
 
 
@@ -194,7 +231,11 @@ def _note_on_repeated_kernels(kernels: pd.DataFrame) -> Note | None:
         return None
     return Note(
         "repeated_kernels",
-        f"{repeated:,} kernel row(s) repeat another exactly, and count twice in the hotspots. Was a file pasted twice?",
+        tr_count(
+            repeated,
+            "{count:,} kernel row repeats another exactly, and counts twice in the hotspots. Was a file pasted twice?",
+            "{count:,} kernel rows repeat another exactly, and count twice in the hotspots. Was a file pasted twice?",
+        ),
     )
 
 
@@ -204,7 +245,11 @@ def _note_on_impossible_counters(kernels: pd.DataFrame) -> Note | None:
         return None
     return Note(
         "impossible_counters",
-        f"{impossible:,} kernel(s) have impossible counters, such as a ratio above 1. Their bound is left unknown.",
+        tr_count(
+            impossible,
+            "{count:,} kernel has impossible counters, such as a ratio above 1. Its bound is left unknown.",
+            "{count:,} kernels have impossible counters, such as a ratio above 1. Their bound is left unknown.",
+        ),
     )
 
 
@@ -223,6 +268,12 @@ def _note_on_fused_communication(kernels: pd.DataFrame) -> Note | None:
         return None
     return Note(
         "fused_communication",
-        f"{len(durations):,} fused kernel(s), {durations.sum():,.1f} us in all, also communicate. "
-        "They count as computing, as they do for the vendor.",
+        tr_count(
+            len(durations),
+            "{count:,} fused kernel, {time} in all, also communicates. It counts as computing, as it does for the "
+            "vendor.",
+            "{count:,} fused kernels, {time} in all, also communicate. They count as computing, as they do for the "
+            "vendor.",
+            time=duration(durations.sum()),
+        ),
     )

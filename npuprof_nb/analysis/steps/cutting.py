@@ -19,6 +19,7 @@ from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.arguments import did_you_mean, number_within, shown
 from npuprof_nb.model.columns import INTEGER, TEXT, Flags
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns, require_start_times, spans
 
@@ -82,7 +83,7 @@ def _extent(analyses: Analyses) -> tuple[int, int]:
     shown_events = events.loc[events["kind"] != "python", ["start_ns", "duration_us"]]
     start, end = np.concatenate([spans(shown_events), spans(kernels)], axis=1)
     if not len(start):
-        raise MissingDataError("This profile has neither kernels nor operators to select from.")
+        raise MissingDataError(tr("This profile has neither kernels nor operators to select from."))
     return int(start.min()), int(end.max())
 
 
@@ -96,8 +97,11 @@ def in_range(analyses: Analyses, name: str) -> Part:
     launched = Launched.of(analyses, all_calls)
     if launched is None or len(launched.unknown(calls)):
         raise MissingDataError(
-            f"Which kernels the range {shown(name)} launched is unknown. Capture with --level L1 and without graphs, "
-            "or select by start_us and end_us."
+            tr(
+                "Which kernels the range {range} launched is unknown. Capture with --level L1 and without graphs, or "
+                "select by start_us and end_us.",
+                range=shown(name),
+            )
         )
     outermost = stretches.merged(calls.assign(name=0), ["name", *THREAD])
     tasks = np.zeros(len(analyses.kernels), bool)
@@ -109,7 +113,7 @@ def in_range(analyses: Analyses, name: str) -> Part:
 def _no_such_range(name: str, calls: pd.DataFrame) -> Exception:
     hint = did_you_mean(name, calls["name"].unique()[:_MOST_NAMES_COMPARED].tolist())
     if not hint and not calls["is_users"].any():
-        return MissingDataError(NO_RANGES)
+        return MissingDataError(tr(NO_RANGES))
     return OptionError(f"This profile has no range {shown(name)}.{hint or ' p.ranges() lists them.'}")
 
 

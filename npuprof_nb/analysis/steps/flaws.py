@@ -6,17 +6,18 @@ import pandas as pd
 
 from npuprof_nb.analysis.steps.host import HostTimes
 from npuprof_nb.model.columns import TEXT, Flags, Reals, Values, aggregated, factorized, totals_by_code
+from npuprof_nb.model.language import translatable
 
-# Each flaw, as the words that follow "it".
-LACKS_KERNELS = "lacks kernels that the other steps have"
-LOST_KERNELS = "launched kernels that were not recorded"
-START_UNSEEN = "begins at an unknown time before its first kernel"
-END_UNSEEN = "ends at an unknown time after its last kernel"
-WAITS_FOR_EARLIER_WORK = "waits for work from before the capture"
-WARMS_UP = "warms up"
-RECORDS_A_GRAPH = "records a graph"
-CUT = "is only partly in the selection"
-UNUSED_DEVICE = "is of a device that does next to nothing"
+# Each flaw, as the words that follow "it". Tables hold them in English, and sentences give them to `tr`.
+LACKS_KERNELS = translatable("lacks kernels that the other steps have")
+LOST_KERNELS = translatable("launched kernels that were not recorded")
+START_UNSEEN = translatable("begins at an unknown time before its first kernel")
+END_UNSEEN = translatable("ends at an unknown time after its last kernel")
+WAITS_FOR_EARLIER_WORK = translatable("waits for work from before the capture")
+WARMS_UP = translatable("warms up")
+RECORDS_A_GRAPH = translatable("records a graph")
+CUT = translatable("is only partly in the selection")
+UNUSED_DEVICE = translatable("is of a device that does next to nothing")
 
 # A run's first or last step lacks kernels below this share of the others', in both their number and their time.
 _SHARE_OF_EQUAL_STEPS = 0.9

@@ -10,6 +10,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.memory.summary import MemorySummary
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import tr
 from npuprof_nb.views import memory_wording, wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Findings, Lines, Page, Part
@@ -28,7 +29,7 @@ def facts(memory: MemorySummary, info: Info) -> list[str]:
     """Return what was captured, in a few words each."""
     found = wording.capture_facts(info)[:-1]  # The steps here are those of the memory's records.
     if memory.device is not None:
-        found.append(f"device {memory.device}")
+        found.append(tr("device {number}", number=memory.device))
     if memory.steps:
         found.append(wording.counted(memory.steps, "step"))
     return found
@@ -37,11 +38,15 @@ def facts(memory: MemorySummary, info: Info) -> list[str]:
 def parts(memory: MemorySummary, rows: int = _ROWS) -> list[Part]:
     """Return what follows the verdict: the failed request, the tables of holders and leaks, and the segments."""
     found: list[Part] = []
-    when = "At the peak" if memory.has_history else "Allocated"
+    when = tr("At the peak") if memory.has_history else tr("Allocated")
     if memory.failure is not None:
         found.append(Lines(memory_wording.on_the_failure(memory, memory.failure), bullets=True))
-        when = "Held then"
-    tables = {f"{when}, by role": memory.by_role, f"{when}, by line": memory.by_source, "Leaks": memory.leaks}
+        when = tr("Held then")
+    tables = {
+        tr("{when}, by role", when=when): memory.by_role,
+        tr("{when}, by line", when=when): memory.by_source,
+        tr("Leaks"): memory.leaks,
+    }
     for title, table in tables.items():
         if table is not None and len(table):
             found += frames.top_rows(table, rows, title, memory_wording.SOURCE_WIDTH)

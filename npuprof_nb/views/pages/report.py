@@ -9,6 +9,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.memory.summary import MemorySummary
 from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.views import memory_wording, summary_wording, wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages import memory as memory_view
@@ -33,19 +34,21 @@ class _Section:
 
 
 _SECTIONS = {
-    "serving": _Section("Serving (per step of each phase)"),
-    "hotspots": _Section("Hotspots ({basis})"),
-    "layers": _Section("Layers{phase}, slowest first (mean of a pass)", largest_first="duration_us", rows=8),
+    "serving": _Section(translatable("Serving (per step of each phase)")),
+    "hotspots": _Section(translatable("Hotspots ({basis})")),
+    "layers": _Section(
+        translatable("Layers{phase}, slowest first (mean of a pass)"), largest_first="duration_us", rows=8
+    ),
     "typical layer": _Section("{layer}", rows=40),
-    "experts": _Section("Experts, most waiting first ({basis})", largest_first="wait_us"),
-    "modules": _Section("Modules, by self time ({basis})", largest_first="self_us"),
-    "sources": _Section("Lines of your code ({basis})", name_width=70),
-    "ranges": _Section("Your ranges (whole capture)"),
-    "fusion": _Section("Fusion candidates (whole capture)", name_width=90),
-    "gaps": _Section("Why the device is idle ({basis})"),
-    "critical path": _Section("Critical path: what sets the step's length ({basis})", rows=10),
-    "efficiency": _Section("Efficiency (whole capture)"),
-    "communication": _Section("Collectives ({basis})"),
+    "experts": _Section(translatable("Experts, most waiting first ({basis})"), largest_first="wait_us"),
+    "modules": _Section(translatable("Modules, by self time ({basis})"), largest_first="self_us"),
+    "sources": _Section(translatable("Lines of your code ({basis})"), name_width=70),
+    "ranges": _Section(translatable("Your ranges (whole capture)")),
+    "fusion": _Section(translatable("Fusion candidates (whole capture)"), name_width=90),
+    "gaps": _Section(translatable("Why the device is idle ({basis})")),
+    "critical path": _Section(translatable("Critical path: what sets the step's length ({basis})"), rows=10),
+    "efficiency": _Section(translatable("Efficiency (whole capture)")),
+    "communication": _Section(translatable("Collectives ({basis})")),
 }
 
 
@@ -69,20 +72,20 @@ def page(
     """Lay out the report. `tables` has those of the keys of `_SECTIONS` that the profile has the data for."""
     parts = [*audit_parts(summary), *split_parts(summary)]
     if findings is not None:
-        parts += [Heading("Findings"), *frames.findings_or_none(findings)]
+        parts += [Heading(tr("Findings")), *frames.findings_or_none(findings)]
     if pictures:
-        parts += [Heading("Plots"), *pictures]
+        parts += [Heading(tr("Plots")), *pictures]
     basis = summary_wording.basis(summary)
     for name, section in _SECTIONS.items():
         if name in tables and len(tables[name]):
             parts += _section_parts(section, tables[name], basis)
     if memory is not None:
         verdict = Lines([memory_wording.verdict(memory.summary)], strong=True)
-        parts += [Heading("Memory"), verdict, *_memory_parts(memory)]
+        parts += [Heading(tr("Memory")), verdict, *_memory_parts(memory)]
     parts += [
-        Heading("What was checked"),
+        Heading(tr("What was checked")),
         *check_parts(summary.audit.table()),
-        Heading("How it was captured"),
+        Heading(tr("How it was captured")),
         frames.pairs(wording.capture_details(summary.info)),
         Lines(notes, bullets=True),
     ]
@@ -93,11 +96,11 @@ def snapshot_page(summary: Summary, memory: MemorySection, notes: Sequence[str])
     """Lay out the report of a profile that has only memory."""
     parts: list[Part] = []
     if summary.findings is not None:
-        parts += [Heading("Findings"), *frames.findings_or_none(summary.findings)]
+        parts += [Heading(tr("Findings")), *frames.findings_or_none(summary.findings)]
     parts += [
-        Heading("Memory"),
+        Heading(tr("Memory")),
         *_memory_parts(memory),
-        Heading("How it was captured"),
+        Heading(tr("How it was captured")),
         frames.pairs(wording.capture_details(summary.info)),
         Lines(notes, bullets=True),
     ]
@@ -108,14 +111,14 @@ def _memory_parts(memory: MemorySection) -> list[Part]:
     parts = memory_view.parts(memory.summary, _MEMORY_ROWS)
     if memory.allocations is not None and len(memory.allocations):
         allocations = memory.allocations.drop(columns=_HIDDEN_COLUMNS, errors="ignore")
-        parts += frames.top_rows(allocations, _MEMORY_ROWS, "Allocations alive at the peak")
+        parts += frames.top_rows(allocations, _MEMORY_ROWS, tr("Allocations alive at the peak"))
     return [*parts, *memory.pictures]
 
 
 def _section_parts(section: _Section, table: pd.DataFrame, basis: str) -> list[Part]:
     about = table.attrs
     layer = wording.typical_layer_title(table) if "kind" in about else ""
-    title = section.title.format(basis=basis, phase=wording.in_phase(about.get("phase")), layer=layer)
+    title = tr(section.title, basis=basis, phase=wording.in_phase(about.get("phase")), layer=layer)
     table = table.drop(columns=_HIDDEN_COLUMNS, errors="ignore")
     if section.largest_first:
         table = table.sort_values(section.largest_first, ascending=False, kind="stable")

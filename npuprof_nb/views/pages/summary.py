@@ -11,6 +11,7 @@ import pandas as pd
 from npuprof_nb.analysis.device.utilization import Utilization
 from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.analysis.steps.whole import PARTS, Split
+from npuprof_nb.model.language import tr
 from npuprof_nb.views import memory_wording, summary_wording, wording
 from npuprof_nb.views.pages import memory as memory_view
 from npuprof_nb.views.pages.frames import NAME_WIDTH, records
@@ -76,9 +77,9 @@ def split_parts(summary: Summary) -> list[Part]:
         if share:
             bars.append(Bar(share, wording.COLOURS[part]))
         rows.append(Row(wording.part_label(part, summary.info), cells, bars))
-    rows.append(Row("Total", [wording.microseconds(split.step_us), ""]))
-    title = f"Split ({summary_wording.basis(summary)})"
-    return [*_serving_parts(summary), Grid(title, ["us", "share"], rows), Lines(summary_wording.remarks(summary))]
+    rows.append(Row(tr("Total"), [wording.microseconds(split.step_us), ""]))
+    title = tr("Split ({basis})", basis=summary_wording.basis(summary))
+    return [*_serving_parts(summary), Grid(title, ["us", tr("share")], rows), Lines(summary_wording.remarks(summary))]
 
 
 def _memory_parts(summary: Summary) -> list[Part]:
@@ -96,12 +97,13 @@ def _serving_parts(summary: Summary) -> list[Part]:
         counts = [_count(phase[column]) for column in ("steps", "batch", "tokens")]
         latencies = [wording.microseconds(phase[column]) for column in ("median_us", "p99_us")]
         rows.append(Row(phase["phase"].capitalize(), [*counts, *latencies, _count(round(phase["tokens_per_s"], 0))]))
-    return [Grid("Serving", ["steps", "batch", "tokens", "median us", "p99 us", "tokens/s"], rows)]
+    header = ["steps", "batch", "tokens", "median us", "p99 us", "tokens/s"]  # These name the columns of serving().
+    return [Grid(tr("Serving"), header, rows)]
 
 
 def _count(mean: float) -> str:
     if math.isnan(mean):
-        return "unknown"
+        return tr("unknown")
     return f"{mean:,.1f}".removesuffix(".0")
 
 
@@ -132,7 +134,11 @@ def audit_parts(summary: Summary) -> list[Part]:
 
 def check_parts(checks: pd.DataFrame) -> list[Part]:
     """Return a line for each row of an audit."""
-    return [Lines([f"{check} ({status}): {detail}" for check, status, detail in checks.to_numpy()], bullets=True)]
+    lines = [
+        tr("{check} ({status}): {detail}", check=check, status=status, detail=detail)
+        for check, status, detail in checks.to_numpy()
+    ]
+    return [Lines(lines, bullets=True)]
 
 
 def _hotspot_parts(summary: Summary) -> list[Part]:
@@ -146,7 +152,11 @@ def _hotspot_parts(summary: Summary) -> list[Part]:
         if hotspot["share"] > 0:
             bars.append(Bar(hotspot["share"]))
         rows.append(Row(label, cells, bars, full_label=wording.shorten(hotspot["type"], wording.TOOLTIP_WIDTH)))
-    return [Grid(f"Hotspots ({summary_wording.basis(summary)})", ["calls", "us", "of compute"], rows)]
+    return [
+        Grid(
+            tr("Hotspots ({basis})", basis=summary_wording.basis(summary)), [tr("calls"), "us", tr("of compute")], rows
+        )
+    ]
 
 
 def _step_parts(summary: Summary) -> list[Part]:
@@ -160,12 +170,13 @@ def _step_parts(summary: Summary) -> list[Part]:
         if step["phase"] in summary.phase_splits:
             label += f", {step['phase']}"
         if not step["complete"]:
-            label += " (not whole)"
+            label = tr("{step} (not whole)", step=label)
         rows.append(Row(label, cells))
-    title = "Each step (us)"
+    title = tr("Each step (us)")
     if len(summary.steps) > _STEP_ROWS:
-        title = f"First {_STEP_ROWS} steps (us)"
-    return [Grid(title, ["computing", "exposed comm.", "free", "total"], rows, folded="Step by step")]
+        title = tr("First {count} steps (us)", count=_STEP_ROWS)
+    header = [tr("computing"), tr("exposed comm."), tr("free"), tr("total")]
+    return [Grid(title, header, rows, folded=tr("Step by step"))]
 
 
 def _split_as_data(split: Split | None) -> dict[str, float | None] | None:

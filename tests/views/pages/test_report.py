@@ -39,8 +39,8 @@ def test_many_long_names_stay_under_5_mb(tmp_path):
     ("name", "rank", "figure"),
     [
         ("ascend/alexnet-text-level1", 0, "1,959.1"),
-        ("ascend/qwen3-pp2-dp2", 1, "230,903.720"),
-        ("kineto/bert-h100.json.gz", None, "307.197"),
+        ("ascend/qwen3-pp2-dp2", 1, "230,903.7"),
+        ("kineto/bert-h100.json.gz", None, "307.2"),
     ],
 )
 def test_real_profiles_show_their_known_values(real_profile, tmp_path, name, rank, figure):
