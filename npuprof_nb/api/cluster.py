@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from npuprof_nb.api.job_estimate import JobEstimate
 from npuprof_nb.api.reduction import as_executor, locate_job, read_job
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import choose, shown, switch, whole_number, whole_numbers
+from npuprof_nb.model.language import cached_by_language, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import ranks_in_words
@@ -65,7 +66,6 @@ class Cluster:
         self._job = job
         self._places = places
         self._unpacked = unpacked
-        self._analysis = StragglerAnalysis(job)
 
     @property
     def ranks(self) -> pd.DataFrame:
@@ -142,7 +142,10 @@ class Cluster:
 
     @property
     def notes(self) -> list[Note]:
-        """Which ranks are absent and why, and what could not be judged. Each is a string with a `code`."""
+        """Which ranks are absent and why, and what could not be judged. Each is a string with a `code`.
+
+        Those from reading the ranks stay in the language in which the job was loaded.
+        """
         return list(self._analysis.notes)
 
     def stragglers(self) -> pd.DataFrame:
@@ -397,7 +400,7 @@ class Cluster:
         page = view.report(
             self._analysis, self._findings, self._even_job, pictures(self.plot.ranks), pictures(*heatmaps)
         )
-        return write_html(path, page.as_document("Ranks of a job"))
+        return write_html(path, page.as_document(tr("Ranks of a job")))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as plain data, as ``npuprof cluster --json`` prints it.
@@ -447,12 +450,16 @@ class Cluster:
     def _repr_html_(self) -> str:
         return view.page(self._analysis, self._findings, self._even_job).as_html()
 
-    @cached_property
+    @cached_by_language
+    def _analysis(self) -> StragglerAnalysis:
+        return StragglerAnalysis(self._job)
+
+    @cached_by_language
     def _findings(self) -> pd.DataFrame:
         with stage("Judging the ranks"):
             return findings(self._analysis)
 
-    @cached_property
+    @cached_by_language
     def _even_job(self) -> JobPrediction | None:
         return of_even_job(self._analysis, self._findings)
 

@@ -21,6 +21,7 @@ from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.audit import Outcome, doubt, noted_damage
 from npuprof_nb.model.columns import map_distinct
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import DAMAGE, Note, distinct
 from npuprof_nb.model.parts import ROUGH_STARTS, SOME_COLUMNS
 from npuprof_nb.model.tables import conform
@@ -63,8 +64,11 @@ def reduce_ranks(places: Sequence[RankLocation], thorough: bool, phase: str | No
 
 def failed(place: RankLocation, error: BaseException) -> ReducedRanks:
     """Return a rank whose worker has met an error that is none of the kit's, or has died."""
-    remedy = "Check that the workers have this release of npuprof_nb, and enough memory."
-    note = Note("worker_failed", f"Its worker failed: {type(error).__name__}: {error}. {remedy}")
+    text = tr(
+        "Its worker failed: {error}. Check that the workers have this release of npuprof_nb, and enough memory.",
+        error=f"{type(error).__name__}: {error}",
+    )
+    note = Note("worker_failed", text)
     return _left_out(place, "failed", [note])
 
 
@@ -87,10 +91,10 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> ReducedRa
     tables, notes = _small_tables(results.catalog)
     info = results.catalog.info
     if info.cut_off:
-        problem = Note("trace_cut_off", f"{place.path} is cut off. Copy or export it again.")
+        problem = Note("trace_cut_off", tr("{path} is cut off. Copy or export it again.", path=place.path))
         return _left_out(place, "corrupt", [problem])
     if not tables:
-        problem = Note("no_step_times", f"{place.path} holds neither step times nor collectives.")
+        problem = Note("no_step_times", tr("{path} holds neither step times nor collectives.", path=place.path))
         return _left_out(place, "missing", [problem, *notes])
 
     experts = meetings = calls = None
@@ -112,7 +116,7 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> ReducedRa
     rank = Rank(
         place.path,
         "ok",
-        [note for note in distinct(notes) if note.code not in _NOT_OF_THE_JOB],
+        [_for_a_job(note) for note in distinct(notes) if note.code not in _NOT_OF_THE_JOB],
         info=replace(info, steps=steps.count, metadata={}),
         has_collectives="collectives" in tables,
         steps=RankSteps(steps.split, steps.divisor, steps.phase),
@@ -125,6 +129,17 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> ReducedRa
         calls=calls,
     )
     return ReducedRanks.of_one(place.number, rank, tables | {"steps": step_rows(steps)})
+
+
+def _for_a_job(note: Note) -> Note:
+    """Return a rank's note, or another in its place if its remedy cannot be followed in a job."""
+    if note.code != "unknown_kernels":
+        return note
+    text = tr(
+        "Much of the time is in kernels of no known category. They count as computing, even if they wait for other "
+        'ranks. Before you blame a card, see what they are in c[rank].hotspots(category="other").'
+    )
+    return Note(note.code, text)
 
 
 def _small_tables(catalog: Catalog) -> tuple[dict[str, pd.DataFrame], list[Note]]:
@@ -179,8 +194,8 @@ def _evident_problems(steps: Steps, notes: list[Note]) -> list[Outcome]:
     """Return what an audit would find without reading any further file."""
     problems = [noted_damage(note) for note in notes if note.code in DAMAGE]
     if not steps.rows["complete"].to_numpy().any():
-        text = "No step is whole. The figures are of the steps as they are."
-        problems.append(doubt("no step is whole", Note("no_whole_step", text)))
+        text = tr("No step is whole. The figures are of the steps as they are.")
+        problems.append(doubt(tr("no step is whole"), Note("no_whole_step", text)))
     return problems
 
 

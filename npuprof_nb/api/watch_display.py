@@ -11,6 +11,7 @@ from npuprof_nb.analysis.watch.incidents import MEMORY_GROWTH
 from npuprof_nb.analysis.watch.standouts import blamed_ranks, lasting_peak_us
 from npuprof_nb.analysis.watch.summary import RunAnalysis
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.watching import BYTES_FIELDS
 from npuprof_nb.views.pages import watch as view
 from npuprof_nb.views.pages import watch_sketch
@@ -43,7 +44,7 @@ class RunDisplay:
 
         bins, summary = self.analysis.binned_steps(_BINS), self.analysis.summary
         if bins[list(BYTES_FIELDS)].isna().all(axis=None):
-            raise MissingDataError("The log holds no reading of the memory. One is taken as a step ends.")
+            raise MissingDataError(tr("The log holds no reading of the memory. One is taken as a step ends."))
         return memory(bins, summary.incidents, summary.ranks, ax)
 
     def plot_ranks(self, ax: Axes | None = None) -> Axes:
@@ -90,7 +91,7 @@ class RunDisplay:
     def _bins(self, most: int) -> pd.DataFrame:
         bins = self.analysis.binned_steps(most)
         if bins["step_us"].isna().all():
-            raise MissingDataError("There is no step to draw: none has ended, or all ran under a profiler.")
+            raise MissingDataError(tr("There is no step to draw: none has ended, or all ran under a profiler."))
         return bins
 
     def _peak_us(self, bins: pd.DataFrame) -> float:
@@ -98,5 +99,7 @@ class RunDisplay:
 
     def _heat(self, most: int) -> tuple[pd.DataFrame, bool]:
         if self.analysis.summary.step_us is None:
-            raise MissingDataError("There is no step to draw: none has ended since the warm-up, outside a profiler.")
+            raise MissingDataError(
+                tr("There is no step to draw: none has ended since the warm-up, outside a profiler.")
+            )
         return self.analysis.heat_map(most)

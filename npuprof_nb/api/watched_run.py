@@ -14,6 +14,7 @@ from npuprof_nb.analysis.watch.tables import steps_table
 from npuprof_nb.api.following import follow
 from npuprof_nb.api.watch_display import RunDisplay
 from npuprof_nb.model.arguments import as_path, whole_number
+from npuprof_nb.model.language import language, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.watching import RunLogs
 from npuprof_nb.readers.watch.folder import LogFolder
@@ -44,14 +45,15 @@ class WatchedRun:
 
     def __init__(self, read: Callable[[], RunLogs]) -> None:
         self._read = read
-        self._analysis: RunAnalysis | None = None
+        self._analyses: dict[str, RunAnalysis] = {}  # At most one, under the language in which it is worded
 
     def _now(self) -> RunAnalysis:
-        """Return the analysis of the logs as they now are. It is the last one if they have not changed."""
-        run = self._read()
-        if self._analysis is None or _extent(run) != _extent(self._analysis.run):
-            self._analysis = RunAnalysis(run)
-        return self._analysis
+        """Return the analysis of the logs as they now are. It is the last one if nothing has changed."""
+        run, last = self._read(), self._analyses.get(language())
+        if last is None or _extent(run) != _extent(last.run):
+            last = RunAnalysis(run)
+            self._analyses = {language(): last}
+        return last
 
     @property
     def folder(self) -> Path:
@@ -270,7 +272,7 @@ class WatchedRun:
         >>> print(w.report("watch.html"))
         watch.html
         """
-        return write_html(path, RunDisplay(self._now()).page(always_with_memory=True).as_document("Watched run"))
+        return write_html(path, RunDisplay(self._now()).page(always_with_memory=True).as_document(tr("Watched run")))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the run as plain data.

@@ -10,26 +10,28 @@ from npuprof_nb.api.loading import load
 from npuprof_nb.api.profile import Profile
 from npuprof_nb.capture.parsing import is_parsed, parse_captures, raw_captures
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model.units import duration
-from npuprof_nb.model.watching import EXPLANATION_FILE, Explanation
+from npuprof_nb.model.language import ENGLISH, speaking
+from npuprof_nb.model.watching import EXPLANATION_FILE
 from npuprof_nb.readers.record import write_stored
+from npuprof_nb.readers.watch.explanation import NO_HEALTHY_PROFILE, NO_SLOWER, PARTS, GrownPart, MeasuredExplanation
 
 # A part is named if it has this share of what the step has gained.
 _LEAST_SHARE = 0.3
-_PARTS = {"computing": "computing", "exposed_communication": "exposed communication", "free": "waiting for the host"}
 _OUTSIDE = "(outside modules)"
 
 
 def main(slow: str, healthy: str) -> None:
     """Store in the slow capture's folder what it shows. `healthy` is empty if there is no such capture."""
-    try:
-        profile = _parsed(Path(slow))
-        text = "There is no healthy profile to set its profile against."
-        if healthy:
-            text = in_words(diff(profile, _parsed(Path(healthy))))
-    except Exception as error:
-        text = f"Its profile could not be compared: {str(error).splitlines()[0] if str(error) else repr(error)}"
-    write_stored(Path(slow, EXPLANATION_FILE), Explanation(text=text))
+    with speaking(ENGLISH):
+        try:
+            profile = _parsed(Path(slow))
+            explanation = MeasuredExplanation(text=NO_HEALTHY_PROFILE)
+            if healthy:
+                explanation = explain(diff(profile, _parsed(Path(healthy))))
+        except Exception as error:
+            why = str(error).splitlines()[0] if str(error) else repr(error)
+            explanation = MeasuredExplanation(text=f"Its profile could not be compared: {why}")
+    write_stored(Path(slow, EXPLANATION_FILE), explanation)
 
 
 def _parsed(folder: Path) -> Profile:
@@ -45,20 +47,23 @@ def _parsed(folder: Path) -> Profile:
     return profile.select(steps=steps[1:])  # The first holds the start of the tracer of stacks, which can take long.
 
 
-def in_words(slow: Diff) -> str:
+def explain(slow: Diff) -> MeasuredExplanation:
     """Return which part of the step has grown most, and the module or operator behind that if one stands out."""
     overall = slow.overall.set_index("metric")["delta_us"]
     gained_us = overall["step"]
     if not gained_us > 0:
-        return "Under the profiler, these steps were no slower than the healthy ones."
-    part = overall.reindex(list(_PARTS)).idxmax()
-    text = f"Under the profiler, {_PARTS[part]} takes {duration(overall[part])} more a step than when healthy"
-    if part == "computing" and (culprit := _grown_module(slow, gained_us) or _grown_operator(slow, gained_us)):
-        text += f", {culprit}"
-    return f"{text}."
+        return MeasuredExplanation(text=NO_SLOWER)
+    part = overall.reindex(list(PARTS)).idxmax()
+    grown = GrownPart(part=part, delta_us=float(overall[part]))
+    if part == "computing":
+        if module := _grown_module(slow, gained_us):
+            grown.module, grown.culprit_us = module
+        elif operator := _grown_operator(slow, gained_us):
+            grown.operator, grown.culprit_us = operator
+    return MeasuredExplanation(text=grown.in_words(), grown=grown)
 
 
-def _grown_module(slow: Diff, gained_us: float) -> str | None:
+def _grown_module(slow: Diff, gained_us: float) -> tuple[str, float] | None:
     try:
         modules = slow.modules
     except MissingDataError:
@@ -70,12 +75,12 @@ def _grown_module(slow: Diff, gained_us: float) -> str | None:
     path = grown_us.idxmax()
     attributes = modules.loc[modules["path"] == path, "attribute"].dropna()
     name = f"{path} ({attributes.iloc[0]})" if len(attributes) else path
-    return f"{duration(grown_us.max())} of it in the module {name}"
+    return str(name), float(grown_us.max())
 
 
-def _grown_operator(slow: Diff, gained_us: float) -> str | None:
+def _grown_operator(slow: Diff, gained_us: float) -> tuple[str, float] | None:
     operators = slow.operators
     grown_us = operators["delta_us"].groupby(operators["name"]).sum()
     if grown_us.empty or grown_us.max() < _LEAST_SHARE * gained_us:
         return None
-    return f"{duration(grown_us.max())} of it in {grown_us.idxmax()}"
+    return str(grown_us.idxmax()), float(grown_us.max())

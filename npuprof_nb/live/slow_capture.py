@@ -27,6 +27,7 @@ from npuprof_nb.errors import CaptureError
 from npuprof_nb.live.meter import Meter
 from npuprof_nb.live.stacks import LineTimes, sampling_lines, slower_line
 from npuprof_nb.live.trigger import Trigger
+from npuprof_nb.model.language import ENGLISH, speaking, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.model.schedule import Schedule
@@ -35,7 +36,7 @@ from npuprof_nb.model.watching import Captured, Event, Mark
 from npuprof_nb.support.processes import start_in_background
 from npuprof_nb.support.progress import error_in_words
 
-MOST_SLOW_CAPTURES = 3
+MOST_SLOW_CAPTURES = 3  # The note _USED_UP spells it out.
 LARGEST_CAPTURE_BYTES = 1 << 30
 # Parsing needs room for a copy.
 _LEAST_FREE_BYTES = 2 * LARGEST_CAPTURE_BYTES
@@ -52,7 +53,16 @@ _MOST_SLOW_STEPS = 40
 _HEALTHY_SAMPLES_US = 200e3
 _LOST_IN_SAMPLES_US = 40e3
 _Capture = Generator[None, float, None]
-_OWN_PROFILER = "the program runs a profiler of its own, and two cannot run at once"
+# Notes are logged in English, and translated as they are read. So they can have no places.
+_USED_UP = translatable("Only the first 3 slowdowns were captured.")
+_OWN_PROFILER = {
+    "healthy": translatable(
+        "The healthy steps were not profiled, since the program runs a profiler of its own, and two cannot run at once."
+    ),
+    "slow": translatable(
+        "The slow steps were not profiled, since the program runs a profiler of its own, and two cannot run at once."
+    ),
+}
 
 
 class SlowCaptures:
@@ -85,7 +95,7 @@ class SlowCaptures:
         if self._running or self._is_given_up:
             return
         if slowdown and self._slow_count == MOST_SLOW_CAPTURES:
-            self._note(Note("captures_used_up", f"Only the first {MOST_SLOW_CAPTURES} slowdowns were captured."))
+            self._note(Note("captures_used_up", _USED_UP))
         elif slowdown:
             self._begin(self._slow(slowdown))
         elif self._is_healthy_one_due(trigger):
@@ -96,7 +106,8 @@ class SlowCaptures:
         """End the capture that is under way, and keep what it has recorded."""
         running, self._running = self._running, None
         if running:
-            running.close()
+            with speaking(ENGLISH):
+                running.close()
 
     def forget_healthy(self) -> None:
         """Remove the healthy capture, since its steps have turned out to be no steps of the training."""
@@ -123,7 +134,8 @@ class SlowCaptures:
     def _advance(self, step_us: Any) -> None:
         assert self._running
         try:
-            self._running.send(step_us)
+            with speaking(ENGLISH):  # Whatever a capture words is stored.
+                self._running.send(step_us)
         except StopIteration:
             self._running = None
         except Exception as error:
@@ -209,7 +221,7 @@ class SlowCaptures:
     def _profiled(self, what: str, step_us: float, keep: Callable[[Path], None]) -> _Capture:
         """Run the profiler, and give its folder to `keep` if it has recorded a step."""
         if self._has_rival or Session.running or torch.autograd._profiler_enabled():
-            self._note(Note("capture_skipped", f"The {what} steps were not profiled, since {_OWN_PROFILER}."))
+            self._note(Note("capture_skipped", _OWN_PROFILER[what]))
             return
         self._meter.mark(Mark.PROFILED)
         folder = self._new_folder(what)

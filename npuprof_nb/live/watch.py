@@ -14,6 +14,7 @@ from npuprof_nb.capture.stepping.step_calls import block_calls_step
 from npuprof_nb.errors import CaptureError
 from npuprof_nb.live.log_writer import LogWriter
 from npuprof_nb.live.watcher import READING_S, Watcher
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.watch_options import LOOPBACK, WatchOptions
 from npuprof_nb.model.watching import RunLogs
 from npuprof_nb.readers.watch.folder import run_logs
@@ -23,7 +24,7 @@ from npuprof_nb.support.progress import is_in_kernel
 if TYPE_CHECKING:
     from npuprof_nb.live.chart import LiveChart
 
-_NOT_BEGUN = "The watch has not begun. Use it as `with npuprof_nb.watch() as w:`."
+_NOT_BEGUN = translatable("The watch has not begun. Use it as `with npuprof_nb.watch() as w:`.")
 
 
 class Watch(WatchedRun):
@@ -106,7 +107,7 @@ class Watch(WatchedRun):
 
     def __repr__(self) -> str:
         if self._watcher is None:
-            return _NOT_BEGUN
+            return tr(_NOT_BEGUN)
         return super().__repr__()
 
     def _repr_html_(self) -> str | None:

@@ -27,6 +27,7 @@ from npuprof_nb.live.log_writer import LogWriter
 from npuprof_nb.live.meter import Meter
 from npuprof_nb.live.stall_watch import StallWatch
 from npuprof_nb.live.trigger import Trigger
+from npuprof_nb.model.language import ENGLISH, sentences, speaking, tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import DEFAULT_DIR
 from npuprof_nb.model.watch_options import WatchOptions
@@ -87,6 +88,7 @@ class Watcher:
         self._captures: SlowCaptures | None = None
         self._is_profiling: Callable[[], bool] = bool
         self._was_profiling = False
+        self._was_step_called = False
         self._is_stepping = False
         self._noted: set[str] = set()
         self._is_over = threading.Event()
@@ -138,14 +140,15 @@ class Watcher:
                     self.writer.path, follower, self._meter, self.writer.add, self._tell_and_note
                 )
         elif self.options.capture_slow:
-            self._tell_and_note(Note("captures_given_up", "Nothing is captured, since capture_slow needs PyTorch."))
+            text = translatable("Nothing is captured, since capture_slow needs PyTorch.")
+            self._tell_and_note(Note("captures_given_up", text))
         self._meter.start(has_torch=has_torch)
 
     def stop(self, error: type[BaseException] | None = None, *, reading_s: float = 0) -> None:
         """End the watch, and wait up to `reading_s` for the captures to be read. `error` is what ended the loop."""
         if not self.is_running:
             return
-        with self._guarded("The watcher failed as it stopped"):
+        with self._guarded("The watcher failed as it stopped"), speaking(ENGLISH):
             self._follower.flush()
             for note in self._follower.notes():
                 self.note(note.rewritten(lambda text: text.replace("prof.step()", "the watch's step()")))
@@ -176,8 +179,12 @@ class Watcher:
 
     def step_called(self) -> None:
         """End a step, since the program has said so."""
-        if self._is_stepping:
+        if self._is_stepping and self._was_step_called:
             self._follower.step_called(False)
+        elif self._is_stepping:
+            self._was_step_called = True
+            with speaking(ENGLISH):  # The first call can give a note for the log.
+                self._follower.step_called(False)
 
     def mark(self, mark: Mark) -> None:
         """Mark the current step."""
@@ -252,9 +259,9 @@ class Watcher:
         only_waits = slowdown.change.cause[0] == COMMUNICATION
         if is_first_rank and self.tells_slowdowns:
             text = evidence.of_slowdown(slowdown, is_job=False, is_running=True)
-            tell_if_possible(
-                f"{text} If a slow rank is behind that, `npuprof watch DIR` names it." if only_waits else text
-            )
+            if only_waits:
+                text = sentences(text, tr("If a slow rank is behind that, `npuprof watch DIR` names it."))
+            tell_if_possible(text)
         if is_first_rank or not only_waits:
             return slowdown
         return None
@@ -315,7 +322,7 @@ class Watcher:
         self._tell_and_note(Note("log_refused", text))
 
     def note(self, note: Note) -> None:
-        """Add a note to the log, unless it is there."""
+        """Add a note to the log, unless it is there. It must be in English, whatever the reader's language is."""
         if note not in self._noted:
             self._noted.add(note)
             self.writer.add(Noted(at_ns=time.time_ns(), code=note.code, text=str(note)))
@@ -323,7 +330,7 @@ class Watcher:
     def _tell_and_note(self, note: Note) -> None:
         """Tell of a new note at once, and log it."""
         if note not in self._noted:
-            tell_if_possible(note)
+            tell_if_possible(tr(note))
         self.note(note)
 
 

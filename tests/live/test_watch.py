@@ -291,7 +291,7 @@ def test_captures_are_limited_in_number_and_size(train, tmp_path, monkeypatch):
 
 
 def test_the_module_that_has_grown_is_named(tmp_path):
-    from npuprof_nb.live.explain import in_words
+    from npuprof_nb.live.explain import explain
 
     class Mixer(torch.nn.Module):
         def forward(self, x):
@@ -304,7 +304,7 @@ def test_the_module_that_has_grown_is_named(tmp_path):
             for _ in range(2):
                 model(x)
         profiles.append(recorder.result)
-    assert "computing takes" in (text := in_words(npuprof_nb.diff(*profiles)))
+    assert "computing takes" in (text := explain(npuprof_nb.diff(*profiles)).text)
     assert text.endswith("of it in the module Sequential/Mixer (1).")
 
 

@@ -83,7 +83,7 @@ def test_what_cannot_be_opened(tmp_path):
         load_watch(tmp_path)
     write_log(tmp_path, [1])
     assert codes(load_watch(tmp_path)) == ["log_unreadable"]
-    with pytest.raises(OptionError, match="holds 1 run"):
+    with pytest.raises(OptionError, match="holds only run 0"):
         load_watch(tmp_path, run=1)
     write_log(tmp_path, [1], rank=1, began={"format_version": 2})
     with pytest.raises(ReadError, match=r"format version 2.*Upgrade"):

@@ -14,9 +14,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from npuprof_nb.analysis.cluster.peers import RECURRING_SHARE, PeerComparison
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration, ranks_in_words
 
-_VERBS = {"computing_us": "computes", "free_us": "idles"}
+_PARTS = {
+    "computing_us": translatable("It computes for {own}, against {peers} on its peers."),
+    "free_us": translatable("It idles for {own}, against {peers} on its peers."),
+}
 # Computing or idling is mentioned if its excess is over this share of the delay.
 _MENTIONED_SHARE = 0.2
 # One step is mentioned if the rank loses over this many times its mean delay in it.
@@ -75,10 +79,11 @@ class Blame:
         for rank, delay_us in self._peers.delays(lost_us, self._peers.late_in_every_step()).items():
             arrival = self._arrival_in_words(rank)
             if pd.isna(excess["own_us"][rank]):
-                yield Straggler(rank, "unknown", delay_us, f"{arrival} It has no step times to tell why.")
+                evidence = sentences(arrival, tr("It has no step times to tell why."))
+                yield Straggler(rank, "unknown", delay_us, evidence)
             else:
                 lost = self._lost_time(rank, delay_us)
-                evidence = " ".join([*_lost_time_in_words(lost), arrival])
+                evidence = sentences(*_lost_time_in_words(lost), arrival)
                 yield Straggler(rank, lost.cause, lost.delay_us, evidence, lost.late_start_us)
 
     def slow_ranks(self) -> Iterator[Straggler]:
@@ -88,17 +93,18 @@ class Blame:
         """
         for rank, excess_us in self._peers.clear_excess_us().items():
             lost = self._lost_time(rank, excess_us)
-            yield Straggler(rank, lost.cause, excess_us, " ".join(_lost_time_in_words(lost)))
+            yield Straggler(rank, lost.cause, excess_us, sentences(*_lost_time_in_words(lost)))
 
     def slow_transfers(self) -> Iterator[Straggler]:
         """Yield the ranks whose collectives are slow once all have arrived. It stands in for a link matrix."""
         transfer_us = self._peers.transfer_excess_us()
         for rank, delay_us in self._peers.delays(transfer_us).items():
-            evidence = (
-                f"Once all members have arrived, its collectives take {duration(transfer_us[rank])} longer than "
-                f"those of its peers. Without a link matrix, the link is unknown. {self._arrival_in_words(rank)}"
+            evidence = tr(
+                "Once all members have arrived, its collectives take {excess} longer than those of its peers. Without "
+                "a link matrix, the link is unknown.",
+                excess=duration(transfer_us[rank]),
             )
-            yield Straggler(rank, "link", delay_us, evidence)
+            yield Straggler(rank, "link", delay_us, sentences(evidence, self._arrival_in_words(rank)))
 
     def ends_of_slow_links(self, slow_links: pd.DataFrame) -> Iterator[Straggler]:
         """Yield a rank for the slow links that cost the step enough.
@@ -110,19 +116,24 @@ class Blame:
         costly = slow[slow["delay_us"] >= RECURRING_SHARE * self._peers.whole_us]
         for rank, links in costly.groupby(_end_to_blame(costly)):
             worst = next(links.itertuples())
-            evidence = (
-                f"The {worst.transport} link from rank {worst.source_rank} to rank {worst.target_rank} moves "
-                f"{worst.bandwidth_gb_s:,.1f} GB/s, against {worst.usual_gb_s:,.1f} GB/s on similar links."
+            evidence = tr(
+                "The {transport} link from rank {source} to rank {target} moves {rate:,.1f} GB/s, against {usual:,.1f} "
+                "GB/s on similar links.",
+                transport=worst.transport,
+                source=worst.source_rank,
+                target=worst.target_rank,
+                rate=worst.bandwidth_gb_s,
+                usual=worst.usual_gb_s,
             )
             if len(links) > 1:
-                evidence += f" {len(links)} of this rank's links are slow."
+                evidence = sentences(evidence, tr("{count} of this rank's links are slow.", count=len(links)))
             yield Straggler(rank, "link", worst.delay_us, evidence)
 
     def _lost_time(self, rank: int, delay_us: float) -> _LostTime:
         excess = self._peers.excess.loc[rank]
         own = self._job.loaded.loc[rank]
         parts = {}
-        for part in sorted(_VERBS, key=excess.get, reverse=True):
+        for part in sorted(_PARTS, key=excess.get, reverse=True):
             if excess[part] > _MENTIONED_SHARE * delay_us:
                 parts[part] = (own[part], own[part] - excess[part])
         if "computing_us" in parts and len(self._job.experts):  # Its excess is as if the experts' load were even.
@@ -148,7 +159,7 @@ class Blame:
     def _arrival_in_words(self, rank: int) -> str:
         """Say how late a rank arrives, or where it shares no collective, how much less it waits."""
         if rank not in self._positions_by_rank:
-            return f"It waits {duration(self._peers.excess['late_us'][rank])} less in communication."
+            return tr("It waits {time} less in communication.", time=duration(self._peers.excess["late_us"][rank]))
         return _lateness_in_words(self._lateness(rank))
 
     def _lateness(self, rank: int) -> _Lateness:
@@ -194,21 +205,27 @@ def _group_name(collectives: pd.DataFrame) -> str:
 
 def _lost_time_in_words(lost: _LostTime) -> Iterator[str]:
     for part, (own_us, peers_us) in lost.parts.items():
-        yield f"It {_VERBS[part]} for {duration(own_us)}, against {duration(peers_us)} on its peers."
+        yield tr(_PARTS[part], own=duration(own_us), peers=duration(peers_us))
     if lost.late_start_us:
-        yield f"It also begins the only step {duration(lost.late_start_us)} late, which the capture's start may cause."
+        yield tr(
+            "It also begins the only step {late} late, which the capture's start may cause.",
+            late=duration(lost.late_start_us),
+        )
     if lost.worst_step is not None:
-        yield f"Its worst is step {lost.worst_step['step']:.0f}, with {duration(lost.worst_step['own_us'])} more."
+        step, excess_us = lost.worst_step[["step", "own_us"]]
+        yield tr("Its worst is step {step:.0f}, with {excess} more.", step=step, excess=duration(excess_us))
 
 
 def _lateness_in_words(lateness: _Lateness) -> str:
-    arrives = (
-        f"arrives {duration(lateness.late_us)} late, "
-        f"and is the last in {lateness.times_last:,} of {lateness.collectives:,} collectives"
-    )
+    figures = {"late": duration(lateness.late_us), "last": lateness.times_last, "total": lateness.collectives}
     if lateness.members is None:
-        return f"It {arrives}."
-    group = f"group of {ranks_in_words(lateness.members, _LISTED_RUNS_OF_RANKS)}"
+        return tr("It arrives {late} late, and is the last in {last:,} of {total:,} collectives.", **figures)
+    ranks = ranks_in_words(lateness.members, _LISTED_RUNS_OF_RANKS)
+    group = tr("the group of {ranks}", ranks=ranks)
     if lateness.group_name:
-        group = f"{lateness.group_name} {group}"
-    return f"In the {group} it {arrives}."
+        group = tr("the {name} group of {ranks}", name=lateness.group_name, ranks=ranks)
+    return tr(
+        "In {group} it arrives {late} late, and is the last in {last:,} of {total:,} collectives.",
+        group=group,
+        **figures,
+    )

@@ -20,6 +20,7 @@ from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import OptionError, ReadError
 from npuprof_nb.model.columns import INTEGER, TEXT, retyped
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.units import ranks_in_words
@@ -28,8 +29,12 @@ from npuprof_nb.model.units import ranks_in_words
 _LARGEST_JOB = 1 << 20
 _LISTED_NOTES = 8
 _LISTED_VALUES = 4
-# The fields of Info in which the ranks should agree, and what a note calls them.
-_SHARED_FIELDS = {"steps": "numbers of steps to average", "profiler_level": "levels", "device": "devices"}
+# The fields of Info in which the ranks should agree, and the note if they do not.
+_SHARED_FIELDS = {
+    "steps": translatable("The ranks have different numbers of steps to average: {values}."),
+    "profiler_level": translatable("The ranks have different levels: {values}."),
+    "device": translatable("The ranks have different devices: {values}."),
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,10 @@ def combine(path: Path, all_ranks: ReducedRanks, notes: list[Note], stages: int 
     if not meetings:
         shifts = shifts_of_marked_steps(step_trace[step_trace["rank"].isin(list(steps))], collectives)
     if not meetings and len(shifts):
-        text = f"The steps of {ranks_in_words(shifts.index)} have other numbers, and are matched by their lengths."
+        text = tr(
+            "The steps of {ranks} have other numbers, and are matched by their lengths.",
+            ranks=ranks_in_words(shifts.index),
+        )
         notes = [*notes, Note("steps_renumbered", text)]
     all_notes = [
         *notes,
@@ -129,7 +137,7 @@ def _doubts(by_rank: Mapping[int, Rank], uncounted: list[int]) -> dict[str, list
             for reason in dict.fromkeys(each.reason for each in reduced.problems if each.status == status):
                 doubts[reason].append(rank)
     if uncounted:
-        doubts["no step is marked"] = uncounted
+        doubts[tr("no step is marked")] = uncounted
     return dict(doubts)
 
 
@@ -263,60 +271,72 @@ def _notes_on_size(size: _JobSize, by_rank: Mapping[int, Rank]) -> Iterator[Note
     if not size.is_known:
         yield Note(
             "world_size_unknown",
-            "The profiles do not say how many ranks the job has. If more, the culprit may be among those.",
+            tr("The profiles do not say how many ranks the job has. If more, the culprit may be among those."),
         )
     if absent := [rank for rank in range(size.count) if rank not in by_rank]:
-        text = f"There is no profile of {ranks_in_words(absent)}."
+        text = tr("There is no profile of {ranks}.", ranks=ranks_in_words(absent))
         if size.count == size.stated:
-            text += f" The job's metadata shows {size.count:,} ranks."
+            text = sentences(text, tr("The job's metadata shows {count:,} ranks.", count=size.count))
         elif size.count == size.linked:
-            text += f" The job's link matrix shows {size.count:,} ranks."
+            text = sentences(text, tr("The job's link matrix shows {count:,} ranks.", count=size.count))
         yield Note("ranks_missing", text)
 
 
 def _notes_on_failures(by_rank: Mapping[int, Rank]) -> Iterator[Note]:
     failed = [rank for rank, reduced in by_rank.items() if reduced.status != "ok"]
     for rank in failed[:_LISTED_NOTES]:
-        yield Note("rank_left_out", f"Rank {rank} is left out ({by_rank[rank].status}). {by_rank[rank].notes[0]}")
+        text = tr("Rank {rank} is left out ({status}).", rank=rank, status=by_rank[rank].status)
+        yield Note("rank_left_out", sentences(text, by_rank[rank].notes[0]))
     if rest := failed[_LISTED_NOTES:]:
-        yield Note("rank_left_out", f"Also left out: {ranks_in_words(rest)}. The table of ranks has each one's status.")
+        text = tr("Also left out: {ranks}. The table of ranks has each one's status.", ranks=ranks_in_words(rest))
+        yield Note("rank_left_out", text)
 
 
 def _notes_on_ranks_set_aside(spoilt: set[int], uncounted: list[int]) -> Iterator[Note]:
     if spoilt:
-        text = f"Not compared, for times that cannot be trusted: {ranks_in_words(spoilt)}. See each one's audit()."
+        text = tr(
+            "Not compared, for times that cannot be trusted: {ranks}. See each one's audit().",
+            ranks=ranks_in_words(spoilt),
+        )
         yield Note("ranks_set_aside", text)
     if uncounted:
-        text = (
-            f"Not compared, for lack of the step marks that the others have: {ranks_in_words(uncounted)}. "
-            "Call prof.step() on every rank."
+        text = tr(
+            "Not compared, for lack of the step marks that the others have: {ranks}. Call prof.step() on every rank.",
+            ranks=ranks_in_words(uncounted),
         )
         yield Note("ranks_set_aside", text)
 
 
 def _notes_on_steps(of_other_phase: list[int], phase: str | None, shifts: pd.Series) -> Iterator[Note]:
     if of_other_phase:
-        text = f"Not compared, for lack of the {phase} steps that the others have: {ranks_in_words(of_other_phase)}."
+        text = tr(
+            "Not compared, for lack of the {phase} steps that the others have: {ranks}.",
+            phase=phase,
+            ranks=ranks_in_words(of_other_phase),
+        )
         yield Note("ranks_set_aside", text)
     if unmatched := shifts.index[shifts.isna()].tolist():
-        text = (
-            f"Neither their lengths nor the clocks tell which steps of {ranks_in_words(unmatched)} are those of the "
-            "other ranks. A delay that moves between the ranks can be missed. Capture all ranks over the same steps."
+        text = tr(
+            "Neither their lengths nor the clocks tell which steps of {ranks} are those of the other ranks. A delay "
+            "that moves between the ranks can be missed. Capture all ranks over the same steps.",
+            ranks=ranks_in_words(unmatched),
         )
         yield Note("steps_unmatched", text)
 
 
 def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:
-    for field, words in _SHARED_FIELDS.items():
+    for field, message in _SHARED_FIELDS.items():
         ranks_by_value = defaultdict(list)
         for rank, info in infos.items():
             value = getattr(info, field)
             if value is not None:
                 ranks_by_value[value].append(rank)
         if len(ranks_by_value) > 1:
-            listed = list(ranks_by_value.items())[:_LISTED_VALUES]
-            listing = "; ".join(f"{value} on {ranks_in_words(ranks)}" for value, ranks in listed)
-            yield Note("ranks_differ", f"The ranks have different {words}: {listing}.")
+            values = [
+                tr("{value} on {ranks}", value=value, ranks=ranks_in_words(ranks))
+                for value, ranks in list(ranks_by_value.items())[:_LISTED_VALUES]
+            ]
+            yield Note("ranks_differ", tr(message, values=tr("; ").join(values)))
 
 
 def _ranks_own_notes(by_rank: Mapping[int, Rank], already_told: list[Note]) -> Iterator[Note]:
@@ -328,7 +348,12 @@ def _ranks_own_notes(by_rank: Mapping[int, Rank], already_told: list[Note]) -> I
                 if note not in already_told:
                     ranks_by_note[note].append(rank)
     for note, ranks in list(ranks_by_note.items())[:_LISTED_NOTES]:
-        yield Note(note.code, f"{ranks_in_words(ranks).capitalize()}: {note}")
+        yield Note(note.code, tr("{ranks}: {note}", ranks=ranks_in_words(ranks).capitalize(), note=note))
     unlisted = len(ranks_by_note) - _LISTED_NOTES
     if unlisted > 0:
-        yield Note("more_notes", f"There are {unlisted:,} more notes. Each rank's Profile has its own.")
+        text = tr_count(
+            unlisted,
+            "There is {count:,} more note. Each rank's Profile has its own.",
+            "There are {count:,} more notes. Each rank's Profile has its own.",
+        )
+        yield Note("more_notes", text)

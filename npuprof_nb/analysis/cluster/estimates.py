@@ -16,14 +16,15 @@ from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.analysis.replay.prediction import Prediction
 from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import ranks_in_words
 
 # What can be evened out by name, and the change in words.
 CHANGES = {
-    "all": "all work evened out",
-    "stages": "the pipeline stages evened out",
-    "data": "the ranks of each stage evened out",
+    "all": translatable("all work evened out"),
+    "stages": translatable("the pipeline stages evened out"),
+    "data": translatable("the ranks of each stage evened out"),
 }
 _COLUMNS = {"rule": TEXT, "where": TEXT, "rank": INTEGER, "delay_us": "float64"}
 _LINK_RULE = CAUSES["link"].rule
@@ -45,12 +46,13 @@ def predict(analysis: StragglerAnalysis, findings: pd.DataFrame, even: str | lis
     scenario = _scenario(analysis, replay, even)
     gain_us = replay.gain_us(scenario)
     if gain_us >= baseline_us:
-        raise MissingDataError("The job cannot be replayed: the steps that its ranks share are unlike the others.")
+        raise MissingDataError(tr("The job cannot be replayed: the steps that its ranks share are unlike the others."))
     causes = _causes(analysis, replay, findings, even, scenario)
-    change = CHANGES[even] if isinstance(even, str) else f"{ranks_in_words(even)} made typical"
+    change = tr(CHANGES[even]) if isinstance(even, str) else tr("{ranks} made typical", ranks=ranks_in_words(even))
     notes = [*_notes_on_change(analysis, even, causes), *replay.notes()]
     if reasons := analysis.doubts_of_ranks:
-        notes.append(Note("job_in_doubt", f"The job's figures are doubtful, since {reasons[0]}."))
+        text = tr("The job's figures are doubtful, since {reason}.", reason=reasons[0])
+        notes.append(Note("job_in_doubt", text))
     return JobPrediction(Prediction(change, baseline_us, baseline_us - gain_us, replay.error, notes), causes)
 
 
@@ -78,8 +80,10 @@ def _scenario(analysis: StragglerAnalysis, replay: JobReplay, even: str | list[i
 def _require_possible(analysis: StragglerAnalysis, replay: JobReplay, even: str | list[int]) -> None:
     if replay.has_broken_pipeline and even != "all":
         raise MissingDataError(
-            "Some ranks of a pipeline are absent, so a delay cannot be followed through it. "
-            'Load them, or use even="all".'
+            tr(
+                "Some ranks of a pipeline are absent, so a delay cannot be followed through it. Load them, or use "
+                'even="all".'
+            )
         )
     if isinstance(even, str):
         return
@@ -89,8 +93,10 @@ def _require_possible(analysis: StragglerAnalysis, replay: JobReplay, even: str 
     stages = stages[~stages.isin(analysis.idle_stages.index)]
     if alone := sorted(set(even) & set(stages.drop_duplicates(keep=False).index)):
         raise MissingDataError(
-            f"No other rank is in the stage of {ranks_in_words(alone)}, so none shows what is typical. "
-            'Use even="stages".'
+            tr(
+                'No other rank is in the stage of {ranks}, so none shows what is typical. Use even="stages".',
+                ranks=ranks_in_words(alone),
+            )
         )
 
 
@@ -125,17 +131,22 @@ def _causes(
 def _notes_on_change(analysis: StragglerAnalysis, even: str | list[int], causes: pd.DataFrame) -> Iterator[Note]:
     has_stages = analysis.job.stages.nunique() > 1
     if even in ("all", "data"):
-        text = "Each rank computes for the mean of its stage, and idles like a typical peer."
+        text = tr("Each rank computes for the mean of its stage, and idles like a typical peer.")
         if even == "all":
-            text += " Each transfer takes the median of its like."
+            text = sentences(text, tr("Each transfer takes the median of its like."))
         if (causes["rule"] == CAUSES["computing"].rule).any():
-            text += " So a slow rank's surplus is shared out. To take it away instead, give that rank as even=[...]."
+            surplus = tr(
+                "So a slow rank's surplus is shared out. To take it away instead, give that rank as even=[...]."
+            )
+            text = sentences(text, surplus)
         yield Note("work_evened", text)
     elif even != "stages":
-        yield Note("work_evened", "Each of them computes, idles and transfers like a typical rank of its stage.")
+        yield Note("work_evened", tr("Each of them computes, idles and transfers like a typical rank of its stage."))
     if (causes["rule"] == IDLE_STAGE).any():
-        yield Note("stages_evened", "A stage whose ranks all idle for longer is made to idle like the other stages.")
+        text = tr("A stage whose ranks all idle for longer is made to idle like the other stages.")
+        yield Note("stages_evened", text)
     if even in ("all", "stages") and has_stages:
-        yield Note("stages_evened", "Computing moves between the stages in any amount, though layers move only whole.")
+        text = tr("Computing moves between the stages in any amount, though layers move only whole.")
+        yield Note("stages_evened", text)
     elif even == "stages":
-        yield Note("stages_evened", "The job has one pipeline stage, so nothing changes.")
+        yield Note("stages_evened", tr("The job has one pipeline stage, so nothing changes."))

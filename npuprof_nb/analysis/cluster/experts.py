@@ -17,6 +17,7 @@ from npuprof_nb.analysis.serving.experts import COLUMNS, TIMES, VISIT, with_wait
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.columns import INTEGER, TEXT, distinct_rows, with_columns
+from npuprof_nb.model.language import tr
 
 _COLUMNS = {
     **dict(list(COLUMNS.items())[:5]),
@@ -122,13 +123,13 @@ class ExpertLoads:
     def _of_phase(self, phase: str | None) -> pd.DataFrame:
         if self.job.experts.empty:
             raise MissingDataError(
-                "No rank has kernels of a mixture of experts that can be compared. c[rank].experts() tells why."
+                tr("No rank has kernels of a mixture of experts that can be compared. c[rank].experts() tells why.")
             )
         rows = self._visits
         phases = rows["phase"].value_counts().index.tolist()
         if phase is not None:
             if not phases:
-                raise MissingDataError("The phases of these steps are unknown. Leave phase out.")
+                raise MissingDataError(tr("The phases of these steps are unknown. Leave phase out."))
             phase = choose("phase", phase, phases)
         elif self.job.phase in phases:
             phase = self.job.phase

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,6 +17,7 @@ from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, SEVE
 from npuprof_nb.analysis.cluster.replay.evening import Scenario
 from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
 from npuprof_nb.model.units import duration, ranks_in_words
 
 # Uneven steps are told of if their slowest ranks lose this many times the delay of any straggler.
@@ -37,7 +39,7 @@ _Named = tuple[str, Finding]
 
 
 class Cause(NamedTuple):
-    """A cause of straggling: the name of its rule, the cause in a few words, and what to do."""
+    """A cause of straggling: the name of its rule, and as messages for `tr` the cause in brief and what to do."""
 
     rule: str
     words: str
@@ -47,18 +49,30 @@ class Cause(NamedTuple):
 CAUSES = {
     "computing": Cause(
         "slow_card",
-        "slower computing",
-        "Diff it against a peer. The same shapes in longer kernels point to the card: check its clock and temperature. "
-        "Larger shapes or more calls point to uneven data, or in serving to unequal batches.",
+        translatable("slower computing"),
+        translatable(
+            "Diff it against a peer. The same shapes in longer kernels point to the card: check its clock and "
+            "temperature. Larger shapes or more calls point to uneven data, or in serving to unequal batches."
+        ),
     ),
     "idle": Cause(
         "slow_host",
-        "an idle device",
-        "Open its Profile and see gaps(). Check that host's CPU load and core binding, its data loading, "
-        "and any logging or saving that only this rank does.",
+        translatable("an idle device"),
+        translatable(
+            "Open its Profile and see gaps(). Check that host's CPU load and core binding, its data loading, and any "
+            "logging or saving that only this rank does."
+        ),
     ),
-    "link": Cause("slow_link", "a slow link", "Check that link's cabling, switch port and error counters."),
-    "unknown": Cause("late_rank", "arriving late", "Add its step_trace_time.csv or its kernels, to see why."),
+    "link": Cause(
+        "slow_link",
+        translatable("a slow link"),
+        translatable("Check that link's cabling, switch port and error counters."),
+    ),
+    "unknown": Cause(
+        "late_rank",
+        translatable("arriving late"),
+        translatable("Add its step_trace_time.csv or its kernels, to see why."),
+    ),
 }
 
 
@@ -81,10 +95,8 @@ def even_job(analysis: StragglerAnalysis, replay: JobReplay) -> Scenario:
 
 def who_holds_up(stragglers: pd.DataFrame) -> str:
     """Return ``Rank 3 holds the others up``, or ``Ranks 8-15 hold the others up``."""
-    who = ranks_in_words(stragglers["rank"]).capitalize()
-    if len(stragglers) == 1:
-        return f"{who} holds the others up"
-    return f"{who} hold the others up"
+    ranks = ranks_in_words(stragglers["rank"]).capitalize()
+    return tr_count(len(stragglers), "{ranks} holds the others up", "{ranks} hold the others up", ranks=ranks)
 
 
 def _with_gain(finding: Finding, gain_us: float) -> Finding:
@@ -99,10 +111,11 @@ def _on_stragglers(analysis: StragglerAnalysis) -> Iterator[_Named]:
     for name, rows in stragglers[~analysis.is_stall].groupby("cause"):
         cause = CAUSES[name]
         worst = next(rows.itertuples())
-        text = f"{who_holds_up(rows)} through {cause.words}."
+        text = tr("{who_holds_up} through {cause}.", who_holds_up=who_holds_up(rows), cause=tr(cause.words))
         if len(rows) > 1:
-            text += f" The worst is rank {worst.rank}."
-        finding = Finding(worst.delay_us, f"{text} {worst.evidence}", cause.action, ranks_in_words(rows["rank"]))
+            text = sentences(text, tr("The worst is rank {rank}.", rank=worst.rank))
+        text = sentences(text, worst.evidence)
+        finding = Finding(worst.delay_us, text, tr(cause.action), ranks_in_words(rows["rank"]))
         if replay is not None:
             gain_us = costs.gain_of_mending_us(replay, stragglers, rows)
             if len(analysis.job.experts):  # A typical rank would also have a typical load on its experts.
@@ -119,17 +132,20 @@ def _on_experts(analysis: StragglerAnalysis) -> Iterator[_Named]:
     at_stake_us = min(imbalance.time_us, job.compared["exposed_communication_us"].max())
     if not at_stake_us >= RECURRING_SHARE * job.step_us:
         return
-    text = (
-        f"The experts' load is uneven. {who_is_busiest(imbalance)}. The busiest rank's experts take "
-        f"{duration(imbalance.busiest_us)} there, against a mean of {duration(imbalance.mean_us)}, "
-        "and the others wait for it."
+    text = tr(
+        "The experts' load is uneven. {who_is_busiest}. The busiest rank's experts take {busiest} there, against a "
+        "mean of {mean}, and the others wait for it.",
+        who_is_busiest=who_is_busiest(imbalance),
+        busiest=duration(imbalance.busiest_us),
+        mean=duration(imbalance.mean_us),
     )
     action = how_to_balance(job.phase)
-    if imbalance.moves:
-        action += " A fixed placement cannot follow a load that moves: larger batches even it out."
     where = _layers_of(imbalance)
-    if not imbalance.moves:
-        where = f"{ranks_in_words(imbalance.ranks if imbalance.rank is None else [imbalance.rank])}, {where}"
+    if imbalance.moves:
+        action = sentences(action, tr("A fixed placement cannot follow a load that moves: larger batches even it out."))
+    else:
+        ranks = imbalance.ranks if imbalance.rank is None else [imbalance.rank]
+        where = tr("{ranks}, {layers}", ranks=ranks_in_words(ranks), layers=where)
     finding = Finding(at_stake_us, text, action, where)
     if (replay := analysis.whole_replay) is not None:
         finding = _with_gain(finding, min(costs.gain_of_even_data_us(replay, analysis.stragglers), at_stake_us))
@@ -140,20 +156,25 @@ def who_is_busiest(imbalance: Imbalance) -> str:
     """Return ``Rank 2 is the busiest in layer 3``, or the like where no one rank is."""
     layers = _layers_of(imbalance)
     if imbalance.moves:
-        return f"The busiest rank changes from step to step in {layers}"
-    if len(imbalance.ranks) == 1:
-        return f"Rank {imbalance.ranks[0]} is the busiest in {layers}"
-    who = f"{ranks_in_words(imbalance.ranks).capitalize()} are the busiest in {layers}"
-    if imbalance.rank is None:
+        return tr("The busiest rank changes from step to step in {layers}", layers=layers)
+    ranks = ranks_in_words(imbalance.ranks).capitalize()
+    who = tr_count(
+        len(imbalance.ranks),
+        "{ranks} is the busiest in {layers}",
+        "{ranks} are the busiest in {layers}",
+        ranks=ranks,
+        layers=layers,
+    )
+    if len(imbalance.ranks) == 1 or imbalance.rank is None:
         return who
-    return f"{who}, most of all rank {imbalance.rank}"
+    return tr("{who_is_busiest}, most of all rank {rank}", who_is_busiest=who, rank=imbalance.rank)
 
 
 def _layers_of(imbalance: Imbalance) -> str:
-    text = layers_in_words(imbalance.layers) if imbalance.layers else "the layers with experts"
+    layers = layers_in_words(imbalance.layers) if imbalance.layers else tr("the layers with experts")
     if imbalance.stage is None:
-        return text
-    return f"{text} of stage {imbalance.stage}"
+        return layers
+    return tr("{layers} of stage {stage}", layers=layers, stage=imbalance.stage)
 
 
 def _on_stages(analysis: StragglerAnalysis) -> Iterator[_Named]:
@@ -173,27 +194,36 @@ def _unequal_stages(stages: pd.DataFrame) -> Finding:
     margin_us = _SAME_LOAD_SHARE * (load_us.max() - load_us.min())
     heavy = stages[load_us >= load_us.max() - margin_us]
     light = stages[load_us <= load_us.min() + margin_us]
-    computes = "computes for" if len(heavy) == 1 else "compute for up to"
-    text = (
-        f"The pipeline stages are unequal: {_stages_in_words(heavy.index)} {computes} {duration(load_us.max())}, "
-        f"and stage {load_us.idxmin()} for {duration(load_us.min())}."
+    places = {"heavy": _stages_in_words(heavy.index), "light": load_us.idxmin()}
+    text = tr_count(
+        len(heavy),
+        "The pipeline stages are unequal: {heavy} computes for {most}, and stage {light} for {least}.",
+        "The pipeline stages are unequal: {heavy} compute for up to {most}, and stage {light} for {least}.",
+        most=duration(load_us.max()),
+        least=duration(load_us.min()),
+        **places,
     )
-    action = (
-        f"Move layers from {_stages_in_words(heavy.index)} to stage {load_us.idxmin()}. The last stage also has the "
-        "output layer and the loss, and the first the embedding."
+    action = tr(
+        "Move layers from {heavy} to stage {light}. The last stage also has the output layer and the loss, and the "
+        "first the embedding.",
+        **places,
     )
     if len(heavy["ranks"].explode()) == 1:
-        action += " Only one rank of that stage is loaded, so a slow card would look the same."
+        action = sentences(action, tr("Only one rank of that stage is loaded, so a slow card would look the same."))
     odd = light if len(light) < len(heavy) else heavy
     return Finding(load_us.max() - load_us.mean(), text, action, _place_of(odd.index, odd["ranks"].explode()))
 
 
 def _stages_in_words(stages: Iterable[int]) -> str:
-    return ranks_in_words(stages).replace("rank", "stage")
+    """Return ``stage 1`` or ``stages 0-2, 5``."""
+    numbers = sorted(map(int, stages))
+    runs = [[stage for _, stage in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    spelt = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
+    return tr_count(len(numbers), "stage {numbers}", "stages {numbers}", numbers=spelt)
 
 
 def _place_of(stages: Iterable[int], ranks: Iterable[int]) -> str:
-    return f"{_stages_in_words(stages)} ({ranks_in_words(ranks)})"
+    return tr("{stages} ({ranks})", stages=_stages_in_words(stages), ranks=ranks_in_words(ranks))
 
 
 def _on_idle_stages(analysis: StragglerAnalysis) -> Iterator[_Named]:
@@ -203,13 +233,15 @@ def _on_idle_stages(analysis: StragglerAnalysis) -> Iterator[_Named]:
         return
     excess_us = float(replay.idle_of_stages_us(stages.index).max())
     ranks = analysis.job.stages.index[analysis.job.stages.isin(stages.index)]
-    text = (
-        f"The pipeline waits for {_stages_in_words(stages.index)}, where every rank idles for "
-        f"{duration(excess_us)} longer than in other stages."
+    text = tr(
+        "The pipeline waits for {stages}, where every rank idles for {excess} longer than in other stages.",
+        stages=_stages_in_words(stages.index),
+        excess=duration(excess_us),
     )
-    action = (
-        f"See c[{ranks[0]}].gaps(). Look for what only those hosts do, such as loading the data in the first stage, "
-        "or logging in the last."
+    action = tr(
+        "See c[{rank}].gaps(). Look for what only those hosts do, such as loading the data in the first stage, or "
+        "logging in the last.",
+        rank=ranks[0],
     )
     finding = Finding(excess_us, text, action, _place_of(stages.index, ranks))
     yield IDLE_STAGE, _with_gain(finding, replay.gain_us(Scenario(prompt_stages=frozenset(stages.index))))
@@ -240,12 +272,19 @@ def _uneven_steps(slowest: pd.DataFrame) -> Finding:
     """Word the finding, from the excess of each step's slowest rank."""
     lost_us = slowest["own_us"].mean()
     if slowest["computing_us"].sum() >= slowest["free_us"].sum():
-        verb = "computes"
-        action = "Give the ranks batches of equal size: pack sequences, or sort them by length."
+        text = tr(
+            "The slowest rank changes from step to step, and computes for {excess} longer than its peers.",
+            excess=duration(lost_us),
+        )
+        action = tr("Give the ranks batches of equal size: pack sequences, or sort them by length.")
     else:
-        verb = "idles"
-        action = "Look for pauses on the hosts: data loading, or garbage collection, which can be run on all at once."
-    text = f"The slowest rank changes from step to step, and {verb} for {duration(lost_us)} longer than its peers."
+        text = tr(
+            "The slowest rank changes from step to step, and idles for {excess} longer than its peers.",
+            excess=duration(lost_us),
+        )
+        action = tr(
+            "Look for pauses on the hosts: data loading, or garbage collection, which can be run on all at once."
+        )
     return Finding(lost_us, text, action)
 
 
@@ -254,16 +293,25 @@ def _on_stalls(analysis: StragglerAnalysis, stalls: pd.DataFrame) -> Finding:
     worst = next(stalls.itertuples())
     rank, step = int(worst.rank), analysis.job.own_step(worst.rank, worst.step)
     steps = analysis.peers.step_excess["step"].nunique()
-    text = f"Rank {rank} stalls in step {step}, which takes it {duration(worst.own_us)} longer than its peers."
+    text = tr(
+        "Rank {rank} stalls in step {step}, which takes it {excess} longer than its peers.",
+        rank=rank,
+        step=step,
+        excess=duration(worst.own_us),
+    )
     if rank in analysis.stalls["rank"].tolist():
-        text += f" That happens once in {steps:,} steps."
+        text = sentences(text, tr("That happens once in {steps:,} steps.", steps=steps))
     if len(stalls) > 1:
-        text += f" Also slow in one step: {ranks_in_words(stalls['rank'].iloc[1:])}."
+        others = ranks_in_words(stalls["rank"].iloc[1:])
+        text = sentences(text, tr("Also slow in one step: {ranks}.", ranks=others))
+    selected = f"c[{rank}].select(steps={step})"
     if worst.computing_us > worst.free_us:
-        action = f"Diff c[{rank}].select(steps={step}) against another step, for a larger batch or work done once."
+        action = tr("Diff {selected} against another step, for a larger batch or work done once.", selected=selected)
     else:
-        action = f"See c[{rank}].select(steps={step}).gaps(). Saving, logging and garbage collection are usual causes."
-    action += " A longer capture shows how often it recurs."
+        action = tr(
+            "See {selected}.gaps(). Saving, logging and garbage collection are usual causes.", selected=selected
+        )
+    action = sentences(action, tr("A longer capture shows how often it recurs."))
     lost_us = stalls.groupby("step")["own_us"].max().sum() / steps
     finding = Finding(lost_us, text, action, ranks_in_words(stalls["rank"]))
     replay = analysis.whole_replay
@@ -294,8 +342,10 @@ def _on_the_rest(analysis: StragglerAnalysis, found: dict[str, Finding]) -> Iter
     rest_us = min(replay.gain_us(even, against=mended), most_us)
     if rest_us < least_us:
         return
-    text = f"An even job would save {duration(rest_us)} a step that no one rank, link or stage accounts for."
-    action = (
+    text = tr(
+        "An even job would save {gain} a step that no one rank, link or stage accounts for.", gain=duration(rest_us)
+    )
+    action = tr(
         "The ranks may take turns at being late within a step, or differ a little in many places. Compare "
         'what_if("data") with what_if("stages"), and see in collectives where the ranks wait.'
     )

@@ -26,22 +26,25 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import INTEGER, TEXT
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words
 from npuprof_nb.support.stages import stage
 
 # A job looks like a pipeline if sends and receives take over this share of the time in collectives.
 _PIPELINE_SHARE = 0.1
-_GIVE_STAGES = "Give their number as stages= (--stages), or 1 for no pipeline"
-_UNKNOWN_STAGES = f"the ranks send and receive as in a pipeline, but do not say their stages. {_GIVE_STAGES}"
-_HIDDEN = " A heavier stage hides that for now, and the delay is that among equal stages."
+_UNKNOWN_STAGES = translatable(
+    "the ranks send and receive as in a pipeline, but do not say their stages. Give their number as stages= "
+    "(--stages), or 1 for no pipeline"
+)
+_HIDDEN = translatable("A heavier stage hides that for now, and the delay is that among equal stages.")
 # The summary of a job with more collectives than this goes without a replay.
 _MOST_REPLAYED_CALLS = 2_000_000
 _COLUMNS = {"rank": INTEGER, "cause": TEXT, "delay_us": "float64", "evidence": TEXT}
 
 
 class StragglerAnalysis:
-    """The tables and notes of one job, each made once. Times are per step."""
+    """The tables and notes of one job, each made once, and so in one language. Times are per step."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -57,8 +60,10 @@ class StragglerAnalysis:
         """Raise MissingDataError unless some link moves enough to be judged."""
         if self.traffic.empty:
             raise MissingDataError(
-                "No link was recorded that moves 1 MB a step. That needs communication_matrix.json or analysis.db, "
-                "which an NPU capture has from --level L1."
+                tr(
+                    "No link was recorded that moves 1 MB a step. That needs communication_matrix.json or analysis.db, "
+                    "which an NPU capture has from --level L1."
+                )
             )
 
     def bandwidth(self, transport: str | None) -> pd.DataFrame:
@@ -176,7 +181,8 @@ class StragglerAnalysis:
         is_hidden = delay_us < least_us
         if is_hidden.any() and unequal_stages(self.job, suspects) is not None:
             delay_us = delay_us.mask(is_hidden, delays_us(replay, suspects[is_hidden], equal_stages=True))
-            suspects = suspects.assign(evidence=suspects["evidence"].mask(is_hidden, suspects["evidence"] + _HIDDEN))
+            if_hidden = suspects["evidence"].map(lambda evidence: sentences(evidence, tr(_HIDDEN)))
+            suspects = suspects.assign(evidence=suspects["evidence"].mask(is_hidden, if_hidden))
         if len(self.job.experts):  # The replay cannot tell a rank's own slowness from the load of its experts.
             delay_us = delay_us.clip(upper=suspects["delay_us"].where(suspects["cause"] == "computing"))
         if replay.is_rough:  # It is not sure enough to clear a rank.
@@ -200,7 +206,7 @@ class StragglerAnalysis:
     def require_replay(self) -> JobReplay:
         """Return the job's replay, however long that takes, or raise MissingDataError."""
         if isinstance(self._replay_or_refusal, str):
-            raise MissingDataError(f"The job cannot be replayed: {self._replay_or_refusal}.")
+            raise MissingDataError(tr("The job cannot be replayed: {reason}.", reason=self._replay_or_refusal))
         return self._replay_or_refusal
 
     @property
@@ -212,9 +218,9 @@ class StragglerAnalysis:
         if len(self.job.compared) < 2:
             return str(self.obstacle)
         if self.peers.collectives.empty:
-            return "no collectives were recorded, which an NPU capture has from --level L1"
+            return tr("no collectives were recorded, which an NPU capture has from --level L1")
         if self._has_unknown_stages:
-            return _UNKNOWN_STAGES
+            return tr(_UNKNOWN_STAGES)
         late = self._suspects[self._suspects["late_start_us"] > 0]
         late_starts_us = dict(zip(late["rank"].tolist(), late["late_start_us"].tolist(), strict=True))
         try:
@@ -226,7 +232,7 @@ class StragglerAnalysis:
     def experts(self, phase: str | None = None) -> pd.DataFrame:
         """Return the experts' times and imbalance by stage and layer, or raise MissingDataError."""
         if len(self.job.experts) and self._has_unknown_stages:
-            raise MissingDataError(f"Which ranks share a layer is unknown: {_UNKNOWN_STAGES}.")
+            raise MissingDataError(tr("Which ranks share a layer is unknown: {reason}.", reason=tr(_UNKNOWN_STAGES)))
         return self.peers.experts.table(phase)
 
     @cached_property
@@ -257,19 +263,22 @@ class StragglerAnalysis:
         """Why arrivals cannot be judged, or None if they can."""
         collectives = self.peers.collectives
         if len(self.job.loaded) == 1:
-            return "only one rank is loaded"
+            return tr("only one rank is loaded")
         if len(self.job.compared) < 2:
-            return f"no two ranks can be compared, since {self.doubts_of_ranks[0]}"
+            return tr("no two ranks can be compared, since {reason}", reason=self.doubts_of_ranks[0])
         communicates = self.job.loaded["exposed_communication_us"].sum() > 0
         if collectives.empty and not communicates:
-            return "no communication was recorded"
+            return tr("no communication was recorded")
         if not self.peers.knows_stages:
             if collectives.empty:
-                return f"without kernels or communication files, pipeline stages cannot be ruled out. {_GIVE_STAGES}"
+                return tr(
+                    "without kernels or communication files, pipeline stages cannot be ruled out. Give their number as "
+                    "stages= (--stages), or 1 for no pipeline"
+                )
             if self._has_unknown_stages:
-                return _UNKNOWN_STAGES
+                return tr(_UNKNOWN_STAGES)
         if self.peers.excess["late_us"].isna().all():
-            return "no two loaded ranks of one stage share a collective in the same step"
+            return tr("no two loaded ranks of one stage share a collective in the same step")
         return None
 
     @cached_property
@@ -282,18 +291,22 @@ class StragglerAnalysis:
         has_one_step = (self.job.info.steps or 1) == 1
         is_explained = len(self.stragglers) or self._imbalance_us > CLEAR_SHARE * self.peers.whole_us
         if not is_explained and has_one_step and late_us.max() > CLEAR_SHARE * self.peers.whole_us:
-            text = (
-                f"Rank {late_us.idxmax()} arrives {duration(late_us.max())} late, but one step cannot tell a slow "
-                "host from a late start of the capture. Record three or more."
+            text = tr(
+                "Rank {rank} arrives {late} late, but one step cannot tell a slow host from a late start of the "
+                "capture. Record three or more.",
+                rank=late_us.idxmax(),
+                late=duration(late_us.max()),
             )
             doubts.append(Note("late_in_one_step", text))
         if alone := late_us.index[late_us.isna()].tolist():
-            text = f"Not judged, for sharing no collective with a peer: {ranks_in_words(alone)}."
+            text = tr("Not judged, for sharing no collective with a peer: {ranks}.", ranks=ranks_in_words(alone))
             doubts.append(Note("ranks_not_judged", text))
         if len(stages := self._seemingly_idle_stages) and self.whole_replay is None:
-            text = (
-                f"All ranks of stage {stages['excess_us'].idxmax()} idle for {duration(stages['excess_us'].max())} "
-                "longer than those of other stages. Without a replay of all ranks, a slow host looks like a wait."
+            text = tr(
+                "All ranks of stage {stage} idle for {excess} longer than those of other stages. Without a replay of "
+                "all ranks, a slow host looks like a wait.",
+                stage=stages["excess_us"].idxmax(),
+                excess=duration(stages["excess_us"].max()),
             )
             doubts.append(Note("idle_stage_not_judged", text))
         return doubts
@@ -303,35 +316,40 @@ class StragglerAnalysis:
         """What stands against any verdict, each in a few words that follow "since"."""
         reasons = self.doubts_of_ranks
         if any(note.code == "collectives_missing" for note in self.job.notes):
-            reasons.append("collectives are missing")
+            reasons.append(tr("collectives are missing"))
         starts_late = self._suspects["late_start_us"] > 0
         if self._suspects.loc[starts_late, "rank"].isin(self.stragglers["rank"]).any():
-            reasons.append("one step cannot tell a slow host from a late start of the capture")
+            reasons.append(tr("one step cannot tell a slow host from a late start of the capture"))
         if any(note.code == "job_not_replayed" for note in self._notes_on_replay()):
-            reasons.append("the pipeline is not replayed")
+            reasons.append(tr("the pipeline is not replayed"))
         if self.replay is not None and self.replay.is_rough:
-            reasons.append(f"the replay misses the steps by {self.replay.error:.0%}")
+            reasons.append(tr("the replay misses the steps by {error:.0%}", error=self.replay.error))
         if len(self.stragglers) and self.replay is not None and self.replay.has_unclear_pairs:
-            reasons.append("it is unclear which sends and receives are pairs")
+            reasons.append(tr("it is unclear which sends and receives are pairs"))
         return reasons
 
     @property
     def doubts_of_ranks(self) -> list[str]:
         """What the audits of the ranks found, each in a few words that follow "since"."""
-        return [f"{reason} on {ranks_in_words(ranks)}" for reason, ranks in self.job.doubts.items()]
+        return [
+            tr("{reason} on {ranks}", reason=reason, ranks=ranks_in_words(ranks))
+            for reason, ranks in self.job.doubts.items()
+        ]
 
     @cached_property
     def notes(self) -> list[Note]:
         """Which ranks are absent and why, and what could not be judged."""
         notes = []
         if not self.job.is_whole:
-            loaded = f"{len(self.job.loaded):,} of {len(self.job.ranks):,} ranks"
-            notes.append(
-                Note("job_incomplete", f"Only {loaded} could be loaded, so the culprit may be among the others.")
+            text = tr(
+                "Only {loaded:,} of {total:,} ranks could be loaded, so the culprit may be among the others.",
+                loaded=len(self.job.loaded),
+                total=len(self.job.ranks),
             )
+            notes.append(Note("job_incomplete", text))
         notes += self.job.notes
         if self.obstacle:
-            notes.append(Note("arrivals_not_judged", f"Arrivals are not judged: {self.obstacle}."))
+            notes.append(Note("arrivals_not_judged", tr("Arrivals are not judged: {reason}.", reason=self.obstacle)))
         return [*notes, *self.doubts, *self._notes_on_links(), *self._notes_on_replay()]
 
     def _notes_on_replay(self) -> Iterator[Note]:
@@ -339,10 +357,11 @@ class StragglerAnalysis:
             yield from self.replay.notes_on_waits()
             yield from self.replay.notes_on_pairs()
         elif len(self.stragglers) and is_point_to_point(self.peers.collectives).any():
-            reason = "it is too long for a summary" if self._is_too_long else self._replay_or_refusal
-            text = (
-                f"The job is not replayed: {reason}. So delays are not followed through the pipeline. They can be far "
-                "greater, and an idle rank may only be waiting."
+            reason = tr("it is too long for a summary") if self._is_too_long else self._replay_or_refusal
+            text = tr(
+                "The job is not replayed: {reason}. So delays are not followed through the pipeline. They can be far "
+                "greater, and an idle rank may only be waiting.",
+                reason=reason,
             )
             yield Note("job_not_replayed", text)
 
@@ -350,12 +369,16 @@ class StragglerAnalysis:
         if traits_of(self.job.info.backend).runs_on_cann and self.job.links.empty and len(self.peers.collectives):
             yield Note(
                 "links_not_judged",
-                "Links are not judged: that needs communication_matrix.json, which --level L1 records.",
+                tr("Links are not judged: that needs communication_matrix.json, which --level L1 records."),
             )
         if len(self.slow_links) and not self.stragglers["cause"].eq("link").any():
             yield Note(
                 "minor_slow_links",
-                f"{len(self.slow_links):,} link(s) are slow, but cost the step little. See slow_links().",
+                tr_count(
+                    len(self.slow_links),
+                    "{count:,} link is slow, but costs the step little. See slow_links().",
+                    "{count:,} links are slow, but cost the step little. See slow_links().",
+                ),
             )
 
 

@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from npuprof_nb.analysis.watch.pace import NO_RANK, PARTS, Pace
+from npuprof_nb.model.language import translatable
 from npuprof_nb.model.watching import Mark
 
 if TYPE_CHECKING:
     from npuprof_nb.model.columns import Integers, Reals
 
-DATA = "data loading"
-GC = "garbage collection"
-COMMUNICATION = "communication"
-OTHER_PROCESSES = "other processes"
-COMPUTING = "computing"
-BLOCKED = "blocked"
-COMPILATION = "compilation"
-ALLOCATOR = "allocator"
+DATA = translatable("data loading")
+GC = translatable("garbage collection")
+COMMUNICATION = translatable("communication")
+OTHER_PROCESSES = translatable("other processes")
+COMPUTING = translatable("computing")
+BLOCKED = translatable("blocked")
+COMPILATION = translatable("compilation")
+ALLOCATOR = translatable("allocator")
 # A part explains a change of which it is at least this share.
 EXPLAINS = 0.5
 # One rank is to blame if it came last in this share of the time lost.

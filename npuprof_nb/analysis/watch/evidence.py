@@ -8,6 +8,7 @@ from npuprof_nb.analysis.watch import causes
 from npuprof_nb.analysis.watch.causes import Change
 from npuprof_nb.analysis.watch.episodes import Episode
 from npuprof_nb.analysis.watch.pace import NO_RANK
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration, ranks_in_words, size
 from npuprof_nb.model.watching import Captured
 
@@ -17,21 +18,26 @@ if TYPE_CHECKING:  # The watcher words a slowdown in the training process, which
     from npuprof_nb.analysis.watch.stalls import Stall
 
 _CAUSES = {
-    causes.DATA: "The wait for data is {} longer.",
-    causes.GC: "Garbage collection takes {} more.",
-    causes.COMMUNICATION: "Communication takes {} more.",
-    causes.OTHER_PROCESSES: "The loop waits {} more for a core, which other threads or processes hold.",
-    causes.COMPUTING: "The loop computes for {} more: it has more to do, or its core is slower.",
-    causes.BLOCKED: "The loop is blocked for {} more, as by a file, a lock, a sleep or another thread.",
-    causes.COMPILATION: "torch.compile made a new graph.",
-    causes.ALLOCATOR: "The allocator ran out of memory, emptied its cache and tried again.",
+    causes.DATA: translatable("The wait for data is {time} longer."),
+    causes.GC: translatable("Garbage collection takes {time} more."),
+    causes.COMMUNICATION: translatable("Communication takes {time} more."),
+    causes.OTHER_PROCESSES: translatable(
+        "The loop waits {time} more for a core, which other threads or processes hold."
+    ),
+    causes.COMPUTING: translatable("The loop computes for {time} more: it has more to do, or its core is slower."),
+    causes.BLOCKED: translatable(
+        "The loop is blocked for {time} more, as by a file, a lock, a sleep or another thread."
+    ),
+    causes.COMPILATION: translatable("torch.compile made a new graph."),
+    causes.ALLOCATOR: translatable("The allocator ran out of memory, emptied its cache and tried again."),
 }
-_NO_CAUSE = "The watcher's figures do not tell why."
-_STALL_ENDS = {
-    "running": "has been stuck for {}",
-    "silent": "had been stuck for {} when its log fell silent",
-    "killed": "had been stuck for {} or more when the process was killed",
-    "failed": "had been stuck for {} when an error or an interrupt ended it",
+# By the state of the run, which is None where the step has ended
+_STALLS = {
+    None: translatable("Step {step:,} was stuck for {time}"),
+    "running": translatable("Step {step:,} has been stuck for {time}"),
+    "silent": translatable("Step {step:,} had been stuck for {time} when its log fell silent"),
+    "killed": translatable("Step {step:,} had been stuck for {time} or more when the process was killed"),
+    "failed": translatable("Step {step:,} had been stuck for {time} when an error or an interrupt ended it"),
 }
 _MOST_FRAMES = 4
 
@@ -39,108 +45,138 @@ _MOST_FRAMES = 4
 def of_spike(spike: Episode, *, is_job: bool) -> str:
     """Return what was seen in a spike."""
     change = spike.change
-    text = f"Step {spike.step:,} took {duration(change.time)}"
+    times = {"time": duration(change.time), "usual": duration(change.usual)}
     if spike.spikes > 1:
         span = _span(spike.step, spike.last_step, is_open=False)
-        text = f"{span} there were {spike.spikes:,} spikes, whose steps took {duration(change.time)} on average"
+        text = tr(
+            "{span} there were {count:,} spikes, whose steps took {time} on average, against {usual}.",
+            span=span,
+            count=spike.spikes,
+            **times,
+        )
     elif spike.last_step > spike.step:
-        text = f"Steps {spike.step:,} to {spike.last_step:,} took {duration(change.time)} each"
-    text += f", against {duration(change.usual)}."
+        text = tr(
+            "Steps {first:,} to {last:,} took {time} each, against {usual}.",
+            first=spike.step,
+            last=spike.last_step,
+            **times,
+        )
+    else:
+        text = tr("Step {step:,} took {time}, against {usual}.", step=spike.step, **times)
     if spike.unlike:
-        text += f" Its {spike.unlike} took far longer than the first ones did."
-    return f"{text}{_waited_for(spike.rank, is_job)} {_cause(change)}"
+        text = sentences(text, tr("Its {routine} took far longer than the first ones did.", routine=tr(spike.unlike)))
+    return sentences(text, _waited_for(spike.rank, is_job), _cause(change))
 
 
-def of_slowdown(slowdown: Episode, *, is_job: bool, is_running: bool) -> str:
-    """Return what was seen in a slowdown."""
+def of_slowdown(slowdown: Episode, captured: str = "", *, is_job: bool, is_running: bool) -> str:
+    """Return what was seen in a slowdown. `captured` is what `of_capture` has given."""
     change = slowdown.change
-    span = _span(slowdown.step, slowdown.last_step, is_open=slowdown.is_ongoing and is_running)
-    ratio = change.time / change.usual
-    text = f"{span} a step takes {duration(change.time)}, {ratio:.2f} times the {duration(change.usual)} before."
+    text = tr(
+        "{span} a step takes {time}, {ratio:.2f} times the {usual} before.",
+        span=_span(slowdown.step, slowdown.last_step, is_open=slowdown.is_ongoing and is_running),
+        time=duration(change.time),
+        ratio=change.time / change.usual,
+        usual=duration(change.usual),
+    )
     if slowdown.comes_in_bursts:
-        text += " That is a mean, since only every few steps are long."
-    return f"{text}{_waited_for(slowdown.rank, is_job)} {_cause(change)}"
-
-
-def with_capture(text: str, captured: str) -> str:
-    """Return the evidence of an incident with what `of_capture` has given, which may tell what the figures do not."""
-    if not captured:
-        return text
-    return text.removesuffix(f" {_NO_CAUSE}") + captured
+        text = sentences(text, tr("That is a mean, since only every few steps are long."))
+    return sentences(text, _waited_for(slowdown.rank, is_job), _cause(change, captured))
 
 
 def of_capture(capture: Captured, explanation: str | None) -> str:
-    """Return what a capture adds, with a space before it."""
+    """Return what a capture adds, which may be nothing."""
     text = ""
     if capture.line:
-        code = f" (`{capture.code}`)" if capture.code else ""
-        text = f" The loop spends {duration(capture.line_us)} more a step at {capture.line}{code}."
+        line = capture.line
+        if capture.code:
+            line = tr("{line} (`{code}`)", line=line, code=capture.code)
+        text = tr("The loop spends {time} more a step at {line}.", time=duration(capture.line_us), line=line)
     if capture.folder:
-        text += f" {explanation or 'Its profile has not been read yet.'}"
+        text = sentences(text, explanation or tr("Its profile has not been read yet."))
     return text
 
 
-def of_slow_rank(slow: SlowRank, *, is_running: bool) -> str:
-    """Return what was seen of a slow rank."""
-    span = _span(slow.step, slow.last_step, is_open=slow.is_ongoing and is_running)
-    return (
-        f"{span} rank {slow.rank} works for {duration(slow.change.time)} a step, and a typical rank for "
-        f"{duration(slow.change.usual)}. The others wait {duration(slow.others_wait_us)} a step, and it waits "
-        f"{duration(slow.own_wait_us)}. {_cause(slow.change)}"
+def of_slow_rank(slow: SlowRank, captured: str = "", *, is_running: bool) -> str:
+    """Return what was seen of a slow rank. `captured` is what `of_capture` has given."""
+    text = tr(
+        "{span} rank {rank} works for {time} a step, and a typical rank for {usual}. The others wait {others_wait} a "
+        "step, and it waits {own_wait}.",
+        span=_span(slow.step, slow.last_step, is_open=slow.is_ongoing and is_running),
+        rank=slow.rank,
+        time=duration(slow.change.time),
+        usual=duration(slow.change.usual),
+        others_wait=duration(slow.others_wait_us),
+        own_wait=duration(slow.own_wait_us),
     )
+    return sentences(text, _cause(slow.change, captured))
 
 
 def of_growth(fastest: Growth, ranks: list[int], *, is_job: bool) -> str:
     """Return what was seen of memory that grows on these ranks."""
-    what = "The process's memory on the host"
-    remedy = "Look for a list or a cache that keeps something of every step."
+    rate = size(fastest.bytes_per_step)
     if fastest.column == "allocated_bytes":
-        what = "The memory allocated on the device"
-        remedy = "%%npu_memory names the line whose tensors are kept."
-    text = (
-        f"{what} grows by {size(fastest.bytes_per_step)} a step. Its floor rose from {size(fastest.first_bytes)} "
-        f"at step {fastest.step:,} to {size(fastest.last_bytes)} at step {fastest.last_step:,}."
+        growth = tr("The memory allocated on the device grows by {size} a step.", size=rate)
+        remedy = tr("%%npu_memory names the line whose tensors are kept.")
+    else:
+        growth = tr("The process's memory on the host grows by {size} a step.", size=rate)
+        remedy = tr("Look for a list or a cache that keeps something of every step.")
+    floor = tr(
+        "Its floor rose from {first} at step {first_step:,} to {last} at step {last_step:,}.",
+        first=size(fastest.first_bytes),
+        first_step=fastest.step,
+        last=size(fastest.last_bytes),
+        last_step=fastest.last_step,
     )
+    parts = [growth, floor]
     if is_job:
-        text += f" That is on rank {fastest.rank}."
+        parts.append(tr("That is on rank {rank}.", rank=fastest.rank))
     if len(ranks) > 1:
-        text += f" It grows on {ranks_in_words(ranks)}."
-    return f"{text} {remedy}"
+        parts.append(tr("It grows on {ranks}.", ranks=ranks_in_words(ranks)))
+    return sentences(*parts, remedy)
 
 
 def of_stall(stall: Stall, *, is_job: bool) -> str:
     """Return what was seen in a stall."""
-    how_long = _STALL_ENDS.get(stall.state or "", "was stuck for {}").format(duration(stall.lost_us))
-    text = f"Step {stall.step:,} {how_long}"
-    who = "The loop"
+    stuck = tr(_STALLS.get(stall.state, _STALLS[None]), step=stall.step, time=duration(stall.lost_us))
     if is_job:
-        text += f", on {ranks_in_words(stall.ranks)}"
-        who = f"Rank {stall.stuck_rank}"
-    text += "."
+        text = tr("{stall}, on {ranks}.", stall=stuck, ranks=ranks_in_words(stall.ranks))
+    else:
+        text = tr("{stall}.", stall=stuck)
     if is_job and stall.rank not in (NO_RANK, *stall.ranks):
-        text += f" Rank {stall.rank} had ended or fallen silent."
+        text = sentences(text, tr("Rank {rank} had ended or fallen silent.", rank=stall.rank))
     elif len(stall.ranks) > 1:
-        text += _waited_for(stall.rank, is_job)
-    if frames := stall.stuck.frames[:_MOST_FRAMES]:
-        doing = "waited for other ranks" if stall.stuck.is_waiting_for_ranks else "was"
-        text += f" {who} {doing} at {', called from '.join(frames)}."
-    return text
+        text = sentences(text, _waited_for(stall.rank, is_job))
+    return sentences(text, _where_stuck(stall, is_job))
+
+
+def _where_stuck(stall: Stall, is_job: bool) -> str:
+    if not stall.stuck.frames:
+        return ""
+    frames = tr(", called from ").join(stall.stuck.frames[:_MOST_FRAMES])
+    if is_job and stall.stuck.is_waiting_for_ranks:
+        return tr("Rank {rank} waited for other ranks at {frames}.", rank=stall.stuck_rank, frames=frames)
+    if is_job:
+        return tr("Rank {rank} was at {frames}.", rank=stall.stuck_rank, frames=frames)
+    if stall.stuck.is_waiting_for_ranks:
+        return tr("The loop waited for other ranks at {frames}.", frames=frames)
+    return tr("The loop was at {frames}.", frames=frames)
 
 
 def _span(step: int, last_step: int, *, is_open: bool) -> str:
     if is_open:
-        return f"Since step {step:,}"
-    return f"From step {step:,} to {last_step:,}"
+        return tr("Since step {step:,}", step=step)
+    return tr("From step {first:,} to {last:,}", first=step, last=last_step)
 
 
 def _waited_for(rank: int, is_job: bool) -> str:
     if not is_job or rank == NO_RANK:
         return ""
-    return f" Rank {rank} held the job up."
+    return tr("Rank {rank} held the job up.", rank=rank)
 
 
-def _cause(change: Change) -> str:
+def _cause(change: Change, captured: str = "") -> str:
+    """Return the cause, and what a capture shows, which may tell what the figures do not."""
     cause, time_us = change.cause
     if cause is None:
-        return _NO_CAUSE
-    return _CAUSES[cause].format(duration(time_us))
+        return captured or tr("The watcher's figures do not tell why.")
+    return sentences(tr(_CAUSES[cause], time=duration(time_us)), captured)

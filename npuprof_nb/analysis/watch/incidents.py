@@ -18,6 +18,7 @@ from npuprof_nb.analysis.watch.slow_ranks import MOST_SLOW_RANKS, SlowRank, slow
 from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS
 from npuprof_nb.analysis.watch.stalls import Stall, Stalls
 from npuprof_nb.model.columns import typed_columns, with_columns
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration
 from npuprof_nb.model.watching import Captured, Mark, RunLogs
@@ -91,16 +92,22 @@ class Incidents:
         notes = []
         count, lost_us = self.episodes.other_spikes
         if count:
-            text = (
-                f"Only the {MOST_SPIKES} costliest spikes are listed. {count:,} more lost {duration(lost_us)} in all."
+            text = tr(
+                "Only the {listed} costliest spikes are listed. {count:,} more lost {time} in all.",
+                listed=MOST_SPIKES,
+                count=count,
+                time=duration(lost_us),
             )
             notes.append(Note("more_spikes", text))
         if (doubted := self.episodes.doubted) and doubted.lost_us >= _NOTEWORTHY_US:
             text = evidence.of_slowdown(doubted, is_job=self._is_job, is_running=self._is_running)
-            notes.append(Note("slowdown_doubted", f"{text} A busy host can do as much, so it is not an incident."))
+            text = sentences(text, tr("A busy host can do as much, so it is not an incident."))
+            notes.append(Note("slowdown_doubted", text))
         if len(self._slow_ranks) > MOST_SLOW_RANKS:
-            text = (
-                f"Only the costliest {MOST_SLOW_RANKS} of {len(self._slow_ranks):,} slow ranks' stretches are listed."
+            text = tr(
+                "A rank was slow {count:,} times. Only the {listed} costliest are listed.",
+                count=len(self._slow_ranks),
+                listed=MOST_SLOW_RANKS,
             )
             notes.append(Note("more_slow_ranks", text))
         return notes
@@ -122,7 +129,6 @@ class Incidents:
         return _Incident(SPIKE, self._rank(spike.rank), spike.step, spike.last_step, spike.lost_us, text, cause)
 
     def _slowdown(self, slowdown: Episode) -> _Incident:
-        text = evidence.of_slowdown(slowdown, is_job=self._is_job, is_running=self._is_running)
         captured, profile = self._captured(slowdown.rank, slowdown.step, slowdown.last_step)
         return _Incident(
             SLOWDOWN,
@@ -130,7 +136,7 @@ class Incidents:
             slowdown.step,
             slowdown.last_step,
             slowdown.lost_us,
-            evidence.with_capture(text, captured),
+            evidence.of_slowdown(slowdown, captured, is_job=self._is_job, is_running=self._is_running),
             slowdown.change.cause[0],
             ongoing=slowdown.is_ongoing and self._is_running,
             profile=profile,
@@ -144,7 +150,7 @@ class Incidents:
             slow.step,
             slow.last_step,
             slow.lost_us,
-            evidence.with_capture(evidence.of_slow_rank(slow, is_running=self._is_running), captured),
+            evidence.of_slow_rank(slow, captured, is_running=self._is_running),
             slow.change.cause[0],
             ongoing=slow.is_ongoing and self._is_running,
             profile=profile,
@@ -166,7 +172,7 @@ class Incidents:
         capture = next(each for of, each in reversed(within) if (of, each.step) == (captured_rank, first.step))
         text = evidence.of_capture(capture, self._run.explanations.get(capture.folder or ""))
         if self._is_job and text and rank == NO_RANK:
-            text = f" Rank {captured_rank} was captured.{text}"
+            text = sentences(tr("Rank {rank} was captured.", rank=captured_rank), text)
         return text, capture.folder and str(self._run.folder / capture.folder)
 
     def _stall(self, stall: Stall, spike: Episode | None = None) -> _Incident:

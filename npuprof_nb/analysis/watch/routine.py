@@ -14,19 +14,21 @@ from npuprof_nb.analysis.watch.pace import Pace
 from npuprof_nb.analysis.watch.pauses import ALIKE, Pauses
 from npuprof_nb.analysis.watch.periods import near_period, regular_families
 from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS, Stretch
+from npuprof_nb.model.language import translatable
 from npuprof_nb.model.watching import Mark
 
 if TYPE_CHECKING:
     from npuprof_nb.model.columns import Flags, Integers, Reals
 
-WARM_UP = "warm-up"
-CAPTURE = "capture"
-REGULAR = "regular pause"
-UNEVEN = "uneven steps"
-NEW_EPOCH = "new epoch"
-EXTRA_BATCHES = "extra batches"
+WARM_UP = translatable("warm-up")
+CAPTURE = translatable("capture")
+REGULAR = translatable("regular pause")
+UNEVEN = translatable("uneven steps")
+NEW_EPOCH = translatable("new epoch")
+EXTRA_BATCHES = translatable("extra batches")
+_EVALUATION_AND_CHECKPOINT = translatable("evaluation and checkpoint")
 # The marks that can excuse a long step. Those with the last two names do so only where there is no other.
-_NAMES = {Mark.EVALUATION: "evaluation", Mark.CHECKPOINT: "checkpoint"}
+_NAMES = {Mark.EVALUATION: translatable("evaluation"), Mark.CHECKPOINT: translatable("checkpoint")}
 _LESSER_NAMES = {Mark.NEW_EPOCH: NEW_EPOCH, Mark.EXTRA_BATCHES: EXTRA_BATCHES}
 ROUTINE_MARKS = sum(_NAMES | _LESSER_NAMES)
 LEAST_SPIKE_US = 20e3
@@ -65,8 +67,9 @@ class Routine:
 
 def name_of_routine(marks: int) -> str:
     """Return what a step with these marks did besides training, or nothing."""
-    names = [name for mark, name in _NAMES.items() if marks & mark]
-    return " and ".join(names) or next((name for mark, name in _LESSER_NAMES.items() if marks & mark), "")
+    if all(marks & mark for mark in _NAMES):
+        return _EVALUATION_AND_CHECKPOINT
+    return next((name for mark, name in (_NAMES | _LESSER_NAMES).items() if marks & mark), "")
 
 
 def rare_marks(marks: Integers) -> int:

@@ -14,13 +14,18 @@ from npuprof_nb.analysis.watch.incidents import Incidents
 from npuprof_nb.analysis.watch.job import Job
 from npuprof_nb.analysis.watch.routine import CAPTURE, WARM_UP
 from npuprof_nb.analysis.watch.slowdowns import FEWEST_HEALTHY_STEPS, FEWEST_STEPS
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.units import ranks_in_words
 from npuprof_nb.model.watching import BYTES_FIELDS, Ended, Mark, Noted, RunLogs
 
 # A run's state is the first of these that any of its ranks has.
 _STATES = ("running", "killed", "failed", "silent", "finished")
-_STOPS = {"killed": "Gone without ending the log", "silent": "Silent for over a minute", "failed": "Ended by an error"}
+_STOPS = {
+    "killed": translatable("Gone without ending the log: {ranks}."),
+    "silent": translatable("Silent for over a minute: {ranks}."),
+    "failed": translatable("Ended by an error: {ranks}."),
+}
 _RECENT_STEPS = 20
 
 
@@ -30,8 +35,8 @@ class RunSummary:
 
     Attributes
     ----------
-    state, error
-        As for one rank's log, and the name of the error that ended a rank first.
+    state, error, error_rank
+        As for one rank's log, the name of the error that ended a rank first, and that rank unless all had that error.
     steps, elapsed_us
         How far the furthest rank has come, and the longest that any has been watched.
     step_us, recent_us
@@ -51,6 +56,7 @@ class RunSummary:
     folder: Path
     state: str
     error: str | None
+    error_rank: int | None
     killed_ranks: list[int]
     ranks: int
     steps: int
@@ -100,10 +106,12 @@ class RunAnalysis:
         unprofiled = settled[(pace.marks[episodes.warm_up_steps :] & Mark.PROFILED) == 0]
         lasting_routine = [each for each in episodes.routine if each.what not in (WARM_UP, CAPTURE)]
         tokens = sum(log.began.tokens_per_step or 0 for log in logs)
+        error, error_rank = self._first_error()
         return RunSummary(
             folder=self.run.folder,
             state=self.state,
-            error=self._first_error(),
+            error=error,
+            error_rank=error_rank,
             killed_ranks=[log.rank for log in logs if log.state == "killed"],
             ranks=len(logs),
             steps=int(pace.step[-1]) + 1 if len(pace) else 0,
@@ -120,14 +128,14 @@ class RunAnalysis:
             notes=self.notes,
         )
 
-    def _first_error(self) -> str | None:
-        """Return the error that ended a rank first. Those of the others follow from it."""
+    def _first_error(self) -> tuple[str | None, int | None]:
+        """Return the error that ended a rank first, and that rank unless all had it. The others' follow from it."""
         ends = [(end.at_ns, end.error, log.rank) for log in self.run.ranks for end in log.events_of(Ended) if end.error]
         if not ends:
-            return None
+            return None, None
         _, error, rank = min(ends)
         is_shared = len(ends) == len(self.run.ranks) and len({end[1] for end in ends}) == 1
-        return error if is_shared else f"{error} on rank {rank}"
+        return error, None if is_shared else rank
 
     def _shares(self) -> dict[str, float]:
         shares = {}
@@ -160,30 +168,38 @@ class RunAnalysis:
             for event in log.events_of(Noted):
                 noted.setdefault((event.code, event.text), []).append(log.rank)
         notes = list(self.run.notes)
-        for (code, text), ranks in noted.items():
-            notes.append(Note(code, f"On {ranks_in_words(ranks)}: {text}" if len(logs) > 1 else text))
+        for (code, stored), ranks in noted.items():
+            text = tr(stored)  # A log is in English. Those of its notes that are messages can be translated.
+            if len(logs) > 1:
+                text = tr("On {ranks}: {note}", ranks=ranks_in_words(ranks), note=text)
+            notes.append(Note(code, text))
         return distinct([*notes, *self._notes_on_ranks(), *self.incidents.notes])
 
     def _notes_on_ranks(self) -> list[Note]:
         logs, notes = self.run.ranks, []
         world_size = max(log.world_size for log in logs)
         if len(logs) < world_size:
-            text = (
-                f"These are the logs of {ranks_in_words(log.rank for log in logs)}, of a job of {world_size:,}, so a "
-                "slow rank may be among the others. Have all ranks' logs in one folder, and open it with load_watch."
+            text = tr(
+                "These are the logs of {ranks}, of a job of {count:,}, so a slow rank may be among the others. Have "
+                "all ranks' logs in one folder, and open it with load_watch.",
+                ranks=ranks_in_words(log.rank for log in logs),
+                count=world_size,
             )
             notes.append(Note("watch_ranks_missing", text))
         if len(self._job.logs) > 1 and not self._job.has_waits.any():
             blind = [log.rank for log in self._job.logs if (log.columns["wait_ns"] < 0).all()] or self._job.ranks
-            text = (
-                f"The waits of {ranks_in_words(blind)} were not seen, so a slow rank cannot be told. Capture the job."
+            text = tr(
+                "The waits of {ranks} were not seen, so a slow rank cannot be told. Capture the job.",
+                ranks=ranks_in_words(blind),
             )
             notes.append(Note("waits_unseen", text))
-        for state, what in _STOPS.items():
+        for state, message in _STOPS.items():
             ranks = [log.rank for log in logs if log.state == state]
             if 0 < len(ranks) < len(logs):
-                notes.append(Note("ranks_stopped", f"{what}: {ranks_in_words(ranks)}."))
+                notes.append(Note("ranks_stopped", tr(message, ranks=ranks_in_words(ranks))))
         if gaps := [log.rank for log in self._job.logs if np.ptp(log.columns["step"]) >= log.count]:
-            text = f"Some steps of {ranks_in_words(gaps)} are missing from the log, as after a full disk."
+            text = tr(
+                "Some steps of {ranks} are missing from the log, as after a full disk.", ranks=ranks_in_words(gaps)
+            )
             notes.append(Note("watch_steps_missing", text))
         return notes

@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from npuprof_nb.errors import OptionError, ReadError
+from npuprof_nb.model.language import sentences, tr, tr_count
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.units import ranks_in_words
-from npuprof_nb.model.watching import EXPLANATION_FILE, LOG_SUFFIX, VERSION, Captured, Explanation, RankLog, RunLogs
+from npuprof_nb.model.watching import LOG_SUFFIX, Captured, RankLog, RunLogs
 from npuprof_nb.readers.decode.files import reading, visible_entries
-from npuprof_nb.readers.record import read_stored
+from npuprof_nb.readers.watch.explanation import read_explanation
 from npuprof_nb.readers.watch.log_file import LogFile
 from npuprof_nb.readers.watch.parsing import DamagedLogError
 from npuprof_nb.readers.watch.runs import runs_among
@@ -46,7 +47,8 @@ class LogFolder:
         """Return the run as its logs now have it, or raise ReadError if there is none."""
         self._open_new_logs()
         if not -len(self._runs) <= self._run < len(self._runs):
-            raise OptionError(f"{self._path} holds {len(self._runs)} run(s), numbered from 0, and none is {self._run}.")
+            held = "only run 0" if len(self._runs) == 1 else f"runs 0 to {len(self._runs) - 1}"
+            raise OptionError(f"{self._path} holds {held}, and none is {self._run}.")
         logs = self._runs[self._run]
         most_steps = self._most_steps and max(self._most_steps // len(logs), 1)
         list(in_threads(lambda log: log.read(most_steps), logs))
@@ -70,19 +72,25 @@ class LogFolder:
     def _notes(self) -> list[Note]:
         notes = []
         if len(self._runs) > 1:
-            text = (
-                f"The folder holds {len(self._runs)} runs, and this is run {self._run % len(self._runs)}, counted from "
-                "0. load_watch(dir, run=...) or --run opens another."
+            text = tr(
+                "The folder holds {count} runs, and this is run {number}, counted from 0. load_watch(dir, run=...) or "
+                "--run opens another.",
+                count=len(self._runs),
+                number=self._run % len(self._runs),
             )
             notes.append(Note("other_runs", text))
         if helpers := len(self._logs) - sum(map(len, self._runs)):
-            text = (
-                f"{helpers} log(s) are left out, since each ran beside one of the same rank that has more steps. "
-                "Give such a file's own path to open it."
+            text = tr_count(
+                helpers,
+                "{count} log is left out, since it ran beside one of the same rank that has more steps. Give its own "
+                "path to open it.",
+                "{count} logs are left out, since each ran beside one of the same rank that has more steps. Give such "
+                "a file's own path to open it.",
             )
             notes.append(Note("logs_left_out", text))
         if self._unreadable:
-            text = f"{len(self._unreadable)} file(s) are left out. {next(iter(self._unreadable.values()))}"
+            text = tr_count(len(self._unreadable), "{count} file is left out.", "{count} files are left out.")
+            text = sentences(text, str(next(iter(self._unreadable.values()))))
             notes.append(Note("log_unreadable", text))
         return notes
 
@@ -92,18 +100,24 @@ def run_logs(files: list[LogFile], ranks: list[RankLog], notes: list[Note]) -> R
     folder = files[0].path.parent
     if damaged := [file for file in files if file.damaged_lines]:
         count = sum(file.damaged_lines for file in damaged)
-        text = f"{count:,} damaged line(s) of {ranks_in_words(file.rank for file in damaged)} are left out."
+        text = tr_count(
+            count,
+            "{count:,} damaged line of {ranks} is left out.",
+            "{count:,} damaged lines of {ranks} are left out.",
+            ranks=ranks_in_words(file.rank for file in damaged),
+        )
         notes = [*notes, Note("log_damaged", text)]
     if any(file.dropped_steps for file in files):
-        text = (
-            f"Only the last {max(log.count for log in ranks):,} steps are shown here. load_watch reads the whole log."
+        text = tr(
+            "Only the last {count:,} steps are shown here. load_watch reads the whole log.",
+            count=max(log.count for log in ranks),
         )
         notes = [*notes, Note("newest_steps_only", text)]
     explanations = {}
     for name in {event.folder for log in ranks for event in log.events_of(Captured) if event.folder}:
         with suppress(ReadError, OSError):
-            if stored := read_stored(folder / name / EXPLANATION_FILE, Explanation, VERSION):
-                explanations[name] = stored.text
+            if explanation := read_explanation(folder / name):
+                explanations[name] = explanation
     return RunLogs(folder, ranks, explanations, distinct(notes))
 
 

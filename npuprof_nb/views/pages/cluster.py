@@ -14,6 +14,7 @@ from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration, ranks_in_words, time_unit
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import estimate, frames
@@ -28,7 +29,6 @@ _EXPERT_COLUMNS = ["dispatch_us", "expert_us", "combine_us", "wait_us", "imbalan
 # A report lists every rank of a job of up to this size.
 _SMALL_JOB = 16
 _EVIDENCE_WIDTH = 400
-_MOST_REASONS = 2
 
 
 @dataclass(frozen=True)
@@ -65,26 +65,27 @@ def report(
 ) -> Page:
     """Return a longer page, with the pictures of the ranks and of the links, and the tables."""
     job = analysis.job
-    parts = [Heading("Findings"), *frames.findings_or_none(findings)]
+    parts = [Heading(tr("Findings")), *frames.findings_or_none(findings)]
     if even is not None:
-        parts += [Heading("Against an even job"), *_slowdown(even, job), Lines(even.prediction.notes, bullets=True)]
-    parts += [Heading("The step on each rank"), *ranks_plot]
+        parts += [Heading(tr("Against an even job")), *_slowdown(even, job)]
+        parts.append(Lines(even.prediction.notes, bullets=True))
+    parts += [Heading(tr("The step on each rank")), *ranks_plot]
     if len(job.ranks) > _SMALL_JOB:
         parts += _split(job, analysis.stragglers)
     else:
         parts += frames.top_rows(job.ranks.drop(columns=["steps", "path"]), _REPORT_ROWS)
     if len(analysis.stragglers):
-        parts += [Heading("Stragglers"), *frames.top_rows(analysis.stragglers, _REPORT_ROWS, width=_EVIDENCE_WIDTH)]
+        parts += [Heading(tr("Stragglers")), *frames.top_rows(analysis.stragglers, _REPORT_ROWS, width=_EVIDENCE_WIDTH)]
     if experts := _experts(analysis.experts_if_known, _REPORT_ROWS):
-        parts += [Heading("Experts"), *experts]
+        parts += [Heading(tr("Experts")), *experts]
     if heatmaps:
-        parts += [Heading("Links"), *heatmaps]
+        parts += [Heading(tr("Links")), *heatmaps]
     if len(analysis.slow_links):
-        parts += [Heading("Slow links, per step"), *frames.top_rows(analysis.slow_links, _REPORT_ROWS)]
-    details = wording.capture_details(job.info) | {"Loaded": ranks_in_words(job.loaded.index)}
+        parts += [Heading(tr("Slow links, per step")), *frames.top_rows(analysis.slow_links, _REPORT_ROWS)]
+    details = wording.capture_details(job.info) | {tr("Loaded"): ranks_in_words(job.loaded.index)}
     brief = page(analysis, findings, even)
     notes = brief.parts[-1]
-    return replace(brief, parts=[*parts, Heading("How it was captured"), frames.pairs(details), notes])
+    return replace(brief, parts=[*parts, Heading(tr("How it was captured")), frames.pairs(details), notes])
 
 
 def as_data(analysis: StragglerAnalysis, findings: pd.DataFrame, even: JobPrediction | None) -> dict[str, Any]:
@@ -117,7 +118,7 @@ def causes(table: pd.DataFrame) -> list[Part]:
     if table.empty:
         return []
     labels = (table["rule"] + ", " + table["where"]).fillna(table["rule"]).rename("cause")
-    return frames.top_rows(pd.concat([labels, table["delay_us"]], axis=1), _RANK_ROWS, title="Cause")
+    return frames.top_rows(pd.concat([labels, table["delay_us"]], axis=1), _RANK_ROWS, title=tr("Cause"))
 
 
 def _slowdown(even: JobPrediction | None, job: Job) -> list[Part]:
@@ -125,10 +126,15 @@ def _slowdown(even: JobPrediction | None, job: Job) -> list[Part]:
     if even is None:
         return []
     prediction = even.prediction
-    text = (
-        f"The {wording.step_or_capture(job.info)} takes {prediction.speedup:,.2f} times as long as an even job's "
-        f"{duration(prediction.step_us)}, by a replay that is off by {wording.percent(prediction.replay_error)}."
+    message = translatable(
+        "The step takes {ratio:,.2f} times as long as an even job's {even}, by a replay that is off by {error}."
     )
+    if job.info.steps is None:
+        message = translatable(
+            "The capture takes {ratio:,.2f} times as long as an even job's {even}, by a replay that is off by {error}."
+        )
+    error = wording.percent(prediction.replay_error)
+    text = tr(message, ratio=prediction.speedup, even=duration(prediction.step_us), error=error)
     return [Lines([text]), *causes(even.causes)]
 
 
@@ -137,10 +143,13 @@ def _verdict(analysis: StragglerAnalysis, findings: pd.DataFrame) -> _Verdict:
     verdict = _verdict_on_the_figures(analysis, findings)
     reasons = analysis.reasons_for_doubt
     if len(findings) and not analysis.job.is_whole:
-        reasons = [f"only {_loaded_ranks(analysis.job)} could be loaded", *reasons]
+        reasons = [tr("only {ranks} could be loaded", ranks=_loaded_ranks(analysis.job)), *reasons]
     if verdict.confidence == "none" or not reasons:
         return verdict
-    text = f"{verdict.text} That is doubtful, since {' and '.join(reasons[:_MOST_REASONS])}."
+    reason = reasons[0]
+    if len(reasons) > 1:
+        reason = tr("{reason} and {other_reason}", reason=reason, other_reason=reasons[1])
+    text = sentences(verdict.text, tr("That is doubtful, since {reason}.", reason=reason))
     return replace(verdict, text=text, confidence="doubtful")
 
 
@@ -149,30 +158,41 @@ def _verdict_on_the_figures(analysis: StragglerAnalysis, findings: pd.DataFrame)
     if len(findings):
         return _Verdict(_headline_of(findings.iloc[0], analysis))
     if analysis.obstacle:
-        return _Verdict(f"Which rank holds the others up is unknown: {analysis.obstacle}.", "none")
+        return _Verdict(tr("Which rank holds the others up is unknown: {reason}.", reason=analysis.obstacle), "none")
     if analysis.doubts:
         doubt = analysis.doubts[0]
-        return _Verdict(f"No straggler is proven. {doubt}", "doubtful", doubt.code)
+        return _Verdict(sentences(tr("No straggler is proven."), doubt), "doubtful", doubt.code)
+    none_of_these = tr("No straggler is among these {ranks}.", ranks=_loaded_ranks(job))
     if not job.is_whole:
-        return _Verdict(f"No straggler is among these {_loaded_ranks(job)}.", "doubtful")
+        return _Verdict(none_of_these, "doubtful")
     if len(job.compared) < len(job.loaded):
-        return _Verdict(f"No straggler is among the {len(job.compared):,} ranks that can be compared.", "doubtful")
+        text = tr("No straggler is among the {count:,} ranks that can be compared.", count=len(job.compared))
+        return _Verdict(text, "doubtful")
     if job.info.world_size:
-        return _Verdict("No rank holds the others up.")
-    return _Verdict(f"No straggler is among these {_loaded_ranks(job)}.")
+        return _Verdict(tr("No rank holds the others up."))
+    return _Verdict(none_of_these)
 
 
 def _headline_of(finding: pd.Series, analysis: StragglerAnalysis) -> str:
     """Return a finding on stragglers or experts in brief with its delay, and any other finding as it is."""
     if finding["rule"] == EXPERT_IMBALANCE and analysis.imbalance is not None:
         delay = _delay(finding["at_stake_us"], analysis.job)
-        return f"Uneven experts hold the job up by {delay}. {who_is_busiest(analysis.imbalance)}."
+        return tr(
+            "Uneven experts hold the job up by {delay}. {who_is_busiest}.",
+            delay=delay,
+            who_is_busiest=who_is_busiest(analysis.imbalance),
+        )
     for name, cause in CAUSES.items():
         if cause.rule == finding["rule"]:
             blamed = analysis.lasting_stragglers(name)
             # The delays of ranks that are late at different points of the step add up.
             delay_us = finding["at_stake_us"] if len(blamed) > 1 else blamed["delay_us"].max()
-            return f"{who_holds_up(blamed)} by {_delay(delay_us, analysis.job)}, through {cause.words}."
+            return tr(
+                "{who_holds_up} by {delay}, through {cause}.",
+                who_holds_up=who_holds_up(blamed),
+                delay=_delay(delay_us, analysis.job),
+                cause=tr(cause.words),
+            )
     return finding["finding"]
 
 
@@ -180,25 +200,24 @@ def _delay(delay_us: float, job: Job) -> str:
     """Return ``29.8 ms a step (20%)``, as far as the steps are known."""
     text = duration(delay_us)
     if job.info.steps:
-        text += " a step"
+        text = tr("{delay} a step", delay=text)
     if job.has_step_times:
-        text += f" ({delay_us / job.step_us:.0%})"
+        text = tr("{delay} ({share:.0%})", delay=text, share=delay_us / job.step_us)
     return text
 
 
 def _loaded_ranks(job: Job) -> str:
     """Return ``16 ranks``, or ``12 of 16 ranks``."""
-    total = wording.counted(len(job.ranks), "rank")
     if job.is_whole:
-        return total
-    return f"{len(job.loaded):,} of {total}"
+        return wording.counted(len(job.ranks), "rank")
+    return tr("{loaded:,} of {total:,} ranks", loaded=len(job.loaded), total=len(job.ranks))
 
 
 def _facts(job: Job) -> list[str]:
     facts = [_loaded_ranks(job)]
     stages = job.ranks["pipeline_stage"].nunique()
     if stages > 1:
-        facts.append(f"{stages} pipeline stages")
+        facts.append(tr("{count} pipeline stages", count=stages))
     return [*facts, *wording.capture_facts(job.info)]
 
 
@@ -213,8 +232,8 @@ def _split(job: Job, stragglers: pd.DataFrame) -> list[Part]:
         cells = [f"{times[part] / unit_us:,.1f}" for part in (*PARTS, "step_us")]
         bars = [Bar(times[part] / longest_us, wording.COLOURS[part]) for part in PARTS if times[part] > 0]
         rows.append(Row(label, cells, bars))
-    title = f"Split in {unit} ({wording.basis(job.info, phase=job.phase)})"
-    return [Grid(title, ["computing", "exposed comm.", "free", "total"], rows)]
+    title = tr("Split in {unit} ({basis})", unit=unit, basis=wording.basis(job.info, phase=job.phase))
+    return [Grid(title, [tr("computing"), tr("exposed comm."), tr("free"), tr("total")], rows)]
 
 
 def _experts(table: pd.DataFrame | None, limit: int) -> list[Part]:
@@ -222,11 +241,19 @@ def _experts(table: pd.DataFrame | None, limit: int) -> list[Part]:
     if table is None:
         return []
     table = table.sort_values("imbalance_us", ascending=False, kind="stable")
-    labels = ("Layer " + table["layer"].astype("string")).fillna("No known layer")
-    if table["pipeline_stage"].nunique() > 1:
-        labels += (", stage " + table["pipeline_stage"].astype("string")).fillna("")
-    shown = pd.concat([labels, table[_EXPERT_COLUMNS]], axis=1)
-    return frames.top_rows(shown, limit, title="Experts")
+    has_stages = table["pipeline_stage"].nunique() > 1
+    labels = []
+    for layer, stage in zip(table["layer"], table["pipeline_stage"], strict=True):
+        label = tr("No known layer") if pd.isna(layer) else tr("Layer {layer}", layer=layer)
+        labels.append(_with_stage(label, stage if has_stages else None))
+    shown = table.assign(layer=labels)[["layer", *_EXPERT_COLUMNS]]
+    return frames.top_rows(shown, limit, title=tr("Experts"))
+
+
+def _with_stage(label: str, stage: int | None) -> str:
+    if pd.isna(stage):
+        return label
+    return tr("{label}, stage {stage}", label=label, stage=stage)
 
 
 def _splits_to_show(job: Job, stragglers: pd.DataFrame) -> dict[str, Mapping[str, Any]]:
@@ -239,12 +266,9 @@ def _splits_to_show(job: Job, stragglers: pd.DataFrame) -> dict[str, Mapping[str
         ranks = ranks.loc[blamed[:_RANK_ROWS]]
         if len(stages) > 1:
             for stage, times in stages.head(_STAGE_ROWS).iterrows():
-                splits[f"Stage {stage}, median rank"] = times
+                splits[tr("Stage {stage}, median rank", stage=stage)] = times
         else:
-            splits["Median rank"] = job.median_split()
+            splits[tr("Median rank")] = job.median_split()
     for rank, times in ranks.iterrows():
-        label = f"Rank {rank}"
-        if len(stages) > 1 and pd.notna(times["pipeline_stage"]):
-            label += f", stage {times['pipeline_stage']}"
-        splits[label] = times
+        splits[_with_stage(f"Rank {rank}", times["pipeline_stage"] if len(stages) > 1 else None)] = times
     return splits

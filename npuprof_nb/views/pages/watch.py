@@ -9,10 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from npuprof_nb.analysis.watch.incidents import MEMORY_GROWTH, SLOW_RANK, SPIKE, STALL
+from npuprof_nb.analysis.watch.incidents import MEMORY_GROWTH, SLOW_RANK, SLOWDOWN, SPIKE, STALL
 from npuprof_nb.analysis.watch.slowdowns import FEWEST_STEPS
 from npuprof_nb.analysis.watch.standouts import lost_in_pauses_us, most_pressing_first
 from npuprof_nb.analysis.watch.summary import RunSummary
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
 from npuprof_nb.model.units import duration, ranks_in_words, size
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames
@@ -28,73 +29,127 @@ _STACKS_WIDTH = 20_000
 _MINUTES_FROM_S = 120
 _LARGE_SHARE = 0.2
 
-_STATES = {"running": "Running", "finished": "Finished", "failed": "Failed", "killed": "Killed", "silent": "Silent"}
-_SHARES = {"data": "waiting for data", "gc": "garbage collection", "wait": "waiting for ranks"}
-_MEMORY = {"allocated_bytes": "allocated", "reserved_bytes": "reserved", "host_bytes": "on the host"}
-_HOW_A_STEP_ENDS = "A step ends after each step of an optimizer, or where the loop calls the watch's step()."
-_SILENCE = "Its log has not grown for over a minute. The process may be gone, or frozen, or unable to write."
-_WHERE_STACKS_ARE = 'The stack of every thread is under "stacks", in incidents() and in the JSON.'
+_ENDS = {
+    "finished": translatable("Finished"),
+    "failed": translatable("Failed"),
+    "killed": translatable("Killed"),
+    "silent": translatable("Silent"),
+}
+_SHARES = {
+    "data": translatable("{share} waiting for data"),
+    "gc": translatable("{share} garbage collection"),
+    "wait": translatable("{share} waiting for ranks"),
+}
+_MEMORY = {
+    "allocated_bytes": translatable("{size} allocated"),
+    "reserved_bytes": translatable("{size} reserved"),
+    "host_bytes": translatable("{size} on the host"),
+}
+_KINDS = {
+    SPIKE: translatable("Spike"),
+    SLOWDOWN: translatable("Slowdown"),
+    MEMORY_GROWTH: translatable("Memory growth"),
+    STALL: translatable("Stall"),
+    SLOW_RANK: translatable("Slow rank"),
+}
+_ONE_OF_A_KIND = _KINDS | {
+    SPIKE: translatable("A spike"),
+    SLOWDOWN: translatable("A slowdown"),
+    STALL: translatable("A stall"),
+}
+_HOW_A_STEP_ENDS = translatable(
+    "A step ends after each step of an optimizer, or where the loop calls the watch's step()."
+)
+_SILENCE = translatable(
+    "Its log has not grown for over a minute. The process may be gone, or frozen, or unable to write."
+)
+_WHERE_STACKS_ARE = translatable('The stack of every thread is under "stacks", in incidents() and in the JSON.')
 
 
 def verdict(summary: RunSummary) -> str:
     """Return how the run stands, and its most pressing incident. Only lost times that cannot overlap are added."""
-    state = _STATES[summary.state]
-    if summary.state == "failed" and summary.error:
-        state += f" with {wording.shorten(summary.error, _NAME_WIDTH)}"
-    if summary.state == "killed" and len(summary.killed_ranks) < summary.ranks:
-        state += f" on {ranks_in_words(summary.killed_ranks)}"
-    if summary.state == "running":
-        text = f"{state}, {wording.counted(summary.steps, 'step')} so far."
-    else:
-        text = f"{state} after {wording.counted(summary.steps, 'step')}."
-    if not summary.steps:
-        text = (
-            "Running, and no step has ended yet." if summary.state == "running" else f"{state} before any step ended."
-        )
+    text = _how_it_stands(summary)
     if len(summary.incidents):
-        return f"{text} {_most_pressing(summary.incidents, is_job=summary.ranks > 1)}"
+        return sentences(text, _most_pressing(summary.incidents, is_job=summary.ranks > 1))
     if not summary.steps:
         return text
     if not summary.is_judged:
-        return f"{text} That is too few steps to judge."
+        return sentences(text, tr("That is too few steps to judge."))
     if summary.routine_share >= _LARGE_SHARE:
-        return f"{text} No incident, but routine takes {wording.percent(summary.routine_share)} of the time."
-    return f"{text} No incident."
+        share = wording.percent(summary.routine_share)
+        return sentences(text, tr("No incident, but routine takes {share} of the time.", share=share))
+    return sentences(text, tr("No incident."))
+
+
+def _how_it_stands(summary: RunSummary) -> str:
+    steps = wording.counted(summary.steps, "step")
+    if summary.state == "running" and summary.steps:
+        return tr("Running, {steps} so far.", steps=steps)
+    if summary.state == "running":
+        return tr("Running, and no step has ended yet.")
+    if summary.steps:
+        return tr("{end} after {steps}.", end=_how_it_ended(summary), steps=steps)
+    return tr("{end} before any step ended.", end=_how_it_ended(summary))
+
+
+def _how_it_ended(summary: RunSummary) -> str:
+    if summary.state == "failed" and summary.error:
+        error = wording.shorten(summary.error, _NAME_WIDTH)
+        if summary.error_rank is None:
+            return tr("Failed with {error}", error=error)
+        return tr("Failed with {error} on rank {rank}", error=error, rank=summary.error_rank)
+    if summary.state == "killed" and len(summary.killed_ranks) < summary.ranks:
+        return tr("Killed on {ranks}", ranks=ranks_in_words(summary.killed_ranks))
+    return tr(_ENDS[summary.state])
 
 
 def _most_pressing(incidents: pd.DataFrame, *, is_job: bool) -> str:
     incident = next(most_pressing_first(incidents).itertuples())
     text = _what_happened(incident)
-    details = [incident.cause] if pd.notna(incident.cause) else []
+    details = [tr(incident.cause)] if pd.notna(incident.cause) else []
     if is_job and pd.notna(incident.rank) and incident.kind != SLOW_RANK:
         details.insert(0, f"rank {incident.rank}")
     if details:
-        text += f" ({', '.join(details)})"
-    if incident.lost_us > 0:
-        text += f", which {'has lost' if incident.ongoing else 'lost'} {_span(incident.lost_us)}"
+        text = tr("{incident} ({details})", incident=text, details=listed(details))
+    parts = [_with_its_loss(text, incident)]
     if len(incidents) > 1:
-        text += f". {wording.counted(len(incidents) - 1, 'other incident')}"
+        parts.append(tr_count(len(incidents) - 1, "{count:,} other incident.", "{count:,} other incidents."))
     if (all_pauses_us := lost_in_pauses_us(incidents)) > 2 * incident.lost_us > 0:
-        text += f". All spikes and stalls have lost {_span(all_pauses_us)}"
-    return f"{text}."
+        parts.append(tr("All spikes and stalls have lost {time}.", time=_span(all_pauses_us)))
+    return sentences(*parts)
+
+
+def _with_its_loss(what: str, incident: Any) -> str:
+    """Return a sentence of what happened and of the time that it lost, if any."""
+    if not incident.lost_us > 0:
+        return tr("{incident}.", incident=what)
+    if incident.ongoing:
+        return tr("{incident}, which has lost {time}.", incident=what, time=_span(incident.lost_us))
+    return tr("{incident}, which lost {time}.", incident=what, time=_span(incident.lost_us))
 
 
 def _what_happened(incident: Any) -> str:
     """Return an incident's kind and its steps, as in ``A slowdown since step 200``."""
-    what = f"A {incident.kind}"
-    if incident.kind == SPIKE and incident.last_step - incident.step >= FEWEST_STEPS:
-        what = "Spikes"
-    if incident.kind == MEMORY_GROWTH:
-        what = "Memory growth"
-    if incident.kind == SLOW_RANK:
-        what = f"Rank {incident.rank} {'is' if incident.ongoing else 'was'} slow"
     if incident.kind == STALL and incident.ongoing:
-        return f"Stuck in step {incident.step:,}"
+        return tr("Stuck in step {step:,}", step=incident.step)
+    what = _kind_in_words(incident)
     if incident.ongoing:
-        return f"{what} since step {incident.step:,}"
+        return tr("{incident} since step {step:,}", incident=what, step=incident.step)
     if incident.last_step > incident.step:
-        return f"{what} from step {incident.step:,} to {incident.last_step:,}"
-    return f"{what} at step {incident.step:,}"
+        return tr(
+            "{incident} from step {first:,} to {last:,}", incident=what, first=incident.step, last=incident.last_step
+        )
+    return tr("{incident} at step {step:,}", incident=what, step=incident.step)
+
+
+def _kind_in_words(incident: Any) -> str:
+    if incident.kind == SPIKE and incident.last_step - incident.step >= FEWEST_STEPS:
+        return tr("Spikes")
+    if incident.kind == SLOW_RANK and incident.ongoing:
+        return tr("Rank {rank} is slow", rank=incident.rank)
+    if incident.kind == SLOW_RANK:
+        return tr("Rank {rank} was slow", rank=incident.rank)
+    return tr(_ONE_OF_A_KIND[incident.kind])
 
 
 def _span(us: float) -> str:
@@ -111,13 +166,13 @@ def _span(us: float) -> str:
 
 
 def _facts(summary: RunSummary) -> list[str]:
-    facts = [f"watched for {_span(summary.elapsed_us)}"]
+    facts = [tr("watched for {time}", time=_span(summary.elapsed_us))]
     if summary.ranks > 1:
         facts.insert(0, wording.counted(summary.ranks, "rank"))
     if summary.step_us is not None:
-        facts.append(f"median step {duration(summary.step_us)}")
+        facts.append(tr("median step {time}", time=duration(summary.step_us)))
     if summary.recent_us is not None:
-        facts.append(f"last steps {duration(summary.recent_us)}")
+        facts.append(tr("last steps {time}", time=duration(summary.recent_us)))
     if summary.tokens_per_s is not None:
         decimals = 0 if summary.tokens_per_s >= 100 else 2
         facts.append(f"{summary.tokens_per_s:,.{decimals}f} tokens/s")
@@ -128,28 +183,34 @@ def _figures(summary: RunSummary) -> list[str]:
     """Return a sentence each on the shares of the time and on the memory, where they were measured."""
     lines = []
     if summary.state == "silent":
-        lines.append(_SILENCE)
+        lines.append(tr(_SILENCE))
     if not summary.steps:
-        lines.append(_HOW_A_STEP_ENDS)
+        lines.append(tr(_HOW_A_STEP_ENDS))
     if summary.shares:
-        shares = (f"{wording.percent(share)} {_SHARES[part]}" for part, share in summary.shares.items())
-        lines.append(f"Of the time: {', '.join(shares)}.")
-    if summary.memory:
-        sizes = (f"{size(held)} {_MEMORY[name]}" for name, held in summary.memory.items())
-        lines.append(f"Memory{' of the fullest rank' if summary.ranks > 1 else ''}: {', '.join(sizes)}.")
+        shares = listed(tr(_SHARES[part], share=wording.percent(share)) for part, share in summary.shares.items())
+        lines.append(tr("Of the time: {shares}.", shares=shares))
+    sizes = listed(tr(_MEMORY[name], size=size(held)) for name, held in summary.memory.items())
+    if sizes and summary.ranks > 1:
+        lines.append(tr("Memory of the fullest rank: {sizes}.", sizes=sizes))
+    elif sizes:
+        lines.append(tr("Memory: {sizes}.", sizes=sizes))
     return lines
 
 
-def _incident_row(incident: Any) -> dict[str, str]:
-    stake = incident.kind.capitalize()
+def _stake(incident: Any) -> str:
+    kind = tr(_KINDS[incident.kind])
     if incident.ongoing:
-        stake += ", ongoing"
+        kind = tr("{incident}, ongoing", incident=kind)
     if incident.lost_us > 0:
-        stake += f": {_span(incident.lost_us)} lost"
+        return tr("{incident}: {time} lost.", incident=kind, time=_span(incident.lost_us))
+    return tr("{incident}.", incident=kind)
+
+
+def _incident_row(incident: Any) -> dict[str, str]:
     return {
-        "stake": f"{stake}.",
+        "stake": _stake(incident),
         "finding": wording.shorten(incident.evidence, _SENTENCES_WIDTH),
-        "action": _WHERE_STACKS_ARE if _has_stacks(incident) else "",
+        "action": tr(_WHERE_STACKS_ARE) if _has_stacks(incident) else "",
         "where": wording.shorten(_from_here(incident.profile), _SENTENCES_WIDTH) if pd.notna(incident.profile) else "",
     }
 
@@ -168,37 +229,44 @@ def _has_stacks(incident: Any) -> bool:
 
 def incident_lines(incidents: pd.DataFrame) -> list[str]:
     """Return a line for each incident, for a log."""
-    return [f"{row['stake']} {row['finding']}" for row in map(_incident_row, incidents.itertuples())]
+    return [sentences(row["stake"], row["finding"]) for row in map(_incident_row, incidents.itertuples())]
 
 
 def _incident_parts(incidents: pd.DataFrame) -> list[Part]:
     shown = list(most_pressing_first(incidents).head(_MOST_INCIDENTS).itertuples())
-    parts: list[Part] = [Findings([_incident_row(incident) for incident in shown], title="Incidents")]
+    parts: list[Part] = [Findings([_incident_row(incident) for incident in shown], title=tr("Incidents"))]
     if more := len(incidents) - len(shown):
-        parts.append(Lines([f"And {wording.counted(more, 'more incident')}, which incidents() lists."]))
+        text = tr_count(
+            more,
+            "And {count:,} more incident, which incidents() lists.",
+            "And {count:,} more incidents, which incidents() lists.",
+        )
+        parts.append(Lines([text]))
     for stall in filter(_has_stacks, shown):
         stacks = "\n".join(map(wording.printable, stall.stacks[:_STACKS_WIDTH].splitlines()))
-        parts.append(Listing(stacks, folded=f"The stacks of the stall in step {stall.step:,}"))
+        parts.append(Listing(stacks, folded=tr("The stacks of the stall in step {step:,}", step=stall.step)))
     return parts
 
 
 def _routine_parts(routine: pd.DataFrame) -> list[Part]:
     rows = []
     for each in routine.itertuples():
-        when = f"from step {each.step:,}"
+        when = tr("from step {step:,}", step=each.step)
         if pd.notna(each.every_steps):
-            when = f"every {wording.counted(each.every_steps, 'step')} {when}"
-        rows.append(Row(each.what, [when, f"{each.count:,}", _span(each.total_us), _span(each.longest_us)]))
+            period = wording.counted(each.every_steps, "step")
+            when = tr("every {steps} from step {step:,}", steps=period, step=each.step)
+        rows.append(Row(tr(each.what), [when, f"{each.count:,}", _span(each.total_us), _span(each.longest_us)]))
     if not rows:
         return []
-    return [Grid("Routine", ["when", "count", "added", "longest"], rows, texts=[0])]
+    header = [tr("when"), tr("count"), tr("added"), tr("longest")]
+    return [Grid(tr("Routine"), header, rows, texts=[0])]
 
 
 def _closing_lines(summary: RunSummary) -> list[str]:
     lines = [wording.shorten(note, _SENTENCES_WIDTH) for note in summary.notes[:_MOST_NOTES]]
     if more := len(summary.notes) - len(lines):
-        lines.append(f"And {wording.counted(more, 'more note')}.")
-    return [*lines, f"The logs' folder is {wording.printable(_from_here(summary.folder))}"]
+        lines.append(tr_count(more, "And {count:,} more note.", "And {count:,} more notes."))
+    return [*lines, tr("The logs' folder is {folder}", folder=wording.printable(_from_here(summary.folder)))]
 
 
 def page(summary: RunSummary, charts: Sequence[Part] = ()) -> Page:
@@ -215,15 +283,18 @@ def page(summary: RunSummary, charts: Sequence[Part] = ()) -> Page:
 
 def page_before_steps() -> Page:
     """Return what a live chart shows until its first frame."""
-    return Page("Watching.", ["The chart appears in a moment."], [])
+    return Page(tr("Watching."), [tr("The chart appears in a moment.")], [])
 
 
 def as_data(summary: RunSummary) -> dict[str, Any]:
     """Return the run as values that JSON can hold, with None for whatever is unknown."""
+    error = summary.error
+    if summary.error_rank is not None:
+        error = f"{error} on rank {summary.error_rank}"
     return {
         "verdict": verdict(summary),
         "state": summary.state,
-        "error": summary.error,
+        "error": error,
         "folder": str(summary.folder),
         "ranks": summary.ranks,
         "steps": summary.steps,

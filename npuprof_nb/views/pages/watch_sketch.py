@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterable
 
 import pandas as pd
+from wcwidth import ljust
 
 from npuprof_nb.analysis.watch.standouts import heat_scale, slowest_ranks
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.units import duration
 
 # The columns before a sketch, which hold its label
@@ -24,10 +26,14 @@ def sparkline(bins: pd.DataFrame, peak_us: float, encoding: str) -> list[str]:
     """Return the mean step of each bin as a bar, and a line that gives the scale."""
     full_us = _ROOM_FOR_SPIKES * peak_us
     bars = _writable(_BARS, encoding)
-    scale = (
-        f"steps {bins['step'].iloc[0]:,} to {bins['last_step'].iloc[-1]:,}; {bars[-1]} is {duration(full_us)} or more"
+    scale = tr(
+        "steps {first:,} to {last:,}; {mark} is {time} or more",
+        first=bins["step"].iloc[0],
+        last=bins["last_step"].iloc[-1],
+        mark=bars[-1],
+        time=duration(full_us),
     )
-    return [_line("Step time", _marks(bins["step_us"], 0, full_us, bars)), _line("", scale)]
+    return [_line(tr("Step time"), _marks(bins["step_us"], 0, full_us, bars)), _line("", scale)]
 
 
 def heat_map(heat: pd.DataFrame, has_waits: bool, blamed: list[int], encoding: str) -> list[str]:
@@ -35,15 +41,26 @@ def heat_map(heat: pd.DataFrame, has_waits: bool, blamed: list[int], encoding: s
     low_us, high_us = heat_scale(heat)
     shades = _writable(_SHADES, encoding)
     shown = slowest_ranks(heat, _MOST_RANKS, blamed)
-    heading = "Time at work, without waits," if has_waits else "Step time"
-    heading += " by rank" if len(shown) == len(heat) else f" of the slowest {len(shown)} of {len(heat):,} ranks"
+    figure = tr("Time at work, without waits,") if has_waits else tr("Step time")
+    heading = tr("{figure} by rank", figure=figure)
+    if len(shown) < len(heat):
+        heading = tr(
+            "{figure} of the slowest {shown} of {total:,} ranks", figure=figure, shown=len(shown), total=len(heat)
+        )
     rows = [_line(f"rank {rank}", _marks(times, low_us, high_us, shades)) for rank, times in shown.iterrows()]
-    scale = f"from step {heat.columns[0]:,}; {shades[0]} is {duration(low_us)} and {shades[-1]} is {duration(high_us)}"
+    scale = tr(
+        "from step {step:,}; {palest} is {low} and {darkest} is {high}",
+        step=heat.columns[0],
+        palest=shades[0],
+        low=duration(low_us),
+        darkest=shades[-1],
+        high=duration(high_us),
+    )
     return [heading, *rows, _line("", scale)]
 
 
 def _line(label: str, text: str) -> str:
-    return f"{label:<{LABEL_WIDTH - 1}} {text}"
+    return f"{ljust(label, LABEL_WIDTH - 1)} {text}"
 
 
 def _marks(values: Iterable[float], low: float, high: float, characters: str) -> str:

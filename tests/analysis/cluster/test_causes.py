@@ -2,6 +2,7 @@
 
 import pytest
 
+import npuprof_nb
 from tests.analysis.cluster.drawn_jobs import Call, Work, data_parallel, drawn, idle, pipeline, step_us
 from tests.builders import cells
 
@@ -88,3 +89,14 @@ def test_transfers_that_name_no_peer_are_paired_within_their_pipelines(tmp_path)
     assert c.what_if([3]).step_us == pytest.approx(step_us(job(None)))
     assert cells(c.stragglers(), "rank", "delay_us") == [[3, pytest.approx(step_us(job(3)) - step_us(job(None)))]]
     assert "pairs_guessed" in codes(c) & codes(c.what_if())
+
+
+def test_the_remedy_for_unknown_kernels_can_be_followed_in_a_job(tmp_path):
+    drawn(tmp_path, data_parallel([[Work(100)]] * 2, [[Work(100)]] * 2))
+    for trace in tmp_path.glob("rank*.json"):
+        trace.write_text(trace.read_text().replace("gemm", "zork"))
+    c = npuprof_nb.load_cluster(tmp_path)
+    (note,) = (note for note in c.notes if note.code == "unknown_kernels")
+    assert "categories=" not in note
+    assert note.endswith('c[rank].hotspots(category="other").')
+    assert c[1].hotspots(category="other")["type"].tolist() == ["zork"]

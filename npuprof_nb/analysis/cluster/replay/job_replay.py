@@ -21,6 +21,7 @@ from npuprof_nb.analysis.cluster.replay.small_files import calls_from_step_times
 from npuprof_nb.analysis.cluster.replay.unrecorded import unrecorded_waits_us
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import Reals, aggregated
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.units import duration, ranks_in_words
 
@@ -161,18 +162,23 @@ class JobReplay:
         job = self._job
         if not self.is_whole:
             absent = [rank for rank in job.ranks["rank"].tolist() if rank not in self.ranks]
-            text = (
-                f"The replay lacks {ranks_in_words(absent)}. A wait for those passes for a transfer, and they may "
-                "hold the job up when the others no longer do."
+            text = tr(
+                "The replay lacks {ranks}. A wait for those passes for a transfer, and they may hold the job up when "
+                "the others no longer do.",
+                ranks=ranks_in_words(absent),
             )
             yield Note("replay_lacks_ranks", text)
         if self.is_rough:
-            text = f"The unchanged replay misses the steps by {self.error:.0%}, so its estimates are rough."
+            text = tr(
+                "The unchanged replay misses the steps by {error:.0%}, so its estimates are rough.", error=self.error
+            )
             yield Note("job_replay_rough", text)
         if self._program.steps < (job.info.steps or 1):
-            text = (
-                f"Only {self._program.steps:,} of {job.info.steps:,} steps are replayed. The others are not whole on "
-                "all ranks, or their collectives cannot be paired."
+            text = tr(
+                "Only {replayed:,} of {total:,} steps are replayed. The others are not whole on all ranks, or their "
+                "collectives cannot be paired.",
+                replayed=self._program.steps,
+                total=job.info.steps,
             )
             yield Note("replay_lacks_steps", text)
         yield from self.notes_on_waits()
@@ -184,36 +190,41 @@ class JobReplay:
         """Yield a note if much idle time is taken to be waiting."""
         waits_us = self._unrecorded_waits_us
         if len(waits_us):
-            text = (
-                f"Up to {duration(waits_us.max())} a step of the free time on {ranks_in_words(waits_us.index)} ends "
-                "just as another rank catches up. It is taken to be a wait that left no kernel, and not a slow host."
+            text = tr(
+                "Up to {time} a step of the free time on {ranks} ends just as another rank catches up. It is taken to "
+                "be a wait that left no kernel, and not a slow host.",
+                time=duration(waits_us.max()),
+                ranks=ranks_in_words(waits_us.index),
             )
             yield Note("unrecorded_waits", text)
 
     def notes_on_pairs(self) -> Iterator[Note]:
         """Yield a note if sends are paired with receives by their ends."""
         if self.is_whole and self._program.calls["is_guessed"].any():
-            text = "Sends and receives name no peer, so those that end together are taken to be pairs."
+            text = tr("Sends and receives name no peer, so those that end together are taken to be pairs.")
             if self.has_unclear_pairs:
-                text += " Often more than two do, so a delay may take another way through the pipeline."
+                unclear = tr("Often more than two do, so a delay may take another way through the pipeline.")
+                text = sentences(text, unclear)
             yield Note("pairs_guessed", text)
 
     def _notes_on_what_is_recorded(self) -> Iterator[Note]:
         calls = self._program.calls
         if self._job.calls is None:
-            text = "Without every rank's kernels, computing and idling are taken to be spread evenly over the step."
+            text = tr("Without every rank's kernels, computing and idling are taken to be spread evenly over the step.")
             if self._job.steps["overlapped_us"].mean() >= RECURRING_SHARE * self._job.step_us:
-                text += " Which collectives are overlapped is unknown too, and the first are taken to be."
+                overlap = tr("Which collectives are overlapped is unknown too, and the first are taken to be.")
+                text = sentences(text, overlap)
             yield Note("replay_without_kernels", text)
         if len(self.ranks) > 2 and (calls["group"].isna() & ~calls["is_end"] & ~calls["is_transfer"]).any():
-            text = "Collectives whose group is not recorded are taken to be of all ranks of their stage."
+            text = tr("Collectives whose group is not recorded are taken to be of all ranks of their stage.")
             yield Note("groups_assumed", text)
 
     def _notes_on_starts(self) -> Iterator[Note]:
         if self._late_starts_us:
-            text = (
-                f"The late start of the only step on {ranks_in_words(self._late_starts_us)} counts as idle time, "
-                "though the capture's start may cause it. Record three or more steps."
+            text = tr(
+                "The late start of the only step on {ranks} counts as idle time, though the capture's start may cause "
+                "it. Record three or more steps.",
+                ranks=ranks_in_words(self._late_starts_us),
             )
             yield Note("late_start_assumed", text)
             return
@@ -222,17 +233,22 @@ class JobReplay:
         starts_us = firsts.groupby(["clock", "stage"])["common_origin_us"]
         apart_us = (starts_us.max() - starts_us.min()).max()
         if apart_us / self._program.steps > _DOUBTFUL_ERROR * self._job.step_us:
-            text = f"The ranks begin their first step up to {duration(apart_us)} apart. That is left in the step."
+            text = tr(
+                "The ranks begin their first step up to {time} apart. That is left in the step.",
+                time=duration(apart_us),
+            )
             yield Note("late_start_kept", text)
 
 
 def _require_comparable_steps(job: Job) -> None:
     if not job.has_step_times:
-        raise MissingDataError("no rank has step times")
+        raise MissingDataError(tr("no rank has step times"))
     if job.unmatched_ranks:
-        raise MissingDataError(f"the steps of {ranks_in_words(job.unmatched_ranks)} match none of the others'")
+        raise MissingDataError(
+            tr("the steps of {ranks} match none of the others'", ranks=ranks_in_words(job.unmatched_ranks))
+        )
     if any(note.code == "collectives_missing" for note in job.notes):
-        raise MissingDataError("collectives are missing")
+        raise MissingDataError(tr("collectives are missing"))
 
 
 def _best_reading(program: Program, work: OwnWork) -> tuple[_Reading, Reals]:
@@ -249,9 +265,9 @@ def _best_reading(program: Program, work: OwnWork) -> tuple[_Reading, Reals]:
         if other.error < reading.error - _TELLING_ERROR:
             reading = other
     if reading.graph.deadlocks:
-        raise MissingDataError("the ranks' collectives, sends and receives fit no common order")
+        raise MissingDataError(tr("the ranks' collectives, sends and receives fit no common order"))
     if reading.error > _HOPELESS_ERROR:
-        raise MissingDataError(f"a replay of the unchanged steps misses them by {reading.error:.0%}")
+        raise MissingDataError(tr("a replay of the unchanged steps misses them by {error:.0%}", error=reading.error))
 
     waits_us = unrecorded_waits_us(program.calls, work.idle_us)
     if waits_us.any():

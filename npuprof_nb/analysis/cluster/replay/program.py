@@ -15,6 +15,7 @@ from npuprof_nb.analysis.cluster.replay.queues import in_order_of_issue
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.columns import Flags, Integers, Reals, distinct_rows, retyped
+from npuprof_nb.model.language import tr
 
 # Steps that follow each other are replayed as one run, of about this many calls on a rank. Runs go side by side.
 _CALLS_IN_A_RUN = 1000
@@ -87,15 +88,15 @@ def program_of(job: Job, calls: pd.DataFrame) -> Program:
     calls = calls.assign(stage=calls["rank"].map(job.stages).astype("int64"))
     rank_count = calls["rank"].nunique()
     if rank_count < 2:
-        raise MissingDataError("fewer than two ranks have both step times and collectives")
+        raise MissingDataError(tr("fewer than two ranks have both step times and collectives"))
     calls = _only(calls, calls["is_end"].groupby(calls["step"]).transform("sum") == rank_count)
     if calls.empty:
-        raise MissingDataError("no step is whole on all ranks")
+        raise MissingDataError(tr("no step is whole on all ranks"))
     is_whole = rank_count == len(job.ranks)
     calls = paired_by_order(calls, sees_all_members=is_whole or job.ranks["pipeline_stage"].nunique() == 2)
     calls = _only(calls, ~calls["step"].isin(calls.loc[calls["is_odd"], "step"].unique()))
     if calls.empty:
-        raise MissingDataError("the members of a group do not run the same collectives in any step")
+        raise MissingDataError(tr("the members of a group do not run the same collectives in any step"))
 
     calls = _with_common_clock(in_order_of_issue(_with_runs(calls)))
     start_us, end_us = ((calls["common_origin_us"] + calls[edge]).to_numpy() for edge in ("start_us", "end_us"))
@@ -162,8 +163,8 @@ def _require_meetings(program: Program, is_whole: bool) -> None:
     calls = program.calls
     unpaired_us = program.duration_us[program.is_alone & calls["is_transfer"]].sum()
     if is_whole and unpaired_us > _UNPAIRED_SHARE * calls.loc[calls["is_end"], "end_us"].sum():
-        raise MissingDataError("the sends cannot be paired with their receives")
+        raise MissingDataError(tr("the sends cannot be paired with their receives"))
     met = calls.loc[~calls["is_end"], ["rank", "meeting"]]
     member = np.searchsorted(sorted(program.ranks), met["rank"])
     if connected(member, met["meeting"].to_numpy(), len(program.ranks)).any():
-        raise MissingDataError("some ranks meet the others in no recorded collective")
+        raise MissingDataError(tr("some ranks meet the others in no recorded collective"))

@@ -14,6 +14,7 @@ from npuprof_nb.analysis.cluster.replay.calls import with_step_ends, with_times,
 from npuprof_nb.analysis.steps.work import UNKNOWN
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import intervals
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.timelines import end_ns
 
 _KEYS = ["rank", "step"]
@@ -36,7 +37,7 @@ def calls_from_step_times(job: Job, collectives: pd.DataFrame) -> pd.DataFrame:
         listed = listed.assign(step=UNKNOWN)
     steps = _with_bounds(steps, listed.astype(dict.fromkeys(_KEYS, "int64")))
     if steps.empty:
-        raise MissingDataError("no rank has both step times and a list of its collectives")
+        raise MissingDataError(tr("no rank has both step times and a list of its collectives"))
     rows = with_step_ends(listed, steps[[*_KEYS, "origin_ns", "close_ns"]], _KEYS)
 
     # All steps are laid end to end on one axis.
@@ -73,7 +74,7 @@ def _steps(job: Job) -> pd.DataFrame:
     """Return each rank's steps. Those without ids are one, with the times of all."""
     steps = job.steps
     if steps.duplicated(_KEYS).any():
-        raise MissingDataError("a rank has several devices")
+        raise MissingDataError(tr("a rank has several devices"))
     factor = job.divisor(steps).where(steps["step"].isna(), 1)
     times = steps.drop(columns=_KEYS).astype("float64").mul(factor, axis=0)
     return steps[_KEYS].fillna(UNKNOWN).astype("int64").join(times).dropna(subset="step_us")
@@ -96,4 +97,4 @@ def _with_bounds(steps: pd.DataFrame, listed: pd.DataFrame) -> pd.DataFrame:
 def _require_all_listed(steps: pd.DataFrame, listed_us: float) -> None:
     exposed_us = steps["step_us"] - steps["computing_us"] - steps["free_us"]
     if exposed_us.sum() - listed_us > _UNLISTED_SHARE * steps["step_us"].sum():
-        raise MissingDataError("collectives are missing")
+        raise MissingDataError(tr("collectives are missing"))
