@@ -9,6 +9,7 @@ from typing import Any
 
 from npuprof_nb.capture.flags import add_capture_flags
 from npuprof_nb.commands.shared import print_json
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.settings import options_from
 from npuprof_nb.views.snippets import FRAMEWORKS, snippet_for
 
@@ -46,8 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _list_frameworks(*, as_json: bool) -> None:
     if as_json:
-        print_json({"frameworks": {name: framework.takes for name, framework in FRAMEWORKS.items()}})
+        print_json({"frameworks": {name: tr(framework.takes) for name, framework in FRAMEWORKS.items()}})
         return
     width = max(map(len, FRAMEWORKS))
     for name, framework in FRAMEWORKS.items():
-        print(f"{name:<{width}}  {framework.takes}")
+        print(f"{name:<{width}}  {tr(framework.takes)}")

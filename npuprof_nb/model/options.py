@@ -6,6 +6,7 @@ panel are made from that field.
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -13,8 +14,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.model.arguments import as_path, choose, did_you_mean, shown, whole_numbers
+from npuprof_nb.model.arguments import choose, is_path, shown_in_language, suggestion, whole_numbers
 from npuprof_nb.model.backends import KNOWN_BACKENDS, BackendTraits
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.schedule import Schedule
 
 DEFAULT_LEVEL = "L0"
@@ -35,9 +37,10 @@ METRICS = (
 LONGEST_NAME = 80
 # The options that also apply where only a snapshot is taken. All others are a profiler's.
 HISTORY_OPTIONS = ("dir", "name", "backend", "step", "ranks")
-_SWITCHES_NEEDING_HOST = ("shapes", "stack", "memory", "modules", "with_modules", "with_flops")
+SWITCHES_NEEDING_HOST = ("shapes", "stack", "memory", "modules", "with_modules", "with_flops")
 # One rank, or a range such as 4-7. The limit on digits keeps a mistyped range from filling the memory.
 _RANK_SPAN = re.compile(r"\s*(?P<first>\d{1,6})(?:-(?P<last>\d{1,6}))?\s*")
+_COMMA = re.compile("[,\N{FULLWIDTH COMMA}]")
 
 
 @dataclass(frozen=True)
@@ -69,65 +72,99 @@ class CaptureOptions:
     """The checked arguments of one capture. None leaves a choice to the level."""
 
     level: str = _option(
-        "L0 (the default) records the device only; L1 adds host operators, shapes and counters; "
-        "L2 adds call stacks and memory",
+        translatable(
+            "L0 (the default) records the device only; L1 adds host operators, shapes and counters; "
+            "L2 adds call stacks and memory"
+        ),
         DEFAULT_LEVEL,
         choices=tuple(LEVELS),
     )
     schedule: Schedule | None = None
     dir: str | os.PathLike[str] = _option(
-        f"where each capture gets a fresh folder (default {DEFAULT_DIR})", DEFAULT_DIR, type=str, metavar="PATH"
+        translatable("where each capture gets a fresh folder (default ./npu-profiling)"),
+        DEFAULT_DIR,
+        type=str,
+        metavar="PATH",
     )
     name: str | None = _option(
-        "a label for the capture, which its folder, its summary and comparisons show", type=str, metavar="TEXT"
+        translatable("a label for the capture, which its folder, its summary and comparisons show"),
+        type=str,
+        metavar="TEXT",
     )
-    backend: str = _option("auto (the default) takes the first that is present", "auto", choices=BACKENDS)
+    backend: str = _option(translatable("auto (the default) takes the first that is present"), "auto", choices=BACKENDS)
     step: str = _option(
-        "what ends a step: prof.step(), an optimizer's step, or a call of the outermost module; "
-        "auto (the default) takes the first of these that the code has",
+        translatable(
+            "what ends a step: prof.step(), an optimizer's step, or a call of the outermost module; "
+            "auto (the default) takes the first of these that the code has"
+        ),
         "auto",
         choices=STEP_KINDS,
     )
     ranks: str | int | Iterable[int] | None = _option(
-        "the global ranks to record, such as 0,4-7 or all", type=str, metavar="RANKS"
+        translatable("the global ranks to record, such as 0,4-7 or all"), type=str, metavar="RANKS"
     )
-    host: bool | None = _option("record host operators (CPU activity)")
-    shapes: bool | None = _option("record operators' input shapes")
-    stack: bool | None = _option("record Python call stacks")
-    memory: bool | None = _option("record allocations")
-    modules: bool = _option("mark every nn.Module call with its class and attribute path", False)
-    with_modules: bool = _option("let the profiler itself record the module hierarchy", False)
-    with_flops: bool = _option("let the profiler estimate operators' FLOPs", False)
+    host: bool | None = _option(translatable("record host operators (CPU activity)"))
+    shapes: bool | None = _option(translatable("record operators' input shapes"))
+    stack: bool | None = _option(translatable("record Python call stacks"))
+    memory: bool | None = _option(translatable("record allocations"))
+    modules: bool = _option(translatable("mark every nn.Module call with its class and attribute path"), False)
+    with_modules: bool = _option(translatable("let the profiler itself record the module hierarchy"), False)
+    with_flops: bool = _option(translatable("let the profiler estimate operators' FLOPs"), False)
     profiler_level: str | None = _option(
-        "torch_npu's own level, in place of the one that --level implies", npu_only=True, choices=PROFILER_LEVELS
+        translatable("torch_npu's own level, in place of the one that --level implies"),
+        npu_only=True,
+        choices=PROFILER_LEVELS,
     )
     metrics: str | None = _option(
-        "the group of AI Core counters (default PipeUtilization)", npu_only=True, choices=METRICS, metavar="GROUP"
+        translatable("the group of AI Core counters (default PipeUtilization)"),
+        npu_only=True,
+        choices=METRICS,
+        metavar="GROUP",
     )
-    export: str = _option("the files to write (default text)", "text", npu_only=True, choices=("text", "db", "both"))
-    l2_cache: bool = _option("record L2 cache hit rates", False, npu_only=True)
-    op_attr: bool = _option("record operators' attributes; needs the db export", False, npu_only=True)
-    record_op_args: bool = _option("record operators' arguments, for AOE tuning", False, npu_only=True)
+    export: str = _option(
+        translatable("the files to write (default text)"), "text", npu_only=True, choices=("text", "db", "both")
+    )
+    l2_cache: bool = _option(translatable("record L2 cache hit rates"), False, npu_only=True)
+    op_attr: bool = _option(translatable("record operators' attributes; needs the db export"), False, npu_only=True)
+    record_op_args: bool = _option(translatable("record operators' arguments, for AOE tuning"), False, npu_only=True)
     gc_detect_threshold: float | None = _option(
-        "record garbage collections that take at least this long", npu_only=True, type=float, metavar="MS"
+        translatable("record garbage collections that take at least this long"), npu_only=True, type=float, metavar="MS"
     )
-    data_simplification: bool = _option("delete msprof's own exports after parsing (the default)", True, npu_only=True)
-    snapshot: bool = _option("record the allocator's history throughout, and keep it if memory runs out", False)
+    data_simplification: bool = _option(
+        translatable("delete msprof's own exports after parsing (the default)"), True, npu_only=True
+    )
+    snapshot: bool = _option(
+        translatable("record the allocator's history throughout, and keep it if memory runs out"), False
+    )
 
     def __post_init__(self) -> None:
         self._check_choices_and_switches()
         object.__setattr__(self, "ranks", _checked_ranks(self.ranks))
         if not isinstance(self.schedule, Schedule | None):
             raise OptionError(
-                "schedule must be an npuprof_nb.Schedule, such as Schedule(skip_first=5, active=3), "
-                f"not {shown(self.schedule)}."
+                tr(
+                    "schedule must be an npuprof_nb.Schedule, such as Schedule(skip_first=5, active=3), not {value}.",
+                    value=shown_in_language(self.schedule),
+                )
             )
-        as_path("dir", self.dir, "a folder")
+        if not is_path(self.dir):
+            raise OptionError(tr("dir must name a folder, not {value}.", value=shown_in_language(self.dir)))
         if self.name is not None and not _is_label(self.name):
-            raise OptionError(f"name must be one line of 1 to {LONGEST_NAME} characters, not {shown(self.name)}.")
+            raise OptionError(
+                tr(
+                    "name must be one line of 1 to {most} characters, not {value}.",
+                    most=LONGEST_NAME,
+                    value=shown_in_language(self.name),
+                )
+            )
         threshold = self.gc_detect_threshold
         if threshold is not None and not _is_duration(threshold):
-            raise OptionError(f"gc_detect_threshold must be a number of milliseconds, not {shown(threshold)}.")
+            raise OptionError(
+                tr(
+                    "gc_detect_threshold must be a number of milliseconds, 0 or more, not {value}.",
+                    value=shown_in_language(threshold),
+                )
+            )
         self._refuse_conflicts()
 
     @classmethod
@@ -136,7 +173,9 @@ class CaptureOptions:
         known = [option.name for option in fields(cls)]
         if unknown := options.keys() - set(known):
             name = next(iter(unknown))
-            raise OptionError(f"{name} is not a capture option.{_hint_for_unknown(name, known)}")
+            raise OptionError(
+                sentences(tr("{name} is not a capture option.", name=name), _hint_for_unknown(name, known))
+            )
         return cls(**options)
 
     @property
@@ -168,16 +207,27 @@ class CaptureOptions:
         changed = [option.name for option in npu_only if getattr(self, option.name) != option.default]
         if not backend.runs_on_cann and changed:
             raise OptionError(
-                f"{flag_name(changed[0])} is only for an Ascend NPU, but the backend is {backend.name}. Drop it."
+                tr(
+                    "{flag} is only for an Ascend NPU, but the backend is {backend}. Drop it.",
+                    flag=flag_name(changed[0]),
+                    backend=backend.name,
+                )
             )
         if not backend.has_device and self.host is False:
             raise OptionError(
-                f"On the {backend.name} backend there is only host activity, so --no-host would record nothing."
+                tr(
+                    "On the {backend} backend there is only host activity, so --no-host would record nothing.",
+                    backend=backend.name,
+                )
             )
         turned_off = [name for name in ("stack", "memory") if getattr(self, name) is False]
         if not backend.has_device and self.snapshot and turned_off:
             raise OptionError(
-                f"On the {backend.name} backend --snapshot needs what --no-{turned_off[0]} turns off. Drop one of them."
+                tr(
+                    "On the {backend} backend --snapshot needs what {flag} turns off. Drop one of them.",
+                    backend=backend.name,
+                    flag=flag_name(f"no_{turned_off[0]}"),
+                )
             )
 
     def _check_choices_and_switches(self) -> None:
@@ -191,11 +241,13 @@ class CaptureOptions:
             if "choices" in flag:
                 object.__setattr__(self, option.name, choose(option.name, value, flag["choices"]))
             elif is_switch and not isinstance(value, bool):
-                raise OptionError(f"{option.name} must be True or False, not {shown(value)}.")
+                raise OptionError(
+                    tr("{what} must be True or False, not {value}.", what=option.name, value=shown_in_language(value))
+                )
 
     def _needing_host(self) -> list[str]:
         """Return the names of the given options that work only with host activity."""
-        names = [name for name in _SWITCHES_NEEDING_HOST if getattr(self, name)]
+        names = [name for name in SWITCHES_NEEDING_HOST if getattr(self, name)]
         if self.gc_detect_threshold is not None:
             names.append("gc_detect_threshold")
         return names
@@ -204,12 +256,15 @@ class CaptureOptions:
         needing_host = self._needing_host()
         if self.host is False and needing_host:
             raise OptionError(
-                f"{flag_name(needing_host[0])} needs host activity, which --no-host turns off. Drop one of them."
+                tr(
+                    "{flag} needs host activity, which --no-host turns off. Drop one of them.",
+                    flag=flag_name(needing_host[0]),
+                )
             )
         if self.metrics and self.preset.profiler_level == "Level0":
-            raise OptionError("--metrics needs counters, which Level0 does not record. Add --level L1.")
+            raise OptionError(tr("--metrics needs counters, which Level0 does not record. Add --level L1."))
         if self.op_attr and self.export == "text":
-            raise OptionError("--op-attr is written only to the database. Add --export db or --export both.")
+            raise OptionError(tr("--op-attr is written only to the database. Add --export db or --export both."))
         if self.backend != "auto":
             self.check_backend(KNOWN_BACKENDS[self.backend])
 
@@ -226,17 +281,20 @@ def flag_name(name: str) -> str:
 def refuse_endless_loop(options: CaptureOptions) -> None:
     """Refuse what conflicts with running a cell once for each step."""
     if options.schedule and options.schedule.repeat == 0:
-        raise OptionError("With --loop, --repeat 0 would never end. Give the number of windows.")
+        raise OptionError(tr("With --loop, --repeat 0 would never end. Give the number of windows."))
     if options.step in ("optimizer", "forward"):
         raise OptionError(
-            f"With --loop each run of the cell is a step, so --step {options.step} cannot apply. Drop one of them."
+            tr(
+                "With --loop each run of the cell is a step, so --step {step} cannot apply. Drop one of them.",
+                step=options.step,
+            )
         )
 
 
 def _hint_for_unknown(name: str, known: list[str]) -> str:
     if name in (number.name for number in fields(Schedule)):
-        return f" Pass schedule=npuprof_nb.Schedule({name}=...)."
-    return did_you_mean(name, known)
+        return tr("Pass schedule=npuprof_nb.Schedule({name}=...).", name=name)
+    return suggestion(name, known)
 
 
 def _is_label(value: object) -> bool:
@@ -244,7 +302,7 @@ def _is_label(value: object) -> bool:
 
 
 def _is_duration(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
 def _checked_ranks(given: object) -> str | tuple[int, ...] | None:
@@ -258,20 +316,27 @@ def _checked_ranks(given: object) -> str | tuple[int, ...] | None:
     else:
         ranks = whole_numbers("ranks", given, 0)
     if not ranks:
-        raise OptionError(f"ranks must be all, or list at least one rank, as in 0,4-7. It is {shown(given)}.")
+        raise OptionError(
+            tr(
+                "ranks must be all, or list at least one rank, as in 0,4-7. It is {value}.",
+                value=shown_in_language(given),
+            )
+        )
     return tuple(sorted(set(ranks)))
 
 
 def _ranks_in_text(text: str) -> list[int]:
     """Return the ranks in a text such as ``0,4-7``, or none if any part of it is malformed."""
     ranks: list[int] = []
-    for part in text.split(","):
+    for part in _COMMA.split(text):
         span = _RANK_SPAN.fullmatch(part)
         if span is None:
             return []
         first = int(span["first"])
         last = int(span["last"] or first)
         if last < first:
-            raise OptionError(f"The range {first}-{last} in ranks runs backward. Write {last}-{first}.")
+            raise OptionError(
+                tr("The range {first}-{last} in ranks runs backward. Write {last}-{first}.", first=first, last=last)
+            )
         ranks.extend(range(first, last + 1))
     return ranks

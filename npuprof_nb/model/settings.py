@@ -13,15 +13,16 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from npuprof_nb.errors import OptionError
+from npuprof_nb.model.language import translatable
 from npuprof_nb.model.options import FLAG_FIELDS, CaptureOptions, flag_name
 from npuprof_nb.model.schedule import Schedule
 
 SCHEDULE_HELP = {
-    "skip_first": "steps to skip once, at the start",
-    "wait": "steps to skip before each window",
-    "warmup": "steps before each window in which the profiler runs but keeps nothing",
-    "active": "steps to record in each window",
-    "repeat": "number of windows; 0 goes on until the loop ends",
+    "skip_first": translatable("steps to skip once, at the start"),
+    "wait": translatable("steps to skip before each window"),
+    "warmup": translatable("steps before each window in which the profiler runs but keeps nothing"),
+    "active": translatable("steps to record in each window"),
+    "repeat": translatable("number of windows; 0 goes on until the loop ends"),
 }
 SETTINGS = [*(option.name for option in FLAG_FIELDS), *SCHEDULE_HELP]
 # The allowed values of each flag that has a fixed set of them.

@@ -156,7 +156,7 @@ def test_what_cannot_be_honoured_is_refused_or_noted(config):
         "tensorflow2 --active 3": "the schedule is left out",
         "tensorflow --ranks 1": "every process",
         "tensorflow --level L2": "call stacks, nor memory",
-        "mindspeed-llm --warmup 3": "for 1 step(s), not 3",
+        "mindspeed-llm --warmup 3": "for 1 step, not 3",
         "mindspeed-llm --active 3": "no step ids",
         "mindformers-pynative --active 3": "no step ids",
         "mindspeed-mm": "--skip-first 5 --active 3",

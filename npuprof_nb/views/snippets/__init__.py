@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 from npuprof_nb.model.arguments import choose
+from npuprof_nb.model.language import tr
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.views.snippets import mindformers, mindspeed, tensorflow, verl
 from npuprof_nb.views.snippets.request import Framework, Request, Snippet
@@ -31,7 +32,7 @@ def framework_named(name: str) -> Framework:
     for framework in FRAMEWORKS.values():
         if _bare(name) in map(_bare, (framework.name, *framework.aliases)):
             return framework
-    return FRAMEWORKS[choose("The framework", name, FRAMEWORKS)]
+    return FRAMEWORKS[choose(tr("The framework"), name, FRAMEWORKS)]
 
 
 def _bare(name: str) -> str:

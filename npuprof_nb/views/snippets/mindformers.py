@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.views.snippets.request import Framework, Request, Snippet, yaml_lines
 
 
@@ -9,7 +10,7 @@ def _graph_keys(request: Request) -> Snippet:
     """Return the keys from which the Trainer builds its ProfileMonitor."""
     (steps,) = request.windows()
     request.note_that_the_host_is_recorded()
-    request.notes.append("Set runner_config.sink_size to 1, or MindFormers moves the steps to fit it.")
+    request.notes.append(tr("Set runner_config.sink_size to 1, or MindFormers moves the steps to fit it."))
     keys = {
         "profile": True,
         "profile_start_step": steps.start + 1,
@@ -24,7 +25,7 @@ def _graph_keys(request: Request) -> Snippet:
         "data_simplification": request.options.data_simplification,
         "profile_output": request.folder,
     }
-    where = "At the top level of the model's YAML file, in place of any of these keys that it has."
+    where = tr("At the top level of the model's YAML file, in place of any of these keys that it has.")
     return request.answer("yaml", where, yaml_lines(keys))
 
 
@@ -43,7 +44,7 @@ def _pynative_keys(request: Request) -> Snippet:
         "with_stack": request.preset.stack,
         "output_path": request.folder,
     }
-    where = "At the top level of the model's YAML file, in place of any such section that it has."
+    where = tr("At the top level of the model's YAML file, in place of any such section that it has.")
     return request.answer("yaml", where, f"profiler:\n{yaml_lines(keys, indent='  ')}")
 
 
@@ -51,15 +52,15 @@ FRAMEWORKS = [
     Framework(
         name="mindformers",
         title="MindFormers",
-        takes="keys of the YAML file, in graph mode",
+        takes=translatable("keys of the YAML file, in graph mode"),
         aliases=("mindspore-transformers",),
         keys=("stack", "memory", "data_simplification"),
         write=_graph_keys,
     ),
     Framework(
         name="mindformers-pynative",
-        title="MindFormers' PyNative trainer",
-        takes="a section of the YAML file, in PyNative mode",
+        title=translatable("MindFormers' PyNative trainer"),
+        takes=translatable("a section of the YAML file, in PyNative mode"),
         keys=("host", "stack", "memory"),
         write=_pynative_keys,
     ),

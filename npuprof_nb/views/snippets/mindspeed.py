@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.views.snippets.request import DEFAULT_METRICS, Framework, Request, Snippet, bash_array
+from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.views.snippets.request import ARRAY_IN_USE, DEFAULT_METRICS, Framework, Request, Snippet, bash_array
 
 _ALL_RANKS = [-1]
 
@@ -14,10 +15,10 @@ def _llm_flags(request: Request) -> Snippet:
     """Return the flags of pretrain_gpt.py and its like. Its iterations count from 1, and the end is not recorded."""
     options, preset = request.options, request.preset
     if options.export == "both":
-        raise OptionError("MindSpeed-LLM exports one kind of file. Choose --export text or --export db.")
+        raise OptionError(tr("MindSpeed-LLM exports one kind of file. Choose --export text or --export db."))
     (steps,) = request.windows(warmup=1)
     request.note_limits_of_torch_npu(steps)
-    request.notes.append("When you resume from a checkpoint, add its iteration to both steps.")
+    request.notes.append(tr("When you resume from a checkpoint, add its iteration to both steps."))
     lines: list[list[object]] = [
         ["--profile"],
         ["--profile-step-start", steps.start + 1],
@@ -35,7 +36,7 @@ def _llm_flags(request: Request) -> Snippet:
     }
     lines += [[flag] for flag, is_on in switches.items() if is_on]
     lines.append(["--profile-save-path", request.folder])
-    where = 'In the launch script. Add "${PROFILE_ARGS[@]}" to the arguments of pretrain_gpt.py or its like.'
+    where = tr("In the launch script. Add {array} to the arguments of pretrain_gpt.py or its like.", array=ARRAY_IN_USE)
     return request.answer("bash", where, bash_array("PROFILE_ARGS", lines))
 
 
@@ -63,7 +64,7 @@ def _mm_section(request: Request) -> Snippet:
         },
         "dynamic_param": {"config_path": ""},
     }
-    where = 'In the file that --mm-tool names (mindspeed_mm/tools/tools.json), replace "profile" and keep the rest.'
+    where = tr('In the file that --mm-tool names (mindspeed_mm/tools/tools.json), replace "profile" and keep the rest.')
     return request.answer("json", where, json.dumps({"profile": section}, indent=4, ensure_ascii=False))
 
 
@@ -71,14 +72,14 @@ FRAMEWORKS = [
     Framework(
         name="mindspeed-llm",
         title="MindSpeed-LLM",
-        takes="flags of its Megatron backend",
+        takes=translatable("flags of its Megatron backend"),
         keys=("host", "shapes", "stack", "memory", "export", "data_simplification"),
         write=_llm_flags,
     ),
     Framework(
         name="mindspeed-mm",
         title="MindSpeed-MM",
-        takes="a section of tools.json",
+        takes=translatable("a section of tools.json"),
         keys=("host", "shapes", "stack", "memory", "data_simplification"),
         metrics=(DEFAULT_METRICS, "ArithmeticUtilization"),
         write=_mm_section,

@@ -6,6 +6,7 @@ import json
 import shlex
 
 from npuprof_nb.errors import OptionError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.options import METRICS
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.views.snippets.request import Framework, Request, Snippet
@@ -25,7 +26,7 @@ def _version_1(request: Request) -> Snippet:
         'custom_op.parameter_map["profiling_mode"].b = True',
         'custom_op.parameter_map["profiling_options"].s = profiling_options.encode()',
     ]
-    return _answer(request, 'Where the session\'s config gets its custom_op, the one named "NpuOptimizer".', lines)
+    return _answer(request, tr('Where the session\'s config gets its custom_op, the one named "NpuOptimizer".'), lines)
 
 
 def _version_2(request: Request) -> Snippet:
@@ -33,10 +34,13 @@ def _version_2(request: Request) -> Snippet:
     schedule = request.options.schedule
     if schedule is not None:
         if schedule.repeat == 0:
-            raise OptionError("npu_device records the whole run, so --repeat 0 cannot apply. Give no schedule.")
+            raise OptionError(tr("npu_device records the whole run, so --repeat 0 cannot apply. Give no schedule."))
         request.notes.append(
-            "npu_device records the whole run, so the schedule is left out. "
-            f"End the run after {schedule.steps_needed} steps, and narrow the profile with select(steps=...)."
+            tr(
+                "npu_device records the whole run, so the schedule is left out. "
+                "End the run after {steps} steps, and narrow the profile with select(steps=...).",
+                steps=schedule.steps_needed,
+            )
         )
     lines = [
         "import json",
@@ -46,12 +50,12 @@ def _version_2(request: Request) -> Snippet:
         "npu_device.global_options().profiling_config.enable_profiling = True",
         "npu_device.global_options().profiling_config.profiling_options = profiling_options",
     ]
-    return _answer(request, "Before the call of npu_device.open().", lines)
+    return _answer(request, tr("Before the call of npu_device.open()."), lines)
 
 
 def _rec_sdk(request: Request) -> Snippet:
     """Return what TensorFlow 1.15 takes, since the Rec SDK runs sessions under either version."""
-    request.notes.append("This is for Rec SDK TensorFlow. A model of Rec SDK Torch needs only `npuprof run`.")
+    request.notes.append(tr("This is for Rec SDK TensorFlow. A model of Rec SDK Torch needs only `npuprof run`."))
     return _version_1(request)
 
 
@@ -74,7 +78,7 @@ def _options_as_json(request: Request) -> list[str]:
 def _loop_with_profiler(request: Request, schedule: Schedule) -> Snippet:
     """Return a training loop whose recorded steps run within TF Adapter's Profiler."""
     if schedule.repeat == 0:
-        raise OptionError("This loop needs the number of windows, so --repeat 0 cannot apply. Give that number.")
+        raise OptionError(tr("This loop needs the number of windows, so --repeat 0 cannot apply. Give that number."))
     request.require_metrics_among(_METRICS_OF_THE_CLASS)
     _note_limits_of_the_class(request, schedule)
     arguments = f'level="L{request.level_number}"'
@@ -85,9 +89,10 @@ def _loop_with_profiler(request: Request, schedule: Schedule) -> Snippet:
         *_indented(_steps(schedule.active)),
     ]
     lead = schedule.wait + schedule.warmup
+    other_import = tr("Under TensorFlow 2: {code}", code="from npu_device.compat.v1.npu_init import *")
     lines = [
         "import os",
-        "from npu_bridge.npu_init import *  # Under TensorFlow 2: from npu_device.compat.v1.npu_init import *",
+        f"from npu_bridge.npu_init import *  # {other_import}",
         "",
         f"output_path = {_literal(request.folder)}",
         "os.makedirs(output_path, exist_ok=True)",
@@ -97,30 +102,36 @@ def _loop_with_profiler(request: Request, schedule: Schedule) -> Snippet:
     else:
         lines += [*_steps(schedule.skip_first), f"for _ in range({schedule.repeat}):"]
         lines += _indented([*_steps(lead), *window])
-    return _answer(request, f"Imports at the top, and the rest in the session. {_RUN} stands for one step.", lines)
+    where = tr("Imports at the top, and the rest in the session. {call} stands for one step.", call=_RUN)
+    return _answer(request, where, lines)
 
 
 def _note_limits_of_the_class(request: Request, schedule: Schedule) -> None:
     notes = request.notes
     notes.append(
-        "A schedule needs a loop of sess.run, with profiling_mode and PROFILING_MODE off. For an Estimator or Keras, "
-        "give no schedule. With iterations_per_loop, each sess.run is that many steps."
+        tr(
+            "A schedule needs a loop of sess.run, with profiling_mode and PROFILING_MODE off. "
+            "For an Estimator or Keras, give no schedule. With iterations_per_loop, each sess.run is that many steps."
+        )
     )
     if schedule.warmup:
-        notes.append("The Profiler class has no warm-up, so those steps are skipped. The recorded steps stay the same.")
+        notes.append(
+            tr("The Profiler class has no warm-up, so those steps are skipped. The recorded steps stay the same.")
+        )
     if schedule.repeat > 1:
-        notes.append("Each window is a capture of its own. Opening the folder lists them, to choose from.")
+        notes.append(tr("Each window is a capture of its own. Opening the folder lists them, to choose from."))
     if request.options.l2_cache:
-        notes.append("Left out, since the Profiler class has no argument for it: --l2-cache.")
+        notes.append(tr("Left out, since the Profiler class has no argument for it: --l2-cache."))
 
 
 def _answer(request: Request, where: str, lines: list[str]) -> Snippet:
     if request.preset.host:
-        request.notes.append("Of the host, CANN's calls are recorded, and not TensorFlow's own operators.")
+        request.notes.append(tr("Of the host, CANN's calls are recorded, and not TensorFlow's own operators."))
     if isinstance(request.options.ranks, tuple):
-        request.notes.append("There is no key for --ranks: every process that runs these lines records.")
+        request.notes.append(tr("There is no key for --ranks: every process that runs these lines records."))
     folder = shlex.quote(request.folder)
-    commands = [f"msprof --export=on --output={folder}", f"npuprof summary {folder}  # Or cluster, for several cards"]
+    comment = tr("Or cluster, for several cards")
+    commands = [f"msprof --export=on --output={folder}", f"npuprof summary {folder}  # {comment}"]
     return request.answer("python", where, "\n".join(lines), commands)
 
 
@@ -143,7 +154,7 @@ FRAMEWORKS = [
     Framework(
         name="tensorflow",
         title="TF Adapter",
-        takes="Python for a session, under TensorFlow 1.15 (npu_bridge) or compat.v1",
+        takes=translatable("Python for a session, under TensorFlow 1.15 (npu_bridge) or compat.v1"),
         aliases=("tf", "tf1", "tf1.15", "tensorflow1", "tensorflow1.15", "tf-adapter", "npu_bridge"),
         keys=("l2_cache",),
         metrics=METRICS,
@@ -152,7 +163,7 @@ FRAMEWORKS = [
     Framework(
         name="tensorflow2",
         title="TF Adapter",
-        takes="Python for TensorFlow 2 (npu_device)",
+        takes=translatable("Python for TensorFlow 2 (npu_device)"),
         aliases=("tf2", "tf2.x", "tensorflow2.x", "npu_device"),
         keys=("l2_cache",),
         metrics=METRICS,
@@ -161,7 +172,7 @@ FRAMEWORKS = [
     Framework(
         name="rec-sdk",
         title="Rec SDK",
-        takes="Python for the session of a Rec SDK TensorFlow model",
+        takes=translatable("Python for the session of a Rec SDK TensorFlow model"),
         aliases=("mx_rec",),
         keys=("l2_cache",),
         metrics=METRICS,

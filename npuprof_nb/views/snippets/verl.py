@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 
 from npuprof_nb.errors import OptionError
-from npuprof_nb.views.snippets.request import Framework, Request, Snippet, bash_array
+from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.views.snippets.request import ARRAY_IN_USE, Framework, Request, Snippet, bash_array
 
 _ACTOR = "actor_rollout_ref.actor.profiler"
 # Every step is listed on the command line.
@@ -17,7 +18,9 @@ def _overrides(request: Request) -> Snippet:
     """Return the overrides that record the actor's workers, with one capture for each run of steps."""
     windows = request.windows(most=_MOST_STEPS)
     if sum(map(len, windows)) > _MOST_STEPS:
-        raise OptionError(f"verl takes a list of every step to record. Ask for at most {_MOST_STEPS} steps.")
+        raise OptionError(
+            tr("verl takes a list of every step to record. Ask for at most {most} steps.", most=_MOST_STEPS)
+        )
     _add_notes(request, windows)
     preset = request.preset
     contents = {
@@ -41,7 +44,7 @@ def _overrides(request: Request) -> Snippet:
         f"{_ACTOR}.tool_config.npu.analysis": True,
         f"{_ACTOR}.tool_config.npu.discrete": False,
     }
-    where = 'In the launch script. Add "${PROFILE_ARGS[@]}" to the arguments of verl.trainer.main_ppo.'
+    where = tr("In the launch script. Add {array} to the arguments of verl.trainer.main_ppo.", array=ARRAY_IN_USE)
     lines = [[f"{key}={value}"] for key, value in values.items()]
     return request.answer("bash", where, bash_array("PROFILE_ARGS", lines))
 
@@ -51,14 +54,14 @@ def _add_notes(request: Request, windows: list[range]) -> None:
     request.note_that_the_host_is_recorded()
     notes = request.notes
     if request.options.export != "db":
-        notes.append("verl exports only the database, which loads as the text files do.")
+        notes.append(tr("verl exports only the database, which loads as the text files do."))
     are_adjacent = len(windows) > 1 and windows[0].stop == windows[1].start
     if len(windows[0]) > 1 or are_adjacent:
-        notes.append("verl marks no steps, so figures may total the steps of a capture. --active 1 gives one step.")
+        notes.append(tr("verl marks no steps, so figures may total the steps of a capture. --active 1 gives one step."))
     if len(windows) > 1 and not are_adjacent:
-        notes.append("Each window is a capture of its own. Opening the folder lists them, to choose from.")
-    notes.append("This records the actor's workers, and not the generation in the rollout engines.")
-    notes.append("When you resume from a checkpoint, add its step to each of the steps.")
+        notes.append(tr("Each window is a capture of its own. Opening the folder lists them, to choose from."))
+    notes.append(tr("This records the actor's workers, and not the generation in the rollout engines."))
+    notes.append(tr("When you resume from a checkpoint, add its step to each of the steps."))
 
 
 def _listed(items: Iterable[object]) -> str:
@@ -68,7 +71,9 @@ def _listed(items: Iterable[object]) -> str:
 def _quoted(text: str) -> str:
     """Return a text as a quoted value of Hydra's, in which only the backslashes before a quote are doubled."""
     if "${" in text:
-        raise OptionError("verl would take ${ in a folder's name for a reference to another key. Change --dir.")
+        raise OptionError(
+            tr("verl would take {mark} in a folder's name for a reference to another key. Change --dir.", mark="${")
+        )
     doubled = re.sub(r'(\\+)(?="|$)', r"\1\1", text)
     return '"' + doubled.replace('"', '\\"') + '"'
 
@@ -77,7 +82,7 @@ FRAMEWORKS = [
     Framework(
         name="verl",
         title="verl",
-        takes="overrides on the command line",
+        takes=translatable("overrides on the command line"),
         keys=("shapes", "stack", "memory", "with_modules", "export"),
         write=_overrides,
     )
