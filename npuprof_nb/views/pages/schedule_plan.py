@@ -6,17 +6,18 @@ are the settings that ``%config`` holds.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from npuprof_nb.model.language import tr, tr_count, translatable
 from npuprof_nb.model.options import CaptureOptions
 from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import are_changed_by, as_flags, keywords_of
 from npuprof_nb.views.snippets.request import Snippet
 from npuprof_nb.views.templating import render
 
-_COLOURS = {"skipped": "#c9ccd1", "warm-up": "#f6b566", "recorded": "#7db4f2"}
+_COLOURS = {translatable("skipped"): "#c9ccd1", translatable("warm-up"): "#f6b566", translatable("recorded"): "#7db4f2"}
 _MOST_WINDOWS_DRAWN = 4
 _ENDLESS_WINDOWS_DRAWN = 2
 # A longer run of like steps is drawn as one block.
@@ -35,18 +36,31 @@ def sentence(options: CaptureOptions, loop: bool) -> str:
     """Say how many steps must run, and how many of them are recorded."""
     schedule = options.schedule
     if schedule is None:
-        return "The whole cell is recorded."
+        return tr("The whole cell is recorded.")
+    needed = schedule.steps_needed
     if schedule.repeat == 0:
-        needed = f"at least {schedule.steps_needed}"
-        outcome = "and windows repeat until it ends"
-    else:
-        needed = str(schedule.steps_needed)
-        outcome = f"of which {schedule.active * schedule.repeat} will be recorded"
+        return _endless_sentence(needed, options.step)
+    recorded = schedule.active * schedule.repeat
     if loop:
-        return f"The cell runs {needed} times, {outcome}."
+        return tr_count(
+            needed,
+            "The cell runs once, and is recorded.",
+            "The cell runs {count} times, of which {recorded} will be recorded.",
+            recorded=recorded,
+        )
     if options.step == "forward":
-        return f"The model must be called {needed} times, {outcome}."
-    return f"The loop needs {needed} steps, {outcome}."
+        return tr_count(
+            needed,
+            "The model must be called once, and that call is recorded.",
+            "The model must be called {count} times, of which {recorded} will be recorded.",
+            recorded=recorded,
+        )
+    return tr_count(
+        needed,
+        "The loop needs 1 step, which will be recorded.",
+        "The loop needs {count} steps, of which {recorded} will be recorded.",
+        recorded=recorded,
+    )
 
 
 def magic_line(options: CaptureOptions, loop: bool, defaults: Mapping[str, Any]) -> str:
@@ -74,11 +88,11 @@ def as_html(options: CaptureOptions, loop: bool, defaults: Mapping[str, Any]) ->
     """Return the plan: the strip of steps, the sentence, and the code for a notebook and for a script."""
     return render(
         "schedule.html",
-        problem="",
+        problems=[],
         blocks=_blocks(options.schedule),
         colours=_COLOURS,
         sentence=sentence(options, loop),
-        snippets={"In a notebook:": magic_line(options, loop, defaults), "In a script:": script(options, loop)},
+        snippets={tr("In a notebook:"): magic_line(options, loop, defaults), tr("In a script:"): script(options, loop)},
     )
 
 
@@ -87,9 +101,23 @@ def snippet_as_html(snippet: Snippet) -> str:
     return render("snippet.html", snippet=snippet)
 
 
-def problem_as_html(problem: str) -> str:
-    """Return what stands in place of the plan where the options conflict."""
-    return render("schedule.html", problem=problem)
+def problems_as_html(problems: Sequence[str]) -> str:
+    """Return the lines that say what is wrong, beside a field or in place of the plan."""
+    return render("schedule.html", problems=problems)
+
+
+def _endless_sentence(needed: int, step: str) -> str:
+    if step == "forward":
+        return tr_count(
+            needed,
+            "The model must be called at least once, and windows repeat until it ends.",
+            "The model must be called at least {count} times, and windows repeat until it ends.",
+        )
+    return tr_count(
+        needed,
+        "The loop needs at least 1 step, and windows repeat until it ends.",
+        "The loop needs at least {count} steps, and windows repeat until it ends.",
+    )
 
 
 def _blocks(schedule: Schedule | None) -> list[Block]:
@@ -107,10 +135,10 @@ def _blocks(schedule: Schedule | None) -> list[Block]:
         if count <= _MOST_STEPS_DRAWN:
             blocks += [Block(phase, str(step)) for step in range(first, first + count)]
         else:
-            blocks.append(Block(phase, f"{first} to {first + count - 1}"))
+            blocks.append(Block(phase, tr("{first} to {last}", first=first, last=first + count - 1)))
         first += count
     if windows_drawn != schedule.repeat:
-        blocks.append(Block("recorded", "and so on"))
+        blocks.append(Block("recorded", tr("and so on")))
     return blocks
 
 
@@ -140,7 +168,8 @@ def _training_loop(options: CaptureOptions, loop: bool) -> list[str]:
     if loop and options.schedule:
         return [f"for _ in range({options.schedule.steps_needed}):", "    model(batch)", "    prof.step()"]
     if options.step == "forward":
-        return ["model.generate(**inputs)  # Or any code that calls the model. Each call is a step."]
+        comment = tr("Or any code that calls the model. Each call is a step.")
+        return [f"model.generate(**inputs)  # {comment}"]
     lines = ["for batch in loader:", "    train_step(batch)"]
     if options.step == "manual":
         lines.append("    prof.step()")
