@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from npuprof_nb.api.estimate import Estimate
     from npuprof_nb.api.experiment import Experiment
     from npuprof_nb.api.loading import load, read_kernel_details, read_op_statistic, read_step_trace, sample
+    from npuprof_nb.api.own_rules import Finding
     from npuprof_nb.api.profile import Profile
     from npuprof_nb.api.watched_run import WatchedRun, load_watch
     from npuprof_nb.capture.attach import attach
@@ -57,6 +58,7 @@ __all__ = [
     "Diff",
     "Estimate",
     "Experiment",
+    "Finding",
     "MissingDataError",
     "NpuprofError",
     "OptionError",
@@ -98,6 +100,7 @@ _MODULES = {
     "diff": "api.diff",
     "Estimate": "api.estimate",
     "Experiment": "api.experiment",
+    "Finding": "api.own_rules",
     "experiment": "experiments.experiment",
     "tune": "experiments.tuning",
     "WatchedRun": "api.watched_run",

@@ -13,6 +13,7 @@ from importlib import import_module
 
 from npuprof_nb import __version__
 from npuprof_nb.errors import NpuprofError, OptionError
+from npuprof_nb.model.language import LANGUAGES, set_language
 from npuprof_nb.support.stages import logging_to_stderr, stage
 
 # The module of each subcommand, in the order of the help
@@ -31,6 +32,7 @@ _COMMANDS = {
     "doctor": "doctor",
 }
 _VERBOSE_HELP = "log to stderr which files are chosen, and how long each stage takes"
+_LANGUAGE_HELP = "the language of verdicts, findings and reports (default: NPUPROF_LANG, or en)"
 # Exit statuses. The last three are what argparse and a shell would give.
 _FAILED = 1
 _BAD_ARGUMENTS = 2
@@ -71,6 +73,8 @@ def _run(arguments: argparse.Namespace) -> int:
         with ExitStack() as stack:
             if arguments.verbose:
                 stack.enter_context(logging_to_stderr())
+            if arguments.lang:
+                stack.callback(set_language, set_language(arguments.lang))
             with stage("The whole command"):
                 return arguments.run(arguments) or 0
     except NpuprofError as error:
@@ -87,7 +91,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _parse(words: list[str]) -> argparse.Namespace:
     """Parse the words. A program after ``--`` is kept from argparse, which would drop a further ``--``."""
-    subcommand = next((word for word in words if not word.startswith("-")), None)
+    subcommand = next((word for word in words if not word.startswith("-") and word not in LANGUAGES), None)
     parser = _parser(words)
     if subcommand == "watch" and "--" not in words:
         from npuprof_nb.commands import watch
@@ -114,12 +118,14 @@ def _parser(words: list[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"npuprof {__version__}")
     parser.add_argument("-v", "--verbose", action="store_true", help=_VERBOSE_HELP)
+    parser.add_argument("--lang", choices=LANGUAGES, help=_LANGUAGE_HELP)
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in modules:
         command = import_module(f"npuprof_nb.commands.{module}")
         subparser = command.add_parser(subcommands)
         subparser.add_argument("--json", action="store_true", help="print JSON instead of text")
-        # Without a default of its own, it leaves a -v before the subcommand as it is.
+        # Without defaults of their own, these leave the same flags before the subcommand as they are.
         subparser.add_argument("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=_VERBOSE_HELP)
+        subparser.add_argument("--lang", choices=LANGUAGES, default=argparse.SUPPRESS, help=_LANGUAGE_HELP)
         subparser.set_defaults(run=command.run)
     return parser

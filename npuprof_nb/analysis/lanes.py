@@ -1,13 +1,9 @@
-"""A timeline as lanes in which nothing overlaps, and what any stretch of them looks like at a given width.
-
-A frame costs a few binary searches for each pixel and lane, however many events there are.
-"""
+"""The lanes of one profile: which of its events and kernels go where, and what is known of each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -15,16 +11,13 @@ import numpy.typing as npt
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.lane_set import MAX_LANES, Lane, LaneSet, totals_before
 from npuprof_nb.analysis.model_lanes import FACTS, LABELS, steps_and_layers
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
 from npuprof_nb.model.text_codes import text_codes
 from npuprof_nb.model.timelines import StreamGroup, spans, stream_groups
 
-MAX_LANES = 120
-# Up to this many items of a lane are given one by one. Beyond it, only those that are some pixels wide.
-_FEW = 300
-_WIDE_PIXELS = 3
 _MAX_LINKS = 200
 # The label of each group of a thread's lanes, and the kinds of event in it
 _HOST_LABELS = {
@@ -37,54 +30,6 @@ _HOST_LABELS = {
 
 
 @dataclass(frozen=True)
-class Lane:
-    """One row of a timeline.
-
-    Attributes
-    ----------
-    section, label
-        The thread or device, and what of it the lane shows.
-    kind
-        The most common kind among its items.
-    is_numbered
-        Whether its items are steps or layers, whose names end in their numbers.
-    items, start, end
-        Its items in order of time, numbered as in `Lanes`, and their times.
-    busy
-        The sum of the items' lengths before each item, and then that of all.
-    """
-
-    section: str
-    label: str
-    kind: str
-    is_numbered: bool
-    items: Integers
-    start: Integers
-    end: Integers
-    busy: Integers
-
-
-@dataclass(frozen=True)
-class Strip:
-    """One lane in a frame.
-
-    Attributes
-    ----------
-    count
-        The number of the lane's items in the frame.
-    items
-        Those to draw singly.
-    shares, matched
-        For a crowded lane: the share of each pixel that is busy, and in a search whether each pixel holds a match.
-    """
-
-    count: int
-    items: Integers
-    shares: npt.NDArray[np.float64] | None = None
-    matched: npt.NDArray[np.bool_] | None = None
-
-
-@dataclass(frozen=True)
 class _Group:
     """Items that are shown under one label, in as many lanes as their overlaps need."""
 
@@ -93,37 +38,15 @@ class _Group:
     items: Integers
 
 
-@dataclass(frozen=True)
-class _Search:
-    """Which shown items match a query, and for each lane the number of matches before each of its items."""
-
-    query: str
-    is_match: npt.NDArray[np.bool_]
-    matches_before: list[Integers]
-
-
-class Lanes:
-    """The timeline of a profile. Python's calls have lanes only if `python` is true.
+class Lanes(LaneSet):
+    """The timeline of a profile. The host has lanes only if `host` is true, and its Python calls if `python` is.
 
     An item is a number: the host's events come first, then the kernels, and then the steps and layers. Times are
     nanoseconds since the start of the first event or kernel that is not a Python call, so that showing those moves
     nothing. A step that reaches beyond them all is cut to fit.
-
-    Attributes
-    ----------
-    lanes, hidden_lanes
-        The lanes to draw, at most `MAX_LANES`, and how many more there would be.
-    origin_ns, length_ns
-        The instant from which times are counted, and when the last of the lanes' items ends.
-    start, end, lane_of
-        Each item's times, and its position in `lanes`, which is -1 if it is not shown.
-    names, name_codes, kinds, kind_codes
-        The distinct names and kinds, and each item's position in those lists.
-    step_ids, step_starts
-        The steps in order of time, and when each began.
     """
 
-    def __init__(self, analyses: Analyses, *, python: bool) -> None:
+    def __init__(self, analyses: Analyses, *, python: bool, host: bool = True) -> None:
         events, kernels, launches = analyses.timeline_tables()
         has_kernels = len(kernels) > 0
         if not analyses.backend.has_device:
@@ -137,7 +60,6 @@ class Lanes:
         self._launcher = np.full(len(kernels), -1)
         if len(kernels):
             self._launcher[launches["kernel"].to_numpy("int64")] = launches["event"].to_numpy("int64")
-        self._last_search: _Search | None = None
 
         tables = [table for table in (events, kernels, self._stretches) if len(table)]
         self.name_codes, self.names = _joined_codes([table["name"] for table in tables])
@@ -150,14 +72,12 @@ class Lanes:
         self.start = np.concatenate([start, stretch_start]) - origin
         self.end = np.concatenate([end, stretch_end]) - origin
 
-        on_host = [lane for group in self._host_groups(python=python) for lane in self._lanes_of(group)]
+        on_host = []
+        if host:
+            on_host = [lane for group in self._host_groups(python=python) for lane in self._lanes_of(group)]
         on_device = [lane for group in self._device_groups() for lane in self._lanes_of(group)]
-        self.lanes = _within_limit(on_host, on_device)
-        self.hidden_lanes = len(on_host) + len(on_device) - len(self.lanes)
-        self.length_ns = max([1, *(int(lane.end[-1]) for lane in self.lanes)])
-        self.lane_of = np.full(len(self.start), -1, "int16")
-        for number, lane in enumerate(self.lanes):
-            self.lane_of[lane.items] = number
+        shown = _within_limit(on_host, on_device)
+        self._show(shown, hidden_lanes=len(on_host) + len(on_device) - len(shown))
 
         step_starts = pd.Series(dtype="int64")
         if has_kernels:
@@ -223,54 +143,8 @@ class Lanes:
             start, end = self.start[items], self.end[items]
             most_common_kind = self.kinds[np.bincount(self.kind_codes[items]).argmax()]
             is_numbered = bool(items[0] >= self._first_stretch)
-            busy = _totals_before(end - start)
+            busy = totals_before(end - start)
             yield Lane(group.section, group.label, most_common_kind, is_numbered, items, start, end, busy)
-
-    def frame(self, start: float, end: float, width: int, query: str = "") -> list[Strip]:
-        """Return a strip of each lane, for the time from `start` to `end` drawn `width` pixels wide."""
-        edges = np.rint(np.linspace(start, end, width + 1)).astype("int64")
-        if not query:
-            return [_strip(lane, edges, None) for lane in self.lanes]
-        matches_before = self._search(query).matches_before
-        return [_strip(lane, edges, counts) for lane, counts in zip(self.lanes, matches_before, strict=True)]
-
-    def _search(self, query: str) -> _Search:
-        """Return the matches of a query. Those of the last query are kept, since every frame asks again."""
-        if self._last_search is None or self._last_search.query != query:
-            name_matches = np.array([query.casefold() in name for name in self._folded_names], bool)
-            is_match = name_matches[self.name_codes] & (self.lane_of >= 0)
-            self._last_search = _Search(query, is_match, [_totals_before(is_match[lane.items]) for lane in self.lanes])
-        return self._last_search
-
-    @cached_property
-    def _folded_names(self) -> list[str]:
-        return [name.casefold() for name in self.names]
-
-    def matching(self, query: str) -> npt.NDArray[np.bool_]:
-        """Return for each item whether it is shown and has `query` in its name, in any case."""
-        return self._search(query).is_match
-
-    def next_match(self, query: str, after: int | None) -> int | None:
-        """Return the match that follows the item `after` in time, or else the first match, or None if there is none."""
-        matches = np.flatnonzero(self.matching(query))
-        if after is not None:
-            delay = self.start[matches] - self.start[after]
-            follows = (delay > 0) | ((delay == 0) & (matches > after))
-            if follows.any():
-                matches = matches[follows]
-        if not len(matches):
-            return None
-        return int(matches[self.start[matches].argmin()])
-
-    def at(self, lane: int, time: float, reach: float) -> int | None:
-        """Return the item of a lane at a time, or else the nearest within `reach`, or None."""
-        row = self.lanes[lane]
-        next_to_start = np.searchsorted(row.start, time, side="right")
-        neighbours = np.clip([next_to_start - 1, next_to_start], 0, len(row.items) - 1)
-        distance = np.maximum(row.start[neighbours] - time, time - row.end[neighbours]).clip(min=0)
-        if distance.min() <= reach:
-            return int(row.items[neighbours[distance.argmin()]])
-        return None
 
     def links(self, item: int) -> tuple[list[tuple[int, int]], int]:
         """Return the pairs of a launch and its kernel to draw for an item, and how many there are in all.
@@ -357,36 +231,5 @@ def _within_limit(on_host: list[Lane], on_device: list[Lane]) -> list[Lane]:
     return (on_host[:room_for_host] + on_device)[:MAX_LANES]
 
 
-def _totals_before(amounts: Integers | npt.NDArray[np.bool_]) -> Integers:
-    """Return the sum of the amounts before each one, and then that of all."""
-    return np.append(0, np.cumsum(amounts))
-
-
 def _place_in_the_program(described_event: pd.Series) -> dict[str, object]:
     return {name: described_event[name] for name in ("module", "phase", "source")}
-
-
-def _strip(lane: Lane, edges: Integers, matches_before: Integers | None) -> Strip:
-    """Return what a lane looks like in the pixels between these edges."""
-    first = np.searchsorted(lane.end, edges[0])
-    stop = np.searchsorted(lane.start, edges[-1], side="right")
-    count = int(max(stop - first, 0))
-    if count <= _FEW:
-        return Strip(count, lane.items[first:stop])
-
-    # For each edge: how many items have begun, and how long the last of them still runs.
-    begun = np.searchsorted(lane.start, edges, side="right")
-    remaining = np.where(begun > 0, np.maximum(lane.end[begun - 1] - edges, 0), 0)
-    is_running = remaining > 0
-    busy_before = lane.busy[begun] - remaining
-    shares = np.diff(busy_before) / np.maximum(np.diff(edges), 1)
-
-    on_an_edge = np.unique(begun[is_running]) - 1
-    wide_ns = _WIDE_PIXELS * (edges[-1] - edges[0]) / (len(edges) - 1)
-    wide = on_an_edge[lane.end[on_an_edge] - lane.start[on_an_edge] >= wide_ns]
-
-    matched = None
-    if matches_before is not None:
-        ended = begun - is_running
-        matched = matches_before[begun[1:]] > matches_before[ended[:-1]]
-    return Strip(count, lane.items[wide], shares, matched)

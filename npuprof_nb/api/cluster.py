@@ -31,12 +31,14 @@ from npuprof_nb.readers.discovery.archive import Archive, Unpacked
 from npuprof_nb.readers.discovery.ranks import RankLocation
 from npuprof_nb.readers.format import ReadOptions
 from npuprof_nb.readers.samples import DEFAULT_JOB, job_path
-from npuprof_nb.support.output import Target, write_html
+from npuprof_nb.support.output import Target, is_markdown, write_page
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views.pages import cluster as view
+from npuprof_nb.views.pages.markdown import as_markdown
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
+    from npuprof_nb.views.widgets.timeline import TimelineView
 
 # A report has a heatmap for each transport, up to this many.
 _MOST_HEATMAPS = 4
@@ -364,13 +366,50 @@ class Cluster:
         """The plots: `ClusterPlots.ranks` and `ClusterPlots.links`."""
         return ClusterPlots(self._analysis)
 
+    def timeline(self, ranks: int | Iterable[int] | None = None, *, host: bool = False) -> TimelineView:
+        """Open one timeline of several ranks, whose clocks are aligned on the collectives that they leave together.
+
+        A line above it says how well they align, and names any rank that no collective joins with the others.
+
+        Parameters
+        ----------
+        ranks : int or iterable of int, optional
+            Up to 16 ranks to show. The default is 8 at most: the stragglers, a rank of each stage, and the lowest.
+        host : bool, default False
+            Add the lanes of each rank's host. A rank without kernels always has them.
+
+        Returns
+        -------
+        TimelineView
+            It displays in a notebook's cell.
+
+        Raises
+        ------
+        OptionError
+            If `ranks` names none, too many, or one that has no profile.
+        MissingDataError
+            If no rank has kernels or host events with their times.
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> npuprof_nb.sample_cluster("moe-serving").timeline([0, 2])
+        Timeline of ranks 0, 2
+        """
+        from npuprof_nb.api.timelines import job_timeline_view, ranks_to_show  # ipywidgets is slow to import.
+
+        chosen = ranks_to_show(self._analysis, ranks, self._places)
+        openers = {rank: partial(self.__getitem__, rank) for rank in chosen}
+        return job_timeline_view(self._job, openers, host=switch("host", host))
+
     def report(self, path: Target, redact: bool = False) -> Path:
         """Write the verdict, the findings, the plots and the tables as one HTML file that stands alone.
 
         Parameters
         ----------
         path : str or path
-            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``, or in ``.md`` for the short text
+            of `to_markdown`. Missing folders are made.
         redact : bool, default False
             Whether to remove host names, user names, folders, addresses and environment values.
 
@@ -395,12 +434,36 @@ class Cluster:
 
         if switch("redact", redact):
             return Cluster(_redacted(self._job), places={}).report(path)
+        if is_markdown(path):
+            return write_page(path, self.to_markdown())
         transports = self._analysis.traffic["transport"].unique()[:_MOST_HEATMAPS]
         heatmaps = [partial(self.plot.links, transport) for transport in transports]
         page = view.report(
             self._analysis, self._findings, self._even_job, pictures(self.plot.ranks), pictures(*heatmaps)
         )
-        return write_html(path, page.as_document(tr("Ranks of a job")))
+        return write_page(path, page.as_document(tr("Ranks of a job")))
+
+    def to_markdown(self, redact: bool = False) -> str:
+        """Return the verdict, the findings and their evidence as short Markdown, for a ticket or a coding agent.
+
+        Parameters
+        ----------
+        redact : bool, default False
+            Whether to remove host names, user names, folders, addresses and environment values.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> print(npuprof_nb.sample_cluster().to_markdown().splitlines()[0])
+        **Rank 13 holds the others up by 29.2 ms a step (20%), through slower computing.**
+        """
+        if switch("redact", redact):
+            return Cluster(_redacted(self._job), places={}).to_markdown()
+        return as_markdown(view.page(self._analysis, self._findings, self._even_job))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as plain data, as ``npuprof cluster --json`` prints it.

@@ -21,8 +21,9 @@ from npuprof_nb.model.language import cached_by_language, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.encoding import checked_encoding
 from npuprof_nb.readers.redacted import redacted
-from npuprof_nb.support.output import HTML_SUFFIXES, Target, target_path, write_html
+from npuprof_nb.support.output import REPORT_SUFFIXES, Target, is_markdown, target_path, write_page
 from npuprof_nb.views.pages import comparison as view
+from npuprof_nb.views.pages.markdown import as_markdown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -167,7 +168,8 @@ class Comparison:
         Parameters
         ----------
         path : str or path
-            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``, or in ``.md`` for the short text
+            of `to_markdown`. Missing folders are made.
         redact : bool, default False
             Whether to remove host names, user names, folders, addresses and environment values. Profiles that you did
             not name are then numbered.
@@ -190,11 +192,13 @@ class Comparison:
         """
         from npuprof_nb.views.plots.canvas import pictures
 
-        target = target_path(path, *HTML_SUFFIXES)
+        target = target_path(path, *REPORT_SUFFIXES)
         if switch("redact", redact):
             return self._redacted().report(target)
+        if is_markdown(target):
+            return write_page(target, self.to_markdown())
         plots = pictures(*(partial(self.plot, phase) for phase in self._summary.phases))
-        return write_html(target, view.report(self._summary, plots).as_document(tr("Comparison of profiles")))
+        return write_page(target, view.report(self._summary, plots).as_document(tr("Comparison of profiles")))
 
     def to_excel(self, path: Target) -> Path:
         """Write a workbook: each table, the modules and categories with a column for each profile, and the notes.
@@ -224,6 +228,27 @@ class Comparison:
 
         target = target_path(path, ".xlsx")
         return write_workbook(target, view.sheets(self._summary))
+
+    def to_markdown(self, redact: bool = False) -> str:
+        """Return the verdict and the tables as short Markdown, for a ticket or a coding agent.
+
+        Parameters
+        ----------
+        redact : bool, default False
+            Whether to remove host names, user names, folders, addresses and environment values.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> "| npu |" in npuprof_nb.compare({"npu": npuprof_nb.sample("transformer-l0")}).to_markdown()
+        True
+        """
+        shown = self._redacted() if switch("redact", redact) else self
+        return as_markdown(view.page(shown._summary))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict and the tables as plain data, as ``npuprof compare --json`` prints them.

@@ -25,10 +25,11 @@ from npuprof_nb.model.arguments import number_within, shown, switch, whole_numbe
 from npuprof_nb.model.language import ENGLISH, cached_by_language, speaking, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.redacted import redacted
-from npuprof_nb.support.output import Target, target_path, write_html
+from npuprof_nb.support.output import Target, is_markdown, target_path, write_page
 from npuprof_nb.support.progress import tell
 from npuprof_nb.views.pages import diff as view
 from npuprof_nb.views.pages import diff_memory
+from npuprof_nb.views.pages.markdown import as_markdown
 from npuprof_nb.views.pages.page import Page
 
 
@@ -310,7 +311,8 @@ class Diff:
         Parameters
         ----------
         path : str or path
-            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``, or in ``.md`` for the short text
+            of `to_markdown`. Missing folders are made.
         redact : bool, default False
             Whether to remove host names, user names, folders, addresses and environment values.
 
@@ -334,16 +336,39 @@ class Diff:
         from npuprof_nb.views.plots.canvas import pictures
 
         if switch("redact", redact):
-            sources = redacted(*(results.source for results in self._compared))
-            return Diff([Results(source) for source in sources], self._compare).report(path)
+            return self._redacted().report(path)
+        if is_markdown(path):
+            return write_page(path, self.to_markdown())
         if self._comparison.why_only_memory:
             plots = pictures(self.plot.memory, partial(self.plot.memory, "role"))
             page = diff_memory.report(self._comparison.memory_summary, plots)
-            return write_html(path, page.as_document(tr("Comparison of memory")))
+            return write_page(path, page.as_document(tr("Comparison of memory")))
         summary = self._comparison.summary
         plots = pictures(self.plot.modules, self.plot.layers)
         page = view.report(summary, self._module_operators(), plots, self._tables())
-        return write_html(path, page.as_document(tr("Comparison of two profiles")))
+        return write_page(path, page.as_document(tr("Comparison of two profiles")))
+
+    def to_markdown(self, redact: bool = False) -> str:
+        """Return the verdict, the split and the largest changes as short Markdown, for a ticket or a coding agent.
+
+        Parameters
+        ----------
+        redact : bool, default False
+            Whether to remove host names, user names, folders, addresses and environment values.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> d = npuprof_nb.diff(npuprof_nb.sample(), baseline=npuprof_nb.sample("transformer-gpu"))
+        >>> "Simulated data" in d.to_markdown()
+        True
+        """
+        shown = self._redacted() if switch("redact", redact) else self
+        return as_markdown(shown._page())
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict and the tables as plain data, as ``npuprof diff --json`` prints them.
@@ -375,6 +400,10 @@ class Diff:
 
     def _repr_html_(self) -> str:
         return self._page().as_html()
+
+    def _redacted(self) -> Diff:
+        sources = redacted(*(results.source for results in self._compared))
+        return Diff([Results(source) for source in sources], self._compare)
 
     def _page(self) -> Page:
         if self._comparison.why_only_memory:

@@ -6,7 +6,6 @@ language depends on the fonts that are found when it is drawn.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -21,9 +20,10 @@ from npuprof_nb.analysis.layers import typical
 from npuprof_nb.analysis.layers.means import mean_layers
 from npuprof_nb.analysis.path_lanes import PathLanes
 from npuprof_nb.analysis.steps.whole import SERVING_PHASES
+from npuprof_nb.api.locating import Stretch
 from npuprof_nb.api.results import Results
-from npuprof_nb.errors import MissingDataError, OptionError, ReadError
-from npuprof_nb.model.arguments import number_within, switch, whole_number
+from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model.arguments import switch, whole_number
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.views import wording
@@ -32,6 +32,7 @@ from npuprof_nb.views.plots.canvas import Drawing
 
 TOP_HOTSPOTS = 10
 TOP_MODULES = 12
+_WHOLE = Stretch()
 
 
 def available(*gatherers: Callable[[], Drawing]) -> list[Drawing]:
@@ -104,28 +105,17 @@ def roofline(results: Results, peak_tflops: float | None = None, peak_gb_s: floa
 
 
 def timeline(
-    results: Results,
-    start_us: float | None = None,
-    end_us: float | None = None,
-    *,
-    python: bool = False,
-    critical_path: bool = False,
+    results: Results, stretch: Stretch = _WHOLE, *, python: bool = False, critical_path: bool = False
 ) -> Drawing:
     """Return the drawing of a stretch of the timeline."""
+    place = stretch.place(results)
     analyses = results.analyses()
     lanes = Lanes(analyses, python=switch("python", python))
-    start_ns: float = 0
-    end_ns: float = lanes.length_ns
-    if start_us is not None:
-        start_ns = number_within("start_us", start_us, 0, lanes.length_ns / 1000) * 1000
-    if end_us is not None:
-        end_ns = number_within("end_us", end_us, 0, math.inf) * 1000
-    if end_ns <= start_ns:
-        raise OptionError("end_us must be later than start_us.")
+    start, end = stretch.on(lanes) if place is None else place.surroundings_on(lanes)
     path = None
     if switch("critical_path", critical_path):
         path = PathLanes(analyses, lanes)
-    return timeline_plot.drawing(lanes, start_ns, end_ns, results.info, path)
+    return timeline_plot.drawing(lanes, start, end, results.info, path, None if place is None else place.on(lanes))
 
 
 def _averaged(analyses: Analyses) -> Info:

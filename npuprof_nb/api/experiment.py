@@ -14,8 +14,9 @@ from npuprof_nb.model.arguments import choose, shown
 from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.trials import Measurements
-from npuprof_nb.support.output import Target, write_html
+from npuprof_nb.support.output import Target, is_markdown, write_page
 from npuprof_nb.views.pages import experiment as view
+from npuprof_nb.views.pages.markdown import as_markdown
 from npuprof_nb.views.pages.page import Heading, Page
 
 if TYPE_CHECKING:
@@ -151,7 +152,8 @@ class Experiment:
         Parameters
         ----------
         path : str or path
-            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``, or in ``.md`` for the short text
+            of `to_markdown`. Missing folders are made.
 
         Returns
         -------
@@ -172,8 +174,26 @@ class Experiment:
         """
         from npuprof_nb.views.plots.canvas import pictures
 
+        if is_markdown(path):
+            return write_page(path, self.to_markdown())
         page = view.page(self._measurements, self._table, self._code, [Heading(tr("Plot")), *pictures(self.plot)])
-        return write_html(path, page.as_document(tr("Experiment")))
+        return write_page(path, page.as_document(tr("Experiment")))
+
+    def to_markdown(self) -> str:
+        """Return the verdict, the table and the lines to paste as short Markdown, for a ticket or a coding agent.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> e = npuprof_nb.experiment({"base": lambda: sum(range(999)), "less": lambda: sum(range(9))}, seconds=0.05)
+        >>> "| less |" in e.to_markdown()
+        True
+        """
+        return as_markdown(self._page())
 
     def to_dict(self) -> dict[str, Any]:
         """Return the experiment as plain data.

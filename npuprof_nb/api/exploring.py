@@ -1,4 +1,4 @@
-"""What the explorer's tabs and the timeline ask of a profile.
+"""What the explorer's tabs ask of a profile.
 
 Each tab's table comes from public calls, and is given with their source text.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,45 +16,39 @@ from npuprof_nb.analysis.device.fusion_candidates import fusion_candidates
 from npuprof_nb.analysis.device.hotspot_detail import hotspot_detail
 from npuprof_nb.analysis.device.hotspots import GROUPINGS, KernelFilter, categories_of
 from npuprof_nb.analysis.host.ranges import ranges
-from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.layers.typical import kinds_of_layer
 from npuprof_nb.analysis.memory.books import is_only_memory
-from npuprof_nb.analysis.path_lanes import PathLanes
 from npuprof_nb.analysis.serving.experts import experts
 from npuprof_nb.analysis.serving.table import serving_table
 from npuprof_nb.analysis.steps.summary import Summary
+from npuprof_nb.api.locating import Stretch, place_of
 from npuprof_nb.api.memory_tabs import MEMORY_GROUPINGS, MemoryContent, leaks_in_words
 from npuprof_nb.api.replay_tabs import PATH_GROUPINGS, ReplayContent
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import has_several_steps, summarize
+from npuprof_nb.api.timelines import timeline_view
 from npuprof_nb.errors import NpuprofError
+from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.vocabulary import CATEGORIES
 from npuprof_nb.views import summary_wording, wording
 from npuprof_nb.views.pages import critical_path as path_view
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages import summary as summary_view
-from npuprof_nb.views.pages.page import Findings, Lines, Part
+from npuprof_nb.views.pages.page import Findings, Lines, Page, Part
 from npuprof_nb.views.plots import canvas
-from npuprof_nb.views.widgets.explorer import Explorer
-from npuprof_nb.views.widgets.explorer_pane import Answer, Choice, Tab
-from npuprof_nb.views.widgets.timeline import TimelineView
+from npuprof_nb.views.widgets.explorer import Explorer, TimelineAccess
+from npuprof_nb.views.widgets.explorer_tab import Answer, Choice, Tab
 from npuprof_nb.views.widgets.what_if_pane import WhatIfTab
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
 
 _SELECTIONS_KEPT = 4
+_COLLECTIVE_GROUPINGS = ["type", "group", "name"]
 # The size of each table that opens under a hotspot.
 _DETAIL_ROWS = 5
 _COUNTER_ROWS = 16
 _DETAIL_NAME_WIDTH = 56
-
-
-def timeline_view(results: Results, *, python: bool, critical_path: bool) -> TimelineView:
-    """Return the timeline widget of a profile. The keywords are those of `Profile.timeline`."""
-    analyses = results.analyses()
-    lanes = Lanes(analyses, python=python)
-    return TimelineView(lanes, results.info, partial(PathLanes, analyses, lanes), shows_path=critical_path)
 
 
 def explorer(profile: Profile) -> Explorer:
@@ -66,36 +60,56 @@ def explorer(profile: Profile) -> Explorer:
     kernels = profile._results.analyses(quick=True).usable("kernels")
     categories = CATEGORIES if kernels is None else categories_of(kernels)
     tabs: list[Tab | WhatIfTab] = [
-        Tab("Overview", content.steps, above=content.overview, searchable=False),
-        Tab("Hotspots", content.hotspots, groups=list(GROUPINGS), categories=categories, detail=content.hotspot_detail),
-        Tab("Modules", content.modules, groups=["class", "instance"], sort="self_us"),
+        Tab(tr("Overview"), content.steps, above=content.overview, searchable=False, located_by=["step", "step_us"]),
+        Tab(
+            tr("Hotspots"),
+            content.hotspots,
+            groups=list(GROUPINGS),
+            categories=categories,
+            detail=content.hotspot_detail,
+            located_by=list(GROUPINGS),
+        ),
+        Tab(tr("Modules"), content.modules, groups=["class", "instance"], sort="self_us", located_by=["path", "phase"]),
         _memory_tab(memory),
-        Tab("Communication", content.communication, groups=["type", "group", "name"]),
-        Tab("Findings", content.advice, above=_findings_in_words, listed=False),
-        Tab("Audit", content.audit, above=_checks_in_words, listed=False),
+        Tab(tr("Communication"), content.communication, groups=_COLLECTIVE_GROUPINGS, located_by=_COLLECTIVE_GROUPINGS),
+        Tab(tr("Findings"), content.advice, above=_findings_in_words, listed=False, located_by=["rule"]),
+        Tab(tr("Audit"), content.audit, above=content.checks_and_notes, listed=False),
+        Tab(tr("Gaps"), content.gaps, sort="duration_us", unshown=["start_ns"], located_by=["cause", "duration_us"]),
         *_structure_tabs(profile._results, content),
         *_further_memory_tabs(profile._results, memory),
         *_replay_tabs(profile, content),
     ]
-    steps = _step_ids(profile._results)
-    return Explorer(tabs, steps, summary_view.page(content.summary(step=None)))
+    timeline = TimelineAccess(
+        open=lambda listener: timeline_view(profile, Stretch(), listener=listener),
+        place_of=lambda choice, row: place_of(content.chosen_with_code(choice)[0]._results, row),
+    )
+    return Explorer(tabs, _step_ids(profile._results), _heading(content.summary(Choice())), timeline=timeline)
+
+
+def _heading(summary: Summary) -> Page:
+    """Return the facts and the caveats of the summary, but for the facts that hold for only one of several devices."""
+    page = summary_view.page(summary)
+    facts = page.facts
+    if summary.split is None and summary.memory is not None and len(summary.memory.devices) > 1:
+        facts = wording.capture_facts(summary.info)[:-1]
+    return Page(verdict="", facts=facts, parts=[], caveats=page.caveats)
 
 
 def _snapshot_explorer(content: _TabContent, memory: MemoryContent) -> Explorer:
     """Return the explorer of a snapshot alone. Of several devices, that of its summary comes first."""
-    summary = content.summary(step=None)
+    summary = content.summary(Choice())
     devices = []
     if summary.memory is not None and len(summary.memory.devices) > 1:
         first = summary.memory.device
         devices = sorted(summary.memory.devices, key=lambda device: device != first)
     tabs = [
-        Tab("Overview", memory.levels, above=memory.overview, searchable=False, listed=False),
+        Tab(tr("Overview"), memory.levels, above=memory.overview, searchable=False, listed=False),
         _memory_tab(memory),
         _leaks_tab(memory),
         _segments_tab(memory),
-        Tab("Findings", content.advice, above=_findings_in_words, listed=False),
+        Tab(tr("Findings"), content.advice, above=_findings_in_words, listed=False),
     ]
-    return Explorer(tabs, None, summary_view.page(summary), devices)
+    return Explorer(tabs, None, _heading(summary), devices)
 
 
 def _memory_tab(memory: MemoryContent) -> Tab:
@@ -104,15 +118,15 @@ def _memory_tab(memory: MemoryContent) -> Tab:
 
     unshown = ["allocated_ns", "released_ns"]
     groups = list(MEMORY_GROUPINGS)
-    return Tab("Memory", alive, groups=groups, above=memory.over_time, unshown=unshown, moments=memory.moments)
+    return Tab(tr("Memory"), alive, groups=groups, above=memory.over_time, unshown=unshown, moments=memory.moments)
 
 
 def _leaks_tab(memory: MemoryContent) -> Tab:
-    return Tab("Leaks", memory.leaks, above=leaks_in_words, searchable=False)
+    return Tab(tr("Leaks"), memory.leaks, above=leaks_in_words, searchable=False)
 
 
 def _segments_tab(memory: MemoryContent) -> Tab:
-    return Tab("Segments", memory.segments, above=memory.segments_plot, searchable=False)
+    return Tab(tr("Segments"), memory.segments, above=memory.segments_plot, searchable=False)
 
 
 def _further_memory_tabs(results: Results, memory: MemoryContent) -> Iterator[Tab]:
@@ -129,33 +143,35 @@ def _structure_tabs(results: Results, content: _TabContent) -> Iterator[Tab]:
     analyses = results.analyses(quick=True)
     phases = _phases_to_choose(results)
     if _has_rows(lambda analyses: serving_table(analyses.serving_steps), analyses):
-        yield Tab("Serving", content.serving, searchable=False)
+        yield Tab(tr("Serving"), content.serving, searchable=False)
     if _has_rows(lambda analyses: analyses.layers.rows, analyses):
         yield Tab(
-            "Layers",
+            tr("Layers"),
             content.layers,
             phases=phases,
             above=content.layers_plot,
             searchable=False,
             unshown=["start_ns", "direction"],
+            located_by=["step", "layer", "kind"],
         )
         kinds = kinds_of_layer(analyses)
         yield Tab(
-            "Typical layer",
+            tr("Typical layer"),
             content.typical_layer,
             groups=kinds,
-            group_label="kind",
+            group_label=translatable("kind"),
             phases=phases,
             above=content.typical_layer_plot,
             rows=25,
+            located_by=["position", "name"],
         )
     if _has_rows(experts, analyses):
-        yield Tab("Experts", content.experts, phases=phases, searchable=False)
+        yield Tab(tr("Experts"), content.experts, phases=phases, searchable=False)
     # A large trace is read only once the tab is opened, so it may turn out to have no ranges.
     if results.source.is_slow("events") or _has_rows(ranges, analyses):
-        yield Tab("Ranges", content.ranges)
+        yield Tab(tr("Ranges"), content.ranges, located_by=["name"])
     if _has_rows(fusion_candidates, analyses):
-        yield Tab("Fusion", content.fusion_candidates)
+        yield Tab(tr("Fusion"), content.fusion_candidates)
 
 
 def _replay_tabs(profile: Profile, content: _TabContent) -> list[Tab | WhatIfTab]:
@@ -167,8 +183,16 @@ def _replay_tabs(profile: Profile, content: _TabContent) -> list[Tab | WhatIfTab
         return _containing(replay.critical_path(choice), choice.group, choice.name)
 
     return [
-        Tab("Critical path", path, groups=list(PATH_GROUPINGS), phases=phases, above=_path_in_words, per_step=True),
-        WhatIfTab("What if", replay.first_keys, replay.check, replay.estimate, phases),
+        Tab(
+            tr("Critical path"),
+            path,
+            follows_range=False,
+            groups=list(PATH_GROUPINGS),
+            phases=phases,
+            above=_path_in_words,
+            per_step=True,
+        ),
+        WhatIfTab(tr("What if"), replay.first_keys, replay.check, replay.estimate, phases),
     ]
 
 
@@ -193,20 +217,10 @@ class _TabContent:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._narrowed = lru_cache(maxsize=_SELECTIONS_KEPT)(self._select)
-        self._summaries: dict[bool, Summary] = {}
 
-    def summary(self, step: int | None) -> Summary:
-        """Return the summary of one step, or of all.
-
-        That of all steps is kept. It is made anew only once a large trace has been read, which can change it.
-        """
-        results = self._narrowed(step, None, None)._results
-        if step is not None:
-            return summarize(results)
-        skips_trace = results.source.is_slow("events")
-        if skips_trace not in self._summaries:
-            self._summaries[skips_trace] = summarize(results)
-        return self._summaries[skips_trace]
+    def summary(self, choice: Choice) -> Summary:
+        """Return the summary of what is chosen."""
+        return summarize(self._chosen(choice)._results)
 
     def steps(self, choice: Choice) -> Answer:
         """Return the table of the overview."""
@@ -214,12 +228,13 @@ class _TabContent:
 
     def overview(self, choice: Choice, _table: pd.DataFrame) -> list[Part]:
         """Return the verdict and the split, with a plot where there are several steps."""
-        summary = self.summary(choice.step)
+        summary = self.summary(choice)
         parts: list[Part] = [Lines([summary_wording.verdict(summary)], strong=True)]
         parts += [*summary_view.audit_parts(summary), *summary_view.split_parts(summary)]
         if has_several_steps(summary):
             parts += canvas.pictures(self._chosen(choice).plot.steps)
-        return parts
+        on_the_audit = summary.audit.notes
+        return [*parts, Lines([note for note in summary.notes if note not in on_the_audit], bullets=True)]
 
     def hotspots(self, choice: Choice) -> Answer:
         """Return the hotspots in the chosen grouping, of the chosen category and name."""
@@ -254,6 +269,15 @@ class _TabContent:
     def audit(self, choice: Choice) -> Answer:
         """Return the checks whose name holds the typed text."""
         return _containing(self._call(choice, "audit"), "check", choice.name)
+
+    def checks_and_notes(self, choice: Choice, checks: pd.DataFrame) -> list[Part]:
+        """Return the outcome of each check, and below them all notes."""
+        notes = list(map(str, self._chosen(choice).notes)) or [tr("There are none.")]
+        return [*summary_view.check_parts(checks), Lines([tr("Notes")], strong=True), Lines(notes, bullets=True)]
+
+    def gaps(self, choice: Choice) -> Answer:
+        """Return the gaps whose cause holds the typed name."""
+        return _containing(self._call(choice, "gaps"), "cause", choice.name)
 
     def serving(self, choice: Choice) -> Answer:
         """Return the latency and the throughput of each phase."""
@@ -292,16 +316,12 @@ class _TabContent:
         return self._chosen(choice), _profile_code(choice)
 
     def _chosen(self, choice: Choice) -> Profile:
-        return self._narrowed(choice.step, choice.phase, choice.device)
+        return self._narrowed(**_selection(choice))
 
-    def _select(self, step: int | None, phase: str | None, device: int | None) -> Profile:
-        if device is not None:
-            return self._profile.select(device=device)
-        if step is not None:
-            return self._profile.select(steps=step)
-        if phase is not None:
-            return self._profile.select(phase=phase)
-        return self._profile
+    def _select(self, **selection: Any) -> Profile:
+        if not selection:
+            return self._profile
+        return self._profile.select(**selection)
 
     def _call(self, choice: Choice, method: str, **arguments: object) -> Answer:
         """Call a method of the chosen step's Profile. Arguments that are empty or False are left to their defaults."""
@@ -311,15 +331,26 @@ class _TabContent:
         return Answer(table, f"{_profile_code(choice)}.{method}({keywords})")
 
 
-def _profile_code(choice: Choice) -> str:
-    """Return the source text for the Profile of a snapshot's device, a step or a phase, or else of it all."""
+def _selection(choice: Choice) -> dict[str, Any]:
+    """Return the keywords of `select` for a snapshot's device, a step or else a phase, and a range."""
+    selection: dict[str, Any] = {}
     if choice.device is not None:
-        return f"p.select(device={choice.device})"
-    if choice.step is not None:
-        return f"p.select(steps={choice.step})"
-    if choice.phase is not None:
-        return f"p.select(phase={choice.phase!r})"
-    return "p"
+        selection["device"] = choice.device
+    elif choice.step is not None:
+        selection["steps"] = choice.step
+    elif choice.phase is not None:
+        selection["phase"] = choice.phase
+    if choice.times_us is not None:
+        selection["start_us"], selection["end_us"] = choice.times_us
+    return selection
+
+
+def _profile_code(choice: Choice) -> str:
+    """Return the source text for the Profile of a choice."""
+    keywords = ", ".join(f"{name}={value!r}" for name, value in _selection(choice).items())
+    if not keywords:
+        return "p"
+    return f"p.select({keywords})"
 
 
 def _containing(answer: Answer, column: str, text: str) -> Answer:
@@ -337,11 +368,7 @@ def _findings_in_words(_choice: Choice, findings: pd.DataFrame) -> list[Part]:
 
 
 def _path_in_words(_choice: Choice, _table: pd.DataFrame) -> list[Part]:
-    return [Lines([path_view.MEANING])]
-
-
-def _checks_in_words(_choice: Choice, checks: pd.DataFrame) -> list[Part]:
-    return summary_view.check_parts(checks)
+    return [Lines([tr(path_view.MEANING)])]
 
 
 def _step_ids(results: Results) -> list[int]:

@@ -9,6 +9,7 @@ import pandas as pd
 from npuprof_nb.analysis.cluster.estimates import JobPrediction
 from npuprof_nb.api.estimate import Estimate
 from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import speaking
 from npuprof_nb.views.pages import cluster as cluster_view
 from npuprof_nb.views.pages import estimate as view
 from npuprof_nb.views.pages.page import Page
@@ -60,7 +61,8 @@ class JobEstimate(Estimate):
         >>> [row["rule"] for row in npuprof_nb.sample_cluster().what_if("stages").to_dict()["causes"]]
         ['unequal_stages']
         """
-        return cluster_view.estimate_as_data(self._predicted, self._info)
+        with speaking(self._language):
+            return cluster_view.estimate_as_data(self._predicted, self._info)
 
     def _page(self) -> Page:
         return view.page(self._prediction, self._info, cluster_view.causes(self._predicted.causes))

@@ -12,12 +12,13 @@ import pandas as pd
 from npuprof_nb.analysis.memory.books import ledger_of
 from npuprof_nb.analysis.memory.summary import summarize_memory
 from npuprof_nb.api import drawings, memory_drawings
-from npuprof_nb.views import memory_wording, wording
+from npuprof_nb.model.language import sentences, tr, tr_count
+from npuprof_nb.views import memory_wording
 from npuprof_nb.views.pages import memory as memory_view
 from npuprof_nb.views.pages.page import Lines, Part
 from npuprof_nb.views.plots import canvas
 from npuprof_nb.views.widgets.explorer_moment import Moments
-from npuprof_nb.views.widgets.explorer_pane import Answer, Choice
+from npuprof_nb.views.widgets.explorer_tab import Answer, Choice
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile
@@ -36,11 +37,13 @@ class MemoryContent:
         """Return the moments to choose from: a snapshot's events, or else whole microseconds."""
         ledger = ledger_of(self._chosen(choice)[0]._results.analyses())
         if ledger.levels.empty:
-            return Moments("event", last=0, peak=0)
+            return Moments(tr("event"), last=0, peak=0)
         first, last = ledger.span
         if ledger.counts_events:
-            return Moments("event", last=max(last, 0), peak=max(ledger.peak_moment, 0))
-        return Moments("time (us)", last=math.ceil((last - first) / 1000), peak=(ledger.peak_moment - first) // 1000)
+            return Moments(tr("event"), last=max(last, 0), peak=max(ledger.peak_moment, 0))
+        return Moments(
+            tr("time (us)"), last=math.ceil((last - first) / 1000), peak=(ledger.peak_moment - first) // 1000
+        )
 
     def alive(self, choice: Choice) -> Answer:
         """Return what is alive at the chosen moment, or else at the peak, in the chosen grouping."""
@@ -95,7 +98,8 @@ class MemoryContent:
 
 def leaks_in_words(_choice: Choice, leaks: pd.DataFrame) -> list[Part]:
     """Return what the table of leaks rests on, and how many more steps fit."""
-    text = f"The lines whose live memory kept growing over {leaks.attrs['steps']:,} steps."
-    if leaks.attrs["steps_left"] is not None:
-        text += f" At most {wording.counted(leaks.attrs['steps_left'], 'more step')} will fit."
+    text = tr("The lines whose live memory kept growing over {steps:,} steps.", steps=leaks.attrs["steps"])
+    if (left := leaks.attrs["steps_left"]) is not None:
+        fitting = tr_count(left, "At most {count:,} more step will fit.", "At most {count:,} more steps will fit.")
+        text = sentences(text, fitting)
     return [Lines([text])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from matplotlib.axes import Axes
 
 from npuprof_nb.api import drawings
+from npuprof_nb.api.locating import Stretch
 from npuprof_nb.api.memory_plotting import MemoryPlots
 
 
@@ -242,6 +243,9 @@ class Plots(MemoryPlots):
         *,
         python: bool = False,
         critical_path: bool = False,
+        at: object = None,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
         ax: Axes | None = None,
     ) -> Axes:
         """Plot the host's events above the device's streams. `Profile.timeline` is the form that zooms.
@@ -254,6 +258,10 @@ class Plots(MemoryPlots):
             Add lanes for the Python calls, where those were recorded.
         critical_path : bool, default False
             Underline `Profile.critical_path`, write each lane's share of it, and fade all other work.
+        at : row of a table, optional
+            Draw and mark this row's place, with what surrounds it. `Profile.timeline` says which rows have one.
+        start_ns, end_ns : int, optional
+            The stretch to draw, as the instants that the tables have.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default a new figure is made.
 
@@ -264,7 +272,7 @@ class Plots(MemoryPlots):
         Raises
         ------
         OptionError
-            If `start_us` lies outside the capture, or `end_us` is not later than it.
+            If the start lies outside the capture, the end is not later than it, or `at` is no row with a place.
         MissingDataError
             If the profile has neither kernels nor host events, or the kernels lack their start times. With
             `critical_path`, also if its steps cannot be replayed.
@@ -275,5 +283,8 @@ class Plots(MemoryPlots):
         >>> ax = npuprof_nb.sample().plot.timeline(start_us=8000, end_us=12000)
         >>> ax.get_xlabel()
         'Time in ms'
+        >>> p = npuprof_nb.sample()
+        >>> ax = p.plot.timeline(at=p.gaps().nlargest(1, "duration_us"))
         """
-        return drawings.timeline(self._results, start_us, end_us, python=python, critical_path=critical_path)(ax=ax)
+        stretch = Stretch(start_us, end_us, start_ns, end_ns, at)
+        return drawings.timeline(self._results, stretch, python=python, critical_path=critical_path)(ax=ax)

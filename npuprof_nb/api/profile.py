@@ -16,6 +16,7 @@ from npuprof_nb.analysis.memory.books import is_only_memory
 from npuprof_nb.api.choice import Choice
 from npuprof_nb.api.efficiency_methods import EfficiencyMethods
 from npuprof_nb.api.memory_methods import MemoryMethods
+from npuprof_nb.api.own_rules import OwnRule, checked_rules, with_own_findings
 from npuprof_nb.api.range_methods import RangeMethods
 from npuprof_nb.api.replay_methods import ReplayMethods
 from npuprof_nb.api.results import Results
@@ -30,7 +31,7 @@ from npuprof_nb.model.tables import PUBLIC_TABLES, TABLES
 from npuprof_nb.readers.formats import saved
 from npuprof_nb.readers.redacted import redacted
 from npuprof_nb.readers.source import Source
-from npuprof_nb.support.output import HTML_SUFFIXES, Target, target_path
+from npuprof_nb.support.output import Target, is_markdown, target_path, write_page
 from npuprof_nb.views.pages import summary as summary_view
 from npuprof_nb.views.plots.painter import Painter
 
@@ -83,7 +84,7 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
         Each note is a string with a ``.code``, such as ``not_recorded`` or ``not_checked``. A program should test the
         code, which stays when the wording changes.
         """
-        return all_notes(self._results, summarize(self._results))
+        return [*all_notes(self._results, summarize(self._results)), *self._results.notes_on_own_rules]
 
     if TYPE_CHECKING:
 
@@ -248,11 +249,17 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
         """
         return communication(self._results.analyses().collectives, by)
 
-    def advise(self) -> pd.DataFrame:
+    def advise(self, rules: Iterable[OwnRule] | None = None) -> pd.DataFrame:
         """Find what to change, and rank the findings by their expected gain.
 
         Rules that lacked their data are in `notes`, and in the result's ``attrs["not_checked"]``, which says for each
         what would record it. Findings on memory come last, and ``attrs["at_stake_bytes"]`` has what each could free.
+
+        Parameters
+        ----------
+        rules : list of callable, optional
+            Your own rules, to check beside the kit's. Each takes the Profile and yields `Finding` objects, which are
+            all listed. One that raises an error becomes a note, in `notes` and in the result's ``attrs["notes"]``.
 
         Returns
         -------
@@ -283,12 +290,16 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
         >>> findings["action"][1]
         'Pad the axis of 32,003 to 32,128.'
         """
+        own_rules = checked_rules(rules)
         if not is_only_memory(self._results.analyses(quick=True)):
             self._results.table("steps")  # Raises where there are no step times, which all other rules need.
         advice = self._results.advice(quick=False)
         findings = advice.findings()
         findings.attrs["not_checked"] = advice.unchecked()
         findings.attrs["at_stake_bytes"] = advice.bytes_at_stake()
+        if own_rules:
+            findings = with_own_findings(self, findings, own_rules)
+            self._results.notes_on_own_rules = findings.attrs["notes"]
         return findings
 
     def audit(self) -> pd.DataFrame:
@@ -435,7 +446,17 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
 
         return explorer(self)
 
-    def timeline(self, *, python: bool = False, critical_path: bool = False) -> TimelineView:
+    def timeline(
+        self,
+        *,
+        python: bool = False,
+        critical_path: bool = False,
+        at: object = None,
+        start_us: float | None = None,
+        end_us: float | None = None,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+    ) -> TimelineView:
         """Open a timeline of the host's events and the device's kernels, to zoom and search in the cell.
 
         Parameters
@@ -444,6 +465,13 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
             Add lanes for the Python calls, where those were recorded.
         critical_path : bool, default False
             Start with the `critical_path` underlined, and all other work faded. A button turns it on and off.
+        at : row of a table, optional
+            Open at this row's place, and mark it: a row with a start_ns, such as a gap, a layer or a kernel, or the
+            longest instance of a row of `advise`, `hotspots`, `modules`, `communication`, `ranges` or `typical_layer`.
+        start_us, end_us : float, optional
+            Open at this stretch, in microseconds since the first event.
+        start_ns, end_ns : int, optional
+            The same, as the instants that the tables have.
 
         Returns
         -------
@@ -452,20 +480,25 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
 
         Raises
         ------
+        OptionError
+            If the stretch lies outside the capture, or `at` is no such row.
         MissingDataError
             If the profile has neither kernels nor host events, or the kernels lack their start times. With
-            `critical_path`, also if its steps cannot be replayed.
+            `critical_path`, also if its steps cannot be replayed, and with `at` if that has no place in time.
 
         Examples
         --------
         >>> import npuprof_nb
-        >>> npuprof_nb.sample().timeline(python=True)
+        >>> p = npuprof_nb.sample()
+        >>> p.timeline(at=p.advise().iloc[0])
         Timeline of Ascend910B3, rank 0, L2, 3 steps
         """
-        from npuprof_nb.api.exploring import timeline_view
+        from npuprof_nb.api.locating import Stretch
+        from npuprof_nb.api.timelines import timeline_view
 
         python, critical_path = switch("python", python), switch("critical_path", critical_path)
-        return timeline_view(self._results, python=python, critical_path=critical_path)
+        stretch = Stretch(start_us, end_us, start_ns, end_ns, at)
+        return timeline_view(self, stretch, python=python, critical_path=critical_path)
 
     def report(self, path: Target, redact: bool = False) -> Path:
         """Write the verdict, findings, plots and the top of each table as one HTML file that stands alone.
@@ -473,8 +506,8 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
         Parameters
         ----------
         path : str or path
-            The file to write, ending in ``.html`` or ``.htm``. Missing folders are made, and an earlier file is
-            replaced.
+            The file to write, ending in ``.html`` or ``.htm``, or in ``.md`` for the short text of `to_markdown`.
+            Missing folders are made, and an earlier file is replaced.
         redact : bool, default False
             Remove host names, user names, folders, addresses and environment values. File names and line numbers stay,
             and so do shapes and the names of modules and operators.
@@ -499,8 +532,9 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
         """
         from npuprof_nb.api.reporting import write_report  # Nothing else needs its imports.
 
-        target = target_path(path, *HTML_SUFFIXES)
-        return write_report(self._results_to_share(redact), target, Painter())
+        if is_markdown(path):
+            return write_page(path, self.to_markdown(redact))
+        return write_report(self._results_to_share(redact), target_path(path), Painter())
 
     def save(self, path: Target, redact: bool = False) -> Path:
         """Write every table to one compact file, which `load` reopens in this and every later release.
@@ -573,6 +607,28 @@ class Profile(ServingMethods, RangeMethods, EfficiencyMethods, ReplayMethods, Me
             with suppress(MissingDataError, ReadError):  # The timeline does without them.
                 others[name] = self._results.catalog.table(name)
         return writer.write(info, events, kernels, launches, self._results.source.host_step_us(), target, **others)
+
+    def to_markdown(self, redact: bool = False) -> str:
+        """Return the verdict, the findings and their evidence as short Markdown, for a ticket or a coding agent.
+
+        Parameters
+        ----------
+        redact : bool, default False
+            Whether to remove host names, user names, folders, addresses and environment values.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> print(npuprof_nb.sample().to_markdown().splitlines()[0])
+        **Computing bounds the step: the device computes for 75% of its 48.2 ms.**
+        """
+        from npuprof_nb.api.reporting import markdown_report
+
+        return markdown_report(self._results_to_share(redact))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as plain data, as ``npuprof summary --json`` prints it.

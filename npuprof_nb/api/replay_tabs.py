@@ -12,7 +12,7 @@ import pandas as pd
 from npuprof_nb.analysis.replay.prediction import FIGURES
 from npuprof_nb.analysis.replay.suggested_keys import suggested_keys
 from npuprof_nb.views.pages.page import Page
-from npuprof_nb.views.widgets.explorer_pane import Answer, Choice
+from npuprof_nb.views.widgets.explorer_tab import Answer, Choice
 
 if TYPE_CHECKING:
     from npuprof_nb.api.profile import Profile

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -31,27 +32,28 @@ from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.readers.cache import storing_meanwhile
-from npuprof_nb.support.output import write_html
+from npuprof_nb.support.output import write_page
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import memory_wording
 from npuprof_nb.views.pages import report
+from npuprof_nb.views.pages import summary as summary_view
+from npuprof_nb.views.pages.markdown import as_markdown
 from npuprof_nb.views.plots.canvas import Drawing
 from npuprof_nb.views.plots.painter import Painter, Painting
+
+_MARKDOWN_FINDINGS = 6
 
 
 def write_report(results: Results, target: Path, painter: Painter) -> Path:
     """Write a profile's report as one HTML file, and return its path. It reads the trace, however large."""
-    with storing_meanwhile():
-        with suppress(ReadError):  # The summary then says what is wrong with the trace.
-            results.catalog.table("events", missing_ok=True)
-        results.analyses().usable("launches")
+    _read_the_trace(results)
     if is_only_memory(results.analyses()):
         summary = summarize(results)
         section = _memory_section(results, summary, _begin_memory(results, painter, most=2))
-        return write_html(target, report.snapshot_page(summary, section, summary.notes).as_document(tr("Memory")))
+        return write_page(target, report.snapshot_page(summary, section, summary.notes).as_document(tr("Memory")))
 
     # The plots come first, so that a worker can draw them while the rest is worked out.
-    results.info, results.audit(quick=True)
+    results.audit(quick=True)
     paintings = [painter.begin(drawings.available(partial(gather, results))) for gather in _plots(results)]
     memory_painting = _begin_memory(results, painter, most=1)
     summary = summarize(results)
@@ -65,7 +67,26 @@ def write_report(results: Results, target: Path, painter: Painter) -> Path:
     pictures = [picture for painting in paintings for picture in painting.pictures()]
     notes = distinct([*all_notes(results, summary), *damage, *on_memory])
     page = report.page(summary, findings, pictures, tables, memory, notes)
-    return write_html(target, page.as_document(tr("Profile")))
+    return write_page(target, page.as_document(tr("Profile")))
+
+
+def markdown_report(results: Results) -> str:
+    """Return a profile's summary as Markdown, with more of its findings. It reads the trace, however large."""
+    _read_the_trace(results)
+    summary = summarize(results)
+    is_about_a_failure = summary.memory is not None and summary.memory.ran_out
+    if summary.split is not None and not is_about_a_failure:
+        with_gains = is_quick_to_replay(results.analyses())
+        findings = results.advice(quick=False).findings(_MARKDOWN_FINDINGS, with_gains=with_gains)
+        summary = replace(summary, findings=findings)
+    return as_markdown(summary_view.page(replace(summary, notes=all_notes(results, summary))))
+
+
+def _read_the_trace(results: Results) -> None:
+    with storing_meanwhile():
+        with suppress(ReadError):  # The summary then says what is wrong with the trace.
+            results.catalog.table("events", missing_ok=True)
+        results.analyses().usable("launches")
 
 
 @stage("Making the report's tables")

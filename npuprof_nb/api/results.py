@@ -45,6 +45,7 @@ class Results:
         self._audits: dict[Analyses, Audit] = {}
         # Each with the source's notes of that time, since a table that is read later can add to them.
         self.summaries: dict[Analyses, tuple[Summary, list[Note]]] = {}
+        self.notes_on_own_rules: list[Note] = []  # Those of the last `advise` that was given any
 
     @property
     def info(self) -> Info:

@@ -18,8 +18,9 @@ from npuprof_nb.model.language import language, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.watching import RunLogs
 from npuprof_nb.readers.watch.folder import LogFolder
-from npuprof_nb.support.output import Target, write_html
+from npuprof_nb.support.output import Target, is_markdown, write_page
 from npuprof_nb.views.pages import watch as view
+from npuprof_nb.views.pages.markdown import as_markdown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -251,7 +252,8 @@ class WatchedRun:
         Parameters
         ----------
         path : str or path
-            The file to write or replace. Its name must end in ``.html`` or ``.htm``. Missing folders are made.
+            The file to write or replace. Its name must end in ``.html`` or ``.htm``, or in ``.md`` for the short text
+            of `to_markdown`. Missing folders are made.
 
         Returns
         -------
@@ -272,7 +274,27 @@ class WatchedRun:
         >>> print(w.report("watch.html"))
         watch.html
         """
-        return write_html(path, RunDisplay(self._now()).page(always_with_memory=True).as_document(tr("Watched run")))
+        if is_markdown(path):
+            return write_page(path, self.to_markdown())
+        return write_page(path, RunDisplay(self._now()).page(always_with_memory=True).as_document(tr("Watched run")))
+
+    def to_markdown(self) -> str:
+        """Return the verdict, the incidents and the notes as short Markdown, for a ticket or a coding agent.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import npuprof_nb
+        >>> with npuprof_nb.watch() as w:
+        ...     for _ in range(30):
+        ...         w.step()
+        >>> "30 steps" in w.to_markdown()
+        True
+        """
+        return as_markdown(view.page(self._now().summary))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the run as plain data.

@@ -11,7 +11,7 @@ from npuprof_nb.api.flags import add_encoding_flag
 from npuprof_nb.commands.shared import print_json
 from npuprof_nb.errors import OptionError
 from npuprof_nb.support.garbage import first_imports
-from npuprof_nb.support.output import HTML_SUFFIXES, target_path
+from npuprof_nb.support.output import REPORT_SUFFIXES, target_path
 
 _CONNECT_TIMEOUT_S = 10
 
@@ -22,7 +22,7 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
     parser.add_argument("path", metavar="PATH", help="a folder above the ranks' captures, or an archive of it")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see PATH")
     parser.add_argument("--stages", type=int, metavar="N", help="the number of pipeline stages, if they are not found")
-    parser.add_argument("-o", "--output", metavar="FILE", help="also write the report to this HTML file")
+    parser.add_argument("-o", "--output", metavar="FILE", help="also write the report to this .html or .md file")
     parser.add_argument("--redact", action="store_true", help="keep hosts, users and addresses out of that file")
     add_encoding_flag(parser)
     return parser
@@ -31,7 +31,7 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
 def run(arguments: argparse.Namespace) -> None:
     """Print the verdict on a job's ranks, and write the report if one is asked for."""
     if arguments.output:
-        target_path(arguments.output, *HTML_SUFFIXES)  # A bad name is refused before the ranks are read.
+        target_path(arguments.output, *REPORT_SUFFIXES)  # A bad name is refused before the ranks are read.
     elif arguments.redact:
         raise OptionError("--redact applies to the report. Add -o FILE.html.")
     with first_imports():

@@ -21,7 +21,7 @@ from npuprof_nb.experiments.programs.plan import FEWEST_ROUNDS, STEP_KINDS, Plan
 from npuprof_nb.experiments.programs.settings import MOST_SETTINGS, UNSET, Grid, Setting, parse_grid
 from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import Note
-from npuprof_nb.support.output import HTML_SUFFIXES, require_writable, target_path
+from npuprof_nb.support.output import REPORT_SUFFIXES, require_writable, target_path
 from npuprof_nb.support.progress import tell
 from npuprof_nb.support.stages import stage
 
@@ -48,7 +48,7 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("command", nargs="*", metavar="COMMAND", help="the program and its arguments, after --")
-    parser.add_argument("-o", "--output", metavar="FILE", help="also write the report to this HTML file")
+    parser.add_argument("-o", "--output", metavar="FILE", help="also write the report to this .html or .md file")
 
     def add_setting(flag: str, metavar: str, text: str) -> None:
         settings.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
     grid = parse_grid(arguments.env, arguments.arg, arguments.per, arguments.command)
     plan = Plan(**{field.name: getattr(arguments, field.name) for field in fields(Plan)})
     if arguments.output:
-        require_writable(target_path(arguments.output, *HTML_SUFFIXES))
+        require_writable(target_path(arguments.output, *REPORT_SUFFIXES))
     rounds = _run_rounds(grid, plan)
     if not rounds.was_interrupted or len(rounds.series[0].launches) >= _ROUNDS_TO_SHOW:
         _show(rounds, grid, plan, arguments)

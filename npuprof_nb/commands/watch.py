@@ -19,7 +19,7 @@ from npuprof_nb.live.launch import watch_program
 from npuprof_nb.model.options import flag_name
 from npuprof_nb.model.watch_options import WatchOptions
 from npuprof_nb.model.watching import LOG_SUFFIX
-from npuprof_nb.support.output import HTML_SUFFIXES, target_path
+from npuprof_nb.support.output import REPORT_SUFFIXES, target_path
 from npuprof_nb.support.progress import tell
 
 WHERE_A_PROGRAM_GOES = "A program goes after --, as in: npuprof watch -- python train.py"
@@ -42,7 +42,7 @@ def add_parser(subcommands: Any) -> argparse.ArgumentParser:
     logs.add_argument("path", nargs="?", metavar="DIR", help="the folder of a run's logs, or a folder above it")
     logs.add_argument("--once", action="store_true", default=None, help="print the present state, as --json and -o do")
     logs.add_argument("--run", type=int, dest="run_number", metavar="N", help="which of its runs (default: the newest)")
-    logs.add_argument("-o", "--output", metavar="FILE", help="also write the report to this HTML file")
+    logs.add_argument("-o", "--output", metavar="FILE", help="also write the report to this .html or .md file")
     parser.set_defaults(command=[])
     return parser
 
@@ -95,7 +95,7 @@ def _watch_program(arguments: argparse.Namespace) -> int:
 def _show_folder(arguments: argparse.Namespace) -> None:
     """Follow a run until it ends, or print its present state and write the report if one is asked for."""
     if arguments.output is not None:
-        target_path(arguments.output, *HTML_SUFFIXES)  # A bad name is refused before the logs are read.
+        target_path(arguments.output, *REPORT_SUFFIXES)  # A bad name is refused before the logs are read.
     follows = not (arguments.once or arguments.json or arguments.output)
     if follows:
         _await_first_log(Path(arguments.path))

@@ -1,4 +1,4 @@
-"""Defaults for the capture flags, as ``%config NpuProfile.level = "L1"`` sets them."""
+"""Defaults for the capture flags, and the language, as ``%config NpuProfile.level = "L1"`` sets them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import traitlets
 from IPython.core.magic import Magics
 
+from npuprof_nb.model.language import LANGUAGES, set_language
 from npuprof_nb.model.options import FLAG_FIELDS
 from npuprof_nb.model.schedule import least_allowed
 from npuprof_nb.model.settings import SCHEDULE_HELP, SETTINGS
@@ -42,7 +43,15 @@ def _defaults(self: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+@traitlets.observe("lang")
+def _follow_the_language(self: Any, change: dict[str, Any]) -> None:
+    set_language(change["new"])
+
+
+_language = traitlets.CaselessStrEnum(LANGUAGES, help="the language of verdicts, findings and pages", **_UNSET)
+
 # A Magics with those traits and the method `defaults`. It has a trait for each flag, so it is built, not written out.
 _members = _traits() | {"defaults": _defaults, "__module__": __name__}
+_members |= {"lang": _language.tag(config=True), "_follow_the_language": _follow_the_language}
 _metaclass = type(Magics)
 WithSettings: Any = _metaclass("WithSettings", (Magics,), _members)

@@ -31,6 +31,14 @@ def language() -> str:
     return _overruling.get() or _named_by(os.environ.get(VARIABLE, ""))
 
 
+def set_language(chosen: str | None) -> str | None:
+    """Change the setting for this process and those that it starts, and return the earlier one. None unsets it."""
+    earlier = os.environ.pop(VARIABLE, None)
+    if chosen is not None:
+        os.environ[VARIABLE] = chosen
+    return earlier
+
+
 @contextmanager
 def speaking(chosen: str) -> Iterator[None]:
     """Word this thread's messages in a language until the block ends, whatever the setting is."""

@@ -40,13 +40,18 @@ def size(bytes: float) -> str:
 
 def ranks_in_words(ranks: Iterable[int], most: int = 8) -> str:
     """Return ``rank 3`` or ``ranks 0-7, 9``, with at most `most` runs of consecutive ranks spelt out."""
-    numbers = sorted(set(map(int, ranks)))
-    runs = _consecutive_runs(numbers)
-    spelt = listed(map(_run_in_words, runs[:most]))
-    left_out = sum(map(len, runs[most:]))
+    numbers = set(map(int, ranks))
+    spelt, left_out = runs_in_words(numbers, most)
     if left_out:
         return tr("ranks {ranks} and {more:,} more", ranks=spelt, more=left_out)
     return tr_count(len(numbers), "rank {ranks}", "ranks {ranks}", ranks=spelt)
+
+
+def runs_in_words(numbers: Iterable[int], most: int | None = None) -> tuple[str, int]:
+    """Return up to `most` runs of consecutive numbers, as in ``0-7, 9``, and how many numbers are left out."""
+    runs = _consecutive_runs(sorted(set(map(int, numbers))))
+    spelt = runs[:most]
+    return listed(map(_run_in_words, spelt)), sum(map(len, runs[len(spelt) :]))
 
 
 def _consecutive_runs(sorted_numbers: list[int]) -> list[list[int]]:

@@ -13,6 +13,8 @@ from npuprof_nb.model.arguments import as_path
 from npuprof_nb.support.stages import stage
 
 HTML_SUFFIXES = (".html", ".htm")
+MARKDOWN_SUFFIX = ".md"
+REPORT_SUFFIXES = (*HTML_SUFFIXES, MARKDOWN_SUFFIX)
 Target = str | os.PathLike[str]
 
 
@@ -66,9 +68,14 @@ def writing(target: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_html(path: Target, text: str) -> Path:
-    """Write a page to a file whose name ends in ``.html`` or ``.htm``, and return its path."""
-    target = target_path(path, *HTML_SUFFIXES)
+def write_page(path: Target, text: str) -> Path:
+    """Write a page to a file whose name ends in ``.html``, ``.htm`` or ``.md``, and return its path."""
+    target = target_path(path, *REPORT_SUFFIXES)
     with writing(target) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")
     return target
+
+
+def is_markdown(path: Target) -> bool:
+    """Return whether a report's name asks for Markdown and not for HTML, or raise OptionError if for neither."""
+    return target_path(path, *REPORT_SUFFIXES).name.lower().endswith(MARKDOWN_SUFFIX)

@@ -33,6 +33,7 @@ from npuprof_nb.analysis.advice import (
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory.books import is_only_memory
+from npuprof_nb.analysis.places import Place
 from npuprof_nb.analysis.replay.replaying import replay_of
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.language import sentences, tr
@@ -87,6 +88,11 @@ class Advice:
             if finding := self._result_of(rule):
                 rows.append((rule.name, self._with_gain(rule, finding) if with_gains else finding))
         return findings_table(rows).iloc[:top]
+
+    def place_of(self, name: str) -> Place | None:
+        """Return where on the timeline the finding of the rule of this name shows best, or None."""
+        findings = (self._result_of(rule) for rule in self._rules if rule.name == name)
+        return next((finding.longest for finding in findings if finding), None)
 
     def on_memory(self) -> pd.DataFrame:
         """Return only the findings on memory."""

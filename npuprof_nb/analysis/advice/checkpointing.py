@@ -14,6 +14,7 @@ from npuprof_nb.analysis.advice.remedies import without
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES, RECOMPUTE
+from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.errors import NpuprofError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.language import listed, sentences, tr
@@ -195,4 +196,5 @@ def recomputation(analyses: Analyses) -> Finding | None:
         _action(analyses, repeated),
         repeated.where,
         remedy=without(analyses, RECOMPUTE),
+        longest=longest_of(analyses.kernels[analyses.launched["phase"].isin([RECOMPUTE])]),
     )

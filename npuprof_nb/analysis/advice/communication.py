@@ -13,6 +13,7 @@ from npuprof_nb.analysis.advice.remedies import less_exposed
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, on_devices, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.links import usual_rates
+from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
@@ -69,6 +70,7 @@ def small_packets(analyses: Analyses) -> Finding | None:
         ),
         cost.where,
         remedy=less_exposed(analyses, cost.time_us * (1 - 1 / _MERGED)),
+        longest=cost.longest,
     )
 
 
@@ -171,7 +173,8 @@ def _measure_sync_batch_norm(analyses: Analyses) -> Cost | None:
         return None
     gathers = _sync_batch_norm_collectives(analyses)
     exposed_us = min(time_per_step(analyses, gathers, "exposed_us"), analyses.split.exposed_communication_us)
-    return Cost(count_per_step(analyses, merges), time_per_step(analyses, merges) + exposed_us, where="SyncBatchNorm")
+    time_us = time_per_step(analyses, merges) + exposed_us
+    return Cost(count_per_step(analyses, merges), time_us, "SyncBatchNorm", longest_of(merges))
 
 
 @rule("--level L0", on_devices)
@@ -186,4 +189,5 @@ def sync_batch_norm(analyses: Analyses) -> Finding | None:
         tr("Use plain BatchNorm if each rank's batch is large enough, or GroupNorm."),
         cost.where,
         remedy=less_exposed(analyses, cost.time_us),
+        longest=cost.longest,
     )

@@ -41,7 +41,7 @@ def _conversion_finding(analyses: Analyses, kernel_type: str, action: str) -> Fi
     cost = conversions.cost
     opening = they_take(analyses, cost, named_kernels(cost, kernel_type))
     finding = tr("{they_take}, {share:.0%} of compute.", they_take=opening, share=conversions.share_of_compute)
-    return Finding(cost.time_us, finding, action, cost.where, remedy=conversions.remedy)
+    return Finding(cost.time_us, finding, action, cost.where, remedy=conversions.remedy, longest=cost.longest)
 
 
 @rule("--level L0", on_cann)

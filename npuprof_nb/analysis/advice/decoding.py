@@ -12,6 +12,7 @@ from npuprof_nb.analysis.advice.remedies import without_gaps
 from npuprof_nb.analysis.advice.rule import Finding, family, on_devices, require
 from npuprof_nb.analysis.advice.serving_gaps import ServingGaps, decodes, gaps_of, serving_gaps
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
@@ -148,7 +149,14 @@ def eager_decode(analyses: Analyses) -> Finding | None:
             share=bound.share,
         )
         action = sentences(tr("If decode runs eagerly, replay it as a graph."), _whole_graph_remedies(analyses))
-    return Finding(bound.time_us, finding, action, blame(bound.gaps), remedy=without_gaps(bound.gaps))
+    return Finding(
+        bound.time_us,
+        finding,
+        action,
+        blame(bound.gaps),
+        remedy=without_gaps(bound.gaps),
+        longest=longest_of(bound.gaps),
+    )
 
 
 @dataclass(frozen=True)
@@ -238,7 +246,14 @@ def graph_fallback(analyses: Analyses) -> Finding | None:
         sglang=_larger_graphs("--cuda-graph-max-bs", "--max-running-requests", largest_batch),
     )
     where = f"step {fall_back.first_step}"
-    return Finding(fall_back.lost_us, finding, sentences(action, settings), where, remedy=without_gaps(fall_back.gaps))
+    return Finding(
+        fall_back.lost_us,
+        finding,
+        sentences(action, settings),
+        where,
+        remedy=without_gaps(fall_back.gaps),
+        longest=longest_of(fall_back.gaps),
+    )
 
 
 @dataclass(frozen=True)
@@ -300,7 +315,14 @@ def scheduler_gaps(analyses: Analyses) -> Finding | None:
             transformers=tr("use a larger batch, and lighter streamers and stopping criteria"),
         )
         action = sentences(tr("Hide the host's work behind the step before, or lighten it."), settings)
-    return Finding(turnaround.time_us, finding, action, turnaround.where, remedy=without_gaps(turnaround.gaps))
+    return Finding(
+        turnaround.time_us,
+        finding,
+        action,
+        turnaround.where,
+        remedy=without_gaps(turnaround.gaps),
+        longest=longest_of(turnaround.gaps),
+    )
 
 
 def server_pauses(analyses: Analyses) -> pd.Index:

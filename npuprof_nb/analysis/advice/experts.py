@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import groupby
 
 import pandas as pd
 
@@ -11,10 +10,11 @@ from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.rule import Finding, family, on_devices
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.communication import exposed_us
+from npuprof_nb.analysis.places import Place, longest_of
 from npuprof_nb.analysis.serving.expert_kernels import COMBINE, EXCHANGES
 from npuprof_nb.analysis.serving.experts import timed_kernels
-from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
-from npuprof_nb.model.units import duration
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
+from npuprof_nb.model.units import duration, runs_in_words
 
 RULES, rule = family()
 
@@ -46,10 +46,9 @@ def how_to_balance(phase: str | None) -> str:
 
 def layers_in_words(layers: list[int]) -> str:
     """Return ``layer 3`` or ``layers 1-5, 9``."""
-    numbers = sorted(set(map(int, layers)))
-    runs = [[layer for _, layer in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    spelt = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs[:_MOST_RUNS])
-    if left_out := sum(map(len, runs[_MOST_RUNS:])):
+    numbers = set(layers)
+    spelt, left_out = runs_in_words(numbers, _MOST_RUNS)
+    if left_out:
         return tr("layers {numbers} and {count:,} more", numbers=spelt, count=left_out)
     return tr_count(len(numbers), "layer {numbers}", "layers {numbers}", numbers=spelt)
 
@@ -67,6 +66,7 @@ class ExposedExchanges:
     wait_us: float
     combine_wait_us: float
     layers: list[int]
+    longest: Place | None
 
 
 def measure_exchanges(analyses: Analyses) -> ExposedExchanges | None:
@@ -89,6 +89,7 @@ def measure_exchanges(analyses: Analyses) -> ExposedExchanges | None:
         wait_us=min(float(waited_us.sum()), analyses.split.exposed_communication_us),
         combine_wait_us=float(waited_us[rows["part"] == COMBINE].sum()),
         layers=by_layer.index[stands_out].tolist(),
+        longest=longest_of(analyses.kernels.loc[rows.index]),
     )
 
 
@@ -117,7 +118,7 @@ def expert_waiting(analyses: Analyses) -> Finding | None:
         action = sentences(tr("Even out the ranks' batches, and look for a late host."), action)
     where = layers_in_words(exchanges.layers) if exchanges.layers else tr("dispatch and combine")
     action = sentences(action, tr("Load all ranks with load_cluster to name the busiest."))
-    return Finding(exchanges.wait_us, finding, action, where)
+    return Finding(exchanges.wait_us, finding, action, where, longest=exchanges.longest)
 
 
 @rule("--level L0", on_devices)
@@ -144,4 +145,5 @@ def expert_transfer(analyses: Analyses) -> Finding | None:
             "keep each group of experts within the fastest links, as on one node."
         ),
         tr("dispatch and combine"),
+        longest=exchanges.longest,
     )

@@ -14,6 +14,7 @@ from npuprof_nb.analysis.advice.remedies import less_exposed
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
+from npuprof_nb.analysis.places import Place, longest_of
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration
@@ -73,13 +74,14 @@ _Breakdown = _PipelineWaits | _VendorSplit | _LinkTimes | _WaitsNotRecorded
 class _ExposedCommunication:
     """Communication that no computing hides, but for the exchanges around experts if `is_beside_experts`.
 
-    The last two fields are None where their tables are missing.
+    The last three fields are None where their tables are missing.
     """
 
     time_us: float
     share_of_step: float
     is_beside_experts: bool
     worst_collective: str | None = None
+    longest: Place | None = None
     breakdown: _Breakdown | None = None
 
 
@@ -102,7 +104,8 @@ def _measure_exposed_communication(analyses: Analyses) -> _ExposedCommunication 
     held_us = collectives["exposed_us"].fillna(collectives["duration_us"])
     full_name = str(collectives["name"][held_us.idxmax()])
     breakdown = _measure_breakdown(analyses, collectives, held_us)
-    return replace(exposed, worst_collective=full_name.partition("(")[0], breakdown=breakdown)
+    longest = longest_of(collectives.loc[[held_us.idxmax()]])
+    return replace(exposed, worst_collective=full_name.partition("(")[0], longest=longest, breakdown=breakdown)
 
 
 def _exchanges_of_experts(analyses: Analyses) -> ExposedExchanges | None:
@@ -261,4 +264,4 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
     if analyses.basis.serves:
         action = tr(_IN_SERVING)
     remedy = less_exposed(analyses, _saved_by_the_remedy_us(analyses, exposed))
-    return Finding(exposed.time_us, finding, action, exposed.worst_collective, remedy=remedy)
+    return Finding(exposed.time_us, finding, action, exposed.worst_collective, remedy=remedy, longest=exposed.longest)

@@ -140,7 +140,7 @@ def _unfused(analyses: Analyses, what: str, *, pattern: str, fused: _Fused, spar
         time=duration(cost.time_us),
     )
     remedy = _fusing(analyses, written_out.runs, fused)
-    return Finding(cost.time_us, finding, _action(analyses, fused), cost.where, remedy=remedy)
+    return Finding(cost.time_us, finding, _action(analyses, fused), cost.where, remedy=remedy, longest=cost.longest)
 
 
 @rule("--level L1", everywhere)
@@ -281,7 +281,9 @@ def fused_optimizer(analyses: Analyses) -> Finding | None:
     action = fitting(
         analyses, pytorch=in_pytorch, otherwise=tr("Use a fused optimizer, or compile its step as a graph.")
     )
-    return Finding(cost.time_us, finding, action, cost.where, remedy=_fusing_the_optimizer(analyses, kernels))
+    return Finding(
+        cost.time_us, finding, action, cost.where, remedy=_fusing_the_optimizer(analyses, kernels), longest=cost.longest
+    )
 
 
 @dataclass(frozen=True)
@@ -334,4 +336,5 @@ def matmul_all_reduce(analyses: Analyses) -> Finding | None:
         fitting(analyses, pytorch=in_pytorch, otherwise=tr("CANN's MatmulAllReduce overlaps each with its matmul.")),
         cost.where,
         remedy=less_exposed(analyses, all_reduces.hideable_us),
+        longest=cost.longest,
     )

@@ -15,6 +15,7 @@ from npuprof_nb.analysis.advice.remedies import without_gaps
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family
 from npuprof_nb.analysis.advice.serving_gaps import DISPATCH_CAUSES
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration
@@ -198,12 +199,13 @@ def idle_device(analyses: Analyses) -> Finding | None:
         "Do more per call: use a larger batch or fused operators, or {graph_remedy}.",
         graph_remedy=_graph_remedy(analyses),
     )
-    where = remedy = None
+    where = remedy = longest = None
     if idle.gaps is not None:
         if decode_is_replayed(analyses):
             action = tr("Decode already replays graphs, so do more per kernel: use a larger batch or fused operators.")
         finding = sentences(finding, _word_gaps(idle.gaps))
         where, remedy = idle.gaps.where, without_gaps(idle.gaps.removable)
+        longest = longest_of(idle.gaps.removable)
         if isinstance(idle.gaps.spread, _FewPauses):
             action = tr("Find the host's work in those pauses, and move it out of the step. p.gaps() lists them.")
     if not idle.has_host_trace:
@@ -216,4 +218,4 @@ def idle_device(analyses: Analyses) -> Finding | None:
         action = sentences(action, causes)
     elif idle.has_stacks:
         action = sentences(action, tr("Recording stacks slows the host, so confirm the size at --level L0."))
-    return Finding(idle.dispatch_us, finding, action, where, remedy=remedy)
+    return Finding(idle.dispatch_us, finding, action, where, remedy=remedy, longest=longest)

@@ -25,7 +25,7 @@ def _avoidable(analyses: Analyses, pattern: str, name: str, action: str) -> Find
     cost = kernel_cost(analyses, kernels)
     finding = tr("{they_take}.", they_take=they_take(analyses, cost, named_kernels(cost, name)))
     remedy = replaced(analyses, lambda: as_their_work(analyses, kernels))
-    return Finding(cost.time_us, finding, action, cost.where, remedy=remedy)
+    return Finding(cost.time_us, finding, action, cost.where, remedy=remedy, longest=cost.longest)
 
 
 @rule("--level L0", on_cann)
@@ -80,6 +80,7 @@ def nonzero(analyses: Analyses) -> Finding | None:
         action,
         measured.cost.where,
         remedy=measured.remedy,
+        longest=measured.cost.longest,
     )
 
 

@@ -10,6 +10,7 @@ from npuprof_nb.analysis.advice.phrases import span
 from npuprof_nb.analysis.advice.remedies import removed
 from npuprof_nb.analysis.advice.rule import Finding, family, on_cann
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.model.language import tr
 from npuprof_nb.model.timelines import covered_ns, require_start_times, spans
 from npuprof_nb.model.units import duration
@@ -70,4 +71,5 @@ def get_next(analyses: Analyses) -> Finding | None:
         faster_loading(analyses),
         largest(fetches, fetches["name"]),
         remedy=removed(analyses, fetches),
+        longest=longest_of(fetches),
     )

@@ -94,6 +94,7 @@ def ai_cpu(analyses: Analyses) -> Finding | None:
         tr("Use a dtype that the AI Core supports (int32 for int64, float32 for float64), or an equivalent operator."),
         slow.cost.where,
         remedy=slow.remedy,
+        longest=slow.cost.longest,
     )
 
 
@@ -182,6 +183,7 @@ def misaligned_matmul(analyses: Analyses) -> Finding | None:
         ),
         matmuls.cost.where,
         remedy=matmuls.remedy,
+        longest=matmuls.cost.longest,
     )
 
 
@@ -231,6 +233,7 @@ def block_count(analyses: Analyses) -> Finding | None:
         tr("Give them more rows to share out: a larger batch, or a layout in which the long axis comes first."),
         narrow.cost.where,
         remedy=narrow.remedy,
+        longest=narrow.cost.longest,
     )
 
 
@@ -271,6 +274,7 @@ def no_busy_pipe(analyses: Analyses) -> Finding | None:
         tr("Try splitting a very long axis, another layout or a newer CANN. p.efficiency() lists the shapes."),
         stalled.cost.where,
         remedy=stalled.remedy,
+        longest=stalled.cost.longest,
     )
 
 

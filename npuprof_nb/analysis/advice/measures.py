@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.places import Place, longest_of
 from npuprof_nb.model.columns import as_text
 
 
@@ -17,12 +18,14 @@ class Cost:
     count: float
     time_us: float
     where: str | None
+    longest: Place | None = None
 
 
 def cost_of(analyses: Analyses, rows: pd.DataFrame, where: str | None) -> Cost:
     """Measure rows that have a duration_us, and whose place the caller knows."""
-    durations = analyses.in_steps(rows)["duration_us"]
-    return Cost(len(durations) / analyses.divisor, float(durations.sum()) / analyses.divisor, where)
+    rows = analyses.in_steps(rows)
+    time_us = float(rows["duration_us"].sum()) / analyses.divisor
+    return Cost(len(rows) / analyses.divisor, time_us, where, longest_of(rows))
 
 
 def kernel_cost(analyses: Analyses, kernels: pd.DataFrame) -> Cost:

@@ -16,6 +16,7 @@ from npuprof_nb.analysis.advice.phrases import all_of, span
 from npuprof_nb.analysis.advice.remedies import replaced
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, everywhere, family
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.language import sentences, tr
@@ -244,4 +245,12 @@ def outlier_layer(analyses: Analyses) -> Finding | None:
     at_stake_us = outlier.lost_us if is_worthwhile else None
     remedy = replaced(analyses, lambda: _as_the_others(analyses, outlier))
     where = tr("layer {layer}, {kernel}", layer=outlier.layer, kernel=outlier.kernel)
-    return Finding(at_stake_us, finding, _action(outlier), where, remedy=remedy)
+    layers = analyses.layers.rows
+    return Finding(
+        at_stake_us,
+        finding,
+        _action(outlier),
+        where,
+        remedy=remedy,
+        longest=longest_of(layers[layers["layer"].isin([outlier.layer]) & layers["kind"].isin([outlier.kind])]),
+    )

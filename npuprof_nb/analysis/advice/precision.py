@@ -162,5 +162,7 @@ def fp32_matmul(analyses: Analyses) -> Finding | None:
         return None
     finding, cost = _finding(analyses, work), work.cost
     if not analyses.backend.has_device:
-        return Finding(None, finding, _action_on_the_cpu(analyses), cost.where)
-    return Finding(cost.time_us, finding, _action_on_a_device(analyses, work), cost.where, remedy=work.remedy)
+        return Finding(None, finding, _action_on_the_cpu(analyses), cost.where, longest=cost.longest)
+    return Finding(
+        cost.time_us, finding, _action_on_a_device(analyses, work), cost.where, remedy=work.remedy, longest=cost.longest
+    )

@@ -13,6 +13,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.advice.remedies import Remedy
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.places import Place
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.columns import TEXT
@@ -62,6 +63,8 @@ class Finding:
         What gives that gain, once the finding is known to be worthwhile.
     at_stake_bytes
         For a finding on memory, the most that its remedy frees.
+    longest
+        Where on the timeline its longest kernel, gap or step is, if it has any.
     """
 
     at_stake_us: float | None
@@ -71,19 +74,21 @@ class Finding:
     gain_us: float | None = None
     remedy: Remedy | None = None
     at_stake_bytes: int | None = None
+    longest: Place | None = None
 
 
 def findings_table(found: Iterable[tuple[str, Finding]]) -> pd.DataFrame:
-    """Return a table of findings, each given after its rule's name. It is ranked by gain.
-
-    A finding without an estimate is placed as if it gained half of its bound.
-    """
+    """Return a table of findings, each given after its rule's name. It is ranked by gain."""
     dtypes = {"at_stake_us": "float64", "finding": TEXT, "action": TEXT, "where": TEXT, "gain_us": "float64"}
     rows = [(rule, *(getattr(finding, column) for column in dtypes)) for rule, finding in found]
-    table = pd.DataFrame(rows, columns=["rule", *dtypes]).astype({"rule": TEXT, **dtypes})
-    ranked = table.assign(expected_us=table["gain_us"].fillna(table["at_stake_us"] / 2))
-    ranked = ranked.sort_values(["expected_us", "at_stake_us"], ascending=False, kind="stable", ignore_index=True)
-    return ranked.drop(columns="expected_us")
+    return ranked(pd.DataFrame(rows, columns=["rule", *dtypes]).astype({"rule": TEXT, **dtypes}))
+
+
+def ranked(findings: pd.DataFrame) -> pd.DataFrame:
+    """Return findings with the highest gain first. One without an estimate is placed as if it gained half its bound."""
+    table = findings.assign(expected_us=findings["gain_us"].fillna(findings["at_stake_us"] / 2))
+    table = table.sort_values(["expected_us", "at_stake_us"], ascending=False, kind="stable", ignore_index=True)
+    return table.drop(columns="expected_us")
 
 
 Check = Callable[[Analyses], Finding | None]

@@ -10,6 +10,7 @@ from npuprof_nb.analysis.advice.engines import remedies
 from npuprof_nb.analysis.advice.rule import Finding, family, on_devices
 from npuprof_nb.analysis.advice.serving_gaps import DECODING, serving_gaps
 from npuprof_nb.analysis.analyses import Analyses
+from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.model.columns import aggregated
 from npuprof_nb.model.language import sentences, tr, tr_count
 from npuprof_nb.model.units import duration
@@ -147,7 +148,13 @@ def _long_mixed_steps(analyses: Analyses, steps: pd.DataFrame) -> Finding | None
         tokens=tokens,
         time=duration(step_us),
     )
-    return Finding(None, finding, _smaller_chunks(analyses), f"step {mixed['step'][mixed['step_us'].idxmax()]}")
+    return Finding(
+        None,
+        finding,
+        _smaller_chunks(analyses),
+        f"step {mixed['step'][mixed['step_us'].idxmax()]}",
+        longest=longest_of(mixed, "step_us"),
+    )
 
 
 @rule("--level L0", on_devices)
@@ -174,7 +181,13 @@ def prefill_stalls(analyses: Analyses) -> Finding | None:
     where = f"step {stalls.step}"
     if stalls.tokens is not None:
         where = tr("step {step}, of {tokens:,} tokens", step=stalls.step, tokens=stalls.tokens)
-    return Finding(stalls.time_us, finding, _smaller_chunks(analyses), where)
+    return Finding(
+        stalls.time_us,
+        finding,
+        _smaller_chunks(analyses),
+        where,
+        longest=longest_of(steps[steps["step"] == stalls.step], "step_us"),
+    )
 
 
 @rule("--level L0", on_devices)
@@ -197,4 +210,5 @@ def idle_server(analyses: Analyses) -> Finding | None:
         ),
         tr("Profile under a steady load. If requests were waiting, p.gaps() and p.timeline() show what the host did."),
         tr("before step {step}", step=steps[pauses_us.idxmax()]),
+        longest=longest_of(measured.pauses),
     )

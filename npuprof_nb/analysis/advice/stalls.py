@@ -62,6 +62,7 @@ def data_loading(analyses: Analyses) -> Finding | None:
         faster_loading(analyses),
         cost.where or fitting(analyses, pytorch="DataLoader", otherwise=tr("the dataset")),
         remedy=without(analyses, "data loading"),
+        longest=cost.longest,
     )
 
 
@@ -85,6 +86,7 @@ def device_wait(analyses: Analyses) -> Finding | None:
             "another process on the device, or work that was not recorded."
         ),
         cost.where,
+        longest=cost.longest,
     )
 
 
@@ -113,6 +115,7 @@ def copies(analyses: Analyses) -> Finding | None:
         ),
         cost.where,
         remedy=without(analyses, "copy"),
+        longest=cost.longest,
     )
 
 
@@ -145,6 +148,7 @@ def synchronisation(analyses: Analyses) -> Finding | None:
         ),
         cost.where,
         remedy=remedy,
+        longest=cost.longest,
     )
 
 
@@ -162,6 +166,7 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
         tr("Call gc.freeze() after setup, or gc.disable() and collect every few hundred steps, on all ranks at once."),
         cost.where,
         remedy=without(analyses, "garbage collection"),
+        longest=cost.longest,
     )
 
 
@@ -201,6 +206,7 @@ def compilation(analyses: Analyses) -> Finding | None:
         _against_compiling(analyses),
         cost.where,
         remedy=without(analyses, "compilation"),
+        longest=cost.longest,
     )
 
 
@@ -243,6 +249,7 @@ def dynamic_shapes(analyses: Analyses) -> Finding | None:
         tr("Pad or bucket the inputs to a few fixed shapes."),
         shapes.cost.where,
         remedy=without_gaps(shapes.gaps),
+        longest=shapes.cost.longest,
     )
 
 
@@ -295,5 +302,10 @@ def allocator_churn(analyses: Analyses) -> Finding | None:
             otherwise=tr("Keep shapes fixed, and reuse buffers from step to step."),
         )
     return Finding(
-        stalls.cost.time_us, finding, action, stalls.cost.where, remedy=without(analyses, "memory allocation")
+        stalls.cost.time_us,
+        finding,
+        action,
+        stalls.cost.where,
+        remedy=without(analyses, "memory allocation"),
+        longest=stalls.cost.longest,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
 from typing import NamedTuple
 
 import pandas as pd
@@ -17,8 +16,8 @@ from npuprof_nb.analysis.cluster.peers import CLEAR_SHARE, RECURRING_SHARE, SEVE
 from npuprof_nb.analysis.cluster.replay.evening import Scenario
 from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
-from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
-from npuprof_nb.model.units import duration, ranks_in_words
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
+from npuprof_nb.model.units import duration, ranks_in_words, runs_in_words
 
 # Uneven steps are told of if their slowest ranks lose this many times the delay of any straggler.
 _UNEVEN_FACTOR = 1.5
@@ -216,9 +215,8 @@ def _unequal_stages(stages: pd.DataFrame) -> Finding:
 
 def _stages_in_words(stages: Iterable[int]) -> str:
     """Return ``stage 1`` or ``stages 0-2, 5``."""
-    numbers = sorted(map(int, stages))
-    runs = [[stage for _, stage in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    spelt = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
+    numbers = set(stages)
+    spelt, _ = runs_in_words(numbers)
     return tr_count(len(numbers), "stage {numbers}", "stages {numbers}", numbers=spelt)
 
 

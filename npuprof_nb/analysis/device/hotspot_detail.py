@@ -18,7 +18,7 @@ def hotspot_detail(analyses: Analyses, by: str, key: object, only: KernelFilter)
     The hotspot is the row `key` of the hotspots grouped `by` and filtered by `only`. Shares are of this hotspot.
     """
     kernels = analyses.attributed(by)
-    in_hotspot = _has_key(kernels, by, key) & only.keeps(kernels) & (kernels["kind"] == "compute")
+    in_hotspot = has_key(kernels, by, key) & only.keeps(kernels) & (kernels["kind"] == "compute")
     return {
         "shape": _regrouped(analyses, in_hotspot, "shape"),
         "counters": _counters(kernels[in_hotspot]),
@@ -27,7 +27,7 @@ def hotspot_detail(analyses: Analyses, by: str, key: object, only: KernelFilter)
     }
 
 
-def _has_key(kernels: pd.DataFrame, by: str, key: object) -> pd.Series:
+def has_key(kernels: pd.DataFrame, by: str, key: object) -> pd.Series:
     """Tell which kernels the hotspots list under this key, which may be NA."""
     keys = as_text(kernels[GROUPINGS[by]])
     if by == "type":

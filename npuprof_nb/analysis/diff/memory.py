@@ -25,12 +25,10 @@ from npuprof_nb.model.notes import Note, distinct
 _CANN_MARKS = re.compile(r"^cann::|_\d+$")
 # From this share of a peak, what is from before the capture can mislead.
 _MUCH_UNTRACKED = 0.05
-_SIZES_DIFFER = (
-    translatable(
-        "One side is a snapshot, which has the sizes that were requested. The other has a profiler's, which "
-        "are rounded up, and which count the backward pass at the forward line. Small differences may be only "
-        "that."
-    ),
+_SIZES_DIFFER = translatable(
+    "One side is a snapshot, which has the sizes that were requested. The other has a profiler's, which "
+    "are rounded up, and which count the backward pass at the forward line. Small differences may be only "
+    "that."
 )
 
 

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from npuprof_nb.model.language import tr, tr_count
 from npuprof_nb.model.units import size
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Bar, Findings, Grid, Lines, Part, Row
+from npuprof_nb.views.short_names import short_source
 
 ABSENT = "-"
 # The most characters of a name, unless a table asks for another width.
@@ -27,7 +29,9 @@ def cell(column: str, value: Any, width: int = NAME_WIDTH) -> str:
         return ABSENT
     if not isinstance(value, str):
         return _number(column, value)
-    if column.endswith(("path", "module", "source")):
+    if column.endswith("source"):
+        return short_source(value, width)
+    if column.endswith(("path", "module")):
         return wording.short_path(value, width)
     return wording.shorten(value, width)
 
@@ -64,13 +68,13 @@ def grid(table: pd.DataFrame, title: str | None = None, width: int = NAME_WIDTH)
 def top_rows(table: pd.DataFrame, limit: int, title: str | None = None, width: int = NAME_WIDTH) -> list[Part]:
     """Return the first rows, without the columns that are empty in them, and a line on how many more there are."""
     if table.empty:
-        return [Lines(["There is nothing to list."])]
+        return [Lines([tr("There is nothing to list.")])]
     shown = table.head(limit)
     label_column, *columns = shown.columns
     filled = [column for column in columns if shown[column].notna().any()]
     footer = []
     if len(table) > limit:
-        footer.append(f"And {wording.counted(len(table) - limit, 'more row')}.")
+        footer.append(tr_count(len(table) - limit, "And {count:,} more row.", "And {count:,} more rows."))
     return [grid(shown[[label_column, *filled]], title, width), Lines(footer)]
 
 
@@ -83,7 +87,7 @@ def findings_or_none(findings: pd.DataFrame) -> list[Part]:
     """Return the findings, or a line that there are none. They have no title, since a report gives them a heading."""
     if len(findings):
         return [Findings(wording.findings(findings), title="")]
-    return [Lines(["Nothing was found."])]
+    return [Lines([tr("Nothing was found.")])]
 
 
 def records(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:

@@ -5,14 +5,26 @@ The template ``parts.html`` tells the parts apart by their `kind`.
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import wcwidth
+
+from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.views import wording
 from npuprof_nb.views.templating import render
 
 _TEXT_WIDTH = 100
+# In pixels, about: a character of a table, the padding of a cell, the least room for bars, and the widths that differ.
+_CHARACTER_PX = 7.5
+_PADDING_PX = 14
+_BARS_PX = 60
+_WIDTH_STEP_PX = 50
+# Words wrap, but not to fewer characters than this. A name is broken only if it is longer. page.css agrees.
+_LEAST_WRAPPED = 26
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,20 @@ class Grid:
     texts: Sequence[int] = ()
     kind = "grid"
 
+    @property
+    def least_width_px(self) -> int:
+        """The width that it needs as a table. In less, the page sets each row as a paragraph."""
+        titles = [self.title, *self.header]
+        columns = [[row.label for row in self.rows], *zip(*(row.cells for row in self.rows), strict=True)]
+        width_px = _BARS_PX if any(row.bars for row in self.rows) else 0.0
+        for position, (title, cells) in enumerate(zip(titles, columns, strict=False), -1):
+            characters = max(map(wcwidth.width, cells), default=0)
+            if position < 0 or position in self.texts:
+                characters = min(characters, _LEAST_WRAPPED)
+            longest_word = max(map(wcwidth.width, title.split()), default=0)
+            width_px += _CHARACTER_PX * max(characters, longest_word) + _PADDING_PX
+        return _WIDTH_STEP_PX * math.ceil(width_px / _WIDTH_STEP_PX)
+
 
 @dataclass(frozen=True)
 class Lines:
@@ -72,7 +98,7 @@ class Findings:
     """A numbered list of findings. Each row has stake, finding, action and where."""
 
     rows: list[dict[str, str]]
-    title: str = "Findings"
+    title: str = translatable("Findings")
     kind = "findings"
 
 
@@ -125,6 +151,13 @@ class Page:
     parts: list[Part]
     caveats: list[str] = field(default_factory=list)
 
+    @property
+    def table_widths_px(self) -> list[int]:
+        """The distinct widths that its tables need, those within rows too."""
+        grids = [part for part in self.parts if isinstance(part, Grid)]
+        details = [row.detail for grid in grids for row in grid.rows if row.detail]
+        return sorted({grid.least_width_px for grid in [*grids, *details]})
+
     def as_text(self, width: int = _TEXT_WIDTH) -> str:
         """Return the page for a terminal, which leaves out headings, pictures and code."""
         text = _wrapped([*self.caveats, self.verdict, " | ".join(self.facts)], width)
@@ -149,11 +182,13 @@ class Page:
 
 def _wrapped(lines: Sequence[str], width: int, bullet: str = "") -> str:
     """Wrap each line to the width of the text, with `bullet` before it."""
-    indent = " " * len(bullet)
-    wrapper = textwrap.TextWrapper(
-        width, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
-    )
-    return "\n".join(wrapper.fill(wording.printable(line)) for line in lines)
+    options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
+    options |= {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
+    wrapped = []
+    for line in map(wording.printable, lines):
+        wrap = textwrap.wrap if line.isascii() else wcwidth.wrap  # Chinese is twice as wide, and has few spaces.
+        wrapped.append("\n".join(wrap(line, width, **options)))
+    return "\n".join(wrapped)
 
 
 def _as_text(part: Part, width: int) -> str:
@@ -172,11 +207,10 @@ def _as_text(part: Part, width: int) -> str:
 
 
 def _findings_as_text(findings: Findings, width: int) -> str:
-    lines = [findings.title]
+    lines = [tr(findings.title)]
     for number, row in enumerate(findings.rows, 1):
-        text = f"{row['stake']} {row['finding']} {row['action']}".strip()
-        if row["where"]:
-            text += f" Where: {row['where']}"
+        where = row["where"] and tr("Where: {where}", where=row["where"])
+        text = sentences(row["stake"], row["finding"], row["action"], where)
         lines.append(_wrapped([text], width, f"{number}. "))
     return "\n".join(lines)
 
@@ -184,14 +218,14 @@ def _findings_as_text(findings: Findings, width: int) -> str:
 def _grid_as_text(grid: Grid) -> str:
     table = [[grid.title, *grid.header]]
     table += [[f"  {row.label}", *row.cells] for row in grid.rows]
-    label_width, *widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    label_width, *widths = [max(map(wcwidth.width, column)) for column in zip(*table, strict=True)]
     lines = []
     for label, *cells in table:
-        padded = [label.ljust(label_width)]
+        padded = [wcwidth.ljust(label, label_width)]
         for position, (cell, width) in enumerate(zip(cells, widths, strict=True)):
             if position in grid.texts:
-                padded.append(cell.ljust(width))
+                padded.append(wcwidth.ljust(cell, width))
             else:
-                padded.append(cell.rjust(width))
+                padded.append(wcwidth.rjust(cell, width))
         lines.append("  ".join(padded).rstrip())
     return "\n".join(lines)

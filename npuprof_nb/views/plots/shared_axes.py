@@ -48,7 +48,6 @@ def memory_unit(ax: Axes, direction: Direction, preferred: Unit) -> Unit:
 
 def set_labels(ax: Axes, direction: Direction, places: Iterable[int], texts: Iterable[str], **font: Any) -> None:
     """Label places on an axis. Plots that share it and label it differently each show their own labels."""
-    from matplotlib import artist
     from matplotlib.axis import Ticker
 
     axis = _axis(ax, direction)
@@ -62,7 +61,8 @@ def set_labels(ax: Axes, direction: Direction, places: Iterable[int], texts: Ite
     _uses[axis] = _Use(labels=labels)
     for sibling in _siblings(ax, direction):
         if _axis(sibling, direction).major is axis.major:
-            artist.setp(_axis(sibling, direction).get_ticklabels(), **font)
+            for label in _axis(sibling, direction).get_ticklabels():
+                label.set(**font)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """The timeline as a still picture, and the words that it shares with the widget.
 
-Times are nanoseconds since the first event, as in `Lanes`.
+Times are nanoseconds since the first event, as in `LaneSet`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npuprof_nb.analysis.lanes import Lanes, Strip
+from npuprof_nb.analysis.lane_set import LaneSet, Strip
 from npuprof_nb.analysis.path_lanes import PathFrame, PathLanes
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import tr, tr_count
@@ -43,6 +44,9 @@ _DARK_KINDS = ("compute", "module", "copy")
 _LEAST_OPACITY = 0.3
 _BUSY_OPACITY = 0.7
 _LINE_COLOUR = "#555"
+
+MARK_COLOUR = "#e3a008"
+_MARK_OPACITY = 0.18
 
 PATH_COLOUR = "#e0201b"
 # What is off the critical path keeps this much of its colour, and a pixel that is on it at all gets this much red.
@@ -101,9 +105,10 @@ class _Scene:
     info: Info
     hidden_lanes: int
     path: PathFrame | None
+    marked: Sequence[float] | None
 
 
-def caveats(lanes: Lanes, info: Info) -> list[str]:
+def caveats(lanes: LaneSet, info: Info) -> list[str]:
     """Return what every view of the profile must say, and how many lanes are left out."""
     return _caveats(info, lanes.hidden_lanes)
 
@@ -121,7 +126,7 @@ def _caveats(info: Info, hidden_lanes: int) -> list[str]:
     return lines
 
 
-def steps_within(lanes: Lanes, start: float, end: float) -> list[tuple[int, int]]:
+def steps_within(lanes: LaneSet, start: float, end: float) -> list[tuple[int, int]]:
     """Return the id and start of each step that begins between two times, or none if they would fill the picture."""
     inside = (lanes.step_starts >= start) & (lanes.step_starts <= end)
     if inside.sum() > _MAX_STEPS:
@@ -147,8 +152,18 @@ def path_legend(frame: PathFrame) -> str:
     return text
 
 
-def drawing(lanes: Lanes, start: float, end: float, info: Info, path: PathLanes | None = None) -> canvas.Drawing:
-    """Return the drawing of the lanes between two times. With a `path`, all that is off it is pale."""
+def drawing(
+    lanes: LaneSet,
+    start: float,
+    end: float,
+    info: Info,
+    path: PathLanes | None = None,
+    marked: Sequence[float] | None = None,
+) -> canvas.Drawing:
+    """Return the drawing of the lanes between two times. With a `path`, all that is off it is pale.
+
+    `marked` are the start and the end of a stretch to set off.
+    """
     stretch = _Stretch(start, end)
     strips = lanes.frame(start, end, _PIXELS)
     scene = _Scene(
@@ -162,6 +177,7 @@ def drawing(lanes: Lanes, start: float, end: float, info: Info, path: PathLanes 
         info=info,
         hidden_lanes=lanes.hidden_lanes,
         path=None if path is None else path.frame(start, end, _PIXELS),
+        marked=marked,
     )
     return partial(_draw, scene)
 
@@ -181,6 +197,9 @@ def _draw(scene: _Scene, ax: Axes | None) -> Axes:
     _name_lanes(ax, scene.rows)
     for step_start in scene.step_starts:
         ax.axvline(step_start / unit_ns, color=_LINE_COLOUR, linestyle=":", linewidth=0.8)
+    if scene.marked is not None:
+        start, end = (time / unit_ns for time in scene.marked)
+        ax.axvspan(start, end, color=MARK_COLOUR, alpha=_MARK_OPACITY)
 
     lines = _caveats(scene.info, scene.hidden_lanes)
     if scene.path is not None:
@@ -230,7 +249,7 @@ def _draw_path(ax: Axes, frame: PathFrame, lane_count: int, left: float, right: 
         ax.annotate(path_share(track.share), (right, track.last_lane), (3, 0), textcoords="offset points", **font)
 
 
-def _boxes(lanes: Lanes, strips: list[Strip], stretch: _Stretch) -> list[_Box]:
+def _boxes(lanes: LaneSet, strips: list[Strip], stretch: _Stretch) -> list[_Box]:
     """Return a box for each item that is shown singly."""
     boxes = []
     for row, (lane, strip) in enumerate(zip(lanes.lanes, strips, strict=True)):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -129,7 +131,7 @@ def _finish(ax: Axes, edges: Reals, incidents: pd.DataFrame) -> None:
     along_the_top = ax.get_xaxis_transform()
     for kind, found in incidents.groupby("kind", observed=True):
         steps = found["step"].to_numpy("float64")
-        style = {"transform": along_the_top, "label": tr(_INCIDENT_LABELS[kind]), "zorder": 3}
+        style: dict[str, Any] = {"transform": along_the_top, "label": tr(_INCIDENT_LABELS[kind]), "zorder": 3}
         if kind in _BANDS:
             height, colour = _BANDS[kind]
             spans = list(zip(steps - 0.5, found["last_step"].to_numpy("float64") - steps + 1, strict=True))

@@ -1,23 +1,14 @@
-// The timeline's canvas. Times are nanoseconds since the first event. The kernel sends one frame at a time, and the
-// last one is stretched until the next arrives, so that zooming answers even while the kernel is busy.
-// Names are users' text: they go only through textContent and fillText.
+// The timeline's widget, which follows timeline_painter.js in one module. The kernel sends one frame at a time, and
+// the last one is stretched until the next arrives, so that zooming answers even while the kernel is busy.
+// Names are users' text: they go only through textContent.
 
-// In pixels: the width of the lanes' labels, and the heights of the time axis, a lane and a section's heading.
-const GUTTER = 136;
-const AXIS = 22;
-const ROW = 16;
-const HEADING = 19;
 const WHEEL_LINE_PIXELS = 30;
 const MOST_WHEEL_PIXELS = 200;
 const ZOOM_PIXELS = 300; // Scrolling this far zooms by a factor of e.
 const SHORTEST_NS = 20;
-const MARK = "#d9534f";
-// What is off the critical path loses this much of its colour, and a pixel that is on it at all gets this much red.
-const OFF_PATH_FADE = 0.75;
-const LEAST_PATH_ALPHA = 0.15;
-const PATH_LINE = 3;
-const DARK_KINDS = ["compute", "module", "copy"];
-const HINT = "Drag to pan. Click, then scroll to zoom. Click an event for its details and launch; double-click to fill the view.";
+// The kernel counts as busy when it has not answered for this long, and the user as resting after this long.
+const BUSY_MS = 1000;
+const REST_MS = 500;
 
 // Create an element, and add it to the end of its parent.
 function element(tag, className, text, parent) {
@@ -26,20 +17,9 @@ function element(tag, className, text, parent) {
   return child;
 }
 
-// Return a readable unit for a time: its name, and its length in nanoseconds.
-function unitOf(ns) {
-  if (ns >= 1e9) return ["s", 1e9];
-  if (ns >= 1e6) return ["ms", 1e6];
-  return ["us", 1e3];
-}
-
-function inWords(ns, unit = unitOf(ns), digits = 3) {
-  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
-  return `${(ns / unit[1]).toLocaleString("en", options)} ${unit[0]}`;
-}
-
-function spanInWords(start, end) {
-  return `${inWords(end - start)}, from ${inWords(start)}`;
+// Return words with these values in their places.
+function filled(words, values) {
+  return words.replace(/\{(\w+)\}/g, (_, name) => values[name]);
 }
 
 // Return a frame with the base64 of each strip and track decoded to one byte for each pixel.
@@ -50,22 +30,6 @@ function unpacked(frame) {
   return { ...frame, strips, tracks };
 }
 
-// Return each run of equal values as its first position, the one after its last, and the value.
-function runs(values) {
-  const found = [];
-  values.forEach((value, position) => {
-    if (found.at(-1)?.[2] === value) found.at(-1)[1]++;
-    else found.push([position, position + 1, value]);
-  });
-  return found;
-}
-
-// Return a name cut to this many characters. With room enough, a third of them come from its end.
-function shortened(text, characters) {
-  const tail = characters < 16 ? 0 : Math.floor(characters / 3);
-  return `${text.slice(0, characters - tail)}…${text.slice(text.length - tail)}`;
-}
-
 // Return by how much a turn of the wheel stretches the view. Some browsers count the turn in lines, not pixels.
 function zoomFactor({ deltaY, deltaMode }) {
   const pixelsPerUnit = deltaMode ? WHEEL_LINE_PIXELS : 1;
@@ -73,268 +37,105 @@ function zoomFactor({ deltaY, deltaMode }) {
   return Math.exp((Math.sign(deltaY) * pixels) / ZOOM_PIXELS);
 }
 
-// Draws a frame on the canvas.
-class Painter {
-  constructor(canvas, scene) {
-    Object.assign(this, { canvas, scene, pen: canvas.getContext("2d"), tops: [] });
-    let y = AXIS;
-    scene.lanes.forEach(([section], lane) => {
-      const beginsSection = section !== scene.lanes[lane - 1]?.[0];
-      if (beginsSection) y += HEADING;
-      this.tops.push(y);
-      y += ROW;
-    });
-    this.height = y + 2;
-    canvas.style.height = `${this.height}px`;
-  }
-
-  get width() {
-    return Math.max(this.canvas.clientWidth - GUTTER, 1);
-  }
-
-  x(time) {
-    return GUTTER + ((time - this.view.start) / (this.view.end - this.view.start)) * this.width;
-  }
-
-  // Clipped to just beyond the edges, since a canvas loses precision far outside them.
-  box(start, end) {
-    const left = Math.max(this.x(start), GUTTER - 4);
-    return [left, Math.min(this.x(end), GUTTER + this.width + 4) - left];
-  }
-
-  // The tracks are those of the critical path, if that is shown.
-  paint(view, frame, chosen, tracks) {
-    const { canvas, pen } = this;
-    const scale = window.devicePixelRatio || 1;
-    Object.assign(this, { view, ink: getComputedStyle(canvas).color });
-    canvas.width = canvas.clientWidth * scale;
-    canvas.height = this.height * scale;
-    pen.scale(scale, scale);
-    pen.font = "11px system-ui, sans-serif";
-    pen.textBaseline = "middle";
-    this.labels();
-    tracks?.forEach((track) => this.trackLabel(track));
-    pen.beginPath();
-    pen.rect(GUTTER, 0, this.width, this.height);
-    pen.clip();
-    this.axis();
-    frame.strips.forEach((strip, lane) => this.strip(frame, strip, lane));
-    if (tracks && !frame.query) this.fade(frame, tracks); // A search does its own fading.
-    tracks?.forEach((track) => this.underline(frame, track));
-    this.steps(frame.steps);
-    if (chosen) this.selection(chosen);
-  }
-
-  fill(colour, alpha, ...rectangle) {
-    Object.assign(this.pen, { fillStyle: colour, globalAlpha: alpha }).fillRect(...rectangle);
-  }
-
-  write(text, x, y, colour = this.ink, alpha = 1) {
-    Object.assign(this.pen, { fillStyle: colour, globalAlpha: alpha }).fillText(text, x, y);
-  }
-
-  labels() {
-    this.scene.lanes.forEach(([section, label], lane) => {
-      const [aboveSection, aboveLabel] = this.scene.lanes[lane - 1] ?? [];
-      const y = this.tops[lane];
-      if (section !== aboveSection) {
-        this.fill("#888", 0.15, 0, y - HEADING + 2, GUTTER + this.width, HEADING - 4);
-        this.write(section, 4, y - HEADING / 2);
-      }
-      if (section !== aboveSection || label !== aboveLabel) this.write(label, 14, y + ROW / 2, this.ink, 0.7);
-    });
-  }
-
-  axis() {
-    const { start, end } = this.view;
-    const rough = ((end - start) * 130) / this.width;
-    const power = 10 ** Math.floor(Math.log10(rough));
-    const every = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-    const unit = unitOf(end);
-    const digits = Math.max(0, Math.ceil(-Math.log10(every / unit[1]) - 1e-9));
-    for (let tick = Math.ceil(start / every); tick * every <= end; tick++) {
-      const x = this.x(tick * every);
-      this.fill("#888", 0.25, x, 4, 1, this.height);
-      const text = inWords(Math.abs(tick * every), unit, digits);
-      if (x + this.pen.measureText(text).width + 4 < GUTTER + this.width) this.write(text, x + 4, 10, this.ink, 0.8);
-    }
-  }
-
-  strip(frame, strip, lane) {
-    const y = this.tops[lane];
-    const colours = this.scene.colours;
-    const [, , usualKind, isNumbered] = this.scene.lanes[lane];
-    const faint = frame.query ? 0.2 : 1;
-    strip.shares?.forEach((share, pixel, all) => {
-      const length = (frame.end - frame.start) / all.length;
-      const [x, width] = this.box(frame.start + pixel * length, frame.start + (pixel + 1) * length);
-      let alpha = 0;
-      if (strip.matched?.[pixel]) alpha = 1;
-      else if (share) alpha = faint * (0.3 + (0.7 * share) / 255);
-      if (alpha && width > 0) this.fill(colours[usualKind], alpha, x, y, width, ROW - 1);
-    });
-    strip.start.forEach((start, item) => {
-      const [x, width] = this.box(start, strip.end[item]);
-      if (width < 0) return;
-      const kind = frame.kinds[strip.kind[item]];
-      const alpha = strip.hit?.[item] ? 1 : faint;
-      if (strip.shares) this.pen.clearRect(x, y, width, ROW - 1);
-      this.fill(colours[kind], alpha, x, y, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
-      const colour = this.nameColour(kind, alpha);
-      const name = frame.names[strip.name[item]];
-      if (isNumbered) this.number(name, Math.max(x, GUTTER), y, width, colour, alpha);
-      else if (width > 30) this.name(name, Math.max(x, GUTTER), y, width, colour, alpha);
-    });
-  }
-
-  // Return the left edge, the width and the path's share of each stretch of a track in which that share is the same.
-  trackBoxes(frame, { shares }) {
-    const length = (frame.end - frame.start) / shares.length;
-    const box = ([from, to, share]) => [...this.box(frame.start + from * length, frame.start + to * length), share / 255];
-    return runs(shares).map(box).filter(([, width]) => width > 0);
-  }
-
-  // Rub out most of what is off the critical path, which suits any background.
-  fade(frame, tracks) {
-    this.pen.globalCompositeOperation = "destination-out";
-    this.tops.forEach((y, lane) => {
-      const isOnATrack = tracks.some(({ first, last }) => first <= lane && lane <= last);
-      if (!isOnATrack) this.fill("#000", OFF_PATH_FADE, GUTTER, y, this.width, ROW);
-    });
-    for (const track of tracks) {
-      const height = (track.last - track.first + 1) * ROW;
-      for (const [x, width, share] of this.trackBoxes(frame, track)) {
-        this.fill("#000", OFF_PATH_FADE * (1 - share), x, this.tops[track.first], width, height);
-      }
-    }
-    this.pen.globalCompositeOperation = "source-over";
-  }
-
-  underline(frame, track) {
-    const y = this.tops[track.last] + ROW - PATH_LINE;
-    for (const [x, width, share] of this.trackBoxes(frame, track)) {
-      if (share) this.fill(this.scene.pathColour, LEAST_PATH_ALPHA + (1 - LEAST_PATH_ALPHA) * share, x, y, width, PATH_LINE);
-    }
-  }
-
-  // Mark a track's lanes in the gutter, and write its share of the path beside the last of them.
-  trackLabel({ first, last, label }) {
-    const { pen, tops, scene } = this;
-    this.fill(scene.pathColour, 1, 4, tops[first], PATH_LINE, tops[last] + ROW - 1 - tops[first]);
-    const width = pen.measureText(label).width + 4;
-    this.fill(scene.pathColour, 1, GUTTER - width - 1, tops[last] + 1, width, ROW - 2);
-    this.write(label, GUTTER - width + 1, tops[last] + ROW / 2, "#fff");
-  }
-
-  nameColour(kind, alpha) {
-    if (alpha < 1) return this.ink;
-    return DARK_KINDS.includes(kind) ? "#fff" : "#111";
-  }
-
-  // Write as much of a name as fits its box, or nothing where that is two characters at most.
-  name(text, x, y, width, colour, alpha) {
-    const room = width - 8;
-    const whole = this.pen.measureText(text).width;
-    if (whole > room) {
-      let characters = Math.floor((text.length * room) / whole);
-      while (characters > 0 && this.pen.measureText(shortened(text, characters)).width > room) characters--;
-      if (characters <= 2) return;
-      text = shortened(text, characters);
-    }
-    this.write(text, x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
-  }
-
-  // Write the name of a step or a layer if that fits its box, or else the number that ends it.
-  number(name, x, y, width, colour, alpha) {
-    const text = [name, name.split(" ").at(-1)].find((each) => this.pen.measureText(each).width <= width - 5);
-    if (text) this.write(text, x + 3, y + ROW / 2, colour, Math.max(alpha, 0.5));
-  }
-
-  steps(steps) {
-    steps.forEach(([id, at], number) => {
-      for (let y = AXIS; y < this.height; y += 6) this.fill(this.ink, 0.6, this.x(at), y, 1, 3);
-      const room = number + 1 < steps.length ? this.x(steps[number + 1][1]) - this.x(at) : Infinity;
-      if (room > 64) this.write(`step ${id}`, this.x(at) + 4, AXIS + HEADING / 2);
-    });
-  }
-
-  selection({ place, links }) {
-    const pen = Object.assign(this.pen, { strokeStyle: MARK, globalAlpha: 1, lineWidth: 1.5 });
-    for (const [lane, start, end] of [place, ...links.flat()]) {
-      const [x, width] = this.box(start, end);
-      if (width > 5 || (width >= 0 && links.length < 4)) pen.strokeRect(x, this.tops[lane], Math.max(width, 1), ROW - 1);
-    }
-    Object.assign(pen, { lineWidth: 1, globalAlpha: links.length > 20 ? 0.4 : 1 }).beginPath();
-    for (const [launch, kernel] of links) {
-      pen.moveTo(this.x(launch[1]), this.tops[launch[0]] + ROW - 1);
-      pen.lineTo(this.x(kernel[1]), this.tops[kernel[0]]);
-    }
-    pen.stroke();
-  }
-}
-
 // Turns the user's gestures into views, and asks the kernel for their frames.
 class Timeline {
   constructor(model, root) {
     const scene = model.get("scene");
-    Object.assign(this, { model, root, scene, id: Math.random(), frame: unpacked(scene.frame), chosen: null });
-    this.view = { start: 0, end: scene.length };
-    this.showsPath = Boolean(scene.frame.path);
+    Object.assign(this, { model, root, scene, words: scene.words, id: Math.random(), unanswered: 0 });
     scene.caveats.forEach((text) => element("div", "caveat", text, root));
     this.toolbar(element("div", "bar", "", root));
+    this.state = Object.assign(element("div", "caveat state", "", root), { role: "status", hidden: true });
     this.pathText = element("div", "path", "", root);
-    this.canvas = Object.assign(element("canvas", "", "", root), { tabIndex: 0, ariaLabel: "Timeline" });
+    this.canvas = Object.assign(element("canvas", "", "", root), { tabIndex: 0, ariaLabel: this.words.timeline });
     this.painter = new Painter(this.canvas, scene);
     this.tip = Object.assign(element("div", "tip", "", root), { hidden: true });
     this.details = element("div", "details", "", root);
-    this.describe();
+    this.restore();
     this.listen();
+  }
+
+  // Take the view that the kernel keeps: the first one, the one that the user left, or a place to go to.
+  restore() {
+    const { frame, chosen, marked } = this.model.get("shown");
+    Object.assign(this, { frame: unpacked(frame), chosen, marked, showsPath: Boolean(frame.path), selected: false });
+    this.view = { start: frame.start, end: frame.end };
+    this.search.value = frame.query;
+    this.describe();
+  }
+
+  loseKernel() {
+    this.isGone = true;
+    this.showState();
+  }
+
+  spanInWords(start, end) {
+    return filled(this.words.span, { length: inWords(end - start), start: inWords(start) });
   }
 
   toolbar(bar) {
     const middle = () => (this.view.start + this.view.end) / 2;
-    const actions = {
-      "Zoom in": () => this.zoom(0.5, middle()),
-      "Zoom out": () => this.zoom(2, middle()),
-      All: () => this.show(0, this.scene.length),
-    };
-    for (const [text, action] of Object.entries(actions)) element("button", "", text, bar).onclick = action;
-    this.pathButton = element("button", "", "Critical path", bar);
-    this.pathButton.onclick = () => {
-      this.showsPath = !this.showsPath;
-      this.draw();
-      this.request();
-    };
-    this.search = Object.assign(element("input", "", "", bar), { placeholder: "Search; Enter finds the next" });
+    const { words, scene } = this;
+    const button = (text, onclick, more) => Object.assign(element("button", "", text, bar), { onclick }, more);
+    button(words.zoomIn, () => this.zoom(0.5, middle()));
+    button(words.zoomOut, () => this.zoom(2, middle()));
+    button(words.all, () => this.show(0, scene.length));
+    this.pathButton = button(words.path, () => this.togglePath(), { hidden: !scene.hasPath });
+    button(words.select, () => this.select(this.view.start, this.view.end), { hidden: !scene.selects });
+    this.search = Object.assign(element("input", "", "", bar), { placeholder: words.search, ariaLabel: words.search });
     this.search.oninput = () => this.request();
-    this.search.onkeydown = ({ key }) => {
-      if (key === "Enter" && this.search.value) this.send("next", { query: this.search.value, after: this.chosen?.item ?? null });
+    this.search.onkeydown = ({ key, shiftKey, isComposing }) => {
+      if (key === "Enter" && !isComposing) this.find(shiftKey);
     };
+    button("‹", () => this.find(true), { title: words.previous, ariaLabel: words.previous });
+    button("›", () => this.find(false), { title: words.next, ariaLabel: words.next });
     this.status = element("span", "status", "", bar);
     const legend = element("span", "legend", "", bar);
     for (const [kind, colour] of Object.entries(this.scene.colours)) {
-      element("i", "", "", legend).style.background = colour;
-      legend.append(kind);
+      const entry = element("span", "", "", legend);
+      element("i", "", "", entry).style.background = colour;
+      entry.append(kind);
     }
+  }
+
+  togglePath() {
+    this.showsPath = !this.showsPath;
+    this.draw();
+    this.request();
+  }
+
+  find(backwards) {
+    if (this.search.value) this.ask("next", { query: this.search.value, after: this.chosen?.item ?? null, backwards });
+  }
+
+  select(start, end) {
+    Object.assign(this, { marked: [Math.round(start), Math.round(end)], selected: true });
+    this.tell("select");
+    this.describe();
+    this.draw();
   }
 
   listen() {
     const { canvas } = this;
     let drag = null;
     canvas.onpointerdown = (event) => {
-      drag = event.button ? null : { x: event.clientX, ...this.view, moved: false };
+      const from = event.shiftKey && this.scene.selects ? this.timeInView(event) : null;
+      drag = event.button ? null : { x: event.clientX, ...this.view, moved: false, from };
       canvas.setPointerCapture(event.pointerId);
     };
     canvas.onpointermove = (event) => {
       if (drag && Math.abs(event.clientX - drag.x) > 3) drag.moved = true;
-      if (drag?.moved) {
+      if (drag?.moved && drag.from !== null) {
+        this.marked = [drag.from, this.timeInView(event)].sort((a, b) => a - b);
+        this.draw();
+      } else if (drag?.moved) {
         const shift = ((drag.x - event.clientX) / this.painter.width) * (drag.end - drag.start);
         this.show(drag.start + shift, drag.end + shift);
       } else this.hover(event);
     };
     canvas.onpointerup = (event) => {
       const { lane, time, reach } = this.point(event);
-      if (drag && !drag.moved && lane >= 0) this.send("pick", { lane, time, reach });
+      if (drag && !drag.moved && lane >= 0) this.ask("pick", { lane, time, reach });
+      if (drag?.moved && drag.from !== null && this.marked[1] - this.marked[0] >= 1) this.select(...this.marked);
       drag = null;
       canvas.focus({ preventScroll: true });
     };
@@ -351,6 +152,10 @@ class Timeline {
       this.zoom(zoomFactor(event), this.point(event).time);
     };
     canvas.addEventListener("wheel", wheel, { passive: false });
+  }
+
+  timeInView(event) {
+    return Math.min(Math.max(this.point(event).time, this.view.start), this.view.end);
   }
 
   // Return what is under the pointer. The lane and the item are -1 where there is none.
@@ -373,10 +178,9 @@ class Timeline {
     tip.hidden = item < 0 && !share;
     if (tip.hidden) return;
     if (item >= 0) {
-      tip.textContent = `${frame.names[strip.name[item]]}\n${spanInWords(strip.start[item], strip.end[item])}`;
+      tip.textContent = `${frame.names[strip.name[item]]}\n${this.spanInWords(strip.start[item], strip.end[item])}`;
     } else {
-      const count = strip.count.toLocaleString("en");
-      tip.textContent = `${Math.round(share / 2.55)}% busy here. This lane has ${count} events in view: zoom in.`;
+      tip.textContent = filled(this.words.crowded, { percent: Math.round(share / 2.55), count: strip.count.toLocaleString("en") });
     }
     tip.style.left = "0";
     tip.style.left = `${Math.max(0, Math.min(event.offsetX + 12, this.root.clientWidth - tip.offsetWidth - 2))}px`;
@@ -402,8 +206,32 @@ class Timeline {
     this.request();
   }
 
-  send(type, content) {
+  // Send a question to the kernel, which answers each in turn.
+  ask(type, content) {
+    if (this.isGone) return this.showState();
+    if (!this.unanswered++) this.awaitAnswer();
     this.model.send({ view: this.id, type, ...content });
+  }
+
+  awaitAnswer() {
+    clearTimeout(this.busyTimer);
+    this.isBusy = false;
+    if (this.unanswered) this.busyTimer = setTimeout(() => this.showState(true), BUSY_MS);
+    this.showState();
+  }
+
+  showState(isBusy = this.isBusy) {
+    this.isBusy = isBusy;
+    this.state.hidden = !isBusy && !this.isGone;
+    this.state.textContent = this.isGone ? this.words.gone : this.words.busy;
+  }
+
+  // Tell the kernel what is on screen, for the still copy and for the next canvas.
+  tell(type) {
+    if (this.isGone) return this.showState();
+    const { marked, chosen, painter, search, showsPath } = this;
+    const view = { ...this.view, width: painter.width, query: search.value, path: showsPath };
+    this.model.send({ type, ...view, item: chosen?.item ?? null, marked: marked ?? null });
   }
 
   // One request at a time, so that a slow kernel skips the views in between.
@@ -411,11 +239,20 @@ class Timeline {
     this.stale = this.waiting;
     if (this.waiting) return;
     this.waiting = true;
-    this.send("frame", { ...this.view, width: this.painter.width, query: this.search.value, path: this.showsPath });
+    this.ask("frame", { ...this.view, width: this.painter.width, query: this.search.value, path: this.showsPath });
   }
 
   receive(message) {
+    if (message.type === "go") {
+      this.restore();
+      this.show(this.view.start, this.view.end);
+      this.root.scrollIntoView({ block: "nearest" });
+    }
     if (message.view !== this.id) return;
+    this.unanswered--;
+    this.awaitAnswer();
+    clearTimeout(this.restTimer);
+    this.restTimer = setTimeout(() => this.unanswered || this.tell("rest"), REST_MS);
     if (message.type === "frame") {
       Object.assign(this, { frame: unpacked(message), waiting: false });
       if (this.stale) this.request();
@@ -428,37 +265,42 @@ class Timeline {
   }
 
   describe() {
-    const { chosen, details } = this;
+    const { chosen, details, words } = this;
     details.replaceChildren();
-    let rows = [["", HINT]];
+    let rows = [["", `${words.hint} ${this.scene.selects ? words.hintOnRanges : ""}`]];
     if (chosen) {
       const [, start, end] = chosen.place;
-      rows = [[chosen.kind, chosen.name], ["time", spanInWords(start, end)], ...chosen.facts];
+      rows = [[chosen.kind, chosen.name], [words.time, this.spanInWords(start, end)], ...chosen.facts];
+    }
+    if (this.selected && words.selected) {
+      const [start, end] = this.marked.map((ns) => ns / 1000);
+      rows.unshift(["", filled(words.selected, { code: `p.select(start_us=${start}, end_us=${end})` })]);
     }
     rows.flat().forEach((text) => element("div", "", text, details));
     if (!chosen?.links.length) return;
     const places = [chosen.place, ...chosen.links.flat()];
     element("div", "", "", details);
-    element("button", "", "Show launch and kernel together", element("div", "", "", details)).onclick = () =>
+    element("button", "", words.together, element("div", "", "", details)).onclick = () =>
       this.fit(Math.min(...places.map((place) => place[1])), Math.max(...places.map((place) => place[2])), 0.1);
   }
 
   draw() {
     const { frame, view, showsPath } = this;
-    this.painter.paint(view, frame, this.chosen, showsPath ? frame.tracks : null);
+    this.painter.paint(view, frame, this.chosen, showsPath ? frame.tracks : null, this.marked);
     this.pathButton.ariaPressed = String(showsPath);
     this.pathText.hidden = !showsPath;
-    this.pathText.textContent = frame.path?.text ?? "Finding the critical path...";
+    this.pathText.textContent = frame.path?.text ?? this.words.findingPath;
     const isOfThisView = frame.start === view.start && frame.end === view.end;
     const fresh = isOfThisView && frame.query === this.search.value && Boolean(frame.path) === showsPath;
-    const matches = frame.matches === null ? "" : `, ${frame.matches.toLocaleString("en")} found`;
-    this.status.textContent = `${inWords(view.end - view.start)} in view${matches}`;
+    const figures = { time: inWords(view.end - view.start), count: frame.matches?.toLocaleString("en") };
+    this.status.textContent = filled(frame.matches === null ? this.words.inView : this.words.inViewFound, figures);
     this.root.ariaBusy = String(!fresh);
   }
 }
 
 function render({ model, el }) {
-  const root = element("div", "npuprof-live npuprof-timeline", "", el);
+  el.classList.add("npuprof-live");
+  const root = element("div", "npuprof-timeline", "", el);
   root.dataset.lmSuppressShortcuts = "true";
   const timeline = new Timeline(model, root);
   const receive = (message) => timeline.receive(message);
@@ -467,7 +309,12 @@ function render({ model, el }) {
   sizes.observe(timeline.canvas);
   const themes = new MutationObserver(() => setTimeout(() => timeline.draw(), 300));
   themes.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-vscode-theme-kind"] });
+  // Jupyter sends this event when the kernel is restarted or shut down, and sets the class if there never was one.
+  const loseKernel = () => timeline.loseKernel();
+  model.on("comm_live_update", loseKernel);
+  if (el.classList.contains("jupyter-widgets-disconnected")) loseKernel();
   return () => {
+    model.off("comm_live_update", loseKernel);
     model.off("msg:custom", receive);
     sizes.disconnect();
     themes.disconnect();

@@ -7,6 +7,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from npuprof_nb.model.language import tr
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -20,13 +22,13 @@ class Moments:
 def moment_controls() -> dict[str, Any]:
     """Return the slider ``moment`` and the box ``peak``, by name."""
     slider = widgets.IntSlider(
-        description="moment",
+        description=tr("moment"),
         max=0,
         continuous_update=False,
         style={"description_width": "initial"},
-        layout={"width": "700px", "margin": "2px 12px 2px 0"},
+        layout={"width": "700px", "max_width": "calc(100% - 12px)", "margin": "2px 12px 2px 0"},
     )
-    box = widgets.Checkbox(True, description="at the peak", indent=False, layout={"width": "150px"})
+    box = widgets.Checkbox(True, description=tr("at the peak"), indent=False, layout={"width": "150px"})
     return {"moment": slider, "peak": box}
 
 

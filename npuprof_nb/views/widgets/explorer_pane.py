@@ -1,4 +1,4 @@
-"""One tab of the explorer: what it asks of a profile, and the widgets that show the answer."""
+"""One tab of the explorer: the widgets that show its answer."""
 
 from __future__ import annotations
 
@@ -10,100 +10,51 @@ import ipywidgets as widgets
 import pandas as pd
 
 from npuprof_nb.errors import NpuprofError
+from npuprof_nb.model.language import tr, tr_count, translatable
+from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Code, Lines, Page, Part
-from npuprof_nb.views.widgets.explorer_moment import Moments, chosen_moment, moment_controls, offer
+from npuprof_nb.views.widgets.explorer_moment import chosen_moment, moment_controls, offer
+from npuprof_nb.views.widgets.explorer_tab import ALL, ROW_LIMITS, UNSORTED, Answer, Choice, Tab
 
-# The entry of a list of steps or categories that filters nothing.
-ALL = "all"
-_UNSORTED = "default"
 _NO_ROW = -1
-_ROW_LIMITS = (10, 25, 100)
-BUSY = "Computing..."
-# The most characters of a name in the table, and in the list of rows to inspect.
+BUSY = translatable("Computing...")
+# The most characters of a name in the table, and in the lists of rows.
 _NAME_WIDTH = 52
-_INSPECT_WIDTH = 60
+_LISTED_WIDTH = 60
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What the user has chosen.
-
-    A `step`, `phase`, `category` or `device` of None and an empty `name` filter nothing.
-    A `moment` of None is the peak.
-    """
-
-    step: int | None
-    phase: str | None
-    group: str = ""
-    category: str | None = None
-    name: str = ""
-    device: int | None = None
-    moment: int | None = None
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A table, and the source text that gives it from a Profile named ``p``."""
-
-    table: pd.DataFrame
-    code: str
-
-
-@dataclass(frozen=True)
-class Tab:
-    """What one tab offers.
+class Frame:
+    """What a tab needs of the explorer around it.
 
     Attributes
     ----------
-    answer
-        Gives the table for a choice.
-    groups, categories, phases
-        The groupings, the categories and the phases to choose from, if any. A chosen step overrules the phase.
-    group_label
-        What the groups are called.
-    above
-        Gives what precedes the table, or takes its place unless `listed`.
-    detail
-        Opens a row by its label.
-    searchable
-        Whether there is a box to type a name in.
-    listed
-        Whether the table is shown, with the widgets to sort and limit it.
-    sort
-        The column by which it is sorted at first.
-    unshown
-        The columns that stay in the DataFrame, but would only widen the table.
-    rows
-        How many rows are shown at first.
-    per_step
-        Whether the table is of the mean step, where no step is chosen, and not of the whole capture.
-    moments
-        Gives the moments to choose from, where the table is of one.
+    choice
+        Gives what is chosen for all tabs: the step, the device and the range.
+    changed
+        Is told when the user has changed what the tab shows.
+    locate
+        Shows a row on the timeline, or raises an error that says why it has no place there.
     """
 
-    title: str
-    answer: Callable[[Choice], Answer]
-    groups: Sequence[str] = ()
-    categories: Sequence[str] = ()
-    phases: Sequence[str] = ()
-    group_label: str = "group"
-    above: Callable[[Choice, pd.DataFrame], list[Part]] | None = None
-    detail: Callable[[Choice, object], list[Part]] | None = None
-    searchable: bool = True
-    listed: bool = True
-    sort: str = _UNSORTED
-    unshown: Sequence[str] = ()
-    rows: int = _ROW_LIMITS[0]
-    per_step: bool = False
-    moments: Callable[[Choice], Moments] | None = None
+    choice: Callable[[], Choice]
+    changed: Callable[[], None]
+    locate: Callable[[Choice, pd.DataFrame], None]
 
 
 def labelled(label: str, width_px: int) -> dict[str, Any]:
     """Return the keywords that give a control its label and width."""
-    layout = {"width": f"{width_px}px", "margin": "2px 12px 2px 0"}
+    layout = {"width": f"{width_px}px", "max_width": "calc(100% - 12px)", "margin": "2px 12px 2px 0"}
     return {"description": label, "style": {"description_width": "initial"}, "layout": layout}
+
+
+def entries(values: Sequence[Any]) -> list[Any]:
+    """Return the entries of a list. The values stay as code knows them, and only the kit's own two are translated."""
+    if tr(ALL) == ALL:
+        return list(values)
+    return [(tr(value) if value in (ALL, UNSORTED) else str(value), value) for value in values]
 
 
 class Pane:
@@ -119,10 +70,9 @@ class Pane:
         The widget that holds all the others.
     """
 
-    def __init__(self, tab: Tab, step_control: Any, device_control: Any) -> None:
+    def __init__(self, tab: Tab, frame: Frame) -> None:
         self._tab = tab
-        self._step_control = step_control
-        self._device_control = device_control
+        self._frame = frame
         self._has_moments = False
         self._above_is_for: Choice | None = None
         self._updating = False
@@ -133,21 +83,29 @@ class Pane:
         self._above = widgets.HTML()
         self._table = widgets.HTML()
         self._detail = widgets.HTML()
+        self._refusal = widgets.HTML()
         children = [self._above, self._bar, self._table]
         if not tab.listed:  # What takes the table's place stands below the controls.
             children = [self._bar, self._above, self._table]
         if tab.detail:
             children += [self.controls["inspect"], self._detail]
+        if tab.located_by:
+            children += [self.controls["locate"], self._refusal]
         self.box = widgets.VBox(children)
 
         for name, control in self.controls.items():
             control.observe(lambda _, name=name: self._changed(name), "value")
 
+    @property
+    def html(self) -> str:
+        """What is on screen, without the controls."""
+        return self._above.value + self._table.value + self._detail.value
+
     def refresh(self) -> None:
         """Compute and show the table for what is chosen, or else say why there is none."""
         self._updating = True
-        self._table.value = BUSY
-        self._detail.value = ""
+        self._table.value = tr(BUSY)
+        self._detail.value = self._refusal.value = ""
         self._has_moments = False
         try:
             if self._tab.moments:
@@ -169,19 +127,23 @@ class Pane:
             return
         if name == "inspect":
             self._inspect()
+        elif name == "locate":
+            self._locate()
         elif name == "moment" and self.controls["peak"].value:
             self.controls["peak"].value = False  # That refreshes.
         else:
             self.refresh()
+        self._frame.changed()
 
     def _choice(self) -> Choice:
-        return Choice(
-            step=none_for_all(self._step_control.value),
+        shared = self._frame.choice()
+        return replace(
+            shared,
             phase=none_for_all(self.controls["phase"].value),
             group=self.controls["group"].value,
             category=none_for_all(self.controls["category"].value),
             name=self.controls["name"].value.strip(),
-            device=self._device_control.value,
+            times_us=shared.times_us if self._tab.follows_range else None,
             moment=chosen_moment(self.controls),
         )
 
@@ -194,9 +156,9 @@ class Pane:
             answer = _limited(answer, self.controls["rows"].value)
         self.answer = answer
         if self._tab.detail:
-            self._offer_to_inspect(wording.short_names(answer.table.iloc[:, 0], _INSPECT_WIDTH))
-        else:
-            self._offer_to_inspect([])
+            self._offer_rows("inspect", wording.short_names(answer.table.iloc[:, 0], _LISTED_WIDTH))
+        if self._tab.located_by:
+            self._offer_rows("locate", _row_labels(answer.table, self._tab.located_by))
         self._show_above(choice, answer.table)
 
         parts: list[Part] = []
@@ -205,6 +167,8 @@ class Pane:
         footer = []
         if self._tab.listed and len(whole.table):
             footer.append(_row_count(len(answer.table), len(whole.table), choice, self._tab))
+        if self._frame.choice().times_us and not self._tab.follows_range:
+            footer.append(tr("The range does not narrow this tab."))
         self._table.value = as_html([*parts, Lines(footer), Code(answer.code)])
 
     def _show_above(self, choice: Choice, table: pd.DataFrame) -> None:
@@ -221,20 +185,21 @@ class Pane:
         self._table.value = as_html([Lines([str(error)])])
         self._above.value = ""
         self._above_is_for = None
-        self._offer_to_inspect([])
+        for name in ("inspect", "locate"):
+            self._offer_rows(name, [])
 
     def _offer_to_sort(self, columns: list[str]) -> None:
         """List the columns to sort by, and keep the chosen one if it is among them."""
         control = self.controls["sort"]
         chosen = control.value
         if chosen not in columns:
-            chosen = _UNSORTED
-        control.options = [_UNSORTED, *columns]
+            chosen = UNSORTED
+        control.options = entries([UNSORTED, *columns])
         control.value = chosen
 
-    def _offer_to_inspect(self, labels: list[str]) -> None:
-        control = self.controls["inspect"]
-        control.options = [("nothing", _NO_ROW), *((label, row) for row, label in enumerate(labels))]
+    def _offer_rows(self, name: str, labels: list[str]) -> None:
+        control = self.controls[name]
+        control.options = [(tr("nothing"), _NO_ROW), *((label, row) for row, label in enumerate(labels))]
         control.value = _NO_ROW
         control.disabled = not labels
 
@@ -244,7 +209,7 @@ class Pane:
         if row == _NO_ROW:
             self._detail.value = ""
             return
-        self._detail.value = BUSY
+        self._detail.value = tr(BUSY)
         if self._tab.detail and isinstance(self.answer, Answer):
             label = self.answer.table.iloc[row, 0]
             try:
@@ -252,17 +217,30 @@ class Pane:
             except NpuprofError as error:
                 self._detail.value = as_html([Lines([str(error)])])
 
+    def _locate(self) -> None:
+        """Show the chosen row on the timeline, or else say why it has no place there."""
+        row = self.controls["locate"].value
+        self._refusal.value = ""
+        if row != _NO_ROW and isinstance(self.answer, Answer):
+            try:
+                self._frame.locate(self._choice(), self.answer.table.iloc[[row]])
+            except NpuprofError as error:
+                self._refusal.value = as_html([Lines([str(error)])])
+
 
 def _controls(tab: Tab) -> dict[str, Any]:
     """Return every control by name, also those that this tab does not show."""
+    no_row = [(tr("nothing"), _NO_ROW)]
+    hint = tr("contains; press Enter")
     return {
-        "phase": widgets.Dropdown(options=tab.phases or [ALL], **labelled("phase", 150)),
-        "group": widgets.Dropdown(options=tab.groups or [""], **labelled(tab.group_label, 170)),
-        "category": widgets.Dropdown(options=[ALL, *tab.categories], **labelled("category", 190)),
-        "name": widgets.Text(placeholder="contains; press Enter", continuous_update=False, **labelled("name", 195)),
-        "sort": widgets.Dropdown(options=[tab.sort], **labelled("sort", 150)),
-        "rows": widgets.Dropdown(options=_ROW_LIMITS, value=tab.rows, **labelled("rows", 100)),
-        "inspect": widgets.Dropdown(options=[("nothing", _NO_ROW)], **labelled("inspect", 420)),
+        "phase": widgets.Dropdown(options=tab.phases or [ALL], **labelled(tr("phase"), 150)),
+        "group": widgets.Dropdown(options=tab.groups or [""], **labelled(tr(tab.group_label), 170)),
+        "category": widgets.Dropdown(options=entries([ALL, *tab.categories]), **labelled(tr("category"), 190)),
+        "name": widgets.Text(placeholder=hint, continuous_update=False, **labelled(tr("name"), 195)),
+        "sort": widgets.Dropdown(options=[tab.sort], **labelled(tr("sort"), 150)),
+        "rows": widgets.Dropdown(options=ROW_LIMITS, value=tab.rows, **labelled(tr("rows"), 100)),
+        "inspect": widgets.Dropdown(options=no_row, disabled=True, **labelled(tr("inspect"), 420)),
+        "locate": widgets.Dropdown(options=no_row, disabled=True, **labelled(tr("show on the timeline"), 420)),
         **moment_controls(),
     }
 
@@ -294,7 +272,7 @@ def none_for_all(value: Any) -> Any:
 
 def _sorted(answer: Answer, column: str) -> Answer:
     """Sort by a column: text, steps and places in rising order, and other numbers largest first."""
-    if column == _UNSORTED:
+    if column == UNSORTED:
         return answer
     rising = column in ("step", "layer", "position") or not pd.api.types.is_numeric_dtype(answer.table[column])
     return Answer(
@@ -311,22 +289,52 @@ def _limited(answer: Answer, rows: int) -> Answer:
 
 def _table_parts(table: pd.DataFrame) -> list[Part]:
     columns = list(table)
-    if "device" in columns and table["device"].isna().all():
+    if "device" in columns and table["device"].nunique() <= 1:
         columns.remove("device")
     return frames.top_rows(table[columns], len(table), width=_NAME_WIDTH)
 
 
+def _row_labels(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    """Return a name for each row, from those of these columns that the table has, or else from its first."""
+    named_by = [column for column in columns if column in table] or list(table)[:1]
+    labels = []
+    for row in table[named_by].to_dict("records"):
+        cells = [_named_cell(column, value) for column, value in row.items() if pd.notna(value)]
+        labels.append(", ".join(cells) or frames.ABSENT)
+    return wording.short_names(labels, _LISTED_WIDTH)
+
+
+def _named_cell(column: str, value: Any) -> str:
+    if isinstance(value, str):
+        return frames.cell(column, value)
+    if column.endswith("_us"):
+        return duration(value)
+    return f"{column} {value}"
+
+
 def _row_count(shown: int, total: int, choice: Choice, tab: Tab) -> str:
-    span = "the whole capture"
-    if choice.step is not None:
-        span = f"step {choice.step}"
+    span = tr("the whole capture")
+    if choice.times_us is not None:
+        span = tr("the range")
+    elif choice.step is not None:
+        span = tr("step {step}", step=choice.step)
+    elif tab.per_step and choice.phase is not None:
+        span = tr("the mean {phase} step", phase=choice.phase)
     elif tab.per_step:
-        span = f"the mean {choice.phase or 'whole'} step"
+        span = tr("the mean whole step")
     elif choice.phase is not None:
-        span = f"the {choice.phase} steps"
-    if tab.moments:
-        span = f"the {'peak' if choice.moment is None else 'chosen moment'} of {span}"
-    return f"{shown:,} of {wording.counted(total, 'row')}, for {span}."
+        span = tr("the {phase} steps", phase=choice.phase)
+    if tab.moments and choice.moment is None:
+        span = tr("the peak of {span}", span=span)
+    elif tab.moments:
+        span = tr("the chosen moment of {span}", span=span)
+    return tr_count(
+        total,
+        "{shown:,} of {count:,} row, for {span}.",
+        "{shown:,} of {count:,} rows, for {span}.",
+        shown=shown,
+        span=span,
+    )
 
 
 def as_html(parts: list[Part]) -> str:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from npuprof_nb.views.pages.page import Page
 from npuprof_nb.views.templating import render
-
-# This style is part of a running widget, so the still copy is hidden only while there is one.
-HIDE_STILL = ".jp-OutputArea:has(.npuprof-live) .jp-OutputArea-child:has(.npuprof-still) { display: none; }"
 
 
 def configured_magics() -> Any:
@@ -37,22 +34,51 @@ class Redrawn:
             self._handle.update(bundle, raw=True)
 
 
-class Live(ABC):
-    """Something that displays as its `widget`, followed by a still copy.
+@dataclass(frozen=True)
+class Still:
+    """What a widget shows, as HTML without scripts and as text."""
 
-    They are two outputs, because JupyterLab shows an error in place of one that has lost its widget.
+    html: str
+    text: str
+
+
+class Live(ABC):
+    """Something that displays as its `widget`, followed by a still copy of what that shows.
+
+    The copy is what a notebook keeps when it is saved, exported or not trusted, so a subclass calls `_redraw_stills`
+    after each change. They are two outputs, because JupyterLab shows an error in place of one that has lost its widget.
     """
 
     widget: Any
 
+    def __init__(self) -> None:
+        self._stills: list[Redrawn] = []
+
     @abstractmethod
-    def _still(self) -> Page:
+    def _still(self) -> Still:
         """Return what to show without widgets."""
 
-    def _ipython_display_(self) -> None:
+    def _title(self) -> str:
+        """Return the line that stands in the widget's place where that cannot run. It is never brought up to date."""
+        return repr(self)
+
+    def _redraw_stills(self) -> None:
+        """Bring the copy up to date wherever it is displayed."""
+        if self._stills:
+            bundle = self._still_bundle()
+            for output in self._stills:
+                output.show(bundle)
+
+    def _still_bundle(self) -> dict[str, str]:
         still = self._still()
+        return {"text/html": render("still.html", html=still.html), "text/plain": still.text}
+
+    def _ipython_display_(self) -> None:
+        still = self._still_bundle()
         bundle = self.widget._repr_mimebundle_()
         if isinstance(bundle, tuple):  # The data, and then its metadata
             bundle = bundle[0]
-        display(bundle | {"text/plain": repr(self)}, raw=True)
-        display({"text/html": render("still.html", page=still), "text/plain": still.as_text()}, raw=True)
+        display(bundle | {"text/plain": self._title()}, raw=True)
+        output = Redrawn()
+        output.show(still)
+        self._stills.append(output)

@@ -11,19 +11,20 @@ from typing import Any
 import ipywidgets as widgets
 
 from npuprof_nb.errors import NpuprofError
+from npuprof_nb.model.language import tr
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Code, Lines, Page
-from npuprof_nb.views.widgets.explorer_pane import ALL, BUSY, Answer, Choice, as_html, labelled, none_for_all
+from npuprof_nb.views.widgets.explorer_pane import BUSY, Frame, as_html, labelled, none_for_all
+from npuprof_nb.views.widgets.explorer_tab import ALL, Answer, Choice
 
 _UNCHANGED = 1
-_STOPS = [*((f"{times:g}x", times) for times in (_UNCHANGED, 1.25, 1.5, 2, 3, 5, 10)), ("gone", math.inf)]
+_STOPS = [(f"{times:g}x", times) for times in (_UNCHANGED, 1.25, 1.5, 2, 3, 5, 10)]
 # Where the slider of a key that the user has added starts.
 _ADDED_AT = 2
 _KEY_WIDTH = 26
 # A key that is the name of another control has its slider under this prefix.
-_OTHER_CONTROLS = ("tab", "step", "phase", "add")
+_OTHER_CONTROLS = ("tab", "step", "timeline", "phase", "add")
 _KEY_PREFIX = "key:"
-_HINT = "How many times as fast would each kind of work be?"
 
 
 @dataclass(frozen=True)
@@ -52,26 +53,35 @@ class WhatIfTab:
 class WhatIfPane:
     """The tab's widgets, with the attributes of a `Pane`. It has no sliders until it is first refreshed."""
 
-    def __init__(self, tab: WhatIfTab, step_control: Any) -> None:
+    def __init__(self, tab: WhatIfTab, frame: Frame) -> None:
         self._tab = tab
-        self._step_control = step_control
+        self._frame = frame
         self._sliders: dict[str, Any] = {}
         self.answer: Answer | NpuprofError | None = None
-        phase = widgets.Dropdown(options=tab.phases or [ALL], **labelled("phase", 150))
-        placeholder = "a module, range or kernel type; press Enter"
-        add = widgets.Text(placeholder=placeholder, continuous_update=False, **labelled("add", 340))
+        phase = widgets.Dropdown(options=tab.phases or [ALL], **labelled(tr("phase"), 150))
+        placeholder = tr("a module, range or kernel type; press Enter")
+        add = widgets.Text(placeholder=placeholder, continuous_update=False, **labelled(tr("add"), 340))
         self.controls = {"phase": phase, "add": add}
 
         self._rows = widgets.HBox(layout={"flex_flow": "row wrap"})
         self._refusal = widgets.HTML()
         self._estimate = widgets.HTML()
-        bar = widgets.HBox([phase, add] if tab.phases else [add])
-        hint = widgets.HTML(as_html([Lines([_HINT])]))
+        bar = widgets.HBox([phase, add] if tab.phases else [add], layout={"flex_flow": "row wrap"})
+        hint = widgets.HTML(as_html([Lines([tr("How many times as fast would each kind of work be?")])]))
         self._settings = widgets.VBox([hint, self._rows, bar], layout={"display": "none"})
         self.box = widgets.VBox([self._settings, self._refusal, self._estimate])
 
-        phase.observe(lambda _: self.refresh(), "value")
+        phase.observe(lambda _: self._changed(), "value")
         add.observe(lambda _: self._add_typed_key(), "value")
+
+    @property
+    def html(self) -> str:
+        """What is on screen, without the controls."""
+        return self._estimate.value
+
+    def _changed(self) -> None:
+        self.refresh()
+        self._frame.changed()
 
     def refresh(self) -> None:
         """Compute and show the estimate for where the sliders stand, or else say why there is none."""
@@ -79,7 +89,7 @@ class WhatIfPane:
         self._refusal.value = ""
         try:
             if not self._sliders:
-                self._estimate.value = BUSY
+                self._estimate.value = tr(BUSY)
                 for key in self._tab.first_keys():
                     self._add_slider(key)
                 self._settings.layout.display = None
@@ -89,17 +99,18 @@ class WhatIfPane:
             self._estimate.value = as_html([Lines([str(error)])])
 
     def _show_estimate(self) -> None:
-        choice = Choice(none_for_all(self._step_control.value), none_for_all(self.controls["phase"].value))
+        choice = replace(self._frame.choice(), phase=none_for_all(self.controls["phase"].value))
         faster = {key: slider.value for key, slider in self._sliders.items() if slider.value != _UNCHANGED}
-        self._estimate.value = BUSY
+        self._estimate.value = tr(BUSY)
         answer, page = self._tab.estimate(choice, faster)
         # The explorer's heading already has the caveats.
         self._estimate.value = replace(page, parts=[*page.parts, Code(answer.code)], caveats=[]).as_html()
         self.answer = answer
 
     def _add_slider(self, key: str) -> None:
-        slider = widgets.SelectionSlider(options=_STOPS, continuous_update=False, layout={"width": "250px"})
-        slider.observe(lambda _: self.refresh(), "value")
+        stops = [*_STOPS, (tr("gone"), math.inf)]
+        slider = widgets.SelectionSlider(options=stops, continuous_update=False, layout={"width": "250px"})
+        slider.observe(lambda _: self._changed(), "value")
         self._sliders[key] = slider
         name = key
         while name in _OTHER_CONTROLS or name in self.controls:
@@ -108,7 +119,7 @@ class WhatIfPane:
         # A slider's own description would be typeset as mathematics.
         text, tooltip = (html.escape(wording.shorten(key, width)) for width in (_KEY_WIDTH, wording.TOOLTIP_WIDTH))
         label = f'<span class="tex2jax_ignore mathjax_ignore" title="{tooltip}">{text}</span>'
-        row = widgets.HBox([widgets.HTML(label, layout={"width": "180px"}), slider])
+        row = widgets.HBox([widgets.HTML(label, layout={"width": "180px"}), slider], layout={"max_width": "100%"})
         row.add_class("npuprof-slider")
         self._rows.children += (row,)
 

@@ -116,7 +116,7 @@ def _doubts(device: int, events: Events, lives: history.Lives, reserves: pd.Data
             what=what,
         )
         notes.append(Note("history_disagrees", text))
-    if unknown := np.count_nonzero(events.action == ABSENT):
+    if unknown := int(np.count_nonzero(events.action == ABSENT)):
         text = tr_count(
             unknown,
             "On device {device}, {count:,} event of a kind that the kit does not know was passed over.",
