@@ -4,13 +4,13 @@ from playwright.sync_api import expect
 LINE = "%%npu_profile --skip-first 5 --active 12"
 
 
-def notebook(page):
-    return page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+def notebook(page, code="npuprof_nb.panel()"):
+    return page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)", has_text=code)
 
 
-def expect_the_last_settings(page):
-    expect(notebook(page).locator(".npuprof-still").get_by_text(LINE)).to_be_visible()
-    expect(page.get_by_text("model not found").filter(visible=True)).to_have_count(0)
+def expect_the_last_settings(opened):
+    expect(opened.locator(".npuprof-still").get_by_text(LINE)).to_be_visible()
+    expect(opened.get_by_text("model not found").filter(visible=True)).to_have_count(0)
 
 
 def test_the_panel_keeps_what_is_typed_and_outlives_its_kernel(lab, page):
@@ -34,18 +34,19 @@ def test_the_panel_keeps_what_is_typed_and_outlives_its_kernel(lab, page):
 
     lab.command(page, "docmanager:save")
     page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    expect_the_last_settings(page)
+    expect_the_last_settings(notebook(page))
 
     # JupyterLab logs an error for the lost widget, and only the first page's console is checked.
     reopened = page.context.new_page()
     page.close()
     lab.open(reopened, name)
     expect(notebook(reopened).get_by_text("model not found")).to_be_attached()
-    expect_the_last_settings(reopened)
+    expect_the_last_settings(notebook(reopened))
 
     sent = nbformat.read(lab.folder / name, 4)
     sent.cells[0].source += "  # Changed, so that it is not trusted"
     nbformat.write(sent, lab.folder / "sent-panel.ipynb")
     lab.command(reopened, "docmanager:open", path="sent-panel.ipynb")
-    expect(notebook(reopened).get_by_text("Panel of capture settings")).to_be_attached()
-    expect_the_last_settings(reopened)
+    untrusted = notebook(reopened, "not trusted")
+    expect(untrusted).to_contain_text("Panel of capture settings")
+    expect_the_last_settings(untrusted)
