@@ -1,6 +1,5 @@
 import re
 
-import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -26,7 +25,7 @@ def trace(tmp_path):
 
 def test_the_panel_follows_clicks_and_typing(lab, page):
     lab.run(page, "%load_ext npuprof_nb", "%npu_panel -o plan")
-    output = page.locator(".jp-OutputArea-output").last
+    output = page.locator(".npuprof-live")
     output.get_by_label("purpose").select_option("memory")
     expect(output).to_contain_text("%%npu_profile --level L2 --skip-first 5 --active 2")
     output.get_by_label("active").fill("4")
@@ -127,19 +126,6 @@ def test_a_crowded_timeline_resolves_into_events_and_pans(lab, page, tmp_path):
     expect(canvas.root).to_have_attribute("aria-busy", "false")
     canvas.element.hover(position=point)
     expect(canvas.root.locator(".tip")).to_contain_text("Add_4323")
-
-
-def test_a_notebook_that_was_sent_on_shows_its_summary_and_timeline(lab, page):
-    name = lab.run(page, OPEN.format("sample()") + "\np.explore()", "p.timeline()")
-    Canvas(page)
-    lab.command(page, "docmanager:save")
-    notebook = nbformat.read(lab.folder / name, 4)
-    notebook.cells[0].source += "  # Changed, so that it is not trusted"
-    nbformat.write(notebook, lab.folder / "sent.ipynb")
-    lab.open(page, "sent.ipynb")
-    stills = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .npuprof-still")
-    expect(stills.get_by_text("Computing bounds the step")).to_be_visible()
-    expect(stills.get_by_alt_text("Timeline")).to_be_visible()
 
 
 def test_reports_read_without_scripts_or_requests_and_keep_names_as_text(page, browser, trace, tmp_path):

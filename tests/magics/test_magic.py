@@ -202,7 +202,7 @@ def test_flags_win_over_a_schedule_or_panel_and_those_over_config(kernel):
         assert recorded("") == ("L2", [1, 2, 3])
         assert recorded("--schedule plan") == ("L2", [1, 2])
         assert recorded("--schedule plan --skip-first 1 --level L1") == ("L1", [2, 3])
-        assert kernel.ok("%npu_panel -o panel").value.startswith("%%npu_profile --level L2 --active 3\n")
+        assert "%%npu_profile --level L2 --active 3\n" in kernel.ok("%npu_panel -o panel").displays[-1]["text/plain"]
         kernel.ok("panel.controls['level'].value = 'L0'")
         assert recorded("--schedule panel --active 1") == ("L0", [1])
         assert "no such variable" in kernel.run(f"{MAGIC} --schedule absent\nwork()").message

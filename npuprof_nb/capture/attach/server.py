@@ -156,7 +156,7 @@ class RunningServer:
         window = _checked_window(level, steps, seconds, during, timeout)
         name = CaptureOptions(name=name).name
         if ranks is not None:
-            ranks = whole_number("ranks, the number of ranks to wait for,", ranks, 1)
+            ranks = whole_number("ranks", ranks, 1)
         folder = self._folder if dir is None else _checked_folder(dir)
         if folder is None:
             raise OptionError(

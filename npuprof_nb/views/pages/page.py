@@ -23,7 +23,7 @@ _CHARACTER_PX = 7.5
 _PADDING_PX = 14
 _BARS_PX = 60
 _WIDTH_STEP_PX = 50
-# Words wrap, but not to fewer characters than this. A name is broken only if it is longer. page.css agrees.
+# Words wrap, but not to fewer characters than this. A name is broken only if it is longer. parts.html agrees.
 _LEAST_WRAPPED = 26
 
 

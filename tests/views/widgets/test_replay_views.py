@@ -55,7 +55,7 @@ def texts(widget):
 
 def test_the_path_takes_a_whole_thread_and_then_a_stream(fed):
     timeline = fed.timeline(critical_path=True)
-    assert [each["label"] for each in timeline.widget.scene["frame"]["path"]["tracks"]] == ["30%", "70%"]
+    assert [each["label"] for each in timeline.widget.shown["frame"]["path"]["tracks"]] == ["30%", "70%"]
     assert tracks(timeline, path_in_view(timeline, 0, 1000, 5)) == [
         ("steps", "runtime", "30%", [255, 128, 0, 0, 0]),
         ("stream 7", "stream 7", "70%", [0, 128, 255, 255, 255]),
@@ -88,7 +88,7 @@ def test_the_plot_writes_each_share_of_the_stretch(fed):
 
 def test_a_timeline_replays_nothing_until_it_is_asked_to(fed, monkeypatch):
     monkeypatch.setattr(graph, "_build", lambda analyses: pytest.fail("The graph was built."))
-    assert "path" not in fed.timeline().widget.scene["frame"]
+    assert "path" not in fed.timeline().widget.shown["frame"]
     fed.plot.timeline()
 
 
@@ -133,7 +133,7 @@ def test_both_tabs_follow_a_servers_phase():
 
 def test_sliders_give_the_estimate_and_its_call(fed):
     explorer = opened(fed, "What if")
-    assert list(explorer.controls) == ["tab", "step", "phase", "add", "matmul", "host", "data loading"]
+    assert list(explorer.controls) == ["tab", "step", "timeline", "phase", "add", "matmul", "host", "data loading"]
     assert (explorer.code, explorer.table["gain_us"].tolist()) == ("p.what_if({})", [0])
     explorer.controls["matmul"].value = 2
     explorer.controls["data loading"].value = math.inf
