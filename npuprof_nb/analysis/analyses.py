@@ -29,6 +29,7 @@ from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, HostTimes, Launch
 from npuprof_nb.analysis.steps.whole import Split, Steps
 from npuprof_nb.analysis.steps.work import work_of
 from npuprof_nb.errors import MissingDataError, NpuprofError, OptionError
+from npuprof_nb.model import needs
 from npuprof_nb.model.access import TableHolder
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.chips import stated_tflops
@@ -37,6 +38,7 @@ from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.recordable import require_recordable
+from npuprof_nb.model.remedies import remedy, table_remedy
 from npuprof_nb.model.tables import TABLES, conform
 from npuprof_nb.model.timelines import require_start_times
 
@@ -296,11 +298,9 @@ class Analyses:
             events = self.table("events")
             if among(events["kind"], ["module"]).any():
                 return events
+        how = remedy(self.stated, needs.MODULES, tr("Capture with --modules, or with --level L2."))
         raise MissingDataError(
-            tr(
-                "This profile has no module ranges. Capture with --modules, or with --level L2. A replayed or "
-                "compiled graph hides them."
-            )
+            sentences(tr("This profile has no module ranges."), how, tr("A replayed or compiled graph hides them."))
         )
 
     def modules(self, *, instances: bool = False, only_steps: bool = False) -> pd.DataFrame:
@@ -365,7 +365,7 @@ class Analyses:
         """
         require_recordable(self.stated, translatable("shapes or counters"))
         if peak not in self._efficiency:
-            self._efficiency[peak] = efficiency(self.kernels, self.implied_work, self.peak(peak))
+            self._efficiency[peak] = efficiency(self.kernels, self.implied_work, self.peak(peak), self.stated)
         return self._efficiency[peak].copy()
 
     def peak(self, named: Peak | None = None) -> Peak:
@@ -401,8 +401,9 @@ class Analyses:
         kernels = self._table_or_empty("kernels")
         launches = self._table_or_empty("launches")
         if events.empty and kernels.empty:
-            remedy = no_kernels(self.stated) if self.stated.format == SNAPSHOT_FORMAT else tr(TABLES["kernels"].remedy)
-            raise MissingDataError(sentences(tr("There is nothing to put on a timeline."), remedy))
+            is_snapshot = self.stated.format == SNAPSHOT_FORMAT
+            how = no_kernels(self.stated) if is_snapshot else table_remedy(self.stated, "kernels")
+            raise MissingDataError(sentences(tr("There is nothing to put on a timeline."), how))
         return events, require_start_times(kernels), launches
 
     def _table_or_empty(self, name: str) -> pd.DataFrame:

@@ -7,10 +7,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from npuprof_nb.analysis.serving.table import WHERE_A_PHASE_SHOWS
 from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model import needs, received
 from npuprof_nb.model.arguments import choose, number_within, shown, text_or_none, whole_number, whole_numbers
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.received import own_or_asked
+from npuprof_nb.model.remedies import remedy_or_else
 
 _PHASES = (*SERVING_PHASES, "train")
 _MOST_IDS_LISTED = 20
@@ -78,17 +83,15 @@ class Choice:
             return tr("the time from the start to {end:,.1f} us", end=self.end_us)
         return tr("the time from {start:,.1f} us to {end:,.1f} us", start=self.start_us, end=self.end_us)
 
-    def rows_of(self, steps: pd.DataFrame) -> pd.DataFrame:
+    def rows_of(self, steps: pd.DataFrame, info: Info) -> pd.DataFrame:
         """Return the rows of ``steps`` that have the chosen ids, phase and device, or refuse if there are none."""
         rows = steps
         if self.steps is not None:
-            if_none = sentences(
-                tr("This profile has no step ids."), tr("Capture with --level L1, and call prof.step().")
-            )
+            if_none = sentences(tr("This profile has no step ids."), _how_to_get_step_ids(info))
             _check_ids(steps["step"], self.steps, "step", if_none)
             rows = rows[rows["step"].isin(self.steps)]
         if self.phase is not None:
-            _check_phase(steps["phase"], self.phase)
+            _check_phase(steps["phase"], self.phase, info)
             rows = rows[rows["phase"].isin([self.phase])]
         if self.device is not None:
             self.check_device(steps["device"])
@@ -105,6 +108,16 @@ class Choice:
             )
 
 
+def _how_to_get_step_ids(info: Info) -> str:
+    own = remedy_or_else(
+        info,
+        needs.STEP_IDS,
+        usual=tr("Capture with --level L1, and call prof.step()."),
+        otherwise=tr("The profiler's step() must end each step."),
+    )
+    return own_or_asked(info, own, received.MARKED_STEPS)
+
+
 def _check_ids(column: pd.Series, asked: list[int], what: str, if_none: str) -> None:
     """Refuse step or device ids that the profile does not have. `if_none` is what to say if it has none at all."""
     present = sorted(column.dropna().unique().tolist())
@@ -119,14 +132,16 @@ def _check_ids(column: pd.Series, asked: list[int], what: str, if_none: str) -> 
     raise OptionError(f"This profile has no {what} {absent[0]}. Its {what}s are {listed}.")
 
 
-def _check_phase(column: pd.Series, asked: str) -> None:
+def _check_phase(column: pd.Series, asked: str, info: Info) -> None:
     present = sorted(column.dropna().unique().tolist())
     if not present:
-        raise MissingDataError(
-            tr(
-                "The phase of this profile's steps is unknown. "
-                "It takes an engine's marks, or the kernels' shapes, which --level L1 records. Use select(steps=)."
-            )
+        how = remedy_or_else(
+            info,
+            needs.SHAPES,
+            usual=tr("It takes an engine's marks, or the kernels' shapes, which --level L1 records."),
+            otherwise=tr(WHERE_A_PHASE_SHOWS),
         )
+        unknown = tr("The phase of this profile's steps is unknown.")
+        raise MissingDataError(sentences(unknown, how, tr("Use select(steps=).")))
     if asked not in present:
         raise OptionError(f"This profile has no {asked} step. Its phases are {', '.join(present)}.")

@@ -614,5 +614,6 @@ def _redacted(job: Job) -> Job:
         links=redactor.table(job.links, TABLES["links"].vocabulary),
         ranks=redactor.table(job.ranks, ["status"]),
         info=redactor.info(job.info),
-        notes=[note.rewritten(redactor) for note in job.notes],
+        notes=[job.notes_to_share.get(note, note).rewritten(redactor) for note in job.notes],
+        notes_to_share={},
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from npuprof_nb.analysis.cluster.stragglers import StragglerAnalysis
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.remedies import table_remedy
 from npuprof_nb.model.tables import TABLES
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ class ClusterPlots:
 
         if not self._analysis.job.has_step_times:
             table = TABLES["step_trace"]
-            raise MissingDataError(sentences(tr("No rank has {holds}.", holds=tr(table.holds)), tr(table.remedy)))
+            remedy = table_remedy(self._analysis.job.info, "step_trace")
+            raise MissingDataError(sentences(tr("No rank has {holds}.", holds=tr(table.holds)), remedy))
         return cluster_plots.ranks(self._analysis.job, self._analysis.stragglers, ax)
 
     def links(self, transport: str | None = None, *, ax: Axes | None = None) -> Axes:

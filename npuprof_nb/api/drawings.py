@@ -15,6 +15,7 @@ import pandas as pd
 
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.peak import peak_of
+from npuprof_nb.analysis.device.utilization import has_shapes
 from npuprof_nb.analysis.lanes import Lanes
 from npuprof_nb.analysis.layers import typical
 from npuprof_nb.analysis.layers.means import mean_layers
@@ -23,9 +24,11 @@ from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.api.locating import Stretch
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model import needs
 from npuprof_nb.model.arguments import switch, whole_number
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.remedies import remedy
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import layer_plots, profile_plots, timeline_plot
 from npuprof_nb.views.plots.canvas import Drawing
@@ -99,7 +102,7 @@ def roofline(results: Results, peak_tflops: float | None = None, peak_gb_s: floa
     shown = table.query("tflops > 0 and bandwidth_gb_s > 0").sort_values("total_us", ascending=False, kind="stable")
     if shown.empty:
         reason = tr("No kernel's arithmetic can be told from its shapes.")
-        raise MissingDataError(sentences(reason, tr("Capture with --level L1.")))
+        raise MissingDataError(sentences(reason, None if has_shapes(analyses) else remedy(analyses.info, needs.SHAPES)))
     share = shown["total_us"].sum() / table["total_us"].sum()
     return partial(profile_plots.roofline, shown, share, analyses.peak(peak), analyses.info)
 

@@ -12,8 +12,10 @@ from npuprof_nb.analysis.steps.summary import Summary
 from npuprof_nb.api.results import Results
 from npuprof_nb.api.summarizing import summarize
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.recordable import bare_profiler
+from npuprof_nb.model.remedies import remedy_or_else
 from npuprof_nb.views import utilization_wording
 
 
@@ -121,7 +123,12 @@ class EfficiencyMethods:
         elif flops_per_step is None:
             remedy = tr("Give flops_per_step.")
             if bare_profiler(analyses.stated) is None:
-                remedy = tr("Give flops_per_step, or capture with --level L1, which records them.")
+                remedy = remedy_or_else(
+                    analyses.stated,
+                    needs.SHAPES,
+                    usual=tr("Give flops_per_step, or capture with --level L1, which records them."),
+                    otherwise=tr("flops_per_step can stand in for them."),
+                )
             raise MissingDataError(sentences(tr("This profile has no shapes, which tell the kernels' work."), remedy))
         used = utilization(analyses, peak_tflops, flops_per_step)
         doubts = [str(note) for note in self._results.audit(quick=True).notes]

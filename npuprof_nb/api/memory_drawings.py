@@ -16,8 +16,10 @@ from npuprof_nb.analysis.memory.segment_map import segment_map
 from npuprof_nb.api.drawings import available
 from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import received
 from npuprof_nb.model.arguments import choose
-from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.model.language import sentences, tr, translatable
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.views.plots import memory_plots, segment_plot
 from npuprof_nb.views.plots.canvas import Drawing
 
@@ -51,7 +53,8 @@ def of_ledger(analyses: Analyses, by: str | None, chosen: int | None) -> Drawing
     if ledger.levels.empty:
         raise MissingDataError(tr(_NOTHING_ALLOCATED))
     if ledger.counts_events and not ledger.has_history:
-        raise MissingDataError(tr("This snapshot has no history to plot. %%npu_memory and --snapshot record one."))
+        how = own_or_asked(analyses.stated, tr("%%npu_memory and --snapshot record one."), received.SNAPSHOT)
+        raise MissingDataError(sentences(tr("This snapshot has no history to plot."), how))
     failure = failure_of(analyses)
     course = course_of_ledger(ledger, by, None if failure is None else failure.moment)
     if by is None:

@@ -78,7 +78,7 @@ class MemoryContent:
             Lines([memory_wording.verdict(memory)], strong=True),
             *canvas.pictures(*memory_drawings.over_time(results, most=1)),
             *memory_view.parts(memory),
-            Lines(memory_wording.notes(memory), bullets=True),
+            Lines(memory_wording.notes(memory, results.info), bullets=True),
         ]
 
     def leaks(self, choice: Choice) -> Answer:

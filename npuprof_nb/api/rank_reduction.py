@@ -24,6 +24,7 @@ from npuprof_nb.model.columns import map_distinct
 from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import DAMAGE, Note, distinct
 from npuprof_nb.model.parts import ROUGH_STARTS, SOME_COLUMNS
+from npuprof_nb.model.received import for_a_recipient
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.vocabulary import family_of
 from npuprof_nb.readers.catalog import Catalog
@@ -92,7 +93,7 @@ def _reduce(place: RankLocation, thorough: bool, phase: str | None) -> ReducedRa
     info = results.catalog.info
     if info.cut_off:
         problem = Note("trace_cut_off", tr("{path} is cut off. Copy or export it again.", path=place.path))
-        return _left_out(place, "corrupt", [problem])
+        return _left_out(place, "corrupt", [for_a_recipient(problem) if info.origin.is_received else problem])
     if not tables:
         problem = Note("no_step_times", tr("{path} holds neither step times nor collectives.", path=place.path))
         return _left_out(place, "missing", [problem, *notes])

@@ -152,7 +152,7 @@ def _memory_if_recorded(
         return None, []
     except ReadError as error:
         return None, [Note("file_damaged", str(error))]
-    return section, memory_wording.notes(section.summary)
+    return section, memory_wording.notes(section.summary, summary.info)
 
 
 @stage("Summing up the memory")

@@ -20,7 +20,7 @@ from npuprof_nb.api.kept import KeptResults
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.audit import Audit
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.language import language
+from npuprof_nb.model.language import language, translatable
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import SOME_COLUMNS
 from npuprof_nb.model.recordable import require_recordable
@@ -105,26 +105,27 @@ class Results:
         if columns := kernel_columns(by, only):
             kernels = at_hand.table("kernels", SOME_COLUMNS.of(columns), missing_ok=True)
             if kernels is not None:
-                return hotspots(kernels, by, top, only)
+                return hotspots(kernels, by, top, only, self.source.info())
         is_unfiltered = only == KernelFilter()
         if is_unfiltered and at_hand.table("kernels", missing_ok=True) is None:
             statistic = self.source.table("op_statistic", missing_ok=True)
             if statistic is not None:
-                return hotspots_from_statistic(statistic, by, top)
-        return hotspots(self.analyses().attributed(by), by, top, only)
+                return hotspots_from_statistic(statistic, by, top, self.source.info())
+        return hotspots(self.analyses().attributed(by), by, top, only, self.source.info())
 
     def _require_grouping(self, by: str) -> None:
         by = choose("by", by, GROUPINGS)
         if by in ("shape", "core"):
-            require_recordable(self.source.info(), f"{by}s")
+            require_recordable(self.source.info(), translatable("shapes") if by == "shape" else translatable("cores"))
 
     def hotspots_per_step(self, by: str, top: int | None = None) -> pd.DataFrame:
         """Return the hotspots of the mean step: from the kernels, or else from the vendor's statistics."""
         self._require_grouping(by)
         analyses = self.analyses(quick=True)
         if analyses.usable("kernels") is None:
-            ranked = hotspots_from_statistic(self.catalog.table("op_statistic"), by, top)
+            ranked = hotspots_from_statistic(self.catalog.table("op_statistic"), by, top, analyses.stated)
             return divide_totals(ranked, analyses.basis.divisor_of_all)
         if kernel_columns(by, KernelFilter()) is None:  # The grouping needs the host's events.
             analyses = self.analyses()
-        return divide_totals(hotspots(analyses.in_steps(analyses.attributed(by)), by, top), analyses.divisor)
+        ranked = hotspots(analyses.in_steps(analyses.attributed(by)), by, top, info=analyses.stated)
+        return divide_totals(ranked, analyses.divisor)

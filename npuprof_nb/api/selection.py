@@ -16,12 +16,14 @@ from npuprof_nb.api.results import Results
 from npuprof_nb.api.snapshot_selection import SnapshotSelection
 from npuprof_nb.api.wider import SelectedEvents, Wider
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import Flags
 from npuprof_nb.model.derived.step_trace import derive_step_trace
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
-from npuprof_nb.model.language import ENGLISH, speaking, tr
+from npuprof_nb.model.language import ENGLISH, sentences, speaking, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.parts import WITHOUT_HOST, Part
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.tables import MEMORY_TABLES, TABLES, conform
 from npuprof_nb.readers.source import Source
 
@@ -48,7 +50,7 @@ class Selection(Source):
 
         # Inferred steps can get other ids once a large trace is read, so those that were chosen from are kept.
         basis = self._basis = self._wider.basis(quick=not choice.cuts_steps)
-        self._chosen = choice.rows_of(basis.rows)
+        self._chosen = choice.rows_of(basis.rows, whole.catalog.info)
         # A lone device is not filtered, since ROCm numbers it differently in its kernels and its memory events.
         self._device = choice.device if basis.rows["device"].nunique() > 1 else None
         self._cut = self._cut_steps() if choice.cuts_steps else None
@@ -303,9 +305,9 @@ class Selection(Source):
         if end_column == "duration_us":
             end = narrowing.end_ns(table)
         if len(table) and start.isna().all() and end.isna().all():
-            raise MissingDataError(
-                tr("{table} cannot be narrowed to steps without its times. Load the original file.", table=name)
-            )
+            text = tr("{table} cannot be narrowed to steps without its times.", table=name)
+            how = own_or_asked(self._whole.catalog.info, tr("Load the original file."), received.ORIGINALS)
+            raise MissingDataError(sentences(text, how))
         all_spans = [self._step_spans] if self._choice.names_steps else []
         if self._cut is not None:
             all_spans += [spans for spans in (self._cut.part.window, self._cut.part.calls) if spans is not None]

@@ -48,7 +48,8 @@ class ServingMethods(ExpertMethods):
         0  prefill      2   512.0     7397.0       69222.0
         1   decode      9    15.0     4176.0        3610.0
         """
-        return serving_table(self._results.analyses(quick=True).serving_steps)
+        analyses = self._results.analyses(quick=True)
+        return serving_table(analyses.serving_steps, analyses.stated)
 
     def layers(self) -> pd.DataFrame:
         """Find the model's repeated layers in each step, from the kernels alone.

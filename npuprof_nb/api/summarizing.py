@@ -21,6 +21,7 @@ from npuprof_nb.api.results import Results
 from npuprof_nb.errors import MissingDataError, NpuprofError, ReadError
 from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.model.remedies import fitted
 from npuprof_nb.support.stages import stage
 from npuprof_nb.views import memory_wording, summary_wording
 from npuprof_nb.views.pages import memory as memory_view
@@ -105,7 +106,7 @@ def _gathered(
         with suppress(NpuprofError):
             memory = summarize_memory(analyses)
     if is_about_memory and memory is not None:
-        absences = [*absences, *memory_wording.notes(memory)]
+        absences = [*absences, *memory_wording.notes(memory, analyses.info)]
         if memory.ran_out:
             findings = results.advice(quick=True).on_memory()
 
@@ -127,7 +128,7 @@ def _gathered(
         hotspots=hotspots,
         findings=findings,
         audit=audit,
-        notes=distinct(notes),
+        notes=distinct(fitted(note, info) for note in notes),
         utilization=None if audit.confidence == "none" else used,
         memory=memory,
     )
@@ -158,7 +159,7 @@ def _of_a_snapshot(results: Results) -> Summary:
         hotspots=None,
         findings=results.advice(quick=False).on_memory(),
         audit=results.audit(quick=True),
-        notes=distinct([*results.source.notes(), *memory_wording.notes(memory)]),
+        notes=distinct([*results.source.notes(), *memory_wording.notes(memory, analyses.info)]),
         memory=memory,
     )
 
@@ -170,7 +171,7 @@ def memory_summary_page(results: Results) -> Page:
     memory = summarize_memory(analyses)
     findings = results.advice(quick=False).on_memory()
     notes = [note for note in results.source.notes() if note.code != "no_schedule"]  # That one is about time.
-    notes = distinct([*notes, *memory_wording.notes(memory)])
+    notes = distinct([*notes, *memory_wording.notes(memory, analyses.info)])
     return memory_view.page(memory, analyses.info, findings, notes)
 
 

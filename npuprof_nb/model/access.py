@@ -11,7 +11,8 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.parts import Part
-from npuprof_nb.model.recordable import require_recordable_table
+from npuprof_nb.model.recordable import require_recordable_table, subject
+from npuprof_nb.model.remedies import table_remedy
 from npuprof_nb.model.tables import TABLES
 
 
@@ -42,8 +43,8 @@ class TableHolder(ABC):
         if found is None and not missing_ok:
             info = self._stated()
             require_recordable_table(info, name, entry.holds)
-            absence = tr("{path} holds no {what}.", path=info.path, what=tr(entry.holds))
-            raise MissingDataError(sentences(absence, tr(entry.remedy)))
+            absence = tr("{path} holds no {what}.", path=subject(info), what=tr(entry.holds))
+            raise MissingDataError(sentences(absence, table_remedy(info, name)))
         return found
 
     @abstractmethod

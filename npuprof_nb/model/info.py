@@ -10,6 +10,35 @@ SNAPSHOT_FORMAT = "snapshot"
 
 
 @dataclass(frozen=True, kw_only=True)
+class Origin:
+    """How a profile came to its reader, which decides what that reader can do about anything that it lacks.
+
+    Attributes
+    ----------
+    settings
+        Whether the profiler was set to record ``host``, ``shapes``, ``stacks``, ``memory``, ``metrics`` and
+        ``l2_cache``. What the files do not say is left out.
+    absent_files
+        The vendor's files that are not among those that were read.
+    is_job_summary
+        True for a rank of msprof-analyze's output.
+    is_reloaded, is_redacted
+        True for the profile in a saved file, and for one without what is private.
+    """
+
+    settings: dict[str, bool] = field(default_factory=dict)
+    absent_files: tuple[str, ...] = ()
+    is_job_summary: bool = False
+    is_reloaded: bool = False
+    is_redacted: bool = False
+
+    @property
+    def is_received(self) -> bool:
+        """Whether the reader is taken to have neither the job nor the capture's files."""
+        return self.is_reloaded or self.is_redacted
+
+
+@dataclass(frozen=True, kw_only=True)
 class Info:
     """What was captured. Get it from `Profile.info`. Whatever the files do not say is None.
 
@@ -47,6 +76,8 @@ class Info:
     metadata : dict
         torch_npu's profiler_metadata: its tuning variables, the parallel layout, and what the user added. For a
         database or a Kineto trace, also the host's name.
+    origin : object
+        What the kit needs in order to fit its remedies to this profile. Its fields may change in any release.
 
     Examples
     --------
@@ -70,3 +101,4 @@ class Info:
     cut_off: bool = False
     metadata: dict[str, Any] = field(default_factory=dict, repr=False)
     name: str | None = None
+    origin: Origin = field(default_factory=Origin, repr=False, compare=False)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from npuprof_nb.model import needs
 from npuprof_nb.model.columns import typed_columns, with_columns
 from npuprof_nb.model.derived.communication import derive_collectives, derive_links
 from npuprof_nb.model.derived.memory import derive_memory, derive_operator_memory, derive_segments
@@ -59,6 +60,8 @@ class Table:
     holds, remedy
         For the error where it is absent: what it holds in a few words, and how to capture that. Both are in
         English, for the help. Give them to `tr` where they are shown.
+    need
+        The kind of data that it is, by which `remedy` gives way to one that fits the profile.
     columns
         The dtype of each column, in order. A format may add others after them.
     derivation
@@ -89,6 +92,7 @@ class Table:
     remedy: str
     columns: dict[str, object]
     legend: str = ""
+    need: needs.Need | None = None
     derivation: Derivation | None = None
     parts: tuple[Part, ...] = ()
     totals_over: tuple[str, ...] = ()
@@ -124,6 +128,7 @@ TABLES = {
         ),
         holds=translatable("kernels"),
         remedy=_DEVICE_DATA,
+        need=needs.KERNELS,
         columns=typed_columns(
             "step device stream name type core kind category start_ns duration_us wait_us "
             "input_shapes input_dtypes output_shapes window",
@@ -137,6 +142,7 @@ TABLES = {
         legend="share is the row's part of all compute time. Communication is left out.",
         holds=translatable("kernel statistics"),
         remedy=_DEVICE_DATA,
+        need=needs.KERNELS,
         columns=typed_columns("type core count total_us min_us mean_us max_us share", reals="share"),
         derivation=Derivation(derive_op_statistic, "kernels", replaces_empty=True),
         totals_over=("steps", "devices"),
@@ -155,6 +161,7 @@ TABLES = {
         ),
         holds=translatable("step times"),
         remedy=_DEVICE_DATA,
+        need=needs.KERNELS,
         columns=typed_columns(
             "device step start_ns step_us computing_us exposed_communication_us overlapped_us free_us complete source "
             "phase batch tokens",
@@ -173,6 +180,7 @@ TABLES = {
         ),
         holds=translatable("step times"),
         remedy=_DEVICE_DATA,
+        need=needs.KERNELS,
         columns=typed_columns(
             "device step step_us computing_us communication_us overlapped_us exposed_communication_us free_us "
             "stage_us bubble_us preparing_us"
@@ -189,6 +197,7 @@ TABLES = {
         ),
         holds=translatable("host events"),
         remedy=_HOST_DATA,
+        need=needs.HOST,
         columns=typed_columns(
             "id parent process thread kind name start_ns duration_us forward module attribute input_shapes level",
             integers="id parent process thread forward",
@@ -203,6 +212,7 @@ TABLES = {
         description="For each kernel (its row in `kernels`), the id of the event that launched it.",
         holds=translatable("links from kernels to the host events that launched them"),
         remedy=_HOST_DATA,
+        need=needs.HOST,
         columns=typed_columns("kernel event", integers="kernel event"),
         references={"kernel": "kernels", "event": "events"},
         is_link=True,
@@ -218,6 +228,7 @@ TABLES = {
         ),
         holds=translatable("waits of the host or of streams"),
         remedy=_HOST_DATA,
+        need=needs.HOST,
         columns=typed_columns(
             "waiter name awaited start_ns duration_us device stream awaited_stream event awaited_kernel held_kernel "
             "source",
@@ -238,6 +249,7 @@ TABLES = {
         ),
         holds=translatable("host operators"),
         remedy=_HOST_DATA,
+        need=needs.HOST,
         columns=typed_columns("name input_shapes call_stack host_self_us host_total_us device_self_us device_total_us"),
         derivation=Derivation(derive_operators, "events", helped_by=("kernels", "launches")),
         totals_over=("steps", "devices"),
@@ -247,6 +259,7 @@ TABLES = {
         legend="level is the layer of the runtime that was called, such as acl.",
         holds=translatable("runtime API calls"),
         remedy=_HOST_DATA,
+        need=needs.HOST,
         columns=typed_columns("level name count total_us min_us mean_us max_us"),
         derivation=Derivation(derive_api_statistic, "events"),
         totals_over=("steps",),
@@ -262,6 +275,7 @@ TABLES = {
         ),
         holds=translatable("memory records"),
         remedy=_MEMORY_DATA,
+        need=needs.MEMORY,
         columns=typed_columns("device component time_ns allocated_bytes reserved_bytes"),
         derivation=Derivation(derive_memory, "history", helped_by=("reserves",)),
         timed_by=("time_ns", "time_ns"),
@@ -273,6 +287,7 @@ TABLES = {
         remedy=translatable(
             "It is npu_module_mem.csv, which CANN writes for an NPU capture with --level L2 (profile_memory=True)."
         ),
+        need=needs.COMPONENT_MEMORY,
         columns=typed_columns("device component time_ns reserved_bytes"),
         timed_by=("time_ns", "time_ns"),
         vocabulary=("component",),
@@ -286,6 +301,7 @@ TABLES = {
         ),
         holds=translatable("allocations"),
         remedy=_MEMORY_DATA,
+        need=needs.ALLOCATIONS,
         columns=typed_columns("device name size_bytes allocated_ns released_ns"),
         derivation=Derivation(derive_operator_memory, "history"),
         timed_by=("allocated_ns", "released_ns"),
@@ -298,6 +314,7 @@ TABLES = {
         ),
         holds=translatable("segments of the allocator"),
         remedy=_SNAPSHOT_DATA,
+        need=needs.SNAPSHOT,
         columns=typed_columns(
             "device address reserved_bytes allocated_bytes requested_bytes largest_free_bytes", integers="address"
         ),
@@ -313,6 +330,7 @@ TABLES = {
         ),
         holds=translatable("collectives"),
         remedy=_DEVICE_DATA,
+        need=needs.KERNELS,
         columns=typed_columns("step name type group start_ns duration_us transit_us wait_us idle_us size_bytes"),
         derivation=Derivation(derive_collectives, "kernels"),
         parts=(ROUGH_STARTS,),
@@ -326,6 +344,7 @@ TABLES = {
         ),
         holds=translatable("traffic per link"),
         remedy=translatable("On an NPU, capture with --level L1."),
+        need=needs.LINKS,
         columns=typed_columns(
             "step type group source_rank target_rank transport size_bytes transit_us bandwidth_gb_s",
             integers="source_rank target_rank",
@@ -338,6 +357,7 @@ TABLES = {
         description="The L2 cache's hit and victim rate for each kernel.",
         holds=translatable("L2 cache rates"),
         remedy=translatable("On an NPU, capture with --l2-cache (l2_cache=True) and the text export."),
+        need=needs.L2_CACHE,
         columns=typed_columns(
             "stream task_id name hit_rate victim_rate", integers="stream task_id", reals="hit_rate victim_rate"
         ),
@@ -348,6 +368,7 @@ TABLES = {
         legend="name is the counter, and metric says which of its figures the value is.",
         holds=translatable("sampled counters"),
         remedy=translatable("An Ascend capture has them in trace_view.json or its database."),
+        need=needs.SAMPLES,
         columns=typed_columns("device name metric time_ns value", reals="value"),
         parts=(CLOCK_ONLY,),
         timed_by=("time_ns", "time_ns"),
@@ -356,6 +377,7 @@ TABLES = {
         description="When the host began each step, and how long it took over it.",
         holds=translatable("marks of steps"),
         remedy=_HOST_DATA,
+        need=needs.HOST,
         columns=typed_columns("step start_ns duration_us window", integers="window"),
         derivation=Derivation(derive_step_marks, "events"),
         is_public=False,
@@ -425,6 +447,7 @@ TABLES = {
         ),
         holds=translatable("history of the allocator"),
         remedy=_SNAPSHOT_DATA,
+        need=needs.SNAPSHOT,
         columns=typed_columns(
             "device address size_bytes allocated_event released_event allocated_ns released_ns",
             integers="address allocated_event released_event",
@@ -438,6 +461,7 @@ TABLES = {
         description="What the allocator had reserved after each event that changed it. The event -1 is the start.",
         holds=translatable("history of the allocator"),
         remedy=_SNAPSHOT_DATA,
+        need=needs.SNAPSHOT,
         columns=typed_columns("device event time_ns reserved_bytes", integers="event"),
         totals_over=("steps",),
         is_public=False,
@@ -446,6 +470,7 @@ TABLES = {
         description="The last event of each step in a snapshot's history, where the kit counted the steps.",
         holds=translatable("steps of the allocator's history"),
         remedy=_SNAPSHOT_DATA,
+        need=needs.SNAPSHOT,
         columns=typed_columns("device step end_event", integers="end_event"),
         totals_over=("steps",),
         is_public=False,
@@ -459,6 +484,7 @@ TABLES = {
         ),
         holds=translatable("segments of the allocator"),
         remedy=_SNAPSHOT_DATA,
+        need=needs.SNAPSHOT,
         columns=typed_columns(
             "device segment address size_bytes requested_bytes state pool stream", integers="segment address stream"
         )
@@ -476,6 +502,7 @@ TABLES = {
         ),
         holds=translatable("failed requests for memory"),
         remedy=_SNAPSHOT_DATA,
+        need=needs.SNAPSHOT,
         columns=typed_columns("device event time_ns requested_bytes device_free_bytes stream", integers="event stream")
         | _STACKS
         | {"is_fatal": "boolean"},

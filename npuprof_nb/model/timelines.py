@@ -10,6 +10,7 @@ import pandas as pd
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers
+from npuprof_nb.model.language import tr
 
 # Where operators stand in for kernels, duration_us is self time, which is no interval. This column is.
 INCLUSIVE = "inclusive_us"
@@ -26,8 +27,11 @@ def require_start_times(kernels: pd.DataFrame) -> pd.DataFrame:
     """Return the kernels, or raise MissingDataError if any lacks its start time."""
     if kernels["start_ns"].hasnans:
         raise MissingDataError(
-            "The timeline needs every kernel's exact start time, and this profile's were rounded by a spreadsheet "
-            "or are missing. Load the original file. For the step split alone, step_trace_time.csv is enough."
+            tr(
+                "The timeline needs every kernel's exact start time, and this profile's were rounded by a spreadsheet "
+                "or are missing. Only the original file has them. For the step split alone, step_trace_time.csv is "
+                "enough."
+            )
         )
     return kernels
 

@@ -7,12 +7,15 @@ from contextlib import contextmanager, suppress
 
 import pandas as pd
 
-from npuprof_nb.errors import NpuprofError
+from npuprof_nb.errors import MissingDataError, NpuprofError, ReadError
+from npuprof_nb.model import received
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import Part
 from npuprof_nb.model.tables import TABLES
+from npuprof_nb.readers.decode.files import OutOfMemoryError
+from npuprof_nb.readers.decode.watched import ChangedError
 from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.readers.source import Source
 
@@ -64,11 +67,16 @@ class _Redacted(Source):
         self._redactor = redactor
 
     @contextmanager
-    def _redacting_errors(self) -> Iterator[None]:
+    def _redacting_errors(self, name: str) -> Iterator[None]:
+        """Word a table's refusal for a recipient. What goes wrong only now is for the sender, who can mend it."""
         try:
             yield
-        except NpuprofError as error:
+        except (ChangedError, OutOfMemoryError) as error:
             raise type(error)(self._redactor(str(error))) from None
+        except MissingDataError:
+            raise MissingDataError(received.unavailable(TABLES[name].holds)) from None
+        except ReadError:
+            raise ReadError(received.damaged(TABLES[name].holds)) from None
 
     def info(self) -> Info:
         return self._redactor.info(self._inner.info())
@@ -80,7 +88,7 @@ class _Redacted(Source):
         return self._redacted(name, part)
 
     def _redacted(self, name: str, part: Part | None) -> pd.DataFrame | None:
-        with self._redacting_errors():
+        with self._redacting_errors(name):
             table = self._inner.table(name, part, missing_ok=True)
             if table is None:
                 return None
@@ -93,5 +101,5 @@ class _Redacted(Source):
         return self._inner.host_step_us()
 
     def notes(self) -> list[Note]:
-        notes = [note.rewritten(self._redactor) for note in self._inner.notes()]
+        notes = [received.for_a_recipient(note).rewritten(self._redactor) for note in self._inner.notes()]
         return distinct([*notes, _NOTE.rewritten(tr)])

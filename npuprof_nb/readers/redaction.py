@@ -204,6 +204,7 @@ class Redactor:
             name=info.name and self(info.name),
             versions={name: self._secrets.sub("redacted", version) for name, version in info.versions.items()},
             metadata=_parallel_layout_only(info.metadata),
+            origin=replace(info.origin, is_redacted=True),
         )
 
 

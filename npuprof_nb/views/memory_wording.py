@@ -6,9 +6,11 @@ from npuprof_nb.analysis.memory.failure import Failure
 from npuprof_nb.analysis.memory.fragmentation import Fragmentation
 from npuprof_nb.analysis.memory.loops import FEWEST_STEPS
 from npuprof_nb.analysis.memory.summary import MemorySummary
+from npuprof_nb.model import received
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.units import size
 from npuprof_nb.views import wording
 
@@ -172,7 +174,7 @@ def on_segments(found: Fragmentation) -> str:
     return sentences(*lines)
 
 
-def notes(memory: MemorySummary) -> list[Note]:
+def notes(memory: MemorySummary, info: Info) -> list[Note]:
     """Return what the figures leave out, and what was inferred."""
     found = []
     if len(memory.devices) > 1:
@@ -184,12 +186,12 @@ def notes(memory: MemorySummary) -> list[Note]:
         found.append(Note("memory_of_one_device", text))
     if memory.leaks is None and memory.has_history:
         text = tr(
-            "Leaks were not looked for: that takes {fewest} whole steps, and {steps} can be told. Where no "
-            "optimizer ends a step, call prof.step().",
+            "Leaks were not looked for: that takes {fewest} whole steps, and {steps} can be told.",
             fewest=FEWEST_STEPS,
             steps=memory.steps,
         )
-        found.append(Note("leaks_not_checked", text))
+        remedy = own_or_asked(info, tr("Where no optimizer ends a step, call prof.step()."), received.MORE_STEPS)
+        found.append(Note("leaks_not_checked", sentences(text, remedy)))
     elif memory.leaks is not None and memory.steps_told_by in _STEPS_TOLD_BY:
         text = tr(
             "No steps were marked. For leaks, a step is taken to be {what}.",

@@ -11,7 +11,9 @@ from npuprof_nb.analysis.steps.whole import Split
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
+from npuprof_nb.model.needs import Need
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.remedies import Kind, Way, in_sentences, way_to
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import memory_wording, utilization_wording, wording
 
@@ -164,20 +166,22 @@ def _on_layers(count: LayerCount) -> str:
     )
 
 
-def absences(not_recorded: dict[str, list[str]], info: Info) -> list[Note]:
-    """Return a note for each level, on what the profile lacks of the things that this level records."""
+def absences(not_recorded: dict[str, Need], info: Info) -> list[Note]:
+    """Return a note for each level and each kind of remedy, on the things that the profile lacks."""
+    groups: dict[tuple[str | None, Kind], dict[str, Way]] = {}
+    for thing, need in not_recorded.items():
+        way = way_to(info, need)
+        groups.setdefault((need.level, way.kind), {})[thing] = way
     notes = []
-    for level, things in not_recorded.items():
-        text = tr("Not in this profile: {things}.", things=listed(map(tr, things)))
-        if info.level is None or info.level < level:
-            remedy = tr_count(
-                len(things),
-                "The kit's --level {level} records that.",
-                "The kit's --level {level} records these.",
-                level=level,
-            )
-            text = sentences(text, remedy)
-        notes.append(Note("not_recorded", text))
+    for (level, _), ways in groups.items():
+        text = tr("Not in this profile: {things}.", things=listed(map(tr, ways)))
+        usual = tr_count(
+            len(ways),
+            "The kit's --level {level} records that.",
+            "The kit's --level {level} records these.",
+            level=level,
+        )
+        notes.append(Note("not_recorded", sentences(text, in_sentences(info, list(ways.values()), usual))))
     return notes
 
 
@@ -187,7 +191,7 @@ def unchecked(needs: dict[str, str]) -> list[Note]:
     for rule, need in needs.items():
         rules_by_need.setdefault(need, []).append(rule)
     return [
-        Note("not_checked", tr("Not checked without the data of {need}: {rules}.", need=tr(need), rules=listed(rules)))
+        Note("not_checked", tr("Not checked without the data of {need}: {rules}.", need=need, rules=listed(rules)))
         for need, rules in rules_by_need.items()
     ]
 

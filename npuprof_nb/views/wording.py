@@ -156,14 +156,14 @@ def short_names(names: Iterable[object], width: int) -> list[str]:
     return shortened
 
 
-def caveats(info: Info) -> list[str]:
-    """Return what every view of this profile must say."""
+def caveats(info: Info, *, shows_times: bool = True) -> list[str]:
+    """Return what every view of this profile must say. One of memory alone `shows_times` of no kernel."""
     lines = []
     if info.simulated:
         lines.append(tr(SIMULATED))
     if info.cut_off:
         lines.append(tr(CUT_OFF))
-    if not traits_of(info.backend).has_device:
+    if shows_times and not traits_of(info.backend).has_device:
         lines.append(tr(ON_CPU))
     return lines
 
@@ -261,9 +261,9 @@ def capture_details(info: Info) -> dict[str, str]:
 
 
 def info_as_data(info: Info) -> dict[str, Any]:
-    """Return the fields of an Info, but for its metadata, as values that JSON can hold."""
+    """Return the fields of an Info, but for its metadata and origin, as values that JSON can hold."""
     fields = asdict(info)
-    del fields["metadata"]
+    del fields["metadata"], fields["origin"]
     fields["path"] = str(info.path)
     return fields
 

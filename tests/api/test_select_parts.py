@@ -7,6 +7,7 @@ import npuprof_nb
 from npuprof_nb import MissingDataError, OptionError
 from tests.analysis.host.traces import Trace, training
 from tests.builders import cells, kernel_file
+from tests.received import as_received
 from tests.samples import shared_sample
 
 SPLIT = ("step", "step_us", "computing_us", "exposed_communication_us", "free_us", "complete")
@@ -160,7 +161,7 @@ def test_the_phases_of_a_lone_csv_keep_their_layers():
 def test_a_selection_is_saved_whole(served, choice, tmp_path):
     part = served.select(**choice)
     again = npuprof_nb.load(part.save(tmp_path / "part.npuprof"))
-    assert repr(again) == repr(part)
+    assert repr(again) == repr(as_received(part))
     for table in (lambda p: p.steps, lambda p: p.gaps(), lambda p: p.ranges(), lambda p: p.hotspots()):
         pd.testing.assert_frame_equal(table(again), table(part))
 

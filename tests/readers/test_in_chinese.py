@@ -60,12 +60,13 @@ def test_a_change_of_language_leaves_no_wrong_words_in_the_cache(entries, cut_tr
         assert wrong_words not in str(npuprof_nb.load(cut_trace).select(end_us=6).notes)
 
 
-def test_a_saved_file_keeps_the_notes_as_they_were_written(cut_trace, tmp_path, monkeypatch):
+def test_a_saved_file_keeps_a_note_as_written_and_shows_it_without_its_remedy(cut_trace, tmp_path, monkeypatch):
     saved = npuprof_nb.load(cut_trace).save(tmp_path / "s.npuprof")
     monkeypatch.setenv("NPUPROF_LANG", "en")
     profile = npuprof_nb.load(saved)
-    assert "字节处被截断" in cut_note(profile)
-    assert "trace_cut_off" in json.loads(zipfile.ZipFile(saved).read("npuprof.json"))["note_codes"]
+    stored = json.loads(zipfile.ZipFile(saved).read("npuprof.json"))
+    assert "字节处被截断" in stored["notes"][stored["note_codes"].index("trace_cut_off")]
+    assert any(note.startswith("The trace is cut off") for note in profile.notes if note.code == "trace_cut_off")
 
 
 def test_rows_that_are_set_aside_give_chinese_notes_and_the_same_table(sample_copy, monkeypatch):

@@ -1,7 +1,8 @@
 """Findings, ranked by their expected gain.
 
-`rule` says what a rule is, and `measures`, `kernel_runs`, `serving_gaps`, `remedies`, `kernel_times`, `frameworks`,
-`engines` and `phrases` hold what rules share. Each other module holds one family of rules.
+`rule` says what a rule is, and `lacking` why one was not checked. `measures`, `kernel_runs`, `serving_gaps`,
+`remedies`, `kernel_times`, `frameworks`, `engines` and `phrases` hold what rules share. Each other module holds one
+family of rules.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ from npuprof_nb.analysis.advice import (
     settings,
     stalls,
 )
+from npuprof_nb.analysis.advice.lacking import what_it_lacks
 from npuprof_nb.analysis.advice.rule import WORTHWHILE, Finding, Rule, findings_table
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.memory.books import is_only_memory
@@ -38,7 +40,6 @@ from npuprof_nb.analysis.replay.replaying import replay_of
 from npuprof_nb.errors import NpuprofError, ReadError
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.notes import Note, distinct
-from npuprof_nb.model.recordable import bare_profiler
 
 _OF_MEMORY: list[Rule] = [*memory.RULES, *memory_savings.RULES]
 # Findings that rank alike are listed in this order.
@@ -72,7 +73,7 @@ class Advice:
         if is_only_memory(analyses):
             self._rules = [rule for rule in self._rules if rule in _OF_MEMORY]
         self._results: dict[str, Finding | None] = {}
-        self._unchecked: dict[str, str] = {}
+        self._unchecked: dict[str, bool] = {}  # Whether a damaged file is the cause
         self._scopes: dict[str, Analyses] = {}
         self._gains_us: dict[str, float | None] = {}
         self._damage: list[Note] = []
@@ -108,7 +109,11 @@ class Advice:
     def unchecked(self) -> dict[str, str]:
         """Return the name of each rule that lacks its data, with what would record that."""
         self.findings(with_gains=False)
-        return dict(self._unchecked)
+        rules = {rule.name: rule for rule in self._rules}
+        return {
+            name: tr("a file that is damaged") if is_damaged else what_it_lacks(self._analyses, rules[name])
+            for name, is_damaged in self._unchecked.items()
+        }
 
     def damage(self) -> list[Note]:
         """Return a note for each damaged file that kept a rule from being checked."""
@@ -119,13 +124,6 @@ class Advice:
         if rule.name not in self._results:
             self._results[rule.name] = self._run(rule)
         return self._results[rule.name]
-
-    def _needs_of(self, rule: Rule) -> str:
-        """Return what would record a rule's data. With a bare profiler, a higher level adds only memory."""
-        profiler = bare_profiler(self._analyses.stated)
-        if profiler and rule.needs.startswith(("--level L1", "--level L2")) and rule not in _OF_MEMORY:
-            return tr("another profiler, since {profiler} cannot record it", profiler=profiler)
-        return tr(rule.needs)
 
     def _run(self, rule: Rule) -> Finding | None:
         """Check a rule, or note that it lacks its data."""
@@ -138,7 +136,7 @@ class Advice:
                     self._scopes[rule.name] = analyses
                     return _weighed(finding, step_us)
         except NpuprofError as error:
-            self._unchecked[rule.name] = self._needs_of(rule)
+            self._unchecked[rule.name] = isinstance(error, ReadError)
             if isinstance(error, ReadError):
                 self._damage.append(Note("file_damaged", str(error)))
         return None

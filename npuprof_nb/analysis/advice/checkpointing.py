@@ -16,8 +16,9 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES, RECOMPUTE
 from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.errors import NpuprofError
-from npuprof_nb.model import ancestry
+from npuprof_nb.model import ancestry, needs, remedies
 from npuprof_nb.model.language import listed, sentences, tr
+from npuprof_nb.model.remedies import Kind, way_to
 from npuprof_nb.model.timelines import spans
 from npuprof_nb.model.units import duration, size
 from npuprof_nb.model.vocabulary import ON_THE_CUBE
@@ -154,7 +155,11 @@ def _finding(analyses: Analyses, repeated: _Recomputation) -> str:
 def _room(analyses: Analyses, memory: _PeakMemory | None) -> str:
     """Say what is known of the memory. A profile does not have the size of the dropped activations."""
     if memory is None:
-        return tr("That needs more memory, and this profile does not show how much is in use: --memory records it.")
+        info = analyses.stated
+        if way_to(info, needs.MEMORY).kind in (Kind.USUAL, Kind.SWITCH) and not info.origin.is_received:
+            return tr("That needs more memory, and this profile does not show how much is in use: --memory records it.")
+        unknown = tr("That needs more memory, and this profile does not show how much is in use.")
+        return sentences(unknown, remedies.remedy(info, needs.MEMORY))
     if not analyses.backend.has_device:
         peak = tr("the capture's own allocations peak at {peak}", peak=size(memory.allocated_bytes))
     elif memory.reserved_bytes is None or memory.reserved_bytes <= memory.allocated_bytes:

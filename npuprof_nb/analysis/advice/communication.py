@@ -14,6 +14,7 @@ from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, on_devices
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.links import usual_rates
 from npuprof_nb.analysis.places import longest_of
+from npuprof_nb.model import needs
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
@@ -48,7 +49,7 @@ def _measure_small_collectives(analyses: Analyses) -> Cost | None:
     return cost_of(analyses, small.assign(duration_us=own_us), where=usual_type)
 
 
-@rule("--level L1", on_cann)
+@rule("--level L1", on_cann, needs.TRANSFERS)
 def small_packets(analyses: Analyses) -> Finding | None:
     """Report many collectives that each move little data."""
     if analyses.basis.serves:  # A step's collectives are as large as its tokens make them.
@@ -126,7 +127,7 @@ def _retransmits(analyses: Analyses, links: pd.DataFrame) -> pd.Series:
     return loses_enough & (collectives["duration_us"] > _RETRANSMISSION_US).any()
 
 
-@rule("--level L1", on_cann)
+@rule("--level L1", on_cann, needs.LINKS)
 def slow_link(analyses: Analyses) -> Finding | None:
     """Report a link that is much slower than similar ones, or that retransmits."""
     link = _measure_slow_link(analyses)

@@ -13,6 +13,7 @@ from npuprof_nb.analysis.advice.rule import Finding, family, on_devices, require
 from npuprof_nb.analysis.advice.serving_gaps import ServingGaps, decodes, gaps_of, serving_gaps
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.places import longest_of
+from npuprof_nb.model import needs
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
@@ -217,7 +218,7 @@ def _larger_graphs(graph_flag: str, batch_flag: str, batch: int | None) -> str:
     )
 
 
-@rule("--level L1", on_devices)
+@rule("--level L1", on_devices, needs.CORES, needs.HOST)
 def graph_fallback(analyses: Analyses) -> Finding | None:
     """Report decode steps that run eagerly, although others replay a graph."""
     require(_shows_replays(analyses))

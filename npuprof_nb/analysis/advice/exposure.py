@@ -16,7 +16,11 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.cluster.arrivals import is_point_to_point
 from npuprof_nb.analysis.places import Place, longest_of
 from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.model import needs
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr, translatable
+from npuprof_nb.model.received import own_or_all_ranks
+from npuprof_nb.model.remedies import Kind, in_sentences, way_to
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -26,14 +30,6 @@ _NOTABLE_SHARE_OF_STEP = 0.05
 # The vendor's split into transit, wait and idle time is used only where it covers this share of the collectives' time.
 _NEARLY_ALL = 0.9
 
-_AGAINST_WAITING = translatable(
-    "Profile all ranks, and even out their work: look for a slow rank, "
-    "or for unequal pipeline stages and too few micro-batches."
-)
-_IN_SERVING = translatable(
-    "Profile all ranks to see whether one arrives late. If none does, spread the model over fewer cards and run more "
-    "replicas, or keep each tensor-parallel group within the fastest links."
-)
 _AGAINST_TRANSFERS = translatable(
     "Overlap it with computing (smaller gradient buckets, asynchronous collectives), or send less: 16-bit gradients, "
     "more accumulation."
@@ -177,7 +173,39 @@ def _measure_link_times(analyses: Analyses, collectives: pd.DataFrame) -> _LinkT
     return _LinkTimes(transfer_us, total_us - transfer_us)
 
 
-def _word_vendor_split(split: _VendorSplit) -> tuple[str, str]:
+def _against_waiting(info: Info) -> str:
+    own = tr(
+        "Profile all ranks, and even out their work: look for a slow rank, "
+        "or for unequal pipeline stages and too few micro-batches."
+    )
+    then = tr("Look in them for a slow rank, or for unequal pipeline stages and too few micro-batches.")
+    return own_or_all_ranks(info, own, then)
+
+
+def _in_serving(info: Info) -> str:
+    own = tr(
+        "Profile all ranks to see whether one arrives late. If none does, spread the model over fewer cards and run "
+        "more replicas, or keep each tensor-parallel group within the fastest links."
+    )
+    then = tr(
+        "If none arrives late, spread the model over fewer cards and run more replicas, or keep each tensor-parallel "
+        "group within the fastest links."
+    )
+    return own_or_all_ranks(info, own, then)
+
+
+def _against_idle_collectives(info: Info) -> str:
+    own = tr(
+        "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
+        "A faster network will not help."
+    )
+    then = tr(
+        "Look for one that starts late or a host that is slow to issue the transfers. A faster network will not help."
+    )
+    return own_or_all_ranks(info, own, then)
+
+
+def _word_vendor_split(split: _VendorSplit, info: Info) -> tuple[str, str]:
     """Return what most of the split means, and what to do about it."""
     if split.transit_us > split.wait_us + split.idle_us:
         return tr("It is the transfer itself."), tr(_AGAINST_TRANSFERS)
@@ -187,12 +215,9 @@ def _word_vendor_split(split: _VendorSplit) -> tuple[str, str]:
                 "It is idle time, not bandwidth: the collectives are under way, "
                 "but neither move data nor wait for a signal."
             ),
-            tr(
-                "Profile all ranks, and look for one that starts late or a host that is slow to issue the transfers. "
-                "A faster network will not help."
-            ),
+            _against_idle_collectives(info),
         )
-    return tr("It is waiting for other ranks, not bandwidth."), tr(_AGAINST_WAITING)
+    return tr("It is waiting for other ranks, not bandwidth."), _against_waiting(info)
 
 
 def _saved_by_the_remedy_us(analyses: Analyses, exposed: _ExposedCommunication) -> float:
@@ -215,6 +240,14 @@ def _saved_by_the_remedy_us(analyses: Analyses, exposed: _ExposedCommunication) 
     return max(hideable_us, exposed.time_us / 2)  # Sending 16 bits for 32 halves it.
 
 
+def _how_to_tell_waiting(info: Info) -> str:
+    way = way_to(info, needs.TRANSFERS)
+    if way.kind is Kind.USUAL and not info.origin.is_received:
+        return tr("--level L1 tells transfer from waiting.")
+    how = None if way.kind is Kind.ALREADY_ON else in_sentences(info, [way])
+    return sentences(tr("This profile does not tell transfer from waiting."), how)
+
+
 @rule("--level L0", everywhere)
 def exposed_communication(analyses: Analyses) -> Finding | None:
     """Report communication that no computing hides, and what its time goes to where the data tells."""
@@ -230,6 +263,8 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
         share=exposed.share_of_step,
     )
     action = tr("Overlap it with computing, and profile all ranks to see whether one arrives late.")
+    if analyses.stated.origin.is_received:
+        action = tr("Overlap it with computing. The profiles of all ranks would show whether one arrives late.")
     breakdown = exposed.breakdown
     if isinstance(breakdown, _PipelineWaits):
         finding = sentences(
@@ -237,7 +272,7 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
         )
         action = tr("Even out the stages' layers, and use more micro-batches or an interleaved schedule.")
     elif isinstance(breakdown, _VendorSplit):
-        meaning, action = _word_vendor_split(breakdown)
+        meaning, action = _word_vendor_split(breakdown, analyses.stated)
         finding = sentences(
             finding,
             meaning,
@@ -258,10 +293,11 @@ def exposed_communication(analyses: Analyses) -> Finding | None:
                 rest=duration(breakdown.rest_us),
             ),
         )
-        action = tr(_AGAINST_WAITING if breakdown.rest_us >= breakdown.transfer_us else _AGAINST_TRANSFERS)
+        is_waiting = breakdown.rest_us >= breakdown.transfer_us
+        action = _against_waiting(analyses.stated) if is_waiting else tr(_AGAINST_TRANSFERS)
     elif isinstance(breakdown, _WaitsNotRecorded) and analyses.backend.runs_on_cann:
-        action = sentences(action, tr("--level L1 tells transfer from waiting."))
+        action = sentences(action, _how_to_tell_waiting(analyses.stated))
     if analyses.basis.serves:
-        action = tr(_IN_SERVING)
+        action = _in_serving(analyses.stated)
     remedy = less_exposed(analyses, _saved_by_the_remedy_us(analyses, exposed))
     return Finding(exposed.time_us, finding, action, exposed.worst_collective, remedy=remedy, longest=exposed.longest)

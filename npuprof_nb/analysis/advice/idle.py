@@ -17,7 +17,10 @@ from npuprof_nb.analysis.advice.serving_gaps import DISPATCH_CAUSES
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs, received
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr, translatable
+from npuprof_nb.model.remedies import Kind, in_sentences, way_to
 from npuprof_nb.model.units import duration
 
 RULES, rule = family()
@@ -181,6 +184,26 @@ def _graph_remedy(analyses: Analyses) -> str:
     )
 
 
+def _on_unknown_causes(analyses: Analyses) -> str:
+    """Say that the causes of the gaps need the host's trace, and how to get that where the framework has one."""
+    info = analyses.stated
+    unlinked = tr("The profile does not link kernels to the host's work, so it cannot show the causes.")
+    way = way_to(info, needs.HOST)
+    text = sentences(unlinked, None if way.kind is Kind.ALREADY_ON else in_sentences(info, [way]))
+    if way.kind is Kind.USUAL and not info.origin.is_received:
+        text = tr(_RECORD_THE_HOST)
+    return fitting(analyses, pytorch=text, mindspore=text, otherwise=unlinked)
+
+
+def _on_the_cost_of_stacks(info: Info) -> str:
+    if info.origin.is_received:
+        return sentences(tr("Recording stacks slows the host."), received.ask_for(tr("a profile without them")))
+    if info.level in ("L1", "L2"):
+        return tr("Recording stacks slows the host, so confirm the size at --level L0.")
+    option = "--stack" if info.level else "with_stack=True"
+    return tr("Recording stacks slows the host, so confirm the size without {option}.", option=option)
+
+
 @rule("--level L0", everywhere)
 def idle_device(analyses: Analyses) -> Finding | None:
     """Report free time that no more particular cause explains."""
@@ -209,13 +232,7 @@ def idle_device(analyses: Analyses) -> Finding | None:
         if isinstance(idle.gaps.spread, _FewPauses):
             action = tr("Find the host's work in those pauses, and move it out of the step. p.gaps() lists them.")
     if not idle.has_host_trace:
-        causes = fitting(
-            analyses,
-            pytorch=tr(_RECORD_THE_HOST),
-            mindspore=tr(_RECORD_THE_HOST),
-            otherwise=tr("The profile does not link kernels to the host's work, so it cannot show the causes."),
-        )
-        action = sentences(action, causes)
+        action = sentences(action, _on_unknown_causes(analyses))
     elif idle.has_stacks:
-        action = sentences(action, tr("Recording stacks slows the host, so confirm the size at --level L0."))
+        action = sentences(action, _on_the_cost_of_stacks(analyses.stated))
     return Finding(idle.dispatch_us, finding, action, where, remedy=remedy, longest=longest)

@@ -24,6 +24,7 @@ from npuprof_nb.analysis.advice.rule import Finding, family, on_cann, require
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.peak import Peak
 from npuprof_nb.analysis.device.tensors import Tensors
+from npuprof_nb.model import needs
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.families import FUSED_COMMUNICATION
 from npuprof_nb.model.language import tr, tr_count, translatable
@@ -79,7 +80,7 @@ def _measure_ai_cpu(analyses: Analyses) -> _SlowKernels | None:
     )
 
 
-@rule("--level L1", on_cann)
+@rule("--level L1", on_cann, needs.CORES)
 def ai_cpu(analyses: Analyses) -> Finding | None:
     """Report kernels that run on the AI CPU in place of the AI Cores."""
     slow = _measure_ai_cpu(analyses)
@@ -162,7 +163,7 @@ def _with_known_alignment(backend: BackendTraits) -> bool:
     return backend.matmul_alignment_bytes is not None
 
 
-@rule("--level L1", _with_known_alignment)
+@rule("--level L1", _with_known_alignment, needs.SHAPES)
 def misaligned_matmul(analyses: Analyses) -> Finding | None:
     """Report long matmuls with an inner axis that is no multiple of the backend's alignment."""
     matmuls = _measure_misaligned_matmuls(analyses)
@@ -217,7 +218,7 @@ def _measure_narrow_kernels(analyses: Analyses) -> _NarrowKernels | None:
     )
 
 
-@rule("--level L1", on_cann)
+@rule("--level L1", on_cann, needs.CORES)
 def block_count(analyses: Analyses) -> Finding | None:
     """Report long kernels that run on at most half of the cores."""
     narrow = _measure_narrow_kernels(analyses)
@@ -258,7 +259,7 @@ def _measure_stalled_kernels(analyses: Analyses) -> _SlowKernels | None:
     return _SlowKernels(cost_of(analyses, stalled, where), main_type, _as_fast_as_their_work(analyses, stalled))
 
 
-@rule("--level L1", on_cann)
+@rule("--level L1", on_cann, needs.COUNTERS)
 def no_busy_pipe(analyses: Analyses) -> Finding | None:
     """Report long kernels that neither arithmetic nor memory traffic bounds."""
     stalled = _measure_stalled_kernels(analyses)

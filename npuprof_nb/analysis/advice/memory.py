@@ -18,6 +18,7 @@ from npuprof_nb.analysis.memory.fragmentation import fragmentation, segment_bloc
 from npuprof_nb.analysis.memory.leaks import leaks, steps_left
 from npuprof_nb.analysis.memory.loops import FEWEST_STEPS
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs
 from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.units import size
 
@@ -76,7 +77,7 @@ def _measure_growth(analyses: Analyses) -> _Growth | None:
     return _measure_rising_levels(analyses)
 
 
-@rule(translatable("--level L2 and --active 3"), everywhere)
+@rule(translatable("--level L2 and --active 3"), everywhere, needs.MEMORY, needs.THREE_STEPS)
 def memory_growth(analyses: Analyses) -> Finding | None:
     """Report allocated memory that keeps growing."""
     growth = _measure_growth(analyses)

@@ -16,6 +16,7 @@ from npuprof_nb.analysis.memory.failure import Failure, failure_of, usable_bytes
 from npuprof_nb.analysis.memory.ledger import Ledger
 from npuprof_nb.analysis.memory.savings import Checkpointing, builds_a_graph, checkpointings, has_trained
 from npuprof_nb.errors import NpuprofError
+from npuprof_nb.model import needs
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration, size
 
@@ -162,7 +163,7 @@ def _checkpointing_action(analyses: Analyses, ledger: Ledger) -> str:
     return fitting(analyses, pytorch=in_pytorch, otherwise=tr("If memory is short, turn on recomputation for each."))
 
 
-@rule("--level L2", everywhere)
+@rule("--level L2", everywhere, needs.MEMORY, needs.ALLOCATIONS, needs.MODULES)
 def activation_memory(analyses: Analyses) -> Finding | None:
     """Report the module whose checkpointing would lower the peak most."""
     ledger = ledger_of(analyses)
@@ -236,7 +237,7 @@ def _sharding_action(analyses: Analyses, sharding: _Sharding) -> str:
     )
 
 
-@rule("--level L2", everywhere)
+@rule("--level L2", everywhere, needs.MEMORY, needs.ALLOCATIONS, needs.HOST, needs.RESIDENTS, needs.STACKS)
 def optimizer_memory(analyses: Analyses) -> Finding | None:
     """Report an optimizer's state that is large, and that each card holds whole."""
     ledger = ledger_of(analyses)

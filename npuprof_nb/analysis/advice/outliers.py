@@ -19,6 +19,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.places import longest_of
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.families import FUSED_COMMUNICATION
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.units import duration
 
@@ -194,7 +195,12 @@ def _measure_outlier(analyses: Analyses) -> _Outlier | None:
     return max(outliers, key=lambda outlier: outlier.lost_us, default=None)
 
 
-def _action(outlier: _Outlier) -> str:
+def _action(outlier: _Outlier, info: Info) -> str:
+    if outlier.role == "experts" and info.origin.is_received:
+        return tr(
+            "This rank's experts get more tokens in that layer. In the profiles of all ranks, experts() would show "
+            "whether their load needs balancing."
+        )
     if outlier.role == "experts":
         return tr(
             "This rank's experts get more tokens in that layer. Profile all ranks, "
@@ -249,7 +255,7 @@ def outlier_layer(analyses: Analyses) -> Finding | None:
     return Finding(
         at_stake_us,
         finding,
-        _action(outlier),
+        _action(outlier, analyses.stated),
         where,
         remedy=remedy,
         longest=longest_of(layers[layers["layer"].isin([outlier.layer]) & layers["kind"].isin([outlier.kind])]),

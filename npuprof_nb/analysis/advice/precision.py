@@ -15,6 +15,7 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device import float32
 from npuprof_nb.analysis.device.float32 import EITHER, FULL, OTHER_TYPE, SHORT
 from npuprof_nb.analysis.device.roofline import kernel_work
+from npuprof_nb.model import needs
 from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.units import duration
 
@@ -151,7 +152,7 @@ def _action_on_the_cpu(analyses: Analyses) -> str:
     )
 
 
-@rule("--level L1", everywhere)
+@rule("--level L1", everywhere, needs.SHAPES)
 def fp32_matmul(analyses: Analyses) -> Finding | None:
     """Report matmuls, convolutions and attention in float32.
 

@@ -17,6 +17,7 @@ from npuprof_nb.analysis.places import Place
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.backends import BackendTraits
 from npuprof_nb.model.columns import TEXT
+from npuprof_nb.model.needs import Need
 
 # Whether a rule suits a backend, judged by the traits that the backend declares.
 Suits = Callable[[BackendTraits], bool]
@@ -105,6 +106,9 @@ class Rule:
     needs
         What a capture needs in order to have that data, such as ``--level L1``. Mark it `translatable` if it has
         words beside the flags.
+    data
+        The kinds of that data, by which `needs` gives way to what fits the profile. Without them, a rule of L1 is
+        taken to need the host's operators, and one of L2 memory.
     suits
         Tells whether the rule applies to a backend.
     scope
@@ -116,18 +120,19 @@ class Rule:
     needs: str
     suits: Suits
     scope: Scope
+    data: tuple[Need, ...] = ()
 
 
-def family(scope: Scope = _as_summarised) -> tuple[list[Rule], Callable[[str, Suits], Callable[[Check], Check]]]:
+def family(scope: Scope = _as_summarised) -> tuple[list[Rule], Callable[..., Callable[[Check], Check]]]:
     """Return an empty list of rules, and the decorator that adds a function to it under the function's name."""
     rules: list[Rule] = []
 
-    def rule(needs: str, suits: Suits) -> Callable[[Check], Check]:
-        """Return the decorator for a rule with these `needs` and `suits`."""
+    def rule(needs: str, suits: Suits, *data: Need) -> Callable[[Check], Check]:
+        """Return the decorator for a rule with these `needs`, `suits` and `data`."""
 
         def add(check: Check) -> Check:
             """Add the function to the family, and leave it as it is."""
-            rules.append(Rule(check.__name__, check, needs, suits, scope))
+            rules.append(Rule(check.__name__, check, needs, suits, scope, data))
             return check
 
         return add

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from npuprof_nb.analysis.advice.frameworks import fitting
 from npuprof_nb.analysis.advice.idle import HOST_BOUND, dispatch_us, short_gaps_us
+from npuprof_nb.analysis.advice.lacking import ENVIRONMENT_FILE
 from npuprof_nb.analysis.advice.phrases import all_of, span
 from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_cann, require
 from npuprof_nb.analysis.advice.serving_gaps import decodes
@@ -40,7 +41,7 @@ def _measure_harmful_variables(analyses: Analyses) -> _HarmfulVariables | None:
     return _HarmfulVariables(harmful, analyses.split.free_us)
 
 
-@rule("profiler_metadata.json", on_cann)
+@rule(ENVIRONMENT_FILE, on_cann)
 def environment(analyses: Analyses) -> Finding | None:
     """Report environment variables that are meant for debugging."""
     harmful = _measure_harmful_variables(analyses)

@@ -16,7 +16,9 @@ from npuprof_nb.analysis.advice.rule import Finding, everywhere, family, on_devi
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.gaps import ACTIVITIES
 from npuprof_nb.analysis.steps.host import events_named
+from npuprof_nb.model import needs, received
 from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.timelines import covered_ns, end_ns
 from npuprof_nb.model.units import duration
 
@@ -152,7 +154,7 @@ def synchronisation(analyses: Analyses) -> Finding | None:
     )
 
 
-@rule(translatable("--level L2, or --gc-detect-threshold"), everywhere)
+@rule(translatable("--level L2, or --gc-detect-threshold"), everywhere, needs.STACKS)
 def garbage_collection(analyses: Analyses) -> Finding | None:
     """Report the gaps in which Python collects garbage."""
     gaps = _gaps_with_cause(analyses, "garbage collection")
@@ -172,7 +174,8 @@ def garbage_collection(analyses: Analyses) -> Finding | None:
 
 def _against_compiling(analyses: Analyses) -> str:
     """Return what to do about compilation within the steps."""
-    earlier = tr("Skip more steps, so that compilation ends before the capture.")
+    own = tr("Skip more steps, so that compilation ends before the capture.")
+    earlier = own_or_asked(analyses.stated, own, received.LATER_STEPS)
     in_pytorch = sentences(earlier, tr("If it recurs, TORCH_LOGS=recompiles says why."))
     if analyses.backend.runs_on_cann:
         in_pytorch = tr(
@@ -232,7 +235,7 @@ def _measure_dynamic_shapes(analyses: Analyses) -> _DynamicShapes | None:
     return _DynamicShapes(varying_share, gaps, gap_cost(analyses, gaps))
 
 
-@rule("--level L1", on_devices)
+@rule("--level L1", on_devices, needs.SHAPES)
 def dynamic_shapes(analyses: Analyses) -> Finding | None:
     """Report the time of compiling and allocating, where many shapes change from step to step."""
     shapes = _measure_dynamic_shapes(analyses)
@@ -283,7 +286,8 @@ def allocator_churn(analyses: Analyses) -> Finding | None:
         finding = tr(
             "One gap of {time} goes largely to allocator calls, as at start-up.", time=duration(stalls.longest_gap_us)
         )
-        action = tr("Leave the warm-up out with --skip-first.")
+        own = tr("Leave the warm-up out with --skip-first.")
+        action = own_or_asked(analyses.stated, own, received.LATER_STEPS)
     else:
         finding = tr_count(
             number(stalls.calls),

@@ -9,6 +9,7 @@ from npuprof_nb.errors import MissingDataError, ReadError
 from npuprof_nb.model.audit import Outcome, damage, noted_damage, ok
 from npuprof_nb.model.language import sentences, tr, tr_count
 from npuprof_nb.model.notes import DAMAGE, Note
+from npuprof_nb.model.received import for_a_recipient
 from npuprof_nb.model.tables import TABLES
 from npuprof_nb.model.units import duration
 
@@ -25,6 +26,8 @@ def files(analyses: Analyses) -> Outcome:
     notes = [note for note in analyses.files.notes() if note.code in DAMAGE]
     if analyses.stated.cut_off:
         cut = Note("trace_cut_off", tr("The trace is cut off. Copy or export it again."))
+        if analyses.stated.origin.is_received:
+            cut = for_a_recipient(cut)
         cut = next((note for note in notes if note.code == cut.code), cut)
         return damage(tr("the trace is cut off"), cut, spoils_the_split=True)
     if notes:

@@ -7,10 +7,12 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.analysis.steps.whole import PARTS
+from npuprof_nb.model import needs
 from npuprof_nb.model.audit import Outcome, damage, doubt, ok, skipped
 from npuprof_nb.model.cues import Cue
 from npuprof_nb.model.language import sentences, tr, tr_count
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.remedies import remedy_or_else
 from npuprof_nb.model.units import duration
 
 # Steps differ if their distances from the median step add up to this share of their time.
@@ -124,9 +126,14 @@ def steps_alike(analyses: Analyses) -> Outcome:
     )
     lasting = tr("The steps take from {shortest} to {longest}.", shortest=shortest, longest=longest)
     if steps.phase is None and _generates(analyses) and lengths.max() > _UNLIKE_PHASES_FACTOR * lengths.median():
-        text = tr(
-            "The kernels do not tell prefill from decode, so the mean may mix them. Capture with --level L1, or "
-            "narrow the profile with select(steps=)."
+        text = sentences(
+            tr("The kernels do not tell prefill from decode, so the mean may mix them."),
+            remedy_or_else(
+                analyses.stated,
+                needs.SHAPES,
+                usual=tr("Capture with --level L1, or narrow the profile with select(steps=)."),
+                otherwise=tr("select(steps=) narrows the profile to steps of one phase."),
+            ),
         )
         return doubt(tr("prefill and decode cannot be told apart"), Note("phase_unknown", sentences(lasting, text)))
     # Time that moves from one part to another shows in both of them.

@@ -8,9 +8,11 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN
+from npuprof_nb.model import received
 from npuprof_nb.model.audit import Outcome, damage, doubt, ok, skipped
-from npuprof_nb.model.language import tr, tr_count, translatable
+from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.timelines import spans
 from npuprof_nb.model.units import duration
 
@@ -85,21 +87,22 @@ def launches(analyses: Analyses) -> Outcome:
     if lost > _TELLING_SHARE * len(calls):
         text = tr(
             "{lost:,} of {total:,} launches have no kernel, so the device's time is undercounted. The profiler "
-            "dropped records, or stopped before the device was done. Synchronise before it stops, or record less.",
+            "dropped records, or stopped before the device was done.",
             lost=lost,
             total=len(calls),
         )
+        remedy = own_or_asked(analyses.stated, tr("Synchronise before it stops, or record less."), received.ANOTHER)
         spoils_the_split = is_lost[calls["is_averaged"]].mean() > _SPOILING_SHARE
-        note = Note("launches_without_kernels", text)
+        note = Note("launches_without_kernels", sentences(text, remedy))
         return damage(tr("launched kernels are missing"), note, spoils_the_split=spoils_the_split)
     if in_graph > len(calls) / 2:
         text = tr(
-            "{in_graph:,} of {total:,} launches only record a graph, and run nothing. Profile later steps, which "
-            "replay it.",
+            "{in_graph:,} of {total:,} launches only record a graph, and run nothing.",
             in_graph=in_graph,
             total=len(calls),
         )
-        return doubt(tr("a graph was being recorded, not run"), Note("graph_capture", text))
+        remedy = own_or_asked(analyses.stated, tr("Profile later steps, which replay it."), received.LATER_STEPS)
+        return doubt(tr("a graph was being recorded, not run"), Note("graph_capture", sentences(text, remedy)))
     return ok(
         tr("{found:,} of {total:,} launches have their kernels.", found=len(calls) - lost - in_graph, total=len(calls))
     )
@@ -163,12 +166,14 @@ def queued_kernels(analyses: Analyses) -> Outcome:
         return ok(tr("No single wait of a queued kernel takes much of the time."))
     text = tr(
         "For {time} at once, {share:.0%} of the time, nothing is recorded although the next kernel was queued. "
-        "The device may have been busy with work from before the capture, or of another process. Synchronise "
-        "before the profiler starts.",
+        "The device may have been busy with work from before the capture, or of another process.",
         time=duration(longest_us),
         share=share,
     )
-    return doubt(tr("the device may have run work that was not recorded"), Note("unrecorded_work", text))
+    remedy = own_or_asked(analyses.stated, tr("Synchronise before the profiler starts."), received.ANOTHER)
+    return doubt(
+        tr("the device may have run work that was not recorded"), Note("unrecorded_work", sentences(text, remedy))
+    )
 
 
 def _longest_queued_wait(analyses: Analyses) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,10 +18,12 @@ from npuprof_nb.analysis.cluster.reduced import Rank, RankSteps, ReducedRanks, S
 from npuprof_nb.analysis.cluster.stages import traced_stages
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import OptionError, ReadError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import INTEGER, TEXT, retyped
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import Info, Origin
 from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.units import ranks_in_words
 
@@ -84,22 +86,29 @@ def combine(path: Path, all_ranks: ReducedRanks, notes: list[Note], stages: int 
             ranks=ranks_in_words(shifts.index),
         )
         notes = [*notes, Note("steps_renumbered", text)]
-    all_notes = [
-        *notes,
-        *_notes_on_size(size, by_rank),
-        *_notes_on_failures(by_rank),
-        *_notes_on_ranks_set_aside(spoilt, uncounted),
-        *_notes_on_steps(of_other_phase, phase, shifts),
-        *_notes_on_differences(infos),
-        *_ranks_own_notes(by_rank, already_told=notes),
-    ]
+    info = _job_info(path, comparable or infos, size)
+
+    def all_notes(reader: Info, worded: Callable[[Note], Note]) -> list[Note]:
+        return [
+            *map(worded, notes),
+            *_notes_on_size(size, by_rank),
+            *_notes_on_failures(by_rank, worded),
+            *_notes_on_ranks_set_aside(spoilt, uncounted, reader),
+            *_notes_on_steps(of_other_phase, phase, shifts, reader),
+            *_notes_on_differences(infos),
+            *_ranks_own_notes(by_rank, notes, worded),
+        ]
+
+    own_notes = all_notes(info, lambda note: note)
+    shared_notes = all_notes(replace(info, origin=Origin(is_redacted=True)), received.for_a_recipient)
     return Job(
-        info=_job_info(path, comparable or infos, size),
+        info=info,
         ranks=ranks,
         step_trace=step_trace,
         collectives=collectives,
         links=links,
-        notes=all_notes,
+        notes=own_notes,
+        notes_to_share=dict(zip(own_notes, shared_notes, strict=True)),
         steps=with_job_steps(_stacked_steps(all_ranks, set_aside), shifts),
         divisors=pd.Series({rank: each.divisor for rank, each in steps.items()}, dtype="float64"),
         doubts=_doubts(by_rank, uncounted),
@@ -282,17 +291,17 @@ def _notes_on_size(size: _JobSize, by_rank: Mapping[int, Rank]) -> Iterator[Note
         yield Note("ranks_missing", text)
 
 
-def _notes_on_failures(by_rank: Mapping[int, Rank]) -> Iterator[Note]:
+def _notes_on_failures(by_rank: Mapping[int, Rank], worded: Callable[[Note], Note]) -> Iterator[Note]:
     failed = [rank for rank, reduced in by_rank.items() if reduced.status != "ok"]
     for rank in failed[:_LISTED_NOTES]:
         text = tr("Rank {rank} is left out ({status}).", rank=rank, status=by_rank[rank].status)
-        yield Note("rank_left_out", sentences(text, by_rank[rank].notes[0]))
+        yield Note("rank_left_out", sentences(text, worded(by_rank[rank].notes[0])))
     if rest := failed[_LISTED_NOTES:]:
         text = tr("Also left out: {ranks}. The table of ranks has each one's status.", ranks=ranks_in_words(rest))
         yield Note("rank_left_out", text)
 
 
-def _notes_on_ranks_set_aside(spoilt: set[int], uncounted: list[int]) -> Iterator[Note]:
+def _notes_on_ranks_set_aside(spoilt: set[int], uncounted: list[int], info: Info) -> Iterator[Note]:
     if spoilt:
         text = tr(
             "Not compared, for times that cannot be trusted: {ranks}. See each one's audit().",
@@ -301,13 +310,14 @@ def _notes_on_ranks_set_aside(spoilt: set[int], uncounted: list[int]) -> Iterato
         yield Note("ranks_set_aside", text)
     if uncounted:
         text = tr(
-            "Not compared, for lack of the step marks that the others have: {ranks}. Call prof.step() on every rank.",
+            "Not compared, for lack of the step marks that the others have: {ranks}.",
             ranks=ranks_in_words(uncounted),
         )
-        yield Note("ranks_set_aside", text)
+        remedy = own_or_asked(info, tr("Call prof.step() on every rank."), received.MARKED_STEPS)
+        yield Note("ranks_set_aside", sentences(text, remedy))
 
 
-def _notes_on_steps(of_other_phase: list[int], phase: str | None, shifts: pd.Series) -> Iterator[Note]:
+def _notes_on_steps(of_other_phase: list[int], phase: str | None, shifts: pd.Series, info: Info) -> Iterator[Note]:
     if of_other_phase:
         text = tr(
             "Not compared, for lack of the {phase} steps that the others have: {ranks}.",
@@ -318,10 +328,12 @@ def _notes_on_steps(of_other_phase: list[int], phase: str | None, shifts: pd.Ser
     if unmatched := shifts.index[shifts.isna()].tolist():
         text = tr(
             "Neither their lengths nor the clocks tell which steps of {ranks} are those of the other ranks. A delay "
-            "that moves between the ranks can be missed. Capture all ranks over the same steps.",
+            "that moves between the ranks can be missed.",
             ranks=ranks_in_words(unmatched),
         )
-        yield Note("steps_unmatched", text)
+        wanted = translatable("profiles of all ranks over the same steps")
+        remedy = own_or_asked(info, tr("Capture all ranks over the same steps."), wanted)
+        yield Note("steps_unmatched", sentences(text, remedy))
 
 
 def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:
@@ -339,7 +351,9 @@ def _notes_on_differences(infos: Mapping[int, Info]) -> Iterator[Note]:
             yield Note("ranks_differ", tr(message, values=tr("; ").join(values)))
 
 
-def _ranks_own_notes(by_rank: Mapping[int, Rank], already_told: list[Note]) -> Iterator[Note]:
+def _ranks_own_notes(
+    by_rank: Mapping[int, Rank], already_told: list[Note], worded: Callable[[Note], Note]
+) -> Iterator[Note]:
     """Yield the notes of the ranks that loaded, each once, after the ranks that have it."""
     ranks_by_note = defaultdict(list)
     for rank, reduced in by_rank.items():
@@ -348,7 +362,7 @@ def _ranks_own_notes(by_rank: Mapping[int, Rank], already_told: list[Note]) -> I
                 if note not in already_told:
                     ranks_by_note[note].append(rank)
     for note, ranks in list(ranks_by_note.items())[:_LISTED_NOTES]:
-        yield Note(note.code, tr("{ranks}: {note}", ranks=ranks_in_words(ranks).capitalize(), note=note))
+        yield Note(note.code, tr("{ranks}: {note}", ranks=ranks_in_words(ranks).capitalize(), note=worded(note)))
     unlisted = len(ranks_by_note) - _LISTED_NOTES
     if unlisted > 0:
         text = tr_count(

@@ -70,7 +70,7 @@ CAUSES = {
     "unknown": Cause(
         "late_rank",
         translatable("arriving late"),
-        translatable("Add its step_trace_time.csv or its kernels, to see why."),
+        translatable("Its step_trace_time.csv or its kernels would show why."),
     ),
 }
 

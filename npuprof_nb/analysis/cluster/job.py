@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pandas as pd
@@ -26,6 +26,7 @@ class Job:
     `steps` has the whole steps of the ranks that can be compared, and `divisors` the `Steps.divisor` of just those.
     `doubts` holds the ranks that have each reason for doubt. `phase` is that of `steps`, and `experts` has the runs of
     those ranks' experts in the whole steps of all phases. `calls` has their calls, if the kernels of all were read.
+    `notes_to_share` has each of `notes` as it is worded for the reader of a redacted report.
 
     `steps`, `experts`, `calls` and the rows of `in_steps` have the job's step ids: a rank's own plus its `step_shifts`.
     Those have an entry for each rank whose steps are inferred, which is NA if they match none of its peers', and for
@@ -45,6 +46,7 @@ class Job:
     experts: pd.DataFrame
     step_shifts: pd.Series
     calls: pd.DataFrame | None = None
+    notes_to_share: Mapping[Note, Note] = field(default_factory=dict)
 
     @cached_property
     def loaded(self) -> pd.DataFrame:

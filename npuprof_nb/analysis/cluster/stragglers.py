@@ -23,11 +23,14 @@ from npuprof_nb.analysis.cluster.peers import (
 )
 from npuprof_nb.analysis.cluster.replay.job_replay import JobReplay
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs, received
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import INTEGER, TEXT
 from npuprof_nb.model.language import sentences, tr, tr_count, translatable
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.received import own_or_asked
+from npuprof_nb.model.remedies import Kind, in_a_phrase, remedy, way_to
 from npuprof_nb.model.units import duration, ranks_in_words
 from npuprof_nb.support.stages import stage
 
@@ -59,12 +62,9 @@ class StragglerAnalysis:
     def require_links(self) -> None:
         """Raise MissingDataError unless some link moves enough to be judged."""
         if self.traffic.empty:
-            raise MissingDataError(
-                tr(
-                    "No link was recorded that moves 1 MB a step. That needs communication_matrix.json or analysis.db, "
-                    "which an NPU capture has from --level L1."
-                )
-            )
+            usual = tr("That needs communication_matrix.json or analysis.db, which an NPU capture has from --level L1.")
+            how = remedy(self.job.info, needs.LINKS, usual) if self.job.links.empty else None
+            raise MissingDataError(sentences(tr("No link was recorded that moves 1 MB a step."), how))
 
     def bandwidth(self, transport: str | None) -> pd.DataFrame:
         """Return the rows of `links.bandwidth` of one transport, or with None of all."""
@@ -213,12 +213,21 @@ class StragglerAnalysis:
     def _is_too_long(self) -> bool:
         return len(self.peers.collectives) > _MOST_REPLAYED_CALLS
 
+    def _without_collectives(self) -> str:
+        info = self.job.info
+        way = way_to(info, needs.COLLECTIVES)
+        if way.kind is Kind.USUAL and not info.origin.is_received:
+            return tr("no collectives were recorded, which an NPU capture has from --level L1")
+        if way.kind is Kind.ALREADY_ON:
+            return tr("no collectives were recorded")
+        return tr("its collectives need the data of {need}", need=in_a_phrase(info, way, way.what))
+
     @cached_property
     def _replay_or_refusal(self) -> JobReplay | str:
         if len(self.job.compared) < 2:
             return str(self.obstacle)
         if self.peers.collectives.empty:
-            return tr("no collectives were recorded, which an NPU capture has from --level L1")
+            return self._without_collectives()
         if self._has_unknown_stages:
             return tr(_UNKNOWN_STAGES)
         late = self._suspects[self._suspects["late_start_us"] > 0]
@@ -293,11 +302,12 @@ class StragglerAnalysis:
         if not is_explained and has_one_step and late_us.max() > CLEAR_SHARE * self.peers.whole_us:
             text = tr(
                 "Rank {rank} arrives {late} late, but one step cannot tell a slow host from a late start of the "
-                "capture. Record three or more.",
+                "capture.",
                 rank=late_us.idxmax(),
                 late=duration(late_us.max()),
             )
-            doubts.append(Note("late_in_one_step", text))
+            how = own_or_asked(self.job.info, tr("Record three or more."), received.MORE_STEPS)
+            doubts.append(Note("late_in_one_step", sentences(text, how)))
         if alone := late_us.index[late_us.isna()].tolist():
             text = tr("Not judged, for sharing no collective with a peer: {ranks}.", ranks=ranks_in_words(alone))
             doubts.append(Note("ranks_not_judged", text))
@@ -367,10 +377,11 @@ class StragglerAnalysis:
 
     def _notes_on_links(self) -> Iterator[Note]:
         if traits_of(self.job.info.backend).runs_on_cann and self.job.links.empty and len(self.peers.collectives):
-            yield Note(
-                "links_not_judged",
-                tr("Links are not judged: that needs communication_matrix.json, which --level L1 records."),
-            )
+            info = self.job.info
+            text = tr("Links are not judged: that needs communication_matrix.json, which --level L1 records.")
+            if info.origin.is_received or way_to(info, needs.LINKS).kind is not Kind.USUAL:
+                text = sentences(tr("Links are not judged, since their traffic is unknown."), remedy(info, needs.LINKS))
+            yield Note("links_not_judged", text)
         if len(self.slow_links) and not self.stragglers["cause"].eq("link").any():
             yield Note(
                 "minor_slow_links",

@@ -11,8 +11,10 @@ from npuprof_nb.analysis.comparison.overall import CHANGE_DTYPES
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.comparison import DiffAnalysis
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs
 from npuprof_nb.model.columns import TEXT
 from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.remedies import remedy_for_all
 
 _PLACE = ["path", "phase"]
 _FIGURES = ["self_us", "total_us", "calls"]
@@ -30,9 +32,9 @@ def modules(entries: Sequence[Entry], phase: str | None) -> pd.DataFrame:
     """
     diffs = _diffs_of_modules(entries, phase)
     if not diffs:
-        raise MissingDataError(
-            sentences(tr("None of the profiles has module ranges."), tr("Capture with --modules, or with --level L2."))
-        )
+        usual = tr("Capture with --modules, or with --level L2.")
+        how = remedy_for_all([entry.side.info for entry in entries], needs.MODULES, usual)
+        raise MissingDataError(sentences(tr("None of the profiles has module ranges."), how))
     row_paths = _row_paths(diffs.values())
     tables = {name: _by_place(compared.modules, row_paths) for name, compared in diffs.items()}
     places = _most_spread_first(tables)

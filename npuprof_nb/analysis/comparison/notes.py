@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from npuprof_nb.analysis.comparison.entry import Entry
 from npuprof_nb.analysis.diff import likeness
-from npuprof_nb.model.language import listed, tr, translatable
+from npuprof_nb.model import received
+from npuprof_nb.model.language import listed, sentences, tr, translatable
 from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.model.received import own_or_asked
 
 # The codes of a diff's notes that are about one side, or about tables that a comparison does not have.
 _NOT_OF_THE_PAIR = {
@@ -68,9 +70,8 @@ def _own_notes(entry: Entry, entries: Sequence[Entry]) -> Iterator[Note]:
     if no_modules:
         yield Note("not_compared", no_modules)
     elif side.is_mostly_replayed:
-        yield Note(
-            "graph_replay", tr("Most kernels ran in a graph, which hides their modules. Run eagerly to see them.")
-        )
+        remedy = own_or_asked(side.info, tr("Run eagerly to see them."), received.EAGER_RUN)
+        yield Note("graph_replay", sentences(tr("Most kernels ran in a graph, which hides their modules."), remedy))
 
 
 def _pair_notes(entry: Entry) -> list[Note]:

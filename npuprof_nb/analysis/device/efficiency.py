@@ -16,12 +16,15 @@ from npuprof_nb.analysis.device.peak import (
     roofline_us,
 )
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs
 from npuprof_nb.model.chips import ANY_CHIP_GB_S
 from npuprof_nb.model.columns import INTEGER, TEXT
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.remedies import remedy
 
 
-def efficiency(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak) -> pd.DataFrame:
+def efficiency(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak, info: Info | None = None) -> pd.DataFrame:
     """Return count, total_us, bound, tflops, bandwidth_gb_s, peak_share and lost_us for each type and input_shapes.
 
     `work` is the kernels' `implied_work`. A rate above the chip's is NA, since the shapes then count work that was
@@ -30,9 +33,8 @@ def efficiency(kernels: pd.DataFrame, work: pd.DataFrame, peak: Peak) -> pd.Data
     compute = kernels.loc[work.index]
     ratios = counters.pipe_ratios(compute).mask(impossible_counters(compute), axis=0)
     if len(compute) and compute["input_shapes"].isna().all() and ratios.isna().all(axis=None):
-        raise MissingDataError(
-            tr("This profile has neither shapes nor counters. Capture with --level L1, which records them.")
-        )
+        how = remedy(info, needs.SHAPES, tr("Capture with --level L1, which records them."))
+        raise MissingDataError(sentences(tr("This profile has neither shapes nor counters."), how))
     groups = _TypesAndShapes(compute)
     rates = _implied_rates(groups, compute, work, peak)
 

@@ -8,10 +8,14 @@ import pandas as pd
 
 from npuprof_nb.analysis.host.attribution import OUTSIDE
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs, received
 from npuprof_nb.model.arguments import choose, whole_number
 from npuprof_nb.model.columns import Integers, map_distinct
 from npuprof_nb.model.derived.statistics import durations_of_compute_kernels, ranked_totals
-from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr, translatable
+from npuprof_nb.model.received import own_or_asked
+from npuprof_nb.model.remedies import remedy
 from npuprof_nb.model.vocabulary import CATEGORIES, family_of
 
 # The kernels' column for each value of `by`.
@@ -27,11 +31,23 @@ GROUPINGS = {
 }
 # The key under which these groupings list the kernels that have none.
 UNKNOWN = {"module": OUTSIDE, "source": "(no line of yours)"}
-# The error for these groupings where no kernel has a key.
-_REMEDIES = {
-    "shape": translatable("This profile has no shapes. Capture with --level L1, which records them."),
-    "source": translatable("This profile has no call stacks that reach your code. Capture with --level L2 or --stack."),
-    "core": translatable("This profile does not say which core ran each kernel. On an NPU, capture with --level L1."),
+# For these groupings, where no kernel has a key: what the profile lacks, its kind, and the usual remedy.
+_ABSENCES = {
+    "shape": (
+        translatable("This profile has no shapes."),
+        needs.SHAPES,
+        translatable("Capture with --level L1, which records them."),
+    ),
+    "source": (
+        translatable("This profile has no call stacks that reach your code."),
+        needs.STACKS,
+        translatable("Capture with --level L2 or --stack."),
+    ),
+    "core": (
+        translatable("This profile does not say which core ran each kernel."),
+        needs.CORES,
+        translatable("On an NPU, capture with --level L1."),
+    ),
 }
 
 
@@ -72,7 +88,11 @@ def kernel_columns(by: str, only: KernelFilter) -> list[str] | None:
 
 
 def hotspots(
-    kernels: pd.DataFrame, by: str = "type", top: int | None = None, only: KernelFilter = KernelFilter()
+    kernels: pd.DataFrame,
+    by: str = "type",
+    top: int | None = None,
+    only: KernelFilter = KernelFilter(),
+    info: Info | None = None,
 ) -> pd.DataFrame:
     """Return the compute kernels' count, total_us, mean_us and share for each key of a grouping, the largest first.
 
@@ -88,8 +108,9 @@ def hotspots(
     durations, key_numbers, keys = durations_of_compute_kernels(kernels, *key_columns)
     keys = keys.rename(columns={GROUPINGS[by]: by})
     lacks_key = keys[by].isna().to_numpy()
-    if by in _REMEDIES and len(key_numbers) and lacks_key[key_numbers].all():
-        raise MissingDataError(tr(_REMEDIES[by]))
+    if by in _ABSENCES and len(key_numbers) and lacks_key[key_numbers].all():
+        absence, need, usual = _ABSENCES[by]
+        raise MissingDataError(sentences(tr(absence), remedy(info, need, tr(usual))))
     keys = keys.fillna(UNKNOWN)
 
     all_compute_us = durations.sum()
@@ -112,14 +133,17 @@ def _types_by_shape(durations: pd.Series, key_numbers: Integers, keys: pd.DataFr
     return types.rename("types").reset_index()
 
 
-def hotspots_from_statistic(statistic: pd.DataFrame, by: str = "type", top: int | None = None) -> pd.DataFrame:
+def hotspots_from_statistic(
+    statistic: pd.DataFrame, by: str = "type", top: int | None = None, info: Info | None = None
+) -> pd.DataFrame:
     """Return the hotspots from op_statistic alone, which allows only the groupings by type and by core.
 
     The vendor's table also lists the types that communicate from a compute core. They are no hotspots.
     """
     by = choose("by", by, GROUPINGS)
     if by not in ("type", "core"):
-        raise MissingDataError(tr("Grouping by {by} needs kernel_details.csv. Load the capture's whole folder.", by=by))
+        how = own_or_asked(info, tr("Load the capture's whole folder."), received.WHOLE_FOLDER)
+        raise MissingDataError(sentences(tr("Grouping by {by} needs kernel_details.csv.", by=by), how))
     communicates = map_distinct(statistic["type"], lambda name: family_of(name).kind).isin(["communication"])
     groups = statistic[~communicates].groupby(by, dropna=False)[["count", "total_us"]].sum()
     groups["mean_us"] = groups["total_us"] / groups["count"].astype("float64")

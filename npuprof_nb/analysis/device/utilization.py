@@ -13,7 +13,9 @@ from npuprof_nb.analysis.device.peak import check_positive, peak_of
 from npuprof_nb.analysis.device.step_work import StepWork, step_work
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.errors import MissingDataError, OptionError
-from npuprof_nb.model.language import tr
+from npuprof_nb.model import received
+from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.vocabulary import OTHER
 
 # Below this coverage, the known work says too little of the whole.
@@ -74,10 +76,11 @@ def utilization(
         raise OptionError(f"peak_tflops is in TFLOP/s of one device, such as 989 for an H100, not {peak_tflops:g}.")
     step_us = analyses.split.step_us
     if flops_per_step is not None and not analyses.steps.are_counted:
+        own = tr("Capture with a schedule, or call the profiler's step() after each.")
         raise MissingDataError(
-            tr(
-                "flops_per_step needs steps, and this profile does not say how many it ran. Capture with a schedule, "
-                "or call the profiler's step() after each."
+            sentences(
+                tr("flops_per_step needs steps, and this profile does not say how many it ran."),
+                own_or_asked(analyses.stated, own, received.MARKED_STEPS),
             )
         )
     if flops_per_step is not None and analyses.steps.averaged["flaw"].isin([flaws.CUT]).any():

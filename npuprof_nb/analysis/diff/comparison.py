@@ -16,8 +16,10 @@ from npuprof_nb.analysis.diff.siblings import Pair
 from npuprof_nb.analysis.diff.side import Sides
 from npuprof_nb.analysis.diff.summary import DiffSummary, is_unchanged, waterfall
 from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model import needs
 from npuprof_nb.model.language import sentences, tr, translatable
 from npuprof_nb.model.notes import Note, distinct
+from npuprof_nb.model.remedies import L1_RECORDS_THEM, remedy_for_all
 
 _NO_HOST_OPERATORS = translatable("A side has no host operators, so kernel types stand in for them.")
 _NOISE_UNKNOWN = translatable("Noise is unknown: that needs several marked steps on each side.")
@@ -148,9 +150,9 @@ class DiffAnalysis:
             warnings += likeness.of_operators(operators, judge_counts=judge_counts)
             notes += likeness.left_out(self.sides)
             if not self._has_operators:
-                notes.append(
-                    Note("no_host_operators", sentences(tr(_NO_HOST_OPERATORS), tr("--level L1 records them.")))
-                )
+                lacking = [side.info for side in self.sides if not side.operator_names]
+                how = remedy_for_all(lacking, needs.HOST, tr(L1_RECORDS_THEM))
+                notes.append(Note("no_host_operators", sentences(tr(_NO_HOST_OPERATORS), how)))
             modules = self.modules
         except (MissingDataError, ReadError) as error:
             notes.append(Note("not_compared", str(error)))

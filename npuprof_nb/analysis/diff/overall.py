@@ -9,7 +9,7 @@ from npuprof_nb.analysis.device.communication import communication
 from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.joining import both_sides, compared_times, interleaved, side_by_side
 from npuprof_nb.analysis.diff.side import Side, Sides
-from npuprof_nb.analysis.steps.coverage import NO_KERNELS
+from npuprof_nb.analysis.steps.coverage import no_kernels
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.errors import MissingDataError, NpuprofError
 from npuprof_nb.model.columns import TEXT
@@ -65,7 +65,9 @@ def _summed_kernels(sides: Sides) -> pd.DataFrame:
     """Compare the kernels' sum, which is all that is known of computing without a timeline."""
     sums = [side.per_step(side.kernels.assign(metric="computing"), ["metric"]) for side in sides]
     if all(each.empty for each in sums):
-        raise MissingDataError(sentences(tr("Neither side has a compute kernel to compare."), tr(NO_KERNELS)))
+        raise MissingDataError(
+            sentences(tr("Neither side has a compute kernel to compare."), no_kernels(sides[0].info))
+        )
     return side_by_side(sides, sums, absent=0)
 
 

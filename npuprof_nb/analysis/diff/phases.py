@@ -2,43 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from npuprof_nb.analysis.diff import roles
 from npuprof_nb.analysis.diff.joining import both_sides, interleaved
 from npuprof_nb.analysis.diff.side import Sides
-from npuprof_nb.analysis.serving.table import serving_table
+from npuprof_nb.analysis.serving.table import WHERE_A_PHASE_SHOWS, serving_table
 from npuprof_nb.analysis.steps.whole import SERVING_PHASES
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs, received
 from npuprof_nb.model.columns import TEXT
-from npuprof_nb.model.language import listed, sentences, tr, translatable
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import listed, sentences, tr
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.remedies import remedy_or_else
 
 _FIGURES = ["steps", "batch", "tokens", "median_us", "p99_us", "tokens_per_s"]
 # Mean batches or tokens within this share of the larger one count as equal.
 LOAD_TOLERANCE = 0.05
-_HOW_TO_RECORD = translatable(
-    "A phase shows in vLLM's or SGLang's ranges, or in the shapes of attention, which --level L1 records."
-)
 
 
 @dataclass(frozen=True)
 class Phases:
-    """The phases of each side's whole steps, that with the most time first. Both are empty unless a side serves."""
+    """The phases of each side's whole steps, that with the most time first. Both are empty unless a side serves.
+
+    `infos` are those of the sides by their roles, for the remedy.
+    """
 
     ours: list[str]
     theirs: list[str]
+    infos: Mapping[str, Info] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, sides: Sides) -> Phases:
         """Take the phases from the sides' steps."""
         ours, theirs = (side.analyses.basis for side in sides)
         if ours.serves or theirs.serves:
-            return cls(ours.phases, theirs.phases)
+            return cls(ours.phases, theirs.phases, {side.role: side.info for side in sides})
         return cls([], [])
 
     @property
@@ -79,10 +83,20 @@ class Phases:
     def remedy(self) -> str:
         """What to do where the sides share no phase."""
         if not self.role_without_phase:
+            if any(info.origin.is_received for info in self.infos.values()):
+                return received.ask_for(tr("profiles of both under the same requests"))
             return tr("Capture both under the same requests.")
+        how = remedy_or_else(
+            self.infos.get(self.role_without_phase),
+            needs.SHAPES,
+            usual=tr(
+                "A phase shows in vLLM's or SGLang's ranges, or in the shapes of attention, which --level L1 records."
+            ),
+            otherwise=tr(WHERE_A_PHASE_SHOWS),
+        )
         if self.obstacle:
-            return sentences(tr(_HOW_TO_RECORD), tr("If you know it, narrow the other side with select(phase=)."))
-        return tr(_HOW_TO_RECORD)
+            return sentences(how, tr("If you know it, narrow the other side with select(phase=)."))
+        return how
 
     def notes(self) -> Iterator[Note]:
         """Yield a note on each phase that is not compared, or not surely with its like."""
@@ -114,10 +128,10 @@ def serving(sides: Sides) -> pd.DataFrame:
     tables = {}
     for side in sides:
         with suppress(MissingDataError):
-            tables[side.role] = serving_table(side.analyses.serving_steps).set_index("phase")[_FIGURES]
+            tables[side.role] = serving_table(side.analyses.serving_steps, side.info).set_index("phase")[_FIGURES]
     if not tables:
         with sides[0].named_in_errors():
-            serving_table(sides[0].analyses.serving_steps)  # It raises the error that says why.
+            serving_table(sides[0].analyses.serving_steps, sides[0].info)  # It raises the error that says why.
     phases = [phase for phase in SERVING_PHASES if any(phase in table.index for table in tables.values())]
     absent = next(iter(tables.values())).iloc[:0]
     table = interleaved(*(tables.get(side.role, absent).reindex(phases) for side in sides))

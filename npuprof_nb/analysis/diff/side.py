@@ -20,7 +20,7 @@ from npuprof_nb.errors import MissingDataError, OptionError
 from npuprof_nb.model import ancestry
 from npuprof_nb.model.audit import Audit, damage, doubt
 from npuprof_nb.model.columns import TEXT, map_distinct
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import ENGLISH, language, tr
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import Note
 
@@ -65,10 +65,11 @@ class Side:
             raise MissingDataError(self._about_this_side(str(error))) from None
 
     def _about_this_side(self, text: str) -> str:
-        """Put the side's name in place of the subject of a text, or else before it. Both say the same."""
-        for subject in ("This profile", str(self.info.path)):
-            if text.startswith(f"{subject} "):
-                return roles.subject(self.role) + text.removeprefix(subject)
+        """Put the side's name before a text. In English it can take the place of the subject, and say the same."""
+        if language() == ENGLISH:
+            for subject in ("This profile", str(self.info.path)):
+                if text.startswith(f"{subject} "):
+                    return roles.subject(self.role) + text.removeprefix(subject)
         return roles.said_of(self.role, text)
 
     @cached_property

@@ -11,17 +11,15 @@ import pandas as pd
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.steps.host import NO_EVENT, events_named
 from npuprof_nb.errors import MissingDataError
-from npuprof_nb.model import ancestry
+from npuprof_nb.model import ancestry, needs, received
 from npuprof_nb.model.columns import Integers
-from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.membership import among
+from npuprof_nb.model.remedies import Kind, in_sentences, way_to
 from npuprof_nb.model.text_codes import satisfies
 from npuprof_nb.model.timelines import spans
 
-NO_RANGES = translatable(
-    "This profile has no ranges of your own. Wrap the code in torch.profiler.record_function, and capture with "
-    "--level L1. MSTX and NVTX ranges count too."
-)
 _MODULE_PREFIX = "nn.Module: "
 # With MSTX on, torch_npu marks each collective with a range that is named by its arguments.
 _OF_HCCL = r'\{\\?"streamId|comm:Hccl'
@@ -43,6 +41,22 @@ _QUEUES_A_START = r"^mstx_range_(?:start|push)_op$"
 _QUEUES_AN_END = r"^mstx_range_(?:end|pop)_op$"
 
 
+def no_ranges(info: Info) -> MissingDataError:
+    """Return the error for a profile without ranges of the user's."""
+    absence = tr("This profile has no ranges of your own.")
+    way = way_to(info, needs.HOST)
+    if way.kind in (Kind.FILE, Kind.ELSEWHERE, Kind.NEVER):
+        return MissingDataError(sentences(absence, in_sentences(info, [way])))
+    if info.origin.is_received:
+        how = received.ask_for(tr("a profile of code with torch.profiler.record_function ranges"))
+    elif way.kind is Kind.USUAL:
+        how = tr("Wrap the code in torch.profiler.record_function, and capture with --level L1.")
+    else:
+        further = None if way.kind is Kind.ALREADY_ON else in_sentences(info, [way])
+        how = sentences(tr("Wrap the code in torch.profiler.record_function."), further)
+    return MissingDataError(sentences(absence, how, tr("MSTX and NVTX ranges count too.")))
+
+
 def range_calls(analyses: Analyses) -> pd.DataFrame:
     """Return a row for each call of a range, labelled by its event.
 
@@ -52,7 +66,7 @@ def range_calls(analyses: Analyses) -> pd.DataFrame:
     """
     events = analyses.table("events", missing_ok=True)
     if events is None:
-        raise MissingDataError(tr(NO_RANGES))
+        raise no_ranges(analyses.stated)
     is_range = among(events["kind"], ["range"])
     if not analyses.backend.runs_on_cann:  # An NVTX range that is named like a class counts as a module too.
         is_range = is_range | (events["kind"].isin(["module"]) & ~events["name"].str.startswith(_MODULE_PREFIX))

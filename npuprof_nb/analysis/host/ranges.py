@@ -12,14 +12,12 @@ import pandas as pd
 from npuprof_nb.analysis import stretches
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.host.launching_threads import THREAD, launches_by_thread
-from npuprof_nb.analysis.host.range_calls import NO_RANGES, range_calls
+from npuprof_nb.analysis.host.range_calls import no_ranges, range_calls
 from npuprof_nb.analysis.steps.host import CLOCK_TOLERANCE_US, NO_EVENT, Launches, events_named
 from npuprof_nb.analysis.steps.work import UNKNOWN
-from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import intervals
 from npuprof_nb.model.columns import Integers, typed_columns, with_columns
 from npuprof_nb.model.intervals import spread
-from npuprof_nb.model.language import tr
 from npuprof_nb.model.timelines import spans
 
 _COLUMNS = typed_columns("name calls host_us device_us free_us", integers="calls")
@@ -41,7 +39,7 @@ def ranges(analyses: Analyses) -> pd.DataFrame:
     all_calls = range_calls(analyses)
     calls = all_calls[all_calls["is_users"]]
     if calls.empty:
-        raise MissingDataError(tr(NO_RANGES))
+        raise no_ranges(analyses.stated)
     codes, names = pd.factorize(calls["name"])
     calls = calls.assign(name=codes)
     outermost = stretches.merged(calls, ["name", *THREAD])

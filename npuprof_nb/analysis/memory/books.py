@@ -14,10 +14,12 @@ from npuprof_nb.analysis.memory import levels, operators, roles, stacks
 from npuprof_nb.analysis.memory.ledger import BEFORE, NEVER, NO_LINE, UNTRACKED, Ledger, StepBounds, held_at, labelled
 from npuprof_nb.analysis.memory.loops import FEWEST_STEPS, inferred_steps
 from npuprof_nb.errors import MissingDataError, NpuprofError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import Integers, with_columns
 from npuprof_nb.model.derived.memory import derive_memory, derive_operator_memory
 from npuprof_nb.model.info import SNAPSHOT_FORMAT
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns
 
@@ -84,6 +86,7 @@ def _of_history(analyses: Analyses, history: pd.DataFrame) -> Ledger:
         is_of_the_host=False,
         known=_known(blocks),
         ran_out_at=ran_out_at,
+        info=analyses.stated,
     )
 
 
@@ -128,7 +131,9 @@ def _counted_steps(analyses: Analyses, device: int | None) -> StepBounds:
 def _of_records(analyses: Analyses) -> Ledger:
     used, blocks = analyses.memory, analyses.table("operator_memory")
     if len(used) and len(blocks) and blocks["allocated_ns"].isna().all() and blocks["released_ns"].isna().all():
-        raise MissingDataError(tr("No allocation has a time. If a spreadsheet rounded them, load the original files."))
+        own = tr("If a spreadsheet rounded them, load the original files.")
+        how = own_or_asked(analyses.stated, own, received.ORIGINALS)
+        raise MissingDataError(sentences(tr("No allocation has a time."), how))
     device, window = _device_of(used), None
     if "window" in used and len(used):  # Between two windows, nothing is known of a block.
         window = int(used["window"].iloc[used["allocated_bytes"].argmax()])
@@ -160,6 +165,7 @@ def _of_records(analyses: Analyses) -> Ledger:
         is_of_the_host=bool(used["component"].isin([levels.HOST]).all()),
         known=_known(blocks),
         ran_out_at=ran_out_at,
+        info=analyses.stated,
     )
 
 

@@ -7,8 +7,11 @@ import pandas as pd
 
 from npuprof_nb.analysis.memory.ledger import UNTRACKED, Ledger
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import needs, received
 from npuprof_nb.model.columns import INTEGER, TEXT, typed_columns, with_columns
-from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.model.language import sentences, tr, translatable
+from npuprof_nb.model.received import own_or_asked
+from npuprof_nb.model.remedies import remedy
 
 GROUPINGS = ("source", "module", "role")
 _BLOCK_COLUMNS = typed_columns("name size_bytes allocated_ns released_ns share source module role", reals="share")
@@ -47,17 +50,10 @@ def require_known(ledger: Ledger, by: str) -> None:
     if by in ledger.known:
         return
     if ledger.counts_events:
-        raise MissingDataError(
-            tr(
-                "This snapshot has no stacks, which tell a block's {by}. Capture with %%npu_memory or --snapshot, or "
-                "call _record_memory_history before the memory is allocated.",
-                by=by,
-            )
+        absence = tr("This snapshot has no stacks, which tell a block's {by}.", by=by)
+        own = tr(
+            "Capture with %%npu_memory or --snapshot, or call _record_memory_history before the memory is allocated."
         )
-    raise MissingDataError(
-        tr(
-            "This profile has no {what}, which tell a block's {by}. Capture with --level L2.",
-            what=tr(_NEEDS[by]),
-            by=by,
-        )
-    )
+        raise MissingDataError(sentences(absence, own_or_asked(ledger.info, own, received.SNAPSHOT)))
+    absence = tr("This profile has no {what}, which tell a block's {by}.", what=tr(_NEEDS[by]), by=by)
+    raise MissingDataError(sentences(absence, remedy(ledger.info, needs.MODULES if by == "module" else needs.STACKS)))

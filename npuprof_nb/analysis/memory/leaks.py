@@ -10,8 +10,10 @@ from npuprof_nb.analysis.memory.growth import Growth, growth_of
 from npuprof_nb.analysis.memory.ledger import BEFORE, NEVER, NO_LINE, UNTRACKED, Ledger, labelled
 from npuprof_nb.analysis.memory.loops import FEWEST_STEPS
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import typed_columns, with_columns
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.received import own_or_asked
 
 _COLUMNS = typed_columns("source bytes_per_step size_bytes count", reals="bytes_per_step")
 # A kept scalar takes up to this much on a card, and a million steps of it still fit.
@@ -25,14 +27,16 @@ _LEAKS: WeakKeyDictionary[Ledger, pd.DataFrame] = WeakKeyDictionary()
 def leaks(ledger: Ledger) -> pd.DataFrame:
     """Return source, bytes_per_step, size_bytes and count for each line that leaks, fastest first."""
     if ledger.steps.count < FEWEST_STEPS:
-        raise MissingDataError(
-            tr(
-                "A leak shows over at least {fewest} steps, and {steps} can be told here. Record more of the loop. "
-                "If no optimizer ends its steps, call prof.step() after each, in %%npu_memory or record.",
-                fewest=FEWEST_STEPS,
-                steps=ledger.steps.count,
-            )
+        text = tr(
+            "A leak shows over at least {fewest} steps, and {steps} can be told here.",
+            fewest=FEWEST_STEPS,
+            steps=ledger.steps.count,
         )
+        own = tr(
+            "Record more of the loop. If no optimizer ends its steps, call prof.step() after each, in %%npu_memory or "
+            "record."
+        )
+        raise MissingDataError(sentences(text, own_or_asked(ledger.info, own, received.MORE_STEPS)))
     if ledger not in _LEAKS:
         _LEAKS[ledger] = _leaking_lines(ledger)
     return _LEAKS[ledger].copy()

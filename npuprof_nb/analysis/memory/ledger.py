@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from npuprof_nb.model.columns import Flags, Integers
+from npuprof_nb.model.info import Info
 
 ROLES = ("weights", "gradients", "optimizer", "activations", "other")
 # What stands in place of a line or a module: for memory from before the capture, and for a stack without user code
@@ -55,6 +56,8 @@ class Ledger:
         Which of ``source``, ``module`` and ``role`` were recorded.
     ran_out_at
         The moment of a failed request after which nothing more was allocated, if there is one.
+    info
+        What was captured, for the remedy in an error.
     """
 
     device: int | None
@@ -65,6 +68,7 @@ class Ledger:
     is_of_the_host: bool
     known: frozenset[str]
     ran_out_at: int | None = None
+    info: Info | None = None
 
     @property
     def has_history(self) -> bool:

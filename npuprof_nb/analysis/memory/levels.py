@@ -22,7 +22,7 @@ def usage(memory: pd.DataFrame) -> pd.DataFrame:
     order = "event" if "event" in records else "time_ns"  # A snapshot can lack times.
     if records[order].isna().any():
         raise MissingDataError(
-            tr("The times of the memory records were rounded by a spreadsheet. Load the original files.")
+            tr("The times of the memory records were rounded by a spreadsheet. Only the original files have them.")
         )
     if records.empty:
         return records

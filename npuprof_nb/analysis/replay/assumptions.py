@@ -10,9 +10,12 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.replay.edges import LONGEST_LATENCY_NS, Reason
 from npuprof_nb.analysis.replay.keys import COMMUNICATION, Work
 from npuprof_nb.analysis.replay.replaying import Replay, Replayed
+from npuprof_nb.model import needs
 from npuprof_nb.model.arguments import shown
+from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.remedies import remedy_or_else
 
 # A replay that misses the unchanged step by more than this share is in doubt.
 TRUSTED_ERROR = 0.02
@@ -47,7 +50,7 @@ def assumptions(analyses: Analyses, replay: Replay, work: Mapping[str, Work], af
         )
         yield Note("replay_inexact", text)
     if replay.graph.host is None:
-        yield _streams_alone(replay)
+        yield _streams_alone(replay, analyses.stated)
     else:
         yield from _on_the_host(analyses, replay, work, after)
     if replay.graph.infers_stream_waits:
@@ -59,7 +62,7 @@ def assumptions(analyses: Analyses, replay: Replay, work: Mapping[str, Work], af
         yield _other_ranks(is_changed=COMMUNICATION in work)
 
 
-def _streams_alone(replay: Replay) -> Note:
+def _streams_alone(replay: Replay, info: Info) -> Note:
     assumed = tr("Each gap keeps its length, so faster kernels gain less than this if the host sets the pace.")
     if replay.graph.is_paced:
         assumed = tr("Its many gaps suggest that the host sets the pace, so no kernel after a gap starts sooner.")
@@ -67,7 +70,7 @@ def _streams_alone(replay: Replay) -> Note:
         tr("Without a host trace that fits the kernels, this uses the streams alone."),
         assumed,
         tr("The gaps are taken as recorded, so the replay's error proves little."),
-        tr("Capture with --level L1 for more."),
+        remedy_or_else(info, needs.HOST, usual=tr("Capture with --level L1 for more."), otherwise=""),
     )
     return Note("streams_alone", text)
 

@@ -23,8 +23,10 @@ from npuprof_nb.analysis.replay.step_bounds import StepBounds
 from npuprof_nb.analysis.replay.streams import Streams
 from npuprof_nb.analysis.steps import flaws
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import Flags, Integers
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.tables import conform
 from npuprof_nb.support.stages import stage
 
@@ -99,12 +101,11 @@ def _require_timed_steps(analyses: Analyses) -> None:
     analyses.work, analyses.split  # noqa: B018 - Each raises the error that names what is missing.
     rows = analyses.steps.rows
     if rows["start_ns"].hasnans:
-        raise MissingDataError(
-            tr(
-                "A replay needs the kernels' exact times, and this profile has only the vendor's totals of each "
-                "step. Load the original kernel_details.csv."
-            )
+        text = tr(
+            "A replay needs the kernels' exact times, and this profile has only the vendor's totals of each step."
         )
+        how = own_or_asked(analyses.stated, tr("Load the original kernel_details.csv."), received.ORIGINALS)
+        raise MissingDataError(sentences(text, how))
     if rows["flaw"].isin([flaws.CUT]).any():
         raise MissingDataError(
             tr(

@@ -19,9 +19,11 @@ from npuprof_nb.analysis.replay.graph import Graph
 from npuprof_nb.analysis.replay.host import HOST_ACTIVITIES, Host
 from npuprof_nb.analysis.replay.replaying import Change
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model import needs
 from npuprof_nb.model.arguments import shown
 from npuprof_nb.model.columns import Flags, Reals
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.remedies import remedy_or_else
 from npuprof_nb.model.vocabulary import CATEGORIES
 
 HOST = "host"
@@ -136,13 +138,16 @@ class Keys:
         if host is None:
             if key in (HOST, UNKNOWN):
                 return Work(events=True, unexplained=True)
-            raise MissingDataError(
-                tr(
-                    "Only the host's trace can show {key}, and this profile has none that fits its kernels. Capture "
-                    'with --level L1, or use the key "host" for all gaps.',
-                    key=shown(key),
-                )
+            text = tr(
+                "Only the host's trace can show {key}, and this profile has none that fits its kernels.", key=shown(key)
             )
+            how = remedy_or_else(
+                self._analyses.stated,
+                needs.HOST,
+                usual=tr('Capture with --level L1, or use the key "host" for all gaps.'),
+                otherwise=tr('The key "host" stands for all gaps.'),
+            )
+            raise MissingDataError(sentences(text, how))
         if key in HOST_ACTIVITIES:
             return Work(events=host.activities[key])
         if key == RECOMPUTE:

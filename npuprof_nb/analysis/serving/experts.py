@@ -18,8 +18,10 @@ from npuprof_nb.analysis.serving.expert_kernels import (
     suggests_experts,
 )
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import INTEGER, distinct_rows, typed_columns, with_columns
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import sentences, tr, translatable
+from npuprof_nb.model.received import own_or_asked
 
 COLUMNS = typed_columns(
     "layer dispatch_us expert_us combine_us wait_us "
@@ -39,7 +41,8 @@ def experts(analyses: Analyses) -> pd.DataFrame:
     rows = visits(analyses)
     rows = rows[rows["is_averaged"]]
     if rows.empty:
-        raise MissingDataError(tr("No whole step of this phase runs experts. Capture more steps."))
+        how = own_or_asked(analyses.stated, tr("Capture more steps."), received.MORE_STEPS)
+        raise MissingDataError(sentences(tr("No whole step of this phase runs experts."), how))
     table = with_waits(rows.groupby("layer", dropna=False)[TIMES].sum(min_count=1) / analyses.divisor)
     table = with_columns(table.reset_index(), COLUMNS)
     table.attrs["phase"] = analyses.steps.phase
@@ -117,12 +120,10 @@ def _by_roles(analyses: Analyses) -> pd.DataFrame:
 
 def _no_experts(analyses: Analyses) -> MissingDataError:
     if fuses_exchanges(analyses.kernels):
-        return MissingDataError(
-            tr(
-                "One kernel holds the dispatch, the experts and the combine, so their times cannot be told apart. "
-                "Capture with that fusion off."
-            )
-        )
+        text = tr("One kernel holds the dispatch, the experts and the combine, so their times cannot be told apart.")
+        wanted = translatable("a profile with that fusion off")
+        how = own_or_asked(analyses.stated, tr("Capture with that fusion off."), wanted)
+        return MissingDataError(sentences(text, how))
     return MissingDataError(
         tr(
             "This profile runs no mixture of experts: it has no grouped matmul, and no kernels that route tokens to "

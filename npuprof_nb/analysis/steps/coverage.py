@@ -9,15 +9,18 @@ import pandas as pd
 from npuprof_nb.analysis.device.counters import impossible_counters
 from npuprof_nb.analysis.steps.flaws import START_UNSEEN, UNUSED_DEVICE
 from npuprof_nb.analysis.steps.whole import Steps
+from npuprof_nb.model import needs, received
 from npuprof_nb.model.backends import KNOWN_BACKENDS, traits_of
 from npuprof_nb.model.columns import factorized, reals_of, totals_by_code
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
-from npuprof_nb.model.language import listed, tr, tr_count, translatable
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
+from npuprof_nb.model.needs import Need
 from npuprof_nb.model.notes import Note, ran_in_a_graph
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.recordable import bare_profiler
 from npuprof_nb.model.units import duration
 
-NO_KERNELS = translatable(
+_NO_KERNELS = translatable(
     "No kernel was recorded. Check that the model is on the profiled device. Work in a subprocess, such as "
     "`!python train.py`, is not recorded: use %npu_run for that. On the CPU, neither is work in another thread."
 )
@@ -34,12 +37,17 @@ _NAMED_BY = {"step": translatable("step {number}"), "device": translatable("devi
 
 
 def no_kernels(info: Info) -> Note:
-    """Return the note on a capture without kernels, with a remedy that serves its framework."""
+    """Return the note on a capture without kernels, with a remedy that serves its framework and its reader."""
     if info.format == SNAPSHOT_FORMAT:
-        return Note("no_kernels", tr("A snapshot holds only memory. For times, capture with %%npu_profile."))
-    if "mindspore" in info.versions:
-        return Note("no_kernels", tr(_NO_KERNELS_OF_MINDSPORE))
-    return Note("no_kernels", tr(NO_KERNELS))
+        own = tr("For times, capture with %%npu_profile.")
+        text = sentences(tr("A snapshot holds only memory."), own_or_asked(info, own, received.PROFILE_OF_THE_RUN))
+    elif info.origin.is_received:
+        text = sentences(tr("No kernel was recorded."), received.ask_for(tr(received.ANOTHER)))
+    elif "mindspore" in info.versions:
+        text = tr(_NO_KERNELS_OF_MINDSPORE)
+    else:
+        text = tr(_NO_KERNELS)
+    return Note("no_kernels", text)
 
 
 def no_kernel_table() -> Note:
@@ -47,33 +55,32 @@ def no_kernel_table() -> Note:
     return Note("no_kernel_files", tr(_NO_KERNEL_TABLE))
 
 
-def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -> dict[str, list[str]]:
-    """Return what is absent, under the level that would record it. `recorded` is what the source says it has."""
-    absent: dict[str, list[str]] = {"L1": [], "L2": []}
-    if "host" not in recorded:
-        absent["L1"].append(translatable("host operators"))
-    if kernels is not None and len(kernels):
-        absent["L1"] += _absent_from_kernels(info, kernels)
-    if "stacks" not in recorded:
-        absent["L2"].append(translatable("call stacks"))
+def not_recorded(info: Info, kernels: pd.DataFrame | None, recorded: set[str]) -> dict[str, Need]:
+    """Return the name and the kind of each thing that is absent. `recorded` is what the source says it has."""
+    absent = {}
+    if not bare_profiler(info):  # No level records these there.
+        if "host" not in recorded:
+            absent[translatable("host operators")] = needs.HOST
+        if kernels is not None and len(kernels):
+            absent |= _absent_from_kernels(info, kernels)
+        if "stacks" not in recorded:
+            absent[translatable("call stacks")] = needs.STACKS
     if "memory" not in recorded:
-        absent["L2"].append(translatable("memory"))
-    if bare_profiler(info):  # No level records the others there.
-        absent = {"L2": [thing for thing in absent["L2"] if thing == "memory"]}
-    return {level: things for level, things in absent.items() if things}
+        absent[translatable("memory")] = needs.MEMORY
+    return absent
 
 
-def _absent_from_kernels(info: Info, kernels: pd.DataFrame) -> list[str]:
-    absent = []
+def _absent_from_kernels(info: Info, kernels: pd.DataFrame) -> dict[str, Need]:
+    absent = {}
     if kernels["input_shapes"].isna().all():
-        absent.append(translatable("shapes"))
+        absent[translatable("shapes")] = needs.SHAPES
     if info.steps is not None and kernels["step"].isna().all():
-        absent.append(translatable("step ids"))
+        absent[translatable("step ids")] = needs.STEP_IDS
     if traits_of(info.backend).runs_on_cann:
         if kernels.loc[kernels["kind"] == "compute", "core"].isna().all():
-            absent.append(translatable("core types"))
+            absent[translatable("core types")] = needs.CORES
         if kernels.filter(regex=_COUNTER_COLUMNS).isna().all(axis=None):
-            absent.append(translatable("hardware counters"))
+            absent[translatable("hardware counters")] = needs.COUNTERS
     return absent
 
 
@@ -95,7 +102,7 @@ def kernel_notes(info: Info, kernels: pd.DataFrame, steps: Steps) -> list[Note]:
         _note_on_kernels_outside_steps(info, kernels, steps),
         _note_on_repeated_kernels(kernels),
         _note_on_impossible_counters(kernels),
-        _note_on_graph_replay(kernels),
+        _note_on_graph_replay(info, kernels),
         _note_on_fused_communication(kernels),
     ]
     return [note for note in notes if note is not None]
@@ -253,13 +260,14 @@ def _note_on_impossible_counters(kernels: pd.DataFrame) -> Note | None:
     )
 
 
-def _note_on_graph_replay(kernels: pd.DataFrame) -> Note | None:
+def _note_on_graph_replay(info: Info, kernels: pd.DataFrame) -> Note | None:
     if "model_id" not in kernels:
         return None
     replayed = int(kernels["model_id"].notna().sum())
     if replayed == 0:
         return None
-    return ran_in_a_graph(replayed)
+    note = ran_in_a_graph(replayed)
+    return received.for_a_recipient(note) if info.origin.is_received else note
 
 
 def _note_on_fused_communication(kernels: pd.DataFrame) -> Note | None:

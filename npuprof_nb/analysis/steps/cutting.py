@@ -10,16 +10,19 @@ import pandas as pd
 from npuprof_nb.analysis import stretches
 from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.host.launching_threads import THREAD
-from npuprof_nb.analysis.host.range_calls import NO_RANGES, range_calls
+from npuprof_nb.analysis.host.range_calls import no_ranges, range_calls
 from npuprof_nb.analysis.host.ranges import Launched
 from npuprof_nb.analysis.steps import narrowing
 from npuprof_nb.analysis.steps.flaws import CUT
 from npuprof_nb.analysis.steps.gaps import idle_gaps
 from npuprof_nb.analysis.steps.work import TIMELINE, UNKNOWN, measured
 from npuprof_nb.errors import MissingDataError, OptionError
+from npuprof_nb.model import needs
 from npuprof_nb.model.arguments import did_you_mean, number_within, shown
 from npuprof_nb.model.columns import INTEGER, TEXT, Flags
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.info import Info
+from npuprof_nb.model.language import sentences, tr
+from npuprof_nb.model.remedies import remedy_or_else
 from npuprof_nb.model.tables import conform
 from npuprof_nb.model.timelines import end_ns, require_start_times, spans
 
@@ -92,17 +95,18 @@ def in_range(analyses: Analyses, name: str) -> Part:
     all_calls = range_calls(analyses)
     calls = all_calls[all_calls["name"] == name]
     if calls.empty:
-        raise _no_such_range(name, all_calls)
+        raise _no_such_range(name, all_calls, analyses.stated)
     require_start_times(analyses.kernels)
     launched = Launched.of(analyses, all_calls)
     if launched is None or len(launched.unknown(calls)):
-        raise MissingDataError(
-            tr(
-                "Which kernels the range {range} launched is unknown. Capture with --level L1 and without graphs, or "
-                "select by start_us and end_us.",
-                range=shown(name),
-            )
+        how = remedy_or_else(
+            analyses.stated,
+            needs.HOST,
+            usual=tr("Capture with --level L1 and without graphs, or select by start_us and end_us."),
+            otherwise=tr("A graph hides that at any level. Selecting by start_us and end_us always works."),
         )
+        absence = tr("Which kernels the range {range} launched is unknown.", range=shown(name))
+        raise MissingDataError(sentences(absence, how))
     outermost = stretches.merged(calls.assign(name=0), ["name", *THREAD])
     tasks = np.zeros(len(analyses.kernels), bool)
     tasks[launched.tasks(outermost)[1]] = True
@@ -110,10 +114,10 @@ def in_range(analyses: Analyses, name: str) -> Part:
     return Part(turns, tasks, analyses.work[tasks[analyses.work.index]], calls=calls)
 
 
-def _no_such_range(name: str, calls: pd.DataFrame) -> Exception:
+def _no_such_range(name: str, calls: pd.DataFrame, info: Info) -> Exception:
     hint = did_you_mean(name, calls["name"].unique()[:_MOST_NAMES_COMPARED].tolist())
     if not hint and not calls["is_users"].any():
-        return MissingDataError(tr(NO_RANGES))
+        return no_ranges(info)
     return OptionError(f"This profile has no range {shown(name)}.{hint or ' p.ranges() lists them.'}")
 
 

@@ -15,7 +15,7 @@ from npuprof_nb.model.columns import INTEGER, Flags
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.notes import Note, distinct
 from npuprof_nb.model.parts import SOME_COLUMNS, Part
 from npuprof_nb.model.tables import TABLES, conform
@@ -157,11 +157,13 @@ class CaptureWindows(Source):
         if steps and any(window.record.ran_on for window in self._windows):
             text = tr(
                 "More work followed the last of the {steps} recorded steps. Without step ids it cannot be "
-                "told from theirs, so figures are totals. "
-                "Let the loop fill its schedule, or capture with --level L1.",
+                "told from theirs, so figures are totals.",
                 steps=steps,
             )
-            self.note(Note("work_after_last_step", text))
+            remedy = tr("Let the loop fill its schedule.")
+            if self._windows[0].record.level == "L0":
+                remedy = tr("Let the loop fill its schedule, or capture with --level L1.")
+            self.note(Note("work_after_last_step", sentences(text, remedy)))
             return None
         return steps or None
 

@@ -18,7 +18,7 @@ from npuprof_nb.model.info import Info
 from npuprof_nb.readers.cache import CachedTrace
 from npuprof_nb.readers.decode.watched import WatchedFiles
 from npuprof_nb.readers.formats.kineto.joint import STARTS, derive_jointly, window_at
-from npuprof_nb.readers.formats.kineto.reader import Kineto
+from npuprof_nb.readers.formats.kineto.reader import Kineto, info_of
 from npuprof_nb.readers.record import Record
 from npuprof_nb.readers.source import Source
 
@@ -64,7 +64,7 @@ class JointWindows(Source):
         return msgspec.structs.replace(self._records[0], first_step=None, unfinished_us=0.0, **totals)
 
     def info(self) -> Info:
-        return Info(path=self._paths[0], format="kineto", **self._traces.facts["info"])
+        return info_of(self._paths[0], self._traces.facts)
 
     def recorded(self) -> set[str]:
         return set(self._traces.facts["recorded"])

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from io import SEEK_END, BytesIO
 from pathlib import Path
@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import to_frame
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.notes import Note, distinct, restored
@@ -56,6 +57,7 @@ _CODES_OF_FIRST_NOTES = {
     "Some links give ranks within their group, because profiler_metadata.json does not list its members.": (
         "group_ranks"
     ),
+    "Host names, user names, folders, addresses and environment values were removed.": "redacted",
 }
 
 
@@ -106,7 +108,7 @@ def write(source: Source, target: Path) -> Path:
 
 def _manifest_of(source: Source, tables: list[str], unavailable: dict[str, str], damage: dict[str, str]) -> _Manifest:
     info = asdict(source.info())
-    del info["path"]
+    del info["path"], info["origin"]["is_reloaded"]
     recorded = sorted(source.recorded())
     host_step_us = source.host_step_us()
     if host_step_us is not None:
@@ -173,7 +175,7 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         raise
     except _DAMAGE as error:
         raise ReadError(
-            f"{path} is no {SUFFIX} file, or is damaged or cut off ({error}). Copy or save it again."
+            f"{path} is no {SUFFIX} file, or is damaged or cut off ({error}). Ask its sender for it again."
         ) from error
 
 
@@ -191,11 +193,15 @@ def _open(path: Path, content: IO[bytes]) -> tuple[zipfile.ZipFile, _Manifest, I
                 f"{path} has format version {version}, and this release reads {VERSION}. Upgrade npuprof_nb."
             )
         manifest = msgspec.convert(fields, _Manifest)
-        return archive, manifest, msgspec.convert(manifest.info | {"path": path}, Info)
+        info = msgspec.convert(manifest.info | {"path": path}, Info)
+        is_redacted = info.origin.is_redacted or any(note.code == "redacted" for note in _notes_of(manifest))
+        settings = dict.fromkeys(manifest.recorded, True) | info.origin.settings
+        origin = replace(info.origin, settings=settings, is_reloaded=True, is_redacted=is_redacted)
+        return archive, manifest, replace(info, origin=origin)
 
 
 def _notes_of(manifest: _Manifest) -> list[Note]:
-    """Return the stored notes. Of those stored without a code, the two that a job leaves out get theirs back."""
+    """Return the stored notes. Of those stored without a code, those that code asks for get theirs back."""
     notes = restored(manifest.notes, manifest.note_codes)
     return [Note(_CODES_OF_FIRST_NOTES.get(note, note.code), note) for note in notes]
 
@@ -218,10 +224,14 @@ class SavedProfile(Source):
         with reading(path):
             self._content = path.read_bytes()
             archive, self._manifest, self._info = _open(path, BytesIO(self._content))
-            self._damage = {name: self._manifest.unavailable.get(name, "") for name in self._manifest.damaged}
+            self._damage: dict[str, str] = {}  # Of this file itself
             for name in TABLES.keys() & self._manifest.tables:
                 self._measure(archive, name)
         self._notes = _notes_of(self._manifest)
+
+    def notes(self) -> list[Note]:
+        notes = [received.for_a_recipient(note) for note in self._notes]
+        return distinct([*notes, *received.on_uncoded_notes(notes)])
 
     def _measure(self, archive: zipfile.ZipFile, name: str) -> None:
         """Refuse the whole file if a table expands too far. One that cannot be measured is damaged, and never read."""
@@ -244,8 +254,11 @@ class SavedProfile(Source):
     def read(self, name: str) -> pd.DataFrame | None:
         if name in self._damage:
             raise ReadError(self._damage[name])
+        # The stored reasons are for whoever has the capture's files.
+        if name in self._manifest.damaged:
+            raise ReadError(received.damaged(TABLES[name].holds))
         if name in self._manifest.unavailable:
-            raise MissingDataError(self._manifest.unavailable[name])
+            raise MissingDataError(received.unavailable(TABLES[name].holds))
         if name not in self._manifest.tables:
             return None
         categorical = _categorical_columns(name)

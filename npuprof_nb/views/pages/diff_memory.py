@@ -139,7 +139,7 @@ def capture_details(infos: tuple[Info, Info]) -> Grid:
 
 def caveats(infos: tuple[Info, Info]) -> list[str]:
     """Return the two sides' caveats that bear on memory."""
-    ours, theirs = ([each for each in wording.caveats(info) if each != tr(wording.ON_CPU)] for info in infos)
+    ours, theirs = (wording.caveats(info, shows_times=False) for info in infos)
     return diff_wording.caveats_of(ours, theirs)
 
 

@@ -91,6 +91,12 @@ def _clauses(clauses: list[str]) -> str:
     return tr("{clause}, and {others}", clause=clauses[0], others=_clauses(clauses[1:]))
 
 
+def _to_be_sure(summary: DiffSummary) -> str:
+    if any(info.origin.is_received for info in summary.infos):
+        return tr("Only profiles of more steps can tell for sure.")
+    return tr("Record more steps to be sure.")
+
+
 def _comparison(summary: DiffSummary) -> str:
     whole = summary.whole
     subject = _subject(summary)
@@ -108,7 +114,7 @@ def _comparison(summary: DiffSummary) -> str:
     if summary.drift:
         return sentences(text, _moved_alike(summary.drift))
     if summary.within_noise:
-        return sentences(text, tr("Record more steps to be sure."))
+        return sentences(text, _to_be_sure(summary))
     return sentences(text, _cancelling(summary) or _cause(summary))
 
 

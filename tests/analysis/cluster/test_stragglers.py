@@ -146,7 +146,7 @@ def test_without_step_times_the_cause_is_unknown(tmp_path):
 def test_without_a_link_matrix_the_slow_group_is_named(tmp_path):
     c = without(Job(dp=4, slow_links={(4, 5): 0.2}).write(tmp_path), "communication_matrix.json")
     assert blamed(c) == [[rank, "link"] for rank in (4, 5, 6, 7)]
-    with pytest.raises(npuprof_nb.MissingDataError, match="--level L1"):
+    with pytest.raises(npuprof_nb.MissingDataError, match=r"communication_matrix\.json is not among the files"):
         c.bandwidth()
 
 

@@ -15,6 +15,7 @@ from npuprof_nb import MissingDataError, ReadError
 from npuprof_nb.model.tables import PUBLIC_TABLES
 from npuprof_nb.readers.formats import saved as saved_format
 from tests.builders import kernel_file
+from tests.received import as_received
 
 ANALYSES = ["hotspots", "modules", "gaps", "efficiency", "peak_memory", "communication", "advise"]
 # Path, rank, and the analyses that lack their kernels, modules, shapes or memory there.
@@ -40,6 +41,7 @@ def answer(profile, name):
 
 def assert_reopens_equal(profile, file, lacking):
     again = npuprof_nb.load(profile.save(file))
+    profile = as_received(profile)
     for name in (*PUBLIC_TABLES, *ANALYSES):
         before, after = answer(profile, name), answer(again, name)
         assert (before is None) == (after is None), name
@@ -105,7 +107,7 @@ def test_a_damaged_table_is_saved_as_damaged_and_the_others_whole(small):
     again = npuprof_nb.load(small)
     assert again.kernels["duration_us"].tolist() == [5]
     assert "file_damaged" in [note.code for note in again.notes]
-    with pytest.raises(ReadError, match=r"memory_record\.csv is empty"):
+    with pytest.raises(ReadError, match=r"file of memory records is damaged\. Ask the sender"):
         _ = again.memory
 
 

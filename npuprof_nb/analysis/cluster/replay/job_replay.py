@@ -20,9 +20,11 @@ from npuprof_nb.analysis.cluster.replay.program import Program, program_of
 from npuprof_nb.analysis.cluster.replay.small_files import calls_from_step_times
 from npuprof_nb.analysis.cluster.replay.unrecorded import unrecorded_waits_us
 from npuprof_nb.errors import MissingDataError
+from npuprof_nb.model import received
 from npuprof_nb.model.columns import Reals, aggregated
 from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.model.notes import Note
+from npuprof_nb.model.received import own_or_asked
 from npuprof_nb.model.units import duration, ranks_in_words
 
 # An unchanged replay that misses the steps by the first share is doubted, and by the second refused.
@@ -223,10 +225,11 @@ class JobReplay:
         if self._late_starts_us:
             text = tr(
                 "The late start of the only step on {ranks} counts as idle time, though the capture's start may cause "
-                "it. Record three or more steps.",
+                "it.",
                 ranks=ranks_in_words(self._late_starts_us),
             )
-            yield Note("late_start_assumed", text)
+            remedy = own_or_asked(self._job.info, tr("Record three or more steps."), received.MORE_STEPS)
+            yield Note("late_start_assumed", sentences(text, remedy))
             return
         calls = self._program.calls
         firsts = calls[calls["run"] == 0].drop_duplicates("track")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.columns import INTEGER, as_text
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import Info, Origin
 from npuprof_nb.model.language import tr, translatable
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.model.tables import TABLES
@@ -129,7 +129,7 @@ def _role_by_content(file: Path, encoding: str | None) -> str | None:
 def read_ranks(output: ClusterOutput, encoding: str | None) -> dict[int, RankRows]:
     """Return the rows of each rank. A damaged file spoils only its own table, unless there is no other."""
     format = "ascend-db" if output.files.keys() == {_DATABASE} else "ascend-text"
-    job_info = Info(path=output.folder, format=format, backend="npu")
+    job_info = Info(path=output.folder, format=format, backend="npu", origin=Origin(is_job_summary=True))
     tables = {}
     stages: dict[int, int] = {}
     errors = []

@@ -15,6 +15,7 @@ from npuprof_nb.errors import ReadError
 from npuprof_nb.model.derived.step_marks import derive_step_marks
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import tr
+from npuprof_nb.model.needs import ANALYSIS_FILE
 from npuprof_nb.model.notes import AddNote
 from npuprof_nb.model.parts import ROUGH_STARTS, Part
 from npuprof_nb.model.tables import conform
@@ -97,7 +98,8 @@ class AscendDb(Source):
         rank = info.rank
         if rank is None:
             rank = rank_of(self._database)
-        return replace(info, device=chip, rank=rank)
+        origin = replace(info.origin, absent_files=() if self._analysis else (ANALYSIS_FILE,))
+        return replace(info, device=chip, rank=rank, origin=origin)
 
     def read(self, name: str) -> pd.DataFrame | None:
         """Read a table from whichever of the two databases holds it, or return None."""

@@ -12,12 +12,14 @@ from typing import Any, TypeVar
 from npuprof_nb.errors import ReadError
 from npuprof_nb.model.chips import DEVICE_INFO
 from npuprof_nb.model.folders import MINDSPORE_SUFFIX
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import Info, Origin
 from npuprof_nb.model.language import tr
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.decode.files import read_json
 
 _Value = TypeVar("_Value")
+# The profiler's arguments, by their names in `Origin.settings`
+_SWITCHES = {"shapes": "record_shapes", "stacks": "with_stack", "memory": "profile_memory", "l2_cache": "l2_cache"}
 
 
 def rank_in_name(file: Path) -> int | None:
@@ -43,7 +45,24 @@ def read_info(
         versions=_versions(content) | _mindspore_version(path, content),
         profiler_level=level or _value_at(content, "profiler_parameters", "profiler_level", of_type=str),
         metadata=metadata,
+        origin=Origin(settings=_settings(content)),
     )
+
+
+def _settings(content: dict[str, Any]) -> dict[str, bool]:
+    """Return `Origin.settings`. torch_npu lists its arguments in two groups, and MindSpore in one."""
+    experimental = _value_at(content, "config", "experimental_config", of_type=dict) or {}
+    given = {
+        **(_value_at(content, "profiler_parameters", of_type=dict) or {}),
+        **(_value_at(content, "config", "common_config", of_type=dict) or {}),
+        **{name.removeprefix("_"): value for name, value in experimental.items()},
+    }
+    settings = {key: given[name] for key, name in _SWITCHES.items() if isinstance(given.get(name), bool)}
+    if isinstance(given.get("activities"), list):
+        settings["host"] = any("CPU" in str(activity) for activity in given["activities"])
+    if isinstance(given.get("aic_metrics"), str):
+        settings["metrics"] = "PIPE" in given["aic_metrics"].upper()
+    return settings
 
 
 def _device_info(folder: Path | None) -> dict[str, Any]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
 
 from npuprof_nb.errors import MissingDataError, ReadError
+from npuprof_nb.model import needs
 from npuprof_nb.model.derived.statistics import merge_statistics
 from npuprof_nb.model.info import Info
 from npuprof_nb.model.language import tr
@@ -48,6 +50,25 @@ SMALL_CSV_BYTES = 20_000_000
 _ONLY_IN_THE_TRACE = ("events", "step_marks", "launches", "counters", "wait_tasks", "syncs")
 # A frame of a call stack, as in ``model.py(12): forward``.
 _STACK_FRAME = re.compile(r"\(\d+\): ")
+# The name that torch_npu gives the file of each role
+_USUAL_NAMES = {
+    "kernels": needs.KERNEL_FILE,
+    "trace": needs.TRACE_FILE,
+    "memory": "memory_record.csv",
+    "operator_memory": "operator_memory.csv",
+    "component_memory": "npu_module_mem.csv",
+    "l2_cache": "l2_cache.csv",
+    "collectives": "communication.json",
+    "links": "communication_matrix.json",
+}
+
+
+def _absent(files: Files, format: str) -> tuple[str, ...]:
+    """Return the names of the files that an export lacks. msprof's have other names, and are not listed."""
+    if format == "msprof":
+        return ()
+    present = {*files, *(communication_json.FILES if "analysis" in files else ())}
+    return tuple(name for role, name in _USUAL_NAMES.items() if role not in present)
 
 
 class AscendText(Source):
@@ -58,7 +79,8 @@ class AscendText(Source):
         self._files = files
         self._encoding = encoding
         self._watched = {role: WatchedFiles(paths) for role, paths in files.items()}
-        self._info = read_info(path, format, folder, self.note)
+        info = read_info(path, format, folder, self.note)
+        self._info = replace(info, origin=replace(info.origin, absent_files=_absent(files, format)))
         self._scheduled_steps = scheduled_steps(folder, self.note)
         self._left_out: dict[str, list[LeftOut]] = {}  # By the role of the files that were read
         self._trace: CachedTrace | None = None

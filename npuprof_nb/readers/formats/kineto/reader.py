@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.columns import as_text, recode
-from npuprof_nb.model.info import Info
+from npuprof_nb.model.info import Info, Origin
 from npuprof_nb.model.language import tr
 from npuprof_nb.model.membership import among
 from npuprof_nb.model.notes import AddNote, Note
@@ -61,7 +61,7 @@ class Kineto(Source):
         self._trace = CachedTrace([path], partial(_derive, path, backend), self.note, f"kineto {backend}")
 
     def info(self) -> Info:
-        return Info(path=self.path, format="kineto", **self._trace.facts["info"])
+        return info_of(self.path, self._trace.facts)
 
     def read(self, name: str) -> pd.DataFrame | None:
         return self._trace.table(name)
@@ -76,6 +76,11 @@ class Kineto(Source):
 
     def host_step_us(self) -> float | None:
         return self._trace.facts["host_step_us"]
+
+
+def info_of(path: Path, facts: Mapping[str, Any]) -> Info:
+    """Return the Info in the facts of `tables_of`."""
+    return Info(path=path, format="kineto", origin=Origin(settings=facts["settings"]), **facts["info"])
 
 
 def _derive(path: Path, backend: str | None, note: AddNote) -> TraceTables:
@@ -126,7 +131,9 @@ def tables_of(trace: Trace, backend: str | None, note: AddNote) -> TraceTables:
         "stacks": among(events["kind"], ["python"]).any(),
         "memory": "memory" in tables,
     }
+    has_shapes = bool(trace.header.get("record_shapes")) or events["input_shapes"].notna().any()
     facts = {
+        "settings": {name: bool(is_on) for name, is_on in (is_recorded | {"shapes": has_shapes}).items()},
         "info": info_fields(backend, trace.header, kernels) | {"cut_off": trace.cut_off},
         "recorded": [name for name in is_recorded if is_recorded[name]],
         "host_step_us": host_events.mean_step_us(events, kernels),
