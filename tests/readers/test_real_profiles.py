@@ -58,15 +58,15 @@ def test_no_file_is_missing(real, pattern, number, files):
                 "Communication bounds",
                 "191 kernels (4 communication)",
                 "8,873.7",
-                "101,963.203",
+                "101,963.2",
                 "155,985.8",  # Its ProfilerStep range
-                "1,959.079",
+                "1,959.1",
             ],
         ),
-        ("alexnet-text-level0/rank0_ascend_pt", ["191 kernels", "8,827.4"]),
-        ("mlp-cann9", ["An idle device bounds", "98%", "35 kernels", "5 steps", "27.300", "7.564"]),
+        ("alexnet-text-level0/rank0_ascend_pt", ["191 kernels", "8,827.5"]),
+        ("mlp-cann9", ["An idle device bounds", "98%", "35 kernels", "5 steps", "27.3", "7.6"]),
         ("qwen3-pp2-dp2/rank_0_ascend_pt", ["231,290.1"]),
-        ("qwen3-pp2-dp2/rank_2_ascend_pt", ["400,448.2"]),
+        ("qwen3-pp2-dp2/rank_2_ascend_pt", ["400,448.3"]),
     ],
 )
 def test_summary_command_prints_known_values(real, capsys, name, expected):
