@@ -302,7 +302,7 @@ class Cluster:
         Parameters
         ----------
         transport : str, optional
-            One of the transports in `links`, such as ``HCCS`` or ``RDMA``. The default takes all together.
+            A transport between ranks, such as ``HCCS`` or ``RDMA``, as `links` has it. The default takes all together.
 
         Returns
         -------

@@ -72,7 +72,7 @@ class ClusterPlots:
         Parameters
         ----------
         transport : str, optional
-            One of the transports in `Cluster.links`, such as ``HCCS`` or ``RDMA``. The default draws all.
+            A transport between ranks, such as ``HCCS`` or ``RDMA``, as `Cluster.links` has it. The default draws all.
         ax : matplotlib.axes.Axes, optional
             Where to draw. The default is a new figure.
 

@@ -374,4 +374,4 @@ def _checked_steps(steps: Mapping[str, int] | None, names: list[str]) -> dict[st
             raise OptionError(
                 f"steps names {shown(name)}, but no profile has that name.{did_you_mean(str(name), names)}"
             )
-    return {name: whole_number(f"steps of {shown(name)}", count, 1) for name, count in steps.items()}
+    return {name: whole_number(f"steps[{shown(name)}]", count, 1) for name, count in steps.items()}

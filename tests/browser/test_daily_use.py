@@ -33,7 +33,7 @@ def test_a_real_profile_fits_and_its_views_lead_to_each_other(lab, page, real):
         assert explorer.evaluate(CLIPPED) == [], title
     assert page.locator(".npuprof-summary").last.evaluate(CLIPPED) == []
 
-    open_tab(explorer, "Findings").get_by_label("show on the timeline").select_option("exposed_communication")
+    open_tab(explorer, "Findings").get_by_label("show on the timeline").select_option("1. exposed_communication")
     timeline = explorer.locator(".npuprof-timeline")
     expect(timeline.locator(".details")).to_contain_text("hcom_")
     canvas = timeline.locator("canvas").bounding_box()

@@ -18,7 +18,7 @@ from tests.samples import shared_cluster, shared_sample
 NEED_AN_NPU = {"parse", "RunningJob.capture", "RunningServer.capture"}
 CALLBACKS = [f"{module}.{kind}Callback" for module in ("lightning", "transformers") for kind in ("Profiler", "Watch")]
 # A class that users get from a call, and never make themselves, documents no parameters.
-MADE_BY_USERS = {"Schedule", *CALLBACKS}
+MADE_BY_USERS = {"Finding", "Schedule", *CALLBACKS}
 OWNERS = {
     "Profile": "api.profile:Profile",
     "Profile.info": "model.info:Info",

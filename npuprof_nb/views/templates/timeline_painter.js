@@ -44,7 +44,7 @@ function shortened(text, characters) {
 // Draws a frame on the canvas.
 class Painter {
   constructor(canvas, scene) {
-    Object.assign(this, { canvas, scene, pen: canvas.getContext("2d"), tops: [] });
+    Object.assign(this, { canvas, scene, pen: canvas.getContext("2d"), tops: [], wholeWidth: 1000 });
     let y = AXIS;
     scene.lanes.forEach(([section], lane) => {
       const beginsSection = section !== scene.lanes[lane - 1]?.[0];
@@ -56,8 +56,10 @@ class Painter {
     canvas.style.height = `${this.height}px`;
   }
 
+  // A hidden canvas has no width, and keeps that at which it was last seen.
   get width() {
-    return Math.max(this.canvas.clientWidth - GUTTER, 1);
+    this.wholeWidth = this.canvas.clientWidth || this.wholeWidth;
+    return Math.max(this.wholeWidth - GUTTER, 1);
   }
 
   x(time) {
@@ -75,7 +77,7 @@ class Painter {
     const { canvas, pen } = this;
     const scale = window.devicePixelRatio || 1;
     Object.assign(this, { view, ink: getComputedStyle(canvas).color });
-    canvas.width = canvas.clientWidth * scale;
+    canvas.width = (GUTTER + this.width) * scale;
     canvas.height = this.height * scale;
     pen.scale(scale, scale);
     pen.font = "11px system-ui, sans-serif";

@@ -158,7 +158,8 @@ class Pane:
         if self._tab.detail:
             self._offer_rows("inspect", wording.short_names(answer.table.iloc[:, 0], _LISTED_WIDTH))
         if self._tab.located_by:
-            self._offer_rows("locate", _row_labels(answer.table, self._tab.located_by))
+            labels = _row_labels(answer.table, self._tab.located_by)
+            self._offer_rows("locate", [f"{number}. {label}" for number, label in enumerate(labels, 1)])
         self._show_above(choice, answer.table)
 
         parts: list[Part] = []
@@ -301,7 +302,7 @@ def _row_labels(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     for row in table[named_by].to_dict("records"):
         cells = [_named_cell(column, value) for column, value in row.items() if pd.notna(value)]
         labels.append(", ".join(cells) or frames.ABSENT)
-    return wording.short_names(labels, _LISTED_WIDTH)
+    return [wording.shorten(label, _LISTED_WIDTH) for label in labels]
 
 
 def _named_cell(column: str, value: Any) -> str:

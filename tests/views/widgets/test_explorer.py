@@ -88,7 +88,7 @@ def test_a_tab_without_data_names_the_level(tab):
 
 @pytest.mark.parametrize(
     ("name", "rank", "working"),
-    [("ascend/alexnet-text-level1", 0, 8), ("ascend/qwen3-pp2-dp2", 0, 6), ("kineto/bert-h100.json.gz", None, 8)],
+    [("ascend/alexnet-text-level1", 0, 8), ("ascend/qwen3-pp2-dp2", 0, 7), ("kineto/bert-h100.json.gz", None, 8)],
 )
 def test_real_profiles_fill_the_tabs_that_they_recorded(real_profile, name, rank, working):
     explorer, filled = opened(real_profile(name, rank), "Hotspots", inspect=0), 0
