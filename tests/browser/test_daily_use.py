@@ -10,9 +10,9 @@ from tests.browser.test_dark_plots import INVERTED
 from tests.samples import shared_cluster, shared_sample
 
 # What reaches past the window, or has to be scrolled sideways
-CLIPPED = """root => [root, ...root.querySelectorAll("table, td, img, select, canvas, .npuprof-table, .widget-html-content")]
+CLIPPED = """root => [root, ...root.querySelectorAll("table, td, img, canvas, .npuprof-table, .widget-html-content")]
     .filter(each => each.getBoundingClientRect().right > innerWidth + 1 || each.scrollWidth > each.clientWidth + 1)
-    .filter(each => each.tagName !== "SELECT" && each.clientWidth)
+    .filter(each => each.clientWidth)
     .map(each => each.outerHTML.slice(0, 300))"""
 
 
@@ -69,9 +69,8 @@ def test_the_last_views_outlive_the_kernel(lab, page):
     lab.command(page, "docmanager:save")
     saved = nbformat.read(lab.folder / name, 4)
 
-    page.evaluate(
-        "() => { jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code: 'time.sleep(80)'}) }"
-    )
+    kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    page.evaluate(f"() => {{ {kernel}.requestExecute({{code: 'time.sleep(80)'}}) }}")
     timeline.get_by_text("Zoom out").click()
     expect(timeline.get_by_role("status")).to_contain_text("busy")
     page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")

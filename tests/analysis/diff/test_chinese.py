@@ -1,4 +1,3 @@
-# ruff: noqa: RUF001
 """Diffs, comparisons and experiments in Chinese."""
 
 import pytest

@@ -58,7 +58,7 @@ def test_utf_8_wins_wherever_it_fits(tmp_path, name, written):
     assert (last_name(profile), on_encoding(profile)) == (name, {})
 
 
-@pytest.mark.parametrize(("name", "encoding"), [("a–b", "cp1252"), ("畳み込み", "shift_jis"), ("Свёртка", "cp1251")])  # noqa: RUF001
+@pytest.mark.parametrize(("name", "encoding"), [("a–b", "cp1252"), ("畳み込み", "shift_jis"), ("Свёртка", "cp1251")])
 def test_a_given_encoding_overrules(tmp_path, name, encoding):
     file = saved(tmp_path / "run", table(name).encode(encoding))
     with zipfile.ZipFile(tmp_path / "run.zip", "w") as archive:
