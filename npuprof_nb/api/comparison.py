@@ -21,6 +21,7 @@ from npuprof_nb.model.language import cached_by_language, tr
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.decode.encoding import checked_encoding
 from npuprof_nb.readers.redacted import redacted
+from npuprof_nb.readers.redaction import Redactor
 from npuprof_nb.support.output import REPORT_SUFFIXES, Target, is_markdown, target_path, write_page
 from npuprof_nb.views.pages import comparison as view
 from npuprof_nb.views.pages.markdown import as_markdown
@@ -172,7 +173,7 @@ class Comparison:
             of `to_markdown`. Missing folders are made.
         redact : bool, default False
             Whether to remove host names, user names, folders, addresses and environment values. Profiles that you did
-            not name are then numbered.
+            not name, or named by such a thing, are then numbered.
 
         Returns
         -------
@@ -278,10 +279,12 @@ class Comparison:
     def _redacted(self) -> Comparison:
         """Return the same comparison of redacted profiles. A name that comes from a folder can be a host's."""
         sources = redacted(*(each.results.source for each in self._profiles))
-        chosen = {each.name for each in self._profiles if each.is_chosen}
+        names = [each.name for each in self._profiles if each.is_chosen]
+        redactor = Redactor([each.results.source.info() for each in self._profiles], names)
+        chosen = {name for name in names if redactor(name) == name}
         profiles, steps = [], {}
         for number, (each, source) in enumerate(zip(self._profiles, sources, strict=True), 1):
-            name = each.name if each.is_chosen else numbered(f"profile {number}", chosen)
+            name = each.name if each.name in chosen else numbered(f"profile {number}", chosen)
             profiles.append(replace(each, name=name, results=Results(source)))
             if each.name in self._steps:
                 steps[name] = self._steps[each.name]

@@ -44,11 +44,11 @@ class Kind(Enum):
 _FOR_THE_OWNER = {
     Kind.USUAL: translatable("Capture with {options}."),
     Kind.SWITCH: translatable("Capture with {options}."),
-    Kind.SETTING: translatable("That needs {options}."),
+    Kind.SETTING: translatable("To record it, use {options}."),
     Kind.ELSEWHERE: translatable("That needs {options}."),
     Kind.OTHER_TOOL: translatable("The framework's own profiler records it, given {options}."),
     Kind.FILE: translatable(
-        "That is in {options}, which was not copied with the other files. Copy it from the capture."
+        "The data is in {options}, which was not copied with the other files. Copy it from the capture."
     ),
     Kind.FILE_IF_ANY: translatable(
         "The capture was set to record that, but {options} is not among the files. Copy it, if the capture has one."
@@ -86,7 +86,7 @@ def way_to(info: Info, need: Need) -> Way:
     if is_on and need is needs.MODULES:  # The kit's marks show those that the call stacks do not.
         return Way(Kind.SWITCH, need.switch) if info.level else Way(Kind.SETTING, _of_the_kit(need.switch))
     if need is needs.RESIDENTS and not info.level:
-        return Way(Kind.SETTING, _of_the_kit(need.switch))
+        return Way(Kind.SETTING, tr("the kit's own capture with {switch}", switch=need.switch))
     if is_on:
         return Way(Kind.ALREADY_ON)
     nothing_is_known = not (info.level or info.profiler_level or info.format == "kineto")
@@ -207,7 +207,7 @@ def in_sentences(info: Info, ways: Sequence[Way], usual: str | None = None) -> s
     if kind is Kind.ALREADY_ON:
         lead = tr("The capture was already set to record that.")
     if kind is Kind.OTHER_TOOL:
-        lead = tr("This output of {tool} does not hold that.", tool=_TOOLS[info.format])
+        lead = tr("This output of {tool} lacks the data.", tool=_TOOLS[info.format])
     if info.origin.is_received:
         return sentences(lead, received.ask_for(_wanted(kind, what)))
     if kind is Kind.ALREADY_ON:
@@ -235,9 +235,9 @@ def _wanted(kind: Kind, what: str) -> str:
 
 
 def in_a_phrase(info: Info, way: Way, usual: str) -> str:
-    """Return what would have the data, to follow "without the data of". `usual` is that for `Kind.USUAL`."""
+    """Return what would have the data, to follow "It needs". `usual` is that for `Kind.USUAL`."""
     if way.kind is Kind.ALREADY_ON:
-        return tr("a kind that no further option records")
+        return tr("data that no further option records")
     what = usual if way.kind is Kind.USUAL else way.what
     if way.kind is Kind.OTHER_TOOL:
         what = tr("the framework's own profiler, given {options}", options=what)

@@ -190,10 +190,17 @@ def unchecked(needs: dict[str, str]) -> list[Note]:
     rules_by_need: dict[str, list[str]] = {}
     for rule, need in needs.items():
         rules_by_need.setdefault(need, []).append(rule)
-    return [
-        Note("not_checked", tr("Not checked without the data of {need}: {rules}.", need=need, rules=listed(rules)))
-        for need, rules in rules_by_need.items()
-    ]
+    return [Note("not_checked", _lacking(rules, need)) for need, rules in rules_by_need.items()]
+
+
+def _lacking(rules: list[str], need: str) -> str:
+    return tr_count(
+        len(rules),
+        "Not checked for lack of data: {rules}. It needs {need}.",
+        "Not checked for lack of data: {rules}. They need {need}.",
+        rules=listed(rules),
+        need=need,
+    )
 
 
 def _terms(info: Info) -> _Terms:

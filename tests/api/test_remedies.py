@@ -170,7 +170,7 @@ CASES = {
     "L2 without its trace": Case(
         lambda at: sample_without(at, "trace_view.json", "operator_*", "memory_record.csv"),
         "--level L|--host|--memory",
-        ("That is in trace_view.json, which was not copied", "That is in memory_record.csv"),
+        ("The data is in trace_view.json, which was not copied", "The data is in memory_record.csv"),
     ),
     "L2 on a GPU": Case(
         lambda at: kineto(at, level="L2", backend="cuda"),
@@ -202,7 +202,7 @@ CASES = {
     "msMonitor": Case(
         lambda at: npuprof_nb.load(test_msmonitor.write(at, test_msmonitor.run())[0]),
         "Capture with",
-        ("This output of msMonitor does not hold that.",),
+        ("This output of msMonitor lacks the data.",),
     ),
     "reloaded": Case(
         lambda at: reloaded(level0(at, level="L0"), at), OF_THE_OWNER, (f"{ASK}a profile recorded using --level L1.",)

@@ -132,8 +132,8 @@ def _unfused(analyses: Analyses, what: str, *, pattern: str, fused: _Fused, spar
     cost = written_out.cost
     finding = tr_count(
         number(written_out.times),
-        "{operator} is written out once {span}, as {kernels:,} kernels that take {time}.",
-        "{operator} is written out {count:,} times {span}, as {kernels:,} kernels that take {time}.",
+        "{operator} runs unfused once {span}, as {kernels:,} kernels that take {time}.",
+        "{operator} runs unfused {count:,} times {span}, as {kernels:,} kernels that take {time}.",
         operator=what,
         span=span(analyses),
         kernels=number(cost.count),

@@ -19,7 +19,7 @@ _COLUMNS_OF_KERNELS = {needs.SHAPES: "input_shapes", needs.CORES: "core"}
 
 
 def what_it_lacks(analyses: Analyses, rule: Rule) -> str:
-    """Return what would have a rule's data, to follow "without the data of"."""
+    """Return what would have a rule's data, to follow "It needs"."""
     info = analyses.stated
     if rule.needs == ENVIRONMENT_FILE and info.origin.is_redacted:
         return tr("the environment's values, which redaction removes")

@@ -133,7 +133,7 @@ def _notes_on_change(analysis: StragglerAnalysis, even: str | list[int], causes:
     if even in ("all", "data"):
         text = tr("Each rank computes for the mean of its stage, and idles like a typical peer.")
         if even == "all":
-            text = sentences(text, tr("Each transfer takes the median of its like."))
+            text = sentences(text, tr("Each transfer takes the median time of similar ones."))
         if (causes["rule"] == CAUSES["computing"].rule).any():
             surplus = tr(
                 "So a slow rank's surplus is shared out. To take it away instead, give that rank as even=[...]."

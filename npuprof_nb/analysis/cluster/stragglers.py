@@ -40,7 +40,7 @@ _UNKNOWN_STAGES = translatable(
     "the ranks send and receive as in a pipeline, but do not say their stages. Give their number as stages= "
     "(--stages), or 1 for no pipeline"
 )
-_HIDDEN = translatable("A heavier stage hides that for now, and the delay is that among equal stages.")
+_HIDDEN = translatable("A heavier stage hides that for now. The delay is what it would cost if the stages were equal.")
 # The summary of a job with more collectives than this goes without a replay.
 _MOST_REPLAYED_CALLS = 2_000_000
 _COLUMNS = {"rank": INTEGER, "cause": TEXT, "delay_us": "float64", "evidence": TEXT}

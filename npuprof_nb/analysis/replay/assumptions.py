@@ -82,9 +82,7 @@ def _on_the_host(analyses: Analyses, replay: Replay, work: Mapping[str, Work], a
     if shares.host >= _NOTABLE_SHARE or _BUSY_SHARE * after.step_us <= after.host_us <= after.step_us / _BUSY_SHARE:
         yield _profiler_overhead(analyses)
     if graph.assumes_host_waits:
-        text = tr(
-            "Where the host does nothing until just after the device is done, it is taken to wait. No call shows that."
-        )
+        text = tr("The host sometimes idles until the device is done. That counts as waiting, though no call shows it.")
         yield Note("host_waits_assumed", text)
     if shares.unexplained >= _NOTABLE_SHARE:
         text = tr(

@@ -229,6 +229,8 @@ class Keys:
         text += ' A key is a kernel category or type, a module, a range, a gap\'s cause, "host" or "communication".'
         if self._host is None:
             text += " Modules and ranges need the host's trace."
+        elif not self._host.is_of_kind("module").any():
+            text += " This profile has no modules."
         return text
 
 

@@ -98,7 +98,7 @@ def _ranking(summary: ComparisonSummary, phase: str | None, labels: Mapping[str,
         )
     if duration(rows[0]["step_us"]) == duration(rows[-1]["step_us"]):
         return tr(
-            "The {step} takes {time} in each of the {count}.",
+            "The {step} takes {time} in each of the {count} profiles.",
             step=step,
             time=duration(baseline["step_us"]),
             count=len(rows),

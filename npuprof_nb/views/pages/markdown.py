@@ -8,8 +8,8 @@ from npuprof_nb.model.language import sentences, tr
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages.page import Code, Findings, Grid, Heading, Lines, Listing, Page, Part
 
-# What could begin markup, a formula, a mention or a link. An underscore within a word cannot, and stays easy to read.
-_MARKUP = re.compile(r"[\\`*\[\]<|~$@]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# What could begin markup, a formula, a mention, an emoji or a link. An underscore within a word cannot.
+_MARKUP = re.compile(r"[\\`*\[\]<|~$@]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|#(?=\d)|:(?=//|\w+:)|(?<=www)\.")
 # What would begin a heading, a quotation, a list or a rule. The mark is the last character of the match.
 _AT_THE_START = re.compile(r"[#>+=-]|\d+[.)](?=\s|$)")
 _MOST_LINES = 20
@@ -59,7 +59,8 @@ def _findings(part: Findings) -> str:
         mark = f"{number}. "
         below = " " * len(mark) + "- "
         lines.append(mark + rule + _text(sentences(row["stake"], row["finding"])))
-        lines.append(below + _text(row["action"]))
+        if row["action"]:
+            lines.append(below + _text(row["action"]))
         if row["where"]:
             lines.append(below + tr("Where: {where}", where=_code(row["where"])))
     return "\n".join(lines)

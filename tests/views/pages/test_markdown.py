@@ -66,3 +66,14 @@ def test_redaction_applies(sample_copy):
     profile = npuprof_nb.load(sample_copy)
     assert "/home/secret" in profile.to_markdown()
     assert "secret" not in profile.report(sample_copy / "r.md", redact=True).read_text()
+
+
+def test_a_redacted_comparison_drops_names_that_are_paths_or_addresses():
+    profiles = dict.fromkeys(["/home/alice/run", "10.1.2.3", "fused"], shared_sample("transformer-l0"))
+    text = npuprof_nb.compare(profiles).to_markdown(redact=True)
+    assert ("alice" in text, "10.1.2.3" in text, "| fused |" in text, "| profile 2 |" in text) == (
+        False,
+        False,
+        True,
+        True,
+    )

@@ -136,5 +136,5 @@ def test_a_timeline_keeps_the_view_at_which_the_user_rests(profile, stills):
 
 def test_the_explorer_shows_the_notes_beside_the_audit():
     explorer = opened(shared_sample("transformer-l0"), "Audit")
-    for words in ("step_totals (ok)", "Not in this profile: host operators", "Not checked without"):
+    for words in ("step_totals (ok)", "Not in this profile: host operators", "Not checked for lack of data"):
         assert words in screen(explorer)

@@ -333,7 +333,9 @@ class AscendText(Source):
 
     def _kernels_from_trace(self, tasks: pd.DataFrame) -> pd.DataFrame:
         """Return the trace's tasks as kernels, each in the step that launched it where that is known."""
-        text = tr("The kernels come from the trace, which has no shapes or counters. kernel_details.csv has them.")
+        text = tr(
+            "The kernels come from the trace, which has no shapes or counters. Only kernel_details.csv can have them."
+        )
         self.note(Note("kernels_from_trace", text))
         kernels = finish_kernels(conform("kernels", tasks), self.note)
         events = self.table("events", missing_ok=True)
