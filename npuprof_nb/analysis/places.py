@@ -12,9 +12,11 @@ from npuprof_nb.analysis.analyses import Analyses
 from npuprof_nb.analysis.device.hotspot_detail import has_key
 from npuprof_nb.analysis.device.hotspots import GROUPINGS
 from npuprof_nb.analysis.lane_set import LaneSet
+from npuprof_nb.analysis.layers.typical import kernels_behind
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.columns import as_text
 from npuprof_nb.model.language import tr
+from npuprof_nb.model.timelines import INCLUSIVE
 
 # A place is shown with this many times its own length on each side.
 _MARGIN = 1
@@ -57,7 +59,8 @@ def place_of_row(analyses: Analyses, row: Mapping[str, Any]) -> Place | None:
     if label == "path":
         return longest_of(_kernels_of_module(analyses, row))
     if label == "position":  # A kernel of a typical layer
-        return place_named_by(analyses, row["name"])
+        rows = kernels_behind(analyses, row["position"], row["name"], row["median_us"])
+        return longest_of(analyses.kernels.loc[rows])
     if label in GROUPINGS:
         kernels = analyses.attributed(label)
         query = row[label] if label in ("type", "name") and isinstance(row[label], str) else ""
@@ -79,16 +82,17 @@ def place_named_by(analyses: Analyses, where: str) -> Place | None:
 
 def longest_of(rows: pd.DataFrame, length: str = "duration_us", *, query: str = "") -> Place | None:
     """Return the place of the row that is longest by a column of microseconds, or None if none has a start_ns."""
-    timed = rows.reindex(columns=["start_ns", length]).dropna()
+    span = INCLUSIVE if INCLUSIVE in rows else length  # An operator's own time is less than its call.
+    timed = rows.reindex(columns=list({"start_ns", length, span})).dropna()
     if timed.empty:
         return None
     longest = timed[length].astype("float64").argmax()
     start_ns = int(timed["start_ns"].iloc[longest])
-    return Place(start_ns, start_ns + round(1000 * timed[length].iloc[longest]), query)
+    return Place(start_ns, start_ns + round(1000 * timed[span].iloc[longest]), query)
 
 
 def _length_us(row: Mapping[str, Any]) -> float:
-    return next((row[column] for column in ("duration_us", "step_us") if pd.notna(row.get(column))), 0.0)
+    return next((row[column] for column in (INCLUSIVE, "duration_us", "step_us") if pd.notna(row.get(column))), 0.0)
 
 
 def _is(column: pd.Series, value: object) -> pd.Series:

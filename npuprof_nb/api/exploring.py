@@ -72,7 +72,7 @@ def explorer(profile: Profile) -> Explorer:
         Tab(tr("Modules"), content.modules, groups=["class", "instance"], sort="self_us", located_by=["path", "phase"]),
         _memory_tab(memory),
         Tab(tr("Communication"), content.communication, groups=_COLLECTIVE_GROUPINGS, located_by=_COLLECTIVE_GROUPINGS),
-        Tab(tr("Findings"), content.advice, above=_findings_in_words, listed=False, located_by=["rule"]),
+        Tab(tr("Findings"), content.advice, above=content.findings_in_words, listed=False, located_by=["rule"]),
         Tab(tr("Audit"), content.audit, above=content.checks_and_notes, listed=False),
         Tab(tr("Gaps"), content.gaps, sort="duration_us", unshown=["start_ns"], located_by=["cause", "duration_us"]),
         *_structure_tabs(profile._results, content),
@@ -107,7 +107,7 @@ def _snapshot_explorer(content: _TabContent, memory: MemoryContent) -> Explorer:
         _memory_tab(memory),
         _leaks_tab(memory),
         _segments_tab(memory),
-        Tab(tr("Findings"), content.advice, above=_findings_in_words, listed=False),
+        Tab(tr("Findings"), content.advice, above=content.findings_in_words, listed=False),
     ]
     return Explorer(tabs, None, _heading(summary), devices)
 
@@ -266,6 +266,12 @@ class _TabContent:
         """Return the findings whose text holds the typed name."""
         return _containing(self._call(choice, "advise"), "finding", choice.name)
 
+    def findings_in_words(self, choice: Choice, findings: pd.DataFrame) -> list[Part]:
+        """Return any doubts on the figures, the findings, and the rules that were not checked."""
+        doubts = summary_view.audit_parts(self.summary(choice))
+        unchecked = summary_wording.unchecked(findings.attrs.get("not_checked", {}))
+        return [*doubts, Findings(wording.findings(findings), title=""), Lines(unchecked, bullets=True)]
+
     def audit(self, choice: Choice) -> Answer:
         """Return the checks whose name holds the typed text."""
         return _containing(self._call(choice, "audit"), "check", choice.name)
@@ -360,11 +366,6 @@ def _containing(answer: Answer, column: str, text: str) -> Answer:
     matches = answer.table[column].str.contains(text, case=False, regex=False, na=False)
     code = f".loc[lambda t: t[{column!r}].str.contains({text!r}, case=False, regex=False, na=False)]"
     return Answer(answer.table[matches], answer.code + code)
-
-
-def _findings_in_words(_choice: Choice, findings: pd.DataFrame) -> list[Part]:
-    unchecked = summary_wording.unchecked(findings.attrs.get("not_checked", {}))
-    return [Findings(wording.findings(findings), title=""), Lines(unchecked, bullets=True)]
 
 
 def _path_in_words(_choice: Choice, _table: pd.DataFrame) -> list[Part]:

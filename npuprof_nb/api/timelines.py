@@ -101,8 +101,21 @@ def _on_alignment(lanes: JointLanes) -> list[str]:
     """Return how the ranks were put on one axis, and which could not be."""
     remarks = []
     if not math.isnan(lanes.error_ns):
-        error = duration(lanes.error_ns / 1000)
-        remarks.append(tr("Aligned on collectives, of which half then end within {error} of each other.", error=error))
+        remarks.append(
+            tr(
+                "Aligned on collectives, by moving clocks up to {moved}. Half of them then end within {error} of each "
+                "other.",
+                moved=duration(lanes.moved_ns / 1000),
+                error=duration(lanes.error_ns / 1000),
+            )
+        )
+        if lanes.is_assumed:
+            remarks.append(
+                tr(
+                    "Without step marks, collectives were paired by their order. If the ranks' captures began at "
+                    "different steps, this shows different steps side by side."
+                )
+            )
     if lanes.on_own_clock:
         remarks.append(
             tr(

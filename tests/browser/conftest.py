@@ -8,8 +8,10 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import nbformat
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -64,6 +66,10 @@ class Lab:
             file = folder / ".JUPYTER_CONFIG_DIR/lab/user-settings" / f"{plugin.replace(':', '/')}.jupyterlab-settings"
             file.parent.mkdir(parents=True)
             file.write_text(json.dumps(settings))
+        # The debugger logs an error when a kernel is shut down under it.
+        page_config = folder / ".JUPYTER_CONFIG_DIR/labconfig/page_config.json"
+        page_config.parent.mkdir()
+        page_config.write_text(json.dumps({"disabledExtensions": {"@jupyterlab/debugger-extension": True}}))
         flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={self.token}"]
         flags += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
         with (folder / ".log").open("w") as log:
@@ -78,6 +84,14 @@ class Lab:
                     return json.loads(file.read_text())["url"]
             time.sleep(0.1)
         pytest.fail((self.folder / ".log").read_text())
+
+    def stop(self):
+        """Kill the server and its kernels. After a kernel was restarted or shut down, it can be slow to end by itself."""
+        server = psutil.Process(self.process.pid)
+        for process in [server, *server.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
 
     def open(self, page, name):
         page.goto(f"{self.address}doc/tree/{name}?token={self.token}")
@@ -119,5 +133,4 @@ class Lab:
 def lab(browser, tmp_path_factory):
     server = Lab(tmp_path_factory.mktemp("lab"))
     yield server
-    server.process.terminate()
-    server.process.wait(60)
+    server.stop()

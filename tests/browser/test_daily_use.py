@@ -115,3 +115,18 @@ def test_reports_fit_a_phone_and_follow_its_dark_theme(page, real_profile, tmp_p
         for width in (390, 600, 800):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.locator("body").evaluate(CLIPPED) == [], width
+
+
+def test_widgets_say_when_the_page_was_reloaded_and_when_the_kernel_is_shut_down(lab, page):
+    lab.run(page, "import npuprof_nb\nnpuprof_nb.panel()", "npuprof_nb.sample('transformer-l0').timeline()")
+    timeline, warning = page.locator(".npuprof-timeline"), page.get_by_text("The page was reloaded")
+    expect(timeline).to_have_attribute("aria-busy", "false")
+    expect(warning).to_have_count(0)
+    lab.command(page, "docmanager:save")
+    page.reload()
+    expect(warning).to_have_count(2)
+    expect(timeline).to_have_attribute("aria-busy", "false")
+    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    expect(timeline.get_by_role("status")).to_contain_text("The kernel is gone")
+    expect(page.locator(".npuprof-panel")).to_be_hidden()
+    expect(page.locator(".npuprof-still").first).to_be_visible()

@@ -23,8 +23,9 @@ class JointLanes(LaneSet):
     ----------
     on_own_clock, moved_to_the_start
         The ranks of those two sorts.
-    error_ns
-        The greatest error of the `clock` among the ranks that are aligned, or NaN if no two are.
+    error_ns, moved_ns, is_assumed
+        Among the ranks that are aligned: the greatest error of the `clock`, which is NaN if no two are, how far apart
+        their own clocks were, and whether that rests on order alone.
     """
 
     def __init__(self, of_ranks: Mapping[int, Lanes], clock: pd.DataFrame) -> None:
@@ -53,6 +54,8 @@ class JointLanes(LaneSet):
         ends = origins + [part.length_ns for part in self._parts]
         is_aligned = clock["leader"] == clock["leader"].iloc[0]
         self.error_ns = float(clock["error_ns"][is_aligned].max()) if is_aligned.sum() > 1 else np.nan
+        self.moved_ns = int(np.ptp(clock["shift_ns"][is_aligned].to_numpy()))
+        self.is_assumed = bool(clock["is_assumed"][is_aligned].any())
         begin, end = origins[is_aligned].min(), ends[is_aligned].max()
         for _, joined in clock[~is_aligned].groupby("leader"):
             ranks = joined.index.tolist()

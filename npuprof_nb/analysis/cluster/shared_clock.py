@@ -21,6 +21,8 @@ def shared_clock(job: Job) -> pd.DataFrame:
         What to add to its instants, for those on the leader's clock.
     error_ns
         How far from the other members its median collective then ends, or NaN if it shares none.
+    is_assumed
+        Whether nothing but their order in the whole capture pairs its collectives with the others'.
     """
     ranks = job.loaded.index.to_numpy("int64")
     met = _meetings(job)
@@ -38,12 +40,17 @@ def shared_clock(job: Job) -> pd.DataFrame:
         "leader": ranks[leader],
         "shift_ns": np.rint(1000 * shift_us).astype("int64") + first_ns[leader] - first_ns,
         "error_ns": 1000 * error_us.to_numpy(),
+        "is_assumed": met["is_assumed"]
+        .groupby(clock)
+        .all()
+        .reindex(range(len(ranks)), fill_value=False)
+        .to_numpy(bool),
     }
     return pd.DataFrame(columns, index=ranks)
 
 
 def _meetings(job: Job) -> pd.DataFrame:
-    """Return the collectives that can be paired across ranks for certain, with a number that their members share.
+    """Return the collectives that can be paired across ranks, with a number that their members share.
 
     Namesakes pair by their order within a step, if all members ran as many. Without a recorded group they are taken
     to be of one pipeline stage. Sends and receives count only in a group of two.
@@ -60,4 +67,5 @@ def _meetings(job: Job) -> pd.DataFrame:
     is_paired = (counts.transform("min") == counts.transform("max")) & (members > 1)
     is_paired &= ~is_transfer | (rows["group"].notna() & (members == 2))
     meeting, _ = distinct_rows([pd.Series(series), on_each_rank.cumcount()])
-    return rows.assign(meeting=meeting)[is_paired.to_numpy(bool)]
+    is_assumed = rows["step"].isna() & (on_each_rank.transform("size") > 1)
+    return rows.assign(meeting=meeting, is_assumed=is_assumed)[is_paired.to_numpy(bool)]

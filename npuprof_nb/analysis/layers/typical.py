@@ -18,6 +18,8 @@ from npuprof_nb.model.language import tr
 _COLUMNS = typed_columns("position name category role median_us share", integers="position", reals="share")
 # Medians are taken over at most so many layers, drawn from all of the capture.
 _MOST_LAYERS = 5000
+# A row that comes back from the user may have been rounded.
+_ROUNDING_US = 0.5
 
 
 @dataclass(frozen=True)
@@ -68,22 +70,39 @@ def typical_layer(analyses: Analyses, kind: str | None = None) -> pd.DataFrame:
     per_step = rows.groupby(["device", "step"], dropna=False).size().median()
     if not analyses.steps.has_ids:
         per_step /= analyses.steps.count or 1
-    drawn = rows.sample(min(len(rows), _MOST_LAYERS), random_state=0).sort_index()
-
-    kernels = _kernels_of(analyses, drawn.index.to_numpy())
-    by_slot = kernels.groupby("slot")
-    slots = aggregated(by_slot, place=("place", "median"), median_us=("duration_us", "median"), layers=("row", "size"))
-    slots = slots[slots["layers"] > len(drawn) / 2].sort_values("place", kind="stable")
+    slots, _ = _common_slots(analyses, rows)
     if slots.empty:
         raise MissingDataError(
             tr("The {kind} layers have no kernel in common, so none is typical. See layers().", kind=kind)
         )
-    words = kernels.value_counts(["slot", "name", "category", "role"]).reset_index().drop_duplicates("slot")
-    slots = slots.join(words.set_index("slot"))
     slots = slots.assign(position=np.arange(len(slots)), share=slots["median_us"] / slots["median_us"].sum())
     table = with_columns(slots[list(_COLUMNS)], _COLUMNS)
     table.attrs = {"kind": kind, "phase": analyses.steps.phase, "layers": round(per_step)}
     return table
+
+
+def kernels_behind(analyses: Analyses, position: int, name: str, median_us: float) -> pd.Index:
+    """Return the rows of the kernels that a row of a typical layer stands for, whichever kind of layer it is of."""
+    layers = averaged_layers(analyses)
+    candidates = []
+    for kind in kinds_of_layer(analyses):
+        slots, kernels = _common_slots(analyses, layers[layers["kind"] == kind])
+        if position < len(slots) and slots["name"].iloc[position] == name:
+            error_us = abs(slots["median_us"].iloc[position] - median_us)
+            candidates.append((error_us, kernels.index[kernels["slot"] == slots.index[position]]))
+    error_us, rows = min(candidates, key=lambda candidate: candidate[0], default=(0, pd.Index([])))
+    return rows if error_us <= _ROUNDING_US else rows[:0]
+
+
+def _common_slots(analyses: Analyses, layers: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the slots that most of these layers have, in order, and the kernels from which they were told."""
+    drawn = layers.sample(min(len(layers), _MOST_LAYERS), random_state=0).sort_index()
+    kernels = _kernels_of(analyses, drawn.index.to_numpy())
+    by_slot = kernels.groupby("slot")
+    slots = aggregated(by_slot, place=("place", "median"), median_us=("duration_us", "median"), layers=("row", "size"))
+    slots = slots[slots["layers"] > len(drawn) / 2].sort_values("place", kind="stable")
+    words = kernels.value_counts(["slot", "name", "category", "role"]).reset_index().drop_duplicates("slot")
+    return slots.join(words.set_index("slot")), kernels
 
 
 def _checked_kind(analyses: Analyses, kind: str, kinds: list[str]) -> str:

@@ -19,7 +19,7 @@ from npuprof_nb.views.templating import render
 
 _TEXT_WIDTH = 100
 # In pixels, about: a character of a table, the padding of a cell, the least room for bars, and the widths that differ.
-_CHARACTER_PX = 7.5
+_CHARACTER_PX = 8.2
 _PADDING_PX = 14
 _BARS_PX = 60
 _WIDTH_STEP_PX = 50

@@ -6,6 +6,8 @@ are the settings that ``%config`` holds.
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -18,6 +20,8 @@ from npuprof_nb.views.snippets.request import Snippet
 from npuprof_nb.views.templating import render
 
 _COLOURS = {translatable("skipped"): "#c9ccd1", translatable("warm-up"): "#f6b566", translatable("recorded"): "#7db4f2"}
+# What IPython takes for the start of a variable unless it is doubled. It passes over a dollar within single quotes.
+_EXPANDED = re.compile(r"[{}]|\$(?=[\w.](?:[^']*'[^']*')*[^']*$)")
 _MOST_WINDOWS_DRAWN = 4
 _ENDLESS_WINDOWS_DRAWN = 2
 # A longer run of like steps is drawn as one block.
@@ -66,9 +70,7 @@ def sentence(options: CaptureOptions, loop: bool) -> str:
 def magic_line(options: CaptureOptions, loop: bool, defaults: Mapping[str, Any]) -> str:
     """Return the first line of a cell that captures with these options."""
     words = ["%%npu_profile"]
-    if flags := as_flags(options):
-        # IPython would take {name} and $name for variables.
-        words.append(flags.replace("{", "{{").replace("}", "}}").replace("$", "$$"))
+    words += [shlex.quote(_EXPANDED.sub(r"\g<0>\g<0>", word)) for word in shlex.split(as_flags(options))]
     if loop:
         words.append("--loop")
     if are_changed_by(options, defaults):

@@ -1,5 +1,5 @@
-// The timeline's widget, which follows timeline_painter.js in one module. The kernel sends one frame at a time, and
-// the last one is stretched until the next arrives, so that zooming answers even while the kernel is busy.
+// The timeline's widget, which follows lifeline.js and timeline_painter.js in one module. The kernel sends one frame at
+// a time, and the last one is stretched until the next arrives, so that zooming answers even while the kernel is busy.
 // Names are users' text: they go only through textContent.
 
 const WHEEL_LINE_PIXELS = 30;
@@ -43,6 +43,7 @@ class Timeline {
     const scene = model.get("scene");
     Object.assign(this, { model, root, scene, words: scene.words, id: Math.random(), unanswered: 0 });
     scene.caveats.forEach((text) => element("div", "caveat", text, root));
+    if (hasLostItsStill(model)) element("div", "caveat", model.get("warning"), root);
     this.toolbar(element("div", "bar", "", root));
     this.state = Object.assign(element("div", "caveat state", "", root), { role: "status", hidden: true });
     this.pathText = element("div", "path", "", root);
@@ -309,12 +310,10 @@ function render({ model, el }) {
   sizes.observe(timeline.canvas);
   const themes = new MutationObserver(() => setTimeout(() => timeline.draw(), 300));
   themes.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-vscode-theme-kind"] });
-  // Jupyter sends this event when the kernel is restarted or shut down, and sets the class if there never was one.
-  const loseKernel = () => timeline.loseKernel();
-  model.on("comm_live_update", loseKernel);
-  if (el.classList.contains("jupyter-widgets-disconnected")) loseKernel();
+  const stopWatching = whenKernelIsGone(model, () => timeline.loseKernel());
+  if (el.classList.contains("jupyter-widgets-disconnected")) timeline.loseKernel(); // It came from a saved state.
   return () => {
-    model.off("comm_live_update", loseKernel);
+    stopWatching();
     model.off("msg:custom", receive);
     sizes.disconnect();
     themes.disconnect();

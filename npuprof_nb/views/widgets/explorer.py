@@ -17,6 +17,7 @@ from npuprof_nb.views.pages.page import Lines, Page
 from npuprof_nb.views.templating import render
 from npuprof_nb.views.widgets.explorer_pane import Frame, Pane, as_html, entries, labelled, none_for_all
 from npuprof_nb.views.widgets.explorer_tab import ALL, Answer, Choice, Tab
+from npuprof_nb.views.widgets.lifeline import Sentinel
 from npuprof_nb.views.widgets.live import Live, Still
 from npuprof_nb.views.widgets.timeline import TimelineView
 from npuprof_nb.views.widgets.what_if_pane import WhatIfPane, WhatIfTab
@@ -85,7 +86,7 @@ class Explorer(Live):
         timeline: TimelineAccess | None = None,
     ) -> None:
         """`heading` has the facts and the caveats that stand over all tabs."""
-        super().__init__()
+        super().__init__(Sentinel())
         self._heading = heading
         self._access = timeline
         self._timeline: TimelineView | None = None
@@ -110,7 +111,7 @@ class Explorer(Live):
             choosers += [self._shows_timeline, self._range]
         style = widgets.HTML(f"<style>{render('explorer.css')}</style>", layout={"display": "none"})
         top = widgets.HBox(choosers, layout={"flex_flow": "row wrap"})
-        children = [style, widgets.HTML(heading.as_html()), top, self._tabs, self._below]
+        children = [style, self._lifeline, widgets.HTML(heading.as_html()), top, self._tabs, self._below]
         self.widget = widgets.VBox(children, layout={"max_width": "940px"})
         self.widget.add_class("npuprof-live").add_class("npuprof-explorer")
 
@@ -144,8 +145,8 @@ class Explorer(Live):
 
         ``tab`` (set its `selected_index`) and ``step`` serve all tabs, as does ``device`` for a snapshot of several.
         ``phase``, ``group``, ``category``, ``name``, ``sort``, ``rows`` and ``inspect`` are those of the open tab. Set
-        the `value` of all but ``tab``. ``timeline`` shows the timeline, and the open tab's ``locate`` takes the number
-        of the row to show on it.
+        the `value` of all but ``tab``. ``timeline`` shows the timeline, and the open tab's ``locate`` takes the
+        position of the row to show on it, from 0.
 
         On the tab "Memory", ``moment`` is a snapshot's event or else whole microseconds, as in `Profile.memory_at`.
         Setting ``peak`` to True returns to the peak.

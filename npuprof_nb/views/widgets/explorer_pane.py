@@ -9,7 +9,7 @@ from typing import Any
 import ipywidgets as widgets
 import pandas as pd
 
-from npuprof_nb.errors import NpuprofError
+from npuprof_nb.errors import NpuprofError, OptionError
 from npuprof_nb.model.language import tr, tr_count, translatable
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
@@ -116,8 +116,9 @@ class Pane:
             self._show_error(error)
         finally:
             self._updating = False
+        # An OptionError is about what was chosen.
         # On the tab whose rows open and on that of memory, another grouping may have the data that this one lacks.
-        if isinstance(self.answer, Answer) or self._tab.detail or self._has_moments:
+        if isinstance(self.answer, Answer | OptionError) or self._tab.detail or self._has_moments:
             self._bar.layout.display = None
         else:
             self._bar.layout.display = "none"

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from npuprof_nb.views.templating import render
+
+if TYPE_CHECKING:
+    from npuprof_nb.views.widgets.lifeline import Lifeline
 
 
 def configured_magics() -> Any:
@@ -51,7 +54,9 @@ class Live(ABC):
 
     widget: Any
 
-    def __init__(self) -> None:
+    def __init__(self, lifeline: Lifeline) -> None:
+        """`lifeline` is the widget itself, or one of its children."""
+        self._lifeline = lifeline
         self._stills: list[Redrawn] = []
 
     @abstractmethod
@@ -75,6 +80,7 @@ class Live(ABC):
 
     def _ipython_display_(self) -> None:
         still = self._still_bundle()
+        self._lifeline.gain_a_still()
         bundle = self.widget._repr_mimebundle_()
         if isinstance(bundle, tuple):  # The data, and then its metadata
             bundle = bundle[0]

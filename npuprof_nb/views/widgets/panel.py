@@ -14,6 +14,7 @@ from npuprof_nb.model.schedule import Schedule
 from npuprof_nb.model.settings import SCHEDULE_HELP, keywords_of, options_from
 from npuprof_nb.views.pages import schedule_plan
 from npuprof_nb.views.snippets import snippet_for
+from npuprof_nb.views.widgets.lifeline import Sentinel
 from npuprof_nb.views.widgets.live import Live, Still, configured_magics
 from npuprof_nb.views.widgets.panel_controls import FOLDED, MORE_OPTIONS, Form, label, set_value
 from npuprof_nb.views.widgets.panel_input import LEVEL_SWITCHES, THRESHOLD, TYPED, Reading, read
@@ -64,10 +65,11 @@ class Panel(Live):
     """
 
     def __init__(self, settings: dict[str, Any], preset: str = _CUSTOM) -> None:
-        super().__init__()
+        super().__init__(Sentinel())
         self._form = Form([*PRESETS, _CUSTOM])
         self.controls = self._form.controls
         self.widget = self._form.widget
+        self.widget.children = (self._lifeline, *self.widget.children)
         self._defaults = {name: value for name, value in self._values().items() if name != "framework"}
         # True while the panel itself sets controls, which must not count as the user's changes.
         self._filling = False

@@ -8,10 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 
 from npuprof_nb.analysis.lane_set import LaneSet
@@ -24,20 +22,19 @@ from npuprof_nb.views.pages import frames
 from npuprof_nb.views.pages.page import Lines, Page, Part
 from npuprof_nb.views.plots import canvas, timeline_plot
 from npuprof_nb.views.widgets import timeline_data, timeline_words
+from npuprof_nb.views.widgets.lifeline import Lifeline, read_templates
 from npuprof_nb.views.widgets.live import Live, Still
 
-_TEMPLATES = Path(__file__).parents[1] / "templates"
-_SCRIPTS = ("timeline_painter.js", "timeline.js")
 # The width of a frame that is sent before the canvas has told its own.
 _FIRST_PIXELS = 900
 _MOST_PIXELS = 4000
 
 
-class _Canvas(anywidget.AnyWidget):
+class _Canvas(Lifeline):
     """The browser's side. `scene` has the lanes, the colours and the words, and `shown` the view to start from."""
 
-    _esm = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    _css = (_TEMPLATES / "timeline.css").read_text(encoding="utf-8")
+    _esm = read_templates("lifeline.js", "timeline_painter.js", "timeline.js")
+    _css = read_templates("timeline.css")
     scene = traitlets.Dict().tag(sync=True)
     shown = traitlets.Dict().tag(sync=True)
 
@@ -107,7 +104,6 @@ class TimelineView(Live):
 
     def __init__(self, subject: Subject, view: View, listener: Callable[[], None] | None = None) -> None:
         """`listener` is told of each view at which the user rests, and of each range that is selected."""
-        super().__init__()
         self._subject = subject
         self._lanes = subject.lanes
         self._view = view
@@ -117,6 +113,7 @@ class TimelineView(Live):
         if view.path and isinstance(self._path_or_error, NpuprofError):
             raise self._path_or_error
         self.widget = _Canvas(scene=self._scene(), shown=self._shown(_FIRST_PIXELS))
+        super().__init__(self.widget)
         self.widget.on_msg(lambda _widget, request, _buffers: self._reply_to(request))
 
     @property

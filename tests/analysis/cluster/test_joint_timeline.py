@@ -2,6 +2,7 @@ import pytest
 
 import npuprof_nb
 from tests.analysis.cluster.drawn_jobs import Call, Work, data_parallel, drawn, load
+from tests.builders import kineto_file, launched
 
 
 def spans_us(timeline, label):
@@ -25,7 +26,9 @@ def test_ranks_whose_clocks_are_seconds_apart_leave_each_collective_together(tmp
         "Rank 0": [(100, 350), (450, 700)],
         "Rank 1": [(300, 350), (650, 700)],
     }
-    assert "Aligned on collectives, of which half then end within 0.00 us" in remarks(timeline)
+    assert remarks(timeline).endswith(
+        "up to 6,172.8 ms. Half of them then end within 0.00 us of each other."
+    )  # 5 x CLOCKS_APART
     picked = timeline._answer({"view": 0, "type": "next", "query": "allreduce", "after": None, "backwards": True})
     assert (dict(picked["facts"])["rank"], picked["place"][1:]) == ("1", [650_000, 700_000])
 
@@ -43,6 +46,13 @@ def test_ranks_that_share_no_collective_are_not_passed_off_as_aligned(tmp_path):
     assert remarks(timeline).startswith(
         "No collective aligns rank 1 with the first rank, and the clocks are far apart."
     )
+
+
+def test_without_step_marks_it_says_that_it_pairs_by_order(tmp_path):
+    for rank in range(2):
+        events = [e for n in range(4) for e in launched("ncclDevKernel_AllReduce", 100 * n, 100 * n + 5, 20, n + 1)]
+        kineto_file(tmp_path / f"{rank}.json", events, distributedInfo={"rank": rank, "world_size": 2})
+    assert "paired by their order" in remarks(load(tmp_path).timeline())
 
 
 def test_of_many_ranks_the_straggler_is_among_those_shown(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import npuprof_nb
+from npuprof_nb.api.locating import place_of
 from npuprof_nb.views.plots import canvas
 from npuprof_nb.views.widgets import live
 from tests.builders import cells, kineto_file, launched, span
@@ -71,6 +72,23 @@ def test_a_layer_opens_the_timeline_with_that_layer_chosen():
     assert (chosen["name"], dict(chosen["facts"])["step"]) == ("layer 2", str(layer["step"]))
 
 
+def test_a_typical_layers_row_leads_to_a_kernel_in_such_a_layer():
+    profile = shared_sample("moe-serving")
+    typical = profile.typical_layer()
+    layers = profile.layers().query(f"phase == 'decode' and kind == '{typical.attrs['kind']}'")
+    for row in typical.to_dict("records"):
+        place = place_of(profile._results, row)
+        assert (place.start_ns - layers["start_ns"]).between(0, 1000 * layers["duration_us"]).any()
+    with pytest.raises(npuprof_nb.MissingDataError, match="no place"):
+        place_of(profile._results, row | {"median_us": row["median_us"] + 5})
+
+
+def test_on_the_cpu_a_hotspot_is_marked_with_all_of_its_call(tmp_path):
+    events = [span("cpu_op", "aten::linear", 0, 100), span("cpu_op", "aten::addmm", 5, 90)]
+    profile = npuprof_nb.load(kineto_file(tmp_path / "t.json", events))
+    assert marked_us(profile.timeline(at=profile.hotspots(name="linear"))) == [0, 100]
+
+
 def test_the_plot_takes_a_tables_times(profile):
     kernel = profile.kernels.iloc[1]
     start_ns = kernel["start_ns"]
@@ -117,6 +135,9 @@ def test_a_range_narrows_the_explorers_tables_until_it_is_dropped(profile, still
     assert_frame_equal(eval(explorer.code, {"p": profile}), explorer.table)
     assert "tab: Hotspots · Only 400.0 us, from 0.00 us" in stills[-1]
     assert "p.select(start_us=0.0, end_us=400.0).hotspots(" in stills[-1]
+    explorer.controls["tab"].selected_index = 5
+    assert "selected part of a step" in screen(explorer)
+    explorer.controls["tab"].selected_index = 1
     explorer._range.click()
     assert cells(explorer.table, "count", "total_us") == [[2, 400]]
     assert "Only" not in stills[-1]

@@ -224,3 +224,9 @@ def test_in_chinese_the_words_change_and_the_values_stay(monkeypatch):
     # What others put in their English errors stays English.
     assert (arguments.did_you_mean("levl", ["level"]), arguments.shown(panel)) == (" Did you mean level?", "a Panel")
     assert DEFAULT_DIR in panel.controls["dir"].tooltip
+
+
+@pytest.mark.parametrize("name", ["${HOME}", "a$", "a$ b", "a$$b", "$x.y", "it's $x's", "$$"])
+def test_the_line_keeps_every_dollar(name):
+    line = change(npuprof_nb.panel(), name=name).magic_line
+    assert parse_line("%%npu_profile", line.removeprefix("%%npu_profile"), {})[0]["name"] == name
