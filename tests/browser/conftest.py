@@ -86,7 +86,7 @@ class Lab:
         pytest.fail((self.folder / ".log").read_text())
 
     def stop(self):
-        """Kill the server and its kernels. After a kernel was restarted or shut down, it can be slow to end by itself."""
+        """Kill the server and its kernels. After a restart or a shutdown, it can be slow to end by itself."""
         server = psutil.Process(self.process.pid)
         for process in [server, *server.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
