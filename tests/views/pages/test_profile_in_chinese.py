@@ -37,7 +37,7 @@ def test_missing_data_is_named_with_its_remedy(chinese):
 def test_an_estimate_is_in_one_language_throughout(chinese, monkeypatch):
     estimate = npuprof_nb.sample().what_if({"matmul": 2})
     monkeypatch.setenv("NPUPROF_LANG", "en")
-    assert "假设 matmul 提速到 2 倍" in repr(estimate)
+    assert "假设：matmul 提速到 2 倍" in repr(estimate)
     assert english_in(repr(estimate)) == []
 
 
