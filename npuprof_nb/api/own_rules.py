@@ -68,11 +68,11 @@ class Finding:
         for name in ("rule", "finding", "action"):
             if not isinstance(getattr(self, name), str):
                 raise OptionError(f"A Finding's {name} must be a text, not {shown(getattr(self, name))}.")
-        if self.where is pd.NA or (isinstance(self.where, float) and math.isnan(self.where)):
-            object.__setattr__(self, "where", None)
+        for name in ("at_stake_us", "where"):  # What a table does not know comes as NA or NaN.
+            value = getattr(self, name)
+            if value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+                object.__setattr__(self, name, None)
         text_or_none("A Finding's where", self.where)
-        if self.at_stake_us is pd.NA or (isinstance(self.at_stake_us, float) and math.isnan(self.at_stake_us)):
-            object.__setattr__(self, "at_stake_us", None)
         if self.at_stake_us is not None:
             number_within("A Finding's at_stake_us", self.at_stake_us, 0, math.inf)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from npuprof_nb.analysis.cluster.combining import combine, is_of_another_phase, main_phase
 from npuprof_nb.analysis.cluster.job import Job
@@ -19,7 +19,7 @@ from npuprof_nb.api.rank_pool import HereUntilSlow
 from npuprof_nb.api.rank_reduction import failed, hides_experts, reduce_ranks
 from npuprof_nb.errors import OptionError
 from npuprof_nb.model.arguments import as_path, shown
-from npuprof_nb.model.language import language, speaking
+from npuprof_nb.model.language import in_this_language
 from npuprof_nb.model.notes import Note
 from npuprof_nb.readers.discovery.archive import Unpacked, is_archive
 from npuprof_nb.readers.discovery.locate import existing_path
@@ -42,7 +42,6 @@ _MOST_RANKS_PER_TASK = 64
 # An executor is given no more than this at a time.
 _MOST_TASKS_UNDER_WAY = 512
 
-_Result = TypeVar("_Result")
 _Batch = Sequence[RankLocation]
 _Reduce = Callable[[_Batch], ReducedRanks]
 
@@ -77,7 +76,7 @@ def locate_job(path: str | os.PathLike[str], options: ReadOptions, executor: Exe
     path = as_path("path", path, "a file or folder")
     if executor is not None and path.is_absolute() and not os.path.exists(path):  # noqa: PTH110 - It raises no error.
         # Perhaps only the workers see it.
-        places, notes = executor.submit(_in_this_language(find_ranks), path, options).result()
+        places, notes = executor.submit(in_this_language(find_ranks), path, options).result()
         return JobLocation(path, places, notes)
     absolute = existing_path(path)
     if absolute.is_file() and is_archive(absolute):
@@ -102,16 +101,6 @@ def read_job(location: JobLocation, executor: Executor | None, stages: int | Non
         by_rank = {number: _named_after_archive(rank, unpacked) for number, rank in reduced.by_rank.items()}
         reduced = replace(reduced, by_rank=by_rank)
     return combine(location.path, reduced, notes, stages)
-
-
-def _in_this_language(work: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Return a task that words its notes in the caller's language, which a worker's environment need not name."""
-    return partial(_call_speaking, language(), work)
-
-
-def _call_speaking(chosen: str, work: Callable[..., _Result], *arguments: object) -> _Result:
-    with speaking(chosen):
-        return work(*arguments)
 
 
 def _local_pool(ranks: int) -> Executor:
@@ -162,7 +151,7 @@ def _map(reduce: _Reduce, places: Sequence[RankLocation], per_task: int, executo
         logger.info("Rank %s is at %r", place.number, str(place.path))  # Worker processes log nothing.
     batches = [places[first : first + per_task] for first in range(0, len(places), per_task)]
     parts = []
-    tasks = _Tasks(_in_this_language(reduce), batches, executor)
+    tasks = _Tasks(in_this_language(reduce), batches, executor)
     try:
         with progress_bar("Reading ranks", total=len(places), unit="rank") as bar:
             for part in tasks.results():

@@ -16,7 +16,7 @@ from npuprof_nb.capture.backends import backend_of_device, device_examples
 from npuprof_nb.capture.profiler_log import LONGEST_QUOTED_LINE
 from npuprof_nb.capture.python_build import this_python
 from npuprof_nb.errors import OptionError
-from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable
+from npuprof_nb.model.language import listed, sentences, tr, tr_count, translatable, with_and
 from npuprof_nb.model.options import DEFAULT_DIR
 from npuprof_nb.model.plain_paths import is_plain_path
 from npuprof_nb.model.python_build import REMEDY
@@ -188,19 +188,12 @@ def _describe_python() -> Check:
         found = tr(
             "{build}; its build settings do not tell whether it has {optimisations}",
             build=build,
-            optimisations=_one_or_both(build.unknown),
+            optimisations=with_and(build.unknown),
         )
     if build.lacking:
         remedy = sentences(tr("That matters only where the host bounds the step."), tr(REMEDY))
         return Check("Python", "info", found, remedy)
     return Check("Python", "info", found)
-
-
-def _one_or_both(names: list[str]) -> str:
-    if len(names) == 1:
-        return names[0]
-    first, second = names
-    return tr("{first} and {second}", first=first, second=second)
 
 
 def _check_variables(runs_on_cann: bool) -> Check:
@@ -248,7 +241,7 @@ def _check_folder(target: Path, existing: Path, runs_on_cann: bool) -> Check:
 def _check_on_device(device: str, packages: list[str], existing: Path, failed: set[str]) -> list[Check]:
     """Send a tensor to the device and make a trial capture, unless one of the `failed` checks rules that out."""
     if blocking := sorted(failed & {"CANN", "packages"}):
-        needs = tr("needs {checks}", checks=_one_or_both(blocking))
+        needs = tr("needs {checks}", checks=with_and(blocking))
         return [Check("tensor", "skipped", needs), Check("trial capture", "skipped", needs)]
     parent = None if "folder" in failed else existing
     with tempfile.TemporaryDirectory(prefix="npuprof-trial-", dir=parent) as scratch:

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -49,6 +49,16 @@ def speaking(chosen: str) -> Iterator[None]:
         _overruling.reset(token)
 
 
+def in_this_language(work: Callable[..., _Value]) -> Callable[..., _Value]:
+    """Return a task that words its messages in the caller's language, in whichever thread or process it runs."""
+    return partial(_call_speaking, language(), work)
+
+
+def _call_speaking(chosen: str, work: Callable[..., _Value], *arguments: object) -> _Value:
+    with speaking(chosen):
+        return work(*arguments)
+
+
 def tr(message: str, /, **values: object) -> str:
     """Return a message in the present language, with `values` in its places. Text that is no message stays as it is."""
     present = language()
@@ -82,6 +92,11 @@ def sentences(*parts: str | None) -> str:
 def listed(items: Iterable[object]) -> str:
     """Join the items of a list with the present language's comma."""
     return ("、" if language() == "zh" else ", ").join(map(str, items))
+
+
+def with_and(items: Iterable[str]) -> str:
+    """Join one or more names with "and"."""
+    return reduce(lambda first, second: tr("{first} and {second}", first=first, second=second), items)
 
 
 class cached_by_language(Generic[_Value]):

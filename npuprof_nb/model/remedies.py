@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from functools import reduce
 from typing import NamedTuple
 
 from npuprof_nb.model import needs, received
 from npuprof_nb.model.backends import traits_of
 from npuprof_nb.model.info import SNAPSHOT_FORMAT, Info
-from npuprof_nb.model.language import sentences, tr, translatable
+from npuprof_nb.model.language import sentences, tr, translatable, with_and
 from npuprof_nb.model.needs import Need
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.options import LEVELS
@@ -200,7 +199,7 @@ def table_remedy(info: Info, name: str) -> str:
 def in_sentences(info: Info, ways: Sequence[Way], usual: str | None = None) -> str:
     """Word some ways of one kind together."""
     kind = ways[0].kind
-    what = reduce(_and, dict.fromkeys(way.what for way in ways))
+    what = with_and(dict.fromkeys(way.what for way in ways))
     if kind is Kind.NEVER:
         return tr("Only {capture} records that.", capture=what)
     lead = ""
@@ -215,10 +214,6 @@ def in_sentences(info: Info, ways: Sequence[Way], usual: str | None = None) -> s
     if kind is Kind.USUAL and usual:
         return usual
     return sentences(lead, tr(_FOR_THE_OWNER[kind], options=what))
-
-
-def _and(first: str, second: str) -> str:
-    return tr("{first} and {second}", first=first, second=second)
 
 
 def _wanted(kind: Kind, what: str) -> str:

@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from npuprof_nb.errors import NpuprofError
-from npuprof_nb.model.language import language, speaking
 from npuprof_nb.model.notes import AddNote, Note
 from npuprof_nb.readers.cache import CachedTrace, TraceTables
 from npuprof_nb.readers.decode.database import Database
@@ -105,10 +104,9 @@ def _as_tables(build: Callable[[AddNote], pd.DataFrame | None], note: AddNote) -
 
 def side_by_side(readers: Iterable[Callable[[AddNote], object]]) -> None:
     """Call readers that keep their results, each in a thread. Their notes and errors wait for whoever asks next."""
-    callers_language = language()
 
     def read(reader: Callable[[AddNote], object]) -> None:
-        with suppress(NpuprofError, MemoryError), speaking(callers_language):
+        with suppress(NpuprofError, MemoryError):
             reader(lambda _: None)
 
     list(in_threads(read, readers))

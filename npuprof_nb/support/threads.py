@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from npuprof_nb.model.language import in_this_language
 from npuprof_nb.support.workers import cores
 
 MANY_ROWS = 50_000
@@ -44,6 +45,7 @@ def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> 
         return
 
     _reuse_large_blocks()
+    function = in_this_language(function)
     pending: deque[Future[_Result]] = deque()
     with _lending_its_place(), ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -65,7 +67,7 @@ def together(jobs: Sequence[Callable[[], Any]], rows: int) -> list[Any]:
     with _lending_its_place():
         pool = ThreadPoolExecutor(cores() - 1)
         try:
-            others = [pool.submit(_in_a_place, job) for job in jobs[1:]]
+            others = [pool.submit(_in_a_place, in_this_language(job)) for job in jobs[1:]]
             own = {0: _in_a_place(jobs[0])}
             for number, other in reversed(list(enumerate(others, 1))):
                 if other.cancel():  # No thread has begun it.

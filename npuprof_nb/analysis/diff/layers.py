@@ -9,7 +9,7 @@ from itertools import product
 
 import pandas as pd
 
-from npuprof_nb.analysis.diff import noise, roles
+from npuprof_nb.analysis.diff import noise
 from npuprof_nb.analysis.diff.alignment import Kernel, Kernels, Match, aligned, has_experts
 from npuprof_nb.analysis.diff.joining import both_sides, interleaved
 from npuprof_nb.analysis.diff.side import Side, Sides
@@ -17,7 +17,7 @@ from npuprof_nb.analysis.layers.typical import averaged_layers, typical_layer
 from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model.arguments import choose
 from npuprof_nb.model.columns import INTEGER, TEXT
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import tr, with_and
 from npuprof_nb.model.notes import Note
 
 _OF_A_SIDE = {"kind": TEXT, "layers": INTEGER, "kernels": TEXT, "count": INTEGER, "time_us": "float64"}
@@ -174,4 +174,4 @@ def _counts(kinds: pd.DataFrame, prefix: str) -> dict[str, int]:
 def _in_words(kinds: pd.DataFrame, prefix: str) -> str:
     """Return one side's layers, as in ``5 moe and 1 dense``."""
     own = kinds[[f"{prefix}layers", f"{prefix}kind"]].dropna()
-    return roles.with_and(tr("{count:,} {kind}", count=count, kind=kind) for count, kind in own.itertuples(index=False))
+    return with_and(tr("{count:,} {kind}", count=count, kind=kind) for count, kind in own.itertuples(index=False))

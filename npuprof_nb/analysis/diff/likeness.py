@@ -12,7 +12,7 @@ from npuprof_nb.analysis.diff.joining import both_sides
 from npuprof_nb.analysis.diff.side import Side, Sides
 from npuprof_nb.analysis.steps.coverage import outside_steps, step_notes
 from npuprof_nb.model.backends import traits_of
-from npuprof_nb.model.language import listed, tr, tr_count, translatable
+from npuprof_nb.model.language import listed, tr, tr_count, translatable, with_and
 from npuprof_nb.model.notes import DAMAGE, Note, distinct
 from npuprof_nb.model.units import duration
 
@@ -68,7 +68,7 @@ def _unknown_steps(sides: Sides) -> Iterator[Note]:
             "The number of steps in {sides} is unknown, so the whole capture counts as one. If it ran more, give "
             "{arguments}.",
             sides=roles.named(*unknown),
-            arguments=roles.with_and(_STEP_ARGUMENTS[role] for role in unknown),
+            arguments=with_and(_STEP_ARGUMENTS[role] for role in unknown),
         )
         yield Note("steps_unknown", text)
 
@@ -124,7 +124,7 @@ def _unmatched(modules: pd.DataFrame) -> Iterator[Note]:
     share = _share_of_time(modules, unmatched, "self_us")
     if share > _TELLING_SHARE:
         outermost = [_outermost(modules.loc[unmatched, column]) for column in both_sides("path")]
-        tops = roles.with_and(path for path in outermost if path)
+        tops = with_and(path for path in outermost if path)
         yield Note(
             "modules_unmatched",
             tr(

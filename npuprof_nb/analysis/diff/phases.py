@@ -17,7 +17,7 @@ from npuprof_nb.errors import MissingDataError
 from npuprof_nb.model import needs, received
 from npuprof_nb.model.columns import TEXT
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.language import listed, sentences, tr
+from npuprof_nb.model.language import listed, sentences, tr, with_and
 from npuprof_nb.model.notes import Note
 from npuprof_nb.model.remedies import remedy_or_else
 
@@ -120,7 +120,7 @@ class Phases:
 
 
 def _listed(phases: list[str]) -> str:
-    return tr("{phases} steps", phases=roles.with_and(phases))
+    return tr("{phases} steps", phases=with_and(phases))
 
 
 def serving(sides: Sides) -> pd.DataFrame:

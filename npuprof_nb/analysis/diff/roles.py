@@ -1,11 +1,8 @@
-"""The two sides of a comparison in words, and the lists that its sentences share."""
+"""The two sides of a comparison in words."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import reduce
-
-from npuprof_nb.model.language import tr, translatable
+from npuprof_nb.model.language import tr, translatable, with_and
 
 _NAMES = {"profile": translatable("the profile"), "baseline": translatable("the baseline")}
 _SUBJECTS = {"profile": translatable("The profile"), "baseline": translatable("The baseline")}
@@ -24,8 +21,3 @@ def subject(role: str) -> str:
 def said_of(role: str, text: str) -> str:
     """Return sentences after the name of the side that they are about."""
     return tr("In {side}: {text}", side=named(role), text=text)
-
-
-def with_and(items: Iterable[str]) -> str:
-    """Join one or more names with "and"."""
-    return reduce(lambda first, second: tr("{first} and {second}", first=first, second=second), items)

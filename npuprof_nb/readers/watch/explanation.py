@@ -21,8 +21,7 @@ PARTS = {
 
 
 class GrownPart(msgspec.Struct, kw_only=True):
-    """The one of `PARTS` that has grown most, and the module or operator with `culprit_us` of that, if one stands "
-    "out."""
+    """The one of `PARTS` that has grown most, and any module or operator that stands out with `culprit_us` of that."""
 
     part: str
     delta_us: float

@@ -8,8 +8,7 @@ from typing import Any
 import pandas as pd
 
 from npuprof_nb.analysis.comparison.summary import ComparisonSummary
-from npuprof_nb.analysis.diff import roles
-from npuprof_nb.model.language import listed, sentences, tr, translatable
+from npuprof_nb.model.language import listed, sentences, tr, translatable, with_and
 from npuprof_nb.model.units import duration, size
 from npuprof_nb.views import wording
 from npuprof_nb.views.pages import diff_memory, diff_wording
@@ -129,7 +128,7 @@ def _listed(names: Sequence[str], labels: Mapping[str, str]) -> str:
     if len(shown) > _MOST_LISTED:
         first = shown[: _MOST_LISTED - 1]
         return tr("{profiles} and {count} more", profiles=listed(first), count=len(shown) - len(first))
-    return roles.with_and(filter(None, [listed(shown[:-1]), shown[-1]]))
+    return with_and(filter(None, [listed(shown[:-1]), shown[-1]]))
 
 
 def outcomes(summary: ComparisonSummary) -> dict[str, str]:

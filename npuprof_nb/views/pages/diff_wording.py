@@ -12,7 +12,7 @@ from npuprof_nb.analysis.diff.drift import Drift
 from npuprof_nb.analysis.diff.overall import CONCURRENT
 from npuprof_nb.analysis.diff.summary import EQUAL_US, DiffSummary, cancelling_parts, is_unchanged, largest_cause
 from npuprof_nb.analysis.host.attribution import BACKWARD_PHASES, RECOMPUTE
-from npuprof_nb.model.language import listed, sentences, tr, translatable
+from npuprof_nb.model.language import listed, sentences, tr, translatable, with_and
 from npuprof_nb.model.units import duration
 from npuprof_nb.views import wording
 
@@ -67,7 +67,7 @@ def _doubts(summary: DiffSummary) -> list[str]:
     if summary.phases.role_without_phase:
         doubts.append(tr("the phase of {side}'s steps is unknown", side=roles.named(summary.phases.role_without_phase)))
     if unequal := summary.phases_of_unequal_load:
-        doubts.append(tr("the sides' batch or tokens differ in {phases}", phases=roles.with_and(unequal)))
+        doubts.append(tr("the sides' batch or tokens differ in {phases}", phases=with_and(unequal)))
     if summary.may_have_drifted:
         doubts.append(tr("the same operators ran and others moved too, as in a drift of the machine"))
     return list(filter(None, doubts))

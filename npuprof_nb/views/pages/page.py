@@ -9,6 +9,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import wcwidth
@@ -68,7 +69,7 @@ class Grid:
     texts: Sequence[int] = ()
     kind = "grid"
 
-    @property
+    @cached_property
     def least_width_px(self) -> int:
         """The width that it needs as a table. In less, the page sets each row as a paragraph."""
         titles = [self.title, *self.header]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from npuprof_nb.analysis.cluster.job import Job
 from npuprof_nb.analysis.steps.whole import PARTS
 from npuprof_nb.model.info import Info
-from npuprof_nb.model.language import tr
+from npuprof_nb.model.language import tr, with_and
 from npuprof_nb.views import wording
 from npuprof_nb.views.plots import canvas, shared_axes
 
@@ -147,7 +146,7 @@ def links(rows: pd.DataFrame, slow: pd.DataFrame, info: Info, ax: Axes | None) -
     ax.set(xlim=(-0.5, matrix.width - 0.5), ylim=(matrix.height - 0.5, -0.5))
     transports = sorted(rows["transport"].unique())[:_TRANSPORTS_IN_TITLE]
     names = [wording.shorten(name, width=12) for name in transports]
-    joined = reduce(lambda first, second: tr("{first} and {second}", first=first, second=second), names)
+    joined = with_and(names)
     title = tr(
         "{transports} links, with the slow ones circled" if len(slow) else "{transports} links", transports=joined
     )

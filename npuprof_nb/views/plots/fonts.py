@@ -59,8 +59,9 @@ def lend_glyphs(artist: Artist) -> None:
 
 def cjk_font() -> str | None:
     """Return the name of an installed font for Chinese, if there is one."""
-    if _known_cjk_font() is None:
-        _add_newer_fonts()
+    if font := _known_cjk_font():
+        return font
+    _add_newer_fonts()
     return _known_cjk_font()
 
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from npuprof_nb.model.language import language, speaking
+from npuprof_nb.model.language import in_this_language
 from npuprof_nb.support.stages import stage
 from npuprof_nb.support.workers import cores, processes
 
@@ -45,7 +45,7 @@ class Painting:
         if self._in_the_worker is not None:
             with suppress(BrokenExecutor), stage("Waiting for the pictures"):
                 return self._in_the_worker.result()
-        return _pictures(self._drawings, language())
+        return _pictures(self._drawings)
 
 
 class Painter:
@@ -58,7 +58,7 @@ class Painter:
         """Hand drawings over, and return at once."""
         if self._worker is not None:
             with suppress(BrokenExecutor):
-                return Painting(drawings, self._worker.submit(_pictures, drawings, language()))
+                return Painting(drawings, self._worker.submit(in_this_language(_pictures), drawings))
         return Painting(drawings, None)
 
 
@@ -82,8 +82,7 @@ def _get_ready() -> None:
         import_module(module)
 
 
-def _pictures(drawings: Sequence[Drawing], page_language: str) -> list[Part]:
+def _pictures(drawings: Sequence[Drawing]) -> list[Part]:
     from npuprof_nb.views.plots import canvas
 
-    with speaking(page_language):
-        return canvas.pictures(*drawings)
+    return canvas.pictures(*drawings)

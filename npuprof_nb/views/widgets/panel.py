@@ -220,7 +220,7 @@ class Panel(Live):
 
     def _still(self) -> Still:
         reading = read(self._values())
-        plan = Still(self._plan(reading), repr(self))
+        plan = Still(self._form.plan.value, repr(self))
         if reading.options is None or self._form.tabs.selected_index != _FRAMEWORK_TAB:
             return plan
         snippet = self._snippet(reading)
